@@ -16,7 +16,7 @@ from keras_plastic import (
 )
 from keras_plastic._version import __version__
 from keras_plastic.incremental import IncrementalClassifier
-from keras_plastic.training import DivergedError, Result, train
+from keras_plastic.training import DivergedError, Result, train, train_seeds
 
 __all__ = [
     "DivergedError",
@@ -34,6 +34,7 @@ __all__ = [
     "streams",
     "testing",
     "train",
+    "train_seeds",
     "units",
     "zoo",
 ]

@@ -1,9 +1,11 @@
 import os
+import signal
 
 os.environ["CUDA_VISIBLE_DEVICES"] = ""
 # The models are tiny, so more threads and optimized machine code would only cost time.
 os.environ["TF_NUM_INTRAOP_THREADS"] = os.environ["OPENBLAS_NUM_THREADS"] = "1"
 os.environ["XLA_FLAGS"] = "--xla_backend_optimization_level=0"
+signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job starts with it ignored
 
 import keras_plastic_launcher
 

@@ -24,7 +24,9 @@ class Noise:
     """
 
     def __init__(self, seed: int) -> None:
-        self._keys = [derive_seed(seed, "noise", i) for i in range(2)]
+        # A variable that never changes. As a constant it would give each seed its own program.
+        keys = np.array([derive_seed(seed, "noise", i) for i in range(2)])
+        self.keys = keras.Variable(keys, dtype="int", trainable=False)
         self._draws = keras.Variable(0, dtype="int", trainable=False)
         self._seeds = keras.random.SeedGenerator(seed)
         self.variables: list[keras.Variable] = [self._draws, self._seeds.state]
@@ -33,7 +35,8 @@ class Noise:
         """float32, strictly between 0 and 1."""
         draw = ops.cast(self._draws.value, "uint32")
         self._draws.assign(self._draws + 1)
-        offset, mask = (_mix(ops.bitwise_xor(_mix(draw), _word(key))) for key in self._keys)
+        keys = ops.unstack(ops.cast(self.keys.value, "uint32"))
+        offset, mask = (_mix(ops.bitwise_xor(_mix(draw), key)) for key in keys)
         positions = ops.cast(ops.arange(math.prod(shape), dtype="int32"), "uint32")
         bits = _mix(ops.bitwise_xor(_mix(positions + offset), mask))
         top = ops.cast(ops.cast(ops.bitwise_right_shift(bits, _word(9)), "int32"), "float32")

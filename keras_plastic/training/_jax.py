@@ -1,6 +1,8 @@
 """The JAX backend: each of JAX's transformations gets the variables' values as its state."""
 
-from collections.abc import Callable, Sequence
+import functools
+import hashlib
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
 import jax
@@ -8,9 +10,14 @@ import keras
 
 from keras_plastic._types import Tensor
 from keras_plastic.training._backend import Backend, Forward, Observed
+from keras_plastic.training._programs import shared
+
+_SEEDS = "seeds"
 
 
 class JaxBackend(Backend):
+    _vectorizing = False
+
     def device(self) -> str:
         return jax.default_backend().upper()
 
@@ -41,19 +48,8 @@ class JaxBackend(Backend):
             for old, new in zip(before, after, strict=True)
         ]
 
-    def compile(self, function: Callable[..., Any], mode: str) -> Callable[..., Any]:
-        def pure(state: list[Tensor], *args: Tensor) -> Any:
-            return self._pure(lambda: function(*args), state, changes_only=True)
-
-        compiled = jax.jit(pure)
-
-        def call(*args: Tensor) -> Any:
-            with jax.disable_jit(mode == "eager"):
-                result, state = compiled(self._read(), *map(jax.numpy.asarray, args))
-            self._write(state)
-            return result
-
-        return call
+    def compile(self, function: Callable[..., Any], mode: str) -> "Program":
+        return Program(self, function, eager=mode == "eager")
 
     def loop(self, count: Tensor, body: Callable[[Tensor], None]) -> None:
         def iteration(i: Tensor, state: list[Tensor]) -> list[Tensor]:
@@ -65,7 +61,14 @@ class JaxBackend(Backend):
         def act(state: list[Tensor]) -> list[Tensor]:
             return self._pure(action, state)[1]
 
-        self._write(jax.lax.cond(condition, act, lambda state: state, self._read()))
+        def if_due(state: list[Tensor]) -> Any:
+            return jax.lax.cond(condition, act, lambda state: state, state)
+
+        if self._vectorizing:  # alone, `if_due` would become a choice that computes both sides
+            anywhere = jax.lax.pmax(keras.ops.cast(condition, "int32"), _SEEDS)
+            self._write(jax.lax.cond(anywhere, if_due, lambda state: state, self._read()))
+        else:
+            self._write(if_due(self._read()))
 
     def gradients(
         self, forward: Forward, x: Tensor, y: Tensor, weights: Sequence[keras.Variable]
@@ -82,3 +85,65 @@ class JaxBackend(Backend):
         gradients, (statistics, changes) = jax.grad(objective, has_aux=True)(values)
         self._write(changes)
         return gradients, statistics
+
+
+class Program:
+    """A function of a backend's variables, compiled for the shapes of its first call."""
+
+    def __init__(self, backend: JaxBackend, function: Callable[..., Any], *, eager: bool) -> None:
+        self.backend, self._function, self._eager = backend, function, eager
+        self._traced: tuple[Any, Hashable] | None = None
+        self._executable: Any = None
+
+    def pure(self, state: list[Tensor], *args: Tensor) -> Any:
+        return self.backend._pure(lambda: self._function(*args), state, changes_only=True)
+
+    def fingerprint(self, *args: Tensor) -> Hashable:
+        """Equal for programs that compute the same from their variables and arguments."""
+        if self._eager:
+            return object()
+        if self._traced is None:
+            lowered = jax.jit(self.pure, keep_unused=True).lower(self.backend._read(), *args)
+            text = lowered.as_text()
+            digest = hashlib.sha256(text.encode()).digest(), lowered.out_tree
+            devices = frozenset(d for value in self.backend._read() for d in value.devices())
+            # The text does not say which Python function a callback calls.
+            self._traced = lowered, object() if "callback" in text else (digest, devices)
+        return self._traced[1]
+
+    def __call__(self, *args: Tensor) -> Any:
+        if self._eager:
+            with jax.disable_jit():
+                result, state = self.pure(self.backend._read(), *map(jax.numpy.asarray, args))
+        else:
+            if self._executable is None:
+                fingerprint = self.fingerprint(*args)
+                assert self._traced
+                self._executable = shared(fingerprint, self._traced[0].compile)
+            result, state = self._executable(self.backend._read(), *args)
+        self.backend._write(state)
+        return result
+
+
+def vectorized(model: Program) -> Callable[[list[Program], list[Any], Tensor], None]:
+    """Calls programs with `model`'s fingerprint at once, each on its own (xs, ys), with one count."""
+
+    def one(state: list[Tensor], block: Any, count: Tensor) -> Any:
+        model.backend._vectorizing = True
+        try:
+            return model.pure(state, *block, count)[1]
+        finally:
+            model.backend._vectorizing = False
+
+    @jax.jit
+    def together(inputs: list[Any], count: Tensor) -> list[Any]:
+        stacked = jax.tree.map(lambda *each: jax.numpy.stack(each), *inputs)
+        states = jax.vmap(functools.partial(one, count=count), axis_name=_SEEDS)(*stacked)
+        return [jax.tree.map(lambda each, i=i: each[i], states) for i in range(len(inputs))]
+
+    def call(programs: list[Program], blocks: list[Any], count: Tensor) -> None:
+        inputs = [(p.backend._read(), block) for p, block in zip(programs, blocks, strict=True)]
+        for program, state in zip(programs, together(inputs, count), strict=True):
+            program.backend._write(state)
+
+    return call

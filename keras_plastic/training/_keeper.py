@@ -55,8 +55,15 @@ class Keeper:
     def interrupted(self) -> bool:
         return False
 
-    def reached(self, step: int, *, checkpoint: bool) -> None:
-        """Called between compiled calls, when the state is known to be finite."""
+    def must_stop(self) -> bool:
+        """Whether any worker was interrupted. All must ask together."""
+        return False
+
+    def reached(self, step: int, *, checkpoint: bool, last: bool) -> None:
+        """Called between compiled calls, with a finite state. If `last`, `stop` follows."""
+
+    def stop(self) -> None:
+        """Let the signals act. If their handlers return, the run goes on."""
 
 
 class FolderKeeper(Keeper):
@@ -70,11 +77,12 @@ class FolderKeeper(Keeper):
         model: keras.Model,
         learner: Learner,
         backend: Backend,
+        signals: HeldSignals,
     ) -> None:
         super().__init__(started)
         self._folder, self._config, self._model = folder, config, model
         self._variables, self._backend = learner.variables, backend
-        self._signals = HeldSignals()
+        self._signals = signals
         self._saved_at = self._status_at = time.monotonic()
         self._total: float | None = None
         self._notes: list[str] = []
@@ -180,22 +188,25 @@ class FolderKeeper(Keeper):
     def interrupted(self) -> bool:
         return bool(self._signals.pending)
 
-    def reached(self, step: int, *, checkpoint: bool) -> None:
+    def must_stop(self) -> bool:
+        return self._backend.any_worker(self.interrupted())
+
+    def reached(self, step: int, *, checkpoint: bool, last: bool) -> None:
         self.step, now = step, time.monotonic()
-        interrupted = self._backend.any_worker(self.interrupted())
-        if checkpoint or interrupted or now - self._saved_at > _CHECKPOINT_SECONDS:
+        if checkpoint or last or now - self._saved_at > _CHECKPOINT_SECONDS:
             self._checkpoint()
-        if interrupted or now - self._status_at > _STATUS_SECONDS:
+        if last or now - self._status_at > _STATUS_SECONDS:
             self._write_status("running")
-        if interrupted:
-            # The others wait until the chief has saved, and until then nobody leaves.
-            self._backend.any_worker(False)
-            self._signals.release()
-            if self._backend.has_workers:  # one of them is leaving, and nobody can go on alone
-                raise WorkerStoppedError(
-                    f"A worker was told to stop. The run is saved at step {step}; start all the "
-                    "workers again to resume it."
-                )
+
+    def stop(self) -> None:
+        # The others wait until the chief has saved, and until then nobody leaves.
+        self._backend.any_worker(False)
+        self._signals.release()
+        if self._backend.has_workers:  # one of them is leaving, and nobody can go on alone
+            raise WorkerStoppedError(
+                f"A worker was told to stop. The run is saved at step {self.step}; start all the "
+                "workers again to resume it."
+            )
 
     def _checkpoint(self) -> None:
         if self._backend.is_chief:

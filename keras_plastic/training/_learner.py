@@ -93,7 +93,8 @@ class Learner:
                 ],
             }
         )
-        backend.variables = [*self.variables.values(), *model.metrics_variables]
+        keys = [noise.keys for noise in noises]
+        backend.variables = [*self.variables.values(), *model.metrics_variables, *keys]
 
         block = self._loop if plan.name == "xla_loop" else self._single
         self._mode = plan.mode
@@ -101,7 +102,7 @@ class Learner:
         self.train_block, self.predict = self.compile(block), self.compile(self._predict)
         self.score, self._end_task = self.compile(self._score), self.compile(self._cross_boundary)
 
-    def compile(self, function: Callable[..., Any]) -> Callable[..., Any]:
+    def compile(self, function: Callable[..., Any]) -> Any:
         """By the plan. Inside, unseeded `keras.random` follows the run's seed and checkpoints."""
 
         def prepared(*args: Tensor) -> Any:

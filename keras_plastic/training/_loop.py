@@ -1,116 +1,119 @@
-"""Driving the continual schedule."""
+"""Driving runs through their schedule."""
 
-import dataclasses
-import math
+import collections
+import contextlib
 import time
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Hashable
 
 import numpy as np
 
-from keras_plastic._types import Array
-from keras_plastic.streams import Stream, Task
 from keras_plastic.streams._pipeline import prefetched
-from keras_plastic.training._evaluation import Evaluator
-from keras_plastic.training._keeper import Keeper
-from keras_plastic.training._learner import Learner
 from keras_plastic.training._progress import Progress
 from keras_plastic.training._result import DivergedError
+from keras_plastic.training._run import Call, Run
+
+_LOOK_SECONDS = 0.1  # looking at the loss makes an accelerator wait
 
 
-@dataclasses.dataclass(frozen=True)
-class _Call:
-    """One compiled call: `count` steps of a task from `start`, which bring the run to `step`."""
+def carry_out(runs: list[Run], *, verbose: bool, labelled: bool = False) -> None:
+    """Train each run from where it stands to its end, or until it diverges and has an `error`.
 
-    position: int
-    task: Task
-    start: int
-    count: int
-    step: int
-    task_end: bool
-
-
-@dataclasses.dataclass
-class Loop:
-    """Trains from where `keeper` stands to the end of the stream.
-
-    Attributes:
-        look_seconds: How often to look at the loss, which makes an accelerator wait.
+    Several must be on JAX. Those with the same program and the same steps ahead are vectorized.
+    `labelled` puts the seed before each line.
     """
+    backend = runs[0].backend
+    verbose = verbose and backend.is_chief
+    with backend.scope(), contextlib.ExitStack() as all_open:
+        groups = collections.defaultdict[Hashable, dict[Run, contextlib.ExitStack]](dict)
+        for run in runs:
+            opened = all_open.enter_context(contextlib.ExitStack())
+            opened.enter_context(run.keeper.opened())
+            if run.keeper.finished:
+                if verbose:
+                    print(f"{_label(run, labelled)}This run is already finished.", flush=True)
+                continue
+            run.start()
+            groups[_likeness(run) if len(runs) > 1 else None][run] = opened
+        for group in groups.values():
+            first = next(iter(group))
+            with Progress(len(first.stream), sum(first.steps), verbose=verbose) as progress:
+                _Lockstep(group, progress, labelled).run()
 
-    stream: Stream
-    learner: Learner
-    evaluator: Evaluator
-    progress: Progress
-    keeper: Keeper
-    steps_per_call: int
-    eval_every: int | None
-    checkpoint_every: int | None
-    look_seconds: float
+
+def _label(run: Run, labelled: bool) -> str:
+    return f"seed {run.seed}  " * labelled
+
+
+def _likeness(run: Run) -> Hashable:
+    example = *next(run.blocks(0)), np.array(0, np.int32)
+    return run.keeper.step, run.steps, run.learner.train_block.fingerprint(*example)
+
+
+class _Lockstep:
+    """Trains runs together. `live` has those that go on, each with what closes its folder."""
+
+    def __init__(
+        self, live: dict[Run, contextlib.ExitStack], progress: Progress, labelled: bool
+    ) -> None:
+        self._live, self._progress, self._labelled = live, progress, labelled
+        self._first = next(iter(live))
+        self._vectorized = None
+        if len(live) > 1:
+            from keras_plastic.training._jax import vectorized
+
+            self._vectorized = vectorized(self._first.learner.train_block)
 
     def run(self) -> None:
-        first, looked = self.keeper.step, time.monotonic()
-        with prefetched(self._blocks(first), self.stream.data.train._rows.dtype) as blocks:
-            for call, (xs, ys) in zip(self._calls(first), blocks, strict=True):
-                self.learner.train_block(xs, ys, np.array(call.count, np.int32))
-                evaluates, saves = _due(call, self.eval_every), _due(call, self.checkpoint_every)
-                urgent = evaluates or saves or self.keeper.interrupted()
-                if not urgent and time.monotonic() - looked < self.look_seconds:
-                    continue
-                if step := self.learner.diverged_at():
-                    raise DivergedError(call.task.index, step)
-                self.progress.trained(call.position, call.step)
-                if evaluates:
-                    self._evaluate(call)
-                self.keeper.reached(call.step, checkpoint=saves)
-                looked = time.monotonic()
+        first, options = self._first, self._first.options
+        start, looked = first.keeper.step, time.monotonic()
+        patience = 0 if first.backend.has_workers else _LOOK_SECONDS  # workers must look together
+        self._announce()
+        with contextlib.ExitStack() as feeding:
+            dtype = first.stream.data.train._rows.dtype
+            feeds = {r: feeding.enter_context(prefetched(r.blocks(start), dtype)) for r in self._live}
+            schedules = {run: run.calls(start) for run in self._live}
+            while self._live and (call := next(schedules[lead := next(iter(self._live))], None)):
+                calls = {run: call if run is lead else next(schedules[run]) for run in self._live}
+                self._train([next(feeds[run]) for run in calls], call.count)
+                urgent = call.due(options.eval_every) or call.due(options.checkpoint_every)
+                if urgent or lead.keeper.interrupted() or time.monotonic() - looked >= patience:
+                    self._look(calls)
+                    looked = time.monotonic()
+        for opened in self._live.values():
+            opened.close()
 
-    def _evaluate(self, call: _Call) -> None:
-        last = call.task_end and call.position == len(self.stream) - 1
-        if last:
-            self.learner.finish()
-        history = self.keeper.history
-        since = call.step - (history[-1]["step"] if history else 0)
-        loss, accuracy = self.learner.take_online_means(since)
-        row: dict[str, Any] = {
-            "task": call.task.index,
-            "step": call.step,
-            "task_end": call.task_end,
-        }
-        row |= {"online_loss": loss, "online_accuracy": accuracy} | self.evaluator(
-            call.task, task_end=call.task_end
-        )
-        if not math.isfinite(row["train_loss"]):
-            raise DivergedError(call.task.index, call.step)
-        self.keeper.record(row)
-        self.progress.evaluated(call.position, row)
-        if call.task_end and not last:
-            self.learner.end_task(call.task.index)
+    def _announce(self) -> None:
+        first, say = self._first, self._progress.say
+        for line in (str(first.plan), *first.learner.notes):
+            say(line)
+        if self._vectorized:
+            say(f"Vectorized over the seeds {', '.join(str(run.seed) for run in self._live)}.")
+        if first.keeper.step:
+            say(f"Resuming from step {first.keeper.step} of {sum(first.steps)}.")
 
-    def _calls(self, step: int) -> Iterator[_Call]:
-        """The calls that remain after `step` steps."""
-        periods, end = [every for every in (self.eval_every, self.checkpoint_every) if every], 0
-        for position, task in enumerate(self.stream):
-            first, end = end, end + task.steps
-            while step < end:
-                count = min(self.steps_per_call, end - step, *(p - step % p for p in periods))
-                start, step = step - first, step + count
-                yield _Call(position, task, start, count, step, step == end)
+    def _train(self, blocks: list[tuple[object, object]], count: int) -> None:
+        programs = [run.learner.train_block for run in self._live]
+        if self._vectorized:
+            self._vectorized(programs, blocks, np.array(count, np.int32))
+        else:
+            programs[0](*blocks[0], np.array(count, np.int32))
 
-    def _blocks(self, step: int) -> Iterator[tuple[Array, Array]]:
-        """Blocks of one shape. A short one ends in zeros, which are never trained on."""
-        for call in self._calls(step):
-            xs, ys = call.task._block(call.start, call.count)
-            yield _padded(xs, self.steps_per_call), _padded(ys, self.steps_per_call)
-
-
-def _due(call: _Call, every: int | None) -> bool:
-    return call.task_end or (every is not None and call.step % every == 0)
-
-
-def _padded(block: Array, length: int) -> Array:
-    if len(block) == length:
-        return block
-    padded = np.zeros((length, *block.shape[1:]), block.dtype)
-    padded[: len(block)] = block
-    return padded
+    def _look(self, calls: dict[Run, Call]) -> None:
+        options = self._first.options
+        for run, call in calls.items():
+            label = _label(run, self._labelled)
+            try:
+                run.check_finite(call)
+                self._progress.trained(call.position, call.step)
+                if call.due(options.eval_every):
+                    self._progress.evaluated(call.position, run.evaluate(call), label)
+            except DivergedError as error:
+                run.error = error
+                with contextlib.suppress(DivergedError), self._live.pop(run):
+                    raise  # through the keeper, which notes it in the folder
+        keepers = [run.keeper for run in self._live]
+        stopping = bool(keepers) and keepers[0].must_stop()
+        for keeper in keepers:
+            keeper.reached(call.step, checkpoint=call.due(options.checkpoint_every), last=stopping)
+        if stopping:
+            keepers[0].stop()

@@ -51,10 +51,10 @@ class Objective:
         if self.loss is None and compiled is not None and not is_default:
             warnings.warn(
                 f"`train` uses cross-entropy, not the compiled loss {compiled!r}. Pass `loss=`.",
-                stacklevel=3,
+                stacklevel=4,
             )
         if replaced := own_training_methods(model):
-            warnings.warn(f"`train` does not use the model's own {replaced}.", stacklevel=3)
+            warnings.warn(f"`train` does not use the model's own {replaced}.", stacklevel=4)
 
     def adapt_to(self, outputs: Array) -> None:
         """Tell logits from probabilities by a batch of the model's outputs."""

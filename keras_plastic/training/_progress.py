@@ -74,10 +74,10 @@ class Progress(Display):
     def trained(self, position: int, step: int) -> None:
         self.advance(step, f"task {position + 1}/{self._tasks}  step {step}/{self._total}")
 
-    def evaluated(self, position: int, row: dict[str, Any]) -> None:
+    def evaluated(self, position: int, row: dict[str, Any], label: str) -> None:
         shown = [f"{k.partition('_')[0]} {row[k]:.3f}" for k in _SHOWN if row[k] is not None]
         left = "" if self._bar else self._left(row["step"])
         self.say(
-            f"task {position + 1}/{self._tasks}  step {row['step']}  "
+            f"{label}task {position + 1}/{self._tasks}  step {row['step']}  "
             f"loss {row['online_loss']:.3f}  accuracy: {', '.join(shown)}  {left}".rstrip()
         )

@@ -76,11 +76,13 @@ class DivergedError(FloatingPointError):
     Attributes:
         task: The index of the task, from 0.
         step: The step of the run, from 1.
+        results: From `train_seeds`, those of the seeds that did not diverge.
     """
 
     def __init__(self, task: int, step: int) -> None:
         super().__init__(task, step)
         self.task, self.step = task, step
+        self.results: dict[int, Result] = {}
 
     def __str__(self) -> str:
         return (

@@ -9,14 +9,26 @@ from typing import Any, Self
 class HeldSignals:
     """Holds SIGINT and SIGTERM, and SIGUSR1 and SIGUSR2 if they have a handler, as in a SLURM job.
 
-    A second Ctrl-C is not held.
+    A second Ctrl-C is not held. Runs that train together share one, and the last to leave lets go.
     """
 
     def __init__(self) -> None:
         self.pending: list[int] = []
         self._previous: dict[int, Any] = {}
+        self._holders = 0
 
     def __enter__(self) -> Self:
+        if not self._holders:
+            self._install()
+        self._holders += 1
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._holders -= 1
+        if not self._holders:
+            self._let_go()
+
+    def _install(self) -> None:
         if threading.current_thread() is threading.main_thread():
             for name in ("SIGINT", "SIGTERM", "SIGUSR1", "SIGUSR2"):
                 number = getattr(signal, name, None)
@@ -24,7 +36,6 @@ class HeldSignals:
                 stops = handler == signal.SIG_DFL and not name.startswith("SIGUSR")
                 if number and (callable(handler) or stops):
                     self._previous[number] = signal.signal(number, self._hold)
-        return self
 
     def _hold(self, number: int, frame: FrameType | None) -> None:
         if number not in self.pending:
@@ -33,7 +44,7 @@ class HeldSignals:
             self.pending.remove(number)
             raise KeyboardInterrupt
 
-    def __exit__(self, *_: object) -> None:
+    def _let_go(self) -> None:
         for number, handler in self._previous.items():
             signal.signal(number, handler)
         self._previous = {}
@@ -43,5 +54,5 @@ class HeldSignals:
 
     def release(self) -> None:
         """Let the signals act. If their handlers return, go on holding."""
-        self.__exit__()
-        self.__enter__()
+        self._let_go()
+        self._install()

@@ -8,6 +8,8 @@ import tensorflow as tf
 
 from keras_plastic._types import Tensor
 from keras_plastic.training._backend import Backend, Forward, Observed
+from keras_plastic.training._graph_digest import graph_digest
+from keras_plastic.training._programs import shared
 
 
 class TensorFlowBackend(Backend):
@@ -20,14 +22,14 @@ class TensorFlowBackend(Backend):
         traced = tf.function(
             lambda *args: function(*args), jit_compile=mode == "xla", autograph=False
         )
-        concrete = None
+        program: Callable[[list[Tensor]], Any] | None = None
 
         def call(*args: Tensor) -> Any:
             """Traced once, for the first call's shapes. That also makes each call cheaper."""
-            nonlocal concrete
+            nonlocal program
             tensors = [tf.convert_to_tensor(arg) for arg in args]
-            concrete = concrete or traced.get_concrete_function(*tensors)
-            return concrete(*tensors)
+            program = program or _bound(traced.get_concrete_function(*tensors), mode == "xla")
+            return program(tensors)
 
         return call
 
@@ -55,3 +57,13 @@ class TensorFlowBackend(Backend):
             for g, w in zip(gradients, weights, strict=True)
         ]
         return dense, statistics
+
+
+def _bound(concrete: Any, compiled: bool) -> Callable[[list[Tensor]], Any]:
+    """Calls `concrete`, or on its variables an equal function that XLA has already compiled."""
+    if compiled:
+        outputs = repr(tf.nest.map_structure(lambda _: 0, concrete.structured_outputs))
+        program = shared((graph_digest(concrete), outputs), lambda: concrete)
+        if program is not concrete and hasattr(program, "_call_flat"):
+            return lambda tensors: program._call_flat(tensors, concrete.captured_inputs)
+    return lambda tensors: concrete(*tensors)

@@ -79,7 +79,6 @@ def mirrored():
 
 
 def worker():
-    signal.signal(signal.SIGINT, signal.default_int_handler)  # the parent may ignore it
     strategy = tf.distribute.MultiWorkerMirroredStrategy()
     index = strategy.cluster_resolver.task_id
     alone, original = train(plan="graph"), kp.streams.Task._block

@@ -89,15 +89,13 @@ def test_a_finished_run_returns_its_result_and_weights(reference, finished, caps
     assert_weights_close(keras.saving.load_model(finished / "model.keras"), model, 0)
 
 
-def test_ctrl_c_saves_in_the_middle_of_a_task(reference, tmp_path, monkeypatch, request):
+def test_ctrl_c_saves_in_the_middle_of_a_task(reference, tmp_path, monkeypatch):
     def press_ctrl_c(self, row):
         record(self, row)
         signal.raise_signal(signal.SIGINT)
 
     from keras_plastic.training._keeper import FolderKeeper
 
-    inherited = signal.signal(signal.SIGINT, signal.default_int_handler)  # it may be ignored
-    request.addfinalizer(lambda: signal.signal(signal.SIGINT, inherited))
     record, handler = FolderKeeper.record, signal.getsignal(signal.SIGINT)
     train(tmp_path / "unbroken", eval_every=6)
     with monkeypatch.context() as patch:
