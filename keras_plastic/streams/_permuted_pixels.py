@@ -1,5 +1,7 @@
 import math
 
+import numpy as np
+
 from keras_plastic import _checks
 from keras_plastic._random import generator
 from keras_plastic._types import Array
@@ -35,10 +37,10 @@ def permuted_pixels(
 
     def change(task: int) -> Change:
         permutation = generator(schedule.seed, "pixels", task).permutation(pixels)
+        order = np.arange(math.prod(shape)).reshape(pixels, -1)[permutation].ravel()
 
         def transform(x: Array) -> Array:
-            by_pixel = x.reshape(len(x), pixels, math.prod(shape) // pixels)
-            return by_pixel.take(permutation, axis=1).reshape(x.shape)
+            return x.reshape(len(x), len(order)).take(order, axis=1).reshape(x.shape)
 
         return Change(transform=transform)
 

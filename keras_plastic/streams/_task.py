@@ -17,6 +17,8 @@ from keras_plastic.streams._augment import crop_and_flip, draw_moves
 from keras_plastic.streams._pipeline import batch_dataset
 from keras_plastic.streams._schedule import Schedule
 
+_MOST_KEPT_BYTES = 2**26
+
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Change:
@@ -149,7 +151,19 @@ class Task:
                 for epoch in range(start // length, (stop - 1) // length + 1)
             ]
         )
+        if self._transformed is not None:
+            return self._transformed[draws[:, 0]], self._train.labels[draws[:, 0]]
         return self._train.read(draws[:, 0], draws[:, 1:] if self._schedule.augment else None)
+
+    @functools.cached_property
+    def _transformed(self) -> Array | None:
+        """All the training inputs, if transforming them once saves work and they are small."""
+        train = self._train
+        repeats = self.steps * self.batch_size >= 2 * len(train)
+        small = len(train) * train.split._read(slice(1)).nbytes <= _MOST_KEPT_BYTES
+        if train.transform and repeats and small and not self._schedule.augment:
+            return train.read(np.arange(len(train)))[0]
+        return None
 
     def _epoch(self, epoch: int) -> Array:
         """A row for each example of an epoch: its position, and how to augment it."""

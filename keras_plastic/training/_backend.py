@@ -47,6 +47,10 @@ class Backend(abc.ABC):
     ) -> tuple[list[Tensor], Observed]:
         """(a dense gradient for each weight, what was observed on the whole batch)."""
 
+    def shortcuts(self, layer: keras.Layer, mode: str) -> dict[str, Callable[..., Any]]:
+        """Faster stand-ins for the layer's methods, by name. They agree within rounding."""
+        return {}
+
     def apply(
         self, optimizer: keras.Optimizer, gradients: list[Tensor], weights: list[keras.Variable]
     ) -> None:

@@ -9,6 +9,7 @@ import jax
 import keras
 
 from keras_plastic._types import Tensor
+from keras_plastic.training import _jax_convolution
 from keras_plastic.training._backend import Backend, Forward, Observed
 from keras_plastic.training._programs import shared
 
@@ -50,6 +51,11 @@ class JaxBackend(Backend):
 
     def compile(self, function: Callable[..., Any], mode: str) -> "Program":
         return Program(self, function, eager=mode == "eager")
+
+    def shortcuts(self, layer: keras.Layer, mode: str) -> dict[str, Callable[..., Any]]:
+        if mode == "xla" and self.device() == "CPU" and _jax_convolution.suits(layer):
+            return {"convolution_op": functools.partial(_jax_convolution.convolve, layer)}
+        return {}
 
     def loop(self, count: Tensor, body: Callable[[Tensor], None]) -> None:
         def iteration(i: Tensor, state: list[Tensor]) -> list[Tensor]:

@@ -10,7 +10,7 @@ import keras
 import numpy as np
 from keras import ops
 
-from keras_plastic._keras_internals import all_layers, global_seeds, optimizer_knows
+from keras_plastic._keras_internals import all_layers, global_seeds, optimizer_knows, shadowed
 from keras_plastic._parameters import parameters
 from keras_plastic._random import derive_seed, seeded
 from keras_plastic._types import Tensor
@@ -106,7 +106,7 @@ class Learner:
         """By the plan. Inside, unseeded `keras.random` follows the run's seed and checkpoints."""
 
         def prepared(*args: Tensor) -> Any:
-            with without_softmax(self._softmax), global_seeds(self._seeds):
+            with without_softmax(self._softmax), global_seeds(self._seeds), self._shortcuts():
                 try:
                     return function(*args)
                 except TypeError as error:
@@ -118,6 +118,14 @@ class Learner:
                     ) from error
 
         return self._backend.compile(prepared, self._mode)
+
+    @contextlib.contextmanager
+    def _shortcuts(self) -> Iterator[None]:
+        with contextlib.ExitStack() as undo:
+            for layer in all_layers(self._model):
+                for name, faster in self._backend.shortcuts(layer, self._mode).items():
+                    undo.enter_context(shadowed(layer, name, faster))
+            yield
 
     def diverged_at(self) -> int:
         """The first step, from 1, whose loss was not finite; 0 if there is none."""

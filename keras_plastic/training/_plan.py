@@ -15,7 +15,7 @@ from keras_plastic.training._backend import Backend
 
 PLANS = ("xla_loop", "xla_step", "graph", "eager")
 _MOST_STEPS = 1000
-_BLOCK_BYTES = 2**24
+_BLOCK_BYTES = {"CPU": 2**22, "GPU": 2**24, "TPU": 2**24}  # small blocks reuse warm memory
 _BLOCK_OPERATIONS = {"CPU": 1e11, "GPU": 1e13, "TPU": 1e13}  # a call should last about a second
 
 
@@ -104,8 +104,8 @@ def choose_plan(
 def _block_steps(model: keras.Model, stream: Stream, device: str) -> int:
     batch_bytes = stream.batch_size * stream.data.train._read(slice(1)).nbytes
     operations = model.count_params() * (6 * stream.batch_size + 100)
-    limits = _MOST_STEPS, _BLOCK_BYTES / batch_bytes, _BLOCK_OPERATIONS[device] / operations
-    return max(1, int(min(limits)))
+    limits = _BLOCK_BYTES[device] / batch_bytes, _BLOCK_OPERATIONS[device] / operations
+    return max(1, int(min(_MOST_STEPS, *limits)))
 
 
 def _meets_onednn_fault(layers: list[keras.Layer]) -> bool:

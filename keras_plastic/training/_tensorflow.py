@@ -1,5 +1,6 @@
 """The TensorFlow backend."""
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -7,6 +8,7 @@ import keras
 import tensorflow as tf
 
 from keras_plastic._types import Tensor
+from keras_plastic.training import _fused_batch_norm
 from keras_plastic.training._backend import Backend, Forward, Observed
 from keras_plastic.training._graph_digest import graph_digest
 from keras_plastic.training._programs import shared
@@ -32,6 +34,11 @@ class TensorFlowBackend(Backend):
             return program(tensors)
 
         return call
+
+    def shortcuts(self, layer: keras.Layer, mode: str) -> dict[str, Callable[..., Any]]:
+        if mode == "graph" and self.device() == "CPU" and _fused_batch_norm.suits(layer):
+            return {"call": functools.partial(_fused_batch_norm.normalize, layer)}
+        return {}
 
     def loop(self, count: Tensor, body: Callable[[Tensor], None]) -> None:
         def iteration(i: Tensor) -> list[Tensor]:
