@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import functools
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
@@ -12,7 +13,13 @@ from keras_plastic import _checks
 from keras_plastic._types import Array
 
 # Not every format that Pillow knows: it would hand EPS, a program, to Ghostscript.
-_FORMATS = ("BMP", "GIF", "JPEG", "PNG", "PPM", "TIFF", "WEBP")
+_FORMATS = ("AVIF", "BMP", "GIF", "HEIF", "JPEG", "PNG", "PPM", "TIFF", "WEBP")
+_HEIF_SUFFIXES = (".heic", ".heif", ".hif")
+SUFFIXES = (
+    *(".avif", ".bmp", ".gif", ".jfif", ".jpe", ".jpeg", ".jpg", ".pbm", ".pgm", ".png", ".pnm"),
+    *(".ppm", ".tif", ".tiff", ".webp", *_HEIF_SUFFIXES),
+)
+"""They tell a folder's layout. Whether a file is read depends only on its content."""
 _GREY_MODES = ("1", "L", "LA", "I", "I;16", "I;16B", "I;16L", "F")
 _MAX_PIXELS = 80_000_000
 _LARGEST_KEPT_SIDE = 256
@@ -50,29 +57,54 @@ class ImageOptions:
         return (*size, self.channels or (1 if all(shape[2] == 1 for shape in shapes) else 3))
 
 
+def is_image(path: Path) -> bool:
+    return path.suffix.lower() in SUFFIXES and not path.is_dir()
+
+
+@functools.cache
+def formats() -> tuple[str, ...]:
+    """Those that this installation reads."""
+    with contextlib.suppress(ImportError):
+        import pillow_heif
+
+        pillow_heif.register_heif_opener()
+    Image.init()
+    return tuple(name for name in _FORMATS if name in Image.OPEN)
+
+
 @contextlib.contextmanager
-def _opened(path: Path) -> Iterator[Image.Image]:
+def opened(path: Path) -> Iterator[Image.Image]:
+    too_large = f"over the limit of {_MAX_PIXELS // 10**6} megapixels"
     try:
-        with Image.open(path, formats=_FORMATS) as image:
+        if not path.is_file():  # opening a pipe would never return
+            raise ValueError("not a regular file" if path.exists() else "no such file")
+        with Image.open(path, formats=formats()) as image:
             if image.width * image.height > _MAX_PIXELS:
-                raise ValueError(f"{image.width}×{image.height} is over {_MAX_PIXELS:,} pixels")
+                raise ValueError(f"{image.width}×{image.height} is {too_large}")
             yield image
     except UnidentifiedImageError:
+        if path.suffix.lower() in _HEIF_SUFFIXES and "HEIF" not in formats():
+            raise UnreadableImageError("HEIC needs: pip install 'keras-plastic[heic]'") from None
         raise UnreadableImageError("not an image in a known format") from None
-    except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
-        raise UnreadableImageError(str(error)) from None
+    except Image.DecompressionBombError:
+        raise UnreadableImageError(too_large) from None
+    except Exception as error:  # on a damaged file, the decoders raise errors of every kind
+        reason = getattr(error, "strerror", None) or str(error).strip() or type(error).__name__
+        raise UnreadableImageError(reason) from None
 
 
 def stored_shape(path: Path) -> tuple[int, int, int]:
     """(height, width, channels) of the upright image, mostly from its header alone."""
-    with _opened(path) as image:
-        orientation = image.getexif().get(ExifTags.Base.Orientation)
-        width, height = image.size[::-1] if orientation in (5, 6, 7, 8) else image.size
+    with opened(path) as image:
+        tags, size = image.getexif(), image.size
+        if image.format == "TIFF":  # Pillow may have turned its size already
+            size = tags[ExifTags.Base.ImageWidth], tags[ExifTags.Base.ImageLength]
+        width, height = size[::-1] if tags.get(ExifTags.Base.Orientation) in (5, 6, 7, 8) else size
         return height, width, 1 if image.mode in _GREY_MODES else 3
 
 
 def decode(path: Path, shape: tuple[int, int, int]) -> Array:
-    with _opened(path) as image:
+    with opened(path) as image:
         image.draft(None, (2 * max(shape[:2]),) * 2)  # JPEG decodes faster at a smaller scale
         return _fitted(ImageOps.exif_transpose(image), shape)
 

@@ -12,6 +12,7 @@ from keras_plastic.data._dataset import Dataset, Split
 from keras_plastic.data._folders import wrappers
 from keras_plastic.data._image_folder import read_image_folder
 from keras_plastic.data._images import ImageOptions, resize
+from keras_plastic.data._label_table import is_table
 from keras_plastic.data._npz import read_npz
 from keras_plastic.data._splits import Source, assemble
 from keras_plastic.data._tfds import read_tfds
@@ -40,8 +41,8 @@ def load(
     Args:
         source: "fashion_mnist_small" (in the package); a tensorflow-datasets name such as "mnist",
             "fashion_mnist", "emnist", "cifar10", "cifar100" or "svhn"; or the path of IDX files, a
-            CIFAR archive or folder, an .npz file, Tiny ImageNet, or one folder of images per class.
-            A path that exists wins over a tensorflow-datasets name.
+            CIFAR archive or folder, an .npz file, Tiny ImageNet, one folder of images per class,
+            or images with a CSV of labels. A path that exists wins over a tensorflow-datasets name.
         validation: How much to hold out, as a fraction or a count. By default the source's own
             validation split, or else a tenth. It is stratified, and the same on every call.
         validation_from: The split to hold out from, "train" or "test".
@@ -79,7 +80,7 @@ def _read(source: str | os.PathLike[str], options: ImageOptions, in_memory: bool
         not isinstance(source, str)
         or path.is_absolute()
         or source.startswith((".", "~"))
-        or source.endswith((".npz", ".gz", "/", *_ARCHIVES))
+        or source.endswith((".npz", ".gz", ".csv", "/", *_ARCHIVES))
     ):
         raise FileNotFoundError(f"There is no file or folder {path}.")
     if source.lower().replace("-", "_") == "fashion_mnist":
@@ -97,7 +98,9 @@ def _read_path(path: Path, options: ImageOptions, in_memory: bool | None) -> Sou
                 return _idx.read_idx_set(files)
             if _cifar.is_cifar_folder(folder):
                 return _cifar.read_cifar(folder)
-        return read_image_folder(roots[-1], options, in_memory)
+        return read_image_folder(path, options, in_memory)
+    if is_table(path):
+        return read_image_folder(path, options, in_memory)
     if files := _idx.image_files(path):
         return _idx.read_idx_set(files)
     if path.suffix.lower() == ".npz":
@@ -106,7 +109,7 @@ def _read_path(path: Path, options: ImageOptions, in_memory: bool | None) -> Sou
         return _cifar.read_cifar(path)
     raise ValueError(
         f"Cannot tell what {path} is. Expected an .npz file, a CIFAR archive (.tar.gz), IDX images "
-        "(train-images-idx3-ubyte) or a folder. Unpack a .zip file first."
+        "(train-images-idx3-ubyte), a CSV of labels or a folder. Unpack a .zip file first."
     )
 
 

@@ -58,8 +58,9 @@ def test_split_folders_as_they_are_downloaded(tmp_path, train, test):
     for name in (f"{train}/cat", f"{train}/dog", f"{test}/cat", f"{test}/Dog"):
         save(tmp_path / name / "1.png")
     (tmp_path / "README.txt").touch()
-    with pytest.warns(UserWarning, match="no training example: 'Dog'"):
+    with pytest.warns(UserWarning, match="no training example: 'Dog'|README.txt") as caught:
         data = kp.data.load(tmp_path)
+    assert any("'Dog'" in str(warning.message) for warning in caught)
     assert (data.class_names, len(data.train), len(data.test)) == (["Dog", "cat", "dog"], 2, 2)
 
 

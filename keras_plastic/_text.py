@@ -1,0 +1,29 @@
+"""Showing text that comes from a user's files."""
+
+import unicodedata
+
+_REORDERING = {"LRE", "RLE", "LRO", "RLO", "PDF", "LRI", "RLI", "FSI", "PDI"}
+
+
+def printable(value: object) -> str:
+    """On one line, with whatever a terminal would act on, or could not encode, as an escape."""
+    return "".join(
+        ascii(character)[1:-1]
+        if unicodedata.category(character) in ("Cc", "Cs", "Zl", "Zp")
+        or unicodedata.bidirectional(character) in _REORDERING
+        else character
+        for character in str(value)
+    )
+
+
+def counted(count: int, noun: str) -> str:
+    """Such as "1 class" or "1,200 photos"."""
+    return f"{count:,} {noun}" + ("es" if noun.endswith("s") else "s") * (count != 1)
+
+
+def gist(error: BaseException) -> str:
+    """The first line of the first cause. Keras and TensorFlow wrap theirs in pages of context."""
+    while cause := error.__cause__ or (None if error.__suppress_context__ else error.__context__):
+        error = cause
+    line = next(filter(None, map(str.strip, str(error).splitlines())), type(error).__name__)
+    return printable(f"{line:.300}")

@@ -1,0 +1,191 @@
+"""A CSV file that gives images their labels, as a spreadsheet saves it."""
+
+import collections
+import csv
+import functools
+import io
+import re
+import unicodedata
+import warnings
+from collections.abc import Collection, Iterator, Sequence
+from pathlib import Path, PurePosixPath
+
+from keras_plastic.data._folders import split_of
+from keras_plastic.data._images import SUFFIXES
+
+_LABEL_HEADINGS = ("label", "labels", "classname", "class", "category", "species", "target")
+"""The first of these that heads a column wins."""
+_SPLIT_HEADINGS = ("split", "set", "subset")
+Row = tuple[int, list[str]]
+
+
+def is_table(path: Path) -> bool:
+    return path.suffix.lower() in (".csv", ".tsv") and path.is_file()
+
+
+class LabelTable:
+    """The delimiter and the column of file names are those that name the most of `images`.
+
+    Cells are never converted, so "007" and "None" are labels like any other.
+
+    Attributes:
+        matches: How many different cells of that column name an image.
+    """
+
+    def __init__(self, path: Path, images: Sequence[Path]) -> None:
+        self.path, self._split = path, split_of(path.stem)
+        self._index: dict[str, list[Path]] = collections.defaultdict(list)
+        for image in images:
+            parts = _folded(image.relative_to(path.parent).as_posix()).split("/")
+            for ending in ("/".join(parts[start:]) for start in range(len(parts))):
+                self._index[ending].append(image)
+                self._index[ending.rpartition(".")[0]].append(image)
+        folders = {image.relative_to(path.parent).parts[0] for image in images}
+        self._split_folders = {"train"} < {split_of(folder) for folder in folders} - {""}
+        self._files = functools.cache(self._find)
+        text, self._encoding = _decoded(path)
+        readings = [self._reading(text, delimiter) for delimiter in ",;\t"]
+        self.matches, _, self._column, self._rows = max(readings, key=lambda found: found[:2])
+
+    def _reading(self, text: str, delimiter: str) -> tuple[int, int, int, list[Row]]:
+        """(files named, cells in their rows, their column, the rows that are not empty)."""
+        reader = csv.reader(
+            io.StringIO(text, newline=""), delimiter=delimiter, skipinitialspace=True
+        )
+        rows: list[Row] = []
+        try:
+            rows += ((reader.line_num, [cell.strip() for cell in row]) for row in reader)
+        except csv.Error as error:
+            raise ValueError(f"Line {reader.line_num} of {self.path} is not CSV: {error}") from None
+        width = max((len(cells) for _, cells in rows), default=1)
+        rows = [(line, cells + [""] * (width - len(cells))) for line, cells in rows if any(cells)]
+        named = [len({c[i] for _, c in rows if self._files(c[i])}) for i in range(width)] or [0]
+        column = named.index(max(named))
+        filled = sum(sum(map(bool, cells)) for _, cells in rows if self._files(cells[column]))
+        return named[column], filled, column, rows
+
+    def _find(self, cell: str) -> list[Path]:
+        """The images that `cell` may mean. It may lack folders or the suffix, or have more folders.
+
+        Only listed images are ever matched, so a table cannot reach outside its folder.
+        """
+        text = cell.replace("\\", "/")
+        parts = _folded(text).split("/")
+        endings = ("/".join(parts[start:]) for start in range(len(parts)))
+        ending = next((ending for ending in endings if ending and ending in self._index), None)
+        if ending is None:
+            return []
+        found = self._index[ending]
+        dropped = parts[: len(parts) - ending.count("/") - 1]
+        if dropped:  # C:\photos\a.jpg means a.jpg, but dog/a.jpg does not mean cat/a.jpg
+            found = [file for file in found if self._depth(file) == ending.count("/") + 1]
+        for closer in (
+            lambda file: self._split and split_of(self._relative(file).parts[0]) == self._split,
+            lambda file: self._depth(file) == ending.count("/") + 1,
+            lambda file: PurePosixPath(text).name in (file.name, file.stem),
+        ):
+            found = found if len(found) < 2 else list(filter(closer, found)) or found
+        return found
+
+    def _relative(self, file: Path) -> Path:
+        return file.relative_to(self.path.parent)
+
+    def _depth(self, file: Path) -> int:
+        return len(self._relative(file).parts)
+
+    def labelled(self, skipped: list[str]) -> Iterator[tuple[str, str, Path, str]]:
+        """(where, split, image, label or "") of each row. Other rows are named in `skipped`."""
+        if self._encoding == "cp1252":
+            warnings.warn(
+                f"{self.path} is not UTF-8, so it is read as Western European text. If its labels "
+                'come out wrong, save it as "CSV UTF-8".',
+                stacklevel=2,
+            )
+        headings, rows = self._parted()
+        split_column = _column_headed(headings, _SPLIT_HEADINGS)
+        if split_column is not None and not any(split_of(c[split_column]) for _, c in rows):
+            split_column = None
+        label_column = self._label_column(headings, rows, {self._column, split_column})
+        for line, cells in rows:
+            place, files = f"line {line} of {self.path}", self._files(cells[self._column])
+            if len(files) != 1:
+                problem = f"{len(files)} images are" if files else "no image is"
+                skipped.append(f"{place}: {problem} called {cells[self._column]!r}")
+                continue
+            label = "" if label_column is None else cells[label_column]
+            if "\n" in label or "\r" in label:
+                raise ValueError(
+                    f"The label that ends on {place} runs over several lines. Is a quotation mark "
+                    f"left open? Found: {label!r:.60}"
+                )
+            if split_column is None:
+                folder = self._split_folders and split_of(self._relative(files[0]).parts[0])
+                split = self._split or folder or "train"
+            elif not (split := split_of(cells[split_column])):
+                raise ValueError(
+                    f"The split on {place} must be train, val or test. "
+                    f"Found: {cells[split_column]!r:.60}"
+                )
+            yield place, split, files[0], unicodedata.normalize("NFC", " ".join(label.split()))
+
+    def _parted(self) -> tuple[list[str], list[Row]]:
+        """(the headings, if there are any; the rows below them). Titles above them are dropped."""
+        names = [cells[self._column] for _, cells in self._rows]
+        start = next(
+            number
+            for number, name in enumerate(names)
+            if self._files(name) or PurePosixPath(name).suffix.lower() in SUFFIXES
+        )
+        above = [(number, cells) for number, (_, cells) in enumerate(self._rows[:start])]
+        headed = [row for row in above if _column_headed(row[1], _LABEL_HEADINGS) is not None]
+        wide = [row for row in above if sum(map(bool, row[1])) > 1]
+        number, headings = (headed or wide or [(start - 1, [])])[-1]
+        return headings, self._rows[number + 1 :]
+
+    def _label_column(
+        self, headings: list[str], rows: list[Row], taken: Collection[int | None]
+    ) -> int | None:
+        """None for a test split that has no labels."""
+        rows = [row for row in rows if self._files(row[1][self._column])]
+        others = [
+            i for i in range(len(rows[0][1])) if i not in taken and any(c[i] for _, c in rows)
+        ]
+        column = _column_headed(headings, _LABEL_HEADINGS)
+        if column is None and len(others) > 1:
+            shown = ", ".join(f"{(headings or rows[0][1])[i]!r:.30}" for i in others[:10])
+            raise ValueError(
+                f"Cannot tell which column of {self.path} holds the labels: {shown}. Give it the "
+                'heading "label".'
+            )
+        if not others and self._split != "test":
+            raise ValueError(f"{self.path} lists images, but it has no column of labels.")
+        if column is None:
+            return others[0] if others else None
+        for line, cells in [] if any(headings[column + 1 :]) else rows:
+            if beyond := list(filter(None, cells[column + 1 :])):
+                raise ValueError(
+                    f"Line {line} of {self.path} has {beyond[0]!r:.40} after its label, under no "
+                    "heading. Give that column one, or put the whole label in quotation marks."
+                )
+        return column
+
+
+def _column_headed(headings: list[str], names: Sequence[str]) -> int | None:
+    plain = [re.sub(r"[\W_]", "", heading.lower()) for heading in headings]
+    return next((plain.index(name) for name in names if name in plain), None)
+
+
+def _folded(name: str) -> str:
+    """macOS takes accents apart in file names, and neither it nor Windows minds their case."""
+    return unicodedata.normalize("NFC", name).casefold()
+
+
+def _decoded(path: Path) -> tuple[str, str]:
+    """(the text, its encoding), out of the three encodings in which Excel saves."""
+    import charset_normalizer
+
+    encodings = ["utf_8", "utf_16", "cp1252"]
+    found = charset_normalizer.from_path(path, cp_isolation=encodings, threshold=1).best()
+    if found is None:
+        raise ValueError(f'{path} is not text in a known encoding. Save it as "CSV UTF-8".')
+    return str(found).replace("\0", ""), found.encoding
