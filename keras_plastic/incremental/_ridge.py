@@ -19,6 +19,7 @@ _FIRST, _STRONGEST = -2, 6
 _WEAKEST = {"float64": -12, "float32": -6}
 """Strengths are the mean eigenvalue times √10 to these powers. Below, rounding would decide."""
 _LEAST_GAIN = 1e-4
+_FEWEST_TO_REDUCE = 1024
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -57,8 +58,29 @@ def ridge_from_sums(sums: Sums, strength: float | None = None) -> Ridge:
     def residual(solution: Array, strength: float) -> float:
         return float(spread - np.vdot(solution, right) - strength * np.vdot(solution, solution))
 
-    kernel, strength, error = _solve(sums.scatter, right, sums.count, residual, strength)
+    gram, basis = sums.scatter, None
+    if len(gram) >= max(3 * sums.count, _FEWEST_TO_REDUCE):
+        basis, gram = _reduced(gram, sums.count)
+        right = basis.T @ right
+    kernel, strength, error = _solve(gram, right, sums.count, residual, strength)
+    kernel = kernel if basis is None else basis @ kernel
     return Ridge(kernel, shares - mean @ kernel, shares, strength, error)
+
+
+def _reduced(scatter: Array, count: int) -> tuple[Array, Array]:
+    """(`count` orthonormal columns that span the examples, the scatter along them).
+
+    A pivoted Cholesky factorization stops at the rank, so a few photos are solved for quickly.
+    """
+    from scipy.linalg import lapack, qr
+
+    rounding = 10 * np.finfo(scatter.dtype).eps * float(scatter.diagonal().max())
+    work = np.array(scatter, np.float64, order="F")
+    factor, pivots, rank, _ = lapack.dpstrf(work, rounding, lower=True, overwrite_a=True)
+    columns = np.zeros((len(scatter), count))
+    columns[pivots - 1, : min(rank, count)] = np.tril(factor[:, : min(rank, count)])
+    basis, triangle = qr(columns, mode="economic", check_finite=False)
+    return basis, (triangle @ triangle.T).astype(scatter.dtype)
 
 
 def ridge_from_examples(z: Array, labels: Array, num_classes: int) -> Ridge:

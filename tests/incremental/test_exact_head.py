@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import keras_plastic as kp
-from keras_plastic.incremental import ExactHead, _sums
+from keras_plastic.incremental import ExactHead, _ridge, _sums
 from keras_plastic.incremental._ridge import ridge_from_examples, ridge_from_sums
 
 X, Y = clusters(60, features=5, classes=4)
@@ -105,3 +105,20 @@ def test_memory_does_not_grow_with_the_examples():
     held, _ = tracemalloc.get_traced_memory()
     tracemalloc.stop()
     assert held < x.nbytes / 2
+
+
+@pytest.mark.parametrize("balanced", [False, True])
+@pytest.mark.parametrize("most_in_float64", [4096, 0], ids=["float64", "float32"])
+def test_solving_in_the_span_of_few_examples_changes_nothing(
+    most_in_float64, balanced, monkeypatch
+):
+    monkeypatch.setattr(_sums, "_MOST_IN_FLOAT64", most_in_float64)
+    x, y = clusters(60, features=200, classes=3, noise=4)
+    rows, found = [*range(40), 0, 0], []
+    for fewest in (1024, 0):
+        monkeypatch.setattr(_ridge, "_FEWEST_TO_REDUCE", fewest)
+        clf = classifier(200, balanced=balanced).learn(x[:1], y[:1])
+        assert clf.predict(x[:1]) == y[0]
+        found.append((clf.learn(x[rows], y[rows]).predict_proba(x), clf.head.strength))
+    np.testing.assert_allclose(found[0][0], found[1][0], atol=1e-3)
+    assert found[0][1] == pytest.approx(found[1][1], rel=1e-4)
