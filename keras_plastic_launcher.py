@@ -9,6 +9,7 @@ import importlib.util
 import itertools
 import os
 import platform
+import re
 import sys
 import tempfile
 import traceback
@@ -61,19 +62,27 @@ def plain_errors() -> Iterator[None]:
     `KERAS_PLASTIC_DEBUG=1` keeps the traceback.
     """
     usual = warnings.formatwarning
-    warnings.formatwarning = lambda message, *_, **__: f"Warning: {message}\n"
+    warnings.formatwarning = lambda message, *_, **__: f"Warning: {_inert(message)}\n"
     try:
         yield
     except KeyboardInterrupt:
         print("Interrupted. The same command carries on from here.", file=sys.stderr)
         sys.exit(130)
+    except BrokenPipeError:  # the reader has had enough, as in `keras-plastic predict ... | head`
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        sys.exit(141)
     except (ValueError, TypeError, OSError, ImportError, RuntimeError, FloatingPointError) as error:
         if os.environ.get("KERAS_PLASTIC_DEBUG"):
             raise
-        print(f"{_own_frames(error)}Error: {error}", file=sys.stderr)
+        print(f"{_own_frames(error)}Error: {_inert(error)}", file=sys.stderr)
         sys.exit(1)
     finally:
         warnings.formatwarning = usual
+
+
+def _inert(message: object) -> str:
+    """Without the control characters that a file's name may bring along."""
+    return re.sub(r"[\0-\x08\x0b-\x1f\x7f-\x9f]", lambda found: ascii(found[0])[1:-1], str(message))
 
 
 def _own_frames(error: BaseException) -> str:
@@ -88,8 +97,8 @@ def _own_frames(error: BaseException) -> str:
 
 
 @contextlib.contextmanager
-def _stderr_held_back() -> Iterator[None]:
-    """Drop what C++ code writes to stderr, which ignores the log level, unless the block fails."""
+def _stderr_held_back(*, shown_on_failure: bool = True) -> Iterator[None]:
+    """Drop what C++ code writes to stderr, which ignores the log level."""
     sys.stderr.flush()
     original = os.dup(2)
     with tempfile.TemporaryFile() as held:
@@ -97,8 +106,9 @@ def _stderr_held_back() -> Iterator[None]:
         try:
             yield
         except Exception:
-            held.seek(0)
-            os.write(original, held.read())
+            if shown_on_failure:
+                held.seek(0)
+                os.write(original, held.read())
             raise
         finally:
             sys.stderr.flush()

@@ -2,7 +2,10 @@
 
 import contextlib
 import os
-from collections.abc import Iterator
+import re
+import shutil
+import zipfile
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +18,8 @@ def replacing(path: Path) -> Iterator[Path]:
         yield temporary
         with temporary.open("rb+") as file:
             os.fsync(file.fileno())
+        if path.exists():
+            shutil.copymode(path, temporary)
         temporary.replace(path)
         if os.name == "posix":
             folder = os.open(path.parent, os.O_RDONLY)
@@ -45,3 +50,28 @@ def check_version(path: Path, header: dict[str, Any], version: int) -> None:
             f"{path} has format version {header['format_version']}, and this release reads up to "
             f"{version}. Upgrade keras-plastic."
         )
+
+
+def zip_has(path: Path, entry: str) -> bool:
+    """False also for what is not a zip file."""
+    with contextlib.suppress(zipfile.BadZipFile, OSError), zipfile.ZipFile(path) as archive:
+        return entry in archive.namelist()
+    return False
+
+
+@contextlib.contextmanager
+def taking_turns(path: Path, waiting: Callable[[], None]) -> Iterator[None]:
+    """Keep out others who would read and replace `path`, and clear what killed ones left."""
+    import filelock
+
+    lock = filelock.FileLock(path.with_name(f".{path.name}.lock"))
+    try:
+        held = lock.acquire(blocking=False)
+    except filelock.Timeout:
+        waiting()
+        held = lock.acquire()
+    with held:
+        for leftover in path.parent.glob(".partial-*"):
+            if re.fullmatch(rf"\.partial-\d+-{re.escape(path.name)}", leftover.name):
+                leftover.unlink()
+        yield

@@ -10,9 +10,19 @@ import importlib.metadata
 import sys
 from collections.abc import Callable, Sequence
 
-from . import _report, _run, _search, _status, _sweep
+from . import _data, _export, _learn, _predict, _report, _run, _search, _status, _sweep
 
-_COMMANDS = {"run": _run, "sweep": _sweep, "status": _status, "report": _report, "search": _search}
+_COMMANDS = {
+    "run": _run,
+    "sweep": _sweep,
+    "status": _status,
+    "report": _report,
+    "search": _search,
+    "learn": _learn,
+    "predict": _predict,
+    "export": _export,
+    "data": _data,
+}
 
 
 def main(arguments: Sequence[str] | None, prepare: Callable[[], None]) -> int:
@@ -20,7 +30,7 @@ def main(arguments: Sequence[str] | None, prepare: Callable[[], None]) -> int:
     arguments = list(sys.argv[1:] if arguments is None else arguments)
     parser = argparse.ArgumentParser(
         "keras-plastic",
-        description="Experiments with networks that must keep learning.",
+        description="Networks that must keep learning: experiments, and your own classifiers.",
         epilog="Set KERAS_PLASTIC_DEBUG=1 to see the traceback of an error.",
     )
     parser.add_argument("--version", action="version", version=_version())

@@ -9,19 +9,25 @@ import keras
 import numpy as np
 
 from keras_plastic import _files
+from keras_plastic._text import gist
 from keras_plastic._types import Array
 
-_VERSION = 1
+_VERSION = 2
 _FOLDER = "keras_plastic/"
 _HEADER = f"{_FOLDER}classifier.json"
 
 
-def write(path: Path, model: keras.Model, header: dict[str, Any], state: dict[str, Array]) -> None:
+def checked_target(path: Path) -> Path:
+    """The file to write: for a link, the one that it points to."""
     if path.suffix != ".keras":
         raise ValueError(f"The file's name must end in .keras. Received: path={str(path)!r}")
     if not path.parent.is_dir():
         raise FileNotFoundError(f"There is no folder {path.parent}.")
-    with _files.replacing(path) as temporary:
+    return path.resolve() if path.resolve().suffix == ".keras" else path
+
+
+def write(path: Path, model: keras.Model, header: dict[str, Any], state: dict[str, Array]) -> None:
+    with _files.replacing(checked_target(path)) as temporary:
         model.save(temporary)
         with zipfile.ZipFile(temporary, "a") as archive:
             stamp = {"format": "keras_plastic.classifier", "format_version": _VERSION}
@@ -39,8 +45,8 @@ def read(path: Path) -> tuple[dict[str, Any], dict[str, Array]]:
         with zipfile.ZipFile(path) as archive:
             if _HEADER not in archive.namelist():
                 raise ValueError(
-                    f"{path} was not written by `IncrementalClassifier.save`. If it is a Keras "
-                    "model, load it with Keras and pass it as the encoder."
+                    f"{path} is not a classifier that can learn. If it is another Keras model, "
+                    "pass it as the encoder of a new one."
                 )
             header = json.loads(archive.read(_HEADER))
             _files.check_version(path, header, _VERSION)
@@ -52,3 +58,21 @@ def read(path: Path) -> tuple[dict[str, Any], dict[str, Array]]:
     except (zipfile.BadZipFile, EOFError) as error:
         raise ValueError(f"{path} is damaged, or is not a .keras file: {error}") from None
     return header, state
+
+
+def is_classifier(path: Path) -> bool:
+    return _files.zip_has(path, _HEADER)
+
+
+def read_model(
+    path: Path, custom_objects: dict[str, Any] | None = None, safe_mode: bool = True
+) -> keras.Model:
+    """Any .keras file. Keras's own error would print the model's whole config."""
+    if not path.is_file():
+        raise FileNotFoundError(f"There is no file {path}.")
+    if not zipfile.is_zipfile(path) or path.suffix != ".keras":
+        raise ValueError(f"{path} is damaged, or is not a .keras file.")
+    try:
+        return keras.saving.load_model(path, custom_objects, compile=False, safe_mode=safe_mode)
+    except (TypeError, ValueError, KeyError, zipfile.BadZipFile) as error:
+        raise ValueError(f"Keras cannot load {path}: {gist(error)}") from error

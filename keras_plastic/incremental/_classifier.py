@@ -1,7 +1,9 @@
 import hashlib
+import itertools
 import os
+from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Self, TypeAlias, cast
 
 import keras
 import numpy as np
@@ -10,7 +12,10 @@ from numpy.typing import ArrayLike
 from keras_plastic import _checks
 from keras_plastic._embedding import checked_inputs, embeddings
 from keras_plastic._types import Array, Shape
-from keras_plastic.incremental import _archive
+from keras_plastic.data._folders import Listing
+from keras_plastic.data._reading import first_problem, warn_of_skipped
+from keras_plastic.exporting._export import export_checked
+from keras_plastic.incremental import _archive, _photos
 from keras_plastic.incremental._exact_head import ExactHead
 from keras_plastic.incremental._head import Head, Linear, softmax
 from keras_plastic.incremental._labels import checked_labels, numbered
@@ -18,13 +23,16 @@ from keras_plastic.incremental._multi_head import MultiHead
 from keras_plastic.incremental._softmax_head import SoftmaxHead
 
 _HEADS: dict[str, type[Head]] = {kind.name: kind for kind in (ExactHead, SoftmaxHead, MultiHead)}
+_PHOTO = np.dtype([("hash", "<u8"), ("class", "<u4")])
+Examples: TypeAlias = ArrayLike | _photos.AnyPath | Sequence[_photos.AnyPath]
 
 
 class IncrementalClassifier:
     """A frozen encoder and a linear head, to which classes and examples can be added at any time.
 
     Inputs are treated as by `kp.data.from_arrays`: uint8 is scaled to [0, 1], the rest is not.
-    An encoder whose input is declared as uint8 gets it unscaled.
+    An encoder whose input is declared as uint8 gets it unscaled. Image files are cropped at the
+    centre and resized to the encoder's input.
 
     Args:
         encoder: Any Keras model with one input and one output, such as `kp.zoo.deep_prior(...)`.
@@ -62,46 +70,89 @@ class IncrementalClassifier:
         self._shape: Shape | None = tuple(inputs[0].shape[1:]) if inputs else None
         self._classes: list[Any] = []
         self._features, self._checksum = 0, ""
+        self._hashes: dict[int, Any] = {}
 
     @property
     def classes(self) -> list[Any]:
         """The labels so far. New ones are appended, in sorted order; none ever moves."""
         return list(self._classes)
 
-    def learn(self, x: ArrayLike, y: ArrayLike) -> Self:
+    def learn(self, x: Examples, y: ArrayLike | None = None) -> Self:
         """Add examples of new or known classes. If this raises, the classifier is as it was.
 
-        `y` holds names or whole numbers. A one-hot row stands for the number of its column.
+        Args:
+            x: An array with one example per row. Or the path of a folder with one folder per class
+                or a CSV of labels, or several such paths. Of `train/`, `val/` and `test/`, only the
+                first is learned. A file that has been learned before is passed over, and one that
+                cannot be read is named in a warning.
+            y: For an array, names or whole numbers; a one-hot row stands for the number of its
+                column. Paths of image files or folders may be given one name, or a name each.
         """
-        inputs = checked_inputs(x, self._shape, "train")
-        labels = checked_labels(y, len(inputs), self._classes, "train")
-        classes, indices = numbered(labels, self._classes)
-        features, checksum = self._checked_width(inputs), self._checked_weights()
-        self.head._learn(embeddings(self.encoder, inputs), indices, len(classes))
-        self._classes, self._features, self._checksum = classes, features, checksum
-        self._shape = self._shape or inputs.shape[1:]
+        if paths := _photos.paths_in(x):
+            listing = _photos.listed(paths, y, self._classes)
+            self._learn_files(listing)
+            warn_of_skipped(listing.skipped)
+        elif y is None:
+            raise ValueError("An array of examples needs its labels: `learn(x, y)`.")
+        else:
+            inputs = checked_inputs(cast(ArrayLike, x), self._shape, "train")
+            self._learn(iter([inputs]), checked_labels(y, len(inputs), self._classes, "train"))
         return self
 
-    def predict_proba(self, x: ArrayLike, *, task: int | None = None) -> Array:
+    def predict_proba(self, x: Examples, *, task: int | None = None) -> Array:
         """A row of probabilities for each example, with a column for each of `classes`.
 
-        `task` counts the calls of `learn` from 0. A `MultiHead` needs it, and no other takes it.
+        Args:
+            x: An array with one example per row, an image file's path, or a list of such paths.
+            task: Counts the calls of `learn` from 0. A `MultiHead` needs it, and no other takes it.
         """
         linear, logits = self._logits(x, task)
         probabilities = np.zeros((len(logits), len(self._classes)), np.float32)
         probabilities[:, linear.classes] = softmax(logits)
         return probabilities
 
-    def predict(self, x: ArrayLike, *, task: int | None = None) -> Array:
+    def predict(self, x: Examples, *, task: int | None = None) -> Array:
         """The likeliest label of each example, as labels were given."""
         linear, logits = self._logits(x, task)
         labels: Array = np.array(self._classes)[linear.classes[logits.argmax(axis=1)]]
         return labels
 
-    def score(self, x: ArrayLike, y: ArrayLike, *, task: int | None = None) -> float:
-        """The accuracy. An example of a class that has not been learned counts as wrong."""
-        predicted = self.predict(x, task=task)
-        return float(np.mean(predicted == checked_labels(y, len(predicted), self._classes, "test")))
+    def score(self, x: Examples, y: ArrayLike | None = None, *, task: int | None = None) -> float:
+        """The accuracy. An example of a class that has not been learned counts as wrong.
+
+        The arguments are as for `learn`. Of a folder, `test/` is scored, or else `val/`, or else
+        all of it.
+        """
+        if not (paths := _photos.paths_in(x)):
+            if y is None:
+                raise ValueError("An array of examples needs its labels: `score(x, y)`.")
+            predicted = self.predict(x, task=task)
+            labels = checked_labels(y, len(predicted), self._classes, "test")
+            return float(np.mean(predicted == labels))
+        listing = _photos.listed(paths, y, self._classes)
+        splits = {"train", *(split for split, _, _ in listing.files)}
+        right = self._marks(listing, min(splits, key=["test", "validation", "train"].index), task)
+        if not right:
+            raise ValueError(f"No image could be read.{first_problem(listing.skipped)}")
+        warn_of_skipped(listing.skipped)
+        return float(np.mean(right))
+
+    def export(
+        self, path: str | os.PathLike[str], *, preprocess: bool = True, task: int | None = None
+    ) -> float:
+        """Write a model that runs without this package, as `kp.export` does, and check it.
+
+        It gives a probability for each class, holds the class names, and cannot learn. Returns the
+        largest difference from `predict_proba` on generated inputs.
+        """
+        linear = self._linear(task)
+        self._checked_weights()
+
+        def original(x: Array) -> Array:
+            return self.predict_proba(x, task=task)[:, linear.classes]
+
+        names = [self._classes[index] for index in linear.classes]
+        return export_checked(self._as_model([linear]), original, path, names, preprocess)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write a .keras file, or replace it atomically.
@@ -109,11 +160,14 @@ class IncrementalClassifier:
         `keras.saving.load_model` opens it as a model from the encoder's own inputs (it does not
         scale uint8) to probabilities. Only `load` brings back what is needed to learn more.
         """
-        model = self._as_model()
+        model = self._as_model(self._linears())
         self._checked_weights()
         header = {"classes": self._classes, "head": self.head.name, "input_shape": self._shape}
         header["settings"] = self.head._settings()
-        _archive.write(Path(path).expanduser(), model, header, self.head._state())
+        index = {label: i for i, label in enumerate(self._classes)}
+        rows = [(digest, index[label]) for digest, label in sorted(self._hashes.items())]
+        state = self.head._state() | {"photos": np.array(rows, _PHOTO)}
+        _archive.write(Path(path).expanduser(), model, header, state)
 
     @classmethod
     def load(
@@ -125,10 +179,12 @@ class IncrementalClassifier:
     ) -> Self:
         """Open what `save` wrote. The options are for the encoder, as in Keras."""
         header, state = _archive.read(path := Path(path).expanduser())
-        model = keras.saving.load_model(path, custom_objects, compile=False, safe_mode=safe_mode)
+        model = _archive.read_model(path, custom_objects, safe_mode)
         loaded = cls(model.layers[1], head=_HEADS[header["head"]](**header["settings"]))
         loaded.head._restore(state)
         loaded._classes, loaded._shape = header["classes"], tuple(header["input_shape"])
+        photos = state.get("photos", np.empty(0, _PHOTO)).tolist()  # version 1 has none
+        loaded._hashes = {digest: loaded._classes[index] for digest, index in photos}
         loaded._features = len(loaded.head._linears()[0].kernel)
         loaded._checksum = loaded._checked_weights()
         return loaded
@@ -138,8 +194,8 @@ class IncrementalClassifier:
             raise ValueError("This classifier has learned nothing yet. Call `learn` first.")
         return list(self.head._linears())
 
-    def _logits(self, x: ArrayLike, task: int | None) -> tuple[Linear, Array]:
-        inputs, linears = checked_inputs(x, self._shape, "test"), self._linears()
+    def _linear(self, task: int | None) -> Linear:
+        linears = self._linears()
         if not isinstance(self.head, MultiHead):
             if task is not None:
                 raise ValueError(f"Only a `MultiHead` takes a `task`. Received: {task=}")
@@ -147,9 +203,57 @@ class IncrementalClassifier:
             raise ValueError(
                 f"A `MultiHead` needs the `task`, from 0 to {len(linears) - 1}. Received: {task=}"
             )
-        self._checked_width(inputs)
-        linear = linears[task or 0]
-        return linear, np.concatenate([linear.logits(z) for z in embeddings(self.encoder, inputs)])
+        return linears[task or 0]
+
+    def _learn(self, batches: Iterator[Array], labels: Array) -> None:
+        first = next(batches)
+        classes, indices = numbered(labels, self._classes)
+        features, checksum = self._checked_width(first), self._checked_weights()
+        embedded = (
+            z for x in itertools.chain([first], batches) for z in embeddings(self.encoder, x)
+        )
+        self.head._learn(embedded, indices, len(classes))
+        self._classes, self._features, self._checksum = classes, features, checksum
+        self._shape = self._shape or first.shape[1:]
+
+    def _learn_files(self, listing: Listing) -> _photos.NewPhotos:
+        new = _photos.NewPhotos.read(listing, self._hashes, _photos.image_shape(self._shape))
+        with new.pixels:
+            if new.hashes:
+                names = _photos.labels_like(list(new.hashes.values()), self._classes)
+                labels = checked_labels(names, len(names), self._classes, "train")
+                _photos.warn_of_near_names(self._classes, numbered(labels, self._classes)[0])
+                self._learn(new.batches(), labels)
+                self._hashes |= zip(new.hashes, labels.tolist(), strict=True)
+            elif not new.repeated:
+                raise ValueError(f"There is no image to learn.{first_problem(listing.skipped)}")
+        return new
+
+    def _predictions(
+        self, paths: Sequence[Path], task: int | None, skipped: list[str]
+    ) -> Iterator[tuple[Path, Any, float]]:
+        """(file, label, probability) of each file that can be read."""
+        self._linear(task)
+        for read, images in _photos.decoded(paths, _photos.image_shape(self._shape), skipped):
+            for path, row in zip(read, self.predict_proba(images, task=task), strict=True):
+                yield path, self._classes[row.argmax()], float(row.max())
+
+    def _marks(self, listing: Listing, split: str, task: int | None) -> list[bool]:
+        """Whether each readable file of a split is predicted right."""
+        names = {path: name for own, path, name in listing.files if own == split}
+        predictions = self._predictions(list(names), task, listing.skipped)
+        return [_photos.is_named(label, names[path]) for path, label, _ in predictions]
+
+    def _logits(self, x: Examples, task: int | None) -> tuple[Linear, Array]:
+        linear, logits = self._linear(task), []
+        if paths := _photos.paths_in(x):
+            batches = _photos.all_decoded(paths, _photos.image_shape(self._shape))
+        else:
+            batches = iter([checked_inputs(cast(ArrayLike, x), self._shape, "test")])
+        for inputs in batches:
+            self._checked_width(inputs)
+            logits += [linear.logits(z) for z in embeddings(self.encoder, inputs)]
+        return linear, np.concatenate(logits)
 
     def _checked_width(self, inputs: Array) -> int:
         """An encoder that takes any size of image may put out another width for each."""
@@ -174,9 +278,8 @@ class IncrementalClassifier:
             )
         return digest.hexdigest()
 
-    def _as_model(self) -> keras.Model:
-        linears, name = self._linears(), self.encoder.name
-        given = getattr(self.encoder, "inputs", None)
+    def _as_model(self, linears: list[Linear]) -> keras.Model:
+        name, given = self.encoder.name, getattr(self.encoder, "inputs", None)
         inputs = keras.Input(self._shape, dtype=given[0].dtype if given else "float32")
         (z,) = keras.tree.flatten(self.encoder(inputs, training=False))
         z = keras.layers.Reshape((self._features,), name=f"{name}_flat", dtype="float32")(z)

@@ -1,0 +1,77 @@
+"""Write a classifier or a model as plain Keras, SavedModel or TFLite, and check the result."""
+
+import argparse
+import contextlib
+import functools
+import os
+import warnings
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+from ._printing import say
+
+_ALL_FORMATS = ("model.keras", "saved_model", "model.tflite")
+
+
+def add_arguments(parser: argparse.ArgumentParser, arguments: list[str]) -> None:
+    parser.add_argument("model", metavar="MODEL.keras", help="a classifier, or any Keras model")
+    parser.add_argument(
+        "outputs",
+        nargs="*",
+        metavar="OUT",
+        help="NAME.keras, NAME.tflite, or a SavedModel's folder (default: all three, in "
+        "MODEL-export/)",
+    )
+    parser.add_argument(
+        "--class-names", nargs="+", metavar="NAME", help="for a model; a classifier has its own"
+    )
+    parser.add_argument(
+        "--no-preprocess",
+        dest="preprocess",
+        action="store_false",
+        help="take what the model takes, not uint8 images of any size",
+    )
+    parser.add_argument("--task", type=int, help="only for a classifier with a MultiHead")
+
+
+def execute(options: argparse.Namespace) -> int:
+    from keras_plastic.exporting._destination import checked_destination
+
+    source = Path(options.model).expanduser()
+    folder = source.with_name(f"{source.stem}-export")
+    outputs = options.outputs or [folder / name for name in _ALL_FORMATS]
+    export = _exporter(source, options)
+    for output in outputs:
+        checked_destination(output)
+    for output in outputs:
+        with _quietly():
+            difference = export(output, preprocess=options.preprocess)
+        say(f"Wrote {output}. Its outputs are within {difference:.1g} of the original's.")
+    return 0
+
+
+def _exporter(source: Path, options: argparse.Namespace) -> Callable[..., float]:
+    import keras_plastic as kp
+    from keras_plastic.incremental import _archive
+
+    if not _archive.is_classifier(source):
+        model = _archive.read_model(source)
+        if options.task is not None:
+            raise ValueError(f"{source} is not a classifier, so leave --task out.")
+        return functools.partial(kp.export, model, class_names=options.class_names)
+    if options.class_names:
+        raise ValueError(f"{source} has its own class names, so leave --class-names out.")
+    return functools.partial(kp.IncrementalClassifier.load(source).export, task=options.task)
+
+
+@contextlib.contextmanager
+def _quietly() -> Iterator[None]:
+    """Keep Python's warnings, and drop the log of TensorFlow's converters."""
+    from keras_plastic_launcher import _stderr_held_back
+
+    verbose = os.environ.get("TF_CPP_MIN_LOG_LEVEL") == "0"
+    quiet = contextlib.nullcontext() if verbose else _stderr_held_back(shown_on_failure=False)
+    with warnings.catch_warnings(record=True) as caught, quiet:
+        yield
+    for warning in caught:
+        warnings.warn(warning.message, stacklevel=1)

@@ -1,0 +1,145 @@
+"""Create an image classifier from folders of photos, or add classes and photos to one."""
+
+import argparse
+import collections
+import math
+import sys
+import warnings
+from pathlib import Path
+from typing import Any
+
+from ._printing import say, say_table
+
+_DEFAULT_ENCODER = "photos"
+_USUAL_SIDE = 224
+_MANY_FEATURES = 7000
+
+
+def add_arguments(parser: argparse.ArgumentParser, arguments: list[str]) -> None:
+    parser.add_argument("model", metavar="MODEL.keras", help="it is created if it is not there")
+    parser.add_argument(
+        "folders",
+        nargs="+",
+        metavar="FOLDER",
+        help="one folder of photos per class, or photos with a CSV of labels, or that CSV; "
+        "val/ and test/ are scored and not learned",
+    )
+    parser.add_argument(
+        "--class", dest="name", metavar="NAME", help="all the folders or files are of this class"
+    )
+    parser.add_argument(
+        "--encoder",
+        help="for a new classifier: a .keras model that takes images scaled to [0, 1], or a deep "
+        f"prior (default: {_DEFAULT_ENCODER}). On natural photos a pretrained model is much better",
+    )
+    parser.add_argument(
+        "--image-size",
+        type=int,
+        metavar="SIDE",
+        help="for a deep prior (default: its own), or for a model that takes any size "
+        f"(default: {_USUAL_SIDE})",
+    )
+
+
+def execute(options: argparse.Namespace) -> int:
+    import keras_plastic as kp
+    from keras_plastic import _files
+    from keras_plastic._text import counted, printable
+    from keras_plastic.data._reading import warn_of_skipped
+    from keras_plastic.incremental import _archive, _photos
+
+    given = Path(options.model).expanduser()
+    path, sources = _archive.checked_target(given), _photos.paths_in(options.folders) or []
+    waiting = f"Waiting for another command that is changing {printable(given)}."
+    with _files.taking_turns(path, lambda: print(waiting, file=sys.stderr, flush=True)):
+        if path.exists():
+            clf = kp.IncrementalClassifier.load(given)
+            _check_encoder(clf, options)
+        else:
+            encoder = _encoder(options.encoder or _DEFAULT_ENCODER, options.image_size)
+            _warn_if_wide(encoder)
+            clf = kp.IncrementalClassifier(encoder, head=kp.incremental.ExactHead(balanced=True))
+        before, listing = clf.classes, _photos.listed(sources, options.name, clf.classes)
+        new = clf._learn_files(listing)
+        if new.hashes:
+            clf.save(path)
+    for table in listing.tables:
+        say(f"The labels are from {table}.")
+    added = collections.Counter(_photos.labels_like(list(new.hashes.values()), before).tolist())
+    rows = [
+        [name, "new" * (name not in before), f"{added[name]:,}"]
+        for name in clf.classes
+        if added[name]
+    ]
+    if rows:
+        say_table(["class", "", "photos"], rows, text=2)
+    for split in [] if isinstance(clf.head, kp.incremental.MultiHead) else ["validation", "test"]:
+        if right := clf._marks(listing, split, None):
+            share = sum(right) / len(right)
+            say(f"Accuracy on {counted(len(right), f'{split} photo')}, not learned: {share:.1%}")
+    warn_of_skipped(listing.skipped)
+    counts = [f"Learned {counted(len(new.hashes), 'photo')}"]
+    counts += [f"{new.repeated:,} known already"] * bool(new.repeated)
+    counts += [f"{len(listing.skipped):,} skipped"] * bool(listing.skipped)
+    state = "has" if new.hashes else "is unchanged, with"
+    say(f"{', '.join(counts)}. {given} {state} {counted(len(clf.classes), 'class')}.")
+    if len(clf.classes) == 1:
+        say("Until it has a second class, it takes every photo for this one.")
+    return 0
+
+
+def _encoder(name: str, side: int | None) -> Any:
+    import keras
+
+    import keras_plastic as kp
+    from keras_plastic import _checks
+    from keras_plastic.incremental import _archive
+
+    if side is not None:
+        _checks.integer("--image-size", side)
+    path = Path(name).expanduser()
+    if not (path.is_file() or path.suffix in (".keras", ".h5")):
+        model = kp.zoo.deep_prior(name)
+        return (
+            kp.zoo.deep_prior(name, input_shape=(side, side, model.input_shape[3]))
+            if side
+            else model
+        )
+    if _archive.is_classifier(path):
+        model = kp.IncrementalClassifier.load(path).encoder
+    else:
+        model = _archive.read_model(path)
+    inputs = getattr(model, "inputs", None) or [keras.Input((None, None, 3))]
+    shape = tuple(inputs[0].shape[1:])
+    if len(inputs) == 1 and len(shape) == 3 and None in shape:
+        usual = (side or _USUAL_SIDE, side or _USUAL_SIDE, 3)
+        sized = [own or other for own, other in zip(shape, usual, strict=True)]
+        return keras.Sequential([keras.Input(sized, dtype=inputs[0].dtype), model])
+    if side and shape[:2] != (side, side):
+        raise ValueError(f"{path} takes inputs of shape {shape}, so leave --image-size out.")
+    return model
+
+
+def _check_encoder(clf: Any, options: argparse.Namespace) -> None:
+    """A script may give the same flags every time, but not others."""
+    import keras_plastic as kp
+
+    same = options.image_size is None or clf._shape[:2] == (options.image_size,) * 2
+    if same and options.encoder:
+        other = kp.IncrementalClassifier(_encoder(options.encoder, options.image_size))
+        same = other._checked_weights() == clf._checked_weights()
+    if not same:
+        raise ValueError(
+            f"{options.model} was made with another encoder or image size, which cannot change "
+            "without its photos. Leave --encoder and --image-size out, or start a new file."
+        )
+
+
+def _warn_if_wide(encoder: Any) -> None:
+    shape = encoder.outputs[0].shape[1:]
+    if None not in shape and (features := math.prod(shape)) > _MANY_FEATURES:
+        warnings.warn(
+            f"This encoder puts out {features:,} features, so the classifier will take over "
+            f"{2 * features**2 // 10**6:,} MB. One that pools more would be smaller and faster.",
+            stacklevel=1,
+        )

@@ -1,0 +1,144 @@
+"""Export to SavedModel and TFLite, and running the results."""
+
+import dataclasses
+import json
+import os
+import subprocess
+import sys
+import tempfile
+import warnings
+from pathlib import Path
+from typing import Any
+
+import keras
+
+from keras_plastic._text import gist
+from keras_plastic._types import Array, Tensor
+from keras_plastic.exporting._interface import Interface
+
+
+def write(model: keras.Model, path: Path, interface: Interface) -> None:
+    """A TFLite file if `path` ends in .tflite, and otherwise a SavedModel."""
+    import tensorflow as tf
+
+    if keras.backend.backend() != "tensorflow":
+        _write_in_another_process(model, path, interface)
+    elif path.suffix != ".tflite":
+        _write_saved_model(model, path, interface)
+    else:
+        with tempfile.TemporaryDirectory() as folder:
+            _write_saved_model(
+                model, Path(folder), dataclasses.replace(interface, class_names=None)
+            )
+            converter = tf.lite.TFLiteConverter.from_saved_model(folder, ["serving_default"])
+            try:
+                path.write_bytes(converter.convert())
+            except OSError:
+                raise
+            except Exception as error:  # its class is private
+                raise ValueError(f"TFLite cannot run this model: {_missing(error)}") from None
+
+
+def _missing(error: Exception) -> str:
+    lines = [line.strip() for line in str(error).splitlines()]
+    listed = [
+        line.partition(":")[2]
+        for line in lines
+        if line.startswith(("TF Select ops:", "Custom ops:"))
+    ]
+    return f"it has no{','.join(listed)}. Export to SavedModel." if listed else gist(error)
+
+
+def _write_saved_model(model: keras.Model, path: Path, interface: Interface) -> None:
+    import tensorflow as tf
+
+    def serve(inputs: Tensor) -> dict[str, Tensor]:
+        x = inputs
+        if interface.preprocess:
+            x = tf.cast(x, "float32")
+            x = _fitted(x, *interface.size) if interface.size else x
+            x = tf.cast(x, "uint8") if interface.dtype == "uint8" else x / 255
+        outputs = {"scores": model(x, training=False)}
+        if interface.class_names:
+            names = [str(name).encode(errors="backslashreplace") for name in interface.class_names]
+            outputs["class_name"] = tf.gather(names, tf.argmax(outputs["scores"], axis=-1))
+        return outputs
+
+    archive = keras.export.ExportArchive()
+    archive.track(model)
+    taken = tf.TensorSpec((None, *interface.input_shape), interface.input_dtype, "inputs")
+    archive.add_endpoint("serve", tf.autograph.experimental.do_not_convert(serve), [taken])
+    archive.write_out(str(path), verbose=False)
+
+
+def _fitted(images: Tensor, height: int, width: int) -> Tensor:
+    """Cropped at the centre and resized as Pillow does it, and so as in `learn`.
+
+    TFLite has no resizing with antialiasing, so this is a matrix product along each side.
+    """
+    import tensorflow as tf
+
+    own_height, own_width = (tf.cast(tf.shape(images)[axis], "float32") for axis in (1, 2))
+    step = tf.minimum(own_height / height, own_width / width)
+
+    def weights(own: Tensor, side: int) -> Tensor:
+        centres = own / 2 + (tf.range(side, dtype="float32") + (1 - side) / 2) * step
+        distances = tf.abs(tf.range(0.5, own)[:, None] - centres)
+        triangles = tf.nn.relu(1 - distances / tf.maximum(step, 1))
+        return triangles / tf.reduce_sum(triangles, axis=0)
+
+    x = tf.transpose(images, [0, 3, 1, 2])
+    for own, side in ((own_width, width), (own_height, height)):
+        rows = tf.reshape(x, [-1, tf.shape(x)[3]])
+        resized = tf.floor(rows @ weights(own, side) + 0.5)
+        x = tf.transpose(tf.reshape(resized, tf.concat([tf.shape(x)[:3], [side]], 0)), [0, 1, 3, 2])
+    return tf.reshape(tf.transpose(x, [0, 2, 3, 1]), [-1, height, width, images.shape[3]])
+
+
+def _write_in_another_process(model: keras.Model, path: Path, interface: Interface) -> None:
+    """Keras converts to TFLite only on TensorFlow, and a process cannot change its backend."""
+    code = (
+        "import sys, keras_plastic_launcher as launcher; launcher.prepare()\n"
+        "from keras_plastic.exporting._tensorflow import write_saved\n"
+        "with launcher.plain_errors(): write_saved(*sys.argv[1:])"
+    )
+    with tempfile.TemporaryDirectory() as folder:
+        model.save(Path(folder, "model.keras"))
+        Path(folder, "interface.json").write_text(json.dumps(dataclasses.asdict(interface)))
+        settings = {"KERAS_BACKEND": "tensorflow", "CUDA_VISIBLE_DEVICES": ""}
+        settings["PYTHONPATH"] = os.pathsep.join(map(os.path.abspath, sys.path))
+        done = subprocess.run(
+            [sys.executable, "-P", "-c", code, folder, path],
+            env=os.environ | settings,
+            capture_output=True,
+            text=True,
+            errors="replace",
+            check=False,
+        )
+    if done.returncode:
+        last = done.stderr.strip().rpartition("\n")[2].removeprefix("Error: ")
+        raise RuntimeError(f"{last or 'TensorFlow crashed.'} Try with KERAS_BACKEND=tensorflow.")
+
+
+def write_saved(folder: str, path: str) -> None:
+    """The other process's half."""
+    try:
+        model = keras.saving.load_model(Path(folder, "model.keras"), compile=False)
+    except (TypeError, ValueError) as error:
+        raise ValueError(gist(error)) from None
+    write(model, Path(path), Interface(**json.loads(Path(folder, "interface.json").read_text())))
+
+
+def run(path: Path, batches: list[Array]) -> list[Array]:
+    import tensorflow as tf
+
+    serve: Any
+    if path.suffix == ".tflite":
+        with warnings.catch_warnings(action="ignore"):  # it advertises its successor
+            interpreter = tf.lite.Interpreter(model_content=path.read_bytes())
+        serve = interpreter.get_signature_runner()
+        return [serve(inputs=batch)["scores"] for batch in batches]
+    with tf.device("CPU"):
+        loaded = tf.saved_model.load(str(path))
+        serve = loaded.signatures["serving_default"]
+        return [serve(inputs=tf.constant(batch))["scores"].numpy() for batch in batches]

@@ -1,0 +1,166 @@
+import concurrent.futures
+import json
+import os
+import threading
+import zipfile
+from pathlib import Path
+
+import keras
+import numpy as np
+import pytest
+from photo_files import colour_encoder, write_animals, write_photos
+
+import keras_plastic as kp
+from keras_plastic import _files, cli
+from keras_plastic_launcher import main
+
+MODEL = Path("m.keras")
+
+
+@pytest.fixture(autouse=True)
+def _pets(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    colour_encoder(None).save("encoder.keras")
+    write_animals(Path("pets"), "dog", "cat")
+    assert main(["learn", "m.keras", "pets", "--encoder=encoder.keras", "--image-size=8"]) == 0
+    capsys.readouterr()
+
+
+def test_learning_says_what_it_did_and_twice_changes_nothing(capsys):
+    write_animals(Path("new/train"), "ant", "cat", count=4)
+    write_animals(Path("new/test"), "ant", "dog", seed=1)
+    write_photos(Path("new/test/dog"), "cat", 2, seed=2)
+    Path("new/train/ant/notes.txt").touch()
+    arguments = ["learn", "m.keras", "new", "--encoder=encoder.keras"]
+    with pytest.warns(UserWarning, match="notes.txt"):
+        main(arguments)
+    assert [" ".join(line.split()) for line in capsys.readouterr().out.splitlines()] == [
+        *("class photos", "cat 1", "ant new 4"),
+        "Accuracy on 8 test photos, not learned: 75.0%",
+        "Learned 5 photos, 3 known already, 1 skipped. m.keras has 3 classes.",
+    ]
+    before = MODEL.read_bytes(), MODEL.stat().st_ino
+    with pytest.warns(UserWarning, match="notes.txt"):
+        main(arguments)
+    assert "8 known already, 1 skipped. m.keras is unchanged" in capsys.readouterr().out
+    assert (MODEL.read_bytes(), MODEL.stat().st_ino) == before
+
+
+def test_a_rare_class_is_not_drowned_out():
+    write_photos(Path("more/cat"), "cat", 60, seed=1)
+    write_photos(Path("more/fox"), (200, 70, 30), 2)
+    main(["learn", "m.keras", "more"])
+    foxes = write_photos(Path("later"), (200, 70, 30), seed=1)
+    assert kp.IncrementalClassifier.load(MODEL).predict(foxes).tolist() == ["fox"] * 3
+
+
+def test_predictions_as_a_table_and_as_json_keep_names_as_text(capsys):
+    name = "[red]猫\x1b[2J"
+    (photo,) = write_photos(Path(os.fsdecode(b"[b]\xff\n" + b"x" * 90)), "ant", 1)
+    main(["learn", "m.keras", str(photo), "--class", name])
+    assert "\x1b" not in capsys.readouterr().out
+    assert main(["predict", "m.keras", str(photo)]) == 0
+    expected = kp.IncrementalClassifier.load(MODEL).predict_proba(photo).max()
+    assert capsys.readouterr().out.split() == [
+        *("path", "class", "confidence"),
+        *(rf"[b]\udcff\n{'x' * 90}/0-0.png", r"[red]猫\x1b[2J", f"{expected:.1%}"),
+    ]
+    with pytest.warns(UserWarning, match="absent.jpg: no such file"):
+        assert main(["predict", "--json", "m.keras", str(photo), "absent.jpg", "pets/dog"]) == 1
+    first, *dogs = json.loads(capsys.readouterr().out)
+    assert first == {"path": str(photo), "class": name, "confidence": pytest.approx(expected, 1e-5)}
+    assert [row["class"] for row in dogs] == ["dog"] * 3
+
+
+def test_two_commands_at_once_both_count(monkeypatch):
+    """One is held just before it saves, until the other has either saved or begun to wait."""
+    write_animals(Path("a"), "ant")
+    write_photos(Path("b/bee"), (200, 200, 30))
+    save, turns, arrived = kp.IncrementalClassifier.save, _files.taking_turns, threading.Barrier(2)
+
+    def late_save(clf, path):
+        if len(clf.classes) == 3:
+            arrived.wait(100)
+        save(clf, path)
+
+    monkeypatch.setattr(kp.IncrementalClassifier, "save", late_save)
+    monkeypatch.setattr(
+        _files, "taking_turns", lambda path, _: turns(path, lambda: arrived.wait(100))
+    )
+    with concurrent.futures.ThreadPoolExecutor(2) as pool:
+        list(pool.map(lambda folder: cli.main(["learn", "m.keras", folder], lambda: None), "ab"))
+    assert sorted(kp.IncrementalClassifier.load(MODEL).classes) == ["ant", "bee", "cat", "dog"]
+
+
+def test_a_failed_write_loses_nothing_and_the_next_keeps_link_and_mode(monkeypatch, capsys):
+    def full(*args, **kwargs):
+        raise OSError(28, "No space left on device")
+
+    write_animals(Path("new"), "ant")
+    MODEL.chmod(0o600)
+    Path("link.keras").symlink_to(MODEL)
+    Path(".partial-1-m.keras").write_text("left by a kill")
+    before = MODEL.read_bytes()
+    with monkeypatch.context() as patch:
+        patch.setattr(np, "save", full)
+        with pytest.raises(SystemExit):
+            main(["learn", "link.keras", "new"])
+    assert "No space left" in capsys.readouterr().err
+    assert (MODEL.read_bytes(), list(Path().glob(".partial*"))) == (before, [])
+    main(["learn", "link.keras", "new"])
+    assert kp.IncrementalClassifier.load(MODEL).classes == ["cat", "dog", "ant"]
+    assert MODEL.stat().st_mode & 0o777 == 0o600
+
+
+@pytest.mark.parametrize(
+    ("command", "message"),
+    [
+        ("learn m.h5 pets", "must end in .keras"),
+        ("learn m.keras \x1b[2J", r"no file or folder \x1b[2J"),
+        ("learn encoder.keras pets", "pass it as the encoder"),
+        ("learn m.keras pets --encoder lenet", "another encoder"),
+        ("learn m.keras pets --image-size 9", "another encoder or image size"),
+        ("learn n.keras pets --encoder photo", "Did you mean 'photos'?"),
+        ("learn n.keras pets --encoder absent.keras", "no file absent.keras"),
+        ("learn n.keras pets --encoder pets/cat/0-0.png", "not a .keras file"),
+        ("predict m.keras absent.jpg", "absent.jpg: no such file"),
+        ("export m.keras ok.keras m.keras", "not an earlier export"),
+        ("export m.keras ok.keras --class-names a b", "its own class names"),
+    ],
+)
+def test_mistakes_get_one_line_and_write_nothing(command, message, capsys):
+    before = {file: file.read_bytes() for file in Path().glob("*.keras")}
+    with pytest.raises(SystemExit):
+        main(command.split())
+    (line,) = capsys.readouterr().err.splitlines()
+    assert message in line
+    assert {file: file.read_bytes() for file in Path().glob("*.keras")} == before
+
+
+def test_an_encoder_that_keras_cannot_load_gets_one_line(capsys):
+    keras.Sequential([keras.Input((8, 8, 3)), keras.layers.Lambda(lambda x: x)]).save("l.keras")
+    with pytest.raises(SystemExit):
+        main(["learn", "n.keras", "pets", "--encoder=l.keras"])
+    (line,) = capsys.readouterr().err.splitlines()
+    assert "Keras cannot load l.keras" in line
+    assert "lambda" in line.lower()
+
+
+def test_export_of_a_zoo_model_with_names():
+    kp.zoo.mlp(num_classes=2, width=2, depth=1, activation="crelu").save("run.keras")
+    main(["export", "run.keras", "out/plain.keras", "--no-preprocess", "--class-names", "a", "b"])
+    about = json.loads(zipfile.ZipFile("out/plain.keras").read("export.json"))
+    assert (about["class_names"], about["input_shape"]) == (["a", "b"], [28, 28, 1])
+
+
+def test_data_counts_each_class(capsys):
+    write_photos(Path("pets/dog"), "dog", 4, seed=1)
+    main(["data", "pets", "--json", "--image-size", "4"])
+    assert json.loads(capsys.readouterr().out) == {
+        "name": "pets",
+        "input_shape": [4, 4, 3],
+        "class_names": ["cat", "dog"],
+        "counts": {"train": [3, 6], "validation": [0, 1], "test": [0, 0]},
+    }
+    main(["data", "pets"])
+    assert capsys.readouterr().out.splitlines()[2].split() == ["dog", "6", "1", "0", "7"]

@@ -1,0 +1,185 @@
+import json
+import zipfile
+
+import keras
+import numpy as np
+import pytest
+from helpers import finish, numpy, start_python
+from photo_files import colour_encoder, write_animals
+from PIL import Image, ImageOps
+
+import keras_plastic as kp
+from keras_plastic.exporting import _export
+
+IMAGES = {"input_shape": (8, 8, 3), "num_classes": 3, "seed": 0}
+WITHOUT_THE_PACKAGE = """
+import json, sys, zipfile
+sys.modules["keras_plastic"] = None
+import keras, numpy as np, tensorflow as tf
+served = tf.saved_model.load("saved")
+lite = tf.lite.Interpreter("m.tflite").get_signature_runner()
+runs = {
+    "keras": keras.saving.load_model("m.keras"),
+    "saved": lambda x: served.signatures["serving_default"](inputs=tf.constant(x))["scores"],
+    "tflite": lambda x: lite(inputs=x)["scores"],
+}
+photos = list(np.load("photos.npz").values())
+found = {name: [np.array(run(x[None]))[0].tolist() for x in photos] for name, run in runs.items()}
+found["names"] = [served.serve(x[None])["class_name"][0].numpy().decode() for x in photos]
+found["about"] = [json.load(zipfile.ZipFile(f"m.{s}").open("export.json")) for s in list(runs)[::2]]
+found["about"].append(json.load(open("saved/assets.extra/export.json")))
+json.dump(found, open("found.json", "w"))
+"""
+
+
+def test_exports_take_photos_of_any_size_without_the_package(tmp_path):
+    random, photos, files = np.random.default_rng(0), [], []
+    for number, size in enumerate([(10, 8), (61, 47), (30, 90), (5, 6), (200, 160), (33, 33)]):
+        coarse = Image.fromarray(random.integers(0, 256, (3, 3, 3), "uint8"))
+        noise = random.integers(0, 50, (*size[::-1], 3))
+        photos.append(np.uint8(0.8 * np.array(coarse.resize(size)) + noise))
+        files.append(tmp_path / f"{number}.png")
+        Image.fromarray(photos[-1]).save(files[-1])
+    np.savez(tmp_path / "photos.npz", *photos)
+    encoder = kp.zoo.deep_prior("conv 4 3x3 crelu, avgpool 3/3, sqrt", input_shape=(8, 10, 3))
+    clf = kp.IncrementalClassifier(encoder).learn(files[:4], ["dog", "猫"] * 2)
+    clf.learn(files[4:], "ant")
+    for name in ("m.keras", "saved", "m.tflite"):
+        assert clf.export(tmp_path / name) < 1e-4
+
+    finish(start_python("-c", WITHOUT_THE_PACKAGE, cwd=tmp_path))
+    found, expected = json.loads((tmp_path / "found.json").read_text()), clf.predict_proba(files)
+    assert np.ptp(expected, axis=0).min() > 0.3
+    for name, tolerance in (("keras", 0.05), ("saved", 0.005), ("tflite", 0.005)):
+        np.testing.assert_allclose(found[name], expected, atol=tolerance)
+    assert found["names"] == clf.predict(files).tolist()
+    assert [about["class_names"] for about in found["about"]] == [["dog", "猫", "ant"]] * 3
+
+
+def mixed_mlp():
+    keras.config.set_dtype_policy("mixed_bfloat16")
+    return kp.zoo.mlp(**IMAGES, width=4, depth=1, activation="sin")
+
+
+def nested_with_penalties():
+    shared = keras.layers.Dense(3, kernel_regularizer=kp.regularizers.L2Init(0.1))
+    inner = keras.Sequential([keras.Input((3,)), shared, kp.layers.AlphaLinear(0.3, "fourier")])
+    x = keras.Input((8, 8, 3), name="image")
+    return keras.Model({"image": x}, inner(shared(colour_encoder()(x)) + 1))
+
+
+MODELS = {
+    "resnet18": lambda: kp.zoo.resnet18(**IMAGES, width=2, activation="fourier"),
+    "wide_resnet": lambda: kp.zoo.wide_resnet(
+        **IMAGES, depth=10, width_factor=1, activation="crelu"
+    ),
+    "vit_tiny": lambda: kp.zoo.vit_tiny(
+        **IMAGES,
+        width=6,
+        depth=1,
+        normalization="linearized_layer",
+        regularizer=kp.regularizers.Spectral(0.1),
+    ),
+    "mixed": mixed_mlp,
+    "nested": nested_with_penalties,
+}
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_models_become_plain_keras(name, tmp_path):
+    model, path = MODELS[name](), tmp_path / "m.keras"
+    model.set_weights([weight + 0.05 for weight in model.get_weights()])
+    kp.export(model, path)
+    assert b"keras_plastic" not in zipfile.ZipFile(path).read("config.json")
+    x = np.random.default_rng(0).integers(0, 256, (16, 16, 3), "uint8")
+    small = np.array(ImageOps.fit(Image.fromarray(x), (8, 8), Image.Resampling.BILINEAR)) / 255
+    expected = numpy(model(keras.tree.pack_sequence_as(model.input, [small[None]])))
+    np.testing.assert_allclose(
+        numpy(keras.saving.load_model(path)(x[None])), expected, rtol=0.03, atol=0.01
+    )
+
+
+@pytest.mark.tensorflow
+def test_a_transformer_becomes_tflite_with_fixed_shapes(tmp_path):
+    import tensorflow as tf
+
+    model = MODELS["vit_tiny"]()
+    kp.export(model, tmp_path / "m.tflite", preprocess=False)
+    with pytest.warns(UserWarning, match="deprecated"):
+        lite = tf.lite.Interpreter(str(tmp_path / "m.tflite"))
+    assert lite.get_input_details()[0]["shape"].tolist() == [1, 8, 8, 3]
+    x = np.random.default_rng(0).random((1, 8, 8, 3), "float32")
+    np.testing.assert_allclose(lite.get_signature_runner()(inputs=x)["scores"], model(x), atol=1e-5)
+
+
+def test_one_task_of_a_multi_head_on_vectors(tmp_path):
+    encoder = keras.Sequential([keras.Input((2,)), kp.layers.DeepFourier()])
+    x = np.float32([[0, 1], [1, 0]])
+    clf = kp.IncrementalClassifier(encoder, head="multi").learn(x, [5, 6]).learn(x, [9, 8])
+    clf.export(path := tmp_path / "m.keras", task=1)
+    assert json.loads(zipfile.ZipFile(path).read("export.json"))["class_names"] == [8, 9]
+    expected = clf.predict_proba(x, task=1)[:, 2:]
+    np.testing.assert_allclose(numpy(keras.saving.load_model(path)(x)), expected, atol=1e-6)
+
+
+class Wrapping(keras.Layer):
+    def __init__(self, inner, **kwargs):
+        super().__init__(**kwargs)
+        self.inner = keras.layers.deserialize(inner) if isinstance(inner, dict) else inner
+
+    def call(self, x):
+        return self.inner(x)
+
+    def get_config(self):
+        return super().get_config() | {"inner": keras.layers.serialize(self.inner)}
+
+
+def test_custom_layers_are_named_and_must_not_hide_ours(tmp_path):
+    theirs, ours = (
+        keras.Sequential([keras.Input((2,)), Wrapping(inner)])
+        for inner in (keras.layers.ReLU(), kp.layers.CReLU())
+    )
+    with pytest.warns(UserWarning, match="needs the code of Wrapping"):
+        kp.export(theirs, tmp_path / "theirs.keras")
+    with pytest.raises(ValueError, match="CReLU is used inside"):
+        kp.export(ours, tmp_path / "ours.keras")
+    assert [path.name for path in tmp_path.iterdir()] == ["theirs.keras"]
+
+
+@pytest.mark.parametrize("name", ["m.keras", pytest.param("saved", marks=pytest.mark.tensorflow)])
+def test_only_an_export_that_passes_its_check_replaces_the_last(name, tmp_path, monkeypatch):
+    def content():
+        return {file: file.read_bytes() for file in tmp_path.rglob("*") if file.is_file()}
+
+    first, second = (keras.Sequential([keras.Input((2,)), keras.layers.Dense(2)]) for _ in "ab")
+    kp.export(first, tmp_path / name)
+    before = content()
+    with monkeypatch.context() as patch:
+        patch.setattr(_export, "plain", lambda model: first)
+        with pytest.raises(ValueError, match="outputs differ"):
+            kp.export(second, tmp_path / name)
+    assert content() == before
+    kp.export(second, tmp_path / name)
+    assert content().keys() == before.keys()
+    assert content() != before
+
+
+@pytest.mark.parametrize("name", ["m.keras", "link.keras", "pets", ".", "m.onnx"])
+def test_an_export_never_replaces_the_users_files(name, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    clf = kp.IncrementalClassifier(colour_encoder()).learn(write_animals(tmp_path / "pets", "cat"))
+    clf.save("m.keras")
+    (tmp_path / "link.keras").symlink_to("m.keras")
+    with pytest.raises((FileExistsError, ValueError), match="not an earlier export|must end in"):
+        clf.export(name)
+    assert kp.IncrementalClassifier.load("m.keras").score("pets") == 1
+
+
+def test_models_that_cannot_be_exported(tmp_path):
+    x, path = keras.Input((2,)), tmp_path / "m.keras"
+    with pytest.raises(ValueError, match="one input and one output"):
+        kp.export(keras.Model(x, [x + 1, x + 2]), path)
+    with pytest.raises(ValueError, match="1 class names"):
+        kp.export(keras.Model(x, x + 1), path, class_names=["a"])
+    with pytest.raises(ValueError, match="does not say what it takes"):
+        kp.export(keras.Sequential([keras.layers.Dense(2)]), path)
