@@ -13,6 +13,8 @@ from keras_plastic._types import Array, Shape
 
 _VALUES_PER_BATCH = 2**23
 _LARGEST_BATCH = 256
+_SMALLEST_BATCH = 2
+"""With oneDNN, TensorFlow 2.22 can take a hundred times longer to convolve one image than two."""
 
 
 def checked_inputs(given: ArrayLike, shape: Shape | None, name: str) -> Array:
@@ -43,12 +45,14 @@ def embeddings(encoder: keras.Model, x: Array) -> Iterator[Array]:
     raw = any(tensor.dtype == "uint8" for tensor in getattr(encoder, "inputs", None) or [])
     for start in range(0, len(x), size):
         batch = x[start : start + size]
+        count = len(batch)
+        batch = batch.repeat(_SMALLEST_BATCH, axis=0) if count == 1 else batch
         batch = batch if raw else scaled(batch)
         outputs = keras.tree.flatten(encoder(batch, training=False))
         if len(outputs) != 1:
             raise ValueError(f"An encoder must have one output, and this has {len(outputs)}.")
         z = keras.ops.convert_to_numpy(keras.ops.cast(outputs[0], "float32"))
-        z = z.reshape(len(batch), -1)
+        z = z.reshape(len(batch), -1)[:count]
         if not (finite := np.isfinite(z).all(axis=1)).all():
             raise ValueError(
                 f"The encoder gave NaN or infinity for example {start + finite.argmin()}."
@@ -75,4 +79,6 @@ def _batch_size(encoder: keras.Model) -> int:
     nested = any(isinstance(layer, keras.Model) for layer in encoder.layers)
     if nested or not shapes or any(None in shape for shape in shapes):
         return 32
-    return min(max(1, _VALUES_PER_BATCH // max(map(math.prod, shapes))), _LARGEST_BATCH)
+    return min(
+        max(_SMALLEST_BATCH, _VALUES_PER_BATCH // max(map(math.prod, shapes))), _LARGEST_BATCH
+    )

@@ -53,17 +53,17 @@ class Interface:
     def probes(self) -> tuple[Array, list[Array]]:
         """(inputs of the original, batches that must give its outputs in the export).
 
-        One batch is a single image with margins, which the export has to crop away.
+        The images of one batch have margins, which the export has to crop away.
         """
         random, shape = np.random.RandomState(0), [side or _ANY_SIDE for side in self.shape]
         if not self.preprocess:
             top = {"uint8": 256}.get(self.dtype, 1 if self.dtype.startswith("float") else 2)
             x = (top * random.rand(_PROBES, *shape)).astype(self.dtype)
-            return x, [x[:-1], x[-1:]]
+            return x, [x[:-2], x[-2:]]
         colours = random.rand(_PROBES, 3, 3, shape[2])
         rows, columns = (np.arange(side) * 3 // side for side in shape[:2])
         blocks = colours[:, rows[:, None], columns]
         x = (224 * blocks + 32 * random.rand(_PROBES, *shape)).astype(np.uint8)
         margins = (_MARGIN, _MARGIN) if self.size else (0, 0)
-        wider = np.pad(x[-1:], [(0, 0), (0, 0), margins, (0, 0)])
-        return x if self.dtype == "uint8" else scaled(x), [x[:-1], wider]
+        wider = np.pad(x[-2:], [(0, 0), (0, 0), margins, (0, 0)])
+        return x if self.dtype == "uint8" else scaled(x), [x[:-2], wider]

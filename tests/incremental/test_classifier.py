@@ -49,6 +49,12 @@ def test_an_encoder_of_uint8_gets_it_unscaled():
     assert kp.IncrementalClassifier(encoder).learn(x, Y).score(x, Y) == 1
 
 
+def test_no_example_is_encoded_alone(monkeypatch):
+    clf, sizes = kp.IncrementalClassifier(identity(6)).learn(X, Y), []
+    monkeypatch.setattr(clf.encoder.layers[0], "call", lambda x: sizes.append(len(x)) or x)
+    assert (clf.predict(X[:1]).tolist(), sizes) == ([Y[0]], [2])
+
+
 class Subclassed(keras.Model):
     def __init__(self, **kwargs):
         super().__init__(**kwargs)
