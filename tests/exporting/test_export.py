@@ -112,6 +112,14 @@ def test_a_transformer_becomes_tflite_with_fixed_shapes(tmp_path):
     np.testing.assert_allclose(lite.get_signature_runner()(inputs=x)["scores"], model(x), atol=1e-5)
 
 
+@pytest.mark.tensorflow
+def test_an_op_that_tflite_lacks_is_named(tmp_path):
+    x = keras.Input((2,))
+    with pytest.raises(ValueError, match=r"^[^\n]*it has no Erfinv[^\n]*$"):
+        kp.export(keras.Model(x, keras.ops.erfinv(x)), tmp_path / "m.tflite")
+    assert not list(tmp_path.iterdir())
+
+
 def test_one_task_of_a_multi_head_on_vectors(tmp_path):
     encoder = keras.Sequential([keras.Input((2,)), kp.layers.DeepFourier()])
     x = np.float32([[0, 1], [1, 0]])
