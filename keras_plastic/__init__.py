@@ -15,6 +15,7 @@ from keras_plastic import (
     zoo,
 )
 from keras_plastic._version import __version__
+from keras_plastic.exporting import export
 from keras_plastic.incremental import IncrementalClassifier
 from keras_plastic.training import DivergedError, Result, train
 
@@ -26,6 +27,7 @@ __all__ = [
     "data",
     "diagnostics",
     "experiments",
+    "export",
     "incremental",
     "layers",
     "methods",

@@ -7,7 +7,7 @@ from numpy.typing import ArrayLike
 from keras_plastic import _checks
 from keras_plastic._embedding import checked_inputs
 from keras_plastic.zoo._architecture import Cost, ImageShape, Layer, cost_of
-from keras_plastic.zoo._named_priors import NAMED, shipped_statistics
+from keras_plastic.zoo._named_priors import INPUT_SHAPES, NAMED, shipped_statistics
 from keras_plastic.zoo._prior_network import PriorNetwork
 from keras_plastic.zoo._prior_string import parse
 
@@ -16,7 +16,7 @@ def deep_prior(
     architecture: str,
     *,
     seed: int = 0,
-    input_shape: Sequence[int] = (28, 28, 1),
+    input_shape: Sequence[int] | None = None,
     calibration: ArrayLike | None = None,
 ) -> keras.Model:
     """A frozen convolutional encoder with random weights. It puts out a flat embedding.
@@ -24,13 +24,14 @@ def deep_prior(
     One architecture and seed give the same weights on every machine and backend.
 
     Args:
-        architecture: A name ("fashion_mnist", "lenet", "cnn_2l" or "dp_nas"), or layers as in
+        architecture: A name ("fashion_mnist", "photos", "lenet", "cnn_2l" or "dp_nas"), or layers:
             "conv 32 5x5 same, maxpool 4/4, residual 32". docs/deep-priors.md has the grammar.
         seed: Of the weights, which are untruncated He normal.
-        input_shape: (height, width, channels). The model expects values in [0, 1].
+        input_shape: (height, width, channels), by default (28, 28, 1), or (32, 32, 3) for "photos".
+            The model expects values in [0, 1].
         calibration: Unlabelled images, for layers that are `whitened` or have a `norm`. At most
             512 are read. In a continual run, give those of the first task only. "fashion_mnist"
-            comes with statistics for grey images, which these replace.
+            comes with statistics for grey images and "photos" for colour ones, which these replace.
 
     Example:
 
@@ -39,7 +40,7 @@ def deep_prior(
 
     Reference: Mundt, Pliushch and Ramesh, "Neural Architecture Search of Deep Priors".
     """
-    layers, shape = layers_of(architecture), image_shape(input_shape)
+    layers, shape = layers_of(architecture), _shape_for(architecture, input_shape)
     seed = _checks.integer("seed", seed, minimum=0)
     images = None if calibration is None else checked_inputs(calibration, shape, "calibration")
     network = PriorNetwork(layers, shape, seed)
@@ -55,7 +56,7 @@ def deep_prior(
     return network.model
 
 
-def prior_cost(architecture: str, *, input_shape: Sequence[int] = (28, 28, 1)) -> Cost:
+def prior_cost(architecture: str, *, input_shape: Sequence[int] | None = None) -> Cost:
     """The `shape`, `features`, `flops` and `parameters` of a deep prior, without building it.
 
     Example:
@@ -64,7 +65,7 @@ def prior_cost(architecture: str, *, input_shape: Sequence[int] = (28, 28, 1)) -
     >>> cost.shape, cost.features, round(cost.flops / 1e6)
     ((5, 5, 512), 12800, 242)
     """
-    return cost_of(layers_of(architecture), image_shape(input_shape))
+    return cost_of(layers_of(architecture), _shape_for(architecture, input_shape))
 
 
 def layers_of(architecture: str) -> tuple[Layer, ...]:
@@ -79,6 +80,11 @@ def layers_of(architecture: str) -> tuple[Layer, ...]:
             )
         architecture = NAMED[architecture]
     return parse(architecture)
+
+
+def _shape_for(architecture: str, input_shape: Sequence[int] | None) -> ImageShape:
+    usual = INPUT_SHAPES.get(architecture, (28, 28, 1))
+    return image_shape(usual if input_shape is None else input_shape)
 
 
 def image_shape(input_shape: Sequence[int]) -> ImageShape:

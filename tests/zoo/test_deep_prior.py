@@ -55,6 +55,7 @@ CHECKSUMS = {
     "lenet": "5dcdb1b35b091583",
     "cnn_2l": "8b9a09852b22d7fa",
     "dp_nas": "9352bf303eb34a52",
+    "photos": "ec5c6b4f924869c7",
 }
 
 
