@@ -16,13 +16,20 @@ from keras_plastic import (
 )
 from keras_plastic._version import __version__
 from keras_plastic.incremental import IncrementalClassifier
-from keras_plastic.training import DivergedError, Result, train, train_seeds
+from keras_plastic.training import (
+    DivergedError,
+    Result,
+    train,
+    train_seeds,
+)
+from keras_plastic.units._convert import convert
 
 __all__ = [
     "DivergedError",
     "IncrementalClassifier",
     "Result",
     "__version__",
+    "convert",
     "data",
     "diagnostics",
     "experiments",

@@ -99,6 +99,48 @@ def without_all_reduce(optimizer: keras.Optimizer) -> Iterator[None]:
         yield
 
 
+def compile_arguments(model: keras.Model) -> dict[str, Any]:
+    """What `compile` needs to compile another model alike, with the very same objects."""
+    if not model.compiled:
+        return {}
+    return {**model._compile_config.config, "optimizer": model.optimizer}
+
+
+def batch_loss(model: keras.Model, *batch: Any, training: bool) -> Tensor:
+    """`compute_loss(x, y, y_pred, sample_weight)`, whether or not it takes `training`."""
+    return model._compute_loss(*batch, training=training)
+
+
+def track_loss(model: keras.Model, loss: Tensor, examples: Tensor) -> None:
+    """Add a batch to the "loss" that `fit` logs."""
+    model._loss_tracker.update_state(loss, sample_weight=examples)
+
+
+def own_metrics(model: keras.Model) -> list[keras.Metric]:
+    """The metrics that `model` holds as attributes, not those of `compile`."""
+    return list(model._metrics)
+
+
+@contextlib.contextmanager
+def with_loss_of(model: keras.Model, other: keras.Model) -> Iterator[None]:
+    """For a while, `model.compute_loss` finds the loss that `other` was compiled with."""
+    with contextlib.ExitStack() as undo:
+        for name in ("loss", "_compile_loss", "_losses_override"):
+            undo.enter_context(shadowed(model, name, getattr(other, name)))
+        yield
+
+
+def without_penalties(model: keras.Model) -> contextlib.AbstractContextManager[None]:
+    """For a while, `model.losses` adds nothing."""
+    return shadowed(model, "_losses_override", [keras.ops.zeros(())])
+
+
+def rate_schedule(optimizer: keras.Optimizer) -> Any:
+    """The optimizer's `LearningRateSchedule`; None if it has none."""
+    rate = optimizer._learning_rate
+    return rate if isinstance(rate, keras.optimizers.schedules.LearningRateSchedule) else None
+
+
 class WeightPenaltyLayer(keras.Layer):
     """A layer with a loss that depends on weights only.
 

@@ -8,6 +8,7 @@ from typing import Any, Self
 
 import keras
 
+from keras_plastic._models import check_built
 from keras_plastic.regularizers._penalty import Penalty
 
 
@@ -32,17 +33,16 @@ def attach(
     >>> float(sum(model.losses))
     5.0
     """
-    if not isinstance(model, keras.Model):
-        raise TypeError(f"`model` must be a Keras model. Received: model={model!r}")
-    if not model.built:
+    check_built(model, "attaching a regularizer")
+    if isinstance(model, _Regularized) and own_training_methods(model):
         raise ValueError(
-            f"The model {model.name!r} has no weights yet. Give it a `keras.Input`, or call it on "
-            "a batch, before attaching a regularizer."
+            f"The model {model.name!r} comes from `with_methods`, and `attach` would drop its "
+            "methods. List the regularizer among them, or attach it first."
         )
     regularizers = list(regularizer) if isinstance(regularizer, list | tuple) else [regularizer]
     if not regularizers:
         raise ValueError("Expected at least one regularizer. Received: regularizer=[]")
-    if isinstance(model, RegularizedGraph) or _is_plain_graph(model):
+    if is_only_a_graph(model):
         return RegularizedGraph(model, regularizers)
     if replaced := own_training_methods(model):
         warnings.warn(
@@ -59,9 +59,23 @@ def own_training_methods(model: keras.Model) -> str:
     return " and ".join(n for n in names if getattr(type(model), n) is not getattr(keras.Model, n))
 
 
-def _is_plain_graph(model: keras.Model) -> bool:
-    """Whether the model is nothing but its graph of layers."""
-    return type(model).__module__.startswith("keras.") and hasattr(model, "inputs")
+def is_only_a_graph(model: keras.Model) -> bool:
+    """Whether the model is nothing but its graph of layers, and perhaps penalties."""
+    plain = type(model).__module__.startswith("keras.") and hasattr(model, "inputs")
+    return plain or isinstance(model, RegularizedGraph)
+
+
+def plain_model(model: keras.Model) -> keras.Model:
+    """The model that `attach` or `with_methods` made `model` from, or else `model` itself."""
+    return plain_model(model._source.model) if isinstance(model, _Regularized) else model
+
+
+def model_from_config(config: dict[str, Any], custom_objects: Any) -> keras.Model:
+    """The built model, from its serialized form."""
+    model = keras.saving.deserialize_keras_object(config, custom_objects)
+    if not model.built:  # Keras would build it only after the model around it
+        model.build_from_config(keras.saving.deserialize_keras_object(config.get("build_config")))
+    return model
 
 
 class _Regularized(keras.Layer):
@@ -87,10 +101,7 @@ class _Regularized(keras.Layer):
 
     @classmethod
     def from_config(cls, config: dict[str, Any], custom_objects: Any = None) -> Self:
-        model = keras.saving.deserialize_keras_object(config["model"], custom_objects)
-        if not model.built:  # Keras would build it only after us
-            build_config = config["model"].get("build_config")
-            model.build_from_config(keras.saving.deserialize_keras_object(build_config))
+        model = model_from_config(config["model"], custom_objects)
         regularizers = [
             keras.regularizers.deserialize(r, custom_objects) for r in config["regularizers"]
         ]

@@ -1,7 +1,12 @@
-"""The continual training loop."""
+"""The continual training loop, methods under `fit`, and the test for lost plasticity."""
 
 from keras_plastic.training._result import DivergedError, Result
 from keras_plastic.training._seeds import train_seeds
 from keras_plastic.training._train import train
 
-__all__ = ["DivergedError", "Result", "train", "train_seeds"]
+__all__ = [
+    "DivergedError",
+    "Result",
+    "train",
+    "train_seeds",
+]

@@ -1,11 +1,12 @@
 """A model's graph, with nested models opened up."""
 
 import dataclasses
+from collections.abc import Iterable
 from typing import Any
 
 import keras
 
-from keras_plastic._keras_internals import graph_calls
+from keras_plastic._keras_internals import all_layers, graph_calls
 
 
 @dataclasses.dataclass(eq=False)
@@ -36,6 +37,20 @@ def flat_graph(model: keras.Model) -> list[Call] | None:
     for value in _inline(model, [Value(tuple(t.shape)) for t in model.inputs], "", calls):
         value.is_output = True
     return calls
+
+
+def names_of(model: keras.Model, layers: Iterable[keras.Layer]) -> list[str]:
+    """The names of the calls that `layers` are part of, in order; without a graph, their own."""
+    wanted = {id(layer): layer.name for layer in layers}
+    if (calls := flat_graph(model)) is None:
+        return list(dict.fromkeys(wanted.values()))
+    names = (
+        call.name
+        for call in calls
+        if isinstance(call.layer, keras.Layer)
+        if any(id(part) in wanted for part in all_layers(call.layer))
+    )
+    return list(dict.fromkeys(names))
 
 
 def _inline(model: keras.Model, inputs: list[Value], prefix: str, calls: list[Call]) -> list[Value]:

@@ -48,7 +48,8 @@ def is_activation(layer: Any) -> bool:
         return False
     if isinstance(layer, _ACTIVATIONS):
         return True
-    fused = isinstance(layer, layers.Dense) or "Conv" in type(layer).__name__
+    convolves = "Conv" in type(layer).__name__ and hasattr(layer, "use_bias")  # not a whole block
+    fused = isinstance(layer, layers.Dense) or convolves
     linear = function in (None, keras.activations.linear)
     return fused and not linear and not isinstance(layer, layers.RNN) and _channels_last(layer)
 
