@@ -21,6 +21,7 @@ from keras_plastic.training import (
     Result,
     train,
     train_seeds,
+    with_methods,
 )
 from keras_plastic.units._convert import convert
 
@@ -43,5 +44,6 @@ __all__ = [
     "train",
     "train_seeds",
     "units",
+    "with_methods",
     "zoo",
 ]

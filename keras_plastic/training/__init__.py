@@ -1,5 +1,6 @@
 """The continual training loop, methods under `fit`, and the test for lost plasticity."""
 
+from keras_plastic.training._fit import with_methods
 from keras_plastic.training._result import DivergedError, Result
 from keras_plastic.training._seeds import train_seeds
 from keras_plastic.training._train import train
@@ -9,4 +10,5 @@ __all__ = [
     "Result",
     "train",
     "train_seeds",
+    "with_methods",
 ]
