@@ -1,6 +1,7 @@
 """Keras 3 layers, models and training loops for networks that must keep learning."""
 
 from keras_plastic import (
+    callbacks,
     data,
     diagnostics,
     experiments,
@@ -30,6 +31,7 @@ __all__ = [
     "IncrementalClassifier",
     "Result",
     "__version__",
+    "callbacks",
     "convert",
     "data",
     "diagnostics",

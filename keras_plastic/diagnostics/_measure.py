@@ -12,8 +12,11 @@ from keras_plastic._examples import scaled
 from keras_plastic._parameters import parameters
 from keras_plastic._types import Array, Tensor
 from keras_plastic.diagnostics._statistics import effective_rank, mean_entropy, rank_99
+from keras_plastic.regularizers._attach import plain_model
 from keras_plastic.units import Units, unit_map
+from keras_plastic.units._graph import flat_graph
 from keras_plastic.units._map import linear_chain
+from keras_plastic.units._observed import observed_units
 from keras_plastic.units._scores import channel_mean, dormancy_scores
 from keras_plastic.units._taps import Taps
 
@@ -35,7 +38,15 @@ def measure(model: keras.Model, x: ArrayLike) -> dict[str, Any]:
         if isinstance(x, dict)
         else scaled(np.asarray(x))
     )
-    probe = Probe(model)
+    return measure_unscaled(model, inputs)
+
+
+def measure_unscaled(model: keras.Model, inputs: Any) -> dict[str, Any]:
+    """`measure`, on inputs that reach the model as they are, as in `fit`."""
+    model = plain_model(model)
+    if not model.built:
+        model(inputs, training=False)
+    probe = Probe(model, observed_units(model, inputs) if flat_graph(model) is None else None)
     with probe.taps.installed():
         _, activations = probe.taps.during(lambda: model(inputs, training=False))
     return probe.report(probe.summaries(activations))
@@ -44,8 +55,9 @@ def measure(model: keras.Model, x: ArrayLike) -> dict[str, Any]:
 class Probe:
     """Splits the work: `summaries` can be compiled, and leaves little for `report` to do."""
 
-    def __init__(self, model: keras.Model) -> None:
-        self._model, self._units, self.taps = model, unit_map(model).layers, Taps()
+    def __init__(self, model: keras.Model, hidden: list[Units] | None = None) -> None:
+        self._model, self.taps = model, Taps()
+        self._units = unit_map(model).layers if hidden is None else hidden
         self._chain = linear_chain(model)
         for units in self._units:
             self.taps.add(units.activation)

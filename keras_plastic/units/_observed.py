@@ -1,0 +1,62 @@
+"""What can be learned of a model without a graph, by watching one forward pass."""
+
+import collections
+import contextlib
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import keras
+
+from keras_plastic._keras_internals import all_layers, learnable_weights, shadowed
+from keras_plastic._types import Tensor
+from keras_plastic.layers._base import outputs_per_unit
+from keras_plastic.units import _kinds
+from keras_plastic.units._map import Units
+
+_Note = TypeVar("_Note")
+
+
+def observed_calls(
+    model: keras.Model,
+    inputs: Any,
+    wanted: Callable[[keras.Layer], bool],
+    note: Callable[[keras.Layer, Tensor, Tensor], _Note],
+) -> list[tuple[keras.Layer, _Note]]:
+    """(layer, `note(layer, input, output)`) for each call of a wanted layer, in inference mode."""
+    calls = []
+
+    def recording(layer: keras.Layer, call: Callable[..., Tensor]) -> Callable[..., Tensor]:
+        def record(*args: Any, **kwargs: Any) -> Tensor:
+            outputs = call(*args, **kwargs)
+            calls.append((layer, note(layer, [*args, *kwargs.values()][0], outputs)))
+            return outputs
+
+        return record
+
+    with contextlib.ExitStack() as undo:
+        for layer in filter(wanted, all_layers(model)):
+            undo.enter_context(shadowed(layer, "call", recording(layer, layer.call)))
+        model(inputs, training=False)
+    return calls
+
+
+def observed_units(model: keras.Model, inputs: Any) -> list[Units]:
+    """The activations that run once, before the last kernel. They can be measured, not reset."""
+    calls = observed_calls(
+        model,
+        inputs,
+        lambda layer: _kinds.is_activation(layer) or _owns_kernel(layer),
+        lambda layer, _, outputs: outputs.shape[-1] if _kinds.is_activation(layer) else None,
+    )
+    uses = collections.Counter(id(layer) for layer, _ in calls)
+    head = max((i for i, (layer, _) in enumerate(calls) if _owns_kernel(layer)), default=0)
+    found: dict[str, Units] = {}
+    for layer, width in calls[:head]:
+        if width and uses[id(layer)] == 1:
+            name = f"{layer.name} {len(found)}" if layer.name in found else layer.name
+            found[name] = Units(name, layer, width // outputs_per_unit(layer))
+    return list(found.values())
+
+
+def _owns_kernel(layer: keras.Layer) -> bool:
+    return any(weight.ndim > 1 for weight in learnable_weights(layer))
