@@ -18,8 +18,10 @@ from keras_plastic import (
 from keras_plastic._version import __version__
 from keras_plastic.incremental import IncrementalClassifier
 from keras_plastic.training import (
+    Diagnosis,
     DivergedError,
     Result,
+    diagnose,
     train,
     train_seeds,
     with_methods,
@@ -27,6 +29,7 @@ from keras_plastic.training import (
 from keras_plastic.units._convert import convert
 
 __all__ = [
+    "Diagnosis",
     "DivergedError",
     "IncrementalClassifier",
     "Result",
@@ -34,6 +37,7 @@ __all__ = [
     "callbacks",
     "convert",
     "data",
+    "diagnose",
     "diagnostics",
     "experiments",
     "incremental",
