@@ -18,7 +18,7 @@ demo: install
 test: install
 	KERAS_BACKEND=tensorflow $(BIN)/python -m pytest $(PYTEST_FLAGS)
 	KERAS_BACKEND=jax $(BIN)/python -m pytest $(PYTEST_FLAGS) tests/layers tests/regularizers tests/methods tests/training tests/units tests/diagnostics \
-		tests/incremental/test_classifier.py tests/zoo/test_deep_prior.py
+		tests/incremental/test_classifier.py tests/zoo/test_deep_prior.py tests/own_model
 
 lint: install
 	$(BIN)/ruff check .

@@ -10,9 +10,16 @@ import importlib.metadata
 import sys
 from collections.abc import Callable, Sequence
 
-from . import _report, _run, _search, _status, _sweep
+from . import _diagnose, _report, _run, _search, _status, _sweep
 
-_COMMANDS = {"run": _run, "sweep": _sweep, "status": _status, "report": _report, "search": _search}
+_COMMANDS = {
+    "run": _run,
+    "sweep": _sweep,
+    "status": _status,
+    "report": _report,
+    "search": _search,
+    "diagnose": _diagnose,
+}
 
 
 def main(arguments: Sequence[str] | None, prepare: Callable[[], None]) -> int:

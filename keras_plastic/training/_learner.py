@@ -11,14 +11,13 @@ import numpy as np
 from keras import ops
 
 from keras_plastic._keras_internals import all_layers, global_seeds, optimizer_knows
-from keras_plastic._parameters import parameters
-from keras_plastic._random import derive_seed, seeded
+from keras_plastic._random import derive_seed
 from keras_plastic._types import Tensor
 from keras_plastic.layers._base import at_least_float32
-from keras_plastic.methods import Method, Setup, Step
-from keras_plastic.methods._noise import Noise
+from keras_plastic.methods import Method, Step
 from keras_plastic.regularizers._l2_init import layer_anchors
 from keras_plastic.training._backend import Backend, Observed
+from keras_plastic.training._built_methods import BuiltMethods
 from keras_plastic.training._loss_scale import LossScale
 from keras_plastic.training._objective import Objective
 from keras_plastic.training._plan import Plan
@@ -53,21 +52,11 @@ class Learner:
         self._objective, self._backend = objective, backend
         self._takes_training = "training" in inspect.signature(model.call).parameters
         self._optimizer, self._loss_scale = _with_loss_scale(model, optimizer)
-        by_id = {id(parameter.variable): parameter for parameter in parameters(model)}
         self._weights = list(model.trainable_variables)
         _build_optimizer(self._optimizer, self._weights)
-        trainable = [by_id[id(weight)] for weight in self._weights if id(weight) in by_id]
-        noises, self._taps = [], Taps()
-        self._stand_ins: list[tuple[keras.Variable, keras.Variable]] = []
-        self.notes: list[str] = []
-        for position, method in enumerate(methods):
-            # Counted by kind, so that adding another method does not change this one's noise.
-            twins = sum(type(other) is type(method) for other in methods[:position])
-            own_seed = derive_seed(seed, "method", type(method).__name__, twins)
-            noises.append(Noise(own_seed))
-            shared = self._taps.add, self._stand_ins, self.notes
-            with seeded(own_seed):
-                method.build(Setup(model, self._optimizer, trainable, noises[-1], *shared))
+        self._built = built = BuiltMethods(model, self._optimizer, methods, seed)
+        self._taps, self._stand_ins, self.notes = built.taps, built.stand_ins, built.notes
+        noises = [setup.noise for setup in built.setups]
 
         self._seeds = keras.random.SeedGenerator(derive_seed(seed, "unseeded"))
         # "int" is int64 on TensorFlow, which keeps int32 variables off the GPU.
@@ -217,13 +206,7 @@ class Learner:
     def _update(self, gradients: list[Tensor], step: Step) -> None:
         factor = self._optimizer.loss_scale_factor  # a fixed scale, which the optimizer removes
         gradients = [g / factor for g in gradients] if factor else gradients
-        for method in self._methods:
-            gradients = method.gradients(gradients, step)
-            if not isinstance(gradients, list | tuple) or len(gradients) != len(self._weights):
-                raise ValueError(
-                    f"{type(method).__name__}.gradients must return a list of "
-                    f"{len(self._weights)} gradients. Received: {gradients!r:.80}"
-                )
+        gradients = self._built.gradients(gradients, step)
         gradients = [g * factor for g in gradients] if factor else list(gradients)
         self._backend.apply(self._optimizer, gradients, self._weights)
         for method in self._methods:
