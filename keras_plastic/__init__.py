@@ -1,6 +1,7 @@
 """Keras 3 layers, models and training loops for networks that must keep learning."""
 
 from keras_plastic import (
+    callbacks,
     data,
     diagnostics,
     experiments,
@@ -17,14 +18,27 @@ from keras_plastic import (
 from keras_plastic._version import __version__
 from keras_plastic.exporting import export
 from keras_plastic.incremental import IncrementalClassifier
-from keras_plastic.training import DivergedError, Result, train, train_seeds
+from keras_plastic.training import (
+    Diagnosis,
+    DivergedError,
+    Result,
+    diagnose,
+    train,
+    train_seeds,
+    with_methods,
+)
+from keras_plastic.units._convert import convert
 
 __all__ = [
+    "Diagnosis",
     "DivergedError",
     "IncrementalClassifier",
     "Result",
     "__version__",
+    "callbacks",
+    "convert",
     "data",
+    "diagnose",
     "diagnostics",
     "experiments",
     "export",
@@ -38,5 +52,6 @@ __all__ = [
     "train",
     "train_seeds",
     "units",
+    "with_methods",
     "zoo",
 ]

@@ -10,7 +10,7 @@ import importlib.metadata
 import sys
 from collections.abc import Callable, Sequence
 
-from . import _data, _export, _learn, _predict, _report, _run, _search, _status, _sweep
+from . import _data, _diagnose, _export, _learn, _predict, _report, _run, _search, _status, _sweep
 
 _COMMANDS = {
     "run": _run,
@@ -18,6 +18,7 @@ _COMMANDS = {
     "status": _status,
     "report": _report,
     "search": _search,
+    "diagnose": _diagnose,
     "learn": _learn,
     "predict": _predict,
     "export": _export,
