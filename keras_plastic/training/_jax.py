@@ -132,7 +132,7 @@ class Program:
 
 
 def vectorized(model: Program) -> Callable[[list[Program], list[Any], Tensor], None]:
-    """Calls programs with `model`'s fingerprint at once, each on its own (xs, ys), with one count."""
+    """Calls programs like `model` at once, each on its own (xs, ys), with one count."""
 
     def one(state: list[Tensor], block: Any, count: Tensor) -> Any:
         model.backend._vectorizing = True

@@ -70,7 +70,9 @@ class _Lockstep:
         self._announce()
         with contextlib.ExitStack() as feeding:
             dtype = first.stream.data.train._rows.dtype
-            feeds = {r: feeding.enter_context(prefetched(r.blocks(start), dtype)) for r in self._live}
+            feeds = {
+                r: feeding.enter_context(prefetched(r.blocks(start), dtype)) for r in self._live
+            }
             schedules = {run: run.calls(start) for run in self._live}
             while self._live and (call := next(schedules[lead := next(iter(self._live))], None)):
                 calls = {run: call if run is lead else next(schedules[run]) for run in self._live}

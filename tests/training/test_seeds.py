@@ -111,7 +111,9 @@ def test_a_seed_that_diverges_does_not_stop_the_others(vectorize, tmp_path):
         made.set_weights([w * (np.nan if seed == 0 else 1) for w in made.get_weights()])
         return made
 
-    with pytest.raises(kp.DivergedError, match=r"(?s)step 1 .*Seeds that diverged: \[0\]") as caught:
+    with pytest.raises(
+        kp.DivergedError, match=r"(?s)step 1 .*Seeds that diverged: \[0\]"
+    ) as caught:
         kp.train_seeds(model, stream, seeds=2, vectorize=vectorize, run_dir=tmp_path)
     assert list(caught.value.results) == [1]
     assert_same_result(caught.value.results[1], kp.train(model(1), stream(1), seed=1))
@@ -120,7 +122,9 @@ def test_a_seed_that_diverges_does_not_stop_the_others(vectorize, tmp_path):
 
 
 @both_ways
-def test_ctrl_c_saves_every_seed_and_the_same_call_resumes(vectorize, tmp_path, monkeypatch, capsys):
+def test_ctrl_c_saves_every_seed_and_the_same_call_resumes(
+    vectorize, tmp_path, monkeypatch, capsys
+):
     def train(run_dir):
         options = {"seeds": 2, "eval_every": 3, "vectorize": vectorize}
         return kp.train_seeds(small_mlp, stream, run_dir=run_dir, **options)

@@ -1,0 +1,40 @@
+"""That the benchmark runs and does its sums right. No time is judged."""
+
+import importlib.util
+import json
+
+import pytest
+from helpers import ROOT, finish, start_python
+
+BENCHMARK = ROOT / "benchmarks" / "speed"
+
+
+@pytest.mark.tensorflow  # it starts its own backends, so once is enough
+def test_the_gpu_mode_runs_tiny_where_jax_is_the_only_backend(tmp_path):
+    (tmp_path / "sitecustomize.py").write_text("import sys; sys.modules['tensorflow'] = None")
+    arguments = BENCHMARK, "--gpu", "--tiny", "--only", "seeds", "trials", "--json", "times.json"
+    printed = finish(start_python(*arguments, cwd=tmp_path, PYTHONPATH=str(tmp_path)))
+    assert "Left out, since tensorflow is not installed" in printed
+    assert "| JAX, vectorized |" in printed
+    records = json.loads((tmp_path / "times.json").read_text())
+    expected = {"jax_vectorized", "jax_trial"}
+    expected |= {"torch", "torch_trial"} if importlib.util.find_spec("torch") else set()
+    assert {record["contender"] for record in records} == expected
+    assert {len(record["seconds"]) for record in records} == {2}
+
+
+def test_a_table_of_known_times(monkeypatch):
+    monkeypatch.syspath_prepend(BENCHMARK)
+    from _sections import ON_CPU, Measured
+    from _workloads import Workload
+
+    def measured(contender, seconds, **found):
+        found |= {"seconds": seconds, "peak_bytes": 5e8}
+        return Measured(("sgd", contender), Workload("", steps=1000), found)
+
+    theirs = measured("torch", [3, 1, 2, 4], loss=1.0)
+    ours = measured("tf", [5.2, 0.1, 0.2, 0.5], loss=1.05, step_flops=1e6)
+    _, row = ON_CPU["sgd"].rows([theirs, ours], 1e10)
+    assert list(row.values())[1:] == ["200 µs (100–500)", "10.00×", "5.0", "0.50", "50%", "1.050"]
+    assert ours.learned_like(theirs)
+    assert not measured("tf", [1, 1], loss=1.2).learned_like(theirs)
