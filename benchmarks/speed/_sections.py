@@ -133,9 +133,7 @@ ON_CPU = {
     "cbp": _racing("cbp", "torch fit fit_xla fit_jax tf jax"),
     "adam16": _racing("adam16", _EVERYONE),
     "adam256": _racing("adam256", _EVERYONE),
-    # JAX's `fit` and TensorFlow's with XLA take several times as long here.
-    "resnet": _racing("resnet", "torch fit tf jax"),
-    "resnet_others": _racing("resnet", "torch compiled fit_xla fit_jax"),
+    "resnet": _racing("resnet", _EVERYONE),
     "methods": Section(
         "Methods at batch 256", _by_backend("adam256 spectral redo l2_init"), _added_cost, False
     ),

@@ -62,7 +62,9 @@ class Spectral(ModelRegularizer):
 
     def _next_state(self, parameter: Parameter, state: Tensor) -> Tensor:
         matrix = _tall_matrix(parameter)
-        vector = ops.matmul(ops.transpose(matrix), ops.matmul(matrix, state))
+        # As a row times the matrix: for the matrix's transpose times a column, XLA copies it.
+        left = ops.reshape(ops.matmul(matrix, state), (-1,))
+        vector = ops.reshape(ops.matmul(left[None], matrix), (-1, 1))
         length = ops.sqrt(ops.sum(ops.square(vector)))
         # A zero kernel must not wipe out the vector, which could never recover.
         return ops.where(length > 0, vector / ops.maximum(length, _TINY), state)

@@ -83,7 +83,11 @@ def prefetched(
                 return
 
     signature = tf.TensorSpec(None, dtype), tf.TensorSpec(None, tf.int32)
-    iterator = iter(tf.data.Dataset.from_generator(produce, output_signature=signature).prefetch(2))
+    dataset = tf.data.Dataset.from_generator(produce, output_signature=signature).prefetch(2)
+    # There is nothing to tune, and closing the iterator would wait for the tuner's thread to wake.
+    options = tf.data.Options()
+    options.autotune.enabled = False
+    iterator = iter(dataset.with_options(options))
     try:
         yield consume()
     finally:
