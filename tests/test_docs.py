@@ -9,7 +9,7 @@ from keras_plastic.experiments._config import read_config
 from keras_plastic.experiments._experiment import Experiment
 from keras_plastic.experiments._grid import expand
 
-PAGES = [ROOT / "README.md", ROOT / "zoo" / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [*sorted(ROOT.glob("*.md")), ROOT / "zoo" / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 
 
 def blocks(language, pages=PAGES):

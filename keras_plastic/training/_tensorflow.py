@@ -11,6 +11,7 @@ from keras_plastic._types import Tensor
 from keras_plastic.training import _fused_batch_norm
 from keras_plastic.training._backend import Backend, Forward, Observed
 from keras_plastic.training._graph_digest import graph_digest
+from keras_plastic.training._heap import keep_freed_memory
 from keras_plastic.training._programs import shared
 
 
@@ -21,6 +22,8 @@ class TensorFlowBackend(Backend):
     def compile(self, function: Callable[..., Any], mode: str) -> Callable[..., Any]:
         if mode == "eager":
             return lambda *args: function(*map(tf.convert_to_tensor, args))
+        if mode == "xla" and self.device() == "CPU":
+            keep_freed_memory()
         traced = tf.function(
             lambda *args: function(*args), jit_compile=mode == "xla", autograph=False
         )

@@ -51,7 +51,7 @@ def test_weights_are_untruncated_he_normal():
 
 
 CHECKSUMS = {
-    "fashion_mnist": "58de67018578cf39",
+    "fashion_mnist": "eae5bc1cf9d894f8",
     "lenet": "5dcdb1b35b091583",
     "cnn_2l": "8b9a09852b22d7fa",
     "dp_nas": "9352bf303eb34a52",

@@ -1,0 +1,38 @@
+"""Imports go in one direction: up the table of docs/architecture.md."""
+
+import ast
+import re
+
+from helpers import ROOT
+
+PACKAGE = ROOT / "keras_plastic"
+ORDER = re.findall(r"^\| `(\w+)` \|", (ROOT / "docs/architecture.md").read_text("utf-8"), re.M)
+
+
+def imported_packages(path):
+    """Imports inside functions count too."""
+    names = []
+    for node in ast.walk(ast.parse(path.read_bytes())):
+        if isinstance(node, ast.Import):
+            names += [alias.name for alias in node.names]
+        elif isinstance(node, ast.ImportFrom):
+            names += [f"{node.module}.{alias.name}" for alias in node.names]
+    return {name.split(".")[1] for name in names if name.startswith("keras_plastic.")} & set(ORDER)
+
+
+def test_the_table_lists_every_package():
+    assert sorted(ORDER) == sorted(path.parent.name for path in PACKAGE.glob("*/__init__.py"))
+
+
+def test_a_package_imports_only_from_those_above_it():
+    wrong = [
+        f"{path.relative_to(ROOT)} imports {other}"
+        for place, package in enumerate(ORDER)
+        for path in (PACKAGE / package).rglob("*.py")
+        for other in imported_packages(path) & set(ORDER[place + 1 :])
+    ]
+    assert wrong == []
+
+
+def test_the_shared_modules_import_from_no_package():
+    assert {path.name for path in PACKAGE.glob("_[a-z]*.py") if imported_packages(path)} == set()
