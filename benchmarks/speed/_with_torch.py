@@ -182,7 +182,7 @@ def _ridge_head(z: Any, y: Any) -> Callable[[Any], Any]:
     return lambda z: (z - mean) @ kernel
 
 
-def _adam_head(z: Any, y: Any) -> Callable[[Any], Any]:
+def _adam_head(z: Any, y: Any) -> Any:
     head = nn.Linear(z.shape[1], 10, device=DEVICE)
     optimizer = torch.optim.Adam(head.parameters(), fused=True)
     for _ in range(30):

@@ -71,7 +71,8 @@ class JaxBackend(Backend):
             return jax.lax.cond(condition, act, lambda state: state, state)
 
         if self._vectorizing:  # alone, `if_due` would become a choice that computes both sides
-            anywhere = jax.lax.pmax(keras.ops.cast(condition, "int32"), _SEEDS)
+            due = keras.ops.cast(condition, "int32")
+            anywhere = jax.lax.pmax(due, _SEEDS)  # type: ignore[no-untyped-call]
             self._write(jax.lax.cond(anywhere, if_due, lambda state: state, self._read()))
         else:
             self._write(if_due(self._read()))

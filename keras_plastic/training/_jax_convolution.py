@@ -81,7 +81,7 @@ def _kernel_gradient(x: Tensor, g: Tensor, shape: tuple[int, ...], padding: Any)
 
     For a 3×3 kernel that takes three copies of each, where the patches would be nine of x.
     """
-    (rows, columns, channels, filters), (top, _), sides = shape, *padding
+    (rows, columns, channels, filters), ((top, _), sides) = shape, padding
     height, width = x.shape[1], g.shape[2]
     x = jnp.pad(x, [(0, 0), (0, 0), sides, (0, 0)])
     g = jnp.pad(g, [(0, 0), (rows - 1, rows - 1), (0, 0), (0, 0)])

@@ -86,8 +86,8 @@ def train_seeds(
     )
     if isinstance(optimizer, keras.Optimizer):
         optimizer = functools.partial(type(optimizer).from_config, optimizer.get_config())
-    if isinstance(methods, type) or not callable(methods):
-        methods = functools.partial(_copies, as_methods(methods))
+    if isinstance(methods, type) or not callable(methods):  # a class is a slip, and is refused
+        methods = functools.partial(_copies, as_methods(methods))  # type: ignore[arg-type]
     signals, runs = HeldSignals(), list[Run]()
 
     def new_run(seed: int) -> Run:
