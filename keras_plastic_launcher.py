@@ -18,6 +18,15 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 __all__ = ["main", "plain_errors", "prepare"]
+_BAD_INPUT = (
+    ValueError,
+    TypeError,
+    OSError,
+    ImportError,
+    RuntimeError,
+    FloatingPointError,
+    SyntaxError,
+)
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -66,12 +75,12 @@ def plain_errors() -> Iterator[None]:
     try:
         yield
     except KeyboardInterrupt:
-        print("Interrupted. The same command carries on from here.", file=sys.stderr)
+        print("Interrupted. The same command resumes a run, sweep or search.", file=sys.stderr)
         sys.exit(130)
     except BrokenPipeError:  # the reader has had enough, as in `keras-plastic predict ... | head`
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         sys.exit(141)
-    except (ValueError, TypeError, OSError, ImportError, RuntimeError, FloatingPointError) as error:
+    except _BAD_INPUT as error:
         if os.environ.get("KERAS_PLASTIC_DEBUG"):
             raise
         print(f"{_own_frames(error)}Error: {_inert(error)}", file=sys.stderr)
@@ -81,8 +90,9 @@ def plain_errors() -> Iterator[None]:
 
 
 def _inert(message: object) -> str:
-    """Without the control characters that a file's name may bring along."""
-    return re.sub(r"[\0-\x08\x0b-\x1f\x7f-\x9f]", lambda found: ascii(found[0])[1:-1], str(message))
+    """Without Keras's bold type, or the control characters that a file's name may bring along."""
+    text = re.sub(r"\x1b\[[01]m", "", str(message))
+    return re.sub(r"[\0-\x08\x0b-\x1f\x7f-\x9f]", lambda found: ascii(found[0])[1:-1], text)
 
 
 def _own_frames(error: BaseException) -> str:

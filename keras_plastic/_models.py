@@ -1,11 +1,16 @@
 """What the functions that take a user's own model share."""
 
+import inspect
 import textwrap
 from collections.abc import Iterable
 from typing import Any
 
 import keras
+import numpy as np
 
+from keras_plastic._keras_internals import all_layers, rate_schedule
+
+SPENT_SHARE = 0.05
 _NAMES_SHOWN = 6
 
 
@@ -38,6 +43,23 @@ def new_optimizer(like: keras.Optimizer, **changes: Any) -> keras.Optimizer:
     if inner is like:
         return new
     return keras.optimizers.LossScaleOptimizer(new, like.initial_scale, like.dynamic_growth_steps)
+
+
+def usual_rate(optimizer: keras.Optimizer) -> float:
+    argument = inspect.signature(type(optimizer).__init__).parameters.get("learning_rate")
+    return argument.default if argument and isinstance(argument.default, float) else 1e-3
+
+
+def has_low_rate(optimizer: keras.Optimizer) -> bool:
+    """Whether its plain rate is too low for fresh weights, as after `ReduceLROnPlateau`."""
+    now = float(keras.ops.convert_to_numpy(optimizer.learning_rate))
+    return rate_schedule(optimizer) is None and now < 0.999 * SPENT_SHARE * usual_rate(optimizer)
+
+
+def takes_raw_pixels(model: keras.Model) -> bool:
+    """Whether its first `Rescaling` layer is one for pixels from 0 to 255."""
+    scales = (one.scale for one in all_layers(model) if isinstance(one, keras.layers.Rescaling))
+    return bool(np.max(next(scales, 1)) < 0.01)
 
 
 def listing(names: Iterable[str], kind: str = "layers") -> str:

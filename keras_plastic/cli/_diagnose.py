@@ -35,7 +35,7 @@ def add_arguments(parser: argparse.ArgumentParser, arguments: list[str]) -> None
         "--pixels",
         choices=["unit", "raw", "signed"],
         help="the range in which the model takes 8-bit images: 0 to 1, 0 to 255, or -1 to 1 "
-        "(default: raw if it has a Rescaling layer, and otherwise unit)",
+        "(default: raw if a Rescaling layer shrinks them, and otherwise unit)",
     )
     parser.add_argument(
         "--import",
@@ -50,6 +50,7 @@ def add_arguments(parser: argparse.ArgumentParser, arguments: list[str]) -> None
 
 def execute(options: argparse.Namespace) -> int:
     import keras_plastic as kp
+    from keras_plastic._text import gist
     from keras_plastic.training._diagnose import _from_files
 
     given = {name: value for name in _OPTIONS if (value := getattr(options, name)) is not None}
@@ -57,9 +58,13 @@ def execute(options: argparse.Namespace) -> int:
         model = _from_files.read_model(options.model, options.imports)
         data, notes = _from_files.read_data(options.data, model, options.pixels, options.loss)
         optimizer = _from_files.chosen_optimizer(model, options.optimizer, options.learning_rate)
-        found = kp.diagnose(
-            model, **data, optimizer=optimizer, shuffle_targets=options.shuffle_targets, **given
-        )
+        given |= {"optimizer": optimizer, "shuffle_targets": options.shuffle_targets}
+        try:
+            found = kp.diagnose(model, **data, **given)
+        except Exception as error:
+            if not type(error).__module__.startswith(("tensorflow", "jax")):
+                raise
+            raise ValueError(f"The model cannot train on this data: {gist(error)}") from error
     found = dataclasses.replace(found, notes=[*notes, *found.notes])
     if options.json:
         plain = json.loads(json.dumps(dataclasses.asdict(found)), parse_constant=lambda _: None)

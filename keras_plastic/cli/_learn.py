@@ -28,6 +28,11 @@ def add_arguments(parser: argparse.ArgumentParser, arguments: list[str]) -> None
         "--class", dest="name", metavar="NAME", help="all the folders or files are of this class"
     )
     parser.add_argument(
+        "--dry-run",
+        action="store_true",
+        help="only show the classes that the folders give; what is learned cannot be taken back",
+    )
+    parser.add_argument(
         "--encoder",
         help="for a new classifier: a .keras model that takes images scaled to [0, 1], or a deep "
         f"prior (default: {_DEFAULT_ENCODER}). On natural photos a pretrained model is much better",
@@ -50,6 +55,16 @@ def execute(options: argparse.Namespace) -> int:
 
     given = Path(options.model).expanduser()
     path, sources = _archive.checked_target(given), _photos.paths_in(options.folders) or []
+    if options.dry_run:
+        known = kp.IncrementalClassifier.load(given).classes if path.exists() else []
+        listing = _photos.listed(sources, options.name, known)
+        names = [name for split, _, name in listing.files if split == "train"]
+        found = collections.Counter(_photos.labels_like(names, known).tolist())
+        rows = [[name, "new" * (name not in known), f"{found[name]:,}"] for name in sorted(found)]
+        say_table(["class", "", "files"], rows, text=2)
+        warn_of_skipped(listing.skipped)
+        say("Nothing was learned.")
+        return 0
     waiting = f"Waiting for another command that is changing {printable(given)}."
     with _files.taking_turns(path, lambda: print(waiting, file=sys.stderr, flush=True)):
         if path.exists():
@@ -93,6 +108,7 @@ def _encoder(name: str, side: int | None) -> Any:
 
     import keras_plastic as kp
     from keras_plastic import _checks
+    from keras_plastic._models import takes_raw_pixels
     from keras_plastic.incremental import _archive
 
     if side is not None:
@@ -113,11 +129,16 @@ def _encoder(name: str, side: int | None) -> Any:
     shape = tuple(inputs[0].shape[1:])
     if len(inputs) == 1 and len(shape) == 3 and None in shape:
         usual = (side or _USUAL_SIDE, side or _USUAL_SIDE, 3)
-        sized = [own or other for own, other in zip(shape, usual, strict=True)]
-        return keras.Sequential([keras.Input(sized, dtype=inputs[0].dtype), model])
-    if side and shape[:2] != (side, side):
+        sized = tuple(own or other for own, other in zip(shape, usual, strict=True))
+    elif side and shape[:2] != (side, side):
         raise ValueError(f"{path} takes inputs of shape {shape}, so leave --image-size out.")
-    return model
+    else:
+        sized = shape
+    raw = len(inputs) == 1 and inputs[0].dtype != "uint8" and takes_raw_pixels(model)
+    if sized == shape and not raw:
+        return model
+    scaling = [keras.layers.Rescaling(255)] if raw else []
+    return keras.Sequential([keras.Input(sized, dtype=inputs[0].dtype), *scaling, model])
 
 
 def _check_encoder(clf: Any, options: argparse.Namespace) -> None:

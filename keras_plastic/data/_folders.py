@@ -12,21 +12,33 @@ from keras_plastic.data._images import is_image
 _SPLITS = {
     "train": "train",
     "training": "train",
+    "trainset": "train",
+    "dev": "validation",
+    "eval": "validation",
     "val": "validation",
+    "valset": "validation",
     "valid": "validation",
     "validation": "validation",
     "test": "test",
     "testing": "test",
+    "testset": "test",
 }
 _CLUTTER = (
     *("__macosx", "icon\r", "@eadir", "#recycle", "#snapshot"),
     *("thumbs.db", "ehthumbs.db", "desktop.ini", "$recycle.bin", "system volume information"),
 )
 _YEAR, _MONTH, _DAY = r"(19|20)\d\d", r"(0?[1-9]|1[0-2])", r"(0?[1-9]|[12]\d|3[01])"
+_MONTH_NAME = (
+    r"(jan(uary)?|feb(ruary)?|mar(ch)?|apr(il)?|may|june?|july?|aug(ust)?|sep(t|tember)?"
+    r"|oct(ober)?|nov(ember)?|dec(ember)?)"
+)
 _DATE = re.compile(
     rf"{_YEAR}|({_YEAR}[-_. ]{_MONTH}([-_. ]{_DAY})?|{_YEAR}(0[1-9]|1[0-2])[0-3]\d"
-    rf"|{_DAY}[-_.]{_DAY}[-_.]{_YEAR})([-_ ].*)?"
+    rf"|{_DAY}[-_.]{_DAY}[-_.](19|20)?\d\d|{_YEAR}[-_ ]{_MONTH_NAME}"
+    rf"|({_DAY}\.?[-_ ])?{_MONTH_NAME}([-_ ]{_DAY},?)?[-_ ]{_YEAR})([-_ ].*)?",
+    re.IGNORECASE,
 )
+_IN_A_YEAR = re.compile(f"{_DAY}|{_MONTH_NAME}", re.IGNORECASE)
 File = tuple[str, Path, str]
 
 
@@ -55,7 +67,7 @@ def entries(folder: Path) -> list[Path]:
 
 
 def is_date(name: str) -> bool:
-    """Such as "2024", "2024-05", "20240517", "17.05.2024" or "2024-05-17 Rome"."""
+    """Such as "2024", "2024-05", "20240517", "17.05.24", "May 17, 2024" or "2024-05-17 Rome"."""
     return bool(_DATE.fullmatch(name))
 
 
@@ -70,7 +82,9 @@ def wrappers(folder: Path, known: Collection[str] = ()) -> list[Path]:
         return [folder]
     (inner,) = folders
     doubled = inner.name == folder.resolve().name
-    if _holds_images(inner, by_date=not doubled) or _class_name(inner) in known:
+    classes = [entry for entry in entries(inner) if entry.is_dir() and not is_date(entry.name)]
+    is_root = doubled and len(classes) > 1  # even with a stray image beside them
+    if (not is_root and _holds_images(inner, by_date=not doubled)) or _class_name(inner) in known:
         return [folder]
     return (
         [folder]
@@ -93,7 +107,7 @@ def _classes_below_dates(root: Path) -> list[File]:
     files = []
     for file in files_below(root):
         parts = file.relative_to(root).parts[:-1]
-        names = [part for part in parts if not (is_date(part) or re.fullmatch(_DAY, part))]
+        names = [part for part in parts if not (is_date(part) or re.fullmatch(_IN_A_YEAR, part))]
         if names and is_date(parts[0]):
             files.append(("train", file, unicodedata.normalize("NFC", names[0])))
         elif is_image(file):

@@ -1,6 +1,8 @@
 """A CSV file that gives images their labels, as a spreadsheet saves it."""
 
+import codecs
 import collections
+import contextlib
 import csv
 import functools
 import io
@@ -60,9 +62,29 @@ class LabelTable:
         width = max((len(cells) for _, cells in rows), default=1)
         rows = [(line, cells + [""] * (width - len(cells))) for line, cells in rows if any(cells)]
         named = [len({c[i] for _, c in rows if self._files(c[i])}) for i in range(width)] or [0]
-        column = named.index(max(named))
+        column = self._file_column(rows, named)
         filled = sum(sum(map(bool, cells)) for _, cells in rows if self._files(cells[column]))
         return named[column], filled, column, rows
+
+    def _file_column(self, rows: list[Row], named: list[int]) -> int:
+        """Row numbers can name the files 1.jpg, 2.jpg and so on just as well, but wrongly."""
+        likely = [i for i, count in enumerate(named) if 0 < count >= max(named) / 2]
+        suffixed = [
+            i
+            for i in likely
+            if sum(PurePosixPath(c[i]).suffix.lower() in SUFFIXES for _, c in rows) >= named[i] / 2
+        ]
+        column = max(suffixed or likely or [0], key=named.__getitem__)
+        rivals = [] if suffixed else [i for i in likely if named[i] >= 0.8 * named[column]]
+        filled = sum(any(cells[i] for _, cells in rows) for i in range(len(named)))
+        readings = {tuple(tuple(self._files(cells[i])) for _, cells in rows) for i in rivals}
+        if len(readings) > 1 and filled > 2:
+            raise ValueError(
+                f"Cannot tell which column of {self.path} holds the files: "
+                f"{' or '.join(str(i + 1) for i in rivals)}. Write them with their suffixes, or "
+                "delete the column of row numbers."
+            )
+        return column
 
     def _find(self, cell: str) -> list[Path]:
         """The images that `cell` may mean. It may lack folders or the suffix, or have more folders.
@@ -182,10 +204,9 @@ def _folded(name: str) -> str:
 
 def _decoded(path: Path) -> tuple[str, str]:
     """(the text, its encoding), out of the three encodings in which Excel saves."""
-    import charset_normalizer
-
-    encodings = ["utf_8", "utf_16", "cp1252"]
-    found = charset_normalizer.from_path(path, cp_isolation=encodings, threshold=1).best()
-    if found is None:
-        raise ValueError(f'{path} is not text in a known encoding. Save it as "CSV UTF-8".')
-    return str(found).replace("\0", ""), found.encoding
+    content = path.read_bytes()
+    wide = content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    for encoding in ["utf-16"] if wide else ["utf-8-sig", "cp1252"]:
+        with contextlib.suppress(UnicodeDecodeError):
+            return content.decode(encoding).replace("\0", ""), encoding
+    raise ValueError(f'{path} is not text in a known encoding. Save it as "CSV UTF-8".')

@@ -29,6 +29,11 @@ def list_images(source: Path, known: Collection[str] = ()) -> Listing:
     for root in roots:
         if tables := _label_tables(root, has_classes):
             return _from_tables(tables, root)
+    inside = [entry for entry in _folders.entries(roots[-1]) if entry.is_dir()]
+    if len(inside) == 1 and (inner := inside[0]).name not in known:  # a class, or one more root
+        doubled = inner.name == roots[-1].resolve().name
+        if tables := _label_tables(inner, has_classes=not doubled):
+            return _from_tables(tables, inner)
     return by_folder
 
 

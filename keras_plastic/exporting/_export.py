@@ -8,6 +8,7 @@ import numpy as np
 
 from keras_plastic import _checks
 from keras_plastic._keras_internals import all_layers, graph_calls
+from keras_plastic._models import takes_raw_pixels
 from keras_plastic._text import gist
 from keras_plastic._types import Array
 from keras_plastic.exporting import _destination, _keras_file, _tensorflow
@@ -37,8 +38,8 @@ def export(
             must be an earlier export.
         class_names: One for each output. They are stored in the export, in export.json.
         preprocess: If the model takes (height, width, 1 or 3), the export takes uint8 images of any
-            size, crops them at the centre, resizes them and scales them to [0, 1]. With False it
-            takes what the model takes.
+            size, crops them at the centre, resizes them and scales them to [0, 1], unless a
+            `Rescaling` layer of the model does that. With False it takes what the model takes.
 
     Returns:
         The largest difference between an output of the export and of the original.
@@ -58,6 +59,11 @@ def export(
         )
     if isinstance(class_names, str):
         raise ValueError(f"`class_names` must be a list of names. Received: {class_names=!r:.80}")
+    interface = _interface(model, None, _checks.flag("preprocess", preprocess))
+    if interface.preprocess and interface.dtype != "uint8" and takes_raw_pixels(model):
+        inputs = keras.Input(interface.shape)
+        raw = keras.layers.Rescaling(255, dtype="float32")(inputs)
+        model = keras.Model(inputs, model(_as_input(model, raw)), name=f"{model.name}_scaled")
 
     def original(x: Array) -> Array:
         (outputs,) = keras.tree.flatten(model(_as_input(model, x), training=False))

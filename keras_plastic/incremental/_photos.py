@@ -96,9 +96,30 @@ def _labelled(source: Path, known: list[Any]) -> _folders.Listing:
         raise ValueError(
             f"{source} has no labelled images.{first_problem(listing.skipped)} {advice}"
         )
-    if not listing.tables and not names & old and all(map(_folders.is_date, names)):
-        raise ValueError(f"The folders in {source}, such as {min(names)!r}, are dates. {advice}")
+    if not listing.tables and (doubt := _doubt_about_classes(listing, old)):
+        raise ValueError(f"The folders in {source}, such as {doubt}. {advice}")
     return listing
+
+
+def _doubt_about_classes(listing: _folders.Listing, old: set[str]) -> str | None:
+    """Why a new class looks like a mere grouping. Once learned, it could not be taken back."""
+    below: dict[str, set[str]] = {name: set() for _, _, name in listing.files if name not in old}
+    for _, path, name in listing.files:
+        folder = unicodedata.normalize("NFC", path.parent.name)
+        if (
+            name in below
+            and unicodedata.normalize("NFC", path.parent.parent.name) == name != folder
+        ):
+            below[name] |= set() if _folders.is_date(folder) else {folder}
+    for name, inner in sorted(below.items()):
+        if _folders.is_date(name):
+            return f"{name!r}, are dates"
+        alike = len(inner) > 1 and sum(inner == other for other in below.values()) > 1
+        if alike or inner & old:
+            return (
+                f"{name!r}, seem to hold classes themselves, such as {min(inner & old or inner)!r}"
+            )
+    return None
 
 
 def labels_like(names: Sequence[str], known: list[Any]) -> Array:

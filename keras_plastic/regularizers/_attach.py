@@ -120,6 +120,12 @@ class RegularizedGraph(_Regularized, keras.Model):
         super().__init__(inputs=inputs, outputs=outputs, name=model.name)
         self._bind(model, regularizers)
 
+    @property
+    def layers(self) -> list[keras.Layer]:
+        """A Sequential model does not count its input, and indices must keep their meaning."""
+        listed = "_source" not in vars(self) or not isinstance(plain_model(self), keras.Sequential)
+        return [x for x in super().layers if listed or not isinstance(x, keras.layers.InputLayer)]
+
     def call(self, inputs: Any, training: bool | None = None, mask: Any = None) -> Any:
         self._advance(training)
         return super().call(inputs, training=training, mask=mask)

@@ -7,7 +7,15 @@ import keras
 
 from keras_plastic import _checks
 from keras_plastic._keras_internals import all_layers, compile_arguments, graph_calls
-from keras_plastic._models import check_built, listing, new_optimizer, wrapped
+from keras_plastic._models import (
+    check_built,
+    has_low_rate,
+    inner_optimizer,
+    listing,
+    new_optimizer,
+    usual_rate,
+    wrapped,
+)
 from keras_plastic._random import derive_seed, seeded
 from keras_plastic.regularizers._attach import plain_model
 from keras_plastic.units._conversion import Conversion
@@ -38,8 +46,9 @@ def convert(
         verbose: Print what was converted, and what was not.
 
     Returns:
-        The twin. If `model` is compiled, so is it, with a new optimizer. Its `touched_layers` says
-        what became of each activation, and its `skipped_layers` why the others stayed.
+        The twin. If `model` is compiled, so is it, with a new optimizer, whose rate is the default
+        if the model's is below 5% of that. Its `touched_layers` says what became of each
+        activation, and its `skipped_layers` why the others stayed.
 
     Example:
 
@@ -54,11 +63,11 @@ def convert(
     _checks.flag("verbose", verbose)
     plain = plain_model(model)
     if (calls := flat_graph(plain)) is None:
-        inner = listing(part.name for part in all_layers(plain) if graph_calls(part) is not None)
+        parts = listing(part.name for part in all_layers(plain) if graph_calls(part) is not None)
         raise ValueError(
             f"The model {model.name!r} is subclassed, so it has no graph to convert. In its code, "
             "halve each hidden layer and follow it with `kp.layers.DeepFourier()` or `CReLU()`."
-            + (f" These models inside it can be converted: {inner}." if inner else "")
+            + (f" These models inside it can be converted: {parts}." if parts else "")
         )
     with contextlib.nullcontext() if seed is None else seeded(derive_seed(seed, "convert")):
         plan = Conversion(calls, activation)
@@ -68,7 +77,11 @@ def convert(
             raise ValueError("\n".join([headline, *reasons]))
         twin = rebuilt(plain, plan.edits)
     if (arguments := compile_arguments(model)) and model.optimizer is not None:
-        keras.Model.compile(twin, **arguments | {"optimizer": new_optimizer(model.optimizer)})
+        inner = inner_optimizer(model.optimizer)
+        rate = {"learning_rate": usual_rate(inner)} if has_low_rate(inner) else {}
+        keras.Model.compile(
+            twin, **arguments | {"optimizer": new_optimizer(model.optimizer, **rate)}
+        )
     # Not by assignment, which would have Keras and TensorFlow track them as state.
     vars(twin).update(touched_layers=plan.touched, skipped_layers=plan.skipped)
     if verbose:

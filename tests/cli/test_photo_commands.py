@@ -164,3 +164,37 @@ def test_data_counts_each_class(capsys):
     }
     main(["data", "pets"])
     assert capsys.readouterr().out.splitlines()[2].split() == ["dog", "6", "1", "0", "7"]
+
+
+def test_a_dry_run_shows_the_classes_and_learns_nothing(capsys):
+    write_animals(Path("new"), "ant", "cat", count=2)
+    before = MODEL.read_bytes()
+    main(["learn", "m.keras", "new", "--dry-run"])
+    lines = [" ".join(line.split()) for line in capsys.readouterr().out.splitlines()]
+    assert lines == ["class files", "ant new 2", "cat 2", "Nothing was learned."]
+    assert MODEL.read_bytes() == before
+
+
+@pytest.mark.parametrize(
+    ("folders", "message"),
+    [
+        (["a/cat", "b/ant"], "'a', seem to hold classes"),
+        (["a/ant", "a/bee", "b/ant", "b/bee"], "'a', seem to hold classes"),
+        (["ant/2024-05-17", "ant/misc"], "are dates"),
+    ],
+)
+def test_groupings_are_not_learned_as_classes(folders, message, capsys):
+    for seed, folder in enumerate(folders):
+        write_photos(Path("new", folder), "ant", 1, seed=seed)
+    with pytest.raises(SystemExit):
+        main(["learn", "m.keras", "new"])
+    assert message in capsys.readouterr().err
+
+
+def test_an_encoder_that_rescales_gets_raw_pixels():
+    layers = [keras.layers.Rescaling(1 / 255), keras.layers.GlobalAveragePooling2D()]
+    keras.Sequential([keras.Input((8, 8, 3)), *layers]).save("raw.keras")
+    main(["learn", "other.keras", "pets", "--encoder=raw.keras"])
+    white = np.ones((2, 8, 8, 3), "float32")
+    embedded = kp.IncrementalClassifier.load("other.keras").encoder(white)
+    np.testing.assert_allclose(embedded, 1, rtol=1e-5)

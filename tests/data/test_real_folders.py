@@ -213,3 +213,32 @@ def test_whatever_cannot_be_read_is_named_as_text(tmp_path, monkeypatch):
         "phone.HEIC: HEIC needs: pip install 'keras-plastic[heic]'",
         "pipe.jpg: not a regular file",
     ]
+
+
+def test_row_numbers_are_not_taken_for_files(tmp_path):
+    make(tmp_path, "1.png", "2.png", "3.png")
+    (tmp_path / "l.csv").write_text("No.;file;label\n1;3.png;c\n2;1.png;a\n3;2.png;b")
+    assert read(tmp_path) == {1: "a", 2: "b", 3: "c"}
+    (tmp_path / "l.csv").write_text("No.;file;label\n1;3;c\n2;1;a\n3;2;b")
+    with pytest.raises(ValueError, match="which column .* holds the files: 1 or 2"):
+        read(tmp_path)
+
+
+def test_short_utf_8_tables_without_a_bom(tmp_path):
+    make(tmp_path, "a.png", "b.png")
+    (tmp_path / "l.csv").write_text("file,label\na.png,猫\nb.png,犬", "utf-8")
+    assert read(tmp_path) == {1: "猫", 2: "犬"}
+
+
+def test_a_doubled_root_with_a_table_or_a_stray_image(tmp_path):
+    make(tmp_path, "z/z/a.png", "z/z/b.png", "s/s/cat/a.png", "s/s/dog/a.png", "s/s/cover.png")
+    (tmp_path / "z/z/list.csv").write_text("a.png,cat\nb.png,dog")
+    assert read(tmp_path / "z") == {1: "cat", 2: "dog"}
+    with pytest.warns(UserWarning, match="cover.png"):
+        assert read(tmp_path / "s") == {3: "cat", 4: "dog"}
+
+
+@pytest.mark.parametrize("date", ["May 17, 2024", "17 may 2024", "2024/May", "17-05-24"])
+def test_a_lone_class_with_dates_in_words(tmp_path, date):
+    make(tmp_path, f"ant/{date}/a.png", "ant/2023/b.png")
+    assert read(tmp_path) == {1: "ant", 2: "ant"}

@@ -191,3 +191,12 @@ def test_models_that_cannot_be_exported(tmp_path):
         kp.export(keras.Model(x, x + 1), path, class_names=["a"])
     with pytest.raises(ValueError, match="does not say what it takes"):
         kp.export(keras.Sequential([keras.layers.Dense(2)]), path)
+
+
+def test_a_model_that_rescales_is_not_scaled_twice(tmp_path):
+    layers = [keras.layers.Rescaling(1 / 255), keras.layers.Flatten(), keras.layers.Dense(2)]
+    model = keras.Sequential([keras.Input((4, 4, 3)), *layers])
+    kp.export(model, tmp_path / "m.keras")
+    x = np.random.default_rng(0).integers(0, 256, (2, 4, 4, 3), "uint8")
+    exported = keras.saving.load_model(tmp_path / "m.keras")
+    np.testing.assert_allclose(numpy(exported(x)), numpy(model(x.astype("float32"))), atol=1e-4)

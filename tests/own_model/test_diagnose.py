@@ -215,3 +215,13 @@ def test_the_command_on_photos_with_a_custom_layer(tmp_path, capsys):
         with pytest.raises(SystemExit):
             run(capsys, *arguments)
         assert message in capsys.readouterr().err
+
+
+def test_a_rate_that_a_callback_lowered_is_named_and_not_used():
+    model = sequential(16)
+    model.compile(keras.optimizers.Adam(1e-5), LOGITS)
+    found = diagnose(model, optimizer=None, seeds=2)
+    assert "1e-05" in found.look_alikes["spent_learning_rate"]
+    twin = kp.convert(model, verbose=False)
+    rates = found.settings["learning_rate"], float(numpy(twin.optimizer.learning_rate))
+    assert rates == pytest.approx((1e-3, 1e-3))

@@ -115,7 +115,7 @@ def test_the_layers_listed_are_those_that_change_and_frozen_ones_do_not(capsys):
         if not all(map(np.array_equal, layer.get_weights(), before[name]))
     }
     assert changed == set(model.touched_layers) == set(named) - {"backbone/frozen"}
-    assert model.touched_layers["backbone/norm"] == ["ReDo"]
+    assert model.touched_layers["backbone/norm"] == "ReDo"
     assert "Frozen, and left alone: backbone/frozen." in capsys.readouterr().out
 
 
@@ -260,3 +260,13 @@ def frozen():
 def test_what_cannot_be_done_is_refused(make, message):
     with pytest.raises((TypeError, ValueError), match=message):
         make()
+
+
+def test_a_sequential_models_layers_keep_their_indices(tmp_path):
+    model = sequential()
+    kp.with_methods(model, [kp.methods.ReDo()], verbose=False).save(tmp_path / "m.keras")
+    loaded = keras.saving.load_model(tmp_path / "m.keras")
+    assert [layer.name for layer in loaded.layers] == [layer.name for layer in model.layers]
+    for ours, theirs in zip(loaded.get_weights(), model.get_weights(), strict=True):
+        np.testing.assert_array_equal(ours, theirs)
+    loaded.summary()

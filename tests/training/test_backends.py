@@ -13,9 +13,10 @@ def test_compilations_do_not_grow_with_the_tasks(tmp_path):
     printed = run_python(
         """
         import os, helpers, keras_plastic as kp
+        from keras_plastic.training import _programs
         data = helpers.blobs(400, classes=20)
         for tasks in (2, 2, 20):  # the first also compiles what the process needs only once
-            kp.training._programs._recent.clear()
+            _programs._recent.clear()
             stream = kp.streams.class_incremental(data, classes_per_task=1, batch_size=4)[:tasks]
             method = kp.methods.ShrinkAndPerturb(every="task")
             model = helpers.small_mlp(num_classes=20)

@@ -56,7 +56,8 @@ def _remedies(model: keras.Model, own: dict[str, Any], twin: dict[str, Any]) -> 
         * (growth > _GROWN)
         + "Move the weights most of the way back to fresh ones, for one fit: `model = "
         "kp.with_methods(model, [kp.methods.ShrinkAndPerturb(0.2, 0.8, every='task')])`. It "
-        "forgets much, so train on old data too."
+        "forgets much, so train on old data too. Afterwards call `with_methods` again with your "
+        "usual methods, or with `[]`, or every later fit will do the same."
     ]
     dormant = own.get("dormant_fraction", 0) > twin.get("dormant_fraction", 0) + _MORE_DORMANT
     if dormant and unit_map(model).resettable:

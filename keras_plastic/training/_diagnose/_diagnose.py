@@ -60,6 +60,7 @@ def diagnose(
         seeds: How many pairs of runs; at least 2.
         loss: By default the compiled loss, or else cross-entropy for integer labels.
         optimizer: By default one like the model's, at its schedule's highest rate; or else Adam.
+            A plain rate below 5% of the optimizer's default is raised to that default.
         shuffle_targets: Pair the inputs with each other's targets. The model then gains nothing
             from what it knows, and the test is of how well it can memorize.
         tolerance: The largest gap that is still healthy.
@@ -121,7 +122,7 @@ def diagnose(
         notes=_notes(model, copy),
         diagnostics=diagnostics,
         twin_diagnostics=twin_diagnostics,
-        touched_layers=names_of(plain, trained),
+        touched_layers=dict.fromkeys(names_of(plain, trained), "trained, and new in the twin"),
         settings=settings,
     )
 

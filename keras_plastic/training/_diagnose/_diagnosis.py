@@ -51,7 +51,7 @@ class Diagnosis:
     notes: list[str]
     diagnostics: dict[str, Any]
     twin_diagnostics: dict[str, Any]
-    touched_layers: list[str]
+    touched_layers: dict[str, str]
     settings: dict[str, Any]
 
     def __repr__(self) -> str:

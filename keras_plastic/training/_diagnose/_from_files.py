@@ -11,8 +11,7 @@ import keras
 import numpy as np
 
 from keras_plastic import _checks
-from keras_plastic._keras_internals import all_layers
-from keras_plastic._models import listing, new_optimizer
+from keras_plastic._models import listing, new_optimizer, takes_raw_pixels
 from keras_plastic._random import generator
 from keras_plastic._types import Array
 from keras_plastic.data import load
@@ -64,8 +63,7 @@ def read_data(
         notes.append(
             f"The classes, in the order of the model's outputs: {listing(names, 'classes')}."
         )
-    rescales = any(isinstance(layer, keras.layers.Rescaling) for layer in all_layers(model))
-    low, high = _RANGES[pixels or ("raw" if rescales else "unit")]
+    low, high = _RANGES[pixels or ("raw" if takes_raw_pixels(model) else "unit")]
 
     def scaled(array: Array) -> Array:
         return array * np.float32((high - low) / 255) + low if _is_image(array) else array

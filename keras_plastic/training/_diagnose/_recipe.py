@@ -1,6 +1,5 @@
 """The loss and the optimizer that the copies train with."""
 
-import inspect
 from typing import Any
 
 import keras
@@ -9,7 +8,13 @@ from keras import ops
 
 from keras_plastic._batches import Examples
 from keras_plastic._keras_internals import compile_arguments, rate_schedule
-from keras_plastic._models import inner_optimizer, new_optimizer
+from keras_plastic._models import (
+    SPENT_SHARE,
+    has_low_rate,
+    inner_optimizer,
+    new_optimizer,
+    usual_rate,
+)
 from keras_plastic._types import Array
 from keras_plastic.regularizers._attach import plain_model
 from keras_plastic.training._diagnose._copy import outputs_of
@@ -17,7 +22,6 @@ from keras_plastic.training._inputs import as_optimizer
 from keras_plastic.training._objective import Objective
 
 _VANISHED_RATE = 1.001e-6
-_SPENT_SHARE = 0.05
 
 
 def loss_arguments(model: keras.Model, loss: Any, examples: Examples) -> dict[str, Any]:
@@ -77,8 +81,8 @@ def trial_optimizer(model: keras.Model, given: Any, steps: int) -> keras.Optimiz
     if given is not None:
         return new_optimizer(chosen)
     _, peak = _rates(inner_optimizer(chosen), steps)
-    if peak <= _VANISHED_RATE:
-        peak = _usual_rate(inner_optimizer(chosen))
+    if peak <= _VANISHED_RATE or has_low_rate(inner_optimizer(chosen)):
+        peak = usual_rate(inner_optimizer(chosen))
     return new_optimizer(chosen, learning_rate=peak)
 
 
@@ -89,13 +93,17 @@ def spent_rate(model: keras.Model) -> str | None:
     optimizer = inner_optimizer(model.optimizer)
     now, peak = _rates(optimizer, 0)
     remedy = "Compile the model with a new optimizer."
-    if now < _SPENT_SHARE * peak:
+    if now < SPENT_SHARE * peak:
         return (
             f"The learning-rate schedule is spent: after {_steps_taken(optimizer):,} steps the "
             f"rate is {now:.2g}, down from {peak:.2g}. Saving and loading keeps it there. {remedy}"
         )
-    if now <= _VANISHED_RATE and rate_schedule(optimizer) is None:
-        return f"The learning rate is {now:.2g}, as a scheduling callback may leave it. {remedy}"
+    if has_low_rate(optimizer):
+        return (
+            f"The learning rate is {now:.2g}, far below this optimizer's usual "
+            f"{usual_rate(optimizer):.2g}, as a callback such as ReduceLROnPlateau leaves it. "
+            "Unless you chose that, compile the model with a new optimizer."
+        )
     return None
 
 
@@ -111,8 +119,3 @@ def _rates(optimizer: keras.Optimizer, ahead: int) -> tuple[float, float]:
     end = _steps_taken(optimizer) + ahead
     points = np.unique(np.geomspace(1, end + 1, 64).round().astype("int32") - 1)
     return now, max(now, *(float(schedule(ops.convert_to_tensor(step))) for step in points))
-
-
-def _usual_rate(optimizer: keras.Optimizer) -> float:
-    argument = inspect.signature(type(optimizer).__init__).parameters.get("learning_rate")
-    return argument.default if argument and isinstance(argument.default, float) else 1e-3

@@ -43,9 +43,9 @@ class WithMethods(_Regularized):
         return int(self._runner.steps.numpy())
 
     @property
-    def touched_layers(self) -> dict[str, list[str]]:
+    def touched_layers(self) -> dict[str, str]:
         """The methods that act on each layer, by its name."""
-        return touched_layers(self._runner)
+        return {name: ", ".join(acting) for name, acting in touched_layers(self._runner).items()}
 
     @property
     def non_trainable_variables(self) -> list[keras.Variable]:

@@ -47,7 +47,7 @@ def with_methods(
     >>> model.compile("adam", keras.losses.SparseCategoricalCrossentropy(from_logits=True))
     >>> _ = model.fit(np.ones((64, 4)), np.zeros(64), verbose=0)
     >>> model.method_steps, model.touched_layers["hidden1"]
-    (2, ['ReDo'])
+    (2, 'ReDo')
     """
     check_built(model, "adding methods")
     seed = _checks.integer("seed", seed, minimum=0)
