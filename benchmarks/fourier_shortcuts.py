@@ -5,6 +5,8 @@ python benchmarks/fourier_shortcuts.py
 Needs the full Fashion-MNIST, and under 45 minutes on 2 cores. It never looks at the test split.
 """
 
+import argparse
+
 import keras_plastic_launcher
 
 keras_plastic_launcher.prepare()
@@ -32,6 +34,7 @@ def accuracies(
 
 
 def main() -> None:
+    argparse.ArgumentParser(description=__doc__.splitlines()[0]).parse_args()
     full = kp.data.load("fashion_mnist")
     data = kp.data.from_arrays(
         *full.subset(5000).train.arrays(), validation=full.validation.arrays()

@@ -13,6 +13,7 @@ import numpy as np
 import keras_plastic as kp
 
 ROOT = Path(__file__).parent.parent
+PAGES = [page for folder in (".", "zoo", "docs") for page in sorted((ROOT / folder).glob("*.md"))]
 
 
 def numpy(tensor):

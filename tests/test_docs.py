@@ -1,15 +1,12 @@
 import re
+import runpy
 
-import numpy as np
 import pytest
-from helpers import ROOT
+from helpers import PAGES, ROOT
 
-import keras_plastic as kp
 from keras_plastic.experiments._config import read_config
 from keras_plastic.experiments._experiment import Experiment
 from keras_plastic.experiments._grid import expand
-
-PAGES = [*sorted(ROOT.glob("*.md")), ROOT / "zoo" / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 
 
 def blocks(language, pages=PAGES):
@@ -41,16 +38,20 @@ def test_toml_examples_are_valid(text, tmp_path):
 def test_links_lead_somewhere(page):
     for target, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text("utf-8")):
         text = (page.parent / target if target else page).read_bytes().decode(errors="replace")
-        headings = [
-            h.lower().replace(" ", "-") for h in re.findall(r"^#+ (.*)", text, re.MULTILINE)
-        ]
+        titles = re.findall(r"^#+ (.*)", text, re.MULTILINE)
+        headings = [re.sub(r"[^\w -]", "", title).lower().replace(" ", "-") for title in titles]
         assert not anchor or anchor in headings
 
 
-def test_the_zoo_index_has_the_right_counts():
-    rows = re.findall(r"`(kp\..*)` \| (.*) \|", (ROOT / "zoo" / "README.md").read_text("utf-8"))
-    counts = [
-        sum(np.prod(weight.shape) for weight in eval(code, {"kp": kp}).trainable_weights)
-        for code, _ in rows
-    ]
-    assert [f"{count:,}" for count in counts] == [count for _, count in rows] != []
+def test_the_reference_is_what_the_source_gives():
+    reference = runpy.run_path(ROOT / "scripts" / "write_reference.py")
+    for name, text in reference["pages"]().items():
+        assert (ROOT / "docs" / name).read_text("utf-8") == text, "run scripts/write_reference.py"
+    assert [name for name, value in reference["public_names"]().items() if not value.__doc__] == []
+
+
+def test_the_readme_lists_every_page():
+    readme = (ROOT / "README.md").read_text("utf-8")
+    assert [
+        page.name for page in ROOT.glob("docs/*.md") if f"docs/{page.name})" not in readme
+    ] == []

@@ -1,0 +1,147 @@
+"""Install the committed tree as users do, into new environments outside the checkout, and use it.
+
+python scripts/check_install.py            # wheel and git
+python scripts/check_install.py lowest     # the tests, with each dependency at its lower bound
+python scripts/check_install.py readme     # the README's commands, word for word
+python scripts/check_install.py jax        # without TensorFlow
+
+It needs git, a package index and about 3 GB for each check. What fails is kept for inspection.
+"""
+
+import argparse
+import json
+import os
+import re
+import shutil
+import subprocess
+import sys
+import tempfile
+import time
+import tomllib
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parent.parent
+WRITE_PHOTOS = """
+import pathlib, PIL.Image, keras_plastic as kp
+x, y = kp.data.load().test.arrays()
+for label, folder in [(1, "old/trouser"), (8, "old/bag"), (9, "new/boot")]:
+    pathlib.Path(folder).mkdir(parents=True)
+    for n, image in enumerate(x[y == label][:20, ..., 0]):
+        PIL.Image.fromarray((255 * image).astype("uint8")).save(f"{folder}/{n}.png")
+"""
+
+
+class Sandbox:
+    """A folder with a fresh clone, empty caches and, after `install`, an environment."""
+
+    def __init__(self, folder: Path) -> None:
+        self.folder, self.clone, self.python = folder, folder / "clone", folder / "env/bin/python"
+        inherited = {
+            k: v for k, v in os.environ.items() if k not in ("PYTHONPATH", "KERAS_BACKEND")
+        }
+        caches = ("KERAS_PLASTIC_CACHE", "TFDS_DATA_DIR", "KERAS_HOME", "MPLCONFIGDIR")
+        self._environment = inherited | {name: str(folder / name.lower()) for name in caches}
+        self.run("git", "clone", "--quiet", ROOT, self.clone)
+
+    def run(self, *command: str | Path, cwd: Path | None = None, capture: bool = False) -> str:
+        print("$", *command, flush=True)
+        done = subprocess.run(
+            command,
+            cwd=cwd or self.folder,
+            env=self._environment,
+            stdout=subprocess.PIPE if capture else None,
+            text=True,
+            check=True,
+        )
+        return done.stdout
+
+    def install(self, *requirements: str | Path) -> None:
+        self.run(sys.executable, "-m", "venv", "env")
+        self.run(self.python, "-m", "pip", "install", "--quiet", *requirements)
+
+    def use(self) -> None:
+        """The main job, a search and `learn`, with none of the clone's code but the recipes."""
+        shutil.move(self.clone / "recipes", self.folder)
+        shutil.rmtree(self.clone)
+        python, command = self.python, self.python.with_name("keras-plastic")
+        self.run(python, "-m", "pip", "check")
+        self.run(python, "recipes/class_incremental.py", "--seeds", "1", "--out", "main")
+        self.run(command, "search", "--max-trials", "4", "--examples", "500", "--out", "search")
+        for figure in ("main/report/curves.png", "search/figure.png"):
+            if not (self.folder / figure).is_file():
+                raise RuntimeError(f"{figure} was not written.")
+        self.run(python, "-c", WRITE_PHOTOS)
+        self.run(command, "learn", "shop.keras", "old")
+        self.run(command, "learn", "shop.keras", "new")
+        found = self.run(command, "predict", "shop.keras", "new/boot", "--json", capture=True)
+        if {row["class"] for row in json.loads(found)} != {"boot"}:
+            raise RuntimeError(f"The boots were not recognized: {found}")
+
+
+def wheel(box: Sandbox) -> None:
+    """Built from the source distribution, as an index's would be."""
+    box.install("build")
+    box.run(box.python, "-m", "build", "--outdir", "dist", box.clone)
+    shutil.rmtree(box.folder / "env")
+    box.install(*box.folder.glob("dist/*.whl"))
+    box.use()
+
+
+def git(box: Sandbox) -> None:
+    box.install(f"git+{box.clone.as_uri()}")
+    box.use()
+
+
+def lowest(box: Sandbox) -> None:
+    project = tomllib.loads((box.clone / "pyproject.toml").read_text(encoding="utf-8"))["project"]
+    extras = project["optional-dependencies"]
+    wanted = " ".join([*project["dependencies"], *extras["jax"], *extras["heic"]])
+    pins = [f"{name}=={version}" for name, version in re.findall(r"([\w-]+)>=([\d.]+)", wanted)]
+    box.run(sys.executable, "-m", "venv", box.clone / ".venv")
+    python = box.clone / ".venv" / "bin" / "python"
+    box.run(python, "-m", "pip", "install", "--quiet", "--editable", ".[dev]", *pins, cwd=box.clone)
+    (box.clone / ".venv" / ".installed").touch()  # so that make installs nothing newer
+    box.run("make", "test", cwd=box.clone)
+
+
+def readme(box: Sandbox) -> None:
+    """Each shell block starts from a clean clone, and the Python ones use the last environment."""
+    text = (box.clone / "README.md").read_text(encoding="utf-8")
+    for language, code in re.findall(r"```(sh|python)\n(.*?)```", text, re.DOTALL):
+        if language == "sh":
+            box.run("git", "clean", "-dfxq", cwd=box.clone)
+            box.run("bash", "-ec", code, cwd=box.clone)
+        else:
+            box.run(box.clone / ".venv" / "bin" / "python", "-c", code)
+
+
+def jax(box: Sandbox) -> None:
+    """The manual's line for an installation without TensorFlow, and its first example."""
+    text = (box.clone / "docs" / "training.md").read_text(encoding="utf-8")
+    line, code = (re.findall(rf"```{kind}\n(.*?)```", text, re.S)[0] for kind in ("sh", "python"))
+    box.run(sys.executable, "-m", "venv", "env")
+    box.run("bash", "-ec", f". ../env/bin/activate; {line}", cwd=box.clone)
+    box.run("env", "KERAS_BACKEND=jax", box.python, "-c", code)
+
+
+CHECKS = {check.__name__: check for check in (wheel, git, lowest, readme, jax)}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("checks", nargs="*", metavar="CHECK", help=", ".join(CHECKS))
+    names = parser.parse_args().checks or ["wheel", "git"]
+    if unknown := set(names) - set(CHECKS):
+        parser.error(f"there is no check {min(unknown)}; choose from {', '.join(CHECKS)}")
+    for name in names:
+        start, folder = time.monotonic(), Path(tempfile.mkdtemp(prefix=f"keras-plastic-{name}-"))
+        try:
+            CHECKS[name](Sandbox(folder))
+        except (subprocess.CalledProcessError, RuntimeError) as error:
+            sys.exit(f"{name} failed: {error}\nIts files are in {folder}")
+        shutil.rmtree(folder)
+        print(f"{name} passed in {time.monotonic() - start:.0f} s", flush=True)
+
+
+if __name__ == "__main__":
+    main()

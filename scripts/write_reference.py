@@ -1,0 +1,163 @@
+"""Write docs/api.md from the docstrings, and docs/commands.md from the commands' parsers.
+
+python scripts/write_reference.py
+"""
+
+import argparse
+import functools
+import inspect
+import re
+import textwrap
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import keras_plastic as kp
+from keras_plastic import cli
+
+DOCS = Path(__file__).resolve().parent.parent / "docs"
+NOTICE = "<!-- Written by scripts/write_reference.py. Edit the source. -->"
+API = """# API reference
+
+These names, as `import keras_plastic as kp` reaches them, are the public interface, and
+[stay compatible](formats.md#the-promises). Anything else may change. `help()` adds the types and
+an example. Methods that only implement Keras's or Keras Tuner's interfaces are left out."""
+COMMANDS = """# Command reference
+
+`keras-plastic COMMAND --help` prints the same. Warnings and errors go to standard error, and
+`KERAS_PLASTIC_DEBUG=1` adds the traceback. The exit status is 0 on success, 1 for bad input or a
+failed run, 2 for a mistake in the flags, and 130 after Ctrl-C."""
+_SECTIONS = r"^(Args|Attributes|Returns|Raises|Yields):\n((?:(?:    .*)?\n)+)"
+
+
+def public_names() -> dict[str, Any]:
+    """Functions and classes, by module. The top level comes first."""
+    top = {f"kp.{name}": getattr(kp, name) for name in kp.__all__}
+    found = {name: value for name, value in top.items() if callable(value)}
+    for prefix, module in top.items():
+        for name in module.__all__ if inspect.ismodule(module) else ():
+            if (value := getattr(module, name)) not in found.values():
+                found[f"{prefix}.{name}"] = value
+    return found
+
+
+def members(kind: type) -> dict[str, Any]:
+    """The public methods and properties that this package adds to a class."""
+    ours = [base for base in kind.__mro__ if base.__module__.startswith("keras_plastic.")]
+    theirs = [base for base in kind.__mro__ if base not in ours]
+    if kp.methods.Method in ours[1:]:  # its hooks are described once
+        theirs.append(kp.methods.Method)
+    return {
+        name: getattr(kind, name)
+        for base in ours
+        for name, value in vars(base).items()
+        if not name.startswith("_") and not any(hasattr(other, name) for other in theirs)
+        if inspect.isroutine(value) or isinstance(value, property | functools.cached_property)
+    }
+
+
+def parameters(value: Any) -> list[inspect.Parameter]:
+    """Without types. Empty for a class whose instances only this package makes."""
+    if inspect.isclass(value):
+        return parameters(value.__init__) if value not in _MADE_BY_US else []
+    return [
+        parameter.replace(annotation=inspect.Parameter.empty)
+        for name, parameter in inspect.signature(value).parameters.items()
+        if name != "self"
+    ]
+
+
+_MADE_BY_US = {
+    *(kp.Diagnosis, kp.DivergedError, kp.Result, kp.data.Dataset, kp.data.Split),
+    *(kp.experiments.Report, kp.experiments.RunStatus, kp.methods.Setup, kp.methods.Step),
+    *(kp.search.SearchResult, kp.streams.Stream, kp.streams.Task),
+    *(kp.units.Consumer, kp.units.UnitMap, kp.units.Units),
+}
+
+
+def parsers() -> dict[str, argparse.ArgumentParser]:
+    found = {}
+    for name, command in cli._COMMANDS.items():
+        found[name] = argparse.ArgumentParser(name, description=command.__doc__, add_help=False)
+        command.add_arguments(found[name], [])
+    return found
+
+
+def _text(words: str) -> str:
+    """Markdown that shows them as they are, apart from code spans and the manual's pages."""
+    parts = re.split(r"(`[^`]*`)", " ".join(words.split()))
+    for index, part in enumerate(parts[::2]):
+        plain = re.sub(r"[*<\[]", r"\\\g<0>", part)
+        parts[2 * index] = re.sub(r"docs/([\w-]+\.md)", r"[\1](\1)", plain)
+    return "".join(parts)
+
+
+def _wrapped(text: str, indent: str = "") -> str:
+    options: dict[str, Any] = {"break_long_words": False, "break_on_hyphens": False}
+    return textwrap.fill(text, 100, subsequent_indent=indent, **options)
+
+
+def _described(value: Any) -> Iterator[str]:
+    """A docstring's paragraphs, without its example."""
+    text = re.sub(r"^(Example:\n\n)?>>> (.+\n)+", "", f"{inspect.getdoc(value)}\n", flags=re.M)
+    parts = iter(re.split(_SECTIONS, text, flags=re.M))
+    for prose in parts:
+        yield from (_wrapped(_text(part)) for part in prose.split("\n\n") if part.strip())
+        title, body = next(parts, ""), textwrap.dedent(next(parts, "")).strip()
+        if title in ("Returns", "Yields"):
+            yield _wrapped(f"{title}: {_text(body)}")
+        elif title:
+            entries = (entry.partition(": ") for entry in re.split(r"\n(?=\S)", body))
+            yield from [f"{title}:"] * (title != "Args")
+            yield "\n".join(_wrapped(f"- `{k}`: {_text(rest)}", "  ") for k, _, rest in entries)
+
+
+def _call(name: str, value: Any) -> str:
+    return f"{name}{inspect.Signature(parameters(value))}" if callable(value) else name
+
+
+def api_page() -> Iterator[str]:
+    groups: dict[str, dict[str, Any]] = {}
+    for name, value in public_names().items():
+        groups.setdefault(name.rpartition(".")[0], {})[name] = value
+    yield API
+    yield "\n".join(f"- [`{group}`](#{group.replace('.', '')})" for group in groups)
+    for group, values in groups.items():
+        yield f"## `{group}`"
+        for name, value in values.items():
+            yield f"### `{name}`"
+            if value not in _MADE_BY_US:
+                yield f"```text\n{_wrapped(_call(name, value), '    ')}\n```"
+            yield from _described(value)
+            for member, function in members(value).items() if inspect.isclass(value) else ():
+                yield f"#### `.{_call(member, function)}`"
+                yield from _described(function) if inspect.getdoc(function) else ()
+
+
+def _row(action: argparse.Action) -> str:
+    name = action.metavar or " or ".join(map(str, action.choices or ())) or action.dest.upper()
+    value = {0: "", "+": f"{name} ...", "*": f"[{name} ...]", "?": f"[{name}]"}
+    words = ", ".join(action.option_strings), value.get(action.nargs, str(name))  # type: ignore[arg-type]
+    meaning = _text((action.help or "") % vars(action)).replace("|", r"\|")
+    return f"| `{' '.join(filter(None, words))}` | {meaning} |"
+
+
+def commands_page() -> Iterator[str]:
+    yield COMMANDS
+    for name, parser in parsers().items():
+        yield f"## `keras-plastic {name}`"
+        yield _wrapped(_text(str(parser.description)))
+        yield "\n".join(["| Argument | Meaning |", "| --- | --- |", *map(_row, parser._actions)])
+        if parser.epilog:
+            yield _wrapped(_text(parser.epilog))
+
+
+def pages() -> dict[str, str]:
+    """The text of each file."""
+    found = {"api.md": api_page(), "commands.md": commands_page()}
+    return {file: "\n\n".join([NOTICE, *parts]) + "\n" for file, parts in found.items()}
+
+
+if __name__ == "__main__":
+    for file, text in pages().items():
+        (DOCS / file).write_text(text, encoding="utf-8")

@@ -1,0 +1,94 @@
+"""The two promises of docs/formats.md, against what each release stored with store.py."""
+
+import csv
+import json
+import shutil
+from pathlib import Path
+
+import keras
+import keras_tuner
+import numpy as np
+import pytest
+from helpers import numpy
+from releases import store
+
+import keras_plastic as kp
+
+RELEASES = sorted(file.parent for file in Path(__file__).parent.glob("*/expected.json"))
+pytestmark = pytest.mark.tensorflow
+
+
+@pytest.fixture(params=RELEASES, ids=lambda folder: folder.name)
+def expected(request, tmp_path, monkeypatch):
+    """The test runs in a copy of the release's folder."""
+    monkeypatch.chdir(shutil.copytree(request.param, tmp_path / "copy"))
+    return json.loads(Path("expected.json").read_bytes())
+
+
+def test_this_version_has_been_stored():
+    assert kp.__version__ in [folder.name for folder in RELEASES] or "dev" in kp.__version__
+
+
+def test_its_names_arguments_and_flags_are_still_there(expected):
+    now, broken = store.interface(), []
+    for name, old in json.loads(Path("interface.json").read_bytes()).items():
+        positional = [word for word in old if not word.endswith("(keyword)") and word[0] != "*"]
+        new = now.get(name)
+        if new is None or new[: len(positional)] != positional or set(old) - set(new):
+            broken.append(f"{name} had {old}, and has {new}")
+        elif required := [word for word in set(new) - set(old) if not set("=*") & set(word)]:
+            broken.append(f"{name} now needs {required}")
+    assert broken == []
+
+
+@pytest.mark.parametrize("name", ["layers", "regularized", "methods"])
+def test_a_model_predicts_and_trains_on(name, expected):
+    model = keras.saving.load_model(f"model-{name}.keras")
+    found = [numpy(model(store.probe())), store.trained_further(model)]
+    np.testing.assert_allclose(found, expected["models"][name], atol=1e-3)
+
+
+@pytest.mark.parametrize("head", store.HEADS)
+def test_a_classifier_predicts_and_learns_on(head, expected):
+    clf = kp.IncrementalClassifier.load(f"classifier-{head}.keras")
+    before, after = expected["classifiers"][head]
+    assert clf.classes == ["class 0", "class 1", "class 7", "class 8"]
+    np.testing.assert_allclose(store.probabilities(clf), before, atol=1e-4)
+    clf.learn("photos").learn(*store.examples([2, 3]))  # it knows the photos already
+    np.testing.assert_allclose(store.probabilities(clf), after, atol=1e-3)
+
+
+@pytest.mark.filterwarnings("ignore:.*bit-identical")
+def test_a_stopped_run_resumes(expected, capsys):
+    assert [(run.state, run.step) for run in kp.experiments.status("run")] == [("stopped", 9)]
+    history = kp.experiments.run(store.RUN, "run").history
+    assert "Resuming from step 9" in capsys.readouterr().out
+    for key in ("step", "online_loss", "test_loss"):
+        theirs = [row[key] for row in expected["run"]]
+        assert [row[key] for row in history] == pytest.approx(theirs, rel=1e-4)
+
+
+def test_a_sweep_is_done_and_is_reported(expected, capsys):
+    runs = kp.experiments.sweep(store.SWEEP, "sweep")
+    assert "0 of 2 runs to do" in capsys.readouterr().out
+    assert keras.saving.load_model(runs[0].folder / "model.keras").output_shape == (None, 10)
+    kp.experiments.report("sweep")
+    with open("sweep/report/table.csv", newline="", encoding="utf-8") as file:
+        means = [float(row["mean"]) for row in csv.DictReader(file)]
+    assert means == pytest.approx(list(expected["sweep"].values()))
+
+
+def test_a_search_gives_its_best_model_and_carries_on(expected):
+    assert kp.search.results("search").trials == expected["search"][:3]
+    data, budget = store.data(), {k: v for k, v in store.SEARCH.items() if k != "verbose"}
+    tuner = keras_tuner.Tuner(
+        kp.search.DeepPriorOracle(data.input_shape, max_trials=3, **budget),
+        kp.search.DeepPriorHyperModel(data.input_shape, data.num_classes),
+        directory=".",
+        project_name="search",
+    )
+    x, y = data.validation.arrays()
+    accuracy = np.mean(numpy(tuner.get_best_models(1)[0](x)).argmax(1) == y)
+    assert accuracy == pytest.approx(max(t["reward"] for t in expected["search"][:3]), abs=0.005)
+    trials = kp.search.run(data, "search", max_trials=5, **store.SEARCH).trials
+    assert [t["architecture"] for t in trials] == [t["architecture"] for t in expected["search"]]

@@ -1,0 +1,83 @@
+"""The manual's shell examples, on little data and cut short.
+
+The two guides whose commands build on each other have tests of their own, and the lines that
+install are run by scripts/check_install.py.
+"""
+
+import argparse
+import re
+import runpy
+import shlex
+import sys
+
+import numpy as np
+import pytest
+from helpers import PAGES, ROOT, small_mlp
+from PIL import Image
+
+import keras_plastic as kp
+from keras_plastic.experiments._config import read_config
+from keras_plastic.experiments._grid import expand
+from keras_plastic_launcher import main
+
+LINES = {
+    shlex.join(words): None
+    for page in PAGES
+    if page.stem not in ("your-own-method", "your-own-photos")
+    for block in re.findall(r"```sh\n(.*?)```", page.read_text("utf-8"), re.DOTALL)
+    for line in block.replace("\\\n", " ").splitlines()
+    if (words := shlex.split(re.sub(r"^(\w+=\S+ +)+|&$", "", line), comments=True))
+    if words[0] not in ("make", "pip", "export", "git", "cd") and "-m" not in words
+}
+SHORTER = {
+    "run": ["--data=small.npz"],
+    "search": ["--dataset=small.npz", "--max-trials=2", "--max-flops=1e6", "--max-features=200"],
+    "diagnose": ["--steps=5", "--seeds=2"],
+}
+
+
+class FarEnough(BaseException):
+    pass
+
+
+def first_step_of_the_last_run(config, out, *, overrides=None, **_):
+    run = expand(*read_config(config, overrides))[-1].config
+    stream = {key: value for key, value in run["stream"].items() if key != "epochs_per_task"}
+    stream |= {"steps_per_task": 1, "batch_size": 4, "tasks": 1}
+    short = {"data": "small.npz", "stream": stream, "plan": "eager", "diagnostics": False}
+    assert kp.experiments.run(run | short, out, verbose=False).tasks[-1]["step"] == 1
+    raise FarEnough
+
+
+def only_the_flags(parser, *arguments):
+    assert parser.parse_known_args(*arguments)[1] == []
+    raise FarEnough
+
+
+@pytest.mark.parametrize("line", LINES)
+def test_a_command(line, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    x, y = kp.data.load().subset(300).train.arrays()
+    np.savez("small.npz", x_train=x, y_train=y, x_test=x[:10], y_test=y[:10])
+    program, first, *rest = shlex.split(line)
+    if first == "diagnose":
+        small_mlp(input_shape=(28, 28, 1), num_classes=10).save("model.keras")
+        for number, (image, label) in enumerate(zip(x[..., 0], y, strict=True)):
+            (folder := tmp_path / "this_week" / str(label)).mkdir(parents=True, exist_ok=True)
+            Image.fromarray((255 * image).astype("uint8")).save(folder / f"{number}.png")
+    if first in SHORTER:
+        assert main([first, *rest, *SHORTER[first]]) == 0
+        return
+    monkeypatch.setattr(kp.experiments, "sweep", first_step_of_the_last_run)
+    if program == "keras-plastic":
+        with pytest.raises(FarEnough):
+            main([first, *rest])
+        return
+    assert program == "python"
+    script = ROOT / first / "__main__.py" if (ROOT / first).is_dir() else ROOT / first
+    if "run_sweep" not in script.read_text("utf-8"):  # a study or a benchmark: minutes to hours
+        monkeypatch.setattr(argparse.ArgumentParser, "parse_args", only_the_flags)
+    monkeypatch.syspath_prepend(script.parent)
+    monkeypatch.setattr(sys, "argv", [first, *rest])
+    with pytest.raises(FarEnough):
+        runpy.run_path(script, run_name="__main__")

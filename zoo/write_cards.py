@@ -1,0 +1,136 @@
+"""Write the zoo's index and cards from cards.toml, the built models and zoo/measured/.
+
+python zoo/write_cards.py
+"""
+
+import json
+import math
+import statistics
+import textwrap
+import tomllib
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+import keras
+
+import keras_plastic as kp
+from keras_plastic.zoo._named_priors import NAMED
+
+ZOO = Path(__file__).parent
+NOTICE = "<!-- Written by zoo/write_cards.py. Edit zoo/cards.toml. -->"
+GROWING_POOL = """The bundled sample of Fashion-MNIST, with 5,400 images to train and 1,000 to test.
+Each of five tasks adds two classes to the pool, and lasts 160 steps of 64 images with Adam at 1e-3.
+Nothing was tuned, and there is no regularizer. The accuracy is on all ten classes, at the end."""
+DISJOINT_CLASSES = """The full Fashion-MNIST, with 54,000 images to train and 10,000 to test. The
+exact head learns five tasks of two classes, and stores no example. The accuracy is on all ten
+classes, at the end."""
+COUNTS = """*Parameters* are those that train; a prior has only frozen ones. *MFLOP* is for one image's
+forward pass, with two for each multiply-add of the dense, convolutional and attention layers."""
+
+
+def flops(model: keras.Model) -> int:
+    total = 0
+    for layer in model.layers:
+        positions = math.prod(keras.tree.flatten(layer.output)[0].shape[1:-1])
+        if isinstance(layer, keras.layers.MultiHeadAttention):  # its scores, and their use
+            total += 2 * positions**2 * layer.num_heads * layer.key_dim
+        total += positions * sum(math.prod(w.shape) for w in layer.weights if w.name == "kernel")
+    return 2 * total
+
+
+def counts(name: str, card: dict[str, Any], arguments: dict[str, Any]) -> dict[str, str]:
+    words = [
+        f"{key}={tuple(value) if isinstance(value, list) else json.dumps(value)}"
+        for key, value in arguments.items()
+    ]
+    if card.get("prior"):
+        model, line = kp.zoo.deep_prior(name), f'kp.zoo.deep_prior("{name}")'
+    else:
+        model, line = getattr(kp.zoo, name)(**arguments), f"kp.zoo.{name}({', '.join(words)})"
+    weights = model.trainable_weights or model.weights
+    return {
+        "Built by": f"`{line}`",
+        "Input": "×".join(map(str, model.input_shape[1:])),
+        "Outputs": f"{model.output_shape[-1]:,}",
+        "Parameters": f"{sum(math.prod(weight.shape) for weight in weights):,}",
+        "MFLOP": f"{flops(model) / 1e6:,.2f}",
+    }
+
+
+def scores(run: dict[str, Any]) -> dict[str, str]:
+    percent = [100 * value for value in run["test_accuracy"]]
+    error = statistics.stdev(percent) / math.sqrt(len(percent))
+    return {
+        "Test accuracy (%)": f"{statistics.mean(percent):.2f} ± {error:.2f}",
+        "Each seed": ", ".join(f"{value:.2f}" for value in percent),
+        "Seconds a seed": f"{min(run['seconds']):.0f}–{max(run['seconds']):.0f}",
+    }
+
+
+def table(rows: list[dict[str, str]]) -> str:
+    sides = ["--:" if cell[0].isdigit() else "---" for cell in rows[0].values()]
+    lines: list[Iterable[str]] = [rows[0], sides, *(row.values() for row in rows)]
+    return "\n".join(f"| {' | '.join(cells)} |" for cells in lines)
+
+
+def prose(text: str) -> str:
+    return textwrap.fill(text, 100, break_long_words=False, break_on_hyphens=False)
+
+
+def card_page(name: str, card: dict[str, Any], sizes: list[dict[str, str]]) -> list[str]:
+    found = json.loads((ZOO / "measured" / f"{name}.json").read_bytes())
+    runs, machine = found["runs"], found["environment"]
+    if [run["arguments"] for run in runs] != card.get("measured", [{}]):
+        raise ValueError(f"The card's models have changed. Run: {found['command']}")
+    rows = [
+        {"Built by": size["Built by"]} | scores(run)
+        for size, run in zip(sizes[-len(runs) :], runs, strict=True)
+    ]
+    setting = f"""Means ± standard errors over seeds {", ".join(map(str, found["seeds"]))}, from
+`{found["command"]}` ([its output](measured/{name}.json)). Device: {machine["device"]}, with
+{machine["threads"]} threads of an {machine["cpu"]}; {machine["backend"]} and Keras
+{machine["keras"]}. The process peaked at {found["peak_bytes"] / 1e9:.1f} GB. Times include any
+other work on the machine."""
+    prior = card.get("prior")
+    return [
+        f"# {card.get('title', f'The prior `{name}`')}",
+        prose(card["about"]),
+        f"`{NAMED[name]}`" if prior else "It puts out logits, and starts from random weights.",
+        table(sizes),
+        "[The index](README.md) says how these are counted.",
+        "## Measured",
+        table(rows),
+        prose(DISJOINT_CLASSES if prior else GROWING_POOL),
+        prose(setting),
+        *([prose(card["elsewhere"])] if "elsewhere" in card else []),
+        "## Not measured",
+        prose(card["unmeasured"]),
+    ]
+
+
+def pages() -> dict[str, str]:
+    """The text of each file."""
+    found, index = {}, []
+    for name, card in tomllib.loads((ZOO / "cards.toml").read_text(encoding="utf-8")).items():
+        builds = [*card.get("listed", []), *card.get("measured", [{}])]
+        sizes = [counts(name, card, arguments) for arguments in builds]
+        found[f"{name}.md"] = card_page(name, card, sizes)
+        link = f"[{card.get('title', f'Prior {name}')}]({name}.md)"
+        index.append({"Card": link} | sizes[builds.index({})])
+    found["README.md"] = [
+        "# The zoo",
+        prose(
+            "Each card has a model's variants, what we measured, and what we did not. No trained "
+            "weights are shipped. See the options of [the classifiers](../docs/models.md#the-zoo) "
+            "and of [the priors](../docs/deep-priors.md)."
+        ),
+        table(index),
+        prose(COUNTS),
+    ]
+    return {file: "\n\n".join([NOTICE, *parts]) + "\n" for file, parts in found.items()}
+
+
+if __name__ == "__main__":
+    for file, text in pages().items():
+        (ZOO / file).write_text(text, encoding="utf-8")
