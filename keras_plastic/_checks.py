@@ -3,14 +3,25 @@
 import difflib
 import math
 import numbers
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import numpy as np
+
+
+def shown(value: object) -> str:
+    """`value` as part of one line, however large it is."""
+    if isinstance(value, np.ndarray):
+        return f"an array of shape {value.shape}"
+    text = " ".join(map(str.strip, repr(value).splitlines()))
+    return text if len(text) <= 80 else f"{text:.77}..."
 
 
 def integer(name: str, value: object, *, minimum: int = 1) -> int:
     """Return `value` as an int, or refuse it."""
     if isinstance(value, bool) or not isinstance(value, numbers.Integral) or int(value) < minimum:
         raise ValueError(
-            f"`{name}` must be an integer of at least {minimum}. Received: {name}={value!r}"
+            f"`{name}` must be an integer of at least {minimum}. Received: {name}={shown(value)}"
         )
     return int(value)
 
@@ -22,7 +33,7 @@ def number(name: str, value: object, *, minimum: float = 0, maximum: float = mat
         if math.isfinite(result) and minimum <= result <= maximum:
             return result
     bounds = f"of at least {minimum}" if maximum == math.inf else f"from {minimum} to {maximum}"
-    raise ValueError(f"`{name}` must be a finite number {bounds}. Received: {name}={value!r}")
+    raise ValueError(f"`{name}` must be a finite number {bounds}. Received: {name}={shown(value)}")
 
 
 def decay(name: str, value: object) -> float:
@@ -32,9 +43,9 @@ def decay(name: str, value: object) -> float:
 
 def flag(name: str, value: object) -> bool:
     """Return `value` if it is a bool. The text "false" would otherwise count as true."""
-    if not isinstance(value, bool):
-        raise ValueError(f"`{name}` must be True or False. Received: {name}={value!r}")
-    return value
+    if not isinstance(value, bool | np.bool_):
+        raise ValueError(f"`{name}` must be True or False. Received: {name}={shown(value)}")
+    return bool(value)
 
 
 def choice(name: str, value: object, options: Iterable[str]) -> str:
@@ -44,8 +55,15 @@ def choice(name: str, value: object, options: Iterable[str]) -> str:
         return value
     raise ValueError(
         f"`{name}` must be one of {', '.join(options)}. "
-        f"Received: {name}={value!r}.{suggestion(value, options)}"
+        f"Received: {name}={shown(value)}.{suggestion(value, options)}"
     )
+
+
+def ordered(name: str, value: object) -> list[Any]:
+    """Return `value` as a list. Text, dicts and sets would become one that was not meant."""
+    if isinstance(value, str | bytes | Mapping | set | frozenset) or not np.iterable(value):
+        raise ValueError(f"`{name}` must be a list. Received: {name}={shown(value)}")
+    return list(value)
 
 
 def suggestion(value: object, options: Iterable[str]) -> str:

@@ -1,13 +1,13 @@
 """Writing files so that a reader sees the old one or the new one, never a part."""
 
 import contextlib
+import numbers
 import os
 import re
 import shutil
 import zipfile
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any
 
 
 @contextlib.contextmanager
@@ -27,6 +27,10 @@ def replacing(path: Path) -> Iterator[Path]:
                 os.fsync(folder)
             finally:
                 os.close(folder)
+    except OSError as error:
+        if error.filename != str(temporary):
+            raise
+        raise OSError(error.errno, error.strerror, str(path)) from None  # the name that was given
     finally:
         with contextlib.suppress(OSError):
             temporary.unlink()
@@ -43,12 +47,15 @@ def remove_partial_files(folder: Path) -> None:
         leftover.unlink()
 
 
-def check_version(path: Path, header: dict[str, Any], version: int) -> None:
-    """Refuse what a later release has stored."""
-    if header["format_version"] > version:
+def check_version(path: Path, header: object, version: int) -> None:
+    """Refuse what a later release has stored, and what has no version."""
+    found = header.get("format_version") if isinstance(header, dict) else None
+    if not isinstance(found, numbers.Integral):
+        raise ValueError(f"{path} is damaged: its format version is {found!r:.40}.")
+    if int(found) > version:
         raise ValueError(
-            f"{path} has format version {header['format_version']}, and this release reads up to "
-            f"{version}. Upgrade keras-plastic."
+            f"{path} has format version {found}, and this release reads up to {version}. Upgrade "
+            "keras-plastic."
         )
 
 

@@ -7,6 +7,7 @@ from typing import Literal
 import keras
 import numpy as np
 
+from keras_plastic import _checks
 from keras_plastic._keras_internals import all_layers, learnable_weights
 
 Role = Literal["kernel", "bias", "scale", "shift", "other"]
@@ -68,6 +69,11 @@ class Parameter:
             name = self.variable.name
         found = getattr(self.layer, f"{name.removesuffix('_kernel')}_initializer", None)
         return None if found is None else keras.initializers.get(found)
+
+
+def check_model(model: object) -> None:
+    if not isinstance(model, keras.Model):
+        raise TypeError(f"`model` must be a Keras model. Received: model={_checks.shown(model)}")
 
 
 def parameters(model: keras.Layer) -> list[Parameter]:

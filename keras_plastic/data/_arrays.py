@@ -1,10 +1,13 @@
 """Data sets from arrays. The readers of array files share this."""
 
+import collections
+import warnings
 from collections.abc import Mapping, Sequence
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from keras_plastic import _checks
 from keras_plastic._examples import checked_examples, label_vector
 from keras_plastic._types import Array
 from keras_plastic.data._dataset import Dataset, Split
@@ -28,7 +31,8 @@ def from_arrays(
     Args:
         x: Inputs, one per row. uint8 is scaled to [0, 1], and grey uint8 images of shape
             (n, height, width) get a channel axis. Floats and other integers pass as they are.
-        y: Class indices from 0, one-hot rows, or names (numbered in sorted order).
+        y: Class indices from 0, one-hot rows, or names (numbered in sorted order). Indices are
+            never renumbered, so those from 1 leave class 0 empty, with a warning.
         test: (x, y) of the test split.
         validation: (x, y); or how much to hold out, as a fraction or a count. By default a tenth.
         validation_from: The split to hold out from, "train" or "test".
@@ -52,10 +56,8 @@ def array_source(pairs: Mapping[str, Pair], class_names: Sequence[str] | None = 
     for split, pair in pairs.items():
         if not isinstance(pair, tuple | list) or len(pair) != 2:
             raise ValueError(f"`{split}` must be a pair (x, y). Received a {type(pair).__name__}.")
-        x, y = inputs[split], labels[split] = (
-            checked_examples(pair[0], split),
-            _labels(pair[1], split),
-        )
+        x = inputs[split] = checked_examples(pair[0], split)
+        y = labels[split] = _labels(pair[1], split)
         if len(x) != len(y):
             raise ValueError(f"The {split} split has {len(x)} inputs but {len(y)} labels.")
         first = inputs["train"]
@@ -64,11 +66,15 @@ def array_source(pairs: Mapping[str, Pair], class_names: Sequence[str] | None = 
                 f"The {split} inputs ({x.dtype}, shape {x.shape[1:]}) differ from the training "
                 f"inputs ({first.dtype}, shape {first.shape[1:]})."
             )
-    given = None if class_names is None else [str(name) for name in class_names]
-    if given is not None and len(set(given)) != len(given):
-        raise ValueError(f"`class_names` must not repeat. Received: class_names={given}")
-    names, indices = _number(labels, given)
+    names, indices = _number(labels, None if class_names is None else _names(class_names))
     return Source(names, **{split: Split(inputs[split], indices[split]) for split in pairs})
+
+
+def _names(class_names: Sequence[str]) -> list[str]:
+    names = [str(name) for name in _checks.ordered("class_names", class_names)]
+    if repeated := [name for name, count in collections.Counter(names).items() if count > 1]:
+        raise ValueError(f"`class_names` must not repeat. Received {repeated[0]!r} twice.")
+    return names
 
 
 def _labels(given: ArrayLike, split: str) -> Array:
@@ -76,13 +82,15 @@ def _labels(given: ArrayLike, split: str) -> Array:
     y = label_vector(given, split)
     if y.dtype.kind == "U":
         return y
+    if y.dtype.kind not in "buif":
+        raise ValueError(f"The {split} labels must be numbers or names. Received: dtype={y.dtype}")
     bad = ~np.isfinite(y) | (y < 0) | (y != np.floor(y))
     if bad.any():
         raise ValueError(
             f"Labels must be whole numbers from 0, or names. Example {bad.argmax()} of the "
             f"{split} split has the label {y[bad.argmax()]}."
         )
-    return y.astype(np.int64)
+    return y
 
 
 def _number(
@@ -95,16 +103,23 @@ def _number(
     if named.pop():
         index = {name: i for i, name in enumerate(found if names is None else names)}
         if unknown := [name for name in found if name not in index]:
-            raise ValueError(f"The label {unknown[0]!r} is not in `class_names` ({names}).")
+            raise ValueError(f"The label {unknown[0]!r} is not in `class_names`, {_checks.shown(names)}.")
         return list(index), {s: np.array([index[v] for v in y.tolist()]) for s, y in labels.items()}
-    if names is not None and found[-1] >= len(names):
+    largest = int(found[-1])
+    if names is not None and largest >= len(names):
         raise ValueError(
-            f"The label {found[-1]} is out of range for the {len(names)} classes, which are "
+            f"The label {largest} is out of range for the {len(names)} classes, which are "
             "numbered from 0."
         )
-    if names is None and found[-1] >= max(1000, 10 * len(found)):
+    if names is None and largest >= max(1000, 10 * len(found)):
         raise ValueError(
-            f"The label {found[-1]} is too large to be the index of one of {len(found)} classes. "
+            f"The label {largest} is too large to be the index of one of {len(found)} classes. "
             "If the labels are identifiers, pass them as names: `y.astype(str)`."
         )
-    return names or [str(i) for i in range(found[-1] + 1)], labels
+    if names is None and found[0] == 1 < largest == len(found):
+        warnings.warn(
+            f"The labels run from 1 to {largest}, so there are {largest + 1} classes and class 0 "
+            "is empty. If they count from 1, pass `y - 1`.",
+            stacklevel=4,
+        )
+    return names or [str(i) for i in range(largest + 1)], labels

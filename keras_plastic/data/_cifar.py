@@ -1,5 +1,6 @@
 """CIFAR-10 and CIFAR-100: the Python or the binary version, as an archive or unpacked."""
 
+import gzip
 import re
 import tarfile
 import warnings
@@ -62,8 +63,8 @@ def _archive_files(path: Path) -> dict[str, bytes]:
                 name = PurePosixPath(member.name).name
                 if member.isfile() and _wanted(name) and (file := archive.extractfile(member)):
                     files[name] = file.read()
-    except (tarfile.TarError, EOFError, zlib.error) as error:
-        reason = str(error).splitlines()[0]
+    except (tarfile.TarError, gzip.BadGzipFile, EOFError, zlib.error) as error:
+        reason = str(error).partition("\n")[0]
         raise ValueError(f"{path} is truncated or damaged: {reason}") from None
     return files
 
@@ -71,8 +72,8 @@ def _archive_files(path: Path) -> dict[str, bytes]:
 def _batch(name: str, content: bytes, origin: str) -> tuple[Array, Array]:
     if name.endswith(".bin"):
         label_bytes = 1 if "batch" in name else 2  # CIFAR-100 has a coarse label first
-        if len(content) % (label_bytes + _PIXELS):
-            raise ValueError(f"{origin} is truncated: it ends inside an image.")
+        if not content or len(content) % (label_bytes + _PIXELS):
+            raise ValueError(f"{origin} is truncated: its {len(content)} bytes are not whole images.")
         records = np.frombuffer(content, np.uint8).reshape(-1, label_bytes + _PIXELS)
         pixels, labels = records[:, label_bytes:], records[:, label_bytes - 1]
     else:
@@ -89,7 +90,7 @@ def _class_names(files: dict[str, bytes], path: Path) -> list[str] | None:
     if name is None:
         return None
     if name.endswith(".txt"):
-        return files[name].decode().split()
+        return files[name].decode("utf-8-sig").split()
     meta = load_plain(files[name], f"{name} in {path}")
     names = meta.get("fine_label_names", meta.get("label_names", []))
     return [n.decode() if isinstance(n, bytes) else n for n in names] or None

@@ -25,7 +25,9 @@ class Rows(Protocol):
 
 
 class Split:
-    """Labelled examples, in memory or on disk. Get one from a `Dataset`.
+    """Labelled examples, in memory or on disk.
+
+    Get one from a `Dataset`: the constructor is private. `len(split)` counts the examples.
 
     Attributes:
         labels: The class index of each example.
@@ -41,9 +43,18 @@ class Split:
         return len(self.labels)
 
     def arrays(self, indices: Array | Sequence[int] | slice = slice(None)) -> tuple[Array, Array]:
-        """(inputs, labels) of some or all examples, as a model sees them."""
-        indices = np.arange(len(self))[indices]
-        return scaled(self._read(indices)), self.labels[indices]
+        """Return (inputs, labels) of some or all examples, as a model sees them.
+
+        Args:
+            indices: A slice, a list of positions or a mask. By default every example.
+        """
+        if not isinstance(indices, slice) and np.ndim(indices) != 1:
+            raise ValueError(
+                "`indices` must be a slice or a list, such as `[0]` or `slice(100)`. "
+                f"Received: indices={_checks.shown(indices)}"
+            )
+        chosen = np.arange(len(self))[list(indices) if isinstance(indices, tuple) else indices]
+        return scaled(self._read(chosen)), self.labels[chosen]
 
     def _read(self, indices: Array | slice) -> Array:
         """Inputs as they are stored."""
@@ -55,7 +66,9 @@ class Split:
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
 class Dataset:
-    """A classification data set. Get one from `load` or `from_arrays`.
+    """A classification data set.
+
+    Get one from `load` or `from_arrays`: the constructor is private.
 
     Attributes:
         name: What it was loaded as.
@@ -76,20 +89,24 @@ class Dataset:
 
     @property
     def num_classes(self) -> int:
+        """How many classes there are, and so how many outputs a model needs."""
         return len(self.class_names)
 
     def subset(self, n: int, *, seed: int = 0) -> Self:
-        """The same data with `n` training examples, in the same class proportions.
+        """Return the same data with fewer training examples, in the same class proportions.
 
         The validation and test splits stay whole.
+
+        Args:
+            n: How many training examples to keep.
+            seed: Fixes which ones.
         """
         if _checks.integer("n", n) > len(self.train):
             raise ValueError(
                 f"{self.name} has only {len(self.train)} training examples. Received: n={n}"
             )
-        order = stratified_order(
-            self.train.labels, _checks.integer("seed", seed, minimum=0), "subset"
-        )
+        seed = _checks.integer("seed", seed, minimum=0)
+        order = stratified_order(self.train.labels, seed, "subset")
         return dataclasses.replace(self, train=self.train._select(np.sort(order[:n])))
 
     def __repr__(self) -> str:

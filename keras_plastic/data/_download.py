@@ -10,6 +10,8 @@ from typing import Any
 
 import filelock
 
+from keras_plastic import _checks
+
 _ANSWER_SECONDS = 7.0
 _STALL_SECONDS = 60.0
 
@@ -46,11 +48,11 @@ def _impatient_downloads() -> Iterator[None]:
     """TFDS has no time-out and retries for minutes, with no setting for either."""
     from tensorflow_datasets.core.download import downloader
 
-    patient = downloader._open_url
+    patient, seconds = downloader._open_url, _seconds_to_answer()
 
     def open_url(url: str, **kwargs: Any) -> Any:
         if url.startswith("http"):
-            _require_answer(url)
+            _require_answer(url, seconds)
         return patient(url, **{"timeout": _STALL_SECONDS, **kwargs})
 
     downloader._open_url = open_url
@@ -60,11 +62,17 @@ def _impatient_downloads() -> Iterator[None]:
         downloader._open_url = patient
 
 
-def _require_answer(url: str) -> None:
+def _seconds_to_answer() -> float:
+    seconds: str | float = os.environ.get("KERAS_PLASTIC_TIMEOUT") or _ANSWER_SECONDS
+    with contextlib.suppress(ValueError):
+        seconds = float(seconds)
+    return _checks.number("KERAS_PLASTIC_TIMEOUT", seconds, minimum=0.001)
+
+
+def _require_answer(url: str, seconds: float) -> None:
     """Ask from a thread, because no time-out of `requests` covers a hanging name look-up."""
     import requests
 
-    seconds = float(os.environ.get("KERAS_PLASTIC_TIMEOUT", _ANSWER_SECONDS))
     problem: concurrent.futures.Future[str] = concurrent.futures.Future()
 
     def ask() -> None:

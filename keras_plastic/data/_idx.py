@@ -45,9 +45,14 @@ def read_idx_set(files: list[Path], class_names: list[str] | None = None) -> Sou
     pairs = {}
     for split in sorted(by_split, reverse=True):
         images, labels = read_idx(by_split[split]), read_idx(_label_file(by_split[split]))
+        if images.ndim < 3 or labels.shape != images.shape[:1]:
+            raise ValueError(
+                f"{by_split[split]} and its label file must hold n images and n labels. Their "
+                f"shapes are {images.shape} and {labels.shape}."
+            )
         if sets[0].startswith("emnist"):
             images = np.ascontiguousarray(images.swapaxes(1, 2))  # stored transposed
-        pairs[split] = images, labels - 1 if sets[0] == "emnist-letters-" else labels
+        pairs[split] = images, labels.astype(int) - 1 if sets[0] == "emnist-letters-" else labels
     return array_source(pairs, class_names)
 
 

@@ -39,8 +39,9 @@ class ImageOptions:
 
     @classmethod
     def checked(cls, size: int | tuple[int, int] | None, channels: int | None) -> "ImageOptions":
+        channels = None if channels is None else _checks.integer("channels", channels)
         if channels not in (None, 1, 3):
-            raise ValueError(f"`channels` must be 1 or 3. Received: channels={channels!r}")
+            raise ValueError(f"`channels` must be 1 or 3. Received: channels={channels}")
         if size is None:
             return cls(None, channels)
         pair = size if isinstance(size, tuple | list) and len(size) == 2 else (size, size)

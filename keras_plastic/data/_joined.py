@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from keras_plastic import _checks
 from keras_plastic._types import Array
 from keras_plastic.data._dataset import SPLITS, Dataset, Split
 
@@ -31,7 +32,7 @@ def joined(datasets: Sequence[Dataset]) -> Dataset:
         and datasets
         and all(isinstance(d, Dataset) for d in datasets)
     ):
-        raise TypeError(f"`datasets` must be a list of data sets. Received: {datasets!r:.80}")
+        raise TypeError(f"`datasets` must be a list of data sets. Received: {_checks.shown(datasets)}")
     kinds = [f"{data.train._rows.dtype} of shape {data.input_shape}" for data in datasets]
     for position, kind in enumerate(kinds):
         if kind != kinds[0]:

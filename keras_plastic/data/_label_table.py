@@ -1,14 +1,11 @@
 """A CSV file that gives images their labels, as a spreadsheet saves it."""
 
-import codecs
 import collections
-import contextlib
 import csv
 import functools
 import io
 import re
 import unicodedata
-import warnings
 from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path, PurePosixPath
 
@@ -45,7 +42,7 @@ class LabelTable:
         folders = {image.relative_to(path.parent).parts[0] for image in images}
         self._split_folders = {"train"} < {split_of(folder) for folder in folders} - {""}
         self._files = functools.cache(self._find)
-        text, self._encoding = _decoded(path)
+        text = _text_of(path)
         readings = [self._reading(text, delimiter) for delimiter in ",;\t"]
         self.matches, _, self._column, self._rows = max(readings, key=lambda found: found[:2])
 
@@ -69,11 +66,7 @@ class LabelTable:
     def _file_column(self, rows: list[Row], named: list[int]) -> int:
         """Row numbers can name the files 1.jpg, 2.jpg and so on just as well, but wrongly."""
         likely = [i for i, count in enumerate(named) if 0 < count >= max(named) / 2]
-        suffixed = [
-            i
-            for i in likely
-            if sum(PurePosixPath(c[i]).suffix.lower() in SUFFIXES for _, c in rows) >= named[i] / 2
-        ]
+        suffixed = [i for i in likely if sum(_has_suffix(c[i]) for _, c in rows) >= named[i] / 2]
         column = max(suffixed or likely or [0], key=named.__getitem__)
         rivals = [] if suffixed else [i for i in likely if named[i] >= 0.8 * named[column]]
         filled = sum(any(cells[i] for _, cells in rows) for i in range(len(named)))
@@ -117,12 +110,6 @@ class LabelTable:
 
     def labelled(self, skipped: list[str]) -> Iterator[tuple[str, str, Path, str]]:
         """(where, split, image, label or "") of each row. Other rows are named in `skipped`."""
-        if self._encoding == "cp1252":
-            warnings.warn(
-                f"{self.path} is not UTF-8, so it is read as Western European text. If its labels "
-                'come out wrong, save it as "CSV UTF-8".',
-                stacklevel=2,
-            )
         headings, rows = self._parted()
         split_column = _column_headed(headings, _SPLIT_HEADINGS)
         if split_column is not None and not any(split_of(c[split_column]) for _, c in rows):
@@ -156,8 +143,11 @@ class LabelTable:
         start = next(
             number
             for number, name in enumerate(names)
-            if self._files(name) or PurePosixPath(name).suffix.lower() in SUFFIXES
+            if self._files(name) or _has_suffix(name)
         )
+        if _column_headed(self._rows[start][1], _LABEL_HEADINGS) is not None:
+            bare = [not _has_suffix(name) for name in names[start : start + 2]]
+            start += bare == [True, False]  # the heading "image" does not mean image.jpg
         above = [(number, cells) for number, (_, cells) in enumerate(self._rows[:start])]
         headed = [row for row in above if _column_headed(row[1], _LABEL_HEADINGS) is not None]
         wide = [row for row in above if sum(map(bool, row[1])) > 1]
@@ -169,10 +159,13 @@ class LabelTable:
     ) -> int | None:
         """None for a test split that has no labels."""
         rows = [row for row in rows if self._files(row[1][self._column])]
+        if not rows:
+            raise ValueError(f"{self.path} names no image file in its folder or below it.")
         others = [
             i for i in range(len(rows[0][1])) if i not in taken and any(c[i] for _, c in rows)
         ]
-        column = _column_headed(headings, _LABEL_HEADINGS)
+        free = ["" if i in taken else heading for i, heading in enumerate(headings)]
+        column = _column_headed(free, _LABEL_HEADINGS)
         if column is None and len(others) > 1:
             shown = ", ".join(f"{(headings or rows[0][1])[i]!r:.30}" for i in others[:10])
             raise ValueError(
@@ -197,16 +190,20 @@ def _column_headed(headings: list[str], names: Sequence[str]) -> int | None:
     return next((plain.index(name) for name in names if name in plain), None)
 
 
+def _has_suffix(cell: str) -> bool:
+    return PurePosixPath(cell).suffix.lower() in SUFFIXES
+
+
 def _folded(name: str) -> str:
     """macOS takes accents apart in file names, and neither it nor Windows minds their case."""
     return unicodedata.normalize("NFC", name).casefold()
 
 
-def _decoded(path: Path) -> tuple[str, str]:
-    """(the text, its encoding), out of the three encodings in which Excel saves."""
-    content = path.read_bytes()
-    wide = content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    for encoding in ["utf-16"] if wide else ["utf-8-sig", "cp1252"]:
-        with contextlib.suppress(UnicodeDecodeError):
-            return content.decode(encoding).replace("\0", ""), encoding
-    raise ValueError(f'{path} is not text in a known encoding. Save it as "CSV UTF-8".')
+def _text_of(path: Path) -> str:
+    try:
+        return path.read_text(encoding="utf-8-sig").replace("\0", "")
+    except UnicodeDecodeError as error:
+        raise ValueError(
+            f"{path} is not UTF-8: it has the byte {error.object[error.start]:#x}. Save it as "
+            '"CSV UTF-8".'
+        ) from None

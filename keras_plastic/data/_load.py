@@ -2,11 +2,13 @@
 
 import dataclasses
 import os
+import re
 from pathlib import Path
 
 import numpy as np
 
 from keras_plastic import _checks
+from keras_plastic._text import printable
 from keras_plastic.data import _cifar, _idx
 from keras_plastic.data._dataset import Dataset, Split
 from keras_plastic.data._folders import wrappers
@@ -25,6 +27,8 @@ _FASHION_CLASSES = [
     *("Sandal", "Shirt", "Sneaker", "Bag", "Ankle boot"),
 ]
 _ARCHIVES = (".tar", ".tar.gz", ".tgz")
+_FILE_ENDINGS = (".npz", ".gz", ".csv", ".tsv", ".zip", "/", *_ARCHIVES)
+_TFDS_NAME = re.compile(r"[\w-]+(/[^\\:]+)?(:[\d.*]+)?")  # name/configuration:version
 
 
 def load(
@@ -36,7 +40,9 @@ def load(
     channels: int | None = None,
     in_memory: bool | None = None,
 ) -> Dataset:
-    """Load a data set by name or from a path. No code in a data file is ever run.
+    """Load a data set by name or from a path.
+
+    No code in a data file is ever run.
 
     Args:
         source: "fashion_mnist_small" (in the package); a tensorflow-datasets name such as "mnist",
@@ -61,7 +67,7 @@ def load(
     if not isinstance(source, str | os.PathLike) or not os.fspath(source):
         raise ValueError(
             "`source` must be a name or a path; for arrays use `kp.data.from_arrays`. "
-            f"Received: source={source!r:.80}"
+            f"Received: source={_checks.shown(source)}"
         )
     if in_memory is not None:
         _checks.flag("in_memory", in_memory)
@@ -78,11 +84,11 @@ def _read(source: str | os.PathLike[str], options: ImageOptions, in_memory: bool
         return _read_path(path, options, in_memory)
     if (
         not isinstance(source, str)
-        or path.is_absolute()
-        or source.startswith((".", "~"))
-        or source.endswith((".npz", ".gz", ".csv", "/", *_ARCHIVES))
+        or not _TFDS_NAME.fullmatch(source)
+        or source.lower().endswith(_FILE_ENDINGS)
     ):
-        raise FileNotFoundError(f"There is no file or folder {path}.")
+        hint = " Separate its folders with /." * ("\\" in path.name)
+        raise FileNotFoundError(f"There is no file or folder {printable(path)}.{hint}")
     if source.lower().replace("-", "_") == "fashion_mnist":
         source = "fashion_mnist"
         if _DEBIAN_FASHION_MNIST.is_dir() and (files := _idx.image_files(_DEBIAN_FASHION_MNIST)):
@@ -118,14 +124,16 @@ def _resized(source: Source, options: ImageOptions) -> Source:
     rows = source.train._rows
     if options == ImageOptions():
         return source
-    if len(rows.shape) != 4 or rows.dtype != np.uint8:
+    if len(rows.shape) != 4 or rows.dtype != np.uint8 or rows.shape[3] > 4:
         raise ValueError(
-            "`image_size` and `channels` need uint8 images. "
+            "`image_size` and `channels` need grey or colour uint8 images. "
             f"The data is {rows.dtype} of shape {rows.shape[1:]}."
         )
     shape = (*(options.size or (rows.shape[1], rows.shape[2])), options.channels or rows.shape[3])
     if shape == rows.shape[1:]:
         return source
+    if shape[2] not in (1, 3):
+        raise ValueError(f"These images have {shape[2]} channels, so also pass `channels=1` or 3.")
 
     def convert(split: Split) -> Split:
         images = split._read(np.arange(len(split)))

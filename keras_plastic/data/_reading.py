@@ -23,9 +23,8 @@ def readable(
     formats()  # loads Pillow's plugins before the threads need them
     with concurrent.futures.ThreadPoolExecutor(min(8, available_cores())) as pool:
         for start in range(0, len(paths), _AT_ONCE):
-            with (
-                warnings.catch_warnings()
-            ):  # Pillow's name no file, and its pixel limit is not ours
+            # Pillow's warnings name no file, and its pixel limit is not ours.
+            with warnings.catch_warnings():
                 warnings.simplefilter("ignore", Image.DecompressionBombWarning)
                 warnings.filterwarnings("ignore", category=UserWarning, module=r"PIL\.")
                 chunk = [

@@ -1,6 +1,7 @@
 """A model's diagnostics, per layer and as a whole."""
 
 import functools
+import sys
 from typing import Any
 
 import keras
@@ -8,8 +9,9 @@ import numpy as np
 from keras import ops
 from numpy.typing import ArrayLike
 
+from keras_plastic._batches import Examples
 from keras_plastic._examples import scaled
-from keras_plastic._parameters import parameters
+from keras_plastic._parameters import check_model, parameters
 from keras_plastic._types import Array, Tensor
 from keras_plastic.diagnostics._statistics import effective_rank, mean_entropy, rank_99
 from keras_plastic.regularizers._attach import plain_model
@@ -24,7 +26,15 @@ _DORMANT = 0.1
 
 
 def measure(model: keras.Model, x: ArrayLike) -> dict[str, Any]:
-    """The diagnostics of docs/diagnostics.md on the examples `x`. The model is not changed.
+    """Measure a model's units and weights, without changing it.
+
+    Args:
+        model: Any model.
+        x: Examples, which pass through it as one batch: an array, or a dict or list of arrays for
+            a model with several inputs. uint8 is scaled to [0, 1].
+
+    Returns:
+        The figures of docs/diagnostics.md by name, and those of each layer under "layers".
 
     Example:
 
@@ -33,12 +43,14 @@ def measure(model: keras.Model, x: ArrayLike) -> dict[str, Any]:
     >>> found["dead_fraction"], found["layers"]["hidden1_activation"]["dormant_fraction"]
     (0.0, 0.0)
     """
-    inputs = (
-        keras.tree.map_structure(lambda v: scaled(np.asarray(v)), x)
-        if isinstance(x, dict)
-        else scaled(np.asarray(x))
-    )
-    return measure_unscaled(model, inputs)
+    check_model(model)
+    for parameter in parameters(model):
+        if not np.isfinite(parameter.variable.numpy()).all():
+            raise ValueError(f"The weight {parameter.variable.path} holds NaN or infinity.")
+    has_several_inputs = len(getattr(model, "inputs", None) or []) > 1
+    given = np.asarray(x) if isinstance(x, list) and not has_several_inputs else x
+    inputs = Examples.read(given, most=sys.maxsize).x
+    return measure_unscaled(model, keras.tree.map_structure(scaled, inputs))
 
 
 def measure_unscaled(model: keras.Model, inputs: Any) -> dict[str, Any]:

@@ -11,6 +11,9 @@ def sign_entropy(features: ArrayLike) -> float:
 
     1 if every unit is positive on half of the examples; 0 if each is saturated or linearized.
 
+    Args:
+        features: A matrix with a row per example and a column per unit.
+
     Example:
 
     >>> kp.diagnostics.sign_entropy([[1.0, 1.0], [-1.0, 1.0]])
@@ -26,6 +29,9 @@ def mean_entropy(positive: Array) -> float:
 def effective_rank(features: ArrayLike) -> float:
     """`exp(entropy(σ / Σσ))` of the singular values σ; 0 for a matrix of zeros.
 
+    Args:
+        features: A matrix with a row per example and a column per unit.
+
     Example:
 
     >>> round(kp.diagnostics.effective_rank(np.eye(3)), 6)
@@ -39,6 +45,9 @@ def rank_99(features: ArrayLike) -> int:
     """The fewest singular values that hold 99% of their sum.
 
     Papers on plasticity call this the stable rank. It is not ‖A‖²_F / σ₁².
+
+    Args:
+        features: A matrix with a row per example and a column per unit.
 
     Example:
 
@@ -56,8 +65,8 @@ def _entropy(shares: Array) -> Array:
 
 def _matrix(features: ArrayLike) -> Array:
     matrix = np.asarray(features, float)
-    if matrix.ndim != 2 or not matrix.size or not np.isfinite(matrix).all():
-        raise ValueError(
-            f"Expected a finite matrix of (examples, features). Received: shape={matrix.shape}"
-        )
+    if matrix.ndim != 2 or not matrix.size:
+        raise ValueError(f"`features` must be (examples, units). Received: shape={matrix.shape}")
+    if not (finite := np.isfinite(matrix).all(axis=1)).all():
+        raise ValueError(f"The features of example {finite.argmin()} hold NaN or infinity.")
     return matrix

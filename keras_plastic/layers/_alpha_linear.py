@@ -18,6 +18,7 @@ class AlphaLinear(UnitActivation):
         alpha: The share of the identity, from 0 to 1.
         activation: φ. The name of a Keras activation, "sin", "crelu" or "fourier"; a function;
             or a layer. Each half of a concatenating activation is mixed with `z`.
+        **kwargs: Those of any Keras layer, such as `name` and `dtype`.
 
     Example:
 
@@ -35,30 +36,39 @@ class AlphaLinear(UnitActivation):
     ) -> None:
         super().__init__(**kwargs)
         self.alpha = _checks.number("alpha", alpha, maximum=1)
+        if isinstance(activation, type):
+            raise ValueError(
+                f"`activation` must be an instance, as in `{activation.__name__}()`. "
+                f"Received the class {activation.__name__}."
+            )
         self.activation = activation
         self._function = (
             activation
             if callable(activation)
             else named_activation(activation, dtype=self.variable_dtype)
         )
-        self.outputs_per_unit = outputs_per_unit(self._function)
+        self._outputs_per_unit = outputs_per_unit(self._function)
 
     def build(self, input_shape: Shape) -> None:
+        """Create the activation's weights, if it has any, for inputs of `input_shape`."""
         if isinstance(self._function, keras.Layer) and not self._function.built:
             self._function(keras.KerasTensor(input_shape))
 
     def call(self, inputs: Tensor) -> Tensor:
+        """Mix `inputs` with their activations."""
         z = at_least_float32(inputs)
         nonlinear = ops.cast(self._function(z), z.dtype)
-        linear = ops.concatenate([z] * self.outputs_per_unit, axis=-1)
+        linear = ops.concatenate([z] * self._outputs_per_unit, axis=-1)
         return ops.cast(self.alpha * linear + (1 - self.alpha) * nonlinear, self.compute_dtype)
 
     def get_config(self) -> dict[str, Any]:
+        """Return the settings, for `from_config`."""
         activation = keras.saving.serialize_keras_object(self.activation)
         return {**super().get_config(), "alpha": self.alpha, "activation": activation}
 
     @classmethod
     def from_config(cls, config: dict[str, Any]) -> Self:
+        """Make one from the `config` that `get_config` returned."""
         activation = config["activation"]
         if isinstance(activation, dict):
             activation = keras.saving.deserialize_keras_object(activation)

@@ -9,20 +9,21 @@ from keras_plastic._types import Shape, Tensor
 
 
 class UnitActivation(keras.Layer):
-    """An activation that turns each input on the last axis into `outputs_per_unit` outputs.
+    """An activation that turns each input on the last axis into `_outputs_per_unit` outputs.
 
     It casts for itself, so a float32 input is not rounded before a sinusoid sees it.
     """
 
-    outputs_per_unit = 1
+    _outputs_per_unit = 1
 
     def __init__(self, **kwargs: Any) -> None:
         super().__init__(**{**kwargs, "autocast": False})
         self.supports_masking = True
 
     def compute_output_shape(self, input_shape: Shape) -> Shape:
+        """Return the shape of the outputs for inputs of `input_shape`."""
         *leading, units = input_shape
-        return (*leading, None if units is None else units * self.outputs_per_unit)
+        return (*leading, None if units is None else units * self._outputs_per_unit)
 
 
 def at_least_float32(x: Tensor) -> Tensor:
@@ -32,4 +33,4 @@ def at_least_float32(x: Tensor) -> Tensor:
 
 def outputs_per_unit(activation: object) -> int:
     """2 for a concatenating activation, 1 for any other."""
-    return activation.outputs_per_unit if isinstance(activation, UnitActivation) else 1
+    return activation._outputs_per_unit if isinstance(activation, UnitActivation) else 1

@@ -15,8 +15,9 @@ class CReLU(UnitActivation):
     [[1.0, 0.0, 0.0, 2.0]]
     """
 
-    outputs_per_unit = 2
+    _outputs_per_unit = 2
 
     def call(self, inputs: Tensor) -> Tensor:
+        """Return the positive and the negative parts of `inputs`."""
         z = ops.cast(inputs, self.compute_dtype)
         return ops.relu(ops.concatenate([z, -z], axis=-1))

@@ -12,6 +12,8 @@ class DeepFourier(UnitActivation):
     Wherever one of the two is flat the other is nearly linear, so no unit saturates. Give the
     layer before it half the usual width. Both are computed in float32 under mixed precision.
 
+    Use it as a layer of its own: as `Dense(activation=...)`, Keras would not see the doubling.
+
     Example:
 
     >>> np.array(kp.layers.DeepFourier()(np.zeros((1, 2)))).tolist()
@@ -20,8 +22,9 @@ class DeepFourier(UnitActivation):
     Reference: Lewandowski, Schuurmans and Machado, "Plastic Learning with Deep Fourier Features".
     """
 
-    outputs_per_unit = 2
+    _outputs_per_unit = 2
 
     def call(self, inputs: Tensor) -> Tensor:
+        """Return the sines and the cosines of `inputs`."""
         z = at_least_float32(inputs)
         return ops.cast(ops.concatenate([ops.sin(z), ops.cos(z)], axis=-1), self.compute_dtype)

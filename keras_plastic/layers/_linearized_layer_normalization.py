@@ -11,8 +11,11 @@ from keras_plastic.layers._base import at_least_float32
 class LinearizedLayerNormalization(keras.layers.LayerNormalization):
     """Layer normalization with no gradient through the standard deviation.
 
-    `γ (x - mean x) / stop_gradient(sqrt(var x + ε)) + β`. The outputs and the arguments are those
-    of `keras.layers.LayerNormalization`; to the backward pass the layer is linear.
+    `γ (x - mean x) / stop_gradient(sqrt(var x + ε)) + β`. The outputs are those of
+    `keras.layers.LayerNormalization`; to the backward pass the layer is linear.
+
+    Args:
+        *args, **kwargs: Those of `keras.layers.LayerNormalization`, except for `rms_scaling`.
 
     Example:
 
@@ -29,6 +32,7 @@ class LinearizedLayerNormalization(keras.layers.LayerNormalization):
         super().__init__(*args, **kwargs)
 
     def call(self, inputs: Tensor) -> Tensor:
+        """Normalize `inputs`."""
         x = at_least_float32(inputs)
         given = [self.axis] if isinstance(self.axis, int) else self.axis
         axes = [axis % len(x.shape) for axis in given]

@@ -18,5 +18,6 @@ class SignedSqrt(UnitActivation):
     """
 
     def call(self, inputs: Tensor) -> Tensor:
+        """Return the signed square roots of `inputs`."""
         z = at_least_float32(inputs)
         return ops.cast(z * ops.rsqrt(ops.abs(z) + 1e-6), self.compute_dtype)

@@ -16,4 +16,5 @@ class Sine(UnitActivation):
     """
 
     def call(self, inputs: Tensor) -> Tensor:
+        """Return the sines of `inputs`."""
         return ops.cast(ops.sin(at_least_float32(inputs)), self.compute_dtype)

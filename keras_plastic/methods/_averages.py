@@ -14,7 +14,7 @@ class Averages:
 
     def __init__(self, like: Sequence[keras.Variable], decay: float) -> None:
         self._rate = 1 - decay
-        self._mass = Method.state(0.0, "float32")  # 1 - decay ** updates
+        self._mass = Method.state(0.0, dtype="float32")  # 1 - decay ** updates
         self._means = [Method.state(ops.zeros(tuple(w.shape), w.dtype)) for w in like]
 
     def update(self, values: Sequence[Tensor]) -> list[Tensor]:

@@ -60,7 +60,7 @@ class ContinualBackprop(Method):
 
     def build(self, setup: Setup) -> None:
         self._layers = [_Layer(self, units, setup) for units in resettable_units(setup, self)]
-        self.resets = self.state(0, "int")
+        self.resets = self.state(0, dtype="int")
 
     def after_step(self, step: Step) -> None:
         due = [layer.observe(step) for layer in self._layers]

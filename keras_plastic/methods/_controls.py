@@ -37,7 +37,9 @@ class ResetOptimizer(Method):
 
 @keras.saving.register_keras_serializable(package="keras_plastic")
 class FreshNetwork(ResetOptimizer):
-    """Gives every task a newly initialized network and a new optimizer. Frozen layers stay.
+    """Gives every task a newly initialized network and a new optimizer.
+
+    Frozen layers stay as they are.
 
     Example:
 

@@ -9,6 +9,7 @@ from typing import Any, Self
 import keras
 from keras import ops
 
+from keras_plastic import _checks
 from keras_plastic._parameters import Parameter
 from keras_plastic._types import Tensor
 from keras_plastic.methods._noise import Noise
@@ -17,7 +18,7 @@ from keras_plastic.units import UnitMap, unit_map
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Setup:
-    """What a method is built for.
+    """What a method is built for, as `Method.build` is given it.
 
     Attributes:
         model: The model.
@@ -68,15 +69,20 @@ class Step:
     when: Callable[[Tensor, Callable[[], None]], None]
 
     def every(self, period: int, action: Callable[[], None]) -> None:
-        """Call `action()` in the steps number `period`, 2 × `period` and so on."""
-        if period == 1:
+        """Call `action()` in the steps number `period`, 2 × `period` and so on.
+
+        Args:
+            period: A Python integer.
+            action: A function of no arguments that assigns to variables.
+        """
+        if _checks.integer("period", period) == 1:
             action()
         else:
             self.when(ops.equal((self.index + 1) % period, 0), action)
 
 
 class Method:
-    """The base class of methods. Override any of the five hooks.
+    """The base class of methods, which override any of its five hooks.
 
     Every hook but `build` is traced once and compiled, so write it with `keras.ops` and keep what
     changes in Keras variables. Variables, seed generators and layers that the method holds as
@@ -105,30 +111,55 @@ class Method:
     _arguments: tuple[tuple[Any, ...], dict[str, Any]]
 
     def __new__(cls, *args: Any, **kwargs: Any) -> Self:
+        if cls.__init__ is object.__init__ and (args or kwargs):  # Python would drop them
+            received = _checks.shown(kwargs or args)
+            raise TypeError(f"{cls.__name__} takes no arguments. Received: {received}")
         method = super().__new__(cls)
         method._arguments = args, kwargs
         return method
 
     def build(self, setup: Setup) -> None:
-        """Create the state. Called at the start of every `train()`, outside compiled code."""
+        """Create the state, at the start of every `train()` and outside compiled code.
+
+        Args:
+            setup: The model, its optimizer and its weights.
+        """
 
     def penalty(self) -> Tensor | None:
-        """A scalar to add to the loss."""
+        """Return a scalar to add to the loss, or None."""
         return None
 
     def gradients(self, gradients: list[Tensor], step: Step) -> list[Tensor]:
-        """Return the gradients that the optimizer is to apply, one for each parameter."""
+        """Return the gradients that the optimizer is to apply.
+
+        Args:
+            gradients: One for each of `setup.parameters`, as the methods before this one left them.
+            step: The training step.
+        """
         return gradients
 
     def after_step(self, step: Step) -> None:
-        """Act after the optimizer's update."""
+        """Act after the optimizer's update.
+
+        Args:
+            step: The training step.
+        """
 
     def end_task(self, task: Tensor) -> None:
-        """Act between two tasks, once the one with the index `task` has been evaluated."""
+        """Act between two tasks, once the first has been evaluated.
+
+        Args:
+            task: The index of the one that has ended, as a tensor.
+        """
 
     @staticmethod
-    def state(value: Any, dtype: str | None = None) -> keras.Variable:
-        """A variable that starts as a copy of `value`. Keep it in an attribute."""
+    def state(value: Any, *, dtype: str | None = None) -> keras.Variable:
+        """Return a new variable, to be kept in an attribute.
+
+        Args:
+            value: A number, an array, a tensor or a variable, of which it starts as a copy.
+            dtype: By default that of `value`.
+        """
         initial = ops.convert_to_numpy(ops.convert_to_tensor(value, dtype))
         return keras.Variable(initial, dtype=initial.dtype.name, trainable=False, autocast=False)
 
@@ -138,7 +169,7 @@ class Method:
         return list(_variables_in(vars(self), set()))
 
     def get_config(self) -> dict[str, Any]:
-        """The constructor's arguments by name, defaults included."""
+        """Return the constructor's arguments by name, defaults included."""
         if type(self).__init__ is object.__init__:
             return {}
         args, kwargs = self._arguments
@@ -153,6 +184,7 @@ class Method:
 
     @classmethod
     def from_config(cls, config: dict[str, Any]) -> Self:
+        """Make one from the `config` that `get_config` returned."""
         return cls(**config)
 
     def __repr__(self) -> str:

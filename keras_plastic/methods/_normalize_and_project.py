@@ -37,9 +37,8 @@ class NormalizeAndProject(Method):
         if self.kernels == "hidden" and (heads := head_layers(setup.model)):
             layers = [p.layer for p in kernels if p.layer not in heads]
         self._norms = [
-            (p.variable, self.state(np.linalg.norm(p.variable.numpy().ravel()), p.variable.dtype))
-            for p in kernels
-            if p.layer in layers
+            (kernel, self.state(np.linalg.norm(kernel.numpy().ravel()), dtype=kernel.dtype))
+            for kernel in (p.variable for p in kernels if p.layer in layers)
         ]
         if not self._norms:
             raise ValueError(

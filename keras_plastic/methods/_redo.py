@@ -36,8 +36,8 @@ class ReDo(Method):
     def __init__(
         self,
         threshold: float = 0.1,
-        period: int = 1000,
         *,
+        period: int = 1000,
         centred: bool = False,
         zero_moments: bool = True,
     ) -> None:
@@ -53,7 +53,7 @@ class ReDo(Method):
         self._layers = [
             (u.count, setup.watch(u.activation), Reset(u, setup, self.zero_moments)) for u in found
         ]
-        self.resets = self.state(0, "int")
+        self.resets = self.state(0, dtype="int")
 
     def after_step(self, step: Step) -> None:
         def recycle() -> None:

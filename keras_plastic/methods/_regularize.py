@@ -4,6 +4,7 @@ from collections.abc import Iterable
 
 import keras
 
+from keras_plastic import _checks
 from keras_plastic._types import Tensor
 from keras_plastic.methods._method import Method, Setup, Step
 from keras_plastic.regularizers._penalty import Penalty
@@ -33,7 +34,7 @@ def as_methods(given: Iterable[Method | keras.Regularizer]) -> list[Method]:
         if not isinstance(item, Method | keras.Regularizer):
             raise TypeError(
                 "`methods` must list instances of methods or regularizers, such as "
-                f"`[kp.methods.ShrinkAndPerturb()]`. Received: {item!r}"
+                f"`[kp.methods.ShrinkAndPerturb()]`. Received: {_checks.shown(item)}"
             )
         if any(item is method for method in methods):
             raise ValueError(f"`methods` lists the same object twice. Received: {item!r}")

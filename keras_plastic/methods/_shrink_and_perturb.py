@@ -39,6 +39,11 @@ class ShrinkAndPerturb(Method):
         self.uses_task_boundaries = every == "task"
 
     def build(self, setup: Setup) -> None:
+        if self.every == "step" and self.shrink < 0.9:
+            setup.notes.append(
+                f"ShrinkAndPerturb keeps only {self.shrink:g} of each weight at every step. To do "
+                'that once per task, pass `every="task"`.'
+            )
         self._weights = [(p.variable, setup.noise.initializer(p)) for p in setup.parameters]
 
     def after_step(self, step: Step) -> None:

@@ -38,7 +38,7 @@ class WeightClipping(Method):
                 by_layer[id(parameter.layer)] = self.factor * math.sqrt(3) * spread_of(parameter)
             if parameter.role in ("kernel", "bias"):
                 if limit := by_layer.get(id(parameter.layer)):
-                    self._limits.append((parameter.variable, self.state(limit, "float32")))
+                    self._limits.append((parameter.variable, self.state(limit, dtype="float32")))
                 else:
                     setup.notes.append(
                         f"WeightClipping has no bound for {parameter.variable.path}."

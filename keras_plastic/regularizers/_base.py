@@ -35,6 +35,7 @@ class ModelRegularizer(keras.Regularizer):
         raise NotImplementedError
 
     def get_config(self) -> dict[str, Any]:
+        """Return the settings, for `from_config`."""
         return {"strength": self.strength}
 
     def __repr__(self) -> str:

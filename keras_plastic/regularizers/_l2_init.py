@@ -64,18 +64,22 @@ class L2Init(ModelRegularizer, SavedWithWeights):
         return _distance(parameter.variable, state)
 
     def save_own_variables(self, store: Any) -> None:
+        """Put θ₀ into `store`; Keras calls this when it saves a layer that owns the regularizer."""
         self._anchors.save(store)
 
     def load_own_variables(self, store: Any) -> None:
+        """Take θ₀ from `store`; Keras calls this when it loads such a layer."""
         self._loading.pop(self._identity, None)
         self._anchors.load(store)
 
     def get_config(self) -> dict[str, Any]:
+        """Return the settings, for `from_config`."""
         config = super().get_config()
         return {**config, "identity": self._identity} if self._anchors else config
 
     @classmethod
     def from_config(cls, config: dict[str, Any]) -> Self:
+        """Make one from the `config` that `get_config` returned."""
         regularizer = cls(config["strength"])
         if "identity" not in config:
             return regularizer

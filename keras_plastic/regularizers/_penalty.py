@@ -5,6 +5,7 @@ from typing import Any
 import keras
 from keras import ops
 
+from keras_plastic import _checks
 from keras_plastic._keras_internals import WeightPenaltyLayer
 from keras_plastic._parameters import Parameter, parameters
 from keras_plastic._types import Tensor
@@ -39,7 +40,7 @@ class Penalty(WeightPenaltyLayer):
         if not isinstance(regularizer, keras.Regularizer):
             raise TypeError(
                 "Expected a regularizer, such as `kp.regularizers.L2Init(1e-3)`. "
-                f"Received: {regularizer!r}"
+                f"Received: {_checks.shown(regularizer)}"
             )
         super().__init__(dtype="float32", autocast=False)
         self.regularizer = regularizer

@@ -85,6 +85,7 @@ class Spectral(ModelRegularizer):
         return ops.sum(ops.square(bias)) ** self.exponent
 
     def get_config(self) -> dict[str, Any]:
+        """Return the settings, for `from_config`."""
         return {**super().get_config(), "exponent": self.exponent}
 
 

@@ -15,6 +15,9 @@ class Wasserstein(ModelRegularizer):
     values change places. It sorts every weight at every step, which can cost more than the rest of
     the step. Use it through `attach()`, the zoo or `train(methods=)`.
 
+    Args:
+        strength: What the penalty is multiplied by.
+
     Example:
 
     >>> model = kp.zoo.mlp(width=8, regularizer=kp.regularizers.Wasserstein(1e-3))

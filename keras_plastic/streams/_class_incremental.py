@@ -21,7 +21,9 @@ def class_incremental(
     augment: bool = False,
     seed: int = 0,
 ) -> Stream:
-    """A growing pool: each task adds classes and keeps the earlier ones. Labels never change.
+    """A growing pool: each task adds classes and keeps the earlier ones.
+
+    Labels never change.
 
     Args:
         data: The data set.

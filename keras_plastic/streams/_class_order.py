@@ -27,10 +27,11 @@ def _order(data: Dataset, class_order: Sequence[int] | str, seed: int) -> list[i
         if _checks.choice("class_order", class_order, ["shuffled", "sorted"]) == "shuffled":
             generator(seed, "class order").shuffle(present)
         return present
-    order = [_checks.integer("class_order", label, minimum=0) for label in class_order]
+    given = _checks.ordered("class_order", class_order)
+    order = [_checks.integer(f"class_order[{i}]", c, minimum=0) for i, c in enumerate(given)]
     if len(set(order)) != len(order) or not set(order) <= set(present):
         raise ValueError(
             "`class_order` must list classes that have training examples, each once. "
-            f"Received: class_order={order}"
+            f"Received: class_order={_checks.shown(order)}"
         )
     return order

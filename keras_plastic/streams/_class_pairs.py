@@ -21,7 +21,12 @@ def class_pairs(
     """Each task tells two random classes apart, as labels 0 and 1: Continual ImageNet, on any data.
 
     The model needs two outputs, and the protocol zeroes them between tasks: pass
-    `methods=[kp.methods.ZeroHead()]`. See `class_incremental` for the arguments.
+    `methods=[kp.methods.ZeroHead()]`.
+
+    Args:
+        data: The data set.
+        tasks: How many tasks there are.
+        epochs_per_task, steps_per_task, batch_size, augment, seed: As in `class_incremental`.
 
     Example:
 

@@ -22,8 +22,11 @@ def from_datasets(
     """One task for each of your own data sets, in order.
 
     Classes are matched by name and numbered as they first appear, so a later data set never
-    renumbers an earlier one's. `stream.data` is all of them together. See `class_incremental`
-    for the other arguments.
+    renumbers an earlier one's. `stream.data` is all of them together.
+
+    Args:
+        datasets: A list of data sets whose inputs have one shape and type.
+        epochs_per_task, steps_per_task, batch_size, augment, seed: As in `class_incremental`.
 
     Example:
 
@@ -35,11 +38,12 @@ def from_datasets(
     data = joined(datasets)
     schedule = Schedule.checked(data, epochs_per_task, steps_per_task, batch_size, augment, seed)
     sizes = {split: [len(getattr(part, split)) for part in datasets] for split in SPLITS}
+    classes = [tuple(sorted(map(data.class_names.index, part.class_names))) for part in datasets]
     edges = {split: np.cumsum([0, *sizes[split]]) for split in SPLITS}
 
     def change(task: int) -> Change:
         return Change(
-            classes=tuple(sorted(map(data.class_names.index, datasets[task].class_names))),
+            classes=classes[task],
             examples={split: np.arange(*edges[split][task : task + 2]) for split in SPLITS},
         )
 

@@ -25,11 +25,14 @@ def label_noise(
 
     That share is exact to one example, and a wrong label is always another class. Without
     `growing`, each task mends some of the wrong labels and keeps the rest as they were. Validation
-    and test labels are clean. See `class_incremental` for the other arguments.
+    and test labels are clean.
 
     Args:
+        data: The data set.
+        tasks: How many tasks there are.
         initial_noise: In the first task; a single task keeps it.
         growing: Task t of T trains on only t / T of the examples, each task adding more.
+        epochs_per_task, steps_per_task, batch_size, augment, seed: As in `class_incremental`.
 
     Example:
 
@@ -41,6 +44,7 @@ def label_noise(
     schedule = Schedule.checked(data, epochs_per_task, steps_per_task, batch_size, augment, seed)
     count = _checks.integer("tasks", tasks)
     initial_noise = _checks.number("initial_noise", initial_noise, maximum=1)
+    growing = _checks.flag("growing", growing)
     if data.num_classes < 2:
         raise ValueError(f"A wrong label needs a second class. The data has {data.class_names}.")
     random, size = generator(schedule.seed, "label noise"), len(data.train)
@@ -60,9 +64,5 @@ def label_noise(
 
         return Change(relabel=relabel, examples={"train": present})
 
-    settings = {
-        "initial_noise": initial_noise,
-        "growing": _checks.flag("growing", growing),
-        "of": count,
-    }
+    settings = {"initial_noise": initial_noise, "growing": growing, "of": count}
     return Stream("label_noise", data, schedule, range(count), change, settings)

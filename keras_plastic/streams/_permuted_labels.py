@@ -22,7 +22,12 @@ def permuted_labels(
     """Each task renumbers the classes of all splits by one random permutation.
 
     With the default of one epoch a task, learning is online. `kp.train(accuracy_matrix=True)`
-    measures the accuracy on earlier tasks. See `class_incremental` for the arguments.
+    measures the accuracy on earlier tasks.
+
+    Args:
+        data: The data set.
+        tasks: How many tasks there are.
+        epochs_per_task, steps_per_task, batch_size, augment, seed: As in `class_incremental`.
 
     Example:
 

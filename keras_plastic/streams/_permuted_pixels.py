@@ -24,7 +24,12 @@ def permuted_pixels(
     """Each task, the first too, moves the pixels of all splits by one random permutation.
 
     A pixel's channels stay together; inputs that are not images have all their values permuted.
-    Augmentation comes before the permutation. See `class_incremental` for the arguments.
+    Augmentation comes before the permutation.
+
+    Args:
+        data: The data set.
+        tasks: How many tasks there are.
+        epochs_per_task, steps_per_task, batch_size, augment, seed: As in `class_incremental`.
 
     Example:
 

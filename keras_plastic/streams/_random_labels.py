@@ -25,7 +25,11 @@ def random_labels(
     """Each task draws a uniformly random label for every example, which must be memorized.
 
     It measures trainability, so read `train_accuracy`: validation and test accuracy are at chance.
-    See `class_incremental` for the arguments.
+
+    Args:
+        data: The data set.
+        tasks: How many tasks there are.
+        epochs_per_task, steps_per_task, batch_size, augment, seed: As in `class_incremental`.
 
     Example:
 

@@ -7,6 +7,14 @@ from keras_plastic import _checks
 from keras_plastic.data import Dataset
 
 
+def check_data(data: object) -> None:
+    if not isinstance(data, Dataset):
+        raise TypeError(
+            "`data` must come from `kp.data.load` or `kp.data.from_arrays`. "
+            f"Received: data={_checks.shown(data)}"
+        )
+
+
 @dataclasses.dataclass(frozen=True)
 class Schedule:
     """The settings that every stream builder takes."""
@@ -27,11 +35,7 @@ class Schedule:
         augment: bool,
         seed: int,
     ) -> "Schedule":
-        if not isinstance(data, Dataset):
-            raise TypeError(
-                "`data` must come from `kp.data.load` or `kp.data.from_arrays`. "
-                f"Received: data={data!r:.80}"
-            )
+        check_data(data)
         if steps_per_task is None:
             epochs = 1 if epochs_per_task is None else epochs_per_task
             epochs_per_task = _checks.number("epochs_per_task", epochs, minimum=1e-6)
@@ -42,7 +46,8 @@ class Schedule:
                 "Give a task's length in epochs or in steps, not both. "
                 f"Received: {epochs_per_task=}, {steps_per_task=}"
             )
-        if _checks.flag("augment", augment) and len(data.input_shape) != 3:
+        augment = _checks.flag("augment", augment)
+        if augment and len(data.input_shape) != 3:
             raise ValueError(
                 "`augment=True` needs images of (height, width, channels). "
                 f"The data has the shape {data.input_shape}."

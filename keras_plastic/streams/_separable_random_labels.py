@@ -5,6 +5,7 @@ import numpy as np
 from keras_plastic import _checks
 from keras_plastic.data import Dataset
 from keras_plastic.streams._random_labels import random_labels
+from keras_plastic.streams._schedule import check_data
 from keras_plastic.streams._stream import Stream
 
 
@@ -23,14 +24,22 @@ def separable_random_labels(
     That holds when the inputs are linearly independent, which is checked. See `random_labels`.
 
     Args:
-        examples: How many; at most the number of values in one input.
+        data: The data set.
+        examples: How many to train on; at most the number of values in one input.
+        tasks: How many tasks there are.
+        epochs_per_task, steps_per_task, batch_size, seed: As in `class_incremental`.
 
     Example:
 
     >>> len(kp.streams.separable_random_labels(kp.data.load())[0].arrays()[1])
     256
     """
-    few = data.subset(_checks.integer("examples", examples), seed=seed)
+    check_data(data)
+    if _checks.integer("examples", examples) > len(data.train):
+        raise ValueError(
+            f"{data.name} has only {len(data.train)} training examples. Received: {examples=}"
+        )
+    few = data.subset(examples, seed=seed)
     rank = math.prod(data.input_shape)
     if examples <= rank:
         rank = int(np.linalg.matrix_rank(few.train.arrays()[0].reshape(examples, -1).astype(float)))

@@ -19,9 +19,15 @@ def split_classes(
     augment: bool = False,
     seed: int = 0,
 ) -> Stream:
-    """Disjoint sets of classes, one per task. Labels never change.
+    """Disjoint sets of classes, one per task.
 
-    See `class_incremental` for the arguments.
+    Labels never change.
+
+    Args:
+        data: The data set.
+        classes_per_task: How many classes each task has; the last may have fewer.
+        class_order: "shuffled" (by `seed`), "sorted", or the class indices in their order.
+        epochs_per_task, steps_per_task, batch_size, augment, seed: As in `class_incremental`.
 
     Example:
 

@@ -13,7 +13,11 @@ def stationary(
     augment: bool = False,
     seed: int = 0,
 ) -> Stream:
-    """One task: ordinary training. See `class_incremental` for the arguments.
+    """One task: ordinary training.
+
+    Args:
+        data: The data set.
+        epochs_per_task, steps_per_task, batch_size, augment, seed: As in `class_incremental`.
 
     Example:
 

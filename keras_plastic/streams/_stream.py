@@ -2,9 +2,11 @@
 
 import copy
 import dataclasses
+import numbers
 from collections.abc import Callable, Sequence
 from typing import Any, overload
 
+from keras_plastic import _checks
 from keras_plastic.data import Dataset
 from keras_plastic.streams._schedule import Schedule
 from keras_plastic.streams._task import Change, Task
@@ -13,7 +15,8 @@ from keras_plastic.streams._task import Change, Task
 class Stream(Sequence[Task]):
     """Tasks on one data set, made on demand: a stream's memory does not grow with its length.
 
-    Get one from a builder such as `class_incremental`. A slice is a stream of the same tasks.
+    Get one from a builder such as `class_incremental`: the constructor is private. It is a sequence
+    of `Task`s, and a slice is a stream of the same tasks.
 
     Attributes:
         name: The builder's name.
@@ -37,6 +40,7 @@ class Stream(Sequence[Task]):
 
     @property
     def batch_size(self) -> int:
+        """Examples in a training batch."""
         return self._schedule.batch_size
 
     @property
@@ -56,6 +60,8 @@ class Stream(Sequence[Task]):
             part = copy.copy(self)
             part._tasks = self._tasks[index]
             return part
+        if not isinstance(index, numbers.Integral):
+            raise TypeError(f"A stream is indexed by task number. Received: {_checks.shown(index)}")
         if not -len(self) <= index < len(self):
             raise IndexError(f"The stream has {len(self)} tasks. Received: index={index}")
         number = self._tasks[index]

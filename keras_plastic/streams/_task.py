@@ -60,7 +60,9 @@ class Examples:
 
 
 class Task:
-    """A stationary stretch of training. Get one by indexing a `Stream`.
+    """A stationary stretch of training.
+
+    Get one by indexing a `Stream`: the constructor is private.
 
     Each epoch is a fresh shuffle of the task's examples. Batches are cut from one epoch after
     another, so every batch is full: the last is completed from the following shuffle.
@@ -86,22 +88,27 @@ class Task:
         return self._schedule.steps(len(self._indices("train")))
 
     def arrays(self, split: str = "train") -> tuple[Array, Array]:
-        """(x, y) of every example of "train", "validation" or "test", without augmentation."""
+        """Return (x, y) of every example that the task has in a split, without augmentation.
+
+        Args:
+            split: "train", "validation" or "test".
+        """
         examples = self._examples(_checks.choice("split", split, SPLITS))
         x, y = examples.read(np.arange(len(examples)))
         return scaled(x), y
 
     def batches(self) -> Iterator[tuple[Array, Array]]:
-        """The training batches as NumPy (x, y), exactly as `kp.train` sees them."""
+        """Yield the training batches as NumPy (x, y), exactly as `kp.train` sees them."""
         for step in range(self.steps):
             x, y = self._block(step, 1)
             yield scaled(x[0]), y[0]
 
     def dataset(self, split: str = "train") -> Any:
-        """A `tf.data.Dataset` of (x, y) batches.
+        """Return a `tf.data.Dataset` of (x, y) batches.
 
-        For "train" one pass is the whole task, all its epochs, exactly as `kp.train` sees it.
-        For "validation" and "test" it is every example once, in order.
+        Args:
+            split: For "train" one pass is the whole task, all its epochs, exactly as `kp.train`
+                sees it. For "validation" and "test" it is every example once, in order.
         """
         size = self.batch_size
         examples = self._examples(_checks.choice("split", split, SPLITS))

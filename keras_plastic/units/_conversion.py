@@ -12,7 +12,7 @@ from keras_plastic.layers._base import outputs_per_unit
 from keras_plastic.layers._lookup import named_activation
 from keras_plastic.units import _kinds
 from keras_plastic.units._graph import Call, Value
-from keras_plastic.units._map import _ahead, _behind, _is_hidden, _UnhandledError
+from keras_plastic.units._map import consumers_of, source_of, is_hidden, UnhandledError
 from keras_plastic.units._rebuild import Edit
 
 _RECTIFIERS = {
@@ -41,10 +41,10 @@ class Conversion:
         self.touched: dict[str, str] = {}
         self.skipped: dict[str, str] = {}
         for call in calls:
-            if _activates(call.layer) and _is_hidden(call):
+            if _activates(call.layer) and is_hidden(call):
                 try:
                     self.touched[call.name] = self._replace(call)
-                except _UnhandledError as reason:
+                except UnhandledError as reason:
                     self.skipped[call.name] = str(reason)
             elif _hides_activations(call.layer):
                 kind = type(call.layer).__name__
@@ -53,7 +53,7 @@ class Conversion:
     def _replace(self, call: Call) -> str:
         self._check_free([call.layer])
         if call.outputs[0].is_output:
-            raise _UnhandledError("it is also an output of the model")
+            raise UnhandledError("it is also an output of the model")
         if outputs_per_unit(call.layer) == 2:
             self._swap(call)
             return "replaced"
@@ -64,7 +64,7 @@ class Conversion:
             return self._move_into_branch(call, before)
         try:
             source = self._source(call)
-        except _UnhandledError as reason:
+        except UnhandledError as reason:
             return self._widen(call, reason)
         self._swap(call)
         return f"replaced, and {self._halve(source)}"
@@ -78,14 +78,14 @@ class Conversion:
             or _activates(last.layer)
             or not all(map(_has_one_reader, (branch, *call.inputs)))
         ):
-            raise _UnhandledError(f"{add.name} has no residual branch that could take it")
+            raise UnhandledError(f"{add.name} has no residual branch that could take it")
         self._check_free([last.layer])
         source = self._source(Call(keras.layers.Identity(), call.name, [branch]))
         self._edit(last.layer, after=self._new(call, f"{call.layer.name}_{self._activation}"))
         self._edit(call.layer, instead=keras.layers.Identity(**_like(call, call.layer.name)))
         return f"moved before the sum {add.name}, and {self._halve(source)}"
 
-    def _widen(self, call: Call, reason: _UnhandledError) -> str:
+    def _widen(self, call: Call, reason: UnhandledError) -> str:
         """Where the units cannot be halved, the layers that read them get twice the inputs."""
         origin = call
         while not getattr(origin.layer, "weights", None) and origin.inputs[0].producer:
@@ -93,43 +93,43 @@ class Conversion:
         self._check_free([origin.layer])
         try:
             self._readers(call)
-        except _UnhandledError as other:
-            raise _UnhandledError(f"{reason}, and {other}") from None
+        except UnhandledError as other:
+            raise UnhandledError(f"{reason}, and {other}") from None
         self._swap(call)
         return f"replaced, with twice the outputs, because {reason}"
 
     def _source(self, call: Call) -> keras.Layer:
         """The layer whose width can be halved so that the activation's output keeps its shape."""
-        source, normalizations = _behind(call)
+        source, normalizations = source_of(call)
         self._check_free([source, *normalizations])
         width = source.kernel.shape[-1]
         groups = [max(getattr(layer, "groups", 1), 1) for layer in normalizations]
         if any(width % (2 * count) for count in [1, *groups]):
-            raise _UnhandledError(f"the {width} units of {source.name} cannot be halved")
+            raise UnhandledError(f"the {width} units of {source.name} cannot be halved")
         return source
 
     def _readers(self, call: Call) -> None:
         """Refuse units that go anywhere but into trainable layers that take any width."""
         output = call.outputs[0]
         if getattr(call.layer, "data_format", None) == "channels_first" or not output.shape[-1]:
-            raise _UnhandledError("its units are not on the last axis")
-        consumers = [consumer.layer for consumer in _ahead(output, np.arange(output.shape[-1]))]
+            raise UnhandledError("its units are not on the last axis")
+        consumers = [consumer.layer for consumer in consumers_of(output, np.arange(output.shape[-1]))]
         waiting = list(output.readers)
         while waiting:
             reader = waiting.pop()
             self._check_free([reader.layer])
             if isinstance(reader.layer, keras.layers.Reshape):
-                raise _UnhandledError(f"{reader.name} has a fixed shape")
+                raise UnhandledError(f"{reader.name} has a fixed shape")
             if reader.layer not in consumers:
                 waiting += reader.outputs[0].readers
 
     def _check_free(self, layers: list[Any]) -> None:
         for layer in layers:
             if self._uses[id(layer)] > 1:
-                raise _UnhandledError(f"{layer.name} is used more than once")
+                raise UnhandledError(f"{layer.name} is used more than once")
             weights = learnable_weights(layer) if isinstance(layer, keras.Layer) else []
             if not all(weight.trainable for weight in weights):
-                raise _UnhandledError("it is frozen, or next to a frozen layer")
+                raise UnhandledError("it is frozen, or next to a frozen layer")
 
     def _halve(self, source: keras.Layer) -> str:
         width = source.kernel.shape[-1]

@@ -7,6 +7,7 @@ import math
 import keras
 import numpy as np
 
+from keras_plastic._parameters import check_model
 from keras_plastic._types import Array
 from keras_plastic.layers._base import outputs_per_unit
 from keras_plastic.units import _kinds
@@ -30,7 +31,9 @@ class Consumer:
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Units:
-    """The units of one activation. A Fourier or CReLU unit has two outputs.
+    """The units of one activation.
+
+    A Fourier or CReLU unit has two outputs.
 
     Attributes:
         name: The activation's name, below those of the nested models that it lies in.
@@ -51,7 +54,9 @@ class Units:
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class UnitMap:
-    """A model's hidden units.
+    """A model's hidden units, as `unit_map` finds them.
+
+    `print` gives a line for each layer.
 
     Attributes:
         layers: Every hidden activation. All of them can be measured.
@@ -63,6 +68,7 @@ class UnitMap:
 
     @property
     def resettable(self) -> list[Units]:
+        """Those of `layers` whose units can be reset."""
         return [units for units in self.layers if units.source is not None]
 
     def __str__(self) -> str:
@@ -72,12 +78,15 @@ class UnitMap:
         )
 
 
-class _UnhandledError(Exception):
+class UnhandledError(Exception):
     """Says why some units cannot be reset."""
 
 
 def unit_map(model: keras.Model) -> UnitMap:
     """Work out the hidden units of a model from its graph, whatever its layers are called.
+
+    Args:
+        model: Any model. One that is subclassed or not built has no graph, and so no units.
 
     Example:
 
@@ -85,13 +94,14 @@ def unit_map(model: keras.Model) -> UnitMap:
     hidden1_activation: 4 units
     hidden2_activation: 4 units
     """
+    check_model(model)
     calls = flat_graph(model)
     if calls is None:
         return UnitMap([], {model.name: "it is subclassed or not built, so it has no graph"})
     uses = collections.Counter(id(call.layer) for call in calls)
     found, skipped = [], {}
     for call in calls:
-        if not _kinds.is_activation(call.layer) or not _is_hidden(call):
+        if not _kinds.is_activation(call.layer) or not is_hidden(call):
             continue
         width = call.outputs[0].shape[-1]
         if uses[id(call.layer)] > 1 or width is None:
@@ -100,7 +110,7 @@ def unit_map(model: keras.Model) -> UnitMap:
         units = Units(call.name, call.layer, width // outputs_per_unit(call.layer))
         try:
             units = _connected(units, call, uses)
-        except _UnhandledError as reason:
+        except UnhandledError as reason:
             skipped[call.name] = str(reason)
         found.append(units)
     sources = {id(units.source) for units in found}
@@ -109,7 +119,7 @@ def unit_map(model: keras.Model) -> UnitMap:
             continue
         if not _kinds.is_projection(call.layer):
             skipped[call.name] = f"the units inside a {type(call.layer).__name__} are not handled"
-        elif _is_hidden(call):
+        elif is_hidden(call):
             skipped[call.name] = "it feeds no units that can be reset"
     return UnitMap(found, skipped)
 
@@ -117,7 +127,7 @@ def unit_map(model: keras.Model) -> UnitMap:
 def head_layers(model: keras.Model) -> list[keras.Layer]:
     """The dense or convolutional layers after which no other comes."""
     calls = flat_graph(model) or []
-    return [c.layer for c in calls if _kinds.is_projection(c.layer) and not _is_hidden(c)]
+    return [c.layer for c in calls if _kinds.is_projection(c.layer) and not is_hidden(c)]
 
 
 def normalized_layers(model: keras.Model) -> list[keras.Layer]:
@@ -150,7 +160,7 @@ def _has_matrix(call: Call) -> bool:
     return any(weight.ndim > 1 for weight in getattr(call.layer, "weights", []))
 
 
-def _is_hidden(call: Call) -> bool:
+def is_hidden(call: Call) -> bool:
     """Whether a layer with weights comes after it."""
     waiting, seen = [call], {call}
     while waiting:
@@ -164,21 +174,21 @@ def _is_hidden(call: Call) -> bool:
 
 
 def _connected(units: Units, call: Call, uses: collections.Counter[int]) -> Units:
-    source, normalizations = _behind(call)
+    source, normalizations = source_of(call)
     owners = np.tile(np.arange(units.count), outputs_per_unit(call.layer))
-    consumers = _ahead(call.outputs[0], owners)
+    consumers = consumers_of(call.outputs[0], owners)
     layers = [source, *normalizations, *(consumer.layer for consumer in consumers)]
     for layer in layers:
         if uses[id(layer)] > 1:
-            raise _UnhandledError(f"{layer.name} is used more than once")
+            raise UnhandledError(f"{layer.name} is used more than once")
         if not layer.trainable:
-            raise _UnhandledError(f"{layer.name} is frozen")
+            raise UnhandledError(f"{layer.name} is frozen")
     if len(set(map(id, layers))) < len(layers):
-        raise _UnhandledError("its units reach one layer along two paths")
+        raise UnhandledError("its units reach one layer along two paths")
     return Units(units.name, call.layer, units.count, source, normalizations, tuple(consumers))
 
 
-def _behind(call: Call) -> tuple[keras.Layer, tuple[keras.Layer, ...]]:
+def source_of(call: Call) -> tuple[keras.Layer, tuple[keras.Layer, ...]]:
     """(the source of an activation's units, the normalizations after it)."""
     normalizations: list[keras.Layer] = []
     activation = call
@@ -189,36 +199,36 @@ def _behind(call: Call) -> tuple[keras.Layer, tuple[keras.Layer, ...]]:
         elif not _kinds.keeps_channels(call.layer) and (
             call is not activation or hasattr(call.layer, "use_bias")
         ):
-            raise _UnhandledError(f"its units come from {_named(call)}")
+            raise UnhandledError(f"its units come from {_named(call)}")
         if value.producer is None:
-            raise _UnhandledError("its units are inputs of the model")
+            raise UnhandledError("its units are inputs of the model")
         if len(value.readers) > 1 or value.is_output:
-            raise _UnhandledError(f"other layers also read {value.producer.name}")
+            raise UnhandledError(f"other layers also read {value.producer.name}")
         call = value.producer
         if _kinds.is_activation(call.layer):
-            raise _UnhandledError(f"it follows another activation, {call.name}")
+            raise UnhandledError(f"it follows another activation, {call.name}")
     return call.layer, tuple(normalizations)
 
 
-def _ahead(value: Value, owners: Array) -> list[Consumer]:
+def consumers_of(value: Value, owners: Array) -> list[Consumer]:
     """The layers that read `value`, whose last axis belongs to the units `owners`."""
     if value.is_output:
-        raise _UnhandledError("its units are also an output of the model")
+        raise UnhandledError("its units are also an output of the model")
     consumers = []
     for call in dict.fromkeys(value.readers):
         layer, result, rank = call.layer, call.outputs[0], len(value.shape)
         if _kinds.is_projection(layer):
             consumers.append(Consumer(layer, owners, _batch_norm_after(call)))
         elif _kinds.keeps_channels(layer) or _kinds.is_normalization(layer, rank):
-            consumers += _ahead(result, owners)
+            consumers += consumers_of(result, owners)
         elif _kinds.flattens(layer) and None not in value.shape[1:]:
             positions = math.prod(size or 1 for size in value.shape[1:-1])
-            consumers += _ahead(result, np.tile(owners, positions))  # channels vary fastest
+            consumers += consumers_of(result, np.tile(owners, positions))  # channels vary fastest
         elif _kinds.joins_channels(layer, rank):
             parts = [owners if v is value else np.full(v.shape[-1] or 0, -1) for v in call.inputs]
-            consumers += _ahead(result, np.concatenate(parts))
+            consumers += consumers_of(result, np.concatenate(parts))
         else:
-            raise _UnhandledError(f"its units go into {_named(call)}")
+            raise UnhandledError(f"its units go into {_named(call)}")
     return consumers
 
 

@@ -8,6 +8,7 @@ from keras_plastic import _checks
 from keras_plastic._embedding import checked_inputs
 from keras_plastic.zoo._architecture import Cost, ImageShape, Layer, cost_of
 from keras_plastic.zoo._named_priors import INPUT_SHAPES, NAMED, shipped_statistics
+from keras_plastic.zoo._parts import check_image_shape
 from keras_plastic.zoo._prior_network import PriorNetwork
 from keras_plastic.zoo._prior_string import parse
 
@@ -19,7 +20,7 @@ def deep_prior(
     input_shape: Sequence[int] | None = None,
     calibration: ArrayLike | None = None,
 ) -> keras.Model:
-    """A frozen convolutional encoder with random weights. It puts out a flat embedding.
+    """A frozen convolutional encoder with random weights, which puts out a flat embedding.
 
     One architecture and seed give the same weights on every machine and backend.
 
@@ -57,7 +58,14 @@ def deep_prior(
 
 
 def prior_cost(architecture: str, *, input_shape: Sequence[int] | None = None) -> Cost:
-    """The `shape`, `features`, `flops` and `parameters` of a deep prior, without building it.
+    """Work out what a deep prior takes for one image, without building it.
+
+    Args:
+        architecture, input_shape: As in `deep_prior`.
+
+    Returns:
+        An object with `shape`, that of the last feature map; `features`, the size of the embedding;
+        `flops`, two for each multiply-add of the convolutions; and their `parameters`.
 
     Example:
 
@@ -70,7 +78,9 @@ def prior_cost(architecture: str, *, input_shape: Sequence[int] | None = None) -
 
 def layers_of(architecture: str) -> tuple[Layer, ...]:
     if not isinstance(architecture, str):
-        raise TypeError(f"`architecture` must be a string. Received: {architecture=!r:.80}")
+        raise TypeError(
+            f"`architecture` must be a string. Received: architecture={_checks.shown(architecture)}"
+        )
     if re.fullmatch(r"[\w-]+", architecture) and architecture not in ("sqrt", "norm"):
         if architecture not in NAMED:
             raise ValueError(
@@ -88,9 +98,6 @@ def _shape_for(architecture: str, input_shape: Sequence[int] | None) -> ImageSha
 
 
 def image_shape(input_shape: Sequence[int]) -> ImageShape:
-    if not isinstance(input_shape, Sequence) or len(input_shape) != 3:
-        raise ValueError(
-            f"`input_shape` must be (height, width, channels). Received: {input_shape=}"
-        )
+    check_image_shape(input_shape)
     height, width, channels = (_checks.integer("input_shape", side) for side in input_shape)
     return height, width, channels

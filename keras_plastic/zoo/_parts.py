@@ -145,20 +145,29 @@ def any_input(input_shape: Sequence[int]) -> Tensor:
     if not isinstance(input_shape, list | tuple) or not input_shape:
         raise ValueError(
             "`input_shape` must be a tuple such as (28, 28, 1). "
-            f"Received: input_shape={input_shape!r}"
+            f"Received: input_shape={_checks.shown(input_shape)}"
         )
     sizes = [_checks.integer(f"input_shape[{i}]", size) for i, size in enumerate(input_shape)]
     return keras.Input(tuple(sizes), name="input")
 
 
 def image_input(input_shape: Sequence[int | None]) -> Tensor:
-    """An input of (height, width, channels); height and width may be None."""
+    check_image_shape(input_shape)
+    return keras.Input(tuple(input_shape), name="input")
+
+
+def check_image_shape(input_shape: Sequence[int | None]) -> None:
+    """Refuse anything but (height, width, channels), of which the first two may be None."""
     if not isinstance(input_shape, list | tuple) or len(input_shape) != 3:
         raise ValueError(
             "`input_shape` must be (height, width, channels), such as (28, 28, 1). "
-            f"Received: input_shape={input_shape!r}"
+            f"Received: input_shape={_checks.shown(input_shape)}"
         )
     for axis, size in enumerate(input_shape):
         if size is not None or axis == 2:
             _checks.integer(f"input_shape[{axis}]", size)
-    return keras.Input(tuple(input_shape), name="input")
+    first, *rest = input_shape
+    if first in (1, 3) and all(size is not None and size > 4 for size in rest):
+        raise ValueError(
+            f"The channels must come last, as in {(*rest, first)}. Received: {input_shape=}"
+        )

@@ -19,7 +19,7 @@ def resnet18(
     regularizer: Regularizers = None,
     seed: int | None = None,
 ) -> keras.Model:
-    """ResNet-18: four stages of two basic blocks. See `mlp` for the arguments they share.
+    """ResNet-18: four stages of two basic blocks.
 
     Args:
         input_shape: (height, width, channels).
@@ -31,6 +31,7 @@ def resnet18(
             the channels of its residual r. "identity": `x + φ(r)`. "preactivation": `φ(z + r)`,
             where `x = φ(z)`. "projection": `φ(conv1×1(x) + r)`. Every other activation has the
             usual `φ(x + r)`. Where the size changes, a 1×1 convolution of x stands in for x or z.
+        num_classes, activation, normalization, regularizer, seed: As in `mlp`.
 
     Example:
 

@@ -21,7 +21,7 @@ def vit_tiny(
     regularizer: Regularizers = None,
     seed: int | None = None,
 ) -> keras.Model:
-    """ViT-Tiny: a pre-norm transformer on patches. See `mlp` for the arguments they share.
+    """ViT-Tiny: a pre-norm transformer on patches.
 
     Args:
         input_shape: (height, width, channels), in whole patches.
@@ -29,7 +29,8 @@ def vit_tiny(
         width: Of a token. Each block's MLP has four times as many outputs.
         depth: The number of blocks.
         heads: Of attention; they must divide `width`.
-        activation: In the blocks' MLPs. The original has "gelu".
+        activation: In the blocks' MLPs, with the values of `mlp`. The original has "gelu".
+        num_classes, normalization, regularizer, seed: As in `mlp`.
 
     Example:
 

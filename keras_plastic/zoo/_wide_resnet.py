@@ -21,7 +21,7 @@ def wide_resnet(
     regularizer: Regularizers = None,
     seed: int | None = None,
 ) -> keras.Model:
-    """WRN-`depth`-`width_factor`. See `resnet18` and `mlp` for the arguments they share.
+    """A wide residual network, WRN-`depth`-`width_factor`.
 
     Its blocks activate before they convolve, so the shortcuts carry pre-activations and a
     concatenating activation needs no special design.
@@ -31,6 +31,8 @@ def wide_resnet(
         width_factor: The stages have 1, 2 and 4 times `width * width_factor` channels.
         width: Channels of the stem.
         dropout: The rate between a block's two convolutions.
+        input_shape, stem: As in `resnet18`.
+        num_classes, activation, normalization, regularizer, seed: As in `mlp`.
 
     Example:
 

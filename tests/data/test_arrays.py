@@ -57,10 +57,24 @@ def test_uint8_is_scaled_and_floats_are_not():
 
 
 @pytest.mark.parametrize(
-    "y", [[1, 0, 1], [[1], [0], [1]], [1.0, 0.0, 1.0], np.eye(2)[[1, 0, 1]], ["é", "a", "é"]]
+    "y", [[1, 0, 1], [[1], [0], [1]], [1.0, 0.0, 1.0], np.eye(2)[[1, 0, 1]], ["é", "a", "é"], [True, False, True]]
 )
 def test_forms_of_labels(y):
     assert kp.data.from_arrays(IDS[:3], y).train.labels.tolist() == [1, 0, 1]
+
+
+def test_labels_from_one_are_kept_and_pointed_out():
+    with pytest.warns(UserWarning, match="from 1 to 3.*`y - 1`"):
+        data = kp.data.from_arrays(IDS[:3], [2, 1, 3])
+    assert (data.train.labels.tolist(), data.num_classes) == ([2, 1, 3], 4)
+
+
+def test_some_examples_of_a_split():
+    split = kp.data.from_arrays(IDS[:3], [0, 1, 2]).train
+    for indices in ([0, 2], (0, -1), slice(0, 3, 2), np.array([True, False, True])):
+        assert split.arrays(indices)[1].tolist() == [0, 2]
+    with pytest.raises(ValueError, match="indices=2"):
+        split.arrays(2)
 
 
 def test_class_names_fix_the_order():
@@ -78,7 +92,14 @@ def test_class_names_fix_the_order():
         (IDS[:2], [0, 0.5], {}, "label 0.5"),
         (IDS[:2], ["a", None], {}, "Found: None"),
         (IDS[:2], [0, 10**9], {}, "1000000000"),
-        (IDS[:2], [0, 2], {"class_names": "ab"}, "label 2"),
+        (IDS[:2], [0, 2], {"class_names": ["a", "b"]}, "label 2"),
+        (IDS[:2], [0, 1], {"class_names": "ab"}, "class_names='ab'"),
+        (IDS[:2], [0, 1], {"class_names": {0: "a", 1: "b"}}, "must be a list"),
+        (IDS[:2], [0, 1], {"class_names": {"a", "b"}}, "must be a list"),
+        (IDS[:2], [0, 1], {"class_names": ["a", "a"]}, "'a' twice"),
+        (IDS[:2], [0, 1e30], {}, "too large"),
+        (IDS[:2], [0, np.inf], {}, "label inf"),
+        (IDS[:2], np.arange(2).astype("datetime64[D]"), {}, "dtype=datetime64"),
         ([[0.0], [np.nan]], [0, 1], {}, "Example 1 .* NaN"),
         (np.zeros((2, 3, 8, 8)), [0, 1], {}, "channels first"),
         (IDS, LABELS, {"test": (np.zeros((1, 2)), [0])}, r"shape \(2,\)"),

@@ -47,6 +47,12 @@ def test_idx(tmp_path, suffix):
         kp.data.load(tmp_path)
 
 
+def test_idx_labels_of_another_set(tmp_path):
+    write_idx(tmp_path, labels=LABELS[:4])
+    with pytest.raises(ValueError, match=r"train-images.*\(6, 5, 7\) and \(4,\)"):
+        kp.data.load(tmp_path)
+
+
 def test_emnist_is_turned_upright_and_its_letters_start_at_zero(tmp_path):
     write_idx(tmp_path, "emnist-letters-", labels=LABELS + 1)
     assert_holds(kp.data.load(tmp_path).train, GREY.transpose(0, 2, 1))
@@ -164,8 +170,29 @@ def test_wrong_sources(tmp_path):
         kp.data.load(str(tmp_path / "missing"))
     with pytest.raises(FileNotFoundError, match="Did you mean 'fashion_mnist'"):
         kp.data.load("fashon_mnist")
-    with pytest.raises(ValueError, match="from_arrays"):
+    with pytest.raises(ValueError, match=r"from_arrays.* shape \(6, 5, 7\)$"):
         kp.data.load(GREY)
+
+
+@pytest.mark.parametrize(
+    ("source", "options", "message"),
+    [
+        (r"C:\photos", {}, r"no file or folder C:\\photos\. Separate its folders with /"),
+        ("photos.ZIP", {}, "no file or folder photos.ZIP"),
+        ("empty", {}, "data_batch_1.bin in empty is truncated"),
+        ("rgba.npz", {"image_size": 2}, "4 channels"),
+        ("rgba.npz", {"channels": 3.0}, "channels=3.0"),
+        ("named.npz", {}, "class_names='abc'"),
+    ],
+)
+def test_bad_input(tmp_path, monkeypatch, source, options, message):
+    monkeypatch.chdir(tmp_path)
+    Path("empty").mkdir()
+    Path("empty/data_batch_1.bin").touch()
+    np.savez("rgba.npz", x=GREY[..., None].repeat(4, -1), y=LABELS)
+    np.savez("named.npz", x=GREY, y=LABELS, class_names="abc")
+    with pytest.raises((ValueError, FileNotFoundError), match=message):
+        kp.data.load(source, **options)
 
 
 @pytest.mark.skipif(

@@ -64,7 +64,7 @@ TABLE = [("file", "label"), ("a.jpg", "007"), ("é b.JPG", "None"), ("c.png", "t
         ("", ",", "utf-8", [*TABLE[1:3], ("c.png", "thé\xa0vert\0")]),
         ("My photos, May;\r\n;\r\n", ";", "utf-8-sig", TABLE),
         ("sep=;\r\n", ";", "utf-8-sig", [row[::-1] for row in TABLE]),
-        ("Fotos\r\n", "\t", "utf-16", [("Datei", "Art"), *TABLE[1:], ("", "")]),
+        ("Fotos\r\n", "\t", "utf-8", [("Datei", "Art"), *TABLE[1:], ("", "")]),
         ("", ";", "utf-8", [(str(n), *row, "x, y") for n, row in enumerate(TABLE)]),
         (
             "",
@@ -82,18 +82,12 @@ def test_tables_as_spreadsheets_save_them(tmp_path, before, delimiter, encoding,
     assert read(tmp_path) == read(tmp_path / "Mappe1.CSV") == {1: "007", 2: "None", 3: "thé vert"}
 
 
-@pytest.mark.parametrize("label", ["é", "猫", "кошка", "قطة", "🐈", "ÄÖÜß", "½ × ¾"])
-def test_utf_8_is_never_taken_for_another_encoding(tmp_path, label):
-    make(tmp_path, "a.jpg")
-    (tmp_path / "l.csv").write_text(f"a.jpg,{label}", "utf-8")
-    assert read(tmp_path) == {1: label}
-
-
-def test_excels_western_encoding_is_read_and_said(tmp_path):
+@pytest.mark.parametrize("encoding", ["cp1252", "utf-16"])
+def test_other_encodings_are_refused_with_the_remedy(tmp_path, encoding):
     make(tmp_path, "é.jpg")
-    (tmp_path / "l.csv").write_text("file;label\né.jpg;café", "cp1252")
-    with pytest.warns(UserWarning, match="not UTF-8"):
-        assert read(tmp_path) == {1: "café"}
+    (tmp_path / "l.csv").write_text("file;label\né.jpg;café", encoding)
+    with pytest.raises(ValueError, match=r'l\.csv is not UTF-8.*"CSV UTF-8"'):
+        read(tmp_path)
 
 
 def test_rows_and_files_without_a_partner_are_named(tmp_path):
@@ -224,10 +218,11 @@ def test_row_numbers_are_not_taken_for_files(tmp_path):
         read(tmp_path)
 
 
-def test_short_utf_8_tables_without_a_bom(tmp_path):
-    make(tmp_path, "a.png", "b.png")
-    (tmp_path / "l.csv").write_text("file,label\na.png,猫\nb.png,犬", "utf-8")
-    assert read(tmp_path) == {1: "猫", 2: "犬"}
+@pytest.mark.parametrize("text", ["image,label\nimage.png,a\nb.png,b", "species,x\nimage,a\nb,b"])
+def test_headings_are_not_taken_for_files_nor_files_for_labels(tmp_path, text):
+    make(tmp_path, "image.png", "b.png")
+    (tmp_path / "l.csv").write_text(text)
+    assert read(tmp_path) == {1: "a", 2: "b"}
 
 
 def test_a_doubled_root_with_a_table_or_a_stray_image(tmp_path):

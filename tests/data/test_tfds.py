@@ -97,6 +97,13 @@ def test_other_kinds_of_data_are_refused_before_any_download():
         kp.data.load("iris")
 
 
+def test_a_time_limit_that_is_no_number(emnist_at, server, monkeypatch):
+    emnist_at(server.server_port)
+    monkeypatch.setenv("KERAS_PLASTIC_TIMEOUT", "30s")
+    with pytest.raises(ValueError, match="KERAS_PLASTIC_TIMEOUT='30s'"):
+        kp.data.load("emnist")
+
+
 def test_a_missing_file_says_how_to_supply_the_data(emnist_at, server):
     emnist_at(server.server_port)
     with pytest.raises(ConnectionError, match="HTTP 404.*pass the path"):

@@ -74,7 +74,7 @@ def test_the_accuracy_matrix_shows_forgetting():
 
 def test_transfer_by_hand():
     matrix = [[0.8, 0.3, 0.1], [0.9, 0.7, 0.4], [0.5, 0.6, 1.0]]
-    assert kp.diagnostics.transfer(matrix, [0.0, 0.1, 0.2]) == pytest.approx(
+    assert kp.diagnostics.transfer(matrix, untrained=[0.0, 0.1, 0.2]) == pytest.approx(
         {
             "average_accuracy": 0.7,
             "forgetting": (0.4 + 0.1) / 2,
@@ -84,3 +84,39 @@ def test_transfer_by_hand():
     )
     assert kp.diagnostics.transfer([[0.5]])["forgetting"] is None
     assert kp.diagnostics.effective_rank(np.zeros((2, 2))) == kp.diagnostics.rank_99([[0]]) == 0
+
+
+def test_examples_as_lists_and_for_several_inputs():
+    x, inputs = blobs().train.arrays()[0], [keras.Input((2,)), keras.Input((4,))]
+    model = small_mlp()
+    joined = keras.Model(inputs, model(keras.layers.Concatenate()(inputs)))
+    expected = kp.diagnostics.effective_rank(np.maximum(x @ model.get_weights()[0], 0))
+    for arguments in ((model, x.tolist()), (model, list(x)), (joined, [x[:, :2], x[:, 2:]])):
+        found = kp.diagnostics.measure(*arguments)["effective_rank"]
+        assert found == pytest.approx(expected, rel=1e-4)
+
+
+def diverged():
+    model = small_mlp()
+    model.get_layer("head").bias.assign([0, np.nan, 0])
+    return model
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda: kp.diagnostics.measure(np.eye(6), small_mlp()), "model=an array of shape"),
+        (lambda: kp.diagnostics.measure(small_mlp(), np.zeros((0, 6))), "at least one"),
+        (lambda: kp.diagnostics.measure(small_mlp(), [[np.nan] * 6]), "`x` holds NaN"),
+        (lambda: kp.diagnostics.measure(diverged(), np.eye(6)), "head/bias holds NaN"),
+        (lambda: kp.diagnostics.rank_99([[1], [np.inf]]), "example 1 hold NaN or infinity"),
+        (lambda: kp.diagnostics.sign_entropy([1, 2]), r"shape=\(2,\)"),
+        (lambda: kp.diagnostics.transfer(None), "accuracy_matrix=True"),
+        (lambda: kp.diagnostics.transfer([[1], [1, 1]]), "square"),
+        (lambda: kp.diagnostics.transfer(np.eye(3), untrained=[0, 0]), "each of the 3 tasks"),
+        (lambda: kp.units.unit_map(kp.zoo.mlp), "must be a Keras model"),
+    ],
+)
+def test_bad_input(call, message):
+    with pytest.raises((TypeError, ValueError), match=message):
+        call()

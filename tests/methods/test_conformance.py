@@ -10,7 +10,7 @@ ON_AND_OFF = [
     (methods.FreshNetwork(), None),
     (methods.HareAndTortoise(4, momentum=0.5), methods.HareAndTortoise(4, momentum=0)),
     (methods.NormalizeAndProject(), methods.NormalizeAndProject(period=100)),
-    (methods.ReDo(0.6, 4), methods.ReDo(period=100)),
+    (methods.ReDo(0.6, period=4), methods.ReDo(period=100)),
     (methods.ResetOptimizer(), None),
     (methods.ShrinkAndPerturb(0.99, 0.01), methods.ShrinkAndPerturb(1, 0)),
     (methods.StreamingEWC(5), methods.StreamingEWC(0)),

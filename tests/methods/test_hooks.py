@@ -55,9 +55,20 @@ class ReturnsNothing(kp.methods.Method):
         pass
 
 
+class NeverActs(kp.methods.Method):
+    def after_step(self, step):
+        step.every(0, lambda: None)
+
+
+def test_a_method_without_settings_does_not_drop_them():
+    with pytest.raises(TypeError, match="ResetOptimizer takes no arguments.*'period': 100"):
+        kp.methods.ResetOptimizer(period=100)
+
+
 @pytest.mark.parametrize(
     ("method", "error", "message"),
     [
+        (NeverActs(), ValueError, "period=0"),
         (Peeks(), ValueError, "uses_task_boundaries"),
         (ReturnsNothing(), ValueError, "must return a list of 4 gradients"),
         (Peeks, TypeError, "instances"),

@@ -72,3 +72,10 @@ def test_config_and_bad_settings():
     assert (copy.shrink, copy.perturb, copy.every) == (0.5, 0.1, "task")
     with pytest.raises(ValueError, match="shrink=2"):
         ShrinkAndPerturb(2)
+
+
+@pytest.mark.parametrize("every", ["step", "task"])
+def test_settings_for_a_task_at_every_step_are_pointed_out(every, capsys):
+    methods = [ShrinkAndPerturb(0.4, 0.1, every=every)]
+    kp.train(small_mlp(), small_stream(tasks=1, steps_per_task=1), methods=methods, plan="eager")
+    assert ("keeps only 0.4" in "".join(capsys.readouterr())) == (every == "step")

@@ -79,3 +79,19 @@ def test_own_data_sets_keep_their_examples_and_class_names():
     assert set(next(stream[1].batches())[0].ravel()) == {3, 4}
     with pytest.raises(ValueError, match=r"Data set 1 is float32 of shape \(6,\)"):
         kp.streams.from_datasets([week(1, ["a", "b"]), blobs()])
+
+
+@pytest.mark.parametrize(
+    ("call", "error", "message"),
+    [
+        (lambda: kp.streams.separable_random_labels(np.eye(3)), TypeError, r"shape \(3, 3\)$"),
+        (lambda: kp.streams.separable_random_labels(blobs()), ValueError, "examples=256"),
+        (lambda: kp.streams.class_pairs(blobs(classes=1)), ValueError, "two classes"),
+        (lambda: kp.streams.label_noise(blobs(classes=1)), ValueError, "second class"),
+        (lambda: kp.streams.from_datasets(blobs()), TypeError, "list of data sets"),
+        (lambda: kp.streams.stationary(blobs())["train"], TypeError, "by task number"),
+    ],
+)
+def test_bad_input(call, error, message):
+    with pytest.raises(error, match=message):
+        call()

@@ -4,7 +4,7 @@ import keras
 import numpy as np
 import pytest
 from helpers import numpy
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 import keras_plastic as kp
@@ -79,18 +79,6 @@ def test_the_shipped_statistics_are_those_of_the_first_task_and_yield_to_others(
     assert abs(replaced[0] - shipped[0]).max() > 0.1
 
 
-@pytest.mark.parametrize(
-    "text",
-    ["conv 3 4x4/2 same crelu, residual 6, maxpool 3/2", "residual 5, conv 7 2x2/3 bias=1, sqrt"],
-)
-def test_cost_is_that_of_the_built_model(text):
-    model, cost = prior(text), kp.zoo.prior_cost(text, input_shape=IMAGES.shape[1:])
-    convolutions = [layer for layer in model.layers if isinstance(layer, keras.layers.Conv2D)]
-    flops = sum(2 * np.prod([*c.output.shape[1:3], *c.kernel.shape]) for c in convolutions)
-    assert (cost.flops, cost.parameters) == (flops, model.count_params())
-    assert cost.shape == model.layers[-1].input.shape[1:]
-
-
 def test_calibration_whitens_patches_and_standardizes_channels(tmp_path):
     text = "conv 64 2x2 whitened linear"
     plain = prior("conv 64 2x2 linear").get_weights()[0].reshape(8, 64)
@@ -110,25 +98,62 @@ def test_calibration_whitens_patches_and_standardizes_channels(tmp_path):
     np.testing.assert_array_equal(numpy(loaded(IMAGES, training=True)).reshape(-1, 4), z)
 
 
-sizes = st.integers(1, 2000)
-convolutions = st.builds(
-    Layer,
-    *(st.just("conv"), sizes, sizes, sizes, st.sampled_from(["same", "valid"])),
-    st.sampled_from(["relu", "linear", "crelu", "fourier"]),
-    st.sampled_from(["", "centred", "whitened"]),
-    st.sampled_from([0, 1e-7, 0.25, 3]),
-    st.booleans(),
-)
-layers = st.one_of(
-    convolutions,
-    st.builds(Layer, st.just("residual"), sizes, norm=st.booleans()),
-    st.builds(Layer, st.sampled_from(["maxpool", "avgpool"]), window=sizes, stride=sizes),
-    st.builds(Layer, st.sampled_from(["sqrt", "norm"])),
-)
+def architectures(largest):
+    sizes = st.integers(1, largest)
+    convolutions = st.builds(
+        Layer,
+        *(st.just("conv"), sizes, sizes, sizes, st.sampled_from(["same", "valid"])),
+        st.sampled_from(["relu", "linear", "crelu", "fourier"]),
+        st.sampled_from(["", "centred", "whitened"]),
+        st.sampled_from([0, 1e-7, 0.25, 3]),
+        st.booleans(),
+    )
+    layers = st.one_of(
+        convolutions,
+        st.builds(Layer, st.just("residual"), sizes, norm=st.booleans()),
+        st.builds(Layer, st.sampled_from(["maxpool", "avgpool"]), window=sizes, stride=sizes),
+        st.builds(Layer, st.sampled_from(["sqrt", "norm"])),
+    )
+    return st.lists(layers, min_size=1, max_size=5)
+
+
+@settings(derandomize=True, database=None, deadline=None, max_examples=30)
+@given(architectures(4))
+@example(parse("conv 3 4x4/2 same crelu, residual 6, maxpool 3/2"))
+@example(parse("residual 5, conv 7 2x2/3 bias=1, sqrt"))
+def test_cost_is_that_of_the_built_model(layers):
+    text, height, width = text_of(layers), 9, 8
+    for layer in layers:
+        reach = 1 if layer.padding == "same" else layer.window
+        height, width = (len(range(0, side - reach + 1, layer.stride)) for side in (height, width))
+    if not width:
+        with pytest.raises(ValueError, match="window larger than its input"):
+            prior(text, calibration=IMAGES[:2])
+        return
+    model = prior(text, calibration=IMAGES[:2])
+    cost = kp.zoo.prior_cost(text, input_shape=IMAGES.shape[1:])
+    convolutions = [layer for layer in model.layers if isinstance(layer, keras.layers.Conv2D)]
+    flops = sum(2 * np.prod([*c.output.shape[1:3], *c.kernel.shape]) for c in convolutions)
+    assert (cost.flops, cost.parameters) == (flops, sum(c.count_params() for c in convolutions))
+    assert cost.shape == (height, width, model.layers[-1].input.shape[-1])
+    assert model(IMAGES[:2]).shape == (2, cost.features)
+
+
+WORDS = "conv residual maxpool sqrt norm , , 8 0 -1 ٣ 3x3 3×3/2 3/0 2/2 same bias=1e-3 bias=nan"
 
 
 @settings(derandomize=True, database=None, deadline=None)
-@given(st.lists(layers, min_size=1, max_size=5), st.integers(0, 99), st.text(max_size=3))
+@given(st.lists(st.sampled_from([*WORDS.split(), "9" * 5000]) | st.text(max_size=3), max_size=6))
+def test_garbage_after_a_layer_only_ever_gets_a_short_value_error(words):
+    try:
+        fine = kp.zoo.prior_cost(" ".join(["conv 8 3x3,", *words])).flops >= 2 * 26 * 26 * 9 * 8
+    except ValueError as error:
+        fine = len(str(error)) < 600
+    assert fine
+
+
+@settings(derandomize=True, database=None, deadline=None)
+@given(architectures(2000), st.integers(0, 99), st.text(max_size=3))
 def test_strings_survive_a_round_trip_and_damage_gets_a_pointer(built, place, junk):
     text = text_of(built)
     assert parse(text) == tuple(built)

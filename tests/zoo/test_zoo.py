@@ -122,6 +122,7 @@ def test_logits_are_float32_under_mixed_precision():
         (kp.zoo.mlp, {"depth": -1}, "depth=-1"),
         (kp.zoo.mlp, {"input_shape": 784}, "input_shape=784"),
         (kp.zoo.resnet18, {"input_shape": (28, 28)}, r"input_shape=\(28, 28\)"),
+        (kp.zoo.resnet18, {"input_shape": (3, 32, 32)}, r"last, as in \(32, 32, 3\)"),
         (kp.zoo.resnet18, {"stem": "big"}, "stem='big'"),
         (kp.zoo.resnet18, {"normalization": "batchnorm"}, "Did you mean 'batch'"),
         (kp.zoo.wide_resnet, {"depth": 18}, "depth=18"),

@@ -1,0 +1,21 @@
+from pathlib import Path
+
+import pytest
+
+from keras_plastic import _files
+
+
+@pytest.mark.parametrize("name", ["missing/out.txt", "file/out.txt", "folder"])
+def test_a_failed_write_names_the_file_that_was_asked_for(tmp_path, name):
+    (tmp_path / "file").touch()
+    (tmp_path / "folder").mkdir()
+    with pytest.raises(OSError, match=f"{name}'$") as caught:
+        _files.write_text(tmp_path / name, "text")
+    assert "partial" not in str(caught.value)
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["file", "folder"]
+
+
+@pytest.mark.parametrize("header", [{}, [], {"format_version": "1"}])
+def test_a_header_without_a_version_is_damaged(header):
+    with pytest.raises(ValueError, match="run.json is damaged"):
+        _files.check_version(Path("run.json"), header, 1)
