@@ -6,6 +6,7 @@ A script calls `prepare()` first and imports `keras_plastic` afterwards.
 
 import contextlib
 import importlib.util
+import io
 import itertools
 import os
 import platform
@@ -26,14 +27,18 @@ _BAD_INPUT = (
     RuntimeError,
     FloatingPointError,
     SyntaxError,
+    MemoryError,
 )
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
-    """The `keras-plastic` command.
+    """Run the `keras-plastic` command, and return its exit status.
 
     Its code is loaded under another name, without the package around it, so that `--help` and
     mistakes in the flags are answered before Keras has to be imported.
+
+    Args:
+        arguments: The words after the command's name. By default those of `sys.argv`.
     """
     package = importlib.util.find_spec("keras_plastic")
     assert package
@@ -68,8 +73,10 @@ def prepare() -> None:
 def plain_errors() -> Iterator[None]:
     """Show warnings as lines, and exit with a message instead of a traceback on bad input.
 
-    `KERAS_PLASTIC_DEBUG=1` keeps the traceback.
+    `KERAS_PLASTIC_DEBUG=1` keeps the traceback. What stdout cannot encode is printed as an escape.
     """
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
     usual = warnings.formatwarning
     warnings.formatwarning = lambda message, *_, **__: f"Warning: {_inert(message)}\n"
     try:

@@ -21,6 +21,8 @@ def recipe_parser(description: str) -> argparse.ArgumentParser:
 def seeds_of(options: argparse.Namespace, count: int) -> list[int]:
     """One number is a count, unless it is 0."""
     seeds: list[int] = options.seeds or [count]
+    if min(seeds) < 0 or len(set(seeds)) < len(seeds):
+        raise ValueError(f"--seeds takes a count, or distinct seeds from 0. Received: {seeds}")
     return list(range(seeds[0])) if len(seeds) == 1 and seeds[0] > 0 else seeds
 
 
@@ -36,7 +38,7 @@ def run_sweep(description: str, *names: str) -> None:
     keras_plastic_launcher.prepare()
     import keras_plastic as kp
 
-    config = kp.experiments.preset(name, options.preset, dataset=options.dataset)
+    config = kp.experiments.preset(name, size=options.preset, dataset=options.dataset)
     config["seeds"] = seeds_of(options, config["seeds"])
     out = options.out or Path(
         "runs", f"{name}-{options.preset}-{Path(config['data']['name']).name}"

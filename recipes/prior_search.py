@@ -24,7 +24,7 @@ def main() -> None:
 
     study = Study("-".join(["prior_search", *map(str, options.classes or [])]), options)
     shared = {"classes": options.classes} | (
-        {"max_trials": options.trials} if options.trials else {}
+        {} if options.trials is None else {"max_trials": options.trials}
     )
     axes, rows = study.axes("Trial", "Best validation accuracy so far (%)"), {}
     for label, epsilon in {"Q-learning": None, "Random search": 1}.items():

@@ -44,7 +44,8 @@ class Monitor(keras.callbacks.Callback):
         self.diagnostics: dict[str, Any] = {}
 
     def on_train_begin(self, logs: dict[str, Any] | None = None) -> None:
-        self._measure()  # inputs that do not fit the model are refused now, not an epoch later
+        """Refuse inputs that do not fit the model now, and not an epoch later."""
+        self._measure()
         if "weight_magnitude" in self.diagnostics and "dead_fraction" not in self.diagnostics:
             warnings.warn(
                 f"Monitor finds no hidden activation in {self.model.name!r}, so it logs only the "
@@ -57,6 +58,7 @@ class Monitor(keras.callbacks.Callback):
             self._writer = Writer(self._log_dir)
 
     def on_epoch_end(self, epoch: int, logs: dict[str, Any] | None = None) -> None:
+        """Measure, and add the figures to `logs`."""
         self._measure()
         figures = {key: float(v) for key, v in self.diagnostics.items() if key != "layers"}
         if logs is not None:
@@ -69,6 +71,7 @@ class Monitor(keras.callbacks.Callback):
             self._writer.flush()
 
     def on_train_end(self, logs: dict[str, Any] | None = None) -> None:
+        """Close the file for TensorBoard."""
         if self._writer is not None:
             self._writer.close()
             self._writer = None

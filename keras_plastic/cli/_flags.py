@@ -1,6 +1,7 @@
 """Flags that set values of a configuration."""
 
 import argparse
+import datetime
 import re
 import tomllib
 from pathlib import Path
@@ -22,7 +23,7 @@ _SETTINGS = {
     "plan": "auto, xla_loop, xla_step, graph or eager",
     "steps-per-call": "for the plan xla_loop",
 }
-EPILOG = (
+_EPILOG = (
     "Any key of a section is a flag too, and replaces the file's value: --model.width 64, "
     "--stream.tasks 20, --optimizer.learning_rate 3e-4. --method.KEY sets a key of the --method "
     "before it."
@@ -39,7 +40,7 @@ class Override(argparse.Action):
 def add_config_flags(parser: argparse.ArgumentParser, arguments: list[str]) -> None:
     """Also declares the dotted flags that `arguments` uses."""
     parser.set_defaults(overrides=[])
-    parser.epilog = EPILOG
+    parser.epilog = _EPILOG
     for name, text in _SECTIONS.items():
         flags = [f"--{name}", *["--dataset"] * (name == "data")]
         parser.add_argument(*flags, action=Override, metavar="NAME", help=text)
@@ -53,26 +54,33 @@ def add_config_flags(parser: argparse.ArgumentParser, arguments: list[str]) -> N
         parser.add_argument(f"--{name}", action=Override, metavar="VALUE", help=text)
     dotted = (re.match(r"--[\w-]+(\.[\w-]+)+(?==|$)", argument) for argument in arguments)
     for flag in dict.fromkeys(match[0] for match in dotted if match):
-        parser.add_argument(flag, action=Override, help=argparse.SUPPRESS)
+        parser.add_argument(flag, action=Override, dest=_key(flag), help=argparse.SUPPRESS)
+
+
+def _key(flag: str) -> str:
+    """Dashes stand for underscores, except in a variant's label."""
+    parts = flag.removeprefix("--").split(".")
+    return ".".join(
+        part if before in ("variants", "colours") else part.replace("-", "_")
+        for before, part in zip(["", *parts], parts, strict=False)
+    )
 
 
 def overrides(options: argparse.Namespace) -> dict[str, Any]:
+    """Values by their dotted keys, in the order in which to set them."""
     result: dict[str, Any] = {}
-    methods: list[dict[str, Any]] = []
+    methods: list[str] = []
     elsewhere = options.config is not None and Path(options.config).is_file()
     for key, text in options.overrides:
-        if elsewhere and (key == "data" or ".py:" in text):
+        if elsewhere and (key in ("data", "data.name") or ".py:" in text):
             text = _from_here(text)
         if key == "method":
-            methods.append({"name": text})
-            result["methods"] = methods
-        elif key.startswith("method.") and methods:
-            methods[-1][key.removeprefix("method.")] = _value(text)
-        else:
-            result[re.sub(r"^method\.", "methods.", key)] = (
-                text if key in _SECTIONS else _value(text)
-            )
-    return result
+            methods.append(text)
+            continue
+        key = re.sub(r"^method\.", f"methods.{len(methods) - 1}." if methods else "methods.", key)
+        result.pop(key, None)  # the last flag wins
+        result[key] = text if key in _SECTIONS or key.endswith(".name") else _value(text)
+    return ({"methods": methods} if methods else {}) | result
 
 
 def _from_here(text: str) -> str:
@@ -81,10 +89,12 @@ def _from_here(text: str) -> str:
 
 
 def _value(text: str) -> Any:
-    """A TOML value, as in the file; anything else is text."""
+    """A TOML value, as in the file. Anything else is text, and so is a date or a time."""
     if text in ("True", "False"):
         return text == "True"
     try:
-        return tomllib.loads(f"value = {text}")["value"]
+        value = tomllib.loads(f"flag = {{ value = {text} }}")["flag"]  # braces allow no comment
     except tomllib.TOMLDecodeError:
-        return float(text) if re.fullmatch(r"-?(\.\d+|\d+\.)(e-?\d+)?", text) else text
+        return float(text) if re.fullmatch(r"[+-]?(\.\d+|\d+\.)([eE][+-]?\d+)?", text) else text
+    whole = len(value) == 1 and not isinstance(value["value"], datetime.date | datetime.time)
+    return value["value"] if whole else text

@@ -1,14 +1,12 @@
 """Lines and tables in which the names of files and classes stay text."""
 
-import sys
 from collections.abc import Sequence
 
 
 def say(line: str) -> None:
     from keras_plastic._text import printable
 
-    encoding = sys.stdout.encoding or "utf-8"
-    print(printable(line).encode(encoding, "backslashreplace").decode(encoding), flush=True)
+    print(printable(line), flush=True)
 
 
 def say_table(headings: Sequence[str], rows: Sequence[Sequence[object]], *, text: int) -> None:

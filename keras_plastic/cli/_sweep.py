@@ -29,7 +29,8 @@ def execute(options: argparse.Namespace) -> int:
     config, changes, name = options.config, overrides(options), Path(options.config).stem
     if re.fullmatch(r"\w+", config) and not Path(config).is_file():
         size = options.preset or "quick"
-        config = kp.experiments.preset(config, size, dataset=changes.pop("data", None))
+        dataset = changes.pop("data", None) or changes.pop("data.name", None)
+        config = kp.experiments.preset(config, size=size, dataset=dataset)
         name = f"{name}-{size}-{Path(config['data']['name']).name}"
     elif options.preset:
         raise ValueError(f"--preset is for ready-made sweeps, and {config} is a file.")

@@ -1,6 +1,5 @@
 """Reading a configuration, and changing values in it by their dotted keys."""
 
-import codecs
 import copy
 import json
 import os
@@ -25,7 +24,13 @@ def read_config(config: Config, overrides: Mapping[str, Any] | None) -> tuple[di
         if not content:
             raise ValueError(f"{path} is empty.")
     else:
-        raise TypeError(f"`config` must be a dict or the path of a TOML file. Received: {config!r}")
+        raise TypeError(
+            f"`config` must be a dict or the path of a TOML file. Received: {config=!r:.80}"
+        )
+    if not isinstance(overrides, Mapping | None):
+        raise TypeError(
+            f"`overrides` must be a dict such as {{'model.width': 64}}. Received: {overrides=!r:.80}"
+        )
     tables = with_tables(_plain(content))
     for key, value in _plain(overrides or {}).items():
         tables = with_value(tables, key, value)
@@ -34,17 +39,18 @@ def read_config(config: Config, overrides: Mapping[str, Any] | None) -> tuple[di
 
 def _read_toml(path: Path) -> dict[str, Any]:
     try:
-        raw = path.read_bytes()
-    except FileNotFoundError:
+        text = path.read_text("utf-8-sig")
+    except (FileNotFoundError, NotADirectoryError):
         raise FileNotFoundError(f"There is no file {path}.") from None
-    wide = raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))  # as PowerShell writes it
-    try:
-        return tomllib.loads(raw.decode("utf-16" if wide else "utf-8-sig"))
+    except IsADirectoryError:
+        raise IsADirectoryError(f"{path} is a folder, not a TOML file.") from None
     except UnicodeDecodeError as error:
-        line = raw[: error.start].count(b"\n") + 1
+        line = error.object[: error.start].count(b"\n") + 1
         raise ValueError(f"Line {line} of {path} is not UTF-8. Save the file as UTF-8.") from None
+    try:
+        return tomllib.loads(text)
     except tomllib.TOMLDecodeError as error:
-        paths = " Put a Windows path in 'single quotes'." if b":\\" in raw else ""
+        paths = " Put a Windows path in 'single quotes'." if "\\" in text else ""
         raise ValueError(f"{path} is not valid TOML: {error}.{paths}") from None
 
 
@@ -58,7 +64,7 @@ def _plain(content: Mapping[str, Any]) -> dict[str, Any]:
             return value.tolist()
         raise ValueError(
             "A configuration holds only numbers, text, lists and tables. Name your own class or "
-            f"function by its import path, such as 'my_file.py:MyMethod'. Received: {value!r}"
+            f"function by its import path, such as 'my_file.py:MyMethod'. Received: {value!r:.80}"
         )
 
     plain: dict[str, Any] = json.loads(json.dumps(dict(content), default=convert))
@@ -74,10 +80,16 @@ def with_tables(config: dict[str, Any]) -> dict[str, Any]:
         return {"name": value} if isinstance(value, str) else value
 
     result = config | {key: table(key, config[key]) for key in SECTIONS if key in config}
-    if (methods := config.get("methods")) is not None:
+    if "methods" in config:
+        methods = config["methods"]
         listed = methods if isinstance(methods, list) else [methods]
         result["methods"] = [table("methods", method) for method in listed]
     return result
+
+
+def full_key(key: str, value: Any) -> str:
+    """Text that is given for a whole section is its name, and leaves its other keys alone."""
+    return f"{key}.name" if key in SECTIONS and isinstance(value, str) else key
 
 
 def with_value(config: dict[str, Any], key: str, value: Any) -> dict[str, Any]:
@@ -85,9 +97,7 @@ def with_value(config: dict[str, Any], key: str, value: Any) -> dict[str, Any]:
 
     The position may be left out of a list of one.
     """
-    if key in SECTIONS and isinstance(value, str):
-        key = f"{key}.name"
-    result = copy.deepcopy(config)
+    key, result = full_key(key, value), copy.deepcopy(config)
     place: Any = result
     *parents, last = key.split(".")
     for part in parents:

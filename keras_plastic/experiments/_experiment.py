@@ -60,17 +60,27 @@ class Experiment:
         _checks.choice("plan", config.get("plan", "auto"), ["auto", *PLANS])
         for key in ("eval_every", "checkpoint_every", "steps_per_call"):
             _checks.integer(key, config.get(key, 1))
+        for key in ("diagnostics", "accuracy_matrix"):
+            _checks.flag(key, config.get(key, False))
         Objective(self.loss())
         if model["name"] in zoo.__all__ and isinstance(model.get("activation", ""), str):
             Parts(model.get("activation", "relu"), model.get("normalization"), None)
         for method in config["methods"]:
             if method["name"].isidentifier():  # one of ours
                 self.build("method", method)
-        optimizer = config["optimizer"]
-        named, _ = parameters_of(resolve("optimizer", optimizer["name"], self.root))
-        for key, parameter in named.items():
-            if isinstance(parameter.default, float) and isinstance(optimizer.get(key), str):
-                _checks.number(key, optimizer[key])
+        if config["optimizer"]["name"].isidentifier():
+            self._check_optimizer(config["optimizer"])
+
+    def _check_optimizer(self, table: dict[str, Any]) -> None:
+        """Keras takes a negative rate, and counts the text "false" as true."""
+        named, _ = parameters_of(resolve("optimizer", table["name"], self.root))
+        for key, value in table.items():
+            if key == "name" or value is None or _is_object(value):
+                continue
+            if isinstance(named[key].default, bool):
+                _checks.flag(key, value)
+            elif key == "learning_rate" or isinstance(value, str | bool):
+                _checks.number(key, value)
 
     def _check(self, kind: str, table: dict[str, Any]) -> None:
         named, open_ended = parameters_of(resolve(kind, table.get("name"), self.root))
@@ -91,7 +101,13 @@ class Experiment:
         name, subset = options.pop("name"), options.pop("subset", None)
         if isinstance(name, str) and name != _DEFAULT_NAMES["data"]:
             path = self.root / Path(name).expanduser()
-            name = path if name and path.exists() else name
+            if name and path.exists():
+                name = path
+            elif "\\" in name or not name.isprintable():  # TOML reads "a\train" with a tab
+                raise FileNotFoundError(
+                    f"There is no file or folder {name!r} in {self.root}. Write the path with "
+                    "forward slashes, which work on Windows too."
+                )
         dataset = data.load(name, **options)
         return dataset if subset is None else dataset.subset(subset)
 

@@ -7,17 +7,24 @@ import json
 import re
 import unicodedata
 import warnings
-from collections.abc import Iterable
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 from keras_plastic import _checks
-from keras_plastic.experiments._config import SECTIONS, check_keys, with_tables, with_value
+from keras_plastic.experiments._config import (
+    SECTIONS,
+    check_keys,
+    full_key,
+    with_tables,
+    with_value,
+)
 from keras_plastic.experiments._experiment import KEYS, Experiment
 from keras_plastic.experiments._registry import folded
 
 _RUN_KEYS = [key for key in KEYS if key != "seed"]
 _SWEEP_KEYS = ["seeds", "tuning_seeds", "variants", "grid", "threads", "slurm", "report"]
+_UNSET = object()
 
 
 @dataclasses.dataclass(frozen=True)
@@ -64,31 +71,33 @@ def shared_part(config: dict[str, Any]) -> dict[str, Any]:
     return {key: value for key, value in config.items() if key in _RUN_KEYS}
 
 
-def expand(config: dict[str, Any], root: Path, overridden: Iterable[str] = ()) -> list[PlannedRun]:
-    """Seed by seed, so that a sweep that is cut short still compares every variant."""
+def expand(
+    config: dict[str, Any], root: Path, overrides: Mapping[str, Any] | None = None
+) -> list[PlannedRun]:
+    """Seed by seed, so that a sweep that is cut short still compares every variant.
+
+    `overrides` are in `config` already, and every run must keep them.
+    """
     check_keys(config, [*_RUN_KEYS, *_SWEEP_KEYS], "the sweep")
     seeds, points = [*tuning_seeds_of(config), *_seeds(config.get("seeds", 1))], []
     if len(seeds) > 1 and (
         fixed := [k for k in ("stream", "model") if "seed" in config.get(k, {})]
     ):
         warnings.warn(f"`{fixed[0]}.seed` is set, so it is the same for every seed.", stacklevel=3)
-    for label, variant in _variants(config).items():
+    shared_grid, variants = _variants(config)
+    keys = [full_key(key, value) for key, value in (overrides or {}).items()]
+    flags = {key: _at(shared_part(config), key) for key in keys}
+    flags = {key: value for key, value in flags.items() if value is not _UNSET}
+    for label, variant in variants.items():
         check_keys(variant, [*_RUN_KEYS, "grid"], f"the variant {label!r}")
         own = with_tables({key: value for key, value in variant.items() if key != "grid"})
         merged = _merged(shared_part(config), own)
-        grid = {k: v for k, v in _axes(config.get("grid", {})).items() if not _sets(own, k)}
+        grid = {k: v for k, v in shared_grid.items() if _at(own, full_key(k, v[0])) is _UNSET}
         grid |= _axes(variant.get("grid", {}))
-        for key in overridden:
-            if key in grid or _sets(own, f"{key}.name" if key in SECTIONS else key):
-                raise ValueError(
-                    f"Cannot override {key}: the variant {label!r} or its grid sets it. "
-                    "Change it there."
-                )
         for values in itertools.product(*grid.values()):
-            settings, point = dict(zip(grid, values, strict=True)), merged
+            settings = dict(zip(grid, values, strict=True))
             try:
-                for key, value in settings.items():
-                    point = with_value(point, key, value)
+                point = _point(merged, settings, flags)
                 points.append((label, settings, Experiment.checked(point, root).config))
             except ValueError as error:
                 raise ValueError(f"In the variant {label!r}: {error}") from None
@@ -99,27 +108,58 @@ def expand(config: dict[str, Any], root: Path, overridden: Iterable[str] = ()) -
     ]
 
 
-def _sets(place: Any, key: str) -> bool:
-    """Whether a variant itself gives a value to a dotted key."""
+def _point(
+    config: dict[str, Any], settings: dict[str, Any], flags: dict[str, Any]
+) -> dict[str, Any]:
+    """`config` with the settings of one point of the grid. No setting or flag is lost in it."""
+    for key in sorted(settings, key=lambda key: key.count(".")):  # a table before its keys
+        config = with_value(config, key, settings[key])
+    for key, value in settings.items():
+        if not _holds(config, key, value):
+            raise ValueError(f"The grid sets {key} twice, under two keys: {', '.join(settings)}.")
+    for key, value in flags.items():
+        if not _holds(config, key, value):
+            raise ValueError(
+                f"Cannot override {key}: the variant or its grid replaces it. Change it there."
+            )
+    return config
+
+
+def _holds(config: dict[str, Any], key: str, value: Any) -> bool:
+    """Whether `config` has `value` at `key`. Its tables may have gained keys."""
+
+    def within(part: Any, whole: Any) -> bool:
+        if isinstance(part, list) and isinstance(whole, list) and len(part) == len(whole):
+            return all(map(within, part, whole))
+        if isinstance(part, dict) and isinstance(whole, dict):
+            return all(within(item, whole.get(k, _UNSET)) for k, item in part.items())
+        return part is whole or bool(part == whole)
+
+    key = full_key(key, value)
+    return within(with_tables({key: value})[key], _at(config, key))
+
+
+def _at(place: Any, key: str) -> Any:
+    """The value at a dotted key, or `_UNSET`."""
     for part in key.split("."):
         if isinstance(place, list) and not part.isdigit() and len(place) == 1:
             place = place[0]
         place = {str(i): item for i, item in enumerate(place)} if isinstance(place, list) else place
         if not isinstance(place, dict) or part not in place:
-            return False
+            return _UNSET
         place = place[part]
-    return True
+    return place
 
 
-def _variants(config: dict[str, Any]) -> dict[str, dict[str, Any]]:
-    variants = config.get("variants")
+def _variants(config: dict[str, Any]) -> tuple[dict[str, list[Any]], dict[str, dict[str, Any]]]:
+    """(the grid that they share, each variant by its label)."""
+    grid, variants = _axes(config.get("grid", {})), config.get("variants")
+    if variants is None and "methods" not in grid:
+        return grid, {_methods_label(config.get("methods", [])): {}}
     if variants is None:  # each method that the grid lists is a variant, not a setting to tune
-        grid = _axes(config.get("grid", {}))
-        options = grid.pop("methods", [config.get("methods", [])])
-        config["grid"] = grid
-        listed = [with_tables({"methods": option}) for option in options]
-        labels = [methods_label(variant["methods"]) for variant in listed]
-        return {
+        listed = [with_tables({"methods": option}) for option in grid.pop("methods")]
+        labels = [_methods_label(variant["methods"]) for variant in listed]
+        return grid, {
             label if labels.count(label) == 1 else f"{label} {labels[:i].count(label) + 1}": variant
             for i, (label, variant) in enumerate(zip(labels, listed, strict=True))
         }
@@ -135,10 +175,10 @@ def _variants(config: dict[str, Any]) -> dict[str, dict[str, Any]]:
     for label in variants:
         if not label.strip() or any(unicodedata.category(c) == "Cc" for c in label):
             raise ValueError(f"A variant's name must be one line of text. Received: {label!r}")
-    return variants
+    return grid, variants
 
 
-def methods_label(methods: list[dict[str, Any]]) -> str:
+def _methods_label(methods: list[dict[str, Any]]) -> str:
     names = (str(method.get("name")).rpartition(":")[2] for method in methods)
     return " + ".join(names) or "no method"
 

@@ -13,9 +13,9 @@ from keras_plastic.experiments._status import status, summary
 from keras_plastic.experiments._tables import as_csv, results_table, settings_table
 
 
-@dataclasses.dataclass(frozen=True)
+@dataclasses.dataclass(frozen=True, kw_only=True)
 class Report:
-    """What `report` found. Printing it shows the table.
+    """What `report` found, which prints as its table.
 
     Attributes:
         rows: A dict for each method, with the keys "method", "settings", "mean", "standard_error",
@@ -75,8 +75,13 @@ def report(
     table = results_table(comparison, rows)
 
     target = folder / "report" if out is None else Path(out).expanduser()
-    target.mkdir(parents=True, exist_ok=True)
-    write_figures(comparison, target)
+    try:
+        target.mkdir(parents=True, exist_ok=True)
+        write_figures(comparison, target)
+    except OSError as error:
+        raise OSError(
+            f"Cannot write the report to {target}: {error.strerror or error}. Choose another `out`."
+        ) from None
     texts = {
         "table.md": table.markdown(),
         "table.tex": table.latex(),
@@ -86,4 +91,4 @@ def report(
     }
     for name, text in texts.items():
         _files.write_text(target / name, text)
-    return Report(rows, comparison.metric, target, table.text())
+    return Report(rows=rows, metric=comparison.metric, folder=target, _text=table.text())

@@ -33,6 +33,9 @@ def run(
         overrides: Values that replace the configuration's, by keys such as "model.width".
         verbose: Print the plan and the progress.
 
+    Returns:
+        What `train` returns.
+
     Example:
 
     >>> config = {"stream": {"name": "permuted_pixels", "tasks": 2}, "methods": ["l2_init"]}

@@ -5,7 +5,7 @@ import subprocess
 from pathlib import Path
 from typing import Any
 
-from keras_plastic import _files
+from keras_plastic import _checks, _files
 from keras_plastic.experiments._config import check_keys
 from keras_plastic.experiments._job import ERROR_FILE, Job, thread_limits
 
@@ -31,6 +31,7 @@ def check_options(options: Any) -> None:
     check_keys(options, _OPTIONS, "slurm")
     if type(options.get("time", 0)) is not int:
         raise ValueError(f"`slurm.time` is a number of minutes. Received: {options['time']!r}")
+    _checks.integer("slurm.cpus_per_task", options.get("cpus_per_task", 1))
     if not isinstance(options.get("setup", []), list):
         raise ValueError(f"`slurm.setup` is a list of commands. Received: {options['setup']!r}")
 

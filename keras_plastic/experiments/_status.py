@@ -17,17 +17,19 @@ from keras_plastic.training._run_folder import RunFolder
 STATES = ("done", "running", "queued", "stopped", "diverged", "failed", "missing")
 
 
-@dataclasses.dataclass(frozen=True)
+@dataclasses.dataclass(frozen=True, kw_only=True)
 class RunStatus:
     """One run of a sweep.
 
     Attributes:
         label: The name of its variant.
         settings: Its point on the grid.
+        seed: Its seed.
         folder: Its run folder.
         state: "done", "running", "queued" (in SLURM), "stopped" (begun, and can resume),
             "diverged", "failed" or "missing" (not begun).
-        step, steps: How far it is; 0 before it begins.
+        step: The training steps done.
+        steps: The training steps in all; 0 before it begins.
         message: Why it diverged or failed, or how its environment changed.
     """
 
@@ -41,9 +43,13 @@ class RunStatus:
     message: str
 
 
-def status(out: str | os.PathLike[str]) -> list[RunStatus]:
-    """The runs of a sweep folder; or of a run folder, or of any folder with run folders below."""
-    out = Path(out).expanduser()
+def status(folder: str | os.PathLike[str]) -> list[RunStatus]:
+    """List the runs in a folder, with what has become of each.
+
+    Args:
+        folder: A sweep folder, a run folder, or a folder with run folders below it.
+    """
+    out = Path(folder).expanduser()
     manifest = Manifest.read(out)
     return statuses(out, manifest.runs if manifest else _found_runs(out))
 
@@ -68,8 +74,16 @@ def status_of(out: Path, run: PlannedRun) -> RunStatus:
         state = "stopped" if folder.config_file.exists() else "missing"
     if not message and (changes := stored.get("environment_changes")):
         message = f"Resumed in another environment, so not bit-identical: {'; '.join(changes)}"
-    step, steps = stored.get("step", 0), stored.get("steps", 0)
-    return RunStatus(run.label, run.settings, run.seed, folder.path, state, step, steps, message)
+    return RunStatus(
+        label=run.label,
+        settings=run.settings,
+        seed=run.seed,
+        folder=folder.path,
+        state=state,
+        step=stored.get("step", 0),
+        steps=stored.get("steps", 0),
+        message=message,
+    )
 
 
 def summary(runs: list[RunStatus]) -> str:

@@ -52,8 +52,9 @@ def sweep(
     Returns:
         The status of each run.
     """
+    slurm, wait = _checks.flag("slurm", slurm), _checks.flag("wait", wait)
     content, root = read_config(config, overrides)
-    out, planned = Path(out).expanduser(), expand(content, root, overrides or {})
+    out, planned = Path(out).expanduser(), expand(content, root, overrides)
     options, report = content.get("slurm", {}), content.get("report", {})
     _slurm.check_options(options)
     check_report_options(report)

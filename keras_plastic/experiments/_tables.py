@@ -10,6 +10,7 @@ import unicodedata
 from typing import Any
 
 from keras_plastic._statistics import mean_and_error
+from keras_plastic._text import printable
 from keras_plastic.experiments._analysis import Comparison
 from keras_plastic.experiments._grid import settings_text
 from keras_plastic.experiments._status import RunStatus
@@ -83,8 +84,9 @@ class Table:
         ]
 
     def text(self) -> str:
-        lines = ["   ".join(row).rstrip() for row in self._aligned([self.header, *self.cells])]
-        rule, caption = "-" * len(lines[0]), textwrap.fill(self.caption, 100)
+        rows = [list(map(printable, row)) for row in [self.header, *self.cells]]
+        lines = ["   ".join(row).rstrip() for row in self._aligned(rows)]
+        rule, caption = "-" * len(lines[0]), textwrap.fill(printable(self.caption), 100)
         return "\n".join([lines[0], rule, *lines[1:], "", caption])
 
     def markdown(self) -> str:

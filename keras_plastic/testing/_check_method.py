@@ -13,6 +13,7 @@ import numpy as np
 from keras_plastic import data, streams, zoo
 from keras_plastic._types import Array
 from keras_plastic.methods import Method
+from keras_plastic.methods._regularize import as_methods
 from keras_plastic.training import train
 
 _TOLERANCE = 1e-4
@@ -51,6 +52,7 @@ def check_method(
 
         kp.testing.check_method(MyMethod(strength=0.1), off=MyMethod(strength=0.0))
     """
+    as_methods([method] if off is None else [method, off])
     trial = _Trial(model, stream)
     usual = model is None and stream is None
     baseline = _usual_baseline(keras.config.dtype_policy().name) if usual else trial.weights([])
@@ -81,12 +83,17 @@ class _Trial:
     def __init__(
         self, model: Callable[[], keras.Model] | None, stream: streams.Stream | None
     ) -> None:
+        if isinstance(model, keras.Layer):
+            raise TypeError(
+                "Each trial needs a new model, so `model` must be a function that makes one. "
+                f"Received: {model=!r:.80}"
+            )
         if stream is None:
             x = np.random.RandomState(0).normal(size=(48, 6))
             few = data.from_arrays(x, np.arange(48) % 3, validation=0)
             stream = streams.random_labels(few, tasks=3, steps_per_task=6, batch_size=8)
-        if len(stream) < 2:
-            raise ValueError(f"The stream needs two tasks or more. Received: {stream!r}")
+        if not isinstance(stream, streams.Stream) or len(stream) < 2:
+            raise ValueError(f"`stream` must have two tasks or more. Received: {stream=!r:.80}")
         self.stream, self._model = stream, model or self._mlp
 
     def _mlp(self) -> keras.Model:

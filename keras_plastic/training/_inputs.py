@@ -1,10 +1,12 @@
 """Turning `train`'s arguments into objects, and refusing those that do not fit the data."""
 
+import warnings
 from collections.abc import Callable
 
 import keras
 
 from keras_plastic import _checks
+from keras_plastic._models import check_trainable, takes_raw_pixels
 from keras_plastic._random import derive_seed, seeded
 from keras_plastic.data import Dataset
 from keras_plastic.streams import Stream
@@ -17,7 +19,8 @@ def as_model(
         made = model() if callable(model) and not isinstance(model, keras.Layer) else model
         if not isinstance(made, keras.Model):
             raise TypeError(
-                f"`model` must be a Keras model, or a function that returns one. Received: {made!r}"
+                "`model` must be a Keras model, or a function that returns one. "
+                f"Received: model={made!r:.80}"
             )
         _check_fit(made, stream.data, stream.num_classes)
     return made
@@ -53,8 +56,13 @@ def _check_fit(model: keras.Model, data: Dataset, classes: int) -> None:
         )
     if classes < 2:
         raise ValueError(f"Training needs two classes or more. The data has {data.class_names}.")
-    if not model.trainable_variables:
-        raise ValueError(f"The model {model.name!r} has no trainable weights.")
+    check_trainable(model)
+    if data.train._rows.dtype == "uint8" and takes_raw_pixels(model):
+        warnings.warn(
+            f"The model {model.name!r} has a `Rescaling` layer for pixels from 0 to 255, but "
+            "8-bit images reach it scaled to [0, 1]. Remove the layer, or pass float images.",
+            stacklevel=5,
+        )
 
 
 def _compatible(expected: tuple[int | None, ...], given: tuple[int, ...]) -> bool:

@@ -5,6 +5,7 @@ import copy
 import json
 import time
 import warnings
+import zipfile
 from collections.abc import Iterator
 from typing import Any
 
@@ -153,6 +154,11 @@ class FolderKeeper(Keeper):
             )
         if finished and not (content and Checkpoint.from_bytes(content).step == rows[-1]["step"]):
             content = b""  # the last checkpoint is gone, so the weights alone must do
+            if not zipfile.is_zipfile(folder.model_file):
+                raise ValueError(
+                    f"{folder.model_file} is missing or damaged, and so is the last checkpoint. "
+                    f"Delete {folder.status_file} to train from what is left."
+                )
             self._model.load_weights(folder.model_file)
         if not finished:
             self._notes = status.get("environment_changes", [])

@@ -21,7 +21,7 @@ METRICS = (
 """The keys of an evaluation that hold one measured number."""
 
 
-@dataclasses.dataclass(frozen=True, eq=False)
+@dataclasses.dataclass(frozen=True, eq=False, kw_only=True)
 class Result:
     """What `train` measured.
 
@@ -43,12 +43,12 @@ class Result:
 
     @property
     def tasks(self) -> list[dict[str, Any]]:
-        """The evaluation at the end of each task. "online_" figures cover the whole task."""
+        """The evaluation at the end of each task, whose "online_" figures cover the whole task."""
         return task_rows(self.history)
 
     @property
     def accuracy_matrix(self) -> Array:
-        """[i, j] is the accuracy on task j after task i."""
+        """An array whose entry [i, j] is the accuracy on task j after task i."""
         if "task_accuracies" not in self.history[-1]:
             raise ValueError("It was not measured: pass `accuracy_matrix=True` to `train`.")
         return np.array([row["task_accuracies"] for row in self.tasks], float)

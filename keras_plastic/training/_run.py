@@ -183,7 +183,8 @@ class Run:
         return row
 
     def result(self) -> Result:
-        return Result(self.keeper.history, self.model, self.plan.name, self.keeper.seconds())
+        history, seconds = self.keeper.history, self.keeper.seconds()
+        return Result(history=history, model=self.model, plan=self.plan.name, seconds=seconds)
 
 
 def _padded(block: Array, length: int) -> Array:

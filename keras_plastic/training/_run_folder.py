@@ -92,7 +92,7 @@ class RunFolder:
     def status(self) -> dict[str, Any]:
         try:
             status: dict[str, Any] = json.loads(self.status_file.read_bytes())
-        except (FileNotFoundError, ValueError):
+        except (FileNotFoundError, NotADirectoryError, ValueError):
             return {}
         return status
 
@@ -102,7 +102,7 @@ class RunFolder:
     def rows(self) -> list[dict[str, Any]]:
         """The metrics, up to a line that a kill has cut short."""
         rows = []
-        with contextlib.suppress(FileNotFoundError, ValueError):
+        with contextlib.suppress(FileNotFoundError, NotADirectoryError, ValueError):
             for line in self.metrics_file.read_bytes().splitlines():
                 rows.append(json.loads(line))
         return rows

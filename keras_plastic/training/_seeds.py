@@ -40,10 +40,10 @@ def train_seeds(
     steps_per_call: int | None = None,
     verbose: bool = True,
 ) -> dict[int, Result]:
-    """`train` for several seeds of one configuration, which share one compilation.
+    """Run `train` for several seeds of one configuration, which share one compilation.
 
     Each result is that of `train(model(seed), stream(seed), seed=seed, ...)`: exactly if the seeds
-    run in turn, and within rounding if they are vectorized. See `train` for the other arguments.
+    run in turn, and within rounding if they are vectorized.
 
     Args:
         model: A function that returns a new model. It is given the seed if it takes one.
@@ -53,7 +53,15 @@ def train_seeds(
         methods: Each seed gets copies. To keep hold of them, pass a function that returns a list.
         vectorize: Train all the seeds in each compiled call, which needs JAX. By default that is
             done on an accelerator for the plan "xla_loop", and otherwise they run in turn.
+        loss: As for `train`.
+        eval_every: As for `train`.
+        diagnostics: As for `train`.
+        accuracy_matrix: As for `train`.
         run_dir: Gets a run folder for each seed, such as "seed-0".
+        checkpoint_every: As for `train`.
+        plan: As for `train`.
+        steps_per_call: As for `train`.
+        verbose: Print the plan and the progress.
 
     Returns:
         The result of each seed, by the seed.

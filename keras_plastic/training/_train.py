@@ -58,6 +58,9 @@ def train(
         seed: For the methods and for a model that is made here. The stream has its own.
         verbose: Print the plan and the progress.
 
+    Returns:
+        The evaluations and the trained model.
+
     Raises:
         DivergedError: The loss became NaN or infinite.
 

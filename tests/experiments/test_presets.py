@@ -10,7 +10,7 @@ from keras_plastic.experiments._presets import PRESETS
 
 
 def planned(name, size, dataset=None):
-    return expand(*read_config(kp.experiments.preset(name, size, dataset=dataset), None))
+    return expand(*read_config(kp.experiments.preset(name, size=size, dataset=dataset), None))
 
 
 @pytest.mark.parametrize("size", ["quick", "medium", "paper"])

@@ -1,5 +1,6 @@
 """Ready-made sweeps, on which the recipes are built."""
 
+import os
 from collections.abc import Callable
 from typing import Any
 
@@ -12,7 +13,9 @@ PRESETS: dict[str, Callable[[Scale], Sweep]] = {
 }
 
 
-def preset(name: str, size: str = "quick", *, dataset: str | None = None) -> dict[str, Any]:
+def preset(
+    name: str, *, size: str = "quick", dataset: str | os.PathLike[str] | None = None
+) -> dict[str, Any]:
     """The configuration of a ready-made sweep, to run or to change.
 
     Args:
@@ -24,8 +27,11 @@ def preset(name: str, size: str = "quick", *, dataset: str | None = None) -> dic
 
     Example:
 
-    >>> kp.experiments.preset("class_incremental", "paper")["stream"]["steps_per_task"]
+    >>> kp.experiments.preset("class_incremental", size="paper")["stream"]["steps_per_task"]
     6000
     """
     make = PRESETS[_checks.choice("name", name, PRESETS)]
-    return make(Scale(_checks.choice("size", size, SIZES), dataset))
+    if not isinstance(dataset, str | os.PathLike | None):
+        raise TypeError(f"`dataset` must be a name or a path. Received: {dataset=!r:.80}")
+    source = None if dataset is None else os.fspath(dataset)
+    return make(Scale(_checks.choice("size", size, SIZES), source))

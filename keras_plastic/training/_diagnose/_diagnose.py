@@ -53,10 +53,13 @@ def diagnose(
 
     Args:
         model: Any built model.
-        x, y, sample_weight: Data that it is to learn next, as `fit` takes it: arrays, dicts or
-            lists of arrays, or as `x` alone a data set of batches. Nothing is scaled.
+        x: Inputs that it is to learn next, as `fit` takes them: an array, a dict or list of
+            arrays, or a data set of batches, which then holds the targets too. Nothing is scaled.
+        y: The targets, as `fit` takes them.
+        sample_weight: A weight for each example, as `fit` takes it.
         validation_data: (x, y) or a data set, to also compare the losses on held-out data.
-        steps, batch_size: The budget of each run. Choose those of one real retraining.
+        steps: Of each run. Choose those of one real retraining.
+        batch_size: The examples in each step.
         seeds: How many pairs of runs; at least 2.
         loss: By default the compiled loss, or else cross-entropy for integer labels.
         optimizer: By default one like the model's, at its schedule's highest rate; or else Adam.
@@ -66,6 +69,9 @@ def diagnose(
         tolerance: The largest gap that is still healthy.
         seed: Of the twins and the batches.
         verbose: Show progress, on a terminal.
+
+    Returns:
+        The verdict and the evidence. Print it for a report.
 
     Example:
 

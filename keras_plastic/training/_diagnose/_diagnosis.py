@@ -18,9 +18,9 @@ _COLUMNS = {
 _MOST_ROWS = 12
 
 
-@dataclasses.dataclass(frozen=True, repr=False)
+@dataclasses.dataclass(frozen=True, repr=False, kw_only=True)
 class Diagnosis:
-    """Whether a model has lost plasticity, and the evidence. Print it for a report.
+    """Whether a model has lost plasticity, and the evidence, which prints as a report.
 
     Attributes:
         verdict: "lost_plasticity" if all of `interval` is above the tolerance, "healthy" if all of
