@@ -58,40 +58,22 @@ def execute(options: argparse.Namespace) -> int:
     if options.dry_run:
         known = kp.IncrementalClassifier.load(given).classes if path.exists() else []
         listing = _photos.listed(sources, options.name, known)
-        names = [name for split, _, name in listing.files if split == "train"]
-        found = collections.Counter(_photos.labels_like(names, known).tolist())
-        rows = [[name, "new" * (name not in known), f"{found[name]:,}"] for name in sorted(found)]
-        say_table(["class", "", "files"], rows, text=2)
+        _say_classes([name for split, _, name in listing.files if split == "train"], known, "files")
         warn_of_skipped(listing.skipped)
         say("Nothing was learned.")
         return 0
     waiting = f"Waiting for another command that is changing {printable(given)}."
     with _files.taking_turns(path, lambda: print(waiting, file=sys.stderr, flush=True)):
-        if path.exists():
-            clf = kp.IncrementalClassifier.load(given)
-            _check_encoder(clf, options)
-        else:
-            encoder = _encoder(options.encoder or _DEFAULT_ENCODER, options.image_size)
-            _warn_if_wide(encoder)
-            clf = kp.IncrementalClassifier(encoder, head=kp.incremental.ExactHead(balanced=True))
+        clf = _opened(given, options) if path.exists() else _created(options)
         before, listing = clf.classes, _photos.listed(sources, options.name, clf.classes)
         new = clf._learn_files(listing)
         if new.hashes:
             clf.save(path)
     for table in listing.tables:
         say(f"The labels are from {table}.")
-    added = collections.Counter(_photos.labels_like(list(new.hashes.values()), before).tolist())
-    rows = [
-        [name, "new" * (name not in before), f"{added[name]:,}"]
-        for name in clf.classes
-        if added[name]
-    ]
-    if rows:
-        say_table(["class", "", "photos"], rows, text=2)
-    for split in [] if isinstance(clf.head, kp.incremental.MultiHead) else ["validation", "test"]:
-        if right := clf._marks(listing, split, None):
-            share = sum(right) / len(right)
-            say(f"Accuracy on {counted(len(right), f'{split} photo')}, not learned: {share:.1%}")
+    _say_classes(list(new.hashes.values()), before, "photos")
+    if not isinstance(clf.head, kp.incremental.MultiHead):
+        _say_accuracies(clf, listing)
     warn_of_skipped(listing.skipped)
     counts = [f"Learned {counted(len(new.hashes), 'photo')}"]
     counts += [f"{new.repeated:,} known already"] * bool(new.repeated)
@@ -101,6 +83,65 @@ def execute(options: argparse.Namespace) -> int:
     if len(clf.classes) == 1:
         say("Until it has a second class, it takes every photo for this one.")
     return 0
+
+
+def _say_classes(names: list[str], known: list[Any], unit: str) -> None:
+    """How often each name occurs, in the order of the classifier's outputs."""
+    from keras_plastic.incremental._photos import labels_like
+
+    found = collections.Counter(labels_like(names, known).tolist())
+    rows = [[name, "", f"{found.pop(name):,}"] for name in known if name in found]
+    rows += [[name, "new", f"{count:,}"] for name, count in sorted(found.items())]
+    if rows:
+        say_table(["class", "", unit], rows, text=2)
+
+
+def _say_accuracies(clf: Any, listing: Any) -> None:
+    """A held-out file may be a copy of one that was learned, by this command or an earlier one."""
+    from keras_plastic._text import counted
+    from keras_plastic.incremental import _photos
+
+    for split in ("validation", "test"):
+        held_out, noun = _photos.names_in(listing, split), f"{split} photo"
+        names, learned = _photos.unseen(held_out, clf._hashes, listing.skipped)
+        if learned:
+            say(f"Not scored, because the same file has been learned: {counted(learned, noun)}.")
+        if right := clf._marks(names, None, listing.skipped):
+            share = sum(right) / len(right)
+            say(f"Accuracy on {counted(len(right), noun)}, not learned: {share:.1%}")
+
+
+def _created(options: argparse.Namespace) -> Any:
+    import keras_plastic as kp
+
+    name = _DEFAULT_ENCODER if options.encoder is None else options.encoder
+    encoder = _encoder(name, options.image_size)
+    clf = kp.IncrementalClassifier(encoder, head=kp.incremental.ExactHead(balanced=True))
+    shape = encoder.outputs[0].shape[1:]
+    if None not in shape and (features := math.prod(shape)) > _MANY_FEATURES:
+        warnings.warn(
+            f"This encoder puts out {features:,} features, so the classifier will take over "
+            f"{2 * features**2 // 10**6:,} MB. One that pools more would be smaller and faster.",
+            stacklevel=1,
+        )
+    return clf
+
+
+def _opened(path: Path, options: argparse.Namespace) -> Any:
+    """A script may give the same flags every time, but not others."""
+    import keras_plastic as kp
+
+    clf, side = kp.IncrementalClassifier.load(path), options.image_size
+    same = side is None or (clf._shape or ())[:2] == (side, side)
+    if same and options.encoder is not None:
+        other = kp.IncrementalClassifier(_encoder(options.encoder, side))
+        same = other._checked_weights() == clf._checked_weights()
+    if not same:
+        raise ValueError(
+            f"{path} was made with another encoder or image size, which cannot change "
+            "without its photos. Leave --encoder and --image-size out, or start a new file."
+        )
+    return clf
 
 
 def _encoder(name: str, side: int | None) -> Any:
@@ -139,28 +180,3 @@ def _encoder(name: str, side: int | None) -> Any:
         return model
     scaling = [keras.layers.Rescaling(255)] if raw else []
     return keras.Sequential([keras.Input(sized, dtype=inputs[0].dtype), *scaling, model])
-
-
-def _check_encoder(clf: Any, options: argparse.Namespace) -> None:
-    """A script may give the same flags every time, but not others."""
-    import keras_plastic as kp
-
-    same = options.image_size is None or clf._shape[:2] == (options.image_size,) * 2
-    if same and options.encoder:
-        other = kp.IncrementalClassifier(_encoder(options.encoder, options.image_size))
-        same = other._checked_weights() == clf._checked_weights()
-    if not same:
-        raise ValueError(
-            f"{options.model} was made with another encoder or image size, which cannot change "
-            "without its photos. Leave --encoder and --image-size out, or start a new file."
-        )
-
-
-def _warn_if_wide(encoder: Any) -> None:
-    shape = encoder.outputs[0].shape[1:]
-    if None not in shape and (features := math.prod(shape)) > _MANY_FEATURES:
-        warnings.warn(
-            f"This encoder puts out {features:,} features, so the classifier will take over "
-            f"{2 * features**2 // 10**6:,} MB. One that pools more would be smaller and faster.",
-            stacklevel=1,
-        )

@@ -131,7 +131,8 @@ class IncrementalClassifier:
             return float(np.mean(predicted == labels))
         listing = _photos.listed(paths, y, self._classes)
         splits = {"train", *(split for split, _, _ in listing.files)}
-        right = self._marks(listing, min(splits, key=["test", "validation", "train"].index), task)
+        names = _photos.names_in(listing, min(splits, key=["test", "validation", "train"].index))
+        right = self._marks(names, task, listing.skipped)
         if not right:
             raise ValueError(f"No image could be read.{first_problem(listing.skipped)}")
         warn_of_skipped(listing.skipped)
@@ -238,10 +239,9 @@ class IncrementalClassifier:
             for path, row in zip(read, self.predict_proba(images, task=task), strict=True):
                 yield path, self._classes[row.argmax()], float(row.max())
 
-    def _marks(self, listing: Listing, split: str, task: int | None) -> list[bool]:
-        """Whether each readable file of a split is predicted right."""
-        names = {path: name for own, path, name in listing.files if own == split}
-        predictions = self._predictions(list(names), task, listing.skipped)
+    def _marks(self, names: dict[Path, str], task: int | None, skipped: list[str]) -> list[bool]:
+        """Whether each readable file is predicted to have its name."""
+        predictions = self._predictions(list(names), task, skipped)
         return [_photos.is_named(label, names[path]) for path, label, _ in predictions]
 
     def _logits(self, x: Examples, task: int | None) -> tuple[Linear, Array]:

@@ -78,6 +78,10 @@ def listed(sources: Sequence[Path], given: object, known: list[Any]) -> _folders
     return whole
 
 
+def names_in(listing: _folders.Listing, split: str) -> dict[Path, str]:
+    return {path: name for own, path, name in listing.files if own == split}
+
+
 def files_of(source: Path) -> list[Path]:
     return _folders.files_below(source) if source.is_dir() else [source]
 
@@ -235,6 +239,15 @@ def _unlearned(
         else:
             fresh[group[0][0]] = digest, names[0], [path for path, _ in group[1:]]
     return fresh, repeated
+
+
+def unseen(
+    names: dict[Path, str], learned: Mapping[int, Any], skipped: list[str]
+) -> tuple[dict[Path, str], int]:
+    """(the readable files whose content has not been learned, how many others have been)."""
+    hashes = dict(readable(_hash, list(names), skipped))
+    fresh = {path: names[path] for path, digest in hashes.items() if digest not in learned}
+    return fresh, len(hashes) - len(fresh)
 
 
 def _hash(path: Path) -> int:

@@ -1,6 +1,7 @@
 import concurrent.futures
 import json
 import os
+import shutil
 import threading
 import zipfile
 from pathlib import Path
@@ -44,6 +45,22 @@ def test_learning_says_what_it_did_and_twice_changes_nothing(capsys):
         main(arguments)
     assert "8 known already, 1 skipped. m.keras is unchanged" in capsys.readouterr().out
     assert (MODEL.read_bytes(), MODEL.stat().st_ino) == before
+
+
+def test_held_out_photos_that_were_learned_are_not_scored(capsys):
+    write_animals(Path("new/train"), "ant")
+    shutil.copytree("pets", "new/val")
+    shutil.copytree("new/train", "new/test")
+    write_photos(Path("new/test/dog"), "dog", 1, seed=1)
+    write_photos(Path("new/test/dog"), "cat", 1, seed=2)
+    Path("new/test/dog/empty.png").touch()
+    with pytest.warns(UserWarning, match="Skipped 1"):
+        main(["learn", "m.keras", "new"])
+    assert capsys.readouterr().out.splitlines()[2:-1] == [
+        "Not scored, because the same file has been learned: 6 validation photos.",
+        "Not scored, because the same file has been learned: 3 test photos.",
+        "Accuracy on 2 test photos, not learned: 50.0%",
+    ]
 
 
 def test_a_rare_class_is_not_drowned_out():
@@ -171,7 +188,7 @@ def test_a_dry_run_shows_the_classes_and_learns_nothing(capsys):
     before = MODEL.read_bytes()
     main(["learn", "m.keras", "new", "--dry-run"])
     lines = [" ".join(line.split()) for line in capsys.readouterr().out.splitlines()]
-    assert lines == ["class files", "ant new 2", "cat 2", "Nothing was learned."]
+    assert lines == ["class files", "cat 2", "ant new 2", "Nothing was learned."]
     assert MODEL.read_bytes() == before
 
 
