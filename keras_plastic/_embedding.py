@@ -8,7 +8,7 @@ import keras
 import numpy as np
 from numpy.typing import ArrayLike
 
-from keras_plastic._examples import checked_examples, scaled
+from keras_plastic import _examples
 from keras_plastic._types import Array, Shape
 
 _VALUES_PER_BATCH = 2**23
@@ -17,23 +17,45 @@ _SMALLEST_BATCH = 2
 """With oneDNN, TensorFlow 2.22 can take a hundred times longer to convolve one image than two."""
 
 
-def checked_inputs(given: ArrayLike, shape: Shape | None, name: str) -> Array:
-    """Examples for an encoder that takes `shape`. uint8 is kept, and scaled batch by batch."""
-    x = checked_examples(given, name)
+def checked_inputs(
+    given: ArrayLike, shape: Shape | None, name: str, *, any_range: bool = False
+) -> Array:
+    """Examples for an encoder that takes `shape`. uint8 is kept, and scaled batch by batch.
+
+    Unless `any_range`, other types that seem to hold pixels from 0 to 255 get a warning.
+    """
+    x = _examples.finite_examples(given, name)
     if shape is None:
-        return x
+        _examples.refuse_channels_first(x, name)
+        fitted = _examples.with_channel(x)
+    else:
+        fitted = _fitted(x, shape, name)
+    if not any_range:
+        _examples.warn_if_unscaled(fitted, name)
+    return fitted
+
+
+def _fitted(x: Array, shape: Shape, name: str) -> Array:
+    """An axis for a single channel may be left out, or be spare."""
+    fitted = x
     if x.ndim == len(shape) and shape[-1] == 1:
-        x = x[..., None]
+        fitted = x[..., None]
     elif x.ndim == len(shape) + 2 and x.shape[-1] == 1:
-        x = x[..., 0]
-    if x.ndim != len(shape) + 1 or any(
-        side not in (None, own) for side, own in zip(shape, x.shape[1:], strict=True)
+        fitted = x[..., 0]
+    if fitted.ndim != len(shape) + 1 or any(
+        side not in (None, own) for side, own in zip(shape, fitted.shape[1:], strict=True)
     ):
+        _examples.refuse_channels_first(x, name)
         raise ValueError(
             f"The {name} inputs must be one example of shape {shape} per row. "
-            f"Received: shape={np.shape(given)}"
+            f"Received: shape={x.shape}"
         )
-    return x
+    return fitted
+
+
+def input_dtype(encoder: keras.Model) -> str:
+    inputs = getattr(encoder, "inputs", None)
+    return str(inputs[0].dtype) if inputs else "float32"
 
 
 def embeddings(encoder: keras.Model, x: Array) -> Iterator[Array]:
@@ -41,13 +63,12 @@ def embeddings(encoder: keras.Model, x: Array) -> Iterator[Array]:
 
     The calls are eager: a traced or compiled program would outlive a search's trial.
     """
-    size = _batch_size(encoder)
-    raw = any(tensor.dtype == "uint8" for tensor in getattr(encoder, "inputs", None) or [])
+    size, dtype = _batch_size(encoder), input_dtype(encoder)
     for start in range(0, len(x), size):
         batch = x[start : start + size]
         count = len(batch)
         batch = batch.repeat(_SMALLEST_BATCH, axis=0) if count == 1 else batch
-        batch = batch if raw else scaled(batch)
+        batch = _as_integers(batch, dtype) if "int" in dtype else _examples.scaled(batch)
         outputs = keras.tree.flatten(encoder(batch, training=False))
         if len(outputs) != 1:
             raise ValueError(f"An encoder must have one output, and this has {len(outputs)}.")
@@ -70,6 +91,15 @@ def stacked(batches: Iterable[Array], count: int, before: Array | None = None) -
             rows[:first] = before if first else 0
         rows[done : (done := done + len(z))] = z
     return rows
+
+
+def _as_integers(x: Array, dtype: str) -> Array:
+    """Keras's own cast would make black images of those in [0, 1]."""
+    with np.errstate(invalid="ignore"):
+        integers = x.astype(dtype)
+    if (changed := integers != x).any():
+        raise ValueError(f"The encoder takes {dtype}. Received the value {x[changed][0]:g}.")
+    return integers
 
 
 def _batch_size(encoder: keras.Model) -> int:

@@ -1,5 +1,6 @@
 """Checks on the inputs and labels that a user passes as arrays."""
 
+import numbers
 import warnings
 
 import numpy as np
@@ -14,57 +15,80 @@ def scaled(inputs: Array) -> Array:
 
 
 def checked_examples(given: ArrayLike, split: str) -> Array:
+    """`finite_examples`, for a model whose input is not known. Grey uint8 images get a channel."""
+    x = finite_examples(given, split)
+    refuse_channels_first(x, split)
+    warn_if_unscaled(x, split)
+    return with_channel(x)
+
+
+def finite_examples(given: ArrayLike, split: str) -> Array:
     """Finite uint8, int32 or float32 inputs. `split` names them in errors."""
     try:
         x = np.asarray(given)
     except ValueError as error:
         raise ValueError(f"The {split} inputs must all have one shape: {error}") from None
     if x.dtype.kind not in "buif":
-        raise ValueError(f"The {split} inputs must be numbers. Received: dtype={x.dtype}")
+        raise ValueError(
+            f"The {split} inputs must be an array of numbers. Received: {_kind_of(given, x)}"
+        )
     if x.ndim < 2 or x.size == 0:
         raise ValueError(
             f"The {split} inputs must hold at least one example, one per row. "
             f"Received: shape={x.shape}"
         )
-    if x.ndim == 4 and x.shape[1] in (1, 3) and min(x.shape[2:]) > 4:
-        raise ValueError(
-            f"The {split} images seem to have their channels first; pass "
-            f"`x.transpose(0, 2, 3, 1)`. Received: shape={x.shape}"
-        )
     if x.dtype == np.uint8:
-        return x[..., None] if x.ndim == 3 else x
+        return x
     if x.dtype.kind in "ui" and max(-int(x.min()), int(x.max())) >= 2**31:
         raise ValueError(
             f"The {split} inputs hold integers from {x.min()} to {x.max()}, which do not fit in 32 "
             "bits. Scale them to floats."
         )
     x = x.astype(np.int32 if x.dtype.kind in "ui" else np.float32, copy=False)
-    low, high = x.min(), x.max()
-    if not np.isfinite([low, high]).all():
+    if not np.isfinite([x.min(), x.max()]).all():
         row = np.argmin(np.isfinite(x).reshape(len(x), -1).all(axis=1))
         raise ValueError(f"Example {row} of the {split} inputs holds NaN or infinity.")
-    if split == "train" and x.ndim > 2 and low >= 0 and 200 < high <= 255:
-        warnings.warn(
-            f"The inputs range up to {high:g} and are not uint8, so they are not scaled. If they "
-            "are pixels, pass `x.astype('uint8')`.",
-            stacklevel=4,
-        )
     return x
+
+
+def with_channel(x: Array) -> Array:
+    return x[..., None] if x.dtype == np.uint8 and x.ndim == 3 else x
+
+
+def refuse_channels_first(x: Array, split: str) -> None:
+    if x.ndim == 4 and x.shape[1] in (1, 3) and min(x.shape[2:]) > 4:
+        raise ValueError(
+            f"The {split} images seem to have their channels first; pass "
+            f"`x.transpose(0, 2, 3, 1)`. Received: shape={x.shape}"
+        )
+
+
+def warn_if_unscaled(x: Array, split: str) -> None:
+    if x.dtype != np.uint8 and x.ndim > 2 and 200 < (high := x.max()) <= 255 and x.min() >= 0:
+        warnings.warn(
+            f"The {split} inputs range up to {high:g} and are not uint8, so they are not scaled. "
+            "If they are pixels, pass `x.astype('uint8')`.",
+            stacklevel=5,
+        )
 
 
 def label_vector(given: ArrayLike, split: str) -> Array:
     """A vector of numbers or of names."""
-    y = np.asarray(given)
-    if y.dtype == object:
-        if not all(isinstance(label, str | bytes) for label in y.flat) and any(
-            label is None or isinstance(label, str | bytes) for label in y.flat
-        ):
-            odd = next(label for label in y.flat if not isinstance(label, str | bytes))
-            raise ValueError(f"The {split} labels must be all names or all numbers. Found: {odd!r}")
-        y = np.array(y.tolist())
+    try:
+        y = np.asarray(given)
+    except ValueError:
+        raise ValueError(
+            f"The {split} labels must be one class per example. Received rows of different lengths."
+        ) from None
+    if y.ndim and (y.dtype.kind in "OT" or (y.dtype.kind in "US" and y is not given)):
+        y = _of_one_kind(np.array(given, object), split)
+    if y.dtype.kind not in "biufUS":
+        raise ValueError(
+            f"The {split} labels must be names or whole numbers. Received: {_kind_of(given, y)}"
+        )
     if y.ndim == 2 and y.shape[1] == 1:
         y = y[:, 0]
-    elif y.ndim == 2 and np.isin(y, (0, 1)).all() and (y.sum(axis=1) == 1).all():
+    elif y.ndim == 2 and y.size and np.isin(y, (0, 1)).all() and (y.sum(axis=1) == 1).all():
         y = y.argmax(axis=1)
     if y.ndim != 1:
         raise ValueError(
@@ -72,3 +96,18 @@ def label_vector(given: ArrayLike, split: str) -> Array:
             f"row. Received: shape={y.shape}"
         )
     return np.char.decode(y) if y.dtype.kind == "S" else y
+
+
+def _of_one_kind(labels: Array, split: str) -> Array:
+    """Among names, NumPy would turn a number or a missing value into a name such as "nan"."""
+    named = any(isinstance(label, str | bytes) for label in labels.flat)
+    for label in labels.flat:
+        if not isinstance(label, (str | bytes) if named else (numbers.Real | np.bool_)):
+            raise ValueError(
+                f"The {split} labels must be all names or all numbers. Found: {label!r:.80}"
+            )
+    return np.array(labels.tolist())
+
+
+def _kind_of(given: object, array: Array) -> str:
+    return f"dtype={array.dtype}" if array.ndim else f"type={type(given).__name__}"

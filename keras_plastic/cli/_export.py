@@ -38,9 +38,9 @@ def execute(options: argparse.Namespace) -> int:
     from keras_plastic.exporting._destination import checked_destination
 
     source = Path(options.model).expanduser()
+    export = _exporter(source, options)
     folder = source.with_name(f"{source.stem}-export")
     outputs = options.outputs or [folder / name for name in _ALL_FORMATS]
-    export = _exporter(source, options)
     for output in outputs:
         checked_destination(output)
     for output in outputs:

@@ -3,6 +3,7 @@
 import argparse
 import collections
 import math
+import os
 import sys
 import warnings
 from pathlib import Path
@@ -51,6 +52,7 @@ def execute(options: argparse.Namespace) -> int:
     from keras_plastic import _files
     from keras_plastic._text import counted, printable
     from keras_plastic.data._reading import warn_of_skipped
+    from keras_plastic.exporting._destination import check_writable
     from keras_plastic.incremental import _archive, _photos
 
     given = Path(options.model).expanduser()
@@ -62,6 +64,7 @@ def execute(options: argparse.Namespace) -> int:
         warn_of_skipped(listing.skipped)
         say("Nothing was learned.")
         return 0
+    check_writable(path)
     waiting = f"Waiting for another command that is changing {printable(given)}."
     with _files.taking_turns(path, lambda: print(waiting, file=sys.stderr, flush=True)):
         clf = _opened(given, options) if path.exists() else _created(options)
@@ -155,7 +158,7 @@ def _encoder(name: str, side: int | None) -> Any:
     if side is not None:
         _checks.integer("--image-size", side)
     path = Path(name).expanduser()
-    if not (path.is_file() or path.suffix in (".keras", ".h5")):
+    if not (os.path.isfile(path) or path.suffix in (".keras", ".h5")):
         model = kp.zoo.deep_prior(name)
         return (
             kp.zoo.deep_prior(name, input_shape=(side, side, model.input_shape[3]))

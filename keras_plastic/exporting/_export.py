@@ -1,5 +1,5 @@
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence, Set
 from pathlib import Path
 from typing import Any
 
@@ -57,8 +57,11 @@ def export(
             "`model` must be a Keras model; a classifier has its own `export`. "
             f"Received: {model=!r:.80}"
         )
-    if isinstance(class_names, str):
-        raise ValueError(f"`class_names` must be a list of names. Received: {class_names=!r:.80}")
+    if isinstance(class_names, str | Mapping | Set) or not isinstance(class_names, Iterable | None):
+        raise TypeError(
+            "`class_names` must be a list of names, in the order of the outputs. "
+            f"Received: {class_names=!r:.80}"
+        )
     interface = _interface(model, None, _checks.flag("preprocess", preprocess))
     if interface.preprocess and interface.dtype != "uint8" and takes_raw_pixels(model):
         inputs = keras.Input(interface.shape)

@@ -1,6 +1,7 @@
 import hashlib
 import itertools
 import os
+import warnings
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, Self, TypeAlias, cast
@@ -10,7 +11,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from keras_plastic import _checks
-from keras_plastic._embedding import checked_inputs, embeddings
+from keras_plastic._embedding import checked_inputs, embeddings, input_dtype
+from keras_plastic._models import takes_raw_pixels
 from keras_plastic._types import Array, Shape
 from keras_plastic.data._folders import Listing
 from keras_plastic.data._reading import first_problem, warn_of_skipped
@@ -22,7 +24,7 @@ from keras_plastic.incremental._labels import checked_labels, numbered
 from keras_plastic.incremental._multi_head import MultiHead
 from keras_plastic.incremental._softmax_head import SoftmaxHead
 
-_HEADS: dict[str, type[Head]] = {kind.name: kind for kind in (ExactHead, SoftmaxHead, MultiHead)}
+_HEADS: dict[str, type[Head]] = {kind._name: kind for kind in (ExactHead, SoftmaxHead, MultiHead)}
 _PHOTO = np.dtype([("hash", "<u8"), ("class", "<u4")])
 Examples: TypeAlias = ArrayLike | _photos.AnyPath | Sequence[_photos.AnyPath]
 
@@ -31,17 +33,14 @@ class IncrementalClassifier:
     """A frozen encoder and a linear head, to which classes and examples can be added at any time.
 
     Inputs are treated as by `kp.data.from_arrays`: uint8 is scaled to [0, 1], the rest is not.
-    An encoder whose input is declared as uint8 gets it unscaled. Image files are cropped at the
-    centre and resized to the encoder's input.
+    An encoder whose input is declared as uint8, or another integer type, gets it unscaled. Image
+    files are cropped at the centre and resized to the encoder's input.
 
     Args:
         encoder: Any Keras model with one input and one output, such as `kp.zoo.deep_prior(...)`.
             It is run in inference mode and never trained, and its weights must not change.
         head: "exact", "softmax" or "multi"; or an `ExactHead`, `SoftmaxHead` or `MultiHead`, of
             which only the settings are taken.
-
-    Attributes:
-        encoder, head: Those in use.
 
     Example:
 
@@ -53,7 +52,9 @@ class IncrementalClassifier:
     ([0, 1, 2, 3, 4, 5, 6, 7, 8, 9], True)
     """
 
-    def __init__(self, encoder: keras.Model, *, head: str | Head = "exact") -> None:
+    def __init__(
+        self, encoder: keras.Model, *, head: str | ExactHead | SoftmaxHead | MultiHead = "exact"
+    ) -> None:
         if not isinstance(encoder, keras.Model):
             raise TypeError(
                 "`encoder` must be a Keras model, such as `kp.zoo.deep_prior('cnn_2l')`. "
@@ -61,8 +62,12 @@ class IncrementalClassifier:
             )
         if len(inputs := getattr(encoder, "inputs", None) or []) > 1:
             raise ValueError(f"An encoder must have one input, and this has {len(inputs)}.")
-        self.encoder = encoder
-        self.head: Any = (
+        if not isinstance(head, str | Head):
+            raise TypeError(
+                f"`head` must be a name or an instance, such as `ExactHead()`. Received: {head=}"
+            )
+        self._encoder = encoder
+        self._head = (
             type(head)(**head._settings())
             if isinstance(head, Head)
             else _HEADS[_checks.choice("head", head, _HEADS)]()
@@ -73,12 +78,27 @@ class IncrementalClassifier:
         self._hashes: dict[int, Any] = {}
 
     @property
+    def encoder(self) -> keras.Model:
+        """The encoder that was given."""
+        return self._encoder
+
+    @property
+    def head(self) -> Any:
+        """The `ExactHead`, `SoftmaxHead` or `MultiHead` in use."""
+        return self._head
+
+    @property
     def classes(self) -> list[Any]:
-        """The labels so far. New ones are appended, in sorted order; none ever moves."""
+        """The labels so far, in the order of `predict_proba`'s columns.
+
+        New ones are appended, in sorted order; none ever moves.
+        """
         return list(self._classes)
 
     def learn(self, x: Examples, y: ArrayLike | None = None) -> Self:
-        """Add examples of new or known classes. If this raises, the classifier is as it was.
+        """Add examples of new or known classes, and return the classifier.
+
+        If this raises, the classifier is as it was.
 
         Args:
             x: An array with one example per row. Or the path of a folder with one folder per class
@@ -95,7 +115,7 @@ class IncrementalClassifier:
         elif y is None:
             raise ValueError("An array of examples needs its labels: `learn(x, y)`.")
         else:
-            inputs = checked_inputs(cast(ArrayLike, x), self._shape, "train")
+            inputs = self._checked_inputs(x, "train")
             self._learn(iter([inputs]), checked_labels(y, len(inputs), self._classes, "train"))
         return self
 
@@ -112,16 +132,24 @@ class IncrementalClassifier:
         return probabilities
 
     def predict(self, x: Examples, *, task: int | None = None) -> Array:
-        """The likeliest label of each example, as labels were given."""
+        """The likeliest label of each example, as labels were given.
+
+        Args:
+            x: An array with one example per row, an image file's path, or a list of such paths.
+            task: Counts the calls of `learn` from 0. A `MultiHead` needs it, and no other takes it.
+        """
         linear, logits = self._logits(x, task)
         labels: Array = np.array(self._classes)[linear.classes[logits.argmax(axis=1)]]
         return labels
 
     def score(self, x: Examples, y: ArrayLike | None = None, *, task: int | None = None) -> float:
-        """The accuracy. An example of a class that has not been learned counts as wrong.
+        """The accuracy, with an example of a class that has not been learned counted as wrong.
 
-        The arguments are as for `learn`. Of a folder, `test/` is scored, or else `val/`, or else
-        all of it.
+        Args:
+            x: As for `learn`. Of a folder, `test/` is scored, or else `val/`, or else all of it,
+                whether or not its files have been learned.
+            y: As for `learn`.
+            task: As for `predict`.
         """
         if not (paths := _photos.paths_in(x)):
             if y is None:
@@ -143,11 +171,21 @@ class IncrementalClassifier:
     ) -> float:
         """Write a model that runs without this package, as `kp.export` does, and check it.
 
-        It gives a probability for each class, holds the class names, and cannot learn. Returns the
-        largest difference from `predict_proba` on generated inputs.
+        It gives a probability for each class, holds the class names, and cannot learn.
+
+        Args:
+            path: A .keras or .tflite file, or else a SavedModel's folder.
+            preprocess: For an encoder of images, the export takes uint8 images of any size. With
+                False it takes what the encoder takes.
+            task: For a `MultiHead`, the one to export.
+
+        Returns:
+            The largest difference from `predict_proba` on generated inputs.
         """
         linear = self._linear(task)
         self._checked_weights()
+        if preprocess and len(self._shape or ()) == 3:
+            self._warn_if_scaled_twice()
 
         def original(x: Array) -> Array:
             return self.predict_proba(x, task=task)[:, linear.classes]
@@ -160,10 +198,13 @@ class IncrementalClassifier:
 
         `keras.saving.load_model` opens it as a model from the encoder's own inputs (it does not
         scale uint8) to probabilities. Only `load` brings back what is needed to learn more.
+
+        Args:
+            path: It must end in .keras, and its folder must exist.
         """
         model = self._as_model(self._linears())
         self._checked_weights()
-        header = {"classes": self._classes, "head": self.head.name, "input_shape": self._shape}
+        header = {"classes": self._classes, "head": self.head._name, "input_shape": self._shape}
         header["settings"] = self.head._settings()
         index = {label: i for i, label in enumerate(self._classes)}
         rows = [(digest, index[label]) for digest, label in sorted(self._hashes.items())]
@@ -178,7 +219,13 @@ class IncrementalClassifier:
         custom_objects: dict[str, Any] | None = None,
         safe_mode: bool = True,
     ) -> Self:
-        """Open what `save` wrote. The options are for the encoder, as in Keras."""
+        """Open what `save` wrote.
+
+        Args:
+            path: The .keras file.
+            custom_objects: The encoder's own classes and functions, as for Keras's `load_model`.
+            safe_mode: False lets Keras run the code of a `Lambda` layer. Only for trusted files.
+        """
         header, state = _archive.read(path := Path(path).expanduser())
         model = _archive.read_model(path, custom_objects, safe_mode)
         loaded = cls(model.layers[1], head=_HEADS[header["head"]](**header["settings"]))
@@ -208,6 +255,8 @@ class IncrementalClassifier:
 
     def _learn(self, batches: Iterator[Array], labels: Array) -> None:
         first = next(batches)
+        if first.dtype == np.uint8:
+            self._warn_if_scaled_twice()
         classes, indices = numbered(labels, self._classes)
         features, checksum = self._checked_width(first), self._checked_weights()
         embedded = (
@@ -249,11 +298,25 @@ class IncrementalClassifier:
         if paths := _photos.paths_in(x):
             batches = _photos.all_decoded(paths, _photos.image_shape(self._shape))
         else:
-            batches = iter([checked_inputs(cast(ArrayLike, x), self._shape, "test")])
+            batches = iter([self._checked_inputs(x, "test")])
         for inputs in batches:
+            if inputs.dtype == np.uint8 and not logits:
+                self._warn_if_scaled_twice()
             self._checked_width(inputs)
             logits += [linear.logits(z) for z in embeddings(self.encoder, inputs)]
         return linear, np.concatenate(logits)
+
+    def _checked_inputs(self, x: Examples, split: str) -> Array:
+        raw = "int" in input_dtype(self.encoder) or takes_raw_pixels(self.encoder)
+        return checked_inputs(cast(ArrayLike, x), self._shape, split, any_range=raw)
+
+    def _warn_if_scaled_twice(self) -> None:
+        if "int" not in input_dtype(self.encoder) and takes_raw_pixels(self.encoder):
+            warnings.warn(
+                "uint8 images and image files are scaled to [0, 1], and the encoder's `Rescaling` "
+                "layer divides them again. Put `keras.layers.Rescaling(255)` in front of it.",
+                stacklevel=4,
+            )
 
     def _checked_width(self, inputs: Array) -> int:
         """An encoder that takes any size of image may put out another width for each."""
@@ -279,8 +342,7 @@ class IncrementalClassifier:
         return digest.hexdigest()
 
     def _as_model(self, linears: list[Linear]) -> keras.Model:
-        name, given = self.encoder.name, getattr(self.encoder, "inputs", None)
-        inputs = keras.Input(self._shape, dtype=given[0].dtype if given else "float32")
+        name, inputs = self.encoder.name, keras.Input(self._shape, dtype=input_dtype(self.encoder))
         (z,) = keras.tree.flatten(self.encoder(inputs, training=False))
         z = keras.layers.Reshape((self._features,), name=f"{name}_flat", dtype="float32")(z)
         outputs = []

@@ -11,7 +11,7 @@ from keras_plastic.incremental._sums import Sums
 
 
 class ExactHead(Head):
-    """Ridge regression from running sums. It keeps no example and forgets nothing.
+    """Ridge regression from running sums, which keeps no example and forgets nothing.
 
     It minimizes ‖Y − ZW − b‖² + ridge·‖W‖² over all the examples so far, with one-hot Y, in
     whatever order or groups they came. Its size grows with the square of the embedding's.
@@ -28,7 +28,7 @@ class ExactHead(Head):
     ['up']
     """
 
-    name = "exact"
+    _name = "exact"
 
     def __init__(self, *, ridge: float | None = None, balanced: bool = False) -> None:
         self._ridge = None if ridge is None else _checks.number("ridge", ridge, minimum=1e-30)

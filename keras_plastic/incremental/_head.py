@@ -31,9 +31,9 @@ class Linear:
 
 
 class Head(abc.ABC):
-    """Settings, and what has been learned. `learn` changes nothing if it raises."""
+    """Settings, and what has been learned. `_learn` changes nothing if it raises."""
 
-    name: ClassVar[str]
+    _name: ClassVar[str]
 
     @abc.abstractmethod
     def _learn(self, batches: Iterable[Array], labels: Array, num_classes: int) -> None:

@@ -14,8 +14,6 @@ def checked_labels(y: ArrayLike, count: int, known: list[Any], split: str) -> Ar
     labels = label_vector(y, split)
     if len(labels) != count:
         raise ValueError(f"There are {count} {split} inputs but {len(labels)} labels.")
-    if labels.dtype.kind not in "Ubiuf":
-        raise ValueError(f"Labels must be names or whole numbers. Received: dtype={labels.dtype}")
     if (
         labels.dtype.kind == "f"
         and (odd := ~np.isfinite(labels) | (labels != labels.round())).any()

@@ -13,10 +13,14 @@ from keras_plastic.incremental._head import Head, Linear
 
 
 class MultiHead(Head):
-    """A softmax layer of its own for each call of `learn`. Predicting needs the task's number.
+    """A softmax layer of its own for each call of `learn`.
+
+    Predicting needs the task's number.
 
     Args:
-        epochs, batch_size, learning_rate: Of Adam, for each task.
+        epochs: Passes over each task.
+        batch_size: Embeddings in a step.
+        learning_rate: Of Adam.
         seed: Of the batches.
 
     Example:
@@ -29,7 +33,7 @@ class MultiHead(Head):
     Reference: Mundt, Pliushch and Ramesh, "Neural Architecture Search of Deep Priors", 3.2.
     """
 
-    name = "multi"
+    _name = "multi"
 
     def __init__(
         self, *, epochs: int = 30, batch_size: int = 128, learning_rate: float = 1e-3, seed: int = 0

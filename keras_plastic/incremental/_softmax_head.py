@@ -23,7 +23,9 @@ class SoftmaxHead(Head):
         memory: The most to keep in all. The classes with the most give some up.
         replay: "balanced" draws every class equally often, once there is a core set. "uniform"
             only shuffles the core set in, where the new task drowns it out.
-        epochs, batch_size, learning_rate: For each task.
+        epochs: Passes over each task.
+        batch_size: Embeddings in a step.
+        learning_rate: Of Adam.
         seed: Of the batches and the core set.
 
     Example:
@@ -36,7 +38,7 @@ class SoftmaxHead(Head):
     Reference: Mundt, Pliushch and Ramesh, "Neural Architecture Search of Deep Priors", 3.3.
     """
 
-    name = "softmax"
+    _name = "softmax"
 
     def __init__(
         self,
@@ -63,7 +65,7 @@ class SoftmaxHead(Head):
 
     @property
     def stored(self) -> int:
-        """The embeddings in the core set."""
+        """The number of embeddings in the core set."""
         return len(self._core)
 
     def _learn(self, batches: Iterable[Array], labels: Array, num_classes: int) -> None:

@@ -1,5 +1,6 @@
 """The files of a search folder. docs/formats.md describes them."""
 
+import contextlib
 import json
 from pathlib import Path
 from typing import Any
@@ -22,6 +23,17 @@ def read_oracle(folder: Path, settings: dict[str, Any] | None = None) -> dict[st
     if state and settings:
         _require_same(folder, state["settings"], settings)
     return state
+
+
+def check_input_shape(folder: Path, shape: tuple[int, int, int]) -> None:
+    """The oracle's budget holds only for its own shape. Keras Tuner's other oracles have none."""
+    with contextlib.suppress(FileExistsError):
+        if (state := read_oracle(folder)) and (
+            own := tuple(state["settings"]["input_shape"])
+        ) != shape:
+            raise ValueError(
+                f"The oracle has input_shape={own}, but the hypermodel has input_shape={shape}."
+            )
 
 
 def claim(folder: Path, settings: dict[str, Any]) -> None:

@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike
 
 from keras_plastic import _checks
 from keras_plastic._embedding import checked_inputs, embeddings, stacked
+from keras_plastic._examples import label_vector
 from keras_plastic._random import generator
 from keras_plastic._types import Array
 from keras_plastic.data import Split, from_arrays
@@ -54,11 +55,14 @@ class DeepPriorHyperModel(keras_tuner.HyperModel):
         self._num_classes = _checks.integer("num_classes", num_classes, minimum=2)
         self._reward = _checks.choice("reward", reward, ["ridge", "adam"])
         usual = _RIDGE_EXAMPLES if reward == "ridge" else None
-        self._examples = usual if examples is None else _checks.integer("examples", examples)
+        self._examples = (
+            usual if examples is None else _checks.integer("examples", examples, minimum=2)
+        )
         self._training = Training(_checks.integer("epochs", epochs))
         self._seed = _checks.integer("seed", seed, minimum=0)
 
     def build(self, hp: keras_tuner.HyperParameters) -> PriorClassifier:
+        """The compiled model of the "architecture" in `hp`, with no statistics and a zero head."""
         model = PriorClassifier(
             hp.Fixed(_folder.ARCHITECTURE, "conv 1 1x1"),  # the oracle replaces the value
             input_shape=self._shape,
@@ -83,9 +87,20 @@ class DeepPriorHyperModel(keras_tuner.HyperModel):
         verbose: object = None,
         **others: Any,
     ) -> dict[str, float]:
-        """What `tuner.search` calls. Without `validation_data` a tenth of each class is held out.
+        """Calibrate a trial's prior, fit its head, and return {"val_accuracy": the reward}.
 
-        Callbacks see a trial as one epoch.
+        `tuner.search` calls this with its own arguments.
+
+        Args:
+            hp: The trial's hyperparameters.
+            model: What `build` made of them.
+            x: Images, one per row. uint8 is scaled to [0, 1].
+            y: Their class indices, or one-hot rows.
+            validation_data: (x, y) to measure the reward on.
+            validation_split: Or the share of each class to hold out for that; by default a tenth.
+            callbacks: They see a trial as one epoch.
+            verbose: Has no effect.
+            others: The other arguments of Keras's `fit` are refused.
         """
         savers = [c for c in callbacks if type(c).__name__ == "SaveBestEpoch"]  # Keras Tuner's own
         try:
@@ -94,10 +109,13 @@ class DeepPriorHyperModel(keras_tuner.HyperModel):
                     "A search takes arrays x and y, and `validation_data` or `validation_split`. "
                     f"Received: {', '.join(others) or 'no x or no y'}"
                 )
-            train, validation = self._subsamples(x, y, validation_data or validation_split)
+            held_out = validation_split if validation_data is None else validation_data
+            train, validation = self._subsamples(x, y, held_out)
             for saver in savers:
-                _folder.claim(Path(saver.filepath).parents[1], self._settings(train, validation))
-        except (ValueError, OSError) as error:  # Keras Tuner would carry on with the next trial
+                folder = Path(saver.filepath).parents[1]
+                _folder.check_input_shape(folder, self._shape)
+                _folder.claim(folder, self._settings(train, validation))
+        except (ValueError, TypeError, OSError) as error:  # or Keras Tuner tries the next trial
             raise keras_tuner.errors.FatalValueError(str(error)) from None
 
         listeners = keras.callbacks.CallbackList(
@@ -121,20 +139,29 @@ class DeepPriorHyperModel(keras_tuner.HyperModel):
         _folder.claim(folder, self._settings(*self._subsamples(x, y, validation)))
 
     def _subsamples(self, x: ArrayLike, y: ArrayLike, validation: Any) -> list[tuple[Array, Array]]:
-        if np.asarray(y).dtype.kind in "USO":
-            raise ValueError("A search needs class indices. `kp.search.run` also takes names.")
+        if (labels := label_vector(y, "train")).dtype.kind == "U" and len(labels):
+            raise ValueError(
+                "A hypermodel needs class indices; `kp.search.run` also takes names. "
+                f"Received the label {labels[0].item()!r}."
+            )
         names = [str(label) for label in range(self._num_classes)]
         data = from_arrays(x, y, validation=validation, class_names=names)
         if not len(data.validation):
             raise ValueError("There are too few examples to hold any out. Give `validation_data`.")
-        return [
-            self._subsample(data.train, "train"),
-            self._subsample(data.validation, "validation"),
-        ]
+        train = self._subsample(data.train, "train")
+        if not np.ptp(train[1]):
+            raise ValueError(
+                f"A search needs two classes or more, and the {len(train[1])} examples to train on "
+                f"all have the label {train[1][0]}."
+            )
+        return [train, self._subsample(data.validation, "validation")]
 
     def _subsample(self, split: Split, name: str) -> tuple[Array, Array]:
         rows = np.sort(stratified_order(split.labels, self._seed, "search")[: self._examples])
-        return checked_inputs(split._read(rows), self._shape, name), split.labels[rows]
+        x = checked_inputs(
+            split._read(rows), self._shape, name, any_range=True
+        )  # warned of already
+        return x, split.labels[rows]
 
     def _settings(self, *splits: tuple[Array, Array]) -> dict[str, Any]:
         digest = hashlib.sha256()

@@ -19,16 +19,20 @@ _MARK, _VERSION = "keras_plastic.trial", 1
 
 @keras.saving.register_keras_serializable(package="keras_plastic")
 class PriorClassifier(keras.Model):
-    """A deep prior and a linear head, which put out logits. A search's models are of this class.
+    """A deep prior and a linear head, which put out logits: the model of a search's trial.
 
     Like a search, it scales uint8 images to [0, 1]. A new one with layers that are `whitened` or
     have a `norm` needs a call of `calibrate`.
 
     Args:
-        architecture, input_shape, seed: As for `kp.zoo.deep_prior`.
+        architecture: A name or layers, as for `kp.zoo.deep_prior`.
+        input_shape: (height, width, channels).
         num_classes: The number of logits.
+        seed: Of the prior's weights.
+        kwargs: For `keras.Model`, such as `name`.
 
     Attributes:
+        architecture: The prior's layers, as a string.
         encoder: The frozen prior, which can be handed to `kp.IncrementalClassifier`.
         head: A `Dense` layer.
     """
@@ -54,15 +58,17 @@ class PriorClassifier(keras.Model):
         self.build((None, *shape))
 
     def build(self, input_shape: Sequence[int | None]) -> None:
+        """Create the head's weights; the constructor has already fixed `input_shape`."""
         if not self.head.built:
             self.head.build(self.encoder.output_shape)
 
     def calibrate(self, images: ArrayLike) -> None:
-        """Take the encoder's statistics from unlabelled images."""
+        """Take the encoder's statistics from `images`, an unlabelled array."""
         self._network.calibrate(checked_inputs(images, self.encoder.input_shape[1:], "calibration"))
         self._ready = True
 
     def call(self, inputs: Tensor) -> Tensor:
+        """The logits of `inputs`, a batch of images."""
         if not self._ready:
             raise ValueError(f"The prior '{self.architecture}' needs `model.calibrate(images)`.")
         if keras.backend.standardize_dtype(inputs.dtype) == "uint8":
@@ -72,12 +78,14 @@ class PriorClassifier(keras.Model):
         return self.head(self.encoder(inputs))
 
     def get_config(self) -> dict[str, Any]:
+        """The constructor's arguments, and whether the encoder has its statistics."""
         own = {"architecture": self.architecture, "input_shape": self.encoder.input_shape[1:]}
         own |= {"num_classes": self.head.units, "seed": self._network.seed}
         return {"name": self.name, "trainable": self.trainable, "calibrated": self._ready, **own}
 
     @classmethod
     def from_config(cls, config: dict[str, Any]) -> Self:
+        """Rebuild a model from `config`, which `get_config` gave."""
         model = cls(**{key: value for key, value in config.items() if key != "calibrated"})
         model._ready = config["calibrated"]
         return model
@@ -92,7 +100,12 @@ class PriorClassifier(keras.Model):
                 statistics[name] = value
 
     def load_weights(self, filepath: str | os.PathLike[str], *args: Any, **kwargs: Any) -> None:
-        """Load a trial's checkpoint, or any file of Keras's."""
+        """Load a trial's checkpoint, or any file of Keras's.
+
+        Args:
+            filepath: The file.
+            args, kwargs: As for `keras.Model.load_weights`.
+        """
         if not (h5py.is_hdf5(filepath) and self._load_trial(Path(filepath))):
             super().load_weights(filepath, *args, **kwargs)
         self._ready = True

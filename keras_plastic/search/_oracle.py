@@ -34,7 +34,8 @@ class DeepPriorOracle(keras_tuner.Oracle):
         epsilon: A constant in place of the schedule. 1 is random search.
         objective: What the hypermodel reports: an accuracy, from 0 to 1.
         seed: Of the search. The weights' seed belongs to the hypermodel.
-        max_retries_per_trial, max_consecutive_failed_trials: As for any Keras Tuner oracle.
+        max_retries_per_trial: How often a trial that fails is run again.
+        max_consecutive_failed_trials: After so many the search ends in an error.
 
     Example:
 
@@ -81,11 +82,6 @@ class DeepPriorOracle(keras_tuner.Oracle):
         self._learner = QLearner(self._space, self.seed)
         self._opened = False
 
-    @property
-    def q_table(self) -> dict[Any, Any]:
-        """After every trial that has ended: for each state, an array with each action's value."""
-        return {state: values.copy() for state, values in self._updated_learner().table.items()}
-
     def _updated_learner(self) -> QLearner:
         """The table is never stored, and no trial can count twice: it follows from `end_order`."""
         for trial_id in self.end_order[len(self._learner) :]:
@@ -99,11 +95,13 @@ class DeepPriorOracle(keras_tuner.Oracle):
         return scheduled if self._epsilon is None else self._epsilon
 
     def populate_space(self, trial_id: str) -> dict[str, Any]:
+        """Draw the architecture of the trial `trial_id`, for Keras Tuner."""
         layers = self._updated_learner().sample(int(trial_id), self._epsilon_of(trial_id))
         return {"status": TrialStatus.RUNNING, "values": {ARCHITECTURE: text_of(layers)}}
 
     @keras_tuner.synchronized
     def create_trial(self, tuner_id: str) -> Trial:
+        """Give the tuner `tuner_id` the next trial whose architecture has no reward yet."""
         self._open()
         while (trial := super().create_trial(tuner_id)).status == TrialStatus.RUNNING:
             if not (original := self._originals().get(trial.hyperparameters.values[ARCHITECTURE])):
@@ -123,10 +121,11 @@ class DeepPriorOracle(keras_tuner.Oracle):
         return originals
 
     def get_best_trials(self, num_trials: int = 1) -> list[Trial]:
-        """Each architecture once, and no failed trial."""
+        """The best `num_trials` trials, with each architecture once and none that failed."""
         return sorted(self._originals().values(), key=lambda trial: -trial.score)[:num_trials]
 
     def get_space(self) -> keras_tuner.HyperParameters:
+        """The hyperparameters, for Keras Tuner."""
         self._open()
         return super().get_space()
 
@@ -136,9 +135,11 @@ class DeepPriorOracle(keras_tuner.Oracle):
             self.reload()
 
     def get_state(self) -> dict[str, Any]:
+        """Keras Tuner's state, and the settings that a resumed search must match."""
         return {"settings": self._settings, **super().get_state()}
 
     def save(self) -> None:
+        """Write the state to the search folder, atomically."""
         _folder.write_oracle(Path(self._project_dir), self.get_state())
 
     def _save_trial(self, trial: Trial) -> None:
@@ -148,7 +149,10 @@ class DeepPriorOracle(keras_tuner.Oracle):
         _files.write_text(path, json.dumps(trial.get_state() | {"epsilon": trial.epsilon}))
 
     def reload(self) -> None:
-        """Trust the trials' own files: a kill may have come between one of those and ours."""
+        """Carry on from the search folder, if a search has started there.
+
+        The trials' own files are trusted: a kill may have come between one of those and the state.
+        """
         folder, self._opened = Path(self._project_dir), True
         if not (state := _folder.read_oracle(folder, self._settings)):
             return

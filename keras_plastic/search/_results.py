@@ -14,7 +14,9 @@ from keras_plastic.zoo import prior_cost
 
 @dataclasses.dataclass(frozen=True)
 class SearchResult:
-    """Printing it shows the ten best priors.
+    """What a search has found; printing it shows the ten best priors.
+
+    Get one from `run` or `results`.
 
     Attributes:
         trials: A dict for each trial that has ended, in order: "trial", "architecture", "reward"
@@ -35,11 +37,19 @@ class SearchResult:
         return sorted(firsts.values(), key=lambda trial: -trial["reward"])
 
     def plot(self, path: str | os.PathLike[str]) -> None:
-        """Write the paper's figure 2 as `path`.png and `path`.pdf."""
+        """Draw the reward of each trial, as in the paper's figure 2.
+
+        Args:
+            path: "figure", "figure.png" and "figure.pdf" all write both of those files.
+        """
         import matplotlib
 
         from keras_plastic._figures import STYLE, panels, save
 
+        stem = Path(path).expanduser()
+        stem = stem.with_suffix("") if stem.suffix in (".png", ".pdf") else stem
+        if not stem.parent.is_dir():
+            raise FileNotFoundError(f"There is no folder {stem.parent}.")
         done = [trial for trial in self.trials if trial["reward"] is not None]
         x, y = np.array([(t["trial"], 100 * t["reward"]) for t in done]).reshape(-1, 2).T
         window = max(5, len(done) // 25)
@@ -54,7 +64,7 @@ class SearchResult:
             axes.set(xlabel="Trial (dashed lines: ε changes)", ylabel="Validation accuracy (%)")
             axes.xaxis.get_major_locator().set_params(integer=True)  # type: ignore[call-arg]
             axes.legend(loc="lower right")
-            save(figure, Path(path).expanduser())
+            save(figure, stem)
 
     def __str__(self) -> str:
         lines = [
@@ -68,7 +78,11 @@ class SearchResult:
 
 
 def results(folder: str | os.PathLike[str]) -> SearchResult:
-    """What a search has found so far. `folder` is Keras Tuner's `directory/project_name`."""
+    """What a search has found so far.
+
+    Args:
+        folder: The `out` of `run`, or Keras Tuner's `directory/project_name`.
+    """
     folder = Path(folder).expanduser()
     if not (state := _folder.read_oracle(folder)):
         raise FileNotFoundError(f"There is no search in {folder}.")

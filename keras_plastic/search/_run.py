@@ -1,4 +1,4 @@
-"""`run()`."""
+"""A whole search on a data set, in one call."""
 
 import contextlib
 import csv
@@ -39,7 +39,9 @@ def run(
         data: Images, from `kp.data`.
         out: The search folder.
         classes: The only class indices to search on, such as those of the first task.
-        reward, examples, epochs: As for `DeepPriorHyperModel`.
+        reward: "ridge" or "adam", as for `DeepPriorHyperModel`.
+        examples: The most for a reward to train on, and the most to validate on.
+        epochs: For "adam".
         seed: Of the search and of the priors' weights.
         verbose: Print the progress.
         options: For `DeepPriorOracle`, such as `max_trials`, `space` and `max_flops`.

@@ -140,6 +140,11 @@ def test_a_failed_write_loses_nothing_and_the_next_keeps_link_and_mode(monkeypat
         ("learn n.keras pets --encoder photo", "Did you mean 'photos'?"),
         ("learn n.keras pets --encoder absent.keras", "no file absent.keras"),
         ("learn n.keras pets --encoder pets/cat/0-0.png", "not a .keras file"),
+        ("learn n.keras pets --encoder=", "architecture"),
+        ("learn absent/n.keras pets", "no folder absent"),
+        ("predict pets m.keras", "no file pets. It is a folder"),
+        ("export . out.keras", "It is a folder"),
+        ("export m.keras ok.keras encoder.keras/a/b.keras", "encoder.keras is not a folder"),
         ("predict m.keras absent.jpg", "absent.jpg: no such file"),
         ("export m.keras ok.keras m.keras", "not an earlier export"),
         ("export m.keras ok.keras --class-names a b", "its own class names"),
@@ -152,6 +157,15 @@ def test_mistakes_get_one_line_and_write_nothing(command, message, capsys):
     (line,) = capsys.readouterr().err.splitlines()
     assert message in line
     assert {file: file.read_bytes() for file in Path().glob("*.keras")} == before
+
+
+@pytest.mark.parametrize("locked", ["m.keras", "."])
+def test_what_is_read_only_is_not_replaced(locked, monkeypatch, capsys):
+    monkeypatch.setattr(os, "access", lambda path, _: not os.path.samefile(path, locked))
+    with pytest.raises(SystemExit):
+        main(["learn", "m.keras", str(write_animals(Path("new"), "ant"))])
+    assert f"{Path(locked).resolve()} is read-only" in capsys.readouterr().err
+    assert kp.IncrementalClassifier.load(MODEL).classes == ["cat", "dog"]
 
 
 def test_an_encoder_that_keras_cannot_load_gets_one_line(capsys):

@@ -189,6 +189,9 @@ def test_models_that_cannot_be_exported(tmp_path):
         kp.export(keras.Model(x, [x + 1, x + 2]), path)
     with pytest.raises(ValueError, match="1 class names"):
         kp.export(keras.Model(x, x + 1), path, class_names=["a"])
+    for names in ("ab", {"a", "b"}, {0: "a", 1: "b"}, 2):
+        with pytest.raises(TypeError, match="in the order of the outputs"):
+            kp.export(keras.Model(x, x + 1), path, class_names=names)
     with pytest.raises(ValueError, match="does not say what it takes"):
         kp.export(keras.Sequential([keras.layers.Dense(2)]), path)
 

@@ -9,6 +9,7 @@ from helpers import clusters, identity, numpy
 import keras_plastic as kp
 
 X, Y = clusters(90, features=6, classes=3, noise=0.2)
+PIXELS = np.uint8(np.interp(X, (X.min(), X.max()), (0, 255))).reshape(-1, 1, 2, 3)
 
 
 @pytest.mark.parametrize("names", [["dog", "cat", "ant"], [10**12, -1, 0], ["é\n", "1", "<b>"]])
@@ -43,10 +44,57 @@ def test_a_loaded_classifier_carries_on_as_if_unbroken(head, tmp_path):
     assert [file.name for file in tmp_path.iterdir()] == ["m.keras"]
 
 
-def test_an_encoder_of_uint8_gets_it_unscaled():
-    encoder = keras.Sequential([keras.Input((6,), dtype="uint8"), keras.layers.Rescaling(1 / 255)])
-    x = np.uint8(40 * X + 128)
-    assert kp.IncrementalClassifier(encoder).learn(x, Y).score(x, Y) == 1
+@pytest.mark.filterwarnings("error::UserWarning")
+@pytest.mark.parametrize("dtype", ["uint8", "int32"])
+def test_an_encoder_of_integers_gets_them_unscaled_and_no_fractions(dtype):
+    layers = [keras.Input((1, 2, 3), dtype=dtype), keras.layers.Rescaling(1 / 255)]
+    clf = kp.IncrementalClassifier(keras.Sequential(layers)).learn(PIXELS, Y)
+    assert clf.score(PIXELS, Y) == clf.score(PIXELS.astype(float), Y) == 1
+    with pytest.raises(ValueError, match=rf"takes {dtype}. Received the value 0\.\d"):
+        clf.predict(PIXELS / 255)
+
+
+@pytest.mark.filterwarnings("error::UserWarning")
+@pytest.mark.parametrize(
+    ("scale", "right", "wrong", "message"),
+    [
+        (1, "uint8", "float32", "are not scaled"),
+        (1 / 255, "float32", "uint8", "divides them again"),
+    ],
+)
+def test_pixels_that_are_scaled_never_or_twice_get_a_warning(scale, right, wrong, message):
+    encoder = keras.Sequential([keras.Input((1, 2, 3)), keras.layers.Rescaling(scale)])
+    clf = kp.IncrementalClassifier(encoder).learn(PIXELS.astype(right), Y)
+    for method in (clf.score, clf.learn):
+        with pytest.warns(UserWarning, match=message) as caught:
+            method(PIXELS.astype(wrong), Y)
+        assert len(caught) == 1
+
+
+def test_channels_first_is_refused_unless_the_encoder_takes_it():
+    x = np.random.default_rng(0).random((4, 3, 5, 5))
+    last, first = (
+        kp.IncrementalClassifier(keras.Sequential([keras.Input(shape), keras.layers.Flatten()]))
+        for shape in ((5, 5, 3), (3, 5, 5))
+    )
+    assert first.learn(x, range(4)).predict(x).tolist() == [0, 1, 2, 3]
+    with pytest.raises(ValueError, match="channels first"):
+        last.learn(x, range(4))
+
+
+@pytest.mark.parametrize(
+    "y", [Y + 1, (Y + 1).tolist(), Y + 1.0, Y[:, None] + 1, np.eye(4)[Y + 1], Y.astype(object) + 1]
+)
+def test_labels_in_any_form(y):
+    clf = kp.IncrementalClassifier(identity(6)).learn(X.tolist(), y)
+    assert (clf.predict(X).tolist(), clf.score(X, y)) == ((Y + 1).tolist(), 1)
+
+
+def test_a_head_is_an_instance_and_stays():
+    with pytest.raises(TypeError, match="a name or an instance"):
+        kp.IncrementalClassifier(identity(6), head=kp.incremental.ExactHead)
+    with pytest.raises(AttributeError):
+        kp.IncrementalClassifier(identity(6)).head = "softmax"
 
 
 def test_no_example_is_encoded_alone(monkeypatch):
@@ -87,6 +135,11 @@ def test_any_encoder_runs_frozen_and_must_stay_so(tmp_path):
         (X, Y[1:], "90 train inputs but 89 labels"),
         (X[:, :5], Y, r"shape \(6,\)"),
         (X, Y + 0.5, "whole numbers"),
+        (Y, X, r"one per row. Received: shape=\(90,\)"),
+        (iter(X), Y, "array of numbers. Received: type=iterator"),
+        (X, dict(enumerate(Y)), "Received: type=dict"),
+        (X[:2], ["cat", float("nan")], "all names or all numbers. Found: nan"),
+        (X[:2], [[0], [0, 1]], "rows of different lengths"),
         (X, Y.astype(str), "names in one call and numbers in another"),
         (np.vstack([X] * 20 + [X[:1] + 1e3]), [5] * 1801, "infinity for example 1800"),
     ],
@@ -110,6 +163,14 @@ def test_files_that_are_not_classifiers(tmp_path):
         archive.writestr("keras_plastic/classifier.json", json.dumps({"format_version": 99}))
     with pytest.raises(ValueError, match="Upgrade"):
         clf.load(path)
-    path.write_bytes(path.read_bytes()[:500])
-    with pytest.raises(ValueError, match="damaged"):
-        clf.load(path)
+
+
+def test_damaged_files(tmp_path):
+    encoder = keras.Sequential([keras.Input((6,)), keras.layers.Dense(2000)])
+    clf = kp.IncrementalClassifier(encoder, head="multi").learn(X[:2], Y[:2])
+    clf.save(path := tmp_path / "m.keras")
+    whole, kernel = path.read_bytes(), encoder.get_weights()[0].tobytes()
+    for content in (b"", whole[:-500], whole.replace(kernel, kernel[::-1])):
+        path.write_bytes(content)
+        with pytest.raises(ValueError, match="m.keras is damaged"):
+            clf.load(path)

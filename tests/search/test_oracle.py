@@ -32,7 +32,8 @@ class Tuner(keras_tuner.Tuner):
 
 
 def outcome(tuner):
-    table = {state: values.tolist() for state, values in tuner.oracle.q_table.items()}
+    learned = tuner.oracle._updated_learner().table
+    table = {state: values.tolist() for state, values in learned.items()}
     return kp.search.results(tuner.project_dir).trials, table
 
 

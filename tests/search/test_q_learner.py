@@ -2,6 +2,8 @@ import collections
 
 import numpy as np
 import pytest
+from hypothesis import given, reject, settings
+from hypothesis import strategies as st
 
 import keras_plastic as kp
 from keras_plastic._random import generator
@@ -22,21 +24,58 @@ def test_the_schedule_is_the_papers():
     assert [scheduled_epsilon(trial, 25) for trial in range(25)] == paper[::100]
 
 
-@pytest.mark.parametrize("name", ["paper", "extended"])
-@pytest.mark.parametrize(
-    ("shape", "flops", "features"),
-    [((28, 28, 1), 3e5, 100), ((20, 32, 3), 5e7, 4000), ((64, 64, 3), None, 20000)],
+def measured(text, shape):
+    """(FLOPs, features, convolutions), from the words of the string alone."""
+    (height, width, channels), flops, depth = shape, 0, 0
+    for kind, *words in map(str.split, text.split(",")):
+        if kind == "residual":
+            filters = int(words[0])
+            shortcut = channels * (channels != filters)
+            flops += 2 * height * width * filters * (9 * channels + 9 * filters + shortcut)
+            channels, depth = filters, depth + 2
+        elif kind != "sqrt":
+            size, _, stride = words[kind == "conv"].partition("/")
+            window = int(size.split("x")[0])
+            height, width = (
+                len(range(0, side if "same" in words else side - window + 1, int(stride or 1)))
+                for side in (height, width)
+            )
+            if kind == "conv":
+                flops += 2 * height * width * window**2 * channels * int(words[0])
+                channels = int(words[0]) * (2 if {"crelu", "fourier"} & set(words) else 1)
+                depth += 1
+    return flops, height * width * channels, depth
+
+
+@settings(derandomize=True, database=None, deadline=None, max_examples=80)
+@given(
+    name=st.sampled_from(["extended", "paper"]),
+    shape=st.tuples(st.integers(1, 40), st.integers(1, 40), st.sampled_from([1, 3, 20]))
+    | st.just((64, 64, 3)),
+    flops=st.sampled_from([5e7, None, 3e6, 3e5, 2e4]),
+    features=st.sampled_from([8192, 10**6, 500, 100, 16]),
+    depth=st.sampled_from([12, 32, 3, 2, 1]),
+    calibrate=st.booleans(),
+    seed=st.integers(0, 1000),
 )
-def test_every_sample_is_within_the_budget(name, shape, flops, features):
-    searched = space(name, shape, flops, features)
-    for trial in range(25):
-        layers = parse(text_of(QLearner(searched, 0).sample(trial, 1.0)))
-        cost = kp.zoo.prior_cost(text_of(layers), input_shape=shape)
-        assert cost.flops <= (flops or np.inf)
-        assert cost.features <= features
-        assert 1 <= sum(layer.depth for layer in layers) <= 12
-        refuse_if_too_large(layers, shape)
-        assert all(action in searched.allowed(point) for point, action in searched.path(layers))
+def test_any_walk_ends_within_the_budget_in_a_string_that_parses(
+    name, shape, flops, features, depth, calibrate, seed
+):
+    try:
+        searched = space(name, shape, flops, features, depth, calibrate)
+    except ValueError:
+        reject()
+    point, walk, random = searched.start, [], np.random.default_rng(seed)
+    while not point.finished:
+        walk.append(random.choice(searched.allowed(point)))
+        point = searched.after(point, walk[-1])
+    text = text_of(point.layers)
+    assert [action for _, action in searched.path(parse(text))] == walk
+    found = np.array(measured(text, shape))
+    assert (found > 0).all()
+    assert (found <= (flops or np.inf, features, depth)).all()
+    assert calibrate or not ("norm" in text or "whitened" in text)
+    refuse_if_too_large(parse(text), shape)
 
 
 def test_the_mask_hides_nothing_that_fits():

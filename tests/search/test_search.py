@@ -73,12 +73,31 @@ def test_a_trial_stores_no_kernels_and_leaves_nothing_in_memory(tmp_path):
 
 def test_bad_data_ends_the_search_at_once(tmp_path):
     x, y = DATA.train.arrays()
-    for arguments, message in [((x, y + 1), "out of range"), ((x[:, 1:], y), r"\(6, 6, 1\)")]:
+    for arguments, message in [
+        ((x, y + 1), "out of range"),
+        ((x[:, 1:], y), r"\(6, 6, 1\)"),
+        ((x, 0 * y), "all have the label 0"),
+        ((x, y.astype(str)), "needs class indices"),
+    ]:
         with pytest.raises(ValueError, match=message):
             tuner(tmp_path).search(*arguments, verbose=0)
     tuner(tmp_path, trials=1).search(x, y, verbose=0)
     with pytest.raises(ValueError, match="reward: 'ridge' -> 'adam'"):
         tuner(tmp_path, reward="adam").search(x, y, verbose=0)
+
+
+def test_the_oracle_and_the_hypermodel_must_agree_on_the_shape(tmp_path):
+    oracle = kp.search.DeepPriorOracle((4, 4, 1), **BUDGET)
+    mixed = keras_tuner.Tuner(
+        oracle, kp.search.DeepPriorHyperModel((6, 6, 1), 3), directory=tmp_path
+    )
+    with pytest.raises(ValueError, match=r"oracle has input_shape=\(4, 4, 1\)"):
+        mixed.search(*DATA.train.arrays(), verbose=0)
+
+
+def test_a_figure_keeps_the_name_that_it_was_given(tmp_path):
+    kp.search.SearchResult([], tmp_path).plot(tmp_path / "a.b.png")
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["a.b.pdf", "a.b.png"]
 
 
 def start(*flags, cwd, **environment):
