@@ -8,6 +8,7 @@ from typing import Any, Self
 import keras
 import numpy as np
 
+from keras_plastic import _checks
 from keras_plastic._random import generator
 from keras_plastic._types import Array
 
@@ -28,7 +29,7 @@ class Examples:
         if isinstance(x, str | bytes) or not isinstance(x, Iterable | keras.utils.PyDataset):
             raise TypeError(
                 "`x` must be an array, a dict or list of arrays, or a data set of batches. "
-                f"Received: x={x!r:.80}"
+                f"Received: x={_checks.shown(x)}"
             )
         if isinstance(x, dict | list | tuple) or hasattr(x, "shape"):
             examples = cls(*map(_arrays, (x, y, sample_weight)))

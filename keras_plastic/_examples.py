@@ -6,6 +6,7 @@ import warnings
 import numpy as np
 from numpy.typing import ArrayLike
 
+from keras_plastic import _checks
 from keras_plastic._types import Array
 
 
@@ -104,7 +105,8 @@ def _of_one_kind(labels: Array, split: str) -> Array:
     for label in labels.flat:
         if not isinstance(label, (str | bytes) if named else (numbers.Real | np.bool_)):
             raise ValueError(
-                f"The {split} labels must be all names or all numbers. Found: {label!r:.80}"
+                f"The {split} labels must be all names or all numbers. "
+                f"Found: {_checks.shown(label)}"
             )
     return np.array(labels.tolist())
 

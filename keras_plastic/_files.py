@@ -41,6 +41,16 @@ def write_text(path: Path, text: str) -> None:
         temporary.write_text(text, encoding="utf-8", newline="")
 
 
+def check_writable(path: Path) -> None:
+    """Say so before any work is done. Replacing by a rename would ignore a file's own mode."""
+    folder = next(filter(os.path.exists, path.absolute().parents))
+    if not folder.is_dir():
+        raise NotADirectoryError(f"Cannot write {path}, because {folder} is not a folder.")
+    for part in filter(os.path.exists, (folder, path)):
+        if not os.access(part, os.W_OK):
+            raise PermissionError(f"Cannot write {path}, because {part} is read-only.")
+
+
 def remove_partial_files(folder: Path) -> None:
     """Delete what killed writers left in `folder`. The caller must be its only writer."""
     for leftover in folder.glob(".partial-*"):

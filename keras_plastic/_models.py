@@ -9,15 +9,15 @@ import keras
 import numpy as np
 
 from keras_plastic._keras_internals import all_layers, rate_schedule
+from keras_plastic._parameters import check_model
 
 SPENT_SHARE = 0.05
 _NAMES_SHOWN = 6
 
 
-def check_built(model: object, purpose: str) -> None:
+def check_built(model: keras.Model, purpose: str) -> None:
     """Refuse anything but a model with weights. `purpose` completes "before ..."."""
-    if not isinstance(model, keras.Model):
-        raise TypeError(f"`model` must be a Keras model. Received: model={model!r}")
+    check_model(model)
     if not model.built:
         raise ValueError(
             f"The model {model.name!r} has no weights yet. Give it a `keras.Input`, or call it on "

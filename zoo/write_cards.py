@@ -25,8 +25,9 @@ Nothing was tuned, and there is no regularizer. The accuracy is on all ten class
 DISJOINT_CLASSES = """The full Fashion-MNIST, with 54,000 images to train and 10,000 to test. The
 exact head learns five tasks of two classes, and stores no example. The accuracy is on all ten
 classes, at the end."""
-COUNTS = """*Parameters* are those that train; a prior has only frozen ones. *MFLOP* is for one image's
-forward pass, with two for each multiply-add of the dense, convolutional and attention layers."""
+COUNTS = """*Parameters* are those that train; a prior has only frozen ones. *MFLOP* is for one
+image's forward pass, with two for each multiply-add of the dense, convolutional and attention
+layers."""
 
 
 def flops(model: keras.Model) -> int:

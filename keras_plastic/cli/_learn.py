@@ -52,7 +52,6 @@ def execute(options: argparse.Namespace) -> int:
     from keras_plastic import _files
     from keras_plastic._text import counted, printable
     from keras_plastic.data._reading import warn_of_skipped
-    from keras_plastic.exporting._destination import check_writable
     from keras_plastic.incremental import _archive, _photos
 
     given = Path(options.model).expanduser()
@@ -64,7 +63,7 @@ def execute(options: argparse.Namespace) -> int:
         warn_of_skipped(listing.skipped)
         say("Nothing was learned.")
         return 0
-    check_writable(path)
+    _files.check_writable(path)
     waiting = f"Waiting for another command that is changing {printable(given)}."
     with _files.taking_turns(path, lambda: print(waiting, file=sys.stderr, flush=True)):
         clf = _opened(given, options) if path.exists() else _created(options)

@@ -82,8 +82,6 @@ def _labels(given: ArrayLike, split: str) -> Array:
     y = label_vector(given, split)
     if y.dtype.kind == "U":
         return y
-    if y.dtype.kind not in "buif":
-        raise ValueError(f"The {split} labels must be numbers or names. Received: dtype={y.dtype}")
     bad = ~np.isfinite(y) | (y < 0) | (y != np.floor(y))
     if bad.any():
         raise ValueError(
@@ -103,7 +101,9 @@ def _number(
     if named.pop():
         index = {name: i for i, name in enumerate(found if names is None else names)}
         if unknown := [name for name in found if name not in index]:
-            raise ValueError(f"The label {unknown[0]!r} is not in `class_names`, {_checks.shown(names)}.")
+            raise ValueError(
+                f"The label {unknown[0]!r} is not in `class_names`, {_checks.shown(names)}."
+            )
         return list(index), {s: np.array([index[v] for v in y.tolist()]) for s, y in labels.items()}
     largest = int(found[-1])
     if names is not None and largest >= len(names):

@@ -73,7 +73,9 @@ def _batch(name: str, content: bytes, origin: str) -> tuple[Array, Array]:
     if name.endswith(".bin"):
         label_bytes = 1 if "batch" in name else 2  # CIFAR-100 has a coarse label first
         if not content or len(content) % (label_bytes + _PIXELS):
-            raise ValueError(f"{origin} is truncated: its {len(content)} bytes are not whole images.")
+            raise ValueError(
+                f"{origin} is truncated: its {len(content)} bytes are not whole images."
+            )
         records = np.frombuffer(content, np.uint8).reshape(-1, label_bytes + _PIXELS)
         pixels, labels = records[:, label_bytes:], records[:, label_bytes - 1]
     else:

@@ -85,7 +85,7 @@ def opened(path: Path) -> Iterator[Image.Image]:
             yield image
     except UnidentifiedImageError:
         if path.suffix.lower() in _HEIF_SUFFIXES and "HEIF" not in formats():
-            raise UnreadableImageError("HEIC needs: pip install 'keras-plastic[heic]'") from None
+            raise UnreadableImageError("HEIC needs: pip install pillow-heif") from None
         raise UnreadableImageError("not an image in a known format") from None
     except Image.DecompressionBombError:
         raise UnreadableImageError(too_large) from None

@@ -32,7 +32,9 @@ def joined(datasets: Sequence[Dataset]) -> Dataset:
         and datasets
         and all(isinstance(d, Dataset) for d in datasets)
     ):
-        raise TypeError(f"`datasets` must be a list of data sets. Received: {_checks.shown(datasets)}")
+        raise TypeError(
+            f"`datasets` must be a list of data sets. Received: {_checks.shown(datasets)}"
+        )
     kinds = [f"{data.train._rows.dtype} of shape {data.input_shape}" for data in datasets]
     for position, kind in enumerate(kinds):
         if kind != kinds[0]:

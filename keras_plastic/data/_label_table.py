@@ -141,9 +141,7 @@ class LabelTable:
         """(the headings, if there are any; the rows below them). Titles above them are dropped."""
         names = [cells[self._column] for _, cells in self._rows]
         start = next(
-            number
-            for number, name in enumerate(names)
-            if self._files(name) or _has_suffix(name)
+            number for number, name in enumerate(names) if self._files(name) or _has_suffix(name)
         )
         if _column_headed(self._rows[start][1], _LABEL_HEADINGS) is not None:
             bare = [not _has_suffix(name) for name in names[start : start + 2]]

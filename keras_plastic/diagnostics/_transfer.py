@@ -5,7 +5,9 @@ from keras_plastic import _checks
 from keras_plastic._types import Array
 
 
-def transfer(accuracies: ArrayLike, *, untrained: ArrayLike | None = None) -> dict[str, float | None]:
+def transfer(
+    accuracies: ArrayLike, *, untrained: ArrayLike | None = None
+) -> dict[str, float | None]:
     """Summarize an accuracy matrix R, where R[i, j] is the accuracy on task j after task i.
 
     `kp.train(..., accuracy_matrix=True)` measures it as `result.accuracy_matrix`.

@@ -25,11 +25,13 @@ def read_config(config: Config, overrides: Mapping[str, Any] | None) -> tuple[di
             raise ValueError(f"{path} is empty.")
     else:
         raise TypeError(
-            f"`config` must be a dict or the path of a TOML file. Received: {config=!r:.80}"
+            "`config` must be a dict or the path of a TOML file. "
+            f"Received: config={_checks.shown(config)}"
         )
     if not isinstance(overrides, Mapping | None):
         raise TypeError(
-            f"`overrides` must be a dict such as {{'model.width': 64}}. Received: {overrides=!r:.80}"
+            "`overrides` must be a dict such as {'model.width': 64}. "
+            f"Received: overrides={_checks.shown(overrides)}"
         )
     tables = with_tables(_plain(content))
     for key, value in _plain(overrides or {}).items():
@@ -64,7 +66,8 @@ def _plain(content: Mapping[str, Any]) -> dict[str, Any]:
             return value.tolist()
         raise ValueError(
             "A configuration holds only numbers, text, lists and tables. Name your own class or "
-            f"function by its import path, such as 'my_file.py:MyMethod'. Received: {value!r:.80}"
+            "function by its import path, such as 'my_file.py:MyMethod'. "
+            f"Received: {_checks.shown(value)}"
         )
 
     plain: dict[str, Any] = json.loads(json.dumps(dict(content), default=convert))

@@ -170,7 +170,7 @@ def _variants(config: dict[str, Any]) -> tuple[dict[str, list[Any]], dict[str, d
     ):
         raise ValueError(
             '`variants` must hold one table for each, as in [variants."My method"]. '
-            f"Received: variants={variants!r:.80}"
+            f"Received: variants={_checks.shown(variants)}"
         )
     for label in variants:
         if not label.strip() or any(unicodedata.category(c) == "Cc" for c in label):

@@ -27,18 +27,8 @@ def checked_destination(given: str | os.PathLike[str]) -> Path:
     if path.exists() and not _replaceable(path):
         raise FileExistsError(f"{path} exists and is not an earlier export. Choose another name.")
     path = path.resolve() if path.resolve().suffix == path.suffix else path
-    check_writable(path)
+    _files.check_writable(path)
     return path
-
-
-def check_writable(path: Path) -> None:
-    """Say so before any work is done. Replacing by a rename would ignore a file's own mode."""
-    folder = next(filter(os.path.exists, path.absolute().parents))
-    if not folder.is_dir():
-        raise NotADirectoryError(f"Cannot write {path}, because {folder} is not a folder.")
-    for part in filter(os.path.exists, (folder, path)):
-        if not os.access(part, os.W_OK):
-            raise PermissionError(f"Cannot write {path}, because {part} is read-only.")
 
 
 def _replaceable(path: Path) -> bool:

@@ -55,12 +55,12 @@ def export(
     if not isinstance(model, keras.Model):
         raise TypeError(
             "`model` must be a Keras model; a classifier has its own `export`. "
-            f"Received: {model=!r:.80}"
+            f"Received: model={_checks.shown(model)}"
         )
     if isinstance(class_names, str | Mapping | Set) or not isinstance(class_names, Iterable | None):
         raise TypeError(
             "`class_names` must be a list of names, in the order of the outputs. "
-            f"Received: {class_names=!r:.80}"
+            f"Received: class_names={_checks.shown(class_names)}"
         )
     interface = _interface(model, None, _checks.flag("preprocess", preprocess))
     if interface.preprocess and interface.dtype != "uint8" and takes_raw_pixels(model):

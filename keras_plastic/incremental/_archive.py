@@ -13,7 +13,6 @@ import numpy as np
 from keras_plastic import _files
 from keras_plastic._text import gist
 from keras_plastic._types import Array
-from keras_plastic.exporting._destination import check_writable
 
 _VERSION = 2
 _FOLDER = "keras_plastic/"
@@ -30,7 +29,7 @@ def checked_target(path: Path) -> Path:
 
 
 def write(path: Path, model: keras.Model, header: dict[str, Any], state: dict[str, Array]) -> None:
-    check_writable(path := checked_target(path))
+    _files.check_writable(path := checked_target(path))
     with _files.replacing(path) as temporary:
         model.save(temporary)
         with zipfile.ZipFile(temporary, "a") as archive:

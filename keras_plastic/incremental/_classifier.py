@@ -58,7 +58,7 @@ class IncrementalClassifier:
         if not isinstance(encoder, keras.Model):
             raise TypeError(
                 "`encoder` must be a Keras model, such as `kp.zoo.deep_prior('cnn_2l')`. "
-                f"Received: {encoder=!r:.80}"
+                f"Received: encoder={_checks.shown(encoder)}"
             )
         if len(inputs := getattr(encoder, "inputs", None) or []) > 1:
             raise ValueError(f"An encoder must have one input, and this has {len(inputs)}.")

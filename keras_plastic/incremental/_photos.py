@@ -14,6 +14,7 @@ from typing import IO, Any, TypeAlias, TypeVar
 
 import numpy as np
 
+from keras_plastic import _checks
 from keras_plastic._text import counted, printable
 from keras_plastic._types import Array, Shape
 from keras_plastic.data import _folders, _images
@@ -59,10 +60,9 @@ def listed(sources: Sequence[Path], given: object, known: list[Any]) -> _folders
     names = names if isinstance(names, list) else [names] * len(sources)
     named = len(names) == len(sources) and all(isinstance(n, str) and n.strip() for n in names)
     if given is not None and not named:
-        received = f"shape={given.shape}" if isinstance(given, np.ndarray) else f"{given!r:.80}"
         raise ValueError(
             "Paths take no label, one name for all, or a name for each. "
-            f"Received: {received}, for {counted(len(sources), 'path')}"
+            f"Received: {_checks.shown(given)}, for {counted(len(sources), 'path')}"
         )
     whole = _folders.Listing([])
     for source, name in zip(sources, names, strict=True):

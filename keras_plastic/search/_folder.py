@@ -28,9 +28,8 @@ def read_oracle(folder: Path, settings: dict[str, Any] | None = None) -> dict[st
 def check_input_shape(folder: Path, shape: tuple[int, int, int]) -> None:
     """The oracle's budget holds only for its own shape. Keras Tuner's other oracles have none."""
     with contextlib.suppress(FileExistsError):
-        if (state := read_oracle(folder)) and (
-            own := tuple(state["settings"]["input_shape"])
-        ) != shape:
+        state = read_oracle(folder)
+        if state and (own := tuple(state["settings"]["input_shape"])) != shape:
             raise ValueError(
                 f"The oracle has input_shape={own}, but the hypermodel has input_shape={shape}."
             )

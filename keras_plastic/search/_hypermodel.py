@@ -158,9 +158,8 @@ class DeepPriorHyperModel(keras_tuner.HyperModel):
 
     def _subsample(self, split: Split, name: str) -> tuple[Array, Array]:
         rows = np.sort(stratified_order(split.labels, self._seed, "search")[: self._examples])
-        x = checked_inputs(
-            split._read(rows), self._shape, name, any_range=True
-        )  # warned of already
+        # `from_arrays` has warned of unscaled pixels already.
+        x = checked_inputs(split._read(rows), self._shape, name, any_range=True)
         return x, split.labels[rows]
 
     def _settings(self, *splits: tuple[Array, Array]) -> dict[str, Any]:

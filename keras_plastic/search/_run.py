@@ -52,7 +52,7 @@ def run(
     from keras_plastic.search._oracle import DeepPriorOracle
 
     if not isinstance(data, Dataset):
-        raise TypeError(f"`data` must come from `kp.data`. Received: {data=!r:.80}")
+        raise TypeError(f"`data` must come from `kp.data`. Received: data={_checks.shown(data)}")
     kept, shape, out = _checked_classes(data, classes), data.input_shape, Path(out).expanduser()
     train, validation = (_of_classes(split, kept) for split in (data.train, data.validation))
     if not len(validation[1]):

@@ -10,7 +10,7 @@ from typing import Any
 import keras
 import numpy as np
 
-from keras_plastic import data, streams, zoo
+from keras_plastic import _checks, data, streams, zoo
 from keras_plastic._types import Array
 from keras_plastic.methods import Method
 from keras_plastic.methods._regularize import as_methods
@@ -86,14 +86,16 @@ class _Trial:
         if isinstance(model, keras.Layer):
             raise TypeError(
                 "Each trial needs a new model, so `model` must be a function that makes one. "
-                f"Received: {model=!r:.80}"
+                f"Received: model={_checks.shown(model)}"
             )
         if stream is None:
             x = np.random.RandomState(0).normal(size=(48, 6))
             few = data.from_arrays(x, np.arange(48) % 3, validation=0)
             stream = streams.random_labels(few, tasks=3, steps_per_task=6, batch_size=8)
         if not isinstance(stream, streams.Stream) or len(stream) < 2:
-            raise ValueError(f"`stream` must have two tasks or more. Received: {stream=!r:.80}")
+            raise ValueError(
+                f"`stream` must have two tasks or more. Received: stream={_checks.shown(stream)}"
+            )
         self.stream, self._model = stream, model or self._mlp
 
     def _mlp(self) -> keras.Model:

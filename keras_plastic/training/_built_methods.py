@@ -2,6 +2,7 @@
 
 import keras
 
+from keras_plastic import _checks
 from keras_plastic._parameters import parameters
 from keras_plastic._random import derive_seed, seeded
 from keras_plastic._types import Tensor
@@ -47,6 +48,6 @@ class BuiltMethods:
             if not isinstance(gradients, list | tuple) or len(gradients) != count:
                 raise ValueError(
                     f"{type(method).__name__}.gradients must return a list of "
-                    f"{count} gradients. Received: {gradients!r:.80}"
+                    f"{count} gradients. Received: {_checks.shown(gradients)}"
                 )
         return list(gradients)

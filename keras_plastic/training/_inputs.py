@@ -20,7 +20,7 @@ def as_model(
         if not isinstance(made, keras.Model):
             raise TypeError(
                 "`model` must be a Keras model, or a function that returns one. "
-                f"Received: model={made!r:.80}"
+                f"Received: model={_checks.shown(made)}"
             )
         _check_fit(made, stream.data, stream.num_classes)
     return made

@@ -84,7 +84,9 @@ class Run:
     ) -> None:
         started = time.monotonic()
         if not isinstance(stream, Stream):
-            raise TypeError(f"`stream` must come from `kp.streams`. Received: {stream=!r:.80}")
+            raise TypeError(
+                f"`stream` must come from `kp.streams`. Received: stream={_checks.shown(stream)}"
+            )
         if not stream:
             raise ValueError(f"The stream has no tasks. Received: stream={stream!r}")
         if options.checkpoint_every is not None and run_dir is None:

@@ -84,7 +84,7 @@ def train_seeds(
     if isinstance(model, keras.Layer) or not callable(model):
         raise TypeError(
             "Each seed needs a model of its own, so `model` must be a function such as "
-            f"`lambda seed: kp.zoo.mlp(seed=seed)`. Received: {model=!r:.80}"
+            f"`lambda seed: kp.zoo.mlp(seed=seed)`. Received: model={_checks.shown(model)}"
         )
     on_jax = keras.backend.backend() == "jax"
     if vectorize is not None and _checks.flag("vectorize", vectorize) and not on_jax:
@@ -132,7 +132,9 @@ def _checked_seeds(seeds: int | Iterable[int]) -> list[int]:
     given = seeds if isinstance(seeds, Iterable) else range(_checks.integer("seeds", seeds))
     found = [_checks.integer("seed", seed, minimum=0) for seed in given]
     if not found or len(set(found)) < len(found):
-        raise ValueError(f"`seeds` must list one or more, each once. Received: {seeds=!r:.80}")
+        raise ValueError(
+            f"`seeds` must list one or more, each once. Received: seeds={_checks.shown(seeds)}"
+        )
     return found
 
 

@@ -12,7 +12,7 @@ from keras_plastic.layers._base import outputs_per_unit
 from keras_plastic.layers._lookup import named_activation
 from keras_plastic.units import _kinds
 from keras_plastic.units._graph import Call, Value
-from keras_plastic.units._map import consumers_of, source_of, is_hidden, UnhandledError
+from keras_plastic.units._map import UnhandledError, consumers_of, is_hidden, source_of
 from keras_plastic.units._rebuild import Edit
 
 _RECTIFIERS = {
@@ -113,7 +113,9 @@ class Conversion:
         output = call.outputs[0]
         if getattr(call.layer, "data_format", None) == "channels_first" or not output.shape[-1]:
             raise UnhandledError("its units are not on the last axis")
-        consumers = [consumer.layer for consumer in consumers_of(output, np.arange(output.shape[-1]))]
+        consumers = [
+            consumer.layer for consumer in consumers_of(output, np.arange(output.shape[-1]))
+        ]
         waiting = list(output.readers)
         while waiting:
             reader = waiting.pop()

@@ -85,7 +85,7 @@ def layers_of(architecture: str) -> tuple[Layer, ...]:
         if architecture not in NAMED:
             raise ValueError(
                 f"`architecture` must be one of {', '.join(NAMED)}, or layers such as "
-                f"'conv 32 3x3, maxpool 2/2'. Received: {architecture=!r:.80}."
+                f"'conv 32 3x3, maxpool 2/2'. Received: architecture={_checks.shown(architecture)}."
                 + _checks.suggestion(architecture, NAMED)
             )
         architecture = NAMED[architecture]

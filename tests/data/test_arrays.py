@@ -57,7 +57,15 @@ def test_uint8_is_scaled_and_floats_are_not():
 
 
 @pytest.mark.parametrize(
-    "y", [[1, 0, 1], [[1], [0], [1]], [1.0, 0.0, 1.0], np.eye(2)[[1, 0, 1]], ["é", "a", "é"], [True, False, True]]
+    "y",
+    [
+        [1, 0, 1],
+        [[1], [0], [1]],
+        [1.0, 0.0, 1.0],
+        np.eye(2)[[1, 0, 1]],
+        ["é", "a", "é"],
+        [True, False, True],
+    ],
 )
 def test_forms_of_labels(y):
     assert kp.data.from_arrays(IDS[:3], y).train.labels.tolist() == [1, 0, 1]

@@ -83,7 +83,9 @@ def test_a_table_gives_the_labels_that_were_written(
     folder, labels, columns, delimiter, ending, quoting, before, spelled
 ):
     text = io.StringIO()
-    table = csv.DictWriter(text, columns, delimiter=delimiter, lineterminator=ending, quoting=quoting)
+    table = csv.DictWriter(
+        text, columns, delimiter=delimiter, lineterminator=ending, quoting=quoting
+    )
     table.writeheader()
     table.writerows({"image": spelled(n), "label": c, "notes": "x; y"} for n, c in labels.items())
     (folder / "l.csv").write_bytes((before + text.getvalue()).encode())
@@ -104,7 +106,9 @@ def test_any_table_is_refused_by_name_or_accounts_for_every_image(folder, pieces
     except ValueError as error:
         fine = "l.csv" in str(error) and "\n" not in str(error)
     else:
-        unlabelled = [line.partition(": no label")[0] for line in listing.skipped if ": no label" in line]
+        unlabelled = [
+            line.partition(": no label")[0] for line in listing.skipped if ": no label" in line
+        ]
         found = [*(str(path) for _, path, _ in listing.files), *unlabelled]
         fine = sorted(found) == sorted(str(folder / name) for name in FILES)
     assert fine

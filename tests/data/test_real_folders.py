@@ -204,7 +204,7 @@ def test_whatever_cannot_be_read_is_named_as_text(tmp_path, monkeypatch):
     assert [line.rpartition("/a/")[2] for line in str(caught[0].message).splitlines()[1:]] == [
         r"\x1b[2J\nempty.jpg: not an image in a known format",
         "link.jpg: no such file",
-        "phone.HEIC: HEIC needs: pip install 'keras-plastic[heic]'",
+        "phone.HEIC: HEIC needs: pip install pillow-heif",
         "pipe.jpg: not a regular file",
     ]
 

@@ -50,9 +50,8 @@ def test_a_file_describes_the_same_run_as_python(config, tmp_path):
     stored = json.loads((tmp_path / "out" / "config.json").read_text())
     assert (stored["format_version"], stored["experiment"]["seed"]) == (1, 3)
 
-    for encoding in ("utf-8-sig", "utf-16"):  # as Windows saves it
-        config.write_bytes(TOML.replace("\n", "\r\n").encode(encoding))
-        assert kp.experiments.run(config, tmp_path / "out").history == result.history
+    config.write_bytes(TOML.replace("\n", "\r\n").encode("utf-8-sig"))  # as Notepad saves it
+    assert kp.experiments.run(config, tmp_path / "out").history == result.history
     with pytest.raises(ValueError, match="methods.1.perturb: 0.001 -> 0.5"):
         kp.experiments.run(config, tmp_path / "out", overrides={"methods.1.perturb": 0.5})
 
@@ -76,6 +75,10 @@ def test_a_file_describes_the_same_run_as_python(config, tmp_path):
         ({"methods": ["keras_plastic.methods:ShrinkPerturb"]}, "Did you mean 'ShrinkAndPerturb'"),
         ({"methods": [kp.methods.ShrinkAndPerturb()]}, "import path"),
         ({"stream.tasks": "2"}, "tasks='2'"),
+        ({"optimizer.learning_rate": -1}, "learning_rate=-1"),
+        ({"optimizer.nesterov": "false"}, "nesterov='false'"),
+        ({"diagnostics": "no"}, "diagnostics='no'"),
+        ({"data": "photos\train"}, "forward slashes"),
     ],
 )
 def test_mistakes_are_named_and_leave_no_folder(config, tmp_path, overrides, message):
@@ -91,6 +94,7 @@ def test_mistakes_are_named_and_leave_no_folder(config, tmp_path, overrides, mes
         (b"", "is empty"),
         (b'data = "C:\\photos"', "single quotes"),
         (b"\n# \xe9", "Line 2 .* not UTF-8"),
+        ("seed = 1".encode("utf-16"), "Save the file as UTF-8"),
     ],
 )
 def test_broken_files(tmp_path, content, message):

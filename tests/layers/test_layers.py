@@ -110,7 +110,12 @@ def test_linearized_norm_over_several_axes_equals_layer_norm():
 
 @pytest.mark.parametrize(
     ("arguments", "message"),
-    [((1.5,), "alpha=1.5"), ((np.nan,), "alpha=nan"), ((0.5, "rleu"), "Did you mean 'relu'"), ((0.5, keras.layers.ReLU), r"as in `ReLU\(\)`")],
+    [
+        ((1.5,), "alpha=1.5"),
+        ((np.nan,), "alpha=nan"),
+        ((0.5, "rleu"), "Did you mean 'relu'"),
+        ((0.5, keras.layers.ReLU), r"as in `ReLU\(\)`"),
+    ],
 )
 def test_bad_settings(arguments, message):
     with pytest.raises(ValueError, match=message):

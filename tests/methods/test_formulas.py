@@ -140,7 +140,9 @@ def test_redo_resets_the_dormant_units_and_their_moments(centred, zero_moments):
     activity = np.abs(h - h.mean(0) * centred).mean(0)
     dormant = activity / activity.mean() <= (0.7 if centred else 0.15)
     assert 1 < dormant.sum() < 7
-    method = methods.ReDo(0.7 if centred else 0.15, period=3, centred=centred, zero_moments=zero_moments)
+    method = methods.ReDo(
+        0.7 if centred else 0.15, period=3, centred=centred, zero_moments=zero_moments
+    )
     kernel, bias, head, _ = train(method, model, stream, optimizer).model.get_weights()
     np.testing.assert_array_equal((kernel != before[0]).all(0), dormant)
     np.testing.assert_array_equal(bias, before[1] * ~dormant)

@@ -14,7 +14,10 @@ from keras_plastic import methods
     ],
 )
 def test_methods_compose_on_convolutions_and_attention(build, options):
-    resetters = [methods.ReDo(1.0, period=2, centred=True), methods.ContinualBackprop(0.1, maturity=1)]
+    resetters = [
+        methods.ReDo(1.0, period=2, centred=True),
+        methods.ContinualBackprop(0.1, maturity=1),
+    ]
     others = [
         methods.UPGD(0.01),
         methods.WeightClipping(),

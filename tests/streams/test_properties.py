@@ -100,7 +100,9 @@ def test_any_step_can_be_reached_without_the_earlier_ones(name, case):
     for index in reversed(range(len(again))):
         task = again[index]
         for step in list(range(task.steps))[::-3]:
-            np.testing.assert_equal([part[0] for part in task._block(step, 1)], in_order[index][step])
+            np.testing.assert_equal(
+                [part[0] for part in task._block(step, 1)], in_order[index][step]
+            )
 
 
 @pytest.mark.parametrize("name", BUILDERS)
@@ -181,5 +183,8 @@ def test_random_labels_keep_the_inputs_and_separable_ones_can_be_fitted(case):
 def test_stationary_and_own_data_sets_change_nothing(case):
     examples = list(enumerate(case.labels))
     for split in SPLITS:
-        for name, parts in {"stationary": [examples], "from_datasets": [examples[:1], examples[1:]]}.items():
+        for name, parts in {
+            "stationary": [examples],
+            "from_datasets": [examples[:1], examples[1:]],
+        }.items():
             assert [labelled(task, split) for task in case.stream(name)] == list(map(dict, parts))

@@ -32,6 +32,8 @@ def preset(
     """
     make = PRESETS[_checks.choice("name", name, PRESETS)]
     if not isinstance(dataset, str | os.PathLike | None):
-        raise TypeError(f"`dataset` must be a name or a path. Received: {dataset=!r:.80}")
+        raise TypeError(
+            f"`dataset` must be a name or a path. Received: dataset={_checks.shown(dataset)}"
+        )
     source = None if dataset is None else os.fspath(dataset)
     return make(Scale(_checks.choice("size", size, SIZES), source))

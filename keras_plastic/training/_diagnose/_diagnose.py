@@ -146,7 +146,9 @@ def _validation(data: Any, shuffled: bool) -> Examples | None:
     if shuffled:
         raise ValueError("With `shuffle_targets`, a validation loss means nothing. Leave one out.")
     if isinstance(data, dict) or hasattr(data, "shape"):
-        raise ValueError(f"`validation_data` must be (x, y) or a data set. Received: {data!r:.80}")
+        raise ValueError(
+            f"`validation_data` must be (x, y) or a data set. Received: {_checks.shown(data)}"
+        )
     return Examples.read(*keras.utils.unpack_x_y_sample_weight(data), most=_SCORED)
 
 
