@@ -89,7 +89,7 @@ def label_vector(given: ArrayLike, split: str) -> Array:
         )
     if y.ndim == 2 and y.shape[1] == 1:
         y = y[:, 0]
-    elif y.ndim == 2 and y.size and np.isin(y, (0, 1)).all() and (y.sum(axis=1) == 1).all():
+    elif is_one_hot(y):
         y = y.argmax(axis=1)
     if y.ndim != 1:
         raise ValueError(
@@ -97,6 +97,10 @@ def label_vector(given: ArrayLike, split: str) -> Array:
             f"row. Received: shape={y.shape}"
         )
     return np.char.decode(y) if y.dtype.kind == "S" else y
+
+
+def is_one_hot(y: Array) -> bool:
+    return bool(y.ndim == 2 and y.size and np.isin(y, (0, 1)).all() and (y.sum(axis=1) == 1).all())
 
 
 def _of_one_kind(labels: Array, split: str) -> Array:

@@ -51,7 +51,8 @@ def members(kind: type) -> dict[str, Any]:
         name: getattr(kind, name)
         for base in ours
         for name, value in vars(base).items()
-        if not name.startswith("_") and not any(hasattr(other, name) for other in theirs)
+        if not name.startswith("_") and not name.endswith("_own_variables")
+        if not any(hasattr(other, name) for other in theirs)
         if inspect.isroutine(value) or isinstance(value, property | functools.cached_property)
     }
 
@@ -59,7 +60,8 @@ def members(kind: type) -> dict[str, Any]:
 def parameters(value: Any) -> list[inspect.Parameter]:
     """Without types. Empty for a class whose instances only this package makes."""
     if inspect.isclass(value):
-        return parameters(value.__init__) if value not in _MADE_BY_US else []
+        none = value in _MADE_BY_US or value.__init__ is object.__init__
+        return [] if none else parameters(value.__init__)
     return [
         parameter.replace(annotation=inspect.Parameter.empty)
         for name, parameter in inspect.signature(value).parameters.items()
@@ -99,7 +101,7 @@ def _wrapped(text: str, indent: str = "") -> str:
 
 def _described(value: Any) -> Iterator[str]:
     """A docstring's paragraphs, without its example."""
-    text = re.sub(r"^(Example:\n\n)?>>> (.+\n)+", "", f"{inspect.getdoc(value)}\n", flags=re.M)
+    text = re.sub(r"^(Example:\n\n|>>> )(.+\n)+", "", f"{inspect.getdoc(value)}\n", flags=re.M)
     parts = iter(re.split(_SECTIONS, text, flags=re.M))
     for prose in parts:
         yield from (_wrapped(_text(part)) for part in prose.split("\n\n") if part.strip())
@@ -135,9 +137,10 @@ def api_page() -> Iterator[str]:
 
 
 def _row(action: argparse.Action) -> str:
-    name = action.metavar or " or ".join(map(str, action.choices or ())) or action.dest.upper()
+    choices = action.choices and f"{{{','.join(map(str, action.choices))}}}"
+    name = action.metavar or choices or action.dest.upper()
     value = {0: "", "+": f"{name} ...", "*": f"[{name} ...]", "?": f"[{name}]"}
-    words = ", ".join(action.option_strings), value.get(action.nargs, str(name))  # type: ignore[arg-type]
+    words = ", ".join(action.option_strings), value.get(action.nargs, str(name))
     meaning = _text((action.help or "") % vars(action)).replace("|", r"\|")
     return f"| `{' '.join(filter(None, words))}` | {meaning} |"
 

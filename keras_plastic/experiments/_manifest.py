@@ -91,4 +91,4 @@ def sweep_lock(out: Path) -> contextlib.AbstractContextManager[Any]:
         out.mkdir(parents=True, exist_ok=True)
         return filelock.FileLock(out / "sweep.lock").acquire()
     except OSError as error:
-        raise OSError(f"Cannot write to the sweep folder {out}: {error}") from None
+        raise OSError(f"Cannot write to the folder {out}: {error.strerror}") from None

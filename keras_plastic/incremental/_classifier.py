@@ -24,7 +24,8 @@ from keras_plastic.incremental._labels import checked_labels, numbered
 from keras_plastic.incremental._multi_head import MultiHead
 from keras_plastic.incremental._softmax_head import SoftmaxHead
 
-_HEADS: dict[str, type[Head]] = {kind._name: kind for kind in (ExactHead, SoftmaxHead, MultiHead)}
+_KINDS: list[type[ExactHead | SoftmaxHead | MultiHead]] = [ExactHead, SoftmaxHead, MultiHead]
+_HEADS = {kind._name: kind for kind in _KINDS}
 _PHOTO = np.dtype([("hash", "<u8"), ("class", "<u4")])
 Examples: TypeAlias = ArrayLike | _photos.AnyPath | Sequence[_photos.AnyPath]
 
@@ -294,7 +295,8 @@ class IncrementalClassifier:
         return [_photos.is_named(label, names[path]) for path, label, _ in predictions]
 
     def _logits(self, x: Examples, task: int | None) -> tuple[Linear, Array]:
-        linear, logits = self._linear(task), []
+        linear = self._linear(task)
+        logits: list[Array] = []
         if paths := _photos.paths_in(x):
             batches = _photos.all_decoded(paths, _photos.image_shape(self._shape))
         else:

@@ -44,7 +44,7 @@ class RunFolder:
         except filelock.Timeout:
             raise FolderInUseError(f"Another process is already running in {self.path}.") from None
         except OSError as error:
-            raise OSError(f"Cannot write to the run folder {self.path}: {error}") from None
+            raise OSError(f"Cannot write to the folder {self.path}: {error.strerror}") from None
         with lock:
             yield
 

@@ -155,6 +155,7 @@ def test_verdicts(model, twin, verdict, doubt):
         ({"y": LABELS[:5]}, r"x=\(64, 6\), y=\(5,\)"),
         ({"y": LABELS + 1}, "labels from 1 to 3"),
         ({"y": TARGETS}, "has no loss"),
+        ({"y": LABELS.astype(str)}, "must be class indices"),
         ({"y": None, "loss": "mse"}, "needs targets"),
         ({"x": X[:, :5]}, r"have the shape \(5,\)"),
         ({"x": X * np.nan}, "`x` holds NaN"),
@@ -165,6 +166,13 @@ def test_verdicts(model, twin, verdict, doubt):
 def test_bad_input_is_refused(options, message):
     with pytest.raises((TypeError, ValueError), match=message):
         diagnose(sequential(), **options)
+
+
+def test_one_hot_labels_give_the_same_losses():
+    model = sequential()
+    one_hot, sparse = (diagnose(model, y=y, steps=3).losses for y in (np.eye(3)[LABELS], LABELS))
+    assert one_hot["model"] == pytest.approx(sparse["model"], rel=1e-4)
+    assert one_hot["baseline"] == pytest.approx(sparse["baseline"], rel=1e-4)
 
 
 one_backend = pytest.mark.tensorflow  # reading files is the same on every backend

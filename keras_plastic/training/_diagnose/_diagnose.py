@@ -61,7 +61,7 @@ def diagnose(
         steps: Of each run. Choose those of one real retraining.
         batch_size: The examples in each step.
         seeds: How many pairs of runs; at least 2.
-        loss: By default the compiled loss, or else cross-entropy for integer labels.
+        loss: By default the compiled loss, or else cross-entropy for integer or one-hot labels.
         optimizer: By default one like the model's, at its schedule's highest rate; or else Adam.
             A plain rate below 5% of the optimizer's default is raised to that default.
         shuffle_targets: Pair the inputs with each other's targets. The model then gains nothing

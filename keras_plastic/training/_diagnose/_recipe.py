@@ -7,6 +7,7 @@ import numpy as np
 from keras import ops
 
 from keras_plastic._batches import Examples
+from keras_plastic._examples import is_one_hot
 from keras_plastic._keras_internals import compile_arguments, rate_schedule
 from keras_plastic._models import (
     SPENT_SHARE,
@@ -45,14 +46,18 @@ def loss_arguments(model: keras.Model, loss: Any, examples: Examples) -> dict[st
 
 
 def _cross_entropy(model: keras.Model, outputs: list[Array], y: Any) -> keras.Loss:
-    are_labels = isinstance(y, np.ndarray) and y.dtype.kind in "iu" and y.size == len(y)
-    if not are_labels or len(outputs) != 1 or outputs[0].ndim != 2 or outputs[0].shape[1] < 2:
-        raise ValueError(
-            f"The model {model.name!r} has no loss, and it is not a classifier with integer "
-            "labels. Compile it, or pass a loss, such as 'mse'."
-        )
-    probabilities = outputs[0].min() >= 0 and np.allclose(outputs[0].sum(axis=1), 1, atol=0.02)
-    return keras.losses.SparseCategoricalCrossentropy(from_logits=not probabilities)
+    """Names count as sparse labels here, so that `_check_labels` says what is wrong with them."""
+    scores = outputs[0]
+    if isinstance(y, np.ndarray) and len(outputs) == 1 and scores.ndim == 2 and scores.shape[1] > 1:
+        logits = not (scores.min() >= 0 and np.allclose(scores.sum(axis=1), 1, atol=0.02))
+        if y.dtype.kind in "iuO" and y.size == len(y):
+            return keras.losses.SparseCategoricalCrossentropy(from_logits=logits)
+        if y.shape[1:] == scores.shape[1:] and is_one_hot(y):
+            return keras.losses.CategoricalCrossentropy(from_logits=logits)
+    raise ValueError(
+        f"The model {model.name!r} has no loss, and it is not a classifier with integer or "
+        "one-hot labels. Compile it, or pass a loss, such as 'mse'."
+    )
 
 
 def loss_name(loss: Any) -> str:
