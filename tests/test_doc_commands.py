@@ -71,7 +71,7 @@ def test_a_command(line, tmp_path, monkeypatch):
     monkeypatch.setattr(kp.experiments, "sweep", first_step_of_the_last_run)
     if program == "keras-plastic":
         with pytest.raises(FarEnough):
-            main([first, *rest])
+            main([first, *rest, "--dataset=small.npz"])  # the last flag wins: nothing is downloaded
         return
     assert program == "python"
     script = ROOT / first / "__main__.py" if (ROOT / first).is_dir() else ROOT / first

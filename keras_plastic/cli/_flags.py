@@ -93,8 +93,9 @@ def _value(text: str) -> Any:
     if text in ("True", "False"):
         return text == "True"
     try:
-        value = tomllib.loads(f"flag = {{ value = {text} }}")["flag"]  # braces allow no comment
+        table = tomllib.loads(f"flag = {{ value = {text}, end = 0 }}")["flag"]
     except tomllib.TOMLDecodeError:
         return float(text) if re.fullmatch(r"[+-]?(\.\d+|\d+\.)([eE][+-]?\d+)?", text) else text
-    whole = len(value) == 1 and not isinstance(value["value"], datetime.date | datetime.time)
-    return value["value"] if whole else text
+    whole = table.keys() == {"value", "end"}  # and no part was a comment or another key
+    is_time = isinstance(table["value"], datetime.date | datetime.time)
+    return table["value"] if whole and not is_time else text

@@ -81,7 +81,7 @@ def layers_of(architecture: str) -> tuple[Layer, ...]:
         raise TypeError(
             f"`architecture` must be a string. Received: architecture={_checks.shown(architecture)}"
         )
-    if re.fullmatch(r"[\w-]+", architecture) and architecture not in ("sqrt", "norm"):
+    if re.fullmatch(r"[\w-]*", architecture) and architecture not in ("sqrt", "norm"):
         if architecture not in NAMED:
             raise ValueError(
                 f"`architecture` must be one of {', '.join(NAMED)}, or layers such as "

@@ -5,6 +5,7 @@ import os
 import shutil
 import socket
 import subprocess
+import time
 
 import pytest
 import submitit  # noqa: F401 - imported under capsys, it would close the stream that absl logs to
@@ -95,6 +96,7 @@ def test_a_warned_job_saves_requeues_itself_and_resumes(cluster, tmp_path, capsy
     waiting = kp.experiments.status(out)[0]
     assert waiting.state == "queued"
     assert 0 < waiting.step < waiting.steps
+    time.sleep(2)  # SLURM refuses a launch in the second in which it revoked the last one
     subprocess.run(["scontrol", "update", f"JobId={job}", "StartTime=now"], check=True)
 
     wait_until(lambda: all(run.state == "done" for run in kp.experiments.status(out)))

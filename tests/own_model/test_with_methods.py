@@ -38,7 +38,7 @@ def every_method():
     return [
         methods.ContinualBackprop(0.1, maturity=2),
         methods.NormalizeAndProject(),
-        methods.ReDo(0.6, 4),
+        methods.ReDo(0.6, period=4),
         methods.ResetOptimizer(),
         methods.ShrinkAndPerturb(0.9, 0.1, every="task"),
         methods.StreamingEWC(5),

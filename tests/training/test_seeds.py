@@ -26,7 +26,7 @@ def noisy_methods():
     """ReDo acts in the same steps for every seed, and continual backprop need not."""
     return [
         kp.methods.ShrinkAndPerturb(0.99, 0.01),
-        kp.methods.ReDo(0.5, 3),
+        kp.methods.ReDo(0.5, period=3),
         kp.methods.ContinualBackprop(0.1, maturity=2),
     ]
 
