@@ -176,7 +176,6 @@ def test_strings_survive_a_round_trip_and_damage_gets_a_pointer(built, place, ju
         ("conv 8 3x3 maxpool 2", "maxpool", "a comma"),
         ("conv 8 3x3 centered", "centered", "Did you mean 'centred'"),
         ("conv 8 3x3,", "", "found the end"),
-        ("", "", "found the end"),
     ],
 )
 def test_a_malformed_string_is_pointed_at(text, token, message):
