@@ -14,7 +14,7 @@ from keras_plastic import _files
 from keras_plastic._text import gist
 from keras_plastic._types import Array
 
-_VERSION = 2
+_VERSION = 1
 _FOLDER = "keras_plastic/"
 _HEADER = f"{_FOLDER}classifier.json"
 

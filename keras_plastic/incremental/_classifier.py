@@ -232,8 +232,7 @@ class IncrementalClassifier:
         loaded = cls(model.layers[1], head=_HEADS[header["head"]](**header["settings"]))
         loaded.head._restore(state)
         loaded._classes, loaded._shape = header["classes"], tuple(header["input_shape"])
-        photos = state.get("photos", np.empty(0, _PHOTO)).tolist()  # version 1 has none
-        loaded._hashes = {digest: loaded._classes[index] for digest, index in photos}
+        loaded._hashes = {digest: loaded._classes[i] for digest, i in state["photos"].tolist()}
         loaded._features = len(loaded.head._linears()[0].kernel)
         loaded._checksum = loaded._checked_weights()
         return loaded

@@ -1,7 +1,6 @@
 import hashlib
 import shutil
 import zipfile
-from pathlib import Path
 
 import keras
 import numpy as np
@@ -138,12 +137,3 @@ def test_files_need_an_encoder_of_images(shape, message, tmp_path):
     encoder = keras.Sequential([keras.Input(shape), keras.layers.Identity()])
     with pytest.raises(ValueError, match=message):
         kp.IncrementalClassifier(encoder).learn(write_animals(tmp_path, "cat"))
-
-
-def test_a_file_of_version_1_opens_and_learns_on(tmp_path):
-    clf = kp.IncrementalClassifier.load(Path(__file__).with_name("version1.keras"))
-    clf.learn(write_animals(tmp_path / "new", "dog")).save(tmp_path / "m.keras")
-    clf = kp.IncrementalClassifier.load(tmp_path / "m.keras").learn(tmp_path / "new")
-    assert counts(clf) == {"blue": 2, "red": 2, "dog": 3}
-    files = [write_photos(tmp_path / name, name, 1)[0] for name in ("ant", "cat", "dog")]
-    assert clf.predict(files).tolist() == ["blue", "red", "dog"]
