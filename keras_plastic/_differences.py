@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 
 _MOST_LINES = 12
@@ -18,6 +19,11 @@ def differences(old: Any, new: Any, *, shared_keys_only: bool = False) -> list[s
     lines = list(_walk(old, new, "", shared_keys_only))
     hidden = len(lines) - _MOST_LINES
     return lines[:_MOST_LINES] + [f"and {hidden} more"] * (hidden > 0)
+
+
+def changed_run(folder: Path, changes: list[str]) -> ValueError:
+    lines = [f"{folder} was started with other settings (stored -> now):", *changes]
+    return ValueError("\n  ".join(lines) + "\nUse another folder, or delete this one.")
 
 
 def _walk(old: Any, new: Any, path: str, shared_keys_only: bool) -> Iterator[str]:

@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from keras_plastic import _examples
+from keras_plastic._models import input_dtype
 from keras_plastic._types import Array, Shape
 
 _VALUES_PER_BATCH = 2**23
@@ -51,11 +52,6 @@ def _fitted(x: Array, shape: Shape, name: str) -> Array:
             f"Received: shape={x.shape}"
         )
     return fitted
-
-
-def input_dtype(encoder: keras.Model) -> str:
-    inputs = getattr(encoder, "inputs", None)
-    return str(inputs[0].dtype) if inputs else "float32"
 
 
 def embeddings(encoder: keras.Model, x: Array) -> Iterator[Array]:

@@ -1,7 +1,6 @@
 """Writing files so that a reader sees the old one or the new one, never a part."""
 
 import contextlib
-import numbers
 import os
 import re
 import shutil
@@ -55,18 +54,6 @@ def remove_partial_files(folder: Path) -> None:
     """Delete what killed writers left in `folder`. The caller must be its only writer."""
     for leftover in folder.glob(".partial-*"):
         leftover.unlink()
-
-
-def check_version(path: Path, header: object, version: int) -> None:
-    """Refuse what a later release has stored, and what has no version."""
-    found = header.get("format_version") if isinstance(header, dict) else None
-    if not isinstance(found, numbers.Integral):
-        raise ValueError(f"{path} is damaged: its format version is {found!r:.40}.")
-    if int(found) > version:
-        raise ValueError(
-            f"{path} has format version {found}, and this release reads up to {version}. Upgrade "
-            "keras-plastic."
-        )
 
 
 def zip_has(path: Path, entry: str) -> bool:

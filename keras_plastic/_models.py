@@ -2,7 +2,7 @@
 
 import inspect
 import textwrap
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import keras
@@ -58,8 +58,20 @@ def has_low_rate(optimizer: keras.Optimizer) -> bool:
 
 def takes_raw_pixels(model: keras.Model) -> bool:
     """Whether its first `Rescaling` layer is one for pixels from 0 to 255."""
-    scales = (one.scale for one in all_layers(model) if isinstance(one, keras.layers.Rescaling))
-    return bool(np.max(next(scales, 1)) < 0.01)
+    return bool(np.max(next(_scales(model), 1)) < 0.01)
+
+
+def _scales(layer: keras.Layer) -> Iterator[Any]:
+    """In the order of the graph. Keras's own walk reverses the layers of a nested model."""
+    if isinstance(layer, keras.layers.Rescaling):
+        yield layer.scale
+    for inner in layer.layers if isinstance(layer, keras.Model) else all_layers(layer)[1:]:
+        yield from _scales(inner)
+
+
+def input_dtype(model: keras.Model) -> str:
+    inputs = getattr(model, "inputs", None)
+    return str(inputs[0].dtype) if inputs else "float32"
 
 
 def listing(names: Iterable[str], kind: str = "layers") -> str:

@@ -1,6 +1,9 @@
 """Showing text that comes from a user's files."""
 
 import unicodedata
+from collections.abc import Sequence
+
+from rich.cells import cell_len
 
 _REORDERING = {"LRE", "RLE", "LRO", "RLO", "PDF", "LRI", "RLI", "FSI", "PDI"}
 
@@ -14,6 +17,17 @@ def printable(value: object) -> str:
         else character
         for character in str(value)
     )
+
+
+def aligned(rows: Sequence[Sequence[object]], right: Sequence[bool]) -> list[list[str]]:
+    """Printable cells, padded to their column's width. Unlike rich's tables, it cuts nothing."""
+    columns = []
+    for column, to_the_right in zip(zip(*rows, strict=True), right, strict=True):
+        cells = list(map(printable, column))
+        width = max(map(cell_len, cells))
+        gaps = {cell: " " * (width - cell_len(cell)) for cell in cells}
+        columns.append([gaps[cell] + cell if to_the_right else cell + gaps[cell] for cell in cells])
+    return list(map(list, zip(*columns, strict=True)))
 
 
 def counted(count: int, noun: str) -> str:

@@ -13,15 +13,16 @@ from pathlib import Path
 from typing import Any
 
 import keras_plastic as kp
+import keras_plastic_launcher
 from keras_plastic import cli
 
 DOCS = Path(__file__).resolve().parent.parent / "docs"
 NOTICE = "<!-- Written by scripts/write_reference.py. Edit the source. -->"
 API = """# API reference
 
-These names, as `import keras_plastic as kp` reaches them, are the public interface, and
-[stay compatible](formats.md#the-promises). Anything else may change. `help()` adds the types and
-an example. Methods that only implement Keras's or Keras Tuner's interfaces are left out."""
+These names are the public interface, and [stay compatible](formats.md#the-promises); `kp` is
+`keras_plastic`. Anything else may change. `help()` adds the types and an example. Methods that only
+implement Keras's or Keras Tuner's interfaces are left out."""
 COMMANDS = """# Command reference
 
 `keras-plastic COMMAND --help` prints the same. Warnings and errors go to standard error, and
@@ -38,6 +39,8 @@ def public_names() -> dict[str, Any]:
         for name in module.__all__ if inspect.ismodule(module) else ():
             if (value := getattr(module, name)) not in found.values():
                 found[f"{prefix}.{name}"] = value
+    for function in (keras_plastic_launcher.prepare, keras_plastic_launcher.plain_errors):
+        found[f"keras_plastic_launcher.{function.__name__}"] = function
     return found
 
 
@@ -95,8 +98,10 @@ def _text(words: str) -> str:
 
 
 def _wrapped(text: str, indent: str = "") -> str:
+    """No line starts with a sign that Markdown would take for a bullet."""
     options: dict[str, Any] = {"break_long_words": False, "break_on_hyphens": False}
-    return textwrap.fill(text, 100, subsequent_indent=indent, **options)
+    glued = re.sub(r" (?=[-+*>] )", "\0", text)
+    return textwrap.fill(glued, 100, subsequent_indent=indent, **options).replace("\0", " ")
 
 
 def _described(value: Any) -> Iterator[str]:

@@ -3,6 +3,7 @@ from pathlib import Path
 import pytest
 
 from keras_plastic import _files
+from keras_plastic._versions import check_version
 
 
 @pytest.mark.parametrize("name", ["missing/out.txt", "file/out.txt", "folder"])
@@ -18,4 +19,4 @@ def test_a_failed_write_names_the_file_that_was_asked_for(tmp_path, name):
 @pytest.mark.parametrize("header", [{}, [], {"format_version": "1"}])
 def test_a_header_without_a_version_is_damaged(header):
     with pytest.raises(ValueError, match="run.json is damaged"):
-        _files.check_version(Path("run.json"), header, 1)
+        check_version(Path("run.json"), header, 1)

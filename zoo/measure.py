@@ -71,7 +71,7 @@ def measure(name: str, card: dict[str, Any]) -> dict[str, Any]:
         )
         for arguments in card.get("measured", [{}])
     ]
-    environment = describe_environment("auto", backend_for(keras.Sequential()).device(), 1)
+    environment = describe_environment("auto", backend_for(kp.zoo.mlp(depth=0)).device(), 1)
     return {
         "command": f"python zoo/measure.py {name}",
         "environment": {

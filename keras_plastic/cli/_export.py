@@ -52,10 +52,11 @@ def execute(options: argparse.Namespace) -> int:
 
 def _exporter(source: Path, options: argparse.Namespace) -> Callable[..., float]:
     import keras_plastic as kp
+    from keras_plastic._model_files import read_model
     from keras_plastic.incremental import _archive
 
     if not _archive.is_classifier(source):
-        model = _archive.read_model(source)
+        model = read_model(source)
         if options.task is not None:
             raise ValueError(f"{source} is not a classifier, so leave --task out.")
         return functools.partial(kp.export, model, class_names=options.class_names)

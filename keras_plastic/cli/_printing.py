@@ -10,16 +10,8 @@ def say(line: str) -> None:
 
 
 def say_table(headings: Sequence[str], rows: Sequence[Sequence[object]], *, text: int) -> None:
-    """The first `text` columns are aligned left. Unlike rich's tables, it never cuts a path."""
-    from rich.cells import cell_len
+    """The first `text` columns are aligned left."""
+    from keras_plastic._text import aligned
 
-    from keras_plastic._text import printable
-
-    lines = [list(map(printable, row)) for row in [headings, *rows]]
-    widths = [max(map(cell_len, column)) for column in zip(*lines, strict=True)]
-    for line in lines:
-        gaps = [" " * (width - cell_len(cell)) for cell, width in zip(line, widths, strict=True)]
-        cells = [
-            c + g if i < text else g + c for i, (c, g) in enumerate(zip(line, gaps, strict=True))
-        ]
+    for cells in aligned([headings, *rows], [i >= text for i in range(len(headings))]):
         say("  ".join(cells))

@@ -50,7 +50,8 @@ def load(
             CIFAR archive or folder, an .npz file, Tiny ImageNet, one folder of images per class,
             or images with a CSV of labels. A path that exists wins over a tensorflow-datasets name.
         validation: How much to hold out, as a fraction or a count. By default the source's own
-            validation split, or else a tenth. It is stratified, and the same on every call.
+            validation split, or else a tenth. It is stratified, and the same on every call. A
+            source with a split of its own takes no value but 0, and keeps that split.
         validation_from: The split to hold out from, "train" or "test".
         image_size: A side or (height, width) to crop and resize to. By default, image files keep
             their size if they share one of at most 256, and otherwise become 64×64.

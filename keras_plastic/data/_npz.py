@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
+from keras_plastic._types import Array
 from keras_plastic.data._arrays import Pair, array_source
 from keras_plastic.data._splits import Source
 
@@ -13,16 +14,20 @@ _SUFFIXES = {"train": ["train"], "validation": ["val", "valid", "validation"], "
 _PAIRS = [("x", "y"), ("images", "labels")]
 
 
-def read_npz(path: Path) -> Source:
-    """Read x and y, or x_train, y_train, x_test, ...; also images and labels, or train_images."""
+def read_arrays(path: Path) -> dict[str, Array]:
     try:
         with path.open("rb") as file:
             zipfile.ZipFile(file).close()  # anything else NumPy would take for a pickle
             file.seek(0)
             with np.load(file, allow_pickle=False) as archive:
-                arrays = {key.lower(): archive[key] for key in archive.files}
+                return dict(archive)
     except (ValueError, EOFError, zipfile.BadZipFile, zlib.error) as error:
         raise ValueError(f"{path} is not a whole .npz file of plain arrays: {error}") from None
+
+
+def read_npz(path: Path) -> Source:
+    """Read x and y, or x_train, y_train, x_test, ...; also images and labels, or train_images."""
+    arrays = {key.lower(): array for key, array in read_arrays(path).items()}
     pairs: dict[str, Pair] = {}
     for split, suffixes in _SUFFIXES.items():
         forms = [form for s in suffixes for form in (f"{{}}_{s}", f"{s}_{{}}")]

@@ -34,7 +34,7 @@ def assemble(name: str, source: Source, validation: float | None, validation_fro
             )
     empty = source.train._select(np.arange(0))
     splits = {"train": source.train, "test": source.test or empty}
-    if source.validation and (validation is not None or validation_from != "train"):
+    if source.validation and (validation or validation_from != "train"):
         raise ValueError(
             f"{name} has a validation split of its own, so leave `validation` and "
             f"`validation_from` out. Received: {validation=}, {validation_from=}"

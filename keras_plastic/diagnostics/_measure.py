@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike
 
 from keras_plastic._batches import Examples
 from keras_plastic._examples import scaled
+from keras_plastic._models import input_dtype
 from keras_plastic._parameters import check_model, parameters
 from keras_plastic._types import Array, Tensor
 from keras_plastic.diagnostics._statistics import effective_rank, mean_entropy, rank_99
@@ -31,7 +32,7 @@ def measure(model: keras.Model, x: ArrayLike) -> dict[str, Any]:
     Args:
         model: Any model.
         x: Examples, which pass through it as one batch: an array, or a dict or list of arrays for
-            a model with several inputs. uint8 is scaled to [0, 1].
+            a model with several inputs. uint8 is scaled to [0, 1], unless it takes integers.
 
     Returns:
         The figures of docs/diagnostics.md by name, and those of each layer under "layers".
@@ -50,7 +51,9 @@ def measure(model: keras.Model, x: ArrayLike) -> dict[str, Any]:
     has_several_inputs = len(getattr(model, "inputs", None) or []) > 1
     given = np.asarray(x) if isinstance(x, list) and not has_several_inputs else x
     inputs = Examples.read(given, most=sys.maxsize).x
-    return measure_unscaled(model, keras.tree.map_structure(scaled, inputs))
+    if "int" not in input_dtype(model):
+        inputs = keras.tree.map_structure(scaled, inputs)
+    return measure_unscaled(model, inputs)
 
 
 def measure_unscaled(model: keras.Model, inputs: Any) -> dict[str, Any]:

@@ -7,16 +7,12 @@ from typing import Any
 
 import filelock
 
-from keras_plastic._differences import differences
+from keras_plastic._differences import changed_run, differences
+from keras_plastic._versions import read_versioned, write_versioned
 from keras_plastic.experiments._config import with_value
 from keras_plastic.experiments._experiment import essence
 from keras_plastic.experiments._grid import PlannedRun
-from keras_plastic.training._run_folder import (
-    RunFolder,
-    changed_run,
-    read_versioned,
-    write_versioned,
-)
+from keras_plastic.training._run_folder import RunFolder
 
 _FORMAT_VERSION = 1
 

@@ -104,6 +104,8 @@ def _found_runs(out: Path) -> list[PlannedRun]:
             continue
         assert config
         folder, settings = file.parent.relative_to(out).as_posix(), config["settings"]
+        if experiment := config.get("experiment"):  # a stream may draw its examples by the seed
+            settings["data"] = experiment["data"]
         key, seed = json.dumps(_without_seeds(settings)), settings["seed"]
         if key not in labels:
             name = re.sub(rf"(^|[-_/ .])((seed|s)[-_=]?)?0*{seed}$", "", folder)

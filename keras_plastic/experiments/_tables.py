@@ -10,7 +10,7 @@ import unicodedata
 from typing import Any
 
 from keras_plastic._statistics import mean_and_error
-from keras_plastic._text import printable
+from keras_plastic._text import aligned, printable
 from keras_plastic.experiments._analysis import Comparison
 from keras_plastic.experiments._grid import settings_text
 from keras_plastic.experiments._status import RunStatus
@@ -73,19 +73,9 @@ class Table:
         cells = [list(row) for row in zip(*(cells for _, cells in kept.values()), strict=True)]
         return cls(list(kept), cells, [numeric for numeric, _ in kept.values()], caption)
 
-    def _aligned(self, rows: list[list[str]]) -> list[list[str]]:
-        widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-        return [
-            [
-                cell.rjust(width) if numeric else cell.ljust(width)
-                for cell, width, numeric in zip(row, widths, self.numeric, strict=True)
-            ]
-            for row in rows
-        ]
-
     def text(self) -> str:
-        rows = [list(map(printable, row)) for row in [self.header, *self.cells]]
-        lines = ["   ".join(row).rstrip() for row in self._aligned(rows)]
+        rows = aligned([self.header, *self.cells], self.numeric)
+        lines = ["   ".join(row).rstrip() for row in rows]
         rule, caption = "-" * len(lines[0]), textwrap.fill(printable(self.caption), 100)
         return "\n".join([lines[0], rule, *lines[1:], "", caption])
 
@@ -95,7 +85,7 @@ class Table:
 
         rule = ["--:" if numeric else ":--" for numeric in self.numeric]
         header, *cells = ([escape(cell) for cell in row] for row in [self.header, *self.cells])
-        lines = [f"| {' | '.join(row)} |" for row in self._aligned([header, rule, *cells])]
+        lines = [f"| {' | '.join(row)} |" for row in aligned([header, rule, *cells], self.numeric)]
         return "\n".join([*lines, "", escape(self.caption), ""])
 
     def latex(self) -> str:

@@ -1,5 +1,5 @@
 import os
-from collections.abc import Callable, Iterable, Mapping, Sequence, Set
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -57,11 +57,8 @@ def export(
             "`model` must be a Keras model; a classifier has its own `export`. "
             f"Received: model={_checks.shown(model)}"
         )
-    if isinstance(class_names, str | Mapping | Set) or not isinstance(class_names, Iterable | None):
-        raise TypeError(
-            "`class_names` must be a list of names, in the order of the outputs. "
-            f"Received: class_names={_checks.shown(class_names)}"
-        )
+    if class_names is not None:
+        class_names = _checks.ordered("class_names", class_names)
     interface = _interface(model, None, _checks.flag("preprocess", preprocess))
     if interface.preprocess and interface.dtype != "uint8" and takes_raw_pixels(model):
         inputs = keras.Input(interface.shape)

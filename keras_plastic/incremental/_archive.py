@@ -1,9 +1,7 @@
 """A classifier's file: an ordinary Keras model, with the head's state in extra zip entries."""
 
-import contextlib
 import json
 import zipfile
-import zlib
 from pathlib import Path
 from typing import Any
 
@@ -11,8 +9,9 @@ import keras
 import numpy as np
 
 from keras_plastic import _files
-from keras_plastic._text import gist
+from keras_plastic._model_files import check_intact
 from keras_plastic._types import Array
+from keras_plastic._versions import check_version
 
 _VERSION = 1
 _FOLDER = "keras_plastic/"
@@ -42,7 +41,7 @@ def write(path: Path, model: keras.Model, header: dict[str, Any], state: dict[st
 
 def read(path: Path) -> tuple[dict[str, Any], dict[str, Array]]:
     """(the header, the head's state)."""
-    _check_intact(path)
+    check_intact(path)
     with zipfile.ZipFile(path) as archive:
         if _HEADER not in archive.namelist():
             raise ValueError(
@@ -50,7 +49,7 @@ def read(path: Path) -> tuple[dict[str, Any], dict[str, Array]]:
                 "pass it as the encoder of a new one."
             )
         header = json.loads(archive.read(_HEADER))
-        _files.check_version(path, header, _VERSION)
+        check_version(path, header, _VERSION)
         state = {}
         for name in archive.namelist():
             if name.startswith(_FOLDER) and name.endswith(".npy"):
@@ -61,27 +60,3 @@ def read(path: Path) -> tuple[dict[str, Any], dict[str, Array]]:
 
 def is_classifier(path: Path) -> bool:
     return _files.zip_has(path, _HEADER)
-
-
-def read_model(
-    path: Path, custom_objects: dict[str, Any] | None = None, safe_mode: bool = True
-) -> keras.Model:
-    """Any .keras file. Keras's own error would print the model's whole config."""
-    _check_intact(path)
-    try:
-        return keras.saving.load_model(path, custom_objects, compile=False, safe_mode=safe_mode)
-    except (TypeError, ValueError, KeyError) as error:
-        raise ValueError(f"Keras cannot load {path}: {gist(error)}") from error
-
-
-def _check_intact(path: Path) -> None:
-    """Keras may read the weights without looking at their checksum."""
-    if not path.is_file():
-        raise FileNotFoundError(f"There is no file {path}." + " It is a folder." * path.is_dir())
-    with (
-        contextlib.suppress(zipfile.BadZipFile, zlib.error, EOFError),
-        zipfile.ZipFile(path) as archive,
-    ):
-        if path.suffix == ".keras" and archive.testzip() is None:
-            return
-    raise ValueError(f"{path} is damaged, or is not a .keras file.")

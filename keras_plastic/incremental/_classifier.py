@@ -11,8 +11,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from keras_plastic import _checks
-from keras_plastic._embedding import checked_inputs, embeddings, input_dtype
-from keras_plastic._models import takes_raw_pixels
+from keras_plastic._embedding import checked_inputs, embeddings
+from keras_plastic._model_files import read_model
+from keras_plastic._models import input_dtype, takes_raw_pixels
 from keras_plastic._types import Array, Shape
 from keras_plastic.data._folders import Listing
 from keras_plastic.data._reading import first_problem, warn_of_skipped
@@ -228,7 +229,7 @@ class IncrementalClassifier:
             safe_mode: False lets Keras run the code of a `Lambda` layer. Only for trusted files.
         """
         header, state = _archive.read(path := Path(path).expanduser())
-        model = _archive.read_model(path, custom_objects, safe_mode)
+        model = read_model(path, custom_objects=custom_objects, safe_mode=safe_mode)
         loaded = cls(model.layers[1], head=_HEADS[header["head"]](**header["settings"]))
         loaded.head._restore(state)
         loaded._classes, loaded._shape = header["classes"], tuple(header["input_shape"])

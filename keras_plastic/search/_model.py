@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike
 from keras_plastic import _checks, _files
 from keras_plastic._embedding import checked_inputs
 from keras_plastic._types import Tensor
+from keras_plastic._versions import check_version
 from keras_plastic.zoo._architecture import text_of
 from keras_plastic.zoo._deep_prior import image_shape, layers_of
 from keras_plastic.zoo._prior_network import PriorNetwork
@@ -114,7 +115,7 @@ class PriorClassifier(keras.Model):
         with h5py.File(path) as file:
             if file.attrs.get("format") != _MARK:
                 return False
-            _files.check_version(path, dict(file.attrs), _VERSION)
+            check_version(path, dict(file.attrs), _VERSION)
             statistics = {name: value[()] for name, value in file["statistics"].items()}
             self._network.assign(int(file.attrs["seed"]), statistics)
             self.head.set_weights([file["kernel"][()], file["bias"][()]])

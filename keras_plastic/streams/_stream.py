@@ -19,7 +19,7 @@ class Stream(Sequence[Task]):
     of `Task`s, and a slice is a stream of the same tasks.
 
     Attributes:
-        name: The builder's name.
+        name: The builder's name; "random_labels" also for the separable ones.
         data: The data set.
         num_classes: How many outputs a model needs.
     """

@@ -8,6 +8,7 @@ from keras_plastic._random import derive_seed, seeded
 from keras_plastic._types import Tensor
 from keras_plastic.methods import Method, Setup, Step
 from keras_plastic.methods._noise import Noise
+from keras_plastic.training._backend import Backend
 from keras_plastic.units._taps import Taps
 
 
@@ -24,7 +25,7 @@ class BuiltMethods:
     def __init__(
         self, model: keras.Model, optimizer: keras.Optimizer, methods: list[Method], seed: int
     ) -> None:
-        self._methods = methods
+        self._methods, self._optimizer = methods, optimizer
         by_id = {id(parameter.variable): parameter for parameter in parameters(model)}
         trainable = [by_id[id(w)] for w in model.trainable_variables if id(w) in by_id]
         self.setups: list[Setup] = []
@@ -40,7 +41,18 @@ class BuiltMethods:
             with seeded(own_seed):
                 method.build(self.setups[-1])
 
-    def gradients(self, gradients: list[Tensor], step: Step) -> list[Tensor]:
+    def update(
+        self, backend: Backend, weights: list[keras.Variable], gradients: list[Tensor], step: Step
+    ) -> None:
+        """The optimizer's update, between the methods' hooks."""
+        factor = self._optimizer.loss_scale_factor  # a fixed scale, which the optimizer removes
+        gradients = self._changed([g / factor for g in gradients] if factor else gradients, step)
+        scaled = [g * factor for g in gradients] if factor else gradients
+        backend.apply(self._optimizer, scaled, weights)
+        for method in self._methods:
+            method.after_step(step)
+
+    def _changed(self, gradients: list[Tensor], step: Step) -> list[Tensor]:
         """The gradients after every method has had its turn."""
         count = len(gradients)
         for method in self._methods:

@@ -6,7 +6,7 @@ from collections.abc import Callable
 import keras
 
 from keras_plastic import _checks
-from keras_plastic._models import check_trainable, takes_raw_pixels
+from keras_plastic._models import check_trainable, input_dtype, takes_raw_pixels
 from keras_plastic._random import derive_seed, seeded
 from keras_plastic.data import Dataset
 from keras_plastic.streams import Stream
@@ -57,7 +57,13 @@ def _check_fit(model: keras.Model, data: Dataset, classes: int) -> None:
     if classes < 2:
         raise ValueError(f"Training needs two classes or more. The data has {data.class_names}.")
     check_trainable(model)
-    if data.train._rows.dtype == "uint8" and takes_raw_pixels(model):
+    eight_bits = data.train._rows.dtype == "uint8"
+    if eight_bits and "int" in input_dtype(model):
+        raise ValueError(
+            f"The model {model.name!r} takes {input_dtype(model)}, but 8-bit images reach it "
+            "scaled to [0, 1], which would round them to black. Give it a float input."
+        )
+    if eight_bits and takes_raw_pixels(model):
         warnings.warn(
             f"The model {model.name!r} has a `Rescaling` layer for pixels from 0 to 255, but "
             "8-bit images reach it scaled to [0, 1]. Remove the layer, or pass float images.",

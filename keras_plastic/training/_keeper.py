@@ -12,13 +12,13 @@ from typing import Any
 import keras
 
 from keras_plastic import _files
-from keras_plastic._differences import differences
+from keras_plastic._differences import changed_run, differences
 from keras_plastic.training._backend import Backend
 from keras_plastic.training._checkpoints import Checkpoint, newest_usable
 from keras_plastic.training._events import Events
 from keras_plastic.training._learner import Learner
 from keras_plastic.training._result import DivergedError
-from keras_plastic.training._run_folder import RunFolder, changed_run
+from keras_plastic.training._run_folder import RunFolder
 from keras_plastic.training._signals import HeldSignals
 
 _CHECKPOINT_SECONDS = 120

@@ -201,24 +201,16 @@ class Learner:
             gradients, observed = self._backend.gradients(self._forward, x, y, self._weights)
         (total, loss, accuracy), index = observed.means, ops.cast(self._index.value, "int32")
         step = Step(index, x, y, loss, observed.per_example, self._backend.when)
+        update = functools.partial(self._built.update, self._backend, self._weights)
         if self._loss_scale is None:
-            self._update(gradients, step)
+            update(gradients, step)
         else:
             gradients = [g / self._loss_scale.scale for g in gradients]
             finite = ops.all(ops.stack([ops.all(ops.isfinite(g)) for g in gradients]))
-            self._backend.when(finite, lambda: self._update(gradients, step))
+            self._backend.when(finite, lambda: update(gradients, step))
             self._loss_scale.update(finite)
             total = ops.where(self._loss_scale.exhausted(), np.nan, total)
         self._record(total, ops.stack([ops.cast(loss, "float32"), accuracy]))
-
-    def _update(self, gradients: list[Tensor], step: Step) -> None:
-        factor = self._optimizer.loss_scale_factor  # a fixed scale, which the optimizer removes
-        gradients = [g / factor for g in gradients] if factor else gradients
-        gradients = self._built.gradients(gradients, step)
-        gradients = [g * factor for g in gradients] if factor else list(gradients)
-        self._backend.apply(self._optimizer, gradients, self._weights)
-        for method in self._methods:
-            method.after_step(step)
 
     def _record(self, total: Tensor, online: Tensor) -> None:
         index = self._index + 1

@@ -10,6 +10,7 @@ from typing import Any
 import filelock
 
 from keras_plastic import _files
+from keras_plastic._versions import read_versioned, write_versioned
 
 FORMAT_VERSION = 1
 _LOCK_SECONDS = 1.0  # outlasts another process's look at whether the run is alive
@@ -118,28 +119,5 @@ class RunFolder:
             os.fsync(file.fileno())
 
 
-def changed_run(folder: Path, changes: list[str]) -> ValueError:
-    lines = [f"{folder} was started with other settings (stored -> now):", *changes]
-    return ValueError("\n  ".join(lines) + "\nUse another folder, or delete this one.")
-
-
 def _line(row: dict[str, Any]) -> str:
     return json.dumps(row) + "\n"
-
-
-def write_versioned(path: Path, kind: str, version: int, content: dict[str, Any]) -> None:
-    header = {"format": f"keras_plastic.{kind}", "format_version": version}
-    _files.write_text(path, json.dumps(header | content, indent=2, ensure_ascii=False) + "\n")
-
-
-def read_versioned(path: Path, kind: str, version: int) -> dict[str, Any] | None:
-    try:
-        content: dict[str, Any] = json.loads(path.read_bytes())
-    except (FileNotFoundError, NotADirectoryError):
-        return None
-    except ValueError as error:
-        raise ValueError(f"{path} is damaged: {error}") from None
-    if not isinstance(content, dict) or content.get("format") != f"keras_plastic.{kind}":
-        raise FileExistsError(f"{path} does not describe a keras-plastic {kind}.")
-    _files.check_version(path, content, version)
-    return content

@@ -48,7 +48,7 @@ def convert(
     Returns:
         The twin. If `model` is compiled, so is it, with a new optimizer, whose rate is the default
         if the model's is below 5% of that. Its `touched_layers` says what became of each
-        activation, and its `skipped_layers` why the others stayed.
+        activation, and its `skipped_layers` why the others stayed. Neither is saved with it.
 
     Example:
 

@@ -27,7 +27,8 @@ def mlp(
         activation: "relu", "leaky_relu" (slope 0.2), "sin", "linear", "crelu", "fourier",
             "shallow_fourier" (Fourier in the first layer, ReLU after it), the name of another Keras
             activation, or a layer such as `AlphaLinear(0.5)`, which is copied for each use.
-        normalization: None, "batch", "layer" or "linearized_layer", before each activation.
+        normalization: None or "none", "batch", "layer" or "linearized_layer", before each
+            activation.
         regularizer: One or a list, as for `kp.regularizers.attach`.
         seed: Fixes the initial weights on a given backend. None draws from Keras's global seed.
 

@@ -229,3 +229,13 @@ def test_an_encoder_that_rescales_gets_raw_pixels():
     white = np.ones((2, 8, 8, 3), "float32")
     embedded = kp.IncrementalClassifier.load("other.keras").encoder(white)
     np.testing.assert_allclose(embedded, 1, rtol=1e-5)
+
+
+def test_a_prior_with_the_same_weights_and_other_pooling_is_another_encoder(capsys):
+    command = ["learn", "n.keras", "pets", "--encoder"]
+    assert (
+        main([*command, "conv 2 3x3, maxpool 9"]) == main([*command, "conv 2 3x3, maxpool 9"]) == 0
+    )
+    with pytest.raises(SystemExit):
+        main([*command, "conv 2 3x3, avgpool 9"])
+    assert "another encoder" in capsys.readouterr().err

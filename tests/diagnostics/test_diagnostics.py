@@ -120,3 +120,9 @@ def diverged():
 def test_bad_input(call, message):
     with pytest.raises((TypeError, ValueError), match=message):
         call()
+
+
+def test_a_model_that_takes_uint8_gets_it_unscaled():
+    stack = [keras.layers.Rescaling(1.0), keras.layers.Dense(2, "relu", kernel_initializer="ones")]
+    model = keras.Sequential([keras.Input((3,), dtype="uint8"), *stack, keras.layers.Dense(2)])
+    assert kp.diagnostics.measure(model, np.full((4, 3), 100, "uint8"))["dead_fraction"] == 0

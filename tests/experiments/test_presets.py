@@ -48,3 +48,9 @@ def test_every_preset_has_one_recipe_and_a_line_in_the_manual():
     assert sorted(offered) == sorted(PRESETS)
     manual = (ROOT / "docs" / "recipes.md").read_text("utf-8")
     assert [name for name in PRESETS if f"`{name}`" not in manual] == []
+
+
+def test_a_flag_can_set_a_quick_presets_rate():
+    flags = {"optimizer.learning_rate": 3e-4}
+    runs = expand(*read_config(kp.experiments.preset("class_incremental"), flags), flags)
+    assert {run.config["optimizer"]["learning_rate"] for run in runs} == {3e-4}

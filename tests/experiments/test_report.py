@@ -184,3 +184,11 @@ def test_runs_made_one_by_one_are_grouped_by_their_settings(tmp_path):
         ("relu", 2, 0),
         ("sin", 1, 1),
     ]
+
+
+def test_seeds_that_draw_their_own_examples_are_one_variant(tmp_path):
+    stream = {"name": "separable_random_labels", "examples": 8, "tasks": 1, "batch_size": 4}
+    for seed in (0, 1):
+        config = {"stream": stream, "model": {"depth": 0}, "plan": "eager", "seed": seed}
+        kp.experiments.run(config, tmp_path / f"linear-{seed}")
+    assert [run.label for run in kp.experiments.status(tmp_path)] == ["linear", "linear"]

@@ -190,7 +190,7 @@ def test_models_that_cannot_be_exported(tmp_path):
     with pytest.raises(ValueError, match="1 class names"):
         kp.export(keras.Model(x, x + 1), path, class_names=["a"])
     for names in ("ab", {"a", "b"}, {0: "a", 1: "b"}, 2):
-        with pytest.raises(TypeError, match="in the order of the outputs"):
+        with pytest.raises(ValueError, match="must be a list"):
             kp.export(keras.Model(x, x + 1), path, class_names=names)
     with pytest.raises(ValueError, match="does not say what it takes"):
         kp.export(keras.Sequential([keras.layers.Dense(2)]), path)
@@ -203,3 +203,12 @@ def test_a_model_that_rescales_is_not_scaled_twice(tmp_path):
     x = np.random.default_rng(0).integers(0, 256, (2, 4, 4, 3), "uint8")
     exported = keras.saving.load_model(tmp_path / "m.keras")
     np.testing.assert_allclose(numpy(exported(x)), numpy(model(x.astype("float32"))), atol=1e-4)
+
+
+def test_the_first_rescaling_counts_inside_a_nested_model(tmp_path):
+    layers = [keras.layers.Rescaling(1 / 255), keras.layers.Rescaling(2.0)]
+    inner = keras.Sequential([keras.Input((2, 2, 1)), *layers])
+    model = keras.Sequential([keras.Input((2, 2, 1)), inner, keras.layers.Flatten()])
+    kp.export(model, tmp_path / "m.keras")
+    white = np.full((1, 2, 2, 1), 255, "uint8")
+    np.testing.assert_allclose(keras.saving.load_model(tmp_path / "m.keras")(white), 2, rtol=1e-5)

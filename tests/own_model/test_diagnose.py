@@ -160,6 +160,7 @@ def test_verdicts(model, twin, verdict, doubt):
         ({"x": X[:, :5]}, r"have the shape \(5,\)"),
         ({"x": X * np.nan}, "`x` holds NaN"),
         ({"x": "photos"}, "Received: x='photos'"),
+        ({"loss": "sparse_categorical_crossentropy"}, "outputs logits"),
         ({"loss": "mes"}, "no such loss"),
     ],
 )
@@ -207,8 +208,9 @@ def test_the_command_on_photos_with_a_custom_layer(tmp_path, capsys):
     model.compile("adam", "categorical_crossentropy")
     model.save(path := tmp_path / "model.keras")
     for name, level in (("dark", 20), ("light", 200)):
-        (tmp_path / "photos" / name).mkdir(parents=True)
-        Image.new("L", (9, 9), level).save(tmp_path / "photos" / name / "0.png")
+        for split in ("train", "val"):
+            (folder := tmp_path / "photos" / split / name).mkdir(parents=True)
+            Image.new("L", (9, 9), level).save(folder / "0.png")
     outputs = numpy(model(np.multiply.outer([20, 200], np.ones((4, 4, 3)))))
     report = run(capsys, path, tmp_path / "photos", "--import", tmp_path / "own.py")
     assert f"went from {-np.log(np.diag(outputs)).mean():.4g}" in report

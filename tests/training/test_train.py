@@ -295,3 +295,17 @@ def test_a_narrow_strided_pointwise_convolution_gets_the_right_gradient():
     odds = np.exp(features @ before)
     gradient = features.T @ (odds / odds.sum(1, keepdims=True) - np.eye(4)[y]) / 16
     np.testing.assert_allclose(before - conv.kernel.numpy()[0, 0], gradient, atol=1e-5)
+
+
+def test_a_model_that_wants_pixels_up_to_255_is_pointed_out():
+    data = kp.data.from_arrays(np.full((4, 2, 2), 200, "uint8"), [0, 1, 0, 1])
+
+    def train(dtype):
+        stack = [layers.Rescaling(1 / 255), layers.Flatten(), layers.Dense(2)]
+        model = keras.Sequential([keras.Input((2, 2, 1), dtype=dtype), *stack])
+        kp.train(model, kp.streams.stationary(data), plan="eager")
+
+    with pytest.warns(UserWarning, match="Remove the layer"):
+        train("float32")
+    with pytest.raises(ValueError, match="round them to black"):
+        train("uint8")

@@ -34,8 +34,9 @@ def with_rates(variant: Variant, rates: list[float] = RATES) -> Variant:
 
 
 def untuned(variant: Variant) -> Variant:
-    """With the middle value of each of its grid's lists."""
-    return variant | {"grid": {key: [values[1]] for key, values in variant.get("grid", {}).items()}}
+    """With each list's middle value. That of `RATES` is left to the shared rate, or a flag."""
+    axes = variant.get("grid", {})
+    return variant | {"grid": {key: values[1:2] for key, values in axes.items() if values != RATES}}
 
 
 def shrink_and_perturb(pairs: list[tuple[float, float]], every: str) -> Variant:

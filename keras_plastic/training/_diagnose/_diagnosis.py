@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from keras_plastic._models import listing, wrapped
+from keras_plastic._text import aligned
 from keras_plastic.training._diagnose._verdict import CONFIDENCE, Verdict
 
 _COLUMNS = {
@@ -115,9 +116,6 @@ class Diagnosis:
             for key, (_, form) in _COLUMNS.items():
                 other = f" ({twin[name][key]:{form}})" if name in twin else ""
                 rows[-1].append(f"{own[name][key]:{form}}{other}")
-        first, *widths = (max(map(len, column)) for column in zip(*rows, strict=True))
-        lines = [
-            "   ".join([row[0].ljust(first), *map(str.rjust, row[1:], widths)]) for row in rows
-        ]
+        lines = ["   ".join(row) for row in aligned(rows, [False] + [True] * len(_COLUMNS))]
         more = f"Of {len(own)} layers, these {len(shown)} are the most dormant next to the twin's."
         return lines + [more] * (len(shown) < len(own))

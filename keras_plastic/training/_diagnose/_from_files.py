@@ -2,19 +2,18 @@
 
 import runpy
 import warnings
-import zipfile
-import zlib
 from pathlib import Path
 from typing import Any
 
 import keras
 import numpy as np
 
-from keras_plastic import _checks
+from keras_plastic import _checks, _model_files
 from keras_plastic._models import listing, new_optimizer, takes_raw_pixels
 from keras_plastic._random import generator
 from keras_plastic._types import Array
 from keras_plastic.data import load
+from keras_plastic.data._npz import read_arrays
 from keras_plastic.training._diagnose._recipe import loss_name
 from keras_plastic.training._inputs import as_optimizer
 
@@ -28,19 +27,8 @@ def read_model(path: str, imports: list[str]) -> keras.Model:
         if not Path(file).exists():
             raise FileNotFoundError(f"There is no file {file}.")
     known = {k: v for file in imports for k, v in runpy.run_path(file).items() if callable(v)}
-    if Path(path).suffix == ".keras" and not zipfile.is_zipfile(path):
-        raise ValueError(f"{path} is not a whole .keras file.")
-    try:
-        return keras.saving.load_model(path, custom_objects=known)
-    except (TypeError, ValueError, KeyError, zipfile.BadZipFile) as error:
-        cause: BaseException = error
-        while cause.__context__ and "could not be deserialized" in str(cause):
-            cause = cause.__context__
-        reason = str(cause).partition("Full object config")[0].strip()
-        raise ValueError(
-            f"{path} cannot be loaded. If it has custom objects, name the file that defines them "
-            f"with --import; or load it yourself and call `kp.diagnose`. Keras says: {reason:.500}"
-        ) from None
+    remedy = " If it has custom objects, name the file that defines them with --import."
+    return _model_files.read_model(Path(path), remedy=remedy, compile=True, custom_objects=known)
 
 
 def chosen_optimizer(model: keras.Model, name: str | None, rate: float | None) -> Any:
@@ -82,12 +70,7 @@ def _is_image(array: Array) -> bool:
 def _from_npz(path: Path, model: keras.Model) -> dict[str, Any]:
     if not path.is_file():
         raise FileNotFoundError(f"There is no file {path}.")
-    try:
-        zipfile.ZipFile(path).close()  # anything else NumPy would take for a pickle
-        with np.load(path, allow_pickle=False) as archive:
-            arrays = dict(archive)
-    except (ValueError, EOFError, zipfile.BadZipFile, zlib.error) as error:
-        raise ValueError(f"{path} is not a whole .npz file of plain arrays: {error}") from None
+    arrays = read_arrays(path)
     data = {"sample_weight": arrays.get("sample_weight")}
     for key, side in (("x", "input"), ("y", "output")):
         structure = getattr(model, side, None)

@@ -33,7 +33,10 @@ def loss_arguments(model: keras.Model, loss: Any, examples: Examples) -> dict[st
     }
     outputs = outputs_of(model, examples[:8].x)
     if isinstance(loss, str):
-        loss = Objective(loss).loss
+        objective = Objective(loss)
+        if len(outputs) == 1:
+            objective.adapt_to(outputs[0])  # refuses logits for a loss of probabilities
+        loss = objective.loss
     elif loss is None:
         loss = compiled.get("loss")
     if loss is None and type(plain_model(model)).compute_loss is keras.Model.compute_loss:

@@ -1,12 +1,12 @@
 """Keras's training step, with the methods' hooks in it."""
 
+import functools
 from typing import Any
 
 import keras
 from keras import ops
 
 from keras_plastic._keras_internals import batch_loss, global_seeds, track_loss
-from keras_plastic._models import inner_optimizer
 from keras_plastic._types import Tensor
 from keras_plastic.methods import Step
 from keras_plastic.training._backend import Observed
@@ -33,14 +33,15 @@ def train_step(model: keras.Model, runner: Runner, data: Any) -> dict[str, Tenso
             gradients, observed = backend.gradients(forward, x, y, runner.weights)
         (loss, bare), (outputs, *watched) = observed
         step = Step(ops.cast(runner.steps.value, "int32"), x, y, bare, watched, backend.when)
+        update = functools.partial(runner.built.update, backend, runner.weights)
         if isinstance(model.optimizer, keras.optimizers.LossScaleOptimizer):
             scale = _ScaleOf(model.optimizer)
             gradients = [g / scale.scale.value for g in gradients]
             finite = model.optimizer.check_finite(gradients)
-            backend.when(finite, lambda: _update(model, runner, gradients, step))
+            backend.when(finite, lambda: update(gradients, step))
             scale.update(finite)
         else:
-            _update(model, runner, gradients, step)
+            update(gradients, step)
     runner.steps.assign(runner.steps + 1)
     track_loss(model, loss, ops.shape(next(v for v in keras.tree.flatten(x) if v is not None))[0])
     logs: dict[str, Tensor] = model.compute_metrics(x, y, outputs, sample_weight)
@@ -64,18 +65,6 @@ def stateless_step(model: keras.Model, runner: Runner, state: Any, data: Any) ->
     with keras.StatelessScope(list(pairs.values())) as scope:
         logs = train_step(model, runner, data)
     return logs, tuple([scope.get_current_value(v) for v in group] for group in groups)
-
-
-def _update(model: keras.Model, runner: Runner, gradients: list[Tensor], step: Step) -> None:
-    optimizer = inner_optimizer(model.optimizer)
-    if factor := optimizer.loss_scale_factor:  # a fixed scale, which the optimizer removes
-        changed = runner.built.gradients([g / factor for g in gradients], step)
-        changed = [g * factor for g in changed]
-    else:
-        changed = runner.built.gradients(gradients, step)
-    runner.backend.apply(optimizer, changed, runner.weights)
-    for method in runner.methods:
-        method.after_step(step)
 
 
 class _ScaleOf(LossScale):

@@ -32,7 +32,7 @@ def with_methods(
         model: Any built model without a `train_step` of its own. If it has methods already, they
             are replaced, and those of the same class keep their state.
         methods: Methods and regularizers, as for `train`. An empty list gives the model without
-            methods, which loads without this package.
+            methods, which needs this package only if it has our layers or regularizers.
         seed: Of the methods' random numbers.
         verbose: Print the layers that each method acts on.
 
