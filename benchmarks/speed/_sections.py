@@ -33,6 +33,8 @@ class Measured:
         return statistics.median(a / b for a, b in zip(self.rounds, other.rounds, strict=False))
 
     def learned_like(self, other: "Measured") -> bool:
+        if self.work.optimizer == other.work.optimizer and self.work.examples < other.work.examples:
+            return True  # the same learner on less data is listed for scale only
         if "accuracy" in self.found:
             return bool(abs(self.found["accuracy"] - other.found["accuracy"]) < _ACCURACY_TOLERANCE)
         short = self.work.steps * self.work.rounds < 100

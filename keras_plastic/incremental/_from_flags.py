@@ -55,7 +55,8 @@ def _has_encoder(clf: IncrementalClassifier, encoder: keras.Model) -> bool:
         return False
     if other._shape != clf._shape:  # --image-size need not be repeated
         return True
-    probe = generator(0, "probe").randint(0, 256, (2, *(clf._shape or ())), "uint8")
+    shape: Any = clf._shape
+    probe = generator(0, "probe").randint(0, 256, (2, *shape)).astype("uint8")
     theirs, own = (next(embeddings(one, probe)) for one in (encoder, clf.encoder))
     return theirs.shape == own.shape and np.allclose(theirs, own, rtol=1e-3, atol=1e-5)
 

@@ -51,10 +51,14 @@ class TensorFlowBackend(Backend):
         tf.while_loop(lambda i: i < count, iteration, [tf.constant(0)], parallel_iterations=1)
 
     def when(self, condition: Tensor, action: Callable[[], None]) -> None:
-        def act() -> None:
-            action()  # both branches must return the same: nothing
+        """A loop of at most one turn, which under XLA costs less than `tf.cond` in idle steps."""
 
-        tf.cond(condition, act, lambda: None)
+        def once(_: Tensor) -> list[Tensor]:
+            action()
+            return [tf.constant(False)]
+
+        due = tf.reshape(tf.cast(condition, "bool"), [])
+        tf.while_loop(lambda due: due, once, [due], parallel_iterations=1)
 
     def gradients(
         self, forward: Forward, x: Tensor, y: Tensor, weights: Sequence[keras.Variable]

@@ -233,9 +233,7 @@ def test_an_encoder_that_rescales_gets_raw_pixels():
 
 def test_a_prior_with_the_same_weights_and_other_pooling_is_another_encoder(capsys):
     command = ["learn", "n.keras", "pets", "--encoder"]
-    assert (
-        main([*command, "conv 2 3x3, maxpool 9"]) == main([*command, "conv 2 3x3, maxpool 9"]) == 0
-    )
+    assert [main([*command, "conv 2 3x3, maxpool 9"]) for _ in range(2)] == [0, 0]
     with pytest.raises(SystemExit):
         main([*command, "conv 2 3x3, avgpool 9"])
     assert "another encoder" in capsys.readouterr().err

@@ -7,9 +7,9 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from keras_plastic._files import check_version
 from keras_plastic._keras_internals import SavedWithWeights
 from keras_plastic._types import Array
+from keras_plastic._versions import check_version
 
 _VERSION = 1
 
