@@ -71,7 +71,7 @@ def _from_npz(path: Path, model: keras.Model) -> dict[str, Any]:
     if not path.is_file():
         raise FileNotFoundError(f"There is no file {path}.")
     arrays = read_arrays(path)
-    data = {"sample_weight": arrays.get("sample_weight")}
+    data: dict[str, Any] = {"sample_weight": arrays.get("sample_weight")}
     for key, side in (("x", "input"), ("y", "output")):
         structure = getattr(model, side, None)
         names = _names(model, side, structure)
