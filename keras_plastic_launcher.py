@@ -4,6 +4,7 @@ This module lies outside the package because its settings only count before Kera
 A script calls `prepare()` first and imports `keras_plastic` afterwards.
 """
 
+import argparse
 import contextlib
 import importlib.util
 import io
@@ -17,8 +18,9 @@ import traceback
 import warnings
 from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import Any
 
-__all__ = ["main", "plain_errors", "prepare"]
+__all__ = ["main", "plain_errors", "prepare", "run_recipe"]
 _BAD_INPUT = (
     ValueError,
     TypeError,
@@ -50,6 +52,31 @@ def main(arguments: Sequence[str] | None = None) -> int:
     spec.loader.exec_module(cli)
     with plain_errors():
         return int(cli.main(arguments, prepare))
+
+
+def run_recipe(recipe: dict[str, Any]) -> None:
+    """Read the flags, and run a recipe's experiment to its report. See docs/recipes.md.
+
+    Args:
+        recipe: The `globals()` of its file.
+    """
+    parser = argparse.ArgumentParser(
+        description=recipe["__doc__"], formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    parser.add_argument("--preset", choices=["quick", "medium", "paper"], default="quick")
+    parser.add_argument("--dataset", help="a name or a path, as for kp.data.load")
+    parser.add_argument("--seeds", type=int, nargs="+", help="how many seeds, or a list of them")
+    parser.add_argument("--out", help="the folder for the results (default: one below runs/)")
+    parser.add_argument("--experiment", help="another than the file's first")
+    for flag, options in recipe.get("FLAGS", {}).items():
+        parser.add_argument(flag, **options)
+    flags = parser.parse_args()
+    with plain_errors():
+        prepare()
+        from keras_plastic.experiments import _recipes
+
+        if status := _recipes.run_recipe(recipe, flags):
+            sys.exit(status)
 
 
 def prepare() -> None:

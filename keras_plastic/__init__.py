@@ -15,7 +15,7 @@ from keras_plastic import (
     units,
     zoo,
 )
-from keras_plastic._version import __version__
+from keras_plastic._base._version import __version__
 from keras_plastic.exporting import export
 from keras_plastic.incremental import IncrementalClassifier
 from keras_plastic.training import (

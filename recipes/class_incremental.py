@@ -1,14 +1,63 @@
-"""A ReLU ResNet-18 against a Fourier one with spectral regularization, as classes are added.
+"""ReLU against Fourier features in a ResNet-18, as classes join a growing pool.
 
-    python recipes/class_incremental.py
-    python recipes/class_incremental.py --preset paper --dataset cifar100
-
-The first needs no network and a few minutes on 2 cores (docs/results.md). The second has the
-settings of figure 6 of "Plastic Learning with Deep Fourier Features", and needs GPUs. Either
-carries on where it stopped when it is run again.
+python recipes/class_incremental.py                  # the demo: minutes, and no network
+python recipes/class_incremental.py --preset paper   # the Fourier paper's figure 6: GPUs
 """
 
-from _recipe import run_sweep
+import math
+from typing import Any
+
+from keras_plastic_launcher import run_recipe
+
+RATES = {"optimizer.learning_rate": [5e-3, 1e-3, 5e-4]}
+BASELINES = "CReLU", "L2", "L2 init", "ReDo", "Shrink and perturb", "Streaming EWC"
+SIZES = {  # quick, medium, paper
+    "data": ("fashion_mnist_small", {"name": "fashion_mnist", "validation": 2000}, "cifar100"),
+    "examples": (6000, 6000, None),
+    "classes_per_task": (None, None, 5),  # None: a fifth of them
+    "tasks": (None, 7, 80),  # None: until all have joined
+    "steps": (160, 160, 6000),
+    "batch_size": (64, 64, 250),
+    "width": (8, 8, 64),
+    "learning_rate": (1e-3, 1e-3, 5e-4),
+    "rates": ({}, RATES, RATES),
+    "strengths": ([1e-3], [1e-1, 1e-2, 1e-3], [1e-2, 1e-3, 1e-4]),
+    "seeds": (2, 3, 10),
+    "tuning_seeds": (None, [100], [100]),
+}
+
+
+def class_incremental(data: Any, size: Any) -> dict[str, Any]:
+    spectral = {"methods": [{"name": "spectral"}], "grid": {"methods.strength": size.strengths}}
+    variants = {
+        "ReLU": {"model": {"activation": "relu"}, "grid": size.rates},
+        "Fourier + spectral": {"model": {"activation": "fourier"}} | spectral,
+    }
+    if size.name != "quick":
+        variants["Deep Fourier"] = {"model": {"activation": "fourier"}, "grid": size.rates}
+        variants["Spectral"] = spectral
+    if size.name == "paper":
+        from keras_plastic.experiments import preset
+
+        variants |= {k: preset("every_method", size="paper")["variants"][k] for k in BASELINES}
+    longer = size.name == "paper" and data.kind == "tiny imagenet"
+    return {
+        "data": data.table(size.examples),
+        "seeds": size.seeds,
+        "tuning_seeds": size.tuning_seeds,
+        "stream": {
+            "name": "class_incremental",
+            "classes_per_task": size.classes_per_task or math.ceil(data.loaded.num_classes / 5),
+            "tasks": size.tasks,
+            "steps_per_task": 10000 if longer else size.steps,
+            "batch_size": size.batch_size,
+        },
+        "model": {"name": "resnet18", "width": size.width},
+        "optimizer": {"name": "adam", "learning_rate": size.learning_rate},
+        "variants": variants,
+        "report": {"metric": data.held_out and f"{data.held_out}_accuracy_all"},
+    }
+
 
 if __name__ == "__main__":
-    run_sweep(__doc__, "class_incremental")
+    run_recipe(globals())

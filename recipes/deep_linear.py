@@ -1,12 +1,34 @@
-"""Linear against ReLU networks of 0 to 16 hidden layers, on linearly separable random labels.
+"""Linear against ReLU networks on separable labels: the Fourier paper's figures 2 and 8."""
 
-    python recipes/deep_linear.py   # figure 2 in curves.png, and figure 8 in diagnostics.png
+from typing import Any
 
-The figures are those of "Plastic Learning with Deep Fourier Features". docs/recipes.md has the
-presets, and docs/results.md what they measured.
-"""
+from keras_plastic_launcher import run_recipe
 
-from _recipe import run_sweep
+SIZES = {  # quick, medium, paper
+    "data": ("fashion_mnist_small", "fashion_mnist", "mnist"),
+    "tasks": (20, 40, 100),
+    "width": (64, 64, 256),
+    "seeds": (2, 3, 10),
+}
+
+
+def deep_linear(data: Any, size: Any) -> dict[str, Any]:
+    schedule = {"tasks": size.tasks, "epochs_per_task": 100, "batch_size": 128}
+    return {
+        "data": data.table(),
+        "seeds": size.seeds,
+        "stream": {"name": "separable_random_labels", "examples": 256, **schedule},
+        "model": {"name": "mlp", "width": size.width},
+        "optimizer": {"name": "adam", "learning_rate": 1e-3},
+        "diagnostics": True,
+        "variants": {
+            "ReLU": {"model": {"activation": "relu"}},
+            "Linear": {"model": {"activation": "linear"}},
+        },
+        "grid": {"model.depth": [0, 1, 2, 4, 8, 16]},  # hidden layers: the paper's depth less one
+        "report": {"along": "model.depth"},
+    }
+
 
 if __name__ == "__main__":
-    run_sweep(__doc__, "deep_linear")
+    run_recipe(globals())

@@ -1,15 +1,57 @@
-"""ResNets on labels that start half wrong and end clean.
+"""ResNets on labels that start half wrong and end clean: the Fourier paper's figure 5."""
 
-    python recipes/label_noise.py                            # figure 5
-    python recipes/label_noise.py --experiment wrn_widths    # figure 10
-    python recipes/label_noise.py --experiment single_task   # figure 11: no noise, one task
-    python recipes/label_noise.py --experiment unit_resets   # figure 13: ReDo, continual backprop
+from typing import Any
 
-The figures are those of "Plastic Learning with Deep Fourier Features". docs/recipes.md has the
-presets, and docs/results.md what they measured.
-"""
+from keras_plastic_launcher import run_recipe
 
-from _recipe import run_sweep
+RATES = {"optimizer.learning_rate": [5e-3, 1e-3, 5e-4]}
+BASELINES = "CReLU", "L2", "L2 init", "ReDo", "Shrink and perturb", "Streaming EWC"
+SIZES = {  # quick, medium, paper
+    "data": ("fashion_mnist_small", {"name": "fashion_mnist", "validation": 2000}, "cifar100"),
+    "examples": (512, 1024, None),
+    "tasks": (10, 10, 10),
+    "epochs": (6, 8, 60),
+    "batch_size": (64, 64, 250),
+    "width": (8, 8, 64),
+    "learning_rate": (1e-3, 1e-3, 5e-4),
+    "rates": ({}, RATES, RATES),
+    "strengths": ([1e-3], [1e-1, 1e-2, 1e-3], [1e-2, 1e-3, 1e-4]),
+    "seeds": (2, 3, 10),
+    "tuning_seeds": (None, [100], [100]),
+}
+
+
+def label_noise(data: Any, size: Any) -> dict[str, Any]:
+    spectral = {"methods": [{"name": "spectral"}], "grid": {"methods.strength": size.strengths}}
+    variants = {
+        "ReLU": {"model": {"activation": "relu"}, "grid": size.rates},
+        "Fourier + spectral": {"model": {"activation": "fourier"}} | spectral,
+    }
+    if size.name != "quick":
+        variants["Deep Fourier"] = {"model": {"activation": "fourier"}, "grid": size.rates}
+        variants["Spectral"] = spectral
+    if size.name == "paper":
+        from keras_plastic.experiments import preset
+
+        variants |= {k: preset("every_method", size="paper")["variants"][k] for k in BASELINES}
+    longer = size.name == "paper" and data.kind == "tiny imagenet"
+    epoch = {"cifar": 200, "tiny imagenet": 400}.get(data.kind) if size.name == "paper" else None
+    return {
+        "data": data.table(size.examples),
+        "seeds": size.seeds,
+        "tuning_seeds": size.tuning_seeds,
+        "stream": {
+            "name": "label_noise",
+            "tasks": size.tasks,
+            "epochs_per_task": 80 if longer else size.epochs,
+            "batch_size": size.batch_size,
+        },
+        "model": {"name": "resnet18", "width": size.width},
+        "optimizer": {"name": "adam", "learning_rate": size.learning_rate},
+        "eval_every": epoch,
+        "variants": variants,
+    }
+
 
 if __name__ == "__main__":
-    run_sweep(__doc__, "label_noise", "wrn_widths", "single_task", "unit_resets")
+    run_recipe(globals())

@@ -1,45 +1,47 @@
-"""Tasks of two classes, each with a head of its own, on a prior found for the first task.
+"""Tasks of two classes, each with a head of its own: the deep-prior paper's table 2."""
 
-    python recipes/multi_head.py   # table 2 of "Neural Architecture Search of Deep Priors"
+from typing import Any
 
-docs/deep-priors.md has the presets.
-"""
+from keras_plastic_launcher import run_recipe
 
-from _recipe import recipe_parser
+FLAGS = {"--prior": {"help": "a name or an architecture, in place of the search"}}
+PAPERS = {"space": "paper", "reward": "adam"}
+SEARCHES = (
+    {"max_trials": 25, "max_flops": 1e7, "max_features": 2048, "examples": 1000},
+    {"max_trials": 200, "max_flops": 2e7, "max_features": 4096, "examples": 2000},
+    {"max_trials": 2500, "max_flops": None, "max_features": 20000, **PAPERS},
+)
+SIZES = {  # quick, medium, paper
+    "data": ("fashion_mnist_small", "fashion_mnist", "fashion_mnist"),
+    "search": SEARCHES,
+    "seeds": (2, 3, 10),
+}
 
-import keras_plastic_launcher
 
-
-@keras_plastic_launcher.plain_errors()
-def main() -> None:
-    parser = recipe_parser(__doc__)
-    parser.add_argument("--prior", help="a name or an architecture, in place of the search")
-    options = parser.parse_args()
-    keras_plastic_launcher.prepare()
-    import numpy as np
-    from _study import Study, band
-
+def multi_head(data: Any, size: Any, flags: Any) -> dict[str, Any]:
     import keras_plastic as kp
 
-    study = Study("multi_head", options)
-    tasks = kp.streams.split_classes(study.data, classes_per_task=2, class_order="sorted")
-    prior = study.prior_for(tasks[0].classes, options.prior)
+    tasks = kp.streams.split_classes(data.loaded, classes_per_task=2, class_order="sorted")
+    if not (prior := flags.prior):  # as in the paper, the search sees only the first task
+        found = kp.search.run(data.loaded, flags.out / "search", classes=[0, 1], **size.search)
+        prior = found.best[0]["architecture"]
 
-    def accuracies(seed: int) -> list[float]:
-        encoder = study.encoder(prior, seed, tasks[0].classes)
+    def accuracies(seed: int) -> dict[str, float]:
+        encoder = data.encoder(prior, seed, tasks[0].classes)
         clf = kp.IncrementalClassifier(encoder, head=kp.incremental.MultiHead(seed=seed))
         for task in tasks:
             clf.learn(*task.arrays())
-        return [clf.score(*task.arrays("test"), task=task.index) for task in tasks]
+        scores = {f"Classes {t.classes}": clf.score(*t.arrays("test"), task=t.index) for t in tasks}
+        return scores | {"Mean": sum(scores.values()) / len(tasks)}
 
-    scores = np.array(study.measure(prior, accuracies))
-    rows = {f"Classes {task.classes}": scores[:, task.index].tolist() for task in tasks}
-    study.table("Test accuracy at the end", rows | {"Mean": scores.mean(axis=1).tolist()})
-    axes = study.axes("Task", "Test accuracy at the end (%)")
-    band(axes, numbers := range(1, len(tasks) + 1), scores, "", marker="o")
-    axes.set_xticks(numbers)
-    study.save(axes)
+    return {
+        "seeds": size.seeds,
+        "stream": f"{len(tasks)} tasks of two classes, tested at the end",
+        "model": f"a softmax head for each task, on {prior}",
+        "optimizer": "adam",
+        "variants": {prior: accuracies},
+    }
 
 
 if __name__ == "__main__":
-    main()
+    run_recipe(globals())

@@ -1,48 +1,43 @@
-"""A linear classifier on pixels, on random LeNet and CNN-2L, and those two fully trained.
+"""Pixels, random encoders and trained ones: the deep-prior paper's table 1."""
 
-    python recipes/prior_baselines.py   # table 1 of "Neural Architecture Search of Deep Priors"
+from typing import Any
 
-docs/deep-priors.md has the presets.
-"""
+from keras_plastic_launcher import run_recipe
 
-from _recipe import recipe_parser
+SIZES = {  # quick, medium, paper
+    "data": ("fashion_mnist_small", "fashion_mnist", "fashion_mnist"),
+    "epochs": (5, 5, 30),
+    "seeds": (2, 3, 10),
+}
 
-import keras_plastic_launcher
 
-
-@keras_plastic_launcher.plain_errors()
-def main() -> None:
-    options = recipe_parser(__doc__).parse_args()
-    keras_plastic_launcher.prepare()
+def prior_baselines(data: Any, size: Any, flags: Any) -> dict[str, Any]:
     import keras
-    from _study import Study, mean_and_error
 
     import keras_plastic as kp
 
-    study = Study("prior_baselines", options)
+    def on_pixels(seed: int) -> Any:
+        pixels = keras.Sequential([keras.Input(data.loaded.input_shape), keras.layers.Flatten()])
+        return data.accuracy(pixels, kp.incremental.SoftmaxHead(seed=seed))
 
-    def on_pixels(seed: int) -> float:
-        pixels = keras.Sequential([keras.Input(study.data.input_shape), keras.layers.Flatten()])
-        return study.accuracy(pixels, kp.incremental.SoftmaxHead(seed=seed))
+    def variants(label: str, prior: str) -> dict[str, Any]:
+        return {
+            f"Random {label}": lambda seed: data.accuracy(
+                data.encoder(prior, seed), kp.incremental.SoftmaxHead(seed=seed)
+            ),
+            f"Random {label}, exact head": lambda seed: data.accuracy(data.encoder(prior, seed)),
+            f"Trained {label}": lambda seed: data.trained_accuracy(prior, seed, size.epochs),
+        }
 
-    def exact(prior: str, seed: int) -> float:
-        return study.accuracy(study.encoder(prior, seed))
-
-    rows = {"Linear": study.measure("Linear", on_pixels)}
-    for label, prior in {"LeNet": "lenet", "CNN-2L": "cnn_2l"}.items():
-        for name, function in {
-            f"Random {label}": study.linear_accuracy,
-            f"Random {label}, exact head": exact,
-            f"Trained {label}": study.trained_accuracy,
-        }.items():
-            rows[name] = study.measure(name, function, prior)
-    study.table("Test accuracy", rows)
-    axes = study.axes("Test accuracy (%)", "")
-    means, errors = zip(*map(mean_and_error, rows.values()), strict=True)
-    axes.errorbar(means, list(rows), xerr=errors, fmt="o")
-    axes.invert_yaxis()
-    study.save(axes)
+    priors = variants("LeNet", "lenet") | variants("CNN-2L", "cnn_2l")
+    return {
+        "seeds": size.seeds,
+        "stream": "one task of all classes",
+        "model": "a linear head on pixels, lenet or cnn_2l",
+        "optimizer": f"adam; {size.epochs} epochs where every weight is trained",
+        "variants": {"Linear": on_pixels} | priors,
+    }
 
 
 if __name__ == "__main__":
-    main()
+    run_recipe(globals())

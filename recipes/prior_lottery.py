@@ -1,53 +1,58 @@
-"""Poor, median and good priors of a search: with other random weights, and fully trained.
+"""Poor, median and good priors with other random weights: the deep-prior paper's figure 3."""
 
-    python recipes/prior_lottery.py             # figure 3
-    python recipes/prior_lottery.py --trained   # figure 4
+import functools
+from typing import Any
 
-The figures are those of "Neural Architecture Search of Deep Priors". docs/deep-priors.md has the
-presets.
-"""
+from keras_plastic_launcher import run_recipe
 
-from _recipe import recipe_parser
+FLAGS = {
+    "--trained": {"action": "store_true", "help": "also train every weight, as in figure 4"},
+    "--search": {"help": "a search folder to take the priors from"},
+}
+PAPERS = {"space": "paper", "reward": "adam"}
+SEARCHES = (
+    {"max_trials": 25, "max_flops": 1e7, "max_features": 2048, "examples": 1000},
+    {"max_trials": 200, "max_flops": 2e7, "max_features": 4096, "examples": 2000},
+    {"max_trials": 2500, "max_flops": None, "max_features": 20000, **PAPERS},
+)
+SIZES = {  # quick, medium, paper
+    "data": ("fashion_mnist_small", "fashion_mnist", "fashion_mnist"),
+    "search": SEARCHES,
+    "of_each_rank": (2, 2, 6),
+    "epochs": (5, 5, 30),
+    "seeds": (2, 3, 10),
+}
 
-import keras_plastic_launcher
 
-
-@keras_plastic_launcher.plain_errors()
-def main() -> None:
-    parser = recipe_parser(__doc__)
-    parser.add_argument("--trained", action="store_true", help="also train every weight")
-    parser.add_argument("--search", help="a search folder to take the priors from")
-    options = parser.parse_args()
-    keras_plastic_launcher.prepare()
-    import numpy as np
-    from _study import Study, mean_and_error
-
+def prior_lottery(data: Any, size: Any, flags: Any) -> dict[str, Any]:
     import keras_plastic as kp
 
-    study = Study("prior_lottery", options)
-    found = kp.search.results(options.search) if options.search else study.search("search")
+    if flags.search:
+        found = kp.search.results(flags.search)
+    else:
+        found = kp.search.run(data.loaded, flags.out / "search", **size.search)
     ranked = [trial["architecture"] for trial in reversed(found.best)]
-    each = max(1, min(6 if study.paper else 2, len(ranked) // 3))
+    each = max(1, min(size.of_each_rank, len(ranked) // 3))
     middle = (len(ranked) - each) // 2
-    priors = list(dict.fromkeys([*ranked[:each], *ranked[middle:][:each], *ranked[-each:]]))
+    priors = dict.fromkeys([*ranked[:each], *ranked[middle:][:each], *ranked[-each:]])
 
-    kinds = {"random": study.linear_accuracy}
-    kinds |= {"trained": study.trained_accuracy} if options.trained else {}
-    axes = study.axes("Prior, from the worst to the best", "Test accuracy (%)")
-    rows: dict[str, list[float]] = {}
-    for kind, function in kinds.items():
-        scores = [study.measure(f"{kind}: {prior}", function, prior) for prior in priors]
-        rows |= {f"{i} {kind}: {priors[i]}": values for i, values in enumerate(scores)}
-        if options.trained:
-            axes.errorbar(
-                range(len(priors)), *mean_and_error(np.transpose(scores)), fmt="o", label=kind
-            )
-        else:
-            axes.boxplot(100 * np.transpose(scores), positions=range(len(priors)))
-    axes.set_xticks(range(len(priors)), map(str, range(len(priors))))
-    study.table("Test accuracy", rows)
-    study.save(axes)
+    def accuracy(kind: str, prior: str, seed: int) -> Any:
+        if kind == "trained":
+            return data.trained_accuracy(prior, seed, size.epochs)
+        return data.accuracy(data.encoder(prior, seed), kp.incremental.SoftmaxHead(seed=seed))
+
+    return {
+        "seeds": size.seeds,
+        "stream": "one task of all classes",
+        "model": "a linear head on priors of a search, from the worst to the best",
+        "optimizer": f"adam; {size.epochs} epochs where every weight is trained",
+        "variants": {
+            f"{rank} {kind}: {prior}": functools.partial(accuracy, kind, prior)
+            for kind in ["random", *["trained"] * flags.trained]
+            for rank, prior in enumerate(priors)
+        },
+    }
 
 
 if __name__ == "__main__":
-    main()
+    run_recipe(globals())

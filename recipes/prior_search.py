@@ -1,54 +1,58 @@
-"""Q-learning against random search, and how their best priors do on every class.
+"""Q-learning against random search. Each search's folder has the deep-prior paper's figure 2."""
 
-    python recipes/prior_search.py                 # each search's folder has figure 2
-    python recipes/prior_search.py --classes 0 1   # hypothesis 4: search on the first task only
+from typing import Any
 
-The figure is that of "Neural Architecture Search of Deep Priors". docs/deep-priors.md has the
-presets.
-"""
+from keras_plastic_launcher import run_recipe
 
-from _recipe import recipe_parser
+FLAGS = {
+    "--classes": {"type": int, "nargs": "+", "help": "the only ones that searches see"},
+    "--trials": {"type": int, "help": "of each search"},
+}
+PAPERS = {"space": "paper", "reward": "adam"}
+SEARCHES = (
+    {"max_trials": 25, "max_flops": 1e7, "max_features": 2048, "examples": 1000},
+    {"max_trials": 200, "max_flops": 2e7, "max_features": 4096, "examples": 2000},
+    {"max_trials": 2500, "max_flops": None, "max_features": 20000, **PAPERS},
+)
+SIZES = {  # quick, medium, paper
+    "data": ("fashion_mnist_small", "fashion_mnist", "fashion_mnist"),
+    "search": SEARCHES,
+    "seeds": (2, 3, 10),
+}
 
-import keras_plastic_launcher
 
-
-@keras_plastic_launcher.plain_errors()
-def main() -> None:
-    parser = recipe_parser(__doc__)
-    parser.add_argument("--classes", type=int, nargs="+", help="the only ones that searches see")
-    parser.add_argument("--trials", type=int, help="of each search")
-    options = parser.parse_args()
-    keras_plastic_launcher.prepare()
+def prior_search(data: Any, size: Any, flags: Any) -> dict[str, Any]:
     import numpy as np
-    from _study import Study, band
 
-    study = Study("-".join(["prior_search", *map(str, options.classes or [])]), options)
-    shared = {"classes": options.classes} | (
-        {} if options.trials is None else {"max_trials": options.trials}
-    )
-    axes, rows = study.axes("Trial", "Best validation accuracy so far (%)"), {}
-    for label, epsilon in {"Q-learning": None, "Random search": 1}.items():
-        found = {
-            seed: study.search(
-                f"{label.lower()}-{seed}".replace(" ", "-"), seed=seed, epsilon=epsilon, **shared
-            )
-            for seed in study.seeds
+    import keras_plastic as kp
+
+    options = size.search | ({} if flags.trials is None else {"max_trials": flags.trials})
+
+    def search(label: str, seed: int, **chance: float) -> dict[str, Any]:
+        out = flags.out / f"{label.lower()}-{seed}".replace(" ", "-")
+        found = kp.search.run(
+            data.loaded, out, classes=flags.classes, seed=seed, **options | chance
+        )
+        rewards = [trial["reward"] or 0 for trial in found.trials]
+        best = data.encoder(found.best[0]["architecture"], seed, flags.classes)
+        return {
+            f"{label}: best reward": np.maximum.accumulate(rewards).tolist(),
+            f"{label}: mean reward, last fifth": np.mean(rewards[4 * len(rewards) // 5 :]),
+            f"{label}: best prior, exact head, test": data.accuracy(best),
         }
-        rewards = np.array([[t["reward"] or 0 for t in one.trials] for one in found.values()])
-        best = {seed: one.best[0]["architecture"] for seed, one in found.items()}
-        band(axes, range(1, rewards.shape[1] + 1), np.maximum.accumulate(rewards, axis=1), label)
-        rows[f"{label}: best reward"] = rewards.max(axis=1).tolist()
-        rows[f"{label}: mean reward, last fifth"] = (
-            rewards[:, 4 * rewards.shape[1] // 5 :].mean(1).tolist()
-        )
-        rows[f"{label}: best prior, exact head, test"] = study.measure(
-            f"{label} of {rewards.shape[1]} trials",
-            lambda priors, seed: study.accuracy(study.encoder(priors[seed], seed, options.classes)),
-            best,
-        )
-    study.table("Accuracy", rows)
-    study.save(axes)
+
+    return {
+        "seeds": size.seeds,
+        "stream": f"searches see {flags.classes or 'all classes'}, and the test has all",
+        "model": f"deep priors from searches with {options}",
+        "optimizer": options.get("reward", "ridge"),
+        "variants": {
+            "Q-learning": lambda seed: search("Q-learning", seed),
+            "Random search": lambda seed: search("Random search", seed, epsilon=1),
+        },
+        "report": {"metric": "Accuracy", "along": "Trial"},
+    }
 
 
 if __name__ == "__main__":
-    main()
+    run_recipe(globals())

@@ -1,13 +1,45 @@
-"""How much regularization ReLU and Fourier networks can bear.
+"""How much spectral regularization a ResNet bears: the Fourier paper's figures 7 and 14."""
 
-    python recipes/regularization_strength.py                                 # figures 7 and 14
-    python recipes/regularization_strength.py --experiment l2_init_strength   # figure 17
+from typing import Any
 
-The figures are those of "Plastic Learning with Deep Fourier Features". docs/recipes.md has the
-presets, and docs/results.md what they measured.
-"""
+from keras_plastic_launcher import run_recipe
 
-from _recipe import run_sweep
+STRENGTHS = [0.0, 1e-4, 1e-3, 1e-2, 1e-1]
+SIZES = {  # quick, medium, paper
+    "data": ("fashion_mnist_small", {"name": "fashion_mnist", "validation": 2000}, "cifar100"),
+    "examples": (512, 1024, None),
+    "tasks": (3, 10, 10),
+    "epochs": (6, 8, 60),
+    "batch_size": (64, 64, 250),
+    "width": (8, 8, 64),
+    "learning_rate": (1e-3, 1e-3, 5e-4),
+    "strengths": ([0.0, 1e-2, 1.0], STRENGTHS, STRENGTHS),
+    "seeds": (2, 3, 10),
+}
+
+
+def spectral_strength(data: Any, size: Any) -> dict[str, Any]:
+    longer = size.name == "paper" and data.kind == "tiny imagenet"
+    return {
+        "data": data.table(size.examples),
+        "seeds": size.seeds,
+        "stream": {
+            "name": "label_noise",
+            "tasks": size.tasks,
+            "epochs_per_task": 80 if longer else size.epochs,
+            "batch_size": size.batch_size,
+        },
+        "model": {"name": "resnet18", "width": size.width},
+        "optimizer": {"name": "adam", "learning_rate": size.learning_rate},
+        "methods": ["spectral"],
+        "variants": {
+            "ReLU": {"model": {"activation": "relu"}},
+            "Deep Fourier": {"model": {"activation": "fourier"}},
+        },
+        "grid": {"methods.strength": size.strengths},
+        "report": {"along": "methods.strength"},
+    }
+
 
 if __name__ == "__main__":
-    run_sweep(__doc__, "spectral_strength", "l2_init_strength")
+    run_recipe(globals())

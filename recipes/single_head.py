@@ -1,76 +1,71 @@
-"""Classes arrive in disjoint sets, for one head: softmax with core sets, or the exact head.
-
-    python recipes/single_head.py                                        # figures 5 and 6
-    python recipes/single_head.py --preset paper --protocol mnist        # table 3
-    python recipes/single_head.py --preset paper --protocol cifar_5_by_1
-    python recipes/single_head.py --preset paper --protocol cifar_10_by_5
-
-The figures are those of "Neural Architecture Search of Deep Priors". docs/deep-priors.md has the
-presets.
-"""
+"""Disjoint sets of classes for one head: the deep-prior paper's figures 5 and 6, and table 3."""
 
 from typing import Any
 
-from _recipe import recipe_parser
+from keras_plastic_launcher import run_recipe
 
-import keras_plastic_launcher
-
-_CIFAR_MEMORY = {"Memory of 2,000": {"core_set": None, "memory": 2000}}
-PROTOCOLS: dict[str, tuple[str, int | None, int, dict[str, Any]]] = {
-    # the paper's data set, how many of its classes, how many in a task, the core sets
-    "fashion": (
-        "fashion_mnist",
-        None,
-        2,
-        {f"{size} a task": {"core_set": size} for size in (0, 40, 120, 240, 300)}
-        | {"Every example": {"core_set": None}},
-    ),
+CORE_SETS = {f"{size} a task": {"core_set": size} for size in (0, 40, 120, 240, 300)}
+MEMORY = {"Memory of 2,000": {"core_set": None, "memory": 2000}}
+PROTOCOLS: dict[str, Any] = {  # the paper's data set, its classes, those in a task, the heads
+    "fashion": ("fashion_mnist", None, 2, CORE_SETS | {"Every example": {"core_set": None}}),
     "mnist": ("mnist", None, 2, {"10 a task": {"core_set": 10}}),
-    "cifar_5_by_1": ("cifar10", 5, 1, _CIFAR_MEMORY),
-    "cifar_10_by_5": ("cifar10", None, 5, _CIFAR_MEMORY),
+    "cifar_5_by_1": ("cifar10", 5, 1, MEMORY),
+    "cifar_10_by_5": ("cifar10", None, 5, MEMORY),
+}
+FLAGS = {
+    "--protocol": {"choices": PROTOCOLS, "default": "fashion"},
+    "--prior": {"help": "a name or an architecture, in place of the search"},
+}
+PAPERS = {"space": "paper", "reward": "adam"}
+SEARCHES = (
+    {"max_trials": 25, "max_flops": 1e7, "max_features": 2048, "examples": 1000},
+    {"max_trials": 200, "max_flops": 2e7, "max_features": 4096, "examples": 2000},
+    {"max_trials": 2500, "max_flops": None, "max_features": 20000, **PAPERS},
+)
+SIZES = {  # quick, medium, paper
+    "data": ("fashion_mnist_small", "fashion_mnist", lambda flags: PROTOCOLS[flags.protocol][0]),
+    "search": SEARCHES,
+    "seeds": (2, 3, 10),
 }
 
 
-@keras_plastic_launcher.plain_errors()
-def main() -> None:
-    parser = recipe_parser(__doc__)
-    parser.add_argument("--protocol", choices=PROTOCOLS, default="fashion")
-    parser.add_argument("--prior", help="a name or an architecture, in place of the search")
-    options = parser.parse_args()
-    keras_plastic_launcher.prepare()
-    from _study import Study, band, on_embeddings, only
+def single_head(data: Any, size: Any, flags: Any) -> dict[str, Any]:
+    import keras
 
     import keras_plastic as kp
 
-    papers, count, per_task, core_sets = PROTOCOLS[options.protocol]
-    study = Study(f"single_head-{options.protocol}", options, papers)
-    classes = range(study.data.num_classes)[:count]
-    tasks = [tuple(classes[start : start + per_task]) for start in classes[::per_task]]
-    prior, seen = study.prior_for(tasks[0], options.prior), [task[-1] + 1 for task in tasks]
+    _, count, per_task, core_sets = PROTOCOLS[flags.protocol]
+    classes = range(data.loaded.num_classes)[:count]
+    tasks = [classes[start : start + per_task] for start in classes[::per_task]]
+    first, splits = range(max(2, per_task)), (data.loaded.train, data.loaded.test)
+    if not (prior := flags.prior):  # as in the paper, the search sees only the first task
+        found = kp.search.run(data.loaded, flags.out / "search", classes=first, **size.search)
+        prior = found.best[0]["architecture"]
 
     def curves(seed: int) -> dict[str, list[float]]:
-        heads: dict[str, Any] = {
-            label: kp.incremental.SoftmaxHead(seed=seed, **core)
-            for label, core in core_sets.items()
-        }
-        (train, test), found = study.embedded(prior, tasks[0], seed), {}
-        for label, head in (heads | {"Exact, none stored": "exact"}).items():
-            clf = on_embeddings(train, head)
-            found[label] = [
-                clf.learn(*only(train, task)).score(*only(test, range(task[-1] + 1)))
-                for task in tasks
-            ]
-        return found
+        encoder = data.encoder(prior, seed, tasks[0])  # all heads share one pass through it
+        (x, y), (x_test, y_test) = (
+            (encoder.predict(s.arrays()[0], verbose=0), s.labels) for s in splits
+        )
+        identity = keras.Sequential([keras.Input(x.shape[1:]), keras.layers.Identity()])
+        heads = {k: kp.incremental.SoftmaxHead(seed=seed, **core) for k, core in core_sets.items()}
+        scores: dict[str, list[float]] = {label: [] for label in [*heads, "Exact, none stored"]}
+        for label, curve in scores.items():
+            clf = kp.IncrementalClassifier(identity, head=heads.get(label, "exact"))
+            for task in tasks:
+                new, seen = (y >= task.start) & (y < task.stop), y_test < task.stop
+                curve.append(clf.learn(x[new], y[new]).score(x_test[seen], y_test[seen]))
+        return scores
 
-    found = study.measure(f"{options.protocol}: {prior}", curves)
-    axes = study.axes("Classes learned", "Test accuracy on them (%)")
-    for label in found[0]:
-        style = {"color": "black"} if label.startswith("Exact") else {}
-        band(axes, seen, [seed[label] for seed in found], label, marker="o", **style)
-    axes.set_xticks(seen)
-    study.table("Test accuracy at the end", {k: [seed[k][-1] for seed in found] for k in found[0]})
-    study.save(axes)
+    return {
+        "seeds": size.seeds,
+        "stream": f"{len(tasks)} tasks, {per_task} classes in each, tested on all seen so far",
+        "model": f"one head on {prior}",
+        "optimizer": "adam for the softmax heads; ridge for the exact one",
+        "variants": {prior: curves},
+        "report": {"along": "Task"},
+    }
 
 
 if __name__ == "__main__":
-    main()
+    run_recipe(globals())

@@ -66,6 +66,7 @@ class Sandbox:
         python, command = self.python, self.python.with_name("keras-plastic")
         self.run(python, "-m", "pip", "check")
         self.run(python, "recipes/class_incremental.py", "--seeds", "1", "--out", "main")
+        self.run(command, "sweep", "class_incremental", "--seeds", "1", "--out", "main")
         self.run(command, "search", "--max-trials", "4", "--examples", "500", "--out", "search")
         for figure in ("main/report/curves.png", "search/figure.png"):
             if not (self.folder / figure).is_file():
@@ -101,7 +102,7 @@ def lowest(box: Sandbox) -> None:
     python = box.clone / ".venv" / "bin" / "python"
     box.run(python, "-m", "pip", "install", "--quiet", "--editable", ".[dev]", *pins, cwd=box.clone)
     (box.clone / ".venv" / ".installed").touch()  # so that make installs nothing newer
-    box.run("make", "test", cwd=box.clone)
+    box.run("make", "test", "test-all", cwd=box.clone)
 
 
 def readme(box: Sandbox) -> None:

@@ -39,8 +39,8 @@ def public_names() -> dict[str, Any]:
         for name in module.__all__ if inspect.ismodule(module) else ():
             if (value := getattr(module, name)) not in found.values():
                 found[f"{prefix}.{name}"] = value
-    for function in (keras_plastic_launcher.prepare, keras_plastic_launcher.plain_errors):
-        found[f"keras_plastic_launcher.{function.__name__}"] = function
+    for name in ("prepare", "plain_errors", "run_recipe"):
+        found[f"keras_plastic_launcher.{name}"] = getattr(keras_plastic_launcher, name)
     return found
 
 
@@ -75,7 +75,7 @@ def parameters(value: Any) -> list[inspect.Parameter]:
 _MADE_BY_US = {
     *(kp.Diagnosis, kp.DivergedError, kp.Result, kp.data.Dataset, kp.data.Split),
     *(kp.experiments.Report, kp.experiments.RunStatus, kp.methods.Setup, kp.methods.Step),
-    *(kp.search.SearchResult, kp.streams.Stream, kp.streams.Task),
+    *(kp.search.SearchResult, kp.streams.Stream, kp.streams.Task, kp.methods.TaskData),
     *(kp.units.Consumer, kp.units.UnitMap, kp.units.Units),
 }
 

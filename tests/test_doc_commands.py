@@ -16,6 +16,7 @@ from helpers import PAGES, ROOT, small_mlp
 from PIL import Image
 
 import keras_plastic as kp
+from keras_plastic.experiments import _recipes
 from keras_plastic.experiments._config import read_config
 from keras_plastic.experiments._grid import expand
 from keras_plastic_launcher import main
@@ -68,14 +69,15 @@ def test_a_command(line, tmp_path, monkeypatch):
     if first in SHORTER:
         assert main([first, *rest, *SHORTER[first]]) == 0
         return
-    monkeypatch.setattr(kp.experiments, "sweep", first_step_of_the_last_run)
+    for module in (kp.experiments, _recipes):
+        monkeypatch.setattr(module, "sweep", first_step_of_the_last_run)
     if program == "keras-plastic":
         with pytest.raises(FarEnough):
             main([first, *rest, "--dataset=small.npz"])  # the last flag wins: nothing is downloaded
         return
     assert program == "python"
     script = ROOT / first / "__main__.py" if (ROOT / first).is_dir() else ROOT / first
-    if "run_sweep" not in script.read_text("utf-8"):  # a study or a benchmark: minutes to hours
+    if script not in _recipes.shipped_sweeps().values():  # a study or a benchmark: minutes to hours
         monkeypatch.setattr(argparse.ArgumentParser, "parse_args", only_the_flags)
     monkeypatch.syspath_prepend(script.parent)
     monkeypatch.setattr(sys, "argv", [first, *rest])

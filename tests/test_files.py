@@ -2,8 +2,8 @@ from pathlib import Path
 
 import pytest
 
-from keras_plastic import _files
-from keras_plastic._versions import check_version
+from keras_plastic._base import _files
+from keras_plastic._base._versions import check_version
 
 
 @pytest.mark.parametrize("name", ["missing/out.txt", "file/out.txt", "folder"])

@@ -1,6 +1,7 @@
 """Imports go in one direction: up the table of docs/architecture.md."""
 
 import ast
+import graphlib
 import re
 
 from helpers import ROOT
@@ -9,14 +10,19 @@ PACKAGE = ROOT / "keras_plastic"
 ORDER = re.findall(r"^\| `(\w+)` \|", (ROOT / "docs/architecture.md").read_text("utf-8"), re.M)
 
 
-def imported_packages(path):
+def imported(path):
     """Imports inside functions count too."""
     names = []
     for node in ast.walk(ast.parse(path.read_bytes())):
         if isinstance(node, ast.Import):
             names += [alias.name for alias in node.names]
         elif isinstance(node, ast.ImportFrom):
-            names += [f"{node.module}.{alias.name}" for alias in node.names]
+            names += [str(node.module), *(f"{node.module}.{alias.name}" for alias in node.names)]
+    return names
+
+
+def imported_packages(path):
+    names = imported(path)
     return {name.split(".")[1] for name in names if name.startswith("keras_plastic.")} & set(ORDER)
 
 
@@ -34,5 +40,16 @@ def test_a_package_imports_only_from_those_above_it():
     assert wrong == []
 
 
-def test_the_shared_modules_import_from_no_package():
-    assert {path.name for path in PACKAGE.glob("_[a-z]*.py") if imported_packages(path)} == set()
+def test_no_module_lies_loose_at_the_root():
+    assert [path.name for path in PACKAGE.glob("*.py")] == ["__init__.py"]
+
+
+def test_no_files_import_each_other_in_a_circle():
+    files = {
+        ".".join(path.relative_to(ROOT).with_suffix("").parts): path
+        for path in PACKAGE.rglob("_*.py")
+    }
+    graph = {name: set(imported(path)) & set(files) for name, path in files.items()}
+    order = list(graphlib.TopologicalSorter(graph).static_order())  # raises for a circle
+    backends = "keras_plastic._engine._backends"
+    assert order.index(f"{backends}._backend") < order.index(f"{backends}._tensorflow")

@@ -6,7 +6,7 @@ from typing import Any
 import keras
 import numpy as np
 
-from keras_plastic._batches import Examples
+from keras_plastic._keras._batches import Examples
 from keras_plastic.diagnostics._measure import measure_unscaled
 
 _MOST_EXAMPLES = 256

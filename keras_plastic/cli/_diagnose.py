@@ -50,8 +50,8 @@ def add_arguments(parser: argparse.ArgumentParser, arguments: list[str]) -> None
 
 def execute(options: argparse.Namespace) -> int:
     import keras_plastic as kp
-    from keras_plastic._text import gist
-    from keras_plastic.training._diagnose import _from_files
+    from keras_plastic._base._text import gist
+    from keras_plastic._diagnose import _from_files
 
     given = {name: value for name in _OPTIONS if (value := getattr(options, name)) is not None}
     with contextlib.redirect_stdout(sys.stderr):  # the findings alone go to stdout

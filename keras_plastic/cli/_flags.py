@@ -2,6 +2,7 @@
 
 import argparse
 import datetime
+import os
 import re
 import tomllib
 from pathlib import Path
@@ -70,7 +71,7 @@ def overrides(options: argparse.Namespace) -> dict[str, Any]:
     """Values by their dotted keys, in the order in which to set them."""
     result: dict[str, Any] = {}
     methods: list[str] = []
-    elsewhere = options.config is not None and Path(options.config).is_file()
+    elsewhere = os.path.isfile(options.config or "") and not options.config.endswith(".py")
     for key, text in options.overrides:
         if elsewhere and (key in ("data", "data.name") or ".py:" in text):
             text = _from_here(text)

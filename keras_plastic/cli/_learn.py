@@ -42,8 +42,8 @@ def add_arguments(parser: argparse.ArgumentParser, arguments: list[str]) -> None
 
 def execute(options: argparse.Namespace) -> int:
     import keras_plastic as kp
-    from keras_plastic import _files
-    from keras_plastic._text import counted, printable
+    from keras_plastic._base import _files
+    from keras_plastic._base._text import counted, printable
     from keras_plastic.data._reading import warn_of_skipped
     from keras_plastic.incremental import _archive, _from_flags, _photos
 
@@ -94,7 +94,7 @@ def _say_classes(names: list[str], known: list[Any], unit: str) -> None:
 
 def _say_accuracies(clf: Any, listing: Any) -> None:
     """A held-out file may be a copy of one that was learned, by this command or an earlier one."""
-    from keras_plastic._text import counted
+    from keras_plastic._base._text import counted
     from keras_plastic.incremental import _photos
 
     for split in ("validation", "test"):

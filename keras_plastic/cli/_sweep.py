@@ -8,10 +8,12 @@ from ._flags import add_config_flags, overrides
 
 
 def add_arguments(parser: argparse.ArgumentParser, arguments: list[str]) -> None:
-    parser.add_argument("config", help="a TOML file, or a ready-made sweep such as random_labels")
+    parser.add_argument(
+        "config", help="a TOML file, or a recipe: its file, or a name such as random_labels"
+    )
     parser.add_argument("--out", help="the sweep folder (default: one below runs/)")
     parser.add_argument(
-        "--preset", choices=["quick", "medium", "paper"], help="the size of a ready-made sweep"
+        "--preset", choices=["quick", "medium", "paper"], help="the size of a recipe"
     )
     parser.add_argument(
         "--seeds", type=int, nargs="+", metavar="N", help="how many seeds, or a list of them"
@@ -27,13 +29,13 @@ def execute(options: argparse.Namespace) -> int:
     import keras_plastic as kp
 
     config, changes, name = options.config, overrides(options), Path(options.config).stem
-    if re.fullmatch(r"\w+", config) and not Path(config).is_file():
+    if config.endswith(".py") or (re.fullmatch(r"\w+", config) and not Path(config).is_file()):
         size = options.preset or "quick"
         dataset = changes.pop("data", None) or changes.pop("data.name", None)
         config = kp.experiments.preset(config, size=size, dataset=dataset)
         name = f"{name}-{size}-{Path(config['data']['name']).name}"
     elif options.preset:
-        raise ValueError(f"--preset is for ready-made sweeps, and {config} is a file.")
+        raise ValueError(f"--preset is for recipes, and {config} is a TOML file.")
     if seeds := options.seeds:
         changes["seeds"] = seeds[0] if len(seeds) == 1 and seeds[0] else seeds
     out = options.out or Path("runs", name)

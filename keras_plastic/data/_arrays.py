@@ -7,9 +7,9 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 from numpy.typing import ArrayLike
 
-from keras_plastic import _checks
-from keras_plastic._examples import checked_examples, label_vector
-from keras_plastic._types import Array
+from keras_plastic._base import _checks
+from keras_plastic._base._examples import checked_examples, label_vector
+from keras_plastic._base._types import Array
 from keras_plastic.data._dataset import Dataset, Split
 from keras_plastic.data._splits import Source, assemble
 

@@ -14,8 +14,8 @@ from typing import Any
 import filelock
 import numpy as np
 
-from keras_plastic import _files
-from keras_plastic._types import Array
+from keras_plastic._base import _files
+from keras_plastic._base._types import Array
 from keras_plastic.data._dataset import Rows, Split
 from keras_plastic.data._splits import Source
 

@@ -6,10 +6,10 @@ from typing import Protocol, Self
 
 import numpy as np
 
-from keras_plastic import _checks
-from keras_plastic._examples import scaled
-from keras_plastic._random import generator
-from keras_plastic._types import Array
+from keras_plastic._base import _checks
+from keras_plastic._base._examples import scaled
+from keras_plastic._base._random import generator
+from keras_plastic._base._types import Array
 
 SPLITS = ("train", "validation", "test")
 

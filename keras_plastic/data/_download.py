@@ -10,7 +10,7 @@ from typing import Any
 
 import filelock
 
-from keras_plastic import _checks
+from keras_plastic._base import _checks
 
 _ANSWER_SECONDS = 7.0
 _STALL_SECONDS = 60.0

@@ -9,8 +9,8 @@ from pathlib import Path
 import numpy as np
 from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 
-from keras_plastic import _checks
-from keras_plastic._types import Array
+from keras_plastic._base import _checks
+from keras_plastic._base._types import Array
 
 # Not every format that Pillow knows: it would hand EPS, a program, to Ghostscript.
 _FORMATS = ("AVIF", "BMP", "GIF", "HEIF", "JPEG", "PNG", "PPM", "TIFF", "WEBP")

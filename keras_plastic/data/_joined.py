@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from keras_plastic import _checks
-from keras_plastic._types import Array
+from keras_plastic._base import _checks
+from keras_plastic._base._types import Array
 from keras_plastic.data._dataset import SPLITS, Dataset, Split
 
 

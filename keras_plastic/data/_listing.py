@@ -4,7 +4,7 @@ import dataclasses
 from collections.abc import Collection
 from pathlib import Path
 
-from keras_plastic._text import printable
+from keras_plastic._base._text import printable
 from keras_plastic.data import _folders
 from keras_plastic.data._folders import Listing
 from keras_plastic.data._images import is_image

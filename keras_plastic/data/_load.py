@@ -7,8 +7,8 @@ from pathlib import Path
 
 import numpy as np
 
-from keras_plastic import _checks
-from keras_plastic._text import printable
+from keras_plastic._base import _checks
+from keras_plastic._base._text import printable
 from keras_plastic.data import _cifar, _idx
 from keras_plastic.data._dataset import Dataset, Split
 from keras_plastic.data._folders import wrappers

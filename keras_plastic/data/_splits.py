@@ -6,7 +6,7 @@ import warnings
 
 import numpy as np
 
-from keras_plastic import _checks
+from keras_plastic._base import _checks
 from keras_plastic.data._dataset import Dataset, Split, stratified_order
 
 

@@ -4,8 +4,8 @@ import string
 from collections.abc import Iterator
 from typing import Any
 
-from keras_plastic import _checks
-from keras_plastic._types import Array
+from keras_plastic._base import _checks
+from keras_plastic._base._types import Array
 from keras_plastic.data._cache import Decoding, decoded
 from keras_plastic.data._download import prepare
 from keras_plastic.data._images import ImageOptions, resize

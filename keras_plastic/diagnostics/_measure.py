@@ -9,19 +9,19 @@ import numpy as np
 from keras import ops
 from numpy.typing import ArrayLike
 
-from keras_plastic._batches import Examples
-from keras_plastic._examples import scaled
-from keras_plastic._models import input_dtype
-from keras_plastic._parameters import check_model, parameters
-from keras_plastic._types import Array, Tensor
+from keras_plastic._base._examples import scaled
+from keras_plastic._base._types import Array, Tensor
+from keras_plastic._keras._batches import Examples
+from keras_plastic._keras._graph import flat_graph
+from keras_plastic._keras._models import input_dtype
+from keras_plastic._keras._parameters import check_model, parameters
+from keras_plastic._keras._taps import Taps
 from keras_plastic.diagnostics._statistics import effective_rank, mean_entropy, rank_99
 from keras_plastic.regularizers._attach import plain_model
 from keras_plastic.units import Units, unit_map
-from keras_plastic.units._graph import flat_graph
 from keras_plastic.units._map import linear_chain
 from keras_plastic.units._observed import observed_units
 from keras_plastic.units._scores import channel_mean, dormancy_scores
-from keras_plastic.units._taps import Taps
 
 _DORMANT = 0.1
 

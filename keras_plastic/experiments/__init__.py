@@ -1,6 +1,6 @@
 """Runs, sweeps and reports, described by plain dicts or TOML files."""
 
-from keras_plastic.experiments._presets import preset
+from keras_plastic.experiments._recipes import preset
 from keras_plastic.experiments._report import Report, report
 from keras_plastic.experiments._run import run
 from keras_plastic.experiments._status import RunStatus, status

@@ -8,13 +8,13 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from keras_plastic import _checks
-from keras_plastic._statistics import mean_and_error
+from keras_plastic._base import _checks
+from keras_plastic._base._statistics import mean_and_error
 from keras_plastic.experiments._config import check_keys
 from keras_plastic.experiments._status import RunStatus
 from keras_plastic.streams._random_labels import MEMORIZED
+from keras_plastic.training._folders._run_folder import RunFolder
 from keras_plastic.training._result import METRICS, task_rows
-from keras_plastic.training._run_folder import RunFolder
 
 Group: TypeAlias = tuple[str, str]
 """What gets one row of the table: a variant's label, and its value of `along` as JSON."""

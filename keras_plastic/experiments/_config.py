@@ -8,7 +8,7 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any, TypeAlias
 
-from keras_plastic import _checks
+from keras_plastic._base import _checks
 
 Config: TypeAlias = Mapping[str, Any] | str | os.PathLike[str]
 SECTIONS = ("data", "stream", "model", "optimizer")

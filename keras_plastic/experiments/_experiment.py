@@ -7,10 +7,11 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from keras_plastic import _checks, data, zoo
+from keras_plastic import data, zoo
+from keras_plastic._base import _checks
+from keras_plastic._keras._objective import Objective
 from keras_plastic.experiments._config import SECTIONS, check_keys
 from keras_plastic.experiments._registry import canonical, parameters_of, resolve
-from keras_plastic.training._objective import Objective
 from keras_plastic.training._plan import PLANS
 from keras_plastic.zoo._parts import Parts
 

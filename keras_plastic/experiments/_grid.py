@@ -11,7 +11,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from keras_plastic import _checks
+from keras_plastic._base import _checks
 from keras_plastic.experiments._config import (
     SECTIONS,
     check_keys,

@@ -13,11 +13,11 @@ from typing import Any
 
 import keras
 
-from keras_plastic import _files
+from keras_plastic._base import _files
 from keras_plastic.experiments._experiment import Experiment
 from keras_plastic.experiments._run import run_experiment
 from keras_plastic.training import DivergedError
-from keras_plastic.training._run_folder import FolderInUseError
+from keras_plastic.training._folders._run_folder import FolderInUseError
 
 ERROR_FILE = "error.txt"
 FOLDER_IN_USE = 75

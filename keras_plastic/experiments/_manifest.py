@@ -7,12 +7,12 @@ from typing import Any
 
 import filelock
 
-from keras_plastic._differences import changed_run, differences
-from keras_plastic._versions import read_versioned, write_versioned
+from keras_plastic._base._differences import changed_run, differences
+from keras_plastic._base._versions import read_versioned, write_versioned
 from keras_plastic.experiments._config import with_value
 from keras_plastic.experiments._experiment import essence
 from keras_plastic.experiments._grid import PlannedRun
-from keras_plastic.training._run_folder import RunFolder
+from keras_plastic.training._folders._run_folder import RunFolder
 
 _FORMAT_VERSION = 1
 
@@ -26,6 +26,7 @@ class Manifest:
         report: The defaults of `report`.
         shared: The part of the configuration that is outside the variants and the grid.
         tuning_seeds: Those on which settings are chosen, and which are not reported.
+        commands: Those that started or extended the sweep.
     """
 
     runs: list[PlannedRun]
@@ -33,6 +34,7 @@ class Manifest:
     report: dict[str, Any]
     shared: dict[str, Any]
     tuning_seeds: list[int]
+    commands: list[str | None]
 
     @classmethod
     def read(cls, out: Path) -> "Manifest | None":
@@ -44,7 +46,7 @@ class Manifest:
             if PurePosixPath(run.folder).is_absolute() or ".." in PurePosixPath(run.folder).parts:
                 raise ValueError(f"{out / 'sweep.json'} names a run outside it: {run.folder}")
         parts = [content[key] for key in ("threads", "report", "shared", "tuning_seeds")]
-        return cls(runs, *parts)
+        return cls(runs, *parts, content.get("commands", []))
 
     def store(self, out: Path, *, keep_threads: bool) -> "Manifest":
         """Write it, joined with the runs that `out` already holds. Needs `sweep_lock`."""
@@ -59,7 +61,8 @@ class Manifest:
             labels = list(dict.fromkeys(run.label for run in [*earlier.runs, *self.runs]))
             ordered = sorted(runs.values(), key=lambda run: (run.seed, labels.index(run.label)))
             threads = (earlier if keep_threads else self).threads
-            joined = dataclasses.replace(self, runs=ordered, threads=threads)
+            commands = list(dict.fromkeys([*earlier.commands, *self.commands]))
+            joined = dataclasses.replace(self, runs=ordered, threads=threads, commands=commands)
         write_versioned(out / "sweep.json", "sweep", _FORMAT_VERSION, dataclasses.asdict(joined))
         return joined
 

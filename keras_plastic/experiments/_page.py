@@ -28,7 +28,9 @@ img.curves, img.along { max-height: 26rem }
 """
 
 
-def page(title: str, comparison: Comparison, results: Table, out: Path) -> str:
+def page(
+    title: str, setup: dict[str, str], comparison: Comparison, results: Table, out: Path
+) -> str:
     """`out` must already hold the figures."""
 
     def image(name: str, description: str) -> str:
@@ -38,7 +40,9 @@ def page(title: str, comparison: Comparison, results: Table, out: Path) -> str:
 
     parts = [
         f"<title>{html.escape(title)}</title>\n<h1>{html.escape(title)}</h1>",
-        f"<p>Runs: {summary(comparison.runs)}.",
+        "<p>",
+        *(f"<b>{key.capitalize()}:</b> {html.escape(text)}<br>" for key, text in setup.items()),
+        f"<b>Runs:</b> {summary(comparison.runs)}.",
         results.html(),
         image("curves", f"{title_of(comparison.metric)} of each method"),
         *([image("along", f"The same by {comparison.along}")] if comparison.along else []),

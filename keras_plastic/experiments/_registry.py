@@ -14,10 +14,11 @@ from typing import Any
 
 import keras
 
-from keras_plastic import _checks, layers, methods, regularizers, streams, zoo
-from keras_plastic.training._inputs import optimizer_classes
+from keras_plastic import layers, methods, regularizers, streams, zoo
+from keras_plastic._base import _checks
+from keras_plastic._keras._optimizers import optimizer_classes
 
-_NOT_CHOICES = ("Method", "Setup", "Step", "Stream", "Task", "attach", "from_datasets")
+_NOT_CHOICES = ("Method", "Setup", "Step", "Stream", "Task", "TaskData", "attach", "from_datasets")
 
 
 def _exports(*modules: ModuleType) -> dict[str, Any]:

@@ -5,17 +5,18 @@ import os
 from pathlib import Path
 from typing import Any
 
-from keras_plastic import _files
+from keras_plastic._base import _files
 from keras_plastic.experiments._analysis import Comparison
 from keras_plastic.experiments._manifest import Manifest
 from keras_plastic.experiments._page import page
+from keras_plastic.experiments._setup import setup_of, setup_text
 from keras_plastic.experiments._status import status, summary
 from keras_plastic.experiments._tables import as_csv, results_table, settings_table
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Report:
-    """What `report` found, which prints as its table.
+    """What `report` found, which prints as what was run and its table.
 
     Attributes:
         rows: A dict for each method, with the keys "method", "settings", "mean", "standard_error",
@@ -72,7 +73,10 @@ def report(
     }
     comparison = Comparison(runs, options, manifest.tuning_seeds if manifest else ())
     rows = [comparison.row(candidate) for candidate in comparison.chosen.values()]
-    table = results_table(comparison, rows)
+    table, configs = results_table(comparison, rows), list(comparison.configs.values())
+    setup = setup_of(
+        configs, manifest.commands if manifest else (c.get("command") for c in configs)
+    )
 
     target = folder / "report" if out is None else Path(out).expanduser()
     try:
@@ -87,8 +91,10 @@ def report(
         "table.tex": table.latex(),
         "table.csv": as_csv(comparison, rows),
         "settings.md": settings_table(comparison).markdown(),
-        "report.html": page(folder.resolve().name, comparison, table, target),
+        "report.html": page(folder.resolve().name, setup, comparison, table, target),
+        "setup.txt": f"{setup_text(setup)}\n",
     }
     for name, text in texts.items():
         _files.write_text(target / name, text)
-    return Report(rows=rows, metric=comparison.metric, folder=target, _text=table.text())
+    text = f"{setup_text(setup)}\n\n{table.text()}"
+    return Report(rows=rows, metric=comparison.metric, folder=target, _text=text)

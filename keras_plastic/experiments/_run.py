@@ -6,7 +6,7 @@ from typing import Any
 
 import keras
 
-from keras_plastic._differences import changed_run, differences
+from keras_plastic._base._differences import changed_run, differences
 from keras_plastic.experiments._config import Config, read_config
 from keras_plastic.experiments._experiment import (
     EXECUTION_KEYS,
@@ -15,7 +15,7 @@ from keras_plastic.experiments._experiment import (
     essence,
 )
 from keras_plastic.training import Result, train
-from keras_plastic.training._run_folder import RunFolder
+from keras_plastic.training._folders._run_folder import RunFolder
 
 
 def run(

@@ -5,7 +5,7 @@ import subprocess
 from pathlib import Path
 from typing import Any
 
-from keras_plastic import _checks, _files
+from keras_plastic._base import _checks, _files
 from keras_plastic.experiments._config import check_keys
 from keras_plastic.experiments._job import ERROR_FILE, Job, thread_limits
 

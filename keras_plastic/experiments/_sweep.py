@@ -7,8 +7,9 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from keras_plastic import _checks
-from keras_plastic._cores import available_cores
+from keras_plastic._base import _checks
+from keras_plastic._base._cores import available_cores
+from keras_plastic._base._text import command_line
 from keras_plastic.experiments import _slurm
 from keras_plastic.experiments._analysis import check_along, check_report_options
 from keras_plastic.experiments._config import Config, read_config
@@ -71,7 +72,8 @@ def sweep(
 
     def carry_out(runs: list[PlannedRun]) -> list[RunStatus]:
         with sweep_lock(out):
-            manifest = Manifest(runs, asked_threads, report, shared_part(content), tuning.seeds)
+            shared, commands = shared_part(content), [command_line()]
+            manifest = Manifest(runs, asked_threads, report, shared, tuning.seeds, commands)
             threads = manifest.store(out, keep_threads="threads" not in content).threads
             left = _left(out, runs, slurm)
             folders = [str((out / run.folder).absolute()) for run in left]

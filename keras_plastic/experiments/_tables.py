@@ -9,8 +9,8 @@ import textwrap
 import unicodedata
 from typing import Any
 
-from keras_plastic._statistics import mean_and_error
-from keras_plastic._text import aligned, printable
+from keras_plastic._base._statistics import mean_and_error
+from keras_plastic._base._text import aligned, printable
 from keras_plastic.experiments._analysis import Comparison
 from keras_plastic.experiments._grid import settings_text
 from keras_plastic.experiments._status import RunStatus
@@ -120,7 +120,7 @@ class Table:
         )
 
 
-def _figure(metric: str, mean: float | None, error: float | None, sign: str = "") -> str:
+def figure_text(metric: str, mean: float | None, error: float | None, sign: str = "") -> str:
     if mean is None:
         return "–"
     scale = scale_of(metric)
@@ -139,11 +139,12 @@ def results_table(comparison: Comparison, rows: list[dict[str, Any]]) -> Table:
     def difference(row: dict[str, Any]) -> str:
         if row["method"] == comparison.baseline:
             return ""
-        text = _figure(metric, row["difference"], row["difference_standard_error"], "+")
+        text = figure_text(metric, row["difference"], row["difference_standard_error"], "+")
         return text if row["pairs"] == row["n"] else f"{text} (n = {row['pairs']})"
 
     means = [
-        _figure(metric, r["mean"], r["standard_error"]) + "†" * bool(r["diverged"]) for r in rows
+        figure_text(metric, r["mean"], r["standard_error"]) + "†" * bool(r["diverged"])
+        for r in rows
     ]
     when = "after the last task" if comparison.over == "last" else "averaged over the tasks"
     notes = [f"Mean ± standard error over n seeds, {when}."]
@@ -179,7 +180,7 @@ def settings_table(comparison: Comparison) -> Table:
     columns = {
         "Method": (False, [c.label for c in candidates]),
         "Settings": (False, [settings_text(c.settings) for c in candidates]),
-        title_of(select): (True, [_figure(select, *mean_and_error(s)) for s in scores]),
+        title_of(select): (True, [figure_text(select, *mean_and_error(s)) for s in scores]),
         "n": (True, [str(len(s)) for s in scores]),
         "Diverged seeds": (False, [_seeds(c.seeds("diverged")) for c in candidates]),
         "Chosen": (False, ["yes" * is_chosen for is_chosen in chosen]),

@@ -7,7 +7,7 @@ import zipfile
 from collections.abc import Iterator
 from pathlib import Path
 
-from keras_plastic import _files
+from keras_plastic._base import _files
 from keras_plastic.exporting._interface import ABOUT
 
 _FILES = (".keras", ".tflite")

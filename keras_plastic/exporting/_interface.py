@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from keras_plastic._examples import scaled
-from keras_plastic._types import Array, Shape
+from keras_plastic._base._examples import scaled
+from keras_plastic._base._types import Array, Shape
 
 ABOUT = "export.json"
 _PROBES, _ANY_SIDE, _MARGIN = 6, 96, 4

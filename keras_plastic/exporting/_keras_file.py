@@ -8,8 +8,8 @@ from pathlib import Path
 import keras
 from keras import ops
 
-from keras_plastic._keras_internals import all_layers
-from keras_plastic._types import Array
+from keras_plastic._base._types import Array
+from keras_plastic._keras._internals import all_layers
 from keras_plastic.exporting._interface import Interface
 
 

@@ -12,8 +12,8 @@ from typing import Any
 
 import keras
 
-from keras_plastic._text import gist
-from keras_plastic._types import Array, Tensor
+from keras_plastic._base._text import gist
+from keras_plastic._base._types import Array, Tensor
 from keras_plastic.exporting._interface import Interface
 
 

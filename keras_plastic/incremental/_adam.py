@@ -9,8 +9,8 @@ import math
 
 import numpy as np
 
-from keras_plastic import _checks
-from keras_plastic._types import Array
+from keras_plastic._base import _checks
+from keras_plastic._base._types import Array
 from keras_plastic.incremental._head import Linear, softmax
 
 _DECAYS, _EPSILON = (0.9, 0.999), 1e-7

@@ -8,10 +8,10 @@ from typing import Any
 import keras
 import numpy as np
 
-from keras_plastic import _files
-from keras_plastic._model_files import check_intact
-from keras_plastic._types import Array
-from keras_plastic._versions import check_version
+from keras_plastic._base import _files
+from keras_plastic._base._types import Array
+from keras_plastic._base._versions import check_version
+from keras_plastic._keras._model_files import check_intact
 
 _VERSION = 1
 _FOLDER = "keras_plastic/"

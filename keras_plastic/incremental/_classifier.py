@@ -10,11 +10,11 @@ import keras
 import numpy as np
 from numpy.typing import ArrayLike
 
-from keras_plastic import _checks
-from keras_plastic._embedding import checked_inputs, embeddings
-from keras_plastic._model_files import read_model
-from keras_plastic._models import input_dtype, takes_raw_pixels
-from keras_plastic._types import Array, Shape
+from keras_plastic._base import _checks
+from keras_plastic._base._types import Array, Shape
+from keras_plastic._keras._embedding import checked_inputs, embeddings
+from keras_plastic._keras._model_files import read_model
+from keras_plastic._keras._models import input_dtype, takes_raw_pixels
 from keras_plastic.data._folders import Listing
 from keras_plastic.data._reading import first_problem, warn_of_skipped
 from keras_plastic.exporting._export import export_checked

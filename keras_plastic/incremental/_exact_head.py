@@ -3,8 +3,8 @@ from typing import Any
 
 import numpy as np
 
-from keras_plastic import _checks
-from keras_plastic._types import Array
+from keras_plastic._base import _checks
+from keras_plastic._base._types import Array
 from keras_plastic.incremental._head import Head, Linear
 from keras_plastic.incremental._ridge import ridge_from_sums
 from keras_plastic.incremental._sums import Sums

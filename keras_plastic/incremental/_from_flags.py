@@ -9,11 +9,11 @@ from typing import Any
 import keras
 import numpy as np
 
-from keras_plastic import _checks
-from keras_plastic._embedding import embeddings
-from keras_plastic._model_files import read_model
-from keras_plastic._models import takes_raw_pixels
-from keras_plastic._random import generator
+from keras_plastic._base import _checks
+from keras_plastic._base._random import generator
+from keras_plastic._keras._embedding import embeddings
+from keras_plastic._keras._model_files import read_model
+from keras_plastic._keras._models import takes_raw_pixels
 from keras_plastic.incremental import _archive
 from keras_plastic.incremental._classifier import IncrementalClassifier
 from keras_plastic.incremental._exact_head import ExactHead

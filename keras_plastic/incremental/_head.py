@@ -7,7 +7,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from keras_plastic._types import Array
+from keras_plastic._base._types import Array
 
 
 @dataclasses.dataclass(frozen=True, eq=False)

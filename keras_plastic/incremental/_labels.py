@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from keras_plastic._examples import label_vector
-from keras_plastic._types import Array
+from keras_plastic._base._examples import label_vector
+from keras_plastic._base._types import Array
 
 
 def checked_labels(y: ArrayLike, count: int, known: list[Any], split: str) -> Array:

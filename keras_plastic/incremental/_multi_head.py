@@ -4,10 +4,10 @@ from typing import Any
 
 import numpy as np
 
-from keras_plastic import _checks
-from keras_plastic._embedding import stacked
-from keras_plastic._random import generator
-from keras_plastic._types import Array
+from keras_plastic._base import _checks
+from keras_plastic._base._random import generator
+from keras_plastic._base._types import Array
+from keras_plastic._keras._embedding import stacked
 from keras_plastic.incremental._adam import Training, zeros
 from keras_plastic.incremental._head import Head, Linear
 

@@ -14,9 +14,9 @@ from typing import IO, Any, TypeAlias, TypeVar
 
 import numpy as np
 
-from keras_plastic import _checks
-from keras_plastic._text import counted, printable
-from keras_plastic._types import Array, Shape
+from keras_plastic._base import _checks
+from keras_plastic._base._text import counted, printable
+from keras_plastic._base._types import Array, Shape
 from keras_plastic.data import _folders, _images
 from keras_plastic.data._label_table import is_table
 from keras_plastic.data._listing import list_images

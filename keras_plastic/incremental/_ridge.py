@@ -11,7 +11,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from keras_plastic._types import Array
+from keras_plastic._base._types import Array
 from keras_plastic.incremental._head import Linear
 from keras_plastic.incremental._sums import Sums, precision
 

@@ -6,7 +6,7 @@ from typing import Self
 
 import numpy as np
 
-from keras_plastic._types import Array
+from keras_plastic._base._types import Array
 
 MOST_FEATURES = 32768
 _MOST_IN_FLOAT64 = 4096

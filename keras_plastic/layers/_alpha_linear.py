@@ -4,9 +4,10 @@ from typing import Any, Self
 import keras
 from keras import ops
 
-from keras_plastic import _checks
-from keras_plastic._types import Shape, Tensor
-from keras_plastic.layers._base import UnitActivation, at_least_float32, outputs_per_unit
+from keras_plastic._base import _checks
+from keras_plastic._base._types import Shape, Tensor
+from keras_plastic._keras._models import at_least_float32
+from keras_plastic.layers._base import UnitActivation, outputs_per_unit
 from keras_plastic.layers._lookup import named_activation
 
 

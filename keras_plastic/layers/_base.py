@@ -3,9 +3,8 @@
 from typing import Any
 
 import keras
-from keras import ops
 
-from keras_plastic._types import Shape, Tensor
+from keras_plastic._base._types import Shape
 
 
 class UnitActivation(keras.Layer):
@@ -24,11 +23,6 @@ class UnitActivation(keras.Layer):
         """Return the shape of the outputs for inputs of `input_shape`."""
         *leading, units = input_shape
         return (*leading, None if units is None else units * self._outputs_per_unit)
-
-
-def at_least_float32(x: Tensor) -> Tensor:
-    """`x` in float32, unless it is float64."""
-    return x if keras.backend.standardize_dtype(x.dtype) == "float64" else ops.cast(x, "float32")
 
 
 def outputs_per_unit(activation: object) -> int:

@@ -4,7 +4,7 @@ from typing import Any
 
 import keras
 
-from keras_plastic import _checks
+from keras_plastic._base import _checks
 from keras_plastic.layers._crelu import CReLU
 from keras_plastic.layers._deep_fourier import DeepFourier
 from keras_plastic.layers._sine import Sine

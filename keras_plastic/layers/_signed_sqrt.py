@@ -1,8 +1,9 @@
 import keras
 from keras import ops
 
-from keras_plastic._types import Tensor
-from keras_plastic.layers._base import UnitActivation, at_least_float32
+from keras_plastic._base._types import Tensor
+from keras_plastic._keras._models import at_least_float32
+from keras_plastic.layers._base import UnitActivation
 
 
 @keras.saving.register_keras_serializable(package="keras_plastic")

@@ -1,11 +1,14 @@
 """Methods that act on a model as it trains, inside the compiled step."""
 
+from keras_plastic.methods._context import Setup, Step, TaskData
 from keras_plastic.methods._continual_backprop import ContinualBackprop
 from keras_plastic.methods._controls import FreshNetwork, ResetOptimizer, ZeroHead
+from keras_plastic.methods._dark_replay import DarkReplay
 from keras_plastic.methods._hare_and_tortoise import HareAndTortoise
-from keras_plastic.methods._method import Method, Setup, Step
+from keras_plastic.methods._method import Method
 from keras_plastic.methods._normalize_and_project import NormalizeAndProject
 from keras_plastic.methods._redo import ReDo
+from keras_plastic.methods._replay import Replay
 from keras_plastic.methods._shrink_and_perturb import ShrinkAndPerturb
 from keras_plastic.methods._streaming_ewc import StreamingEWC
 from keras_plastic.methods._upgd import UPGD
@@ -14,16 +17,19 @@ from keras_plastic.methods._weight_clipping import WeightClipping
 __all__ = [
     "UPGD",
     "ContinualBackprop",
+    "DarkReplay",
     "FreshNetwork",
     "HareAndTortoise",
     "Method",
     "NormalizeAndProject",
     "ReDo",
+    "Replay",
     "ResetOptimizer",
     "Setup",
     "ShrinkAndPerturb",
     "Step",
     "StreamingEWC",
+    "TaskData",
     "WeightClipping",
     "ZeroHead",
 ]

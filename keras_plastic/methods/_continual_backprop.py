@@ -4,10 +4,11 @@ import keras
 import numpy as np
 from keras import ops
 
-from keras_plastic import _checks
-from keras_plastic._types import Tensor
+from keras_plastic._base import _checks
+from keras_plastic._base._types import Tensor
 from keras_plastic.layers._base import outputs_per_unit
-from keras_plastic.methods._method import Method, Setup, Step
+from keras_plastic.methods._context import Setup, Step
+from keras_plastic.methods._method import Method
 from keras_plastic.methods._reset import Reset, resettable_units, rows_of
 from keras_plastic.units import Consumer, Units
 from keras_plastic.units._scores import channel_mean, unit_mean

@@ -4,10 +4,11 @@ import keras
 import numpy as np
 from keras import ops
 
-from keras_plastic._keras_internals import optimizer_slots
-from keras_plastic._parameters import batch_statistics
-from keras_plastic._types import Tensor
-from keras_plastic.methods._method import Method, Setup
+from keras_plastic._base._types import Tensor
+from keras_plastic._keras._internals import optimizer_slots
+from keras_plastic._keras._parameters import batch_statistics
+from keras_plastic.methods._context import Setup
+from keras_plastic.methods._method import Method
 from keras_plastic.units._map import head_layers
 
 

@@ -1,8 +1,9 @@
 import keras
 
-from keras_plastic import _checks
-from keras_plastic._parameters import batch_statistics
-from keras_plastic.methods._method import Method, Setup, Step
+from keras_plastic._base import _checks
+from keras_plastic._keras._parameters import batch_statistics
+from keras_plastic.methods._context import Setup, Step
+from keras_plastic.methods._method import Method
 
 
 @keras.saving.register_keras_serializable(package="keras_plastic")

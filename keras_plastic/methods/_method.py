@@ -1,95 +1,26 @@
-"""`Method`, and what its hooks are given."""
+"""`Method` and its hooks."""
 
-import dataclasses
-import functools
 import inspect
-from collections.abc import Callable, Iterator
 from typing import Any, Self
 
 import keras
 from keras import ops
 
-from keras_plastic import _checks
-from keras_plastic._parameters import Parameter
-from keras_plastic._types import Tensor
-from keras_plastic.methods._noise import Noise
-from keras_plastic.units import UnitMap, unit_map
-
-
-@dataclasses.dataclass(frozen=True, eq=False)
-class Setup:
-    """What a method is built for, as `Method.build` is given it.
-
-    Attributes:
-        model: The model.
-        optimizer: Its optimizer, already built.
-        parameters: The trainable weights, each as `.variable` with its `.layer` and `.role`
-            ("kernel", "bias", "scale", "shift" or "other"). Gradients come in this order.
-        noise: This method's own random numbers: `.uniform(shape)`, `.normal(shape)`, and
-            `.initializer(parameter)`.
-        watch: `key = setup.watch(layer)` makes the layer's output on each training batch available
-            as `step.watched[key]`; with `inputs=True`, its input.
-        evaluate_with: Add (weight, variable) to have the weight take that variable's value during
-            evaluations, and when training ends.
-        notes: Add a line to have it shown when training starts.
-    """
-
-    model: keras.Model
-    optimizer: keras.Optimizer
-    parameters: list[Parameter]
-    noise: Noise
-    watch: Callable[..., int]
-    evaluate_with: list[tuple[keras.Variable, keras.Variable]]
-    notes: list[str]
-
-    @functools.cached_property
-    def units(self) -> UnitMap:
-        """The model's hidden units."""
-        return unit_map(self.model)
-
-
-@dataclasses.dataclass(frozen=True, eq=False)
-class Step:
-    """The training step that a hook is part of.
-
-    Attributes:
-        index: The number of earlier steps in the run, as an int32 tensor.
-        x, y: The batch.
-        loss: Its loss, without penalties.
-        watched: What `setup.watch` asked for, from before the update, in float32.
-        when: `step.when(condition, action)` calls `action()` only if the scalar tensor `condition`
-            holds. Use it in place of `if` or `ops.cond` around assignments to variables.
-    """
-
-    index: Tensor
-    x: Tensor
-    y: Tensor
-    loss: Tensor
-    watched: list[Tensor]
-    when: Callable[[Tensor, Callable[[], None]], None]
-
-    def every(self, period: int, action: Callable[[], None]) -> None:
-        """Call `action()` in the steps number `period`, 2 × `period` and so on.
-
-        Args:
-            period: A Python integer.
-            action: A function of no arguments that assigns to variables.
-        """
-        if _checks.integer("period", period) == 1:
-            action()
-        else:
-            self.when(ops.equal((self.index + 1) % period, 0), action)
+from keras_plastic._base import _checks
+from keras_plastic._base._types import Tensor
+from keras_plastic.methods._context import Setup, Step, TaskData
+from keras_plastic.methods._held import held_by
 
 
 class Method:
-    """The base class of methods, which override any of its five hooks.
+    """The base class of methods, which override any of its seven hooks.
 
-    Every hook but `build` is traced once and compiled, so write it with `keras.ops` and keep what
-    changes in Keras variables. Variables, seed generators and layers that the method holds as
-    attributes, or in lists, dicts and helper objects there, are its state.
+    Every hook but `build` and `prepare` is traced once and compiled, so write it with `keras.ops`
+    and keep what changes in Keras variables. Variables, seed generators and layers that the method
+    holds as attributes, or in lists, dicts and helper objects there, are its state.
 
     Attributes:
-        uses_task_boundaries: `end_task` is called only if this is true.
+        uses_task_boundaries: `prepare` and `end_task` are called only if this is true.
 
     Example:
 
@@ -108,6 +39,7 @@ class Method:
     """
 
     uses_task_boundaries = False
+    _outlasts_freezing = False  # whether its state still holds for other trainable weights
     _arguments: tuple[tuple[Any, ...], dict[str, Any]]
 
     def __new__(cls, *args: Any, **kwargs: Any) -> Self:
@@ -129,6 +61,17 @@ class Method:
         """Return a scalar to add to the loss, or None."""
         return None
 
+    def loss(self, step: Step) -> Tensor | None:
+        """Return a scalar to add to the loss, or None. By default that is `penalty()`.
+
+        Gradients flow through `step.outputs`, `step.watched` and `step.loss`, so returning
+        `mine - step.loss` replaces a mean loss with your own.
+
+        Args:
+            step: The training step. Under a strategy, its batch is one replica's share.
+        """
+        return self.penalty()
+
     def gradients(self, gradients: list[Tensor], step: Step) -> list[Tensor]:
         """Return the gradients that the optimizer is to apply.
 
@@ -143,6 +86,16 @@ class Method:
 
         Args:
             step: The training step.
+        """
+
+    def prepare(self, task: TaskData) -> None:
+        """Gather what the next task needs from the one that has ended, outside compiled code.
+
+        Assign it to variables from `build`. Change the model in `end_task`, which follows: under
+        `fit` this runs as one call ends, and that as the next begins.
+
+        Args:
+            task: The one that has ended, with its data.
         """
 
     def end_task(self, task: Tensor) -> None:
@@ -166,7 +119,7 @@ class Method:
     @property
     def variables(self) -> list[keras.Variable]:
         """Every variable that the method's attributes hold, in a stable order."""
-        return list(_variables_in(vars(self), set()))
+        return [value for _, value in held_by(self) if isinstance(value, keras.Variable)]
 
     def get_config(self) -> dict[str, Any]:
         """Return the constructor's arguments by name, defaults included."""
@@ -190,21 +143,3 @@ class Method:
     def __repr__(self) -> str:
         settings = ", ".join(f"{key}={value!r}" for key, value in self.get_config().items())
         return f"{type(self).__name__}({settings})"
-
-
-def _variables_in(value: Any, seen: set[int]) -> Iterator[keras.Variable]:
-    if id(value) in seen:
-        return
-    seen.add(id(value))
-    if isinstance(value, keras.Variable):
-        yield value
-    elif isinstance(value, keras.Layer | keras.Optimizer):
-        yield from value.variables
-    elif isinstance(value, dict | list | tuple):
-        for item in value.values() if isinstance(value, dict) else value:
-            yield from _variables_in(item, seen)
-    elif dataclasses.is_dataclass(value) and not hasattr(value, "__dict__"):
-        for field in dataclasses.fields(value):
-            yield from _variables_in(getattr(value, field.name), seen)
-    elif hasattr(value, "__dict__") and not (callable(value) or inspect.ismodule(value)):
-        yield from _variables_in(vars(value), seen)

@@ -8,10 +8,10 @@ import keras
 import numpy as np
 from keras import initializers, ops
 
-from keras_plastic._keras_internals import fans
-from keras_plastic._parameters import Parameter
-from keras_plastic._random import derive_seed
-from keras_plastic._types import Tensor
+from keras_plastic._base._random import derive_seed
+from keras_plastic._base._types import Tensor
+from keras_plastic._keras._internals import fans
+from keras_plastic._keras._parameters import Parameter
 
 _TRUNCATED_SPREAD = 0.87962566103423978  # of a unit normal that is cut off at ±2
 
@@ -29,7 +29,7 @@ class Noise:
         self.keys = keras.Variable(keys, dtype="int", trainable=False)
         self._draws = keras.Variable(0, dtype="int", trainable=False)
         self._seeds = keras.random.SeedGenerator(seed)
-        self.variables: list[keras.Variable] = [self._draws, self._seeds.state]
+        self.variables = {"draws": self._draws, "seeds": self._seeds.state}
 
     def uniform(self, shape: Sequence[int]) -> Tensor:
         """float32, strictly between 0 and 1."""

@@ -2,8 +2,9 @@ import keras
 import numpy as np
 from keras import ops
 
-from keras_plastic import _checks
-from keras_plastic.methods._method import Method, Setup, Step
+from keras_plastic._base import _checks
+from keras_plastic.methods._context import Setup, Step
+from keras_plastic.methods._method import Method
 from keras_plastic.units._map import head_layers, normalized_layers
 
 

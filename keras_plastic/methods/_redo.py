@@ -1,9 +1,10 @@
 import keras
 from keras import ops
 
-from keras_plastic import _checks
+from keras_plastic._base import _checks
 from keras_plastic.layers import DeepFourier
-from keras_plastic.methods._method import Method, Setup, Step
+from keras_plastic.methods._context import Setup, Step
+from keras_plastic.methods._method import Method
 from keras_plastic.methods._reset import Reset, resettable_units
 from keras_plastic.units._scores import dormancy_scores
 

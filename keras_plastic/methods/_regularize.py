@@ -4,14 +4,18 @@ from collections.abc import Iterable
 
 import keras
 
-from keras_plastic import _checks
-from keras_plastic._types import Tensor
-from keras_plastic.methods._method import Method, Setup, Step
+from keras_plastic._base import _checks
+from keras_plastic._base._types import Tensor
+from keras_plastic.methods._context import Setup, Step
+from keras_plastic.methods._method import Method
+from keras_plastic.methods._mistakes import check_hooks
 from keras_plastic.regularizers._penalty import Penalty
 
 
 class Regularize(Method):
     """Adds a regularizer's penalty over the whole model, without changing the model."""
+
+    _outlasts_freezing = True  # it has state for frozen weights too
 
     def __init__(self, regularizer: keras.Regularizer) -> None:
         self.regularizer = regularizer
@@ -40,12 +44,5 @@ def as_methods(given: Iterable[Method | keras.Regularizer]) -> list[Method]:
             raise ValueError(f"`methods` lists the same object twice. Received: {item!r}")
         methods.append(item if isinstance(item, Method) else Regularize(item))
     for method in methods:
-        declared = any(
-            "uses_task_boundaries" in vars(c) for c in (method, *type(method).mro()[:-2])
-        )
-        if type(method).end_task is not Method.end_task and not declared:
-            raise ValueError(
-                f"{type(method).__name__} defines `end_task`, so it must say that it needs to know "
-                "where tasks end: set `uses_task_boundaries = True`."
-            )
+        check_hooks(method)
     return methods

@@ -4,10 +4,10 @@ import keras
 import numpy as np
 from keras import ops
 
-from keras_plastic._keras_internals import optimizer_slots
-from keras_plastic._parameters import Parameter
-from keras_plastic._types import Tensor
-from keras_plastic.methods._method import Setup
+from keras_plastic._base._types import Tensor
+from keras_plastic._keras._internals import optimizer_slots
+from keras_plastic._keras._parameters import Parameter
+from keras_plastic.methods._context import Setup
 from keras_plastic.units import Consumer, Units
 
 

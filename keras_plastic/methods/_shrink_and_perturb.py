@@ -1,8 +1,9 @@
 import keras
 
-from keras_plastic import _checks
-from keras_plastic._types import Tensor
-from keras_plastic.methods._method import Method, Setup, Step
+from keras_plastic._base import _checks
+from keras_plastic._base._types import Tensor
+from keras_plastic.methods._context import Setup, Step
+from keras_plastic.methods._method import Method
 
 _DEFAULTS = {"step": (1 - 1e-4, 1e-4), "task": (0.4, 0.1)}
 

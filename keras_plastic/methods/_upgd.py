@@ -1,10 +1,11 @@
 import keras
 from keras import ops
 
-from keras_plastic import _checks
-from keras_plastic._types import Tensor
+from keras_plastic._base import _checks
+from keras_plastic._base._types import Tensor
 from keras_plastic.methods._averages import Averages
-from keras_plastic.methods._method import Method, Setup, Step
+from keras_plastic.methods._context import Setup, Step
+from keras_plastic.methods._method import Method
 
 
 @keras.saving.register_keras_serializable(package="keras_plastic")

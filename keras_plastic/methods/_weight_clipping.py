@@ -3,8 +3,9 @@ import math
 import keras
 from keras import ops
 
-from keras_plastic import _checks
-from keras_plastic.methods._method import Method, Setup, Step
+from keras_plastic._base import _checks
+from keras_plastic.methods._context import Setup, Step
+from keras_plastic.methods._method import Method
 from keras_plastic.methods._noise import spread_of
 
 

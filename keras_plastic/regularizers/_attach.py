@@ -8,7 +8,7 @@ from typing import Any, Self
 
 import keras
 
-from keras_plastic._models import check_built
+from keras_plastic._keras._models import check_built, own_training_methods
 from keras_plastic.regularizers._penalty import Penalty
 
 
@@ -51,12 +51,6 @@ def attach(
             stacklevel=2,
         )
     return RegularizedModel(model, regularizers)
-
-
-def own_training_methods(model: keras.Model) -> str:
-    """Names those of `fit`'s methods that the model's class replaces; empty if there are none."""
-    names = "train_step", "test_step", "compute_loss"
-    return " and ".join(n for n in names if getattr(type(model), n) is not getattr(keras.Model, n))
 
 
 def is_only_a_graph(model: keras.Model) -> bool:

@@ -5,10 +5,10 @@ from typing import Any
 import keras
 from keras import ops
 
-from keras_plastic import _checks
-from keras_plastic._parameters import Parameter
-from keras_plastic._types import Array, Tensor
-from keras_plastic.layers._base import at_least_float32
+from keras_plastic._base import _checks
+from keras_plastic._base._types import Array, Tensor
+from keras_plastic._keras._models import at_least_float32
+from keras_plastic._keras._parameters import Parameter
 
 
 class ModelRegularizer(keras.Regularizer):

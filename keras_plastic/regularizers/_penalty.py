@@ -5,10 +5,10 @@ from typing import Any
 import keras
 from keras import ops
 
-from keras_plastic import _checks
-from keras_plastic._keras_internals import WeightPenaltyLayer
-from keras_plastic._parameters import Parameter, parameters
-from keras_plastic._types import Tensor
+from keras_plastic._base import _checks
+from keras_plastic._base._types import Tensor
+from keras_plastic._keras._internals import WeightPenaltyLayer
+from keras_plastic._keras._parameters import Parameter, parameters
 from keras_plastic.regularizers._base import ModelRegularizer, full_precision
 
 

@@ -4,9 +4,9 @@ import keras
 import numpy as np
 from keras import ops
 
-from keras_plastic import _checks
-from keras_plastic._parameters import Parameter
-from keras_plastic._types import Array, Tensor
+from keras_plastic._base import _checks
+from keras_plastic._base._types import Array, Tensor
+from keras_plastic._keras._parameters import Parameter
 from keras_plastic.regularizers._base import ModelRegularizer, full_precision
 
 _TINY = 1e-30

@@ -5,8 +5,8 @@ import json
 from pathlib import Path
 from typing import Any
 
-from keras_plastic._differences import changed_run, differences
-from keras_plastic._versions import read_versioned, write_versioned
+from keras_plastic._base._differences import changed_run, differences
+from keras_plastic._base._versions import read_versioned, write_versioned
 
 ARCHITECTURE = "architecture"
 ENDED = ("COMPLETED", "FAILED")

@@ -8,11 +8,11 @@ import keras_tuner
 import numpy as np
 from numpy.typing import ArrayLike
 
-from keras_plastic import _checks
-from keras_plastic._embedding import checked_inputs, embeddings, stacked
-from keras_plastic._examples import label_vector
-from keras_plastic._random import generator
-from keras_plastic._types import Array
+from keras_plastic._base import _checks
+from keras_plastic._base._examples import label_vector
+from keras_plastic._base._random import generator
+from keras_plastic._base._types import Array
+from keras_plastic._keras._embedding import checked_inputs, embeddings, stacked
 from keras_plastic.data import Split, from_arrays
 from keras_plastic.data._dataset import stratified_order
 from keras_plastic.incremental._adam import Training, zeros

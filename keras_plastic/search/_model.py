@@ -7,10 +7,10 @@ import h5py
 import keras
 from numpy.typing import ArrayLike
 
-from keras_plastic import _checks, _files
-from keras_plastic._embedding import checked_inputs
-from keras_plastic._types import Tensor
-from keras_plastic._versions import check_version
+from keras_plastic._base import _checks, _files
+from keras_plastic._base._types import Tensor
+from keras_plastic._base._versions import check_version
+from keras_plastic._keras._embedding import checked_inputs
 from keras_plastic.zoo._architecture import text_of
 from keras_plastic.zoo._deep_prior import image_shape, layers_of
 from keras_plastic.zoo._prior_network import PriorNetwork

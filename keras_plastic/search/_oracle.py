@@ -6,7 +6,7 @@ from typing import Any
 import keras_tuner
 from keras_tuner.engine.trial import Trial, TrialStatus
 
-from keras_plastic import _checks, _files
+from keras_plastic._base import _checks, _files
 from keras_plastic.search import _folder
 from keras_plastic.search._folder import ARCHITECTURE
 from keras_plastic.search._q_learner import QLearner, scheduled_epsilon

@@ -44,7 +44,7 @@ class SearchResult:
         """
         import matplotlib
 
-        from keras_plastic._figures import STYLE, panels, save
+        from keras_plastic._base._figures import STYLE, panels, save
 
         stem = Path(path).expanduser()
         stem = stem.with_suffix("") if stem.suffix in (".png", ".pdf") else stem

@@ -10,13 +10,13 @@ from typing import Any
 
 import numpy as np
 
-from keras_plastic import _checks, _files
-from keras_plastic._types import Array
+from keras_plastic._base import _checks, _files
+from keras_plastic._base._types import Array
 from keras_plastic.data import Dataset, Split
 from keras_plastic.search._folder import ARCHITECTURE
 from keras_plastic.search._results import SearchResult, results
+from keras_plastic.training._folders._run_folder import RunFolder
 from keras_plastic.training._progress import Display
-from keras_plastic.training._run_folder import RunFolder
 
 
 def run(

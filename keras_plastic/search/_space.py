@@ -6,7 +6,7 @@ import itertools
 from collections.abc import Hashable, Iterator, Sequence
 from typing import Any
 
-from keras_plastic import _checks
+from keras_plastic._base import _checks
 from keras_plastic.zoo._architecture import LIMITS, POOLS, Cost, Layer
 from keras_plastic.zoo._deep_prior import image_shape
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from keras_plastic._types import Array
+from keras_plastic._base._types import Array
 
 _PADDING = 4
 

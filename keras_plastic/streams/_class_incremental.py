@@ -1,7 +1,7 @@
 import math
 from collections.abc import Sequence
 
-from keras_plastic import _checks
+from keras_plastic._base import _checks
 from keras_plastic.data import Dataset
 from keras_plastic.streams._class_order import checked_class_order
 from keras_plastic.streams._schedule import Schedule

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from keras_plastic import _checks
-from keras_plastic._random import generator
+from keras_plastic._base import _checks
+from keras_plastic._base._random import generator
 from keras_plastic.data import Dataset
 
 

@@ -2,9 +2,9 @@ import math
 
 import numpy as np
 
-from keras_plastic import _checks
-from keras_plastic._random import generator
-from keras_plastic._types import Array
+from keras_plastic._base import _checks
+from keras_plastic._base._random import generator
+from keras_plastic._base._types import Array
 from keras_plastic.data import Dataset
 from keras_plastic.streams._schedule import Schedule
 from keras_plastic.streams._stream import Stream

@@ -1,16 +1,13 @@
-"""The `tf.data` pipelines. What is in a batch is decided in NumPy, so TensorFlow is optional."""
+"""The `tf.data` pipeline. What is in a batch is decided in NumPy, so TensorFlow is optional."""
 
-import contextlib
 import math
-import threading
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable
 from typing import Any
 
-import keras
 import numpy as np
 
-from keras_plastic._examples import scaled
-from keras_plastic._types import Array, Tensor
+from keras_plastic._base._examples import scaled
+from keras_plastic._base._types import Array, Tensor
 
 _VALUES_PER_READ = 2**20
 
@@ -45,52 +42,3 @@ def batch_dataset(
         .rebatch(batch_size, drop_remainder=total % batch_size == 0)
         .apply(tf.data.experimental.assert_cardinality(math.ceil(total / batch_size)))
     )
-
-
-@contextlib.contextmanager
-def prefetched(
-    blocks: Iterable[tuple[Array, Array]], dtype: np.dtype[np.generic]
-) -> Iterator[Iterator[tuple[Tensor, Tensor]]]:
-    """An iterator over blocks of (inputs of `dtype`, labels) that works ahead of the training.
-
-    On TensorFlow it is one `tf.data` pipeline. JAX returns from a call before it has finished, so
-    there the blocks are simply made while the last ones are being trained on.
-    """
-    if keras.backend.backend() != "tensorflow":
-        yield iter(blocks)
-        return
-    import tensorflow as tf
-
-    closed = threading.Event()
-    failures: list[Exception] = []
-
-    def produce() -> Iterator[tuple[Array, Array]]:
-        try:
-            for block in blocks:
-                if closed.is_set():
-                    return
-                yield block
-        except Exception as error:  # tf.data would bury it in an error of its own
-            failures.append(error)
-
-    def consume() -> Iterator[tuple[Tensor, Tensor]]:
-        while True:
-            try:
-                yield next(iterator)
-            except StopIteration:
-                if failures:
-                    raise failures[0] from None
-                return
-
-    signature = tf.TensorSpec(None, dtype), tf.TensorSpec(None, tf.int32)
-    dataset = tf.data.Dataset.from_generator(produce, output_signature=signature).prefetch(2)
-    # There is nothing to tune, and closing the iterator would wait for the tuner's thread to wake.
-    options = tf.data.Options()
-    options.autotune.enabled = False
-    iterator = iter(dataset.with_options(options))
-    try:
-        yield consume()
-    finally:
-        closed.set()
-        for _ in iterator:  # lets the pipeline's thread leave Python before it is destroyed
-            pass

@@ -3,7 +3,7 @@
 import dataclasses
 import math
 
-from keras_plastic import _checks
+from keras_plastic._base import _checks
 from keras_plastic.data import Dataset
 
 

@@ -2,7 +2,7 @@ import math
 
 import numpy as np
 
-from keras_plastic import _checks
+from keras_plastic._base import _checks
 from keras_plastic.data import Dataset
 from keras_plastic.streams._random_labels import random_labels
 from keras_plastic.streams._schedule import check_data

@@ -6,7 +6,7 @@ import numbers
 from collections.abc import Callable, Sequence
 from typing import Any, overload
 
-from keras_plastic import _checks
+from keras_plastic._base import _checks
 from keras_plastic.data import Dataset
 from keras_plastic.streams._schedule import Schedule
 from keras_plastic.streams._task import Change, Task

@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from keras_plastic import _checks
-from keras_plastic._examples import scaled
-from keras_plastic._random import generator
-from keras_plastic._types import Array
+from keras_plastic._base import _checks
+from keras_plastic._base._examples import scaled
+from keras_plastic._base._random import generator
+from keras_plastic._base._types import Array
 from keras_plastic.data import Dataset, Split
 from keras_plastic.data._dataset import SPLITS
 from keras_plastic.streams._augment import crop_and_flip, draw_moves
@@ -37,26 +37,6 @@ class Change:
     transform: Callable[[Array], Array] | None = None
     examples: dict[str, Array] = dataclasses.field(default_factory=dict)
     labels_other_classes: bool = True
-
-
-@dataclasses.dataclass(frozen=True, eq=False)
-class Examples:
-    """One split as a task sees it."""
-
-    split: Split
-    indices: Array
-    labels: Array
-    transform: Callable[[Array], Array] | None
-
-    def __len__(self) -> int:
-        return len(self.indices)
-
-    def read(self, positions: Array, moves: Array | None = None) -> tuple[Array, Array]:
-        """(inputs in their stored type, labels), augmented by `moves`."""
-        x = self.split._read(self.indices[positions])
-        if moves is not None:
-            x = crop_and_flip(x, moves)
-        return x if self.transform is None else self.transform(x), self.labels[positions]
 
 
 class Task:
@@ -94,7 +74,7 @@ class Task:
             split: "train", "validation" or "test".
         """
         examples = self._examples(_checks.choice("split", split, SPLITS))
-        x, y = examples.read(np.arange(len(examples)))
+        x, y = self._read(examples, slice(None))
         return scaled(x), y
 
     def batches(self) -> Iterator[tuple[Array, Array]]:
@@ -117,7 +97,7 @@ class Task:
         def read(start: int, stop: int) -> tuple[Array, Array]:
             if split == "train":
                 return self._sequence(start, stop)
-            return examples.read(np.arange(start, stop))
+            return self._read(examples, slice(start, stop))
 
         return batch_dataset(read, total, size, self._data.input_shape)
 
@@ -132,16 +112,24 @@ class Task:
             return np.arange(len(split))
         return np.flatnonzero(np.isin(split.labels, self._change.classes))
 
-    def _examples(self, name: str, *, all_classes: bool = False) -> Examples:
+    def _examples(self, name: str, *, all_classes: bool = False) -> Split:
+        """With the task's labels. `_read` gives the task's inputs."""
         split: Split = getattr(self._data, name)
-        indices = np.arange(len(split)) if all_classes else self._indices(name)
-        relabel = self._change.relabel
-        labels = split.labels if relabel is None else relabel(name, split.labels)
-        return Examples(split, indices, labels[indices], self._change.transform)
+        if relabel := self._change.relabel:
+            split = Split(split._rows, relabel(name, split.labels), split._positions)
+        return split if all_classes else split._select(self._indices(name))
 
     @functools.cached_property
-    def _train(self) -> Examples:
+    def _train(self) -> Split:
         return self._examples("train")
+
+    def _read(
+        self, examples: Split, positions: Array | slice, moves: Array | None = None
+    ) -> tuple[Array, Array]:
+        """(inputs in their stored type, labels), augmented by `moves`."""
+        x, transform = examples._read(positions), self._change.transform
+        x = x if moves is None else crop_and_flip(x, moves)
+        return transform(x) if transform else x, examples.labels[positions].copy()
 
     def _block(self, step: int, count: int) -> tuple[Array, Array]:
         """`count` batches from `step` on, stacked, with the inputs in their stored type."""
@@ -160,16 +148,18 @@ class Task:
         )
         if self._transformed is not None:
             return self._transformed[draws[:, 0]], self._train.labels[draws[:, 0]]
-        return self._train.read(draws[:, 0], draws[:, 1:] if self._schedule.augment else None)
+        return self._read(
+            self._train, draws[:, 0], draws[:, 1:] if self._schedule.augment else None
+        )
 
     @functools.cached_property
     def _transformed(self) -> Array | None:
         """All the training inputs, if transforming them once saves work and they are small."""
         train = self._train
         repeats = self.steps * self.batch_size >= 2 * len(train)
-        small = len(train) * train.split._read(slice(1)).nbytes <= _MOST_KEPT_BYTES
-        if train.transform and repeats and small and not self._schedule.augment:
-            return train.read(np.arange(len(train)))[0]
+        small = len(train) * train._read(slice(1)).nbytes <= _MOST_KEPT_BYTES
+        if self._change.transform and repeats and small and not self._schedule.augment:
+            return self._read(train, slice(None))[0]
         return None
 
     def _epoch(self, epoch: int) -> Array:

@@ -10,8 +10,9 @@ from typing import Any
 import keras
 import numpy as np
 
-from keras_plastic import _checks, data, streams, zoo
-from keras_plastic._types import Array
+from keras_plastic import data, streams, zoo
+from keras_plastic._base import _checks
+from keras_plastic._base._types import Array
 from keras_plastic.methods import Method
 from keras_plastic.methods._regularize import as_methods
 from keras_plastic.training import train

@@ -1,5 +1,6 @@
 """Measuring a model on a task, in batches of one shape."""
 
+import contextlib
 import math
 from collections.abc import Callable
 from typing import Any, TypeAlias
@@ -8,12 +9,12 @@ import keras
 import numpy as np
 from keras import ops
 
-from keras_plastic._types import Array, Tensor
+from keras_plastic._base._types import Array, Tensor
+from keras_plastic.data import Split
 from keras_plastic.diagnostics._measure import Probe
 from keras_plastic.streams import Stream, Task
 from keras_plastic.streams._random_labels import MEMORIZED
-from keras_plastic.streams._task import Examples
-from keras_plastic.training._learner import Learner
+from keras_plastic.training._trainer import Trainer
 
 _PREFIXES = {"train": "train", "validation": "val", "test": "test"}
 
@@ -24,25 +25,26 @@ Extra: TypeAlias = Callable[[Task], dict[str, Any]]
 class Evaluator:
     """`extras` add to the evaluation at the end of each task."""
 
-    def __init__(self, learner: Learner, stream: Stream, replicas: int) -> None:
+    def __init__(self, trainer: Trainer, stream: Stream, replicas: int) -> None:
         self._stream, data = stream, stream.data
         self.extras: list[Extra] = []
         affordable = max(stream.batch_size, min(256, 2**20 // math.prod(data.input_shape)))
         size = min(affordable, max(len(data.train), len(data.validation), len(data.test)))
-        self._learner, self._size = learner, math.ceil(size / replicas) * replicas
+        self._trainer, self._size = trainer, math.ceil(size / replicas) * replicas
 
     def sample_outputs(self, task: Task) -> Array:
-        x, _ = self._batch(task._train, 0)
-        outputs: Array = ops.convert_to_numpy(self._learner.predict(x))
+        x, _ = self._batch(task, task._train, 0)
+        outputs: Array = ops.convert_to_numpy(self._trainer.predict(x))
         return outputs
 
     def __call__(self, task: Task, *, task_end: bool) -> dict[str, Any]:
         row: dict[str, Any] = {}
-        with self._learner.as_evaluated():
+        with contextlib.ExitStack() as undo:
+            undo.callback(self._trainer.engine.stand_in())
             for split, prefix in _PREFIXES.items():
                 whole = split != "train" and task._change.labels_other_classes
                 examples = task._examples(split, all_classes=whole)
-                losses, correct = self._per_example(examples)
+                losses, correct = self._per_example(task, examples)
                 own = task._indices(split) if whole else slice(None)
                 row[f"{prefix}_loss"] = _mean(losses[own])
                 row[f"{prefix}_accuracy"] = _mean(correct[own])
@@ -62,7 +64,7 @@ class Evaluator:
         for other in stream:
             if other.index == task.index:
                 earlier = np.array([accuracy for accuracy in found if accuracy is not None])
-            found.append(_mean(self._per_example(other._examples(split))[1]))
+            found.append(_mean(self._per_example(other, other._examples(split))[1]))
         return {"earlier_tasks_accuracy": _mean(earlier), "task_accuracies": found}
 
     def diagnostician(self, model: keras.Model) -> Extra:
@@ -70,16 +72,16 @@ class Evaluator:
         probe = Probe(model)
 
         def summarize(x: Tensor, y: Tensor) -> tuple[Tensor, list[list[Tensor]]]:
-            gradients, activations = self._learner.look_inside(probe.taps, x, y)
+            gradients, activations = self._trainer.look_inside(probe.taps, x, y)
             return ops.stack([ops.sum(ops.square(g)) for g in gradients]), probe.summaries(
                 activations
             )
 
-        compiled = self._learner.compile(summarize)
+        compiled = self._trainer.compile(summarize)
 
         def diagnose(task: Task) -> dict[str, Any]:
             positions = np.arange(self._size) * len(task._train) // self._size
-            squares, summaries = compiled(*task._train.read(positions))
+            squares, summaries = compiled(*task._read(task._train, positions))
             squares = ops.convert_to_numpy(squares).astype(float)
             found = probe.report(summaries)
             for weight, square in zip(model.trainable_variables, squares, strict=True):
@@ -89,15 +91,17 @@ class Evaluator:
 
         return diagnose
 
-    def _batch(self, examples: Examples, start: int) -> tuple[Array, Array]:
+    def _batch(self, task: Task, examples: Split, start: int) -> tuple[Array, Array]:
         """Filled up with copies of the last example, which is harmless in inference mode."""
-        return examples.read(np.arange(start, start + self._size).clip(max=len(examples) - 1))
+        return task._read(
+            examples, np.arange(start, start + self._size).clip(max=len(examples) - 1)
+        )
 
-    def _per_example(self, examples: Examples) -> tuple[Array, Array]:
+    def _per_example(self, task: Task, examples: Split) -> tuple[Array, Array]:
         scores = []
         for start in range(0, len(examples), self._size):
-            x, y = self._batch(examples, start)
-            scores.append(self._learner.score(y, self._learner.predict(x)))
+            x, y = self._batch(task, examples, start)
+            scores.append(self._trainer.score(y, self._trainer.predict(x)))
         losses, correct = (
             np.array([ops.convert_to_numpy(batch[i]) for batch in scores], float) for i in (0, 1)
         )

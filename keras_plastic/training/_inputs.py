@@ -5,9 +5,9 @@ from collections.abc import Callable
 
 import keras
 
-from keras_plastic import _checks
-from keras_plastic._models import check_trainable, input_dtype, takes_raw_pixels
-from keras_plastic._random import derive_seed, seeded
+from keras_plastic._base import _checks
+from keras_plastic._base._random import derive_seed, seeded
+from keras_plastic._keras._models import check_trainable, input_dtype, takes_raw_pixels
 from keras_plastic.data import Dataset
 from keras_plastic.streams import Stream
 
@@ -78,32 +78,3 @@ def _compatible(expected: tuple[int | None, ...], given: tuple[int, ...]) -> boo
         and all(size in (None, other) for size, other in zip(expected, shape, strict=True))
         for shape in (given, (*given, 1), given[:-1] if given[-1] == 1 else given)
     )
-
-
-def as_optimizer(
-    optimizer: keras.Optimizer | str | Callable[[], keras.Optimizer] | None, model: keras.Model
-) -> keras.Optimizer:
-    if optimizer is None:
-        optimizer = getattr(model, "optimizer", None) or "adam"
-    if isinstance(optimizer, str):
-        optimizer = optimizer_classes()[
-            _checks.choice("optimizer", optimizer.lower(), optimizer_classes())
-        ]
-    made = optimizer() if callable(optimizer) else optimizer
-    if not isinstance(made, keras.Optimizer):
-        raise TypeError(
-            "`optimizer` must be a Keras optimizer, its name, or a function that returns one. "
-            f"Received: optimizer={made!r}"
-        )
-    return made
-
-
-def optimizer_classes() -> dict[str, type[keras.Optimizer]]:
-    """Keras's optimizers by their lower-case names."""
-    return {
-        name.lower(): kind
-        for name, kind in vars(keras.optimizers).items()
-        if isinstance(kind, type)
-        and issubclass(kind, keras.Optimizer)
-        and not name.endswith("Optimizer")
-    }

@@ -7,7 +7,6 @@ from collections.abc import Hashable
 
 import numpy as np
 
-from keras_plastic.streams._pipeline import prefetched
 from keras_plastic.training._progress import Progress
 from keras_plastic.training._result import DivergedError
 from keras_plastic.training._run import Call, Run
@@ -46,7 +45,7 @@ def _label(run: Run, labelled: bool) -> str:
 
 def _likeness(run: Run) -> Hashable:
     example = *next(run.blocks(0)), np.array(0, np.int32)
-    return run.keeper.step, run.steps, run.learner.train_block.fingerprint(*example)
+    return run.keeper.step, run.steps, run.trainer.train_block.fingerprint(*example)
 
 
 class _Lockstep:
@@ -59,34 +58,30 @@ class _Lockstep:
         self._first = next(iter(live))
         self._vectorized = None
         if len(live) > 1:
-            from keras_plastic.training._jax import vectorized
+            from keras_plastic._engine._backends._jax import vectorized
 
-            self._vectorized = vectorized(self._first.learner.train_block)
+            self._vectorized = vectorized(self._first.trainer.train_block)
 
     def run(self) -> None:
         first, options = self._first, self._first.options
         start, looked = first.keeper.step, time.monotonic()
         patience = 0 if first.backend.has_workers else _LOOK_SECONDS  # workers must look together
         self._announce()
-        with contextlib.ExitStack() as feeding:
-            dtype = first.stream.data.train._rows.dtype
-            feeds = {
-                r: feeding.enter_context(prefetched(r.blocks(start), dtype)) for r in self._live
-            }
-            schedules = {run: run.calls(start) for run in self._live}
-            while self._live and (call := next(schedules[lead := next(iter(self._live))], None)):
-                calls = {run: call if run is lead else next(schedules[run]) for run in self._live}
-                self._train([next(feeds[run]) for run in calls], call.count)
-                urgent = call.due(options.eval_every) or call.due(options.checkpoint_every)
-                if urgent or lead.keeper.interrupted() or time.monotonic() - looked >= patience:
-                    self._look(calls)
-                    looked = time.monotonic()
+        feeds = {run: run.blocks(start) for run in self._live}
+        schedules = {run: run.calls(start) for run in self._live}
+        while self._live and (call := next(schedules[lead := next(iter(self._live))], None)):
+            calls = {run: call if run is lead else next(schedules[run]) for run in self._live}
+            self._train([next(feeds[run]) for run in calls], call.count)
+            urgent = call.due(options.eval_every) or call.due(options.checkpoint_every)
+            if urgent or lead.keeper.interrupted() or time.monotonic() - looked >= patience:
+                self._look(calls)
+                looked = time.monotonic()
         for opened in self._live.values():
             opened.close()
 
     def _announce(self) -> None:
         first, say = self._first, self._progress.say
-        for line in (str(first.plan), *first.learner.notes):
+        for line in (str(first.plan), *first.trainer.engine.notes):
             say(line)
         if self._vectorized:
             say(f"Vectorized over the seeds {', '.join(str(run.seed) for run in self._live)}.")
@@ -94,7 +89,7 @@ class _Lockstep:
             say(f"Resuming from step {first.keeper.step} of {sum(first.steps)}.")
 
     def _train(self, blocks: list[tuple[object, object]], count: int) -> None:
-        programs = [run.learner.train_block for run in self._live]
+        programs = [run.trainer.train_block for run in self._live]
         if self._vectorized:
             self._vectorized(programs, blocks, np.array(count, np.int32))
         else:

@@ -7,11 +7,11 @@ import warnings
 
 import keras
 
-from keras_plastic import _checks
-from keras_plastic._keras_internals import all_layers
-from keras_plastic._onednn import onednn_miscomputes
+from keras_plastic._base import _checks
+from keras_plastic._engine._backends._backend import Backend
+from keras_plastic._keras._internals import all_layers
+from keras_plastic._keras._onednn import meets_onednn_fault
 from keras_plastic.streams import Stream
-from keras_plastic.training._backend import Backend
 
 PLANS = ("xla_loop", "xla_step", "graph", "eager")
 _MOST_STEPS = 1000
@@ -63,7 +63,7 @@ def choose_plan(
         weight.ndim >= 4 for weight in model.weights
     )
     cpu_convolutions = convolutional and device == "CPU"
-    onednn_fault = tensorflow and cpu_convolutions and _meets_onednn_fault(layers)
+    onednn_fault = tensorflow and cpu_convolutions and meets_onednn_fault(layers)
     if _checks.choice("plan", requested, ["auto", *PLANS]) != "auto":
         name, reason = requested, "as requested"
     elif backend.distributed:
@@ -106,14 +106,6 @@ def _block_steps(model: keras.Model, stream: Stream, device: str) -> int:
     operations = model.count_params() * (6 * stream.batch_size + 100)
     limits = _BLOCK_BYTES[device] / batch_bytes, _BLOCK_OPERATIONS[device] / operations
     return max(1, int(min(_MOST_STEPS, *limits)))
-
-
-def _meets_onednn_fault(layers: list[keras.Layer]) -> bool:
-    return os.environ.get("TF_ENABLE_ONEDNN_OPTS") != "0" and any(
-        isinstance(layer, keras.layers.Conv1D | keras.layers.Conv2D | keras.layers.Conv3D)
-        and onednn_miscomputes(layer.kernel_size, layer.strides, layer.kernel.shape[-2])
-        for layer in layers
-    )
 
 
 def _onednn_hint() -> str:

@@ -10,22 +10,24 @@ from typing import Any
 import keras
 import numpy as np
 
-from keras_plastic import _checks
-from keras_plastic._types import Array
+from keras_plastic._base import _checks
+from keras_plastic._base._text import command_line
+from keras_plastic._base._types import Array
+from keras_plastic._engine import backend_for
+from keras_plastic._keras._objective import Loss, Objective
+from keras_plastic._keras._optimizers import as_optimizer
 from keras_plastic.methods import Method
 from keras_plastic.methods._regularize import as_methods
 from keras_plastic.streams import Stream, Task
-from keras_plastic.training._backend import backend_for
-from keras_plastic.training._description import describe_environment, describe_settings
 from keras_plastic.training._evaluation import Evaluator
-from keras_plastic.training._inputs import as_model, as_optimizer
-from keras_plastic.training._keeper import FolderKeeper, Keeper
-from keras_plastic.training._learner import Learner
-from keras_plastic.training._objective import Loss, Objective
+from keras_plastic.training._folders._description import describe_environment, describe_settings
+from keras_plastic.training._folders._keeper import FolderKeeper, Keeper
+from keras_plastic.training._folders._run_folder import RunFolder
+from keras_plastic.training._folders._signals import HeldSignals
+from keras_plastic.training._inputs import as_model
 from keras_plastic.training._plan import choose_plan
 from keras_plastic.training._result import DivergedError, Result
-from keras_plastic.training._run_folder import RunFolder
-from keras_plastic.training._signals import HeldSignals
+from keras_plastic.training._trainer import Trainer
 
 
 @dataclasses.dataclass
@@ -108,16 +110,15 @@ class Run:
         )
         with self.backend.scope():
             optimizer = as_optimizer(optimizer, self.model)
-            self.learner = Learner(
-                self.model, optimizer, hooks, self._objective, self.backend, self.plan, self.seed
+            self.trainer = Trainer(
+                *(self.model, stream, optimizer, hooks, self._objective, self.backend),
+                *(self.plan, self.seed),
             )
         self.keeper = Keeper(started)
         if run_dir is not None:
             folder = run_dir if isinstance(run_dir, RunFolder) else RunFolder(run_dir)
             config = self._config(optimizer, hooks)
-            self.keeper = FolderKeeper(
-                started, folder, config, self.model, self.learner, self.backend, signals
-            )
+            self.keeper = FolderKeeper(started, folder, config, self.trainer.engine, signals)
 
     def _config(self, optimizer: keras.Optimizer, methods: list[Method]) -> dict[str, Any]:
         options, plan = self.options, self.plan
@@ -126,6 +127,8 @@ class Run:
         )
         extras = {"diagnostics": options.diagnostics, "accuracy_matrix": options.accuracy_matrix}
         return {
+            "command": command_line(),
+            "names": {"data": self.stream.data.name, "model": self.model.name},
             "steps": sum(self.steps),
             "environment": describe_environment(plan.name, plan.device, self.backend.replicas),
             "settings": settings | extras,
@@ -133,7 +136,7 @@ class Run:
 
     def start(self) -> None:
         """Get ready to train, once the keeper has restored the state."""
-        self._evaluator = evaluator = Evaluator(self.learner, self.stream, self.backend.replicas)
+        self._evaluator = evaluator = Evaluator(self.trainer, self.stream, self.backend.replicas)
         if self.options.accuracy_matrix:
             evaluator.extras.append(evaluator.accuracy_on_every_task)
         if self.options.diagnostics:
@@ -158,17 +161,17 @@ class Run:
             yield _padded(xs, self.plan.steps_per_call), _padded(ys, self.plan.steps_per_call)
 
     def check_finite(self, call: Call) -> None:
-        if step := self.learner.diverged_at():
+        if step := self.trainer.diverged_at():
             raise DivergedError(call.task.index, step)
 
     def evaluate(self, call: Call) -> dict[str, Any]:
         """Measure and record, and cross the boundary if a task ends."""
         last = call.task_end and call.position == len(self.stream) - 1
         if last:
-            self.learner.finish()
+            self.trainer.finish()
         history = self.keeper.history
         since = call.step - (history[-1]["step"] if history else 0)
-        loss, accuracy = self.learner.take_online_means(since)
+        loss, accuracy = self.trainer.take_online_means(since)
         row = {
             "task": call.task.index,
             "step": call.step,
@@ -181,7 +184,7 @@ class Run:
             raise DivergedError(call.task.index, call.step)
         self.keeper.record(row)
         if call.task_end and not last:
-            self.learner.end_task(call.task.index)
+            self.trainer.end_task(call.task)
         return row
 
     def result(self) -> Result:

@@ -11,15 +11,15 @@ from typing import Any
 
 import keras
 
-from keras_plastic import _checks
+from keras_plastic._base import _checks
+from keras_plastic._keras._objective import Loss
 from keras_plastic.methods import Method
 from keras_plastic.methods._regularize import as_methods
 from keras_plastic.streams import Stream
+from keras_plastic.training._folders._signals import HeldSignals
 from keras_plastic.training._loop import carry_out
-from keras_plastic.training._objective import Loss
 from keras_plastic.training._result import Result
 from keras_plastic.training._run import Options, Run
-from keras_plastic.training._signals import HeldSignals
 
 
 def train_seeds(
@@ -40,7 +40,7 @@ def train_seeds(
     steps_per_call: int | None = None,
     verbose: bool = True,
 ) -> dict[int, Result]:
-    """Run `train` for several seeds of one configuration, which share one compilation.
+    """Run `train` for several seeds of one configuration.
 
     Each result is that of `train(model(seed), stream(seed), seed=seed, ...)`: exactly if the seeds
     run in turn, and within rounding if they are vectorized.
@@ -53,15 +53,9 @@ def train_seeds(
         methods: Each seed gets copies. To keep hold of them, pass a function that returns a list.
         vectorize: Train all the seeds in each compiled call, which needs JAX. By default that is
             done on an accelerator for the plan "xla_loop", and otherwise they run in turn.
-        loss: As for `train`.
-        eval_every: As for `train`.
-        diagnostics: As for `train`.
-        accuracy_matrix: As for `train`.
         run_dir: Gets a run folder for each seed, such as "seed-0".
-        checkpoint_every: As for `train`.
-        plan: As for `train`.
-        steps_per_call: As for `train`.
-        verbose: Print the plan and the progress.
+        loss, eval_every, diagnostics, accuracy_matrix: As for `train`.
+        checkpoint_every, plan, steps_per_call, verbose: As for `train`.
 
     Returns:
         The result of each seed, by the seed.
@@ -160,9 +154,9 @@ def _copies(methods: list[Method]) -> list[Method]:
 
 def _check_unshared(run: Run, earlier: list[Run]) -> None:
     frozen = {id(weight) for weight in run.model.non_trainable_weights}
-    own = {id(variable) for variable in run.learner.variables.values()} - frozen
+    own = {id(variable) for variable in run.trainer.engine.state.named.values()} - frozen
     for other in earlier:
-        if own & {id(variable) for variable in other.learner.variables.values()}:
+        if own & {id(variable) for variable in other.trainer.engine.state.named.values()}:
             raise ValueError(
                 f"The seeds {other.seed} and {run.seed} would train the same weights. The "
                 "functions for the model, the optimizer and the methods must return new objects."

@@ -5,13 +5,13 @@ from collections.abc import Callable, Iterable
 
 import keras
 
+from keras_plastic._keras._objective import Loss
 from keras_plastic.methods import Method
 from keras_plastic.streams import Stream
+from keras_plastic.training._folders._signals import HeldSignals
 from keras_plastic.training._loop import carry_out
-from keras_plastic.training._objective import Loss
 from keras_plastic.training._result import Result
 from keras_plastic.training._run import Options, Run
-from keras_plastic.training._signals import HeldSignals
 
 
 def train(

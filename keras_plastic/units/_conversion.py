@@ -7,11 +7,11 @@ from typing import Any
 import keras
 import numpy as np
 
-from keras_plastic._keras_internals import all_layers, learnable_weights
+from keras_plastic._keras._graph import Call, Value
+from keras_plastic._keras._internals import all_layers, learnable_weights
 from keras_plastic.layers._base import outputs_per_unit
 from keras_plastic.layers._lookup import named_activation
 from keras_plastic.units import _kinds
-from keras_plastic.units._graph import Call, Value
 from keras_plastic.units._map import UnhandledError, consumers_of, is_hidden, source_of
 from keras_plastic.units._rebuild import Edit
 

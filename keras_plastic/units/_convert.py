@@ -5,21 +5,19 @@ import contextlib
 
 import keras
 
-from keras_plastic import _checks
-from keras_plastic._keras_internals import all_layers, compile_arguments, graph_calls
-from keras_plastic._models import (
-    check_built,
+from keras_plastic._base import _checks
+from keras_plastic._base._random import derive_seed, seeded
+from keras_plastic._keras._graph import flat_graph
+from keras_plastic._keras._internals import all_layers, compile_arguments, graph_calls
+from keras_plastic._keras._models import check_built, listing, wrapped
+from keras_plastic._keras._optimizers import (
     has_low_rate,
     inner_optimizer,
-    listing,
     new_optimizer,
     usual_rate,
-    wrapped,
 )
-from keras_plastic._random import derive_seed, seeded
 from keras_plastic.regularizers._attach import plain_model
 from keras_plastic.units._conversion import Conversion
-from keras_plastic.units._graph import flat_graph
 from keras_plastic.units._rebuild import rebuilt
 
 

@@ -7,11 +7,11 @@ import math
 import keras
 import numpy as np
 
-from keras_plastic._parameters import check_model
-from keras_plastic._types import Array
+from keras_plastic._base._types import Array
+from keras_plastic._keras._graph import Call, Value, flat_graph
+from keras_plastic._keras._parameters import check_model
 from keras_plastic.layers._base import outputs_per_unit
 from keras_plastic.units import _kinds
-from keras_plastic.units._graph import Call, Value, flat_graph
 
 
 @dataclasses.dataclass(frozen=True, eq=False)

@@ -5,8 +5,8 @@ from typing import Any
 
 import keras
 
-from keras_plastic._keras_internals import all_layers, graph_calls, learnable_weights, shadowed
-from keras_plastic._types import Tensor
+from keras_plastic._base._types import Tensor
+from keras_plastic._keras._internals import all_layers, graph_calls, learnable_weights, shadowed
 
 
 @dataclasses.dataclass(frozen=True)

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 import keras
 from numpy.typing import ArrayLike
 
-from keras_plastic import _checks
-from keras_plastic._embedding import checked_inputs
+from keras_plastic._base import _checks
+from keras_plastic._keras._embedding import checked_inputs
 from keras_plastic.zoo._architecture import Cost, ImageShape, Layer, cost_of
 from keras_plastic.zoo._named_priors import INPUT_SHAPES, NAMED, shipped_statistics
 from keras_plastic.zoo._parts import check_image_shape

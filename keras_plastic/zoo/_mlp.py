@@ -2,7 +2,7 @@ from collections.abc import Sequence
 
 import keras
 
-from keras_plastic import _checks
+from keras_plastic._base import _checks
 from keras_plastic.zoo._parts import Activation, Parts, Regularizers, any_input
 
 

@@ -5,11 +5,11 @@ from typing import TypeAlias
 
 import keras
 
-from keras_plastic import _checks
-from keras_plastic._onednn import onednn_miscomputes
-from keras_plastic._parameters import parameters
-from keras_plastic._random import derive_seed
-from keras_plastic._types import Tensor
+from keras_plastic._base import _checks
+from keras_plastic._base._random import derive_seed
+from keras_plastic._base._types import Tensor
+from keras_plastic._keras._onednn import onednn_miscomputes
+from keras_plastic._keras._parameters import parameters
 from keras_plastic.layers import LinearizedLayerNormalization
 from keras_plastic.layers._base import outputs_per_unit
 from keras_plastic.layers._lookup import activation_names, named_activation

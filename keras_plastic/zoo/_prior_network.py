@@ -7,9 +7,9 @@ from collections.abc import Iterator, Mapping, Sequence
 import keras
 import numpy as np
 
-from keras_plastic._embedding import embeddings
-from keras_plastic._random import generator
-from keras_plastic._types import Array, Tensor
+from keras_plastic._base._random import generator
+from keras_plastic._base._types import Array, Tensor
+from keras_plastic._keras._embedding import embeddings
 from keras_plastic.layers import SignedSqrt
 from keras_plastic.layers._lookup import named_activation
 from keras_plastic.zoo import _calibration

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable
 from typing import Any, NoReturn
 
-from keras_plastic import _checks
+from keras_plastic._base import _checks
 from keras_plastic.zoo._architecture import OUTPUTS_PER_FILTER, POOLS, Layer
 
 _MOST_LAYERS = 100

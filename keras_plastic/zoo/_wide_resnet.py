@@ -2,8 +2,8 @@ from collections.abc import Sequence
 
 import keras
 
-from keras_plastic import _checks
-from keras_plastic._types import Tensor
+from keras_plastic._base import _checks
+from keras_plastic._base._types import Tensor
 from keras_plastic.zoo._parts import Activation, Parts, Regularizers, image_input
 
 

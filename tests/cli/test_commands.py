@@ -7,7 +7,6 @@ import numpy as np
 import pytest
 from helpers import ROOT, finish, start_python
 
-import keras_plastic as kp
 from keras_plastic_launcher import main
 
 RUN = [
@@ -61,23 +60,37 @@ def test_help_does_not_load_keras(tmp_path):
     (tmp_path / "keras.py").write_text("raise AssertionError")
     process = start_python("-m", "keras_plastic_launcher", "sweep", "--help", cwd=tmp_path)
     assert "--slurm" in finish(process)
+    for recipe in ROOT.glob("recipes/*.py"):
+        process = start_python(recipe, "--help", cwd=tmp_path, PYTHONPATH=f"{tmp_path}:{ROOT}")
+        assert "--preset" in finish(process)
 
 
 def test_the_main_recipe_on_a_tiny_data_set(tmp_path, monkeypatch, capsys):
-    def shorter(*args, **kwargs):
-        config = preset(*args, **kwargs)
-        return config | {"stream": config["stream"] | {"steps_per_task": 30, "batch_size": 16}}
-
-    preset = kp.experiments.preset
-    monkeypatch.setattr(kp.experiments, "preset", shorter)
+    """A copy with other numbers in it, as a researcher would make."""
+    text = (ROOT / "recipes" / "class_incremental.py").read_text("utf-8")
+    edited = text.replace("(160, ", "(30, ").replace("(64, ", "(16, ")
+    (tmp_path / "mine.py").write_text(edited, "utf-8")
     monkeypatch.setattr(sys, "argv", ["recipe", "--dataset=d.npz", "--out=out", "--seeds=1"])
     monkeypatch.chdir(tmp_path)
     y = np.arange(40) % 2
     x = np.random.default_rng(0).integers(0, 100, (40, 4, 4), "uint8") + 150 * y[:, None, None]
     np.savez(tmp_path / "d.npz", x_train=x.astype("u1"), y_train=y, x_test=x.astype("u1"), y_test=y)
-    monkeypatch.syspath_prepend(ROOT / "recipes")
-    runpy.run_path(ROOT / "recipes" / "class_incremental.py", run_name="__main__")
-    assert "Test accuracy, all classes" in capsys.readouterr().out
+    runpy.run_path("mine.py", run_name="__main__")
+    printed = capsys.readouterr().out
+    assert "Test accuracy, all classes" in printed
+    assert (tmp_path / "out" / "report" / "setup.txt").read_text("utf-8") in printed
+    assert (
+        """
+Data:      d.npz(train=36, validation=4, test=40, shape=[4, 4, 1])
+Stream:    class_incremental(classes_per_task=1, steps_per_task=30, batch_size=16)
+Model:     resnet18(width=8), with varied activation
+Optimizer: adam(learning_rate=0.001)
+Command:   python mine.py --dataset=d.npz --out=out --seeds=1
+"""
+        in printed
+    )
+    assert main(["sweep", "mine.py", "--dataset=d.npz", "--out=out", "--seeds=1"]) == 0
+    assert "0 of 2 runs to do" in capsys.readouterr().out
     assert (tmp_path / "out" / "report" / "curves.png").exists()
     models = list(tmp_path.glob("out/*/seed-0/model.keras"))
     assert len(models) == 2

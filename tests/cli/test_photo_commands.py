@@ -12,7 +12,8 @@ import pytest
 from photo_files import colour_encoder, write_animals, write_photos
 
 import keras_plastic as kp
-from keras_plastic import _files, cli
+from keras_plastic import cli
+from keras_plastic._base import _files
 from keras_plastic_launcher import main
 
 MODEL = Path("m.keras")

@@ -1,12 +1,16 @@
 import re
+import shutil
 
 import pytest
-from helpers import ROOT
+from hatchling.builders.wheel import WheelBuilder
+from helpers import ROOT, run_python
 
 import keras_plastic as kp
 from keras_plastic.experiments._config import read_config
 from keras_plastic.experiments._grid import expand
-from keras_plastic.experiments._presets import PRESETS
+from keras_plastic.experiments._recipes import shipped_sweeps
+
+PRESETS = list(shipped_sweeps())
 
 
 def planned(name, size, dataset=None):
@@ -42,12 +46,47 @@ def test_the_paper_preset_holds_the_papers_settings():
     assert config["optimizer"] == {"name": "adam", "learning_rate": 5e-4}
 
 
-def test_every_preset_has_one_recipe_and_a_line_in_the_manual():
-    scripts = "".join(path.read_text("utf-8") for path in ROOT.glob("recipes/[!_]*.py"))
-    offered = re.findall(r'"(\w+)"', "".join(re.findall(r"run_sweep\(.*", scripts)))
-    assert sorted(offered) == sorted(PRESETS)
+def test_every_preset_is_defined_once_and_has_a_line_in_the_manual():
+    scripts = "".join(path.read_text("utf-8") for path in ROOT.glob("recipes/*.py"))
+    assert sorted(re.findall(r"def (\w+)\(data: Any, size: Any\)", scripts)) == sorted(PRESETS)
     manual = (ROOT / "docs" / "recipes.md").read_text("utf-8")
-    assert [name for name in PRESETS if f"`{name}`" not in manual] == []
+    assert sorted(re.findall(r"^\|[^|]*\| `(\w+)` \|", manual, re.M)) == sorted(PRESETS)
+    assert len(PRESETS) >= 17
+
+
+def test_a_preset_is_the_callers_to_change():
+    kp.experiments.preset("class_incremental", size="paper")["variants"]["ReLU"]["grid"].clear()
+    config = kp.experiments.preset("class_incremental", size="paper")
+    config["variants"]["ReLU"]["grid"].clear()
+    assert config["variants"]["Deep Fourier"]["grid"]
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        ("(8, 8, 64)", "16", r"A row of `SIZES` is \(quick, medium, paper\). Received: width=16"),
+        ("SIZES =", "SIZE =", "mine.py needs a table `SIZES`"),
+        ("size: Any)", "size: Any, flags)", "mine.py is no sweep"),
+    ],
+)
+def test_a_slip_in_a_recipe_is_named(old, new, message, tmp_path):
+    text = (ROOT / "recipes" / "class_incremental.py").read_text("utf-8")
+    (tmp_path / "mine.py").write_text(text.replace(old, new), "utf-8")
+    with pytest.raises(ValueError, match=message):
+        kp.experiments.preset(str(tmp_path / "mine.py"))
+
+
+def test_a_wheel_has_the_recipes(tmp_path):
+    """Unpacked as an installer would, and with nothing of the checkout on the path."""
+    (wheel,) = WheelBuilder(str(ROOT)).build(directory=str(tmp_path), versions=["standard"])
+    shutil.unpack_archive(wheel, tmp_path / "site", "zip")
+    code = """
+        import keras_plastic as kp
+        print(kp.__file__, kp.experiments.preset("depth")["grid"], kp.experiments._recipes._FOLDER)
+    """
+    printed = run_python(code, cwd=tmp_path, PYTHONPATH=str(tmp_path / "site"))
+    assert printed.count(str(tmp_path / "site")) == 2
+    assert "{'model.depth': [1, 2, 4, 8]}" in printed
 
 
 def test_a_flag_can_set_a_quick_presets_rate():

@@ -5,13 +5,15 @@ import html.parser
 import json
 import shutil
 import subprocess
+import sys
 
+import keras
 import pytest
 import scipy.stats
 from helpers import small_mlp, small_stream
 
 import keras_plastic as kp
-from keras_plastic._figures import styles
+from keras_plastic._base._figures import styles
 
 NASTY = "=_<script>alert(1)</script> 50% & $\\x{ | *b* Δω≥"
 
@@ -192,3 +194,22 @@ def test_seeds_that_draw_their_own_examples_are_one_variant(tmp_path):
         config = {"stream": stream, "model": {"depth": 0}, "plan": "eager", "seed": seed}
         kp.experiments.run(config, tmp_path / f"linear-{seed}")
     assert [run.label for run in kp.experiments.status(tmp_path)] == ["linear", "linear"]
+
+
+def test_a_report_on_runs_from_train_names_what_was_run(tmp_path, monkeypatch):
+    monkeypatch.setattr(sys, "argv", ["my file.py", "<b>"])
+    for rate in (0.5, 0.25):
+        options = {"optimizer": keras.optimizers.SGD(rate), "run_dir": tmp_path / str(rate)}
+        kp.train(small_mlp(), small_stream(tasks=1, steps_per_task=1), plan="eager", **options)
+    data, stream, model, optimizer, command = str(kp.experiments.report(tmp_path)).split("\n")[:5]
+    assert data == "Data:      arrays(train=87, validation=9, test=24, shape=[6])"
+    assert stream.startswith("Stream:    permuted_pixels(")
+    assert "steps_per_task=1, batch_size=8" in stream
+    assert model.startswith("Model:     mlp(")
+    assert optimizer == "Optimizer: SGD, with varied learning_rate"
+    assert command == "Command:   python 'my file.py' '<b>'"
+    assert "&#x27;&lt;b&gt;&#x27;" in (tmp_path / "report" / "report.html").read_text("utf-8")
+
+
+def test_what_an_older_folder_lacks_is_said_to_be_missing(report):
+    assert "Command:   not recorded" in str(report)

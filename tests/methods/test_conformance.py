@@ -1,3 +1,5 @@
+import functools
+
 import keras
 import pytest
 from helpers import small_mlp
@@ -5,12 +7,15 @@ from helpers import small_mlp
 import keras_plastic as kp
 from keras_plastic import methods, regularizers
 
+NO_METHODS = {"Method", "Setup", "Step", "TaskData", "attach"}
 ON_AND_OFF = [
     (methods.ContinualBackprop(0.1, maturity=2, utility="adaptable"), methods.ContinualBackprop(0)),
+    (methods.DarkReplay(12), methods.DarkReplay(12, alpha=0, beta=0)),
     (methods.FreshNetwork(), None),
     (methods.HareAndTortoise(4, momentum=0.5), methods.HareAndTortoise(4, momentum=0)),
-    (methods.NormalizeAndProject(), methods.NormalizeAndProject(period=100)),
-    (methods.ReDo(0.6, period=4), methods.ReDo(period=100)),
+    (methods.NormalizeAndProject(), None),
+    (methods.ReDo(0.6, period=4), methods.ReDo(0, period=1)),
+    (methods.Replay(12), None),
     (methods.ResetOptimizer(), None),
     (methods.ShrinkAndPerturb(0.99, 0.01), methods.ShrinkAndPerturb(1, 0)),
     (methods.StreamingEWC(5), methods.StreamingEWC(0)),
@@ -27,11 +32,13 @@ ON_AND_OFF = [
 def test_conformance(on, off):
     copy = keras.saving.deserialize_keras_object(keras.saving.serialize_keras_object(on))
     assert repr(copy) == repr(on)
-    kp.testing.check_method(on, off=off)
+    # At a threshold of 0 ReDo looks at every step, and finds nothing only if no unit can die.
+    model = functools.partial(small_mlp, activation="sin") if isinstance(on, methods.ReDo) else None
+    kp.testing.check_method(on, off=off, model=model)
 
 
 def test_every_method_has_a_row():
-    public = {*methods.__all__, *regularizers.__all__} - {"Method", "Setup", "Step", "attach"}
+    public = {*methods.__all__, *regularizers.__all__} - NO_METHODS
     assert public == {type(on).__name__ for on, _ in ON_AND_OFF}
 
 
@@ -50,6 +57,7 @@ class HidesState(methods.Method):
         self.after_step = lambda _: bias.assign_add(0.01 * steps.assign_add(1.0) + 0 * bias)
 
 
+@pytest.mark.filterwarnings("ignore:A hook of CountsInPython")
 @pytest.mark.parametrize(
     ("on", "off", "fault"),
     [

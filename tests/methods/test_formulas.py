@@ -131,6 +131,16 @@ def test_normalize_and_project():
     )
 
 
+def test_projecting_at_every_step_leaves_kernels_that_do_not_move():
+    model = small_mlp(normalization="layer")
+    optimizer, method = keras.optimizers.SGD(0.0), methods.NormalizeAndProject()
+    kp.train(model, small_stream(), optimizer=optimizer, methods=[method], verbose=False)
+    for ours, theirs in zip(
+        model.get_weights(), small_mlp(normalization="layer").get_weights(), strict=True
+    ):
+        np.testing.assert_allclose(ours, theirs, rtol=1e-5)
+
+
 @pytest.mark.parametrize(("centred", "zero_moments"), [(False, True), (True, True), (True, False)])
 def test_redo_resets_the_dormant_units_and_their_moments(centred, zero_moments):
     model, stream = small_mlp(), small_stream(tasks=1, steps_per_task=3)

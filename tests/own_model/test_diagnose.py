@@ -24,8 +24,8 @@ from own_models import (
 from PIL import Image
 
 import keras_plastic as kp
-from keras_plastic.training._diagnose import _trials
-from keras_plastic.training._diagnose._verdict import compare
+from keras_plastic._diagnose import _trials
+from keras_plastic._diagnose._verdict import compare
 from keras_plastic_launcher import main
 
 

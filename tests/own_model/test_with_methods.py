@@ -20,7 +20,7 @@ from own_models import (
 
 import keras_plastic as kp
 from keras_plastic import methods, regularizers
-from keras_plastic.training._fit import _state
+from keras_plastic._fit import _state
 
 QUIET = {"batch_size": 16, "shuffle": False, "verbose": 0}
 
@@ -217,8 +217,8 @@ def test_an_attached_penalty_stays_and_newer_state_is_refused(tmp_path, monkeypa
     model = wrap(regularizers.attach(sequential(), regularizers.L2Init(0.5)), methods.ZeroHead())
     model.get_layer("head").bias.assign([1.0, 3.0, 0.0])
     assert float(sum(reloaded(model, tmp_path).losses)) == 5
-    monkeypatch.setattr(_state, "_VERSION", 0)
-    with pytest.raises(ValueError, match="format version 1"):
+    monkeypatch.setattr(_state, "_VERSION", 1)
+    with pytest.raises(ValueError, match="format version 2"):
         keras.saving.load_model(tmp_path / "model.keras")
 
 

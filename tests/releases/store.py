@@ -23,7 +23,7 @@ from helpers import ROOT, numpy
 from PIL import Image
 
 import keras_plastic as kp
-from keras_plastic.training._keeper import FolderKeeper
+from keras_plastic.training._folders._keeper import FolderKeeper
 
 SHARED = {
     "data": {"name": "fashion_mnist_small", "subset": 60, "image_size": 6},

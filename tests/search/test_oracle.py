@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import keras_plastic as kp
-from keras_plastic import _files
+from keras_plastic._base import _files
 
 SMALL = {"max_trials": 12, "max_flops": 2e4, "max_features": 64, "max_depth": 1, "space": "paper"}
 

@@ -1,4 +1,5 @@
 import json
+import re
 import runpy
 import sys
 
@@ -21,11 +22,14 @@ def recipe(tmp_path, monkeypatch):
         monkeypatch.setattr(sys, "argv", [name, *shared, *flags])
         runpy.run_path(ROOT / "recipes" / f"{name}.py", run_name="__main__")
         assert (tmp_path / name / "figure.png").read_bytes().startswith(b"\x89PNG")
-        lines = (tmp_path / name / "table.txt").read_text("utf-8").splitlines()[1:]
-        return {label.strip(): float(value) for label, value in (x.rsplit(None, 1) for x in lines)}
+        setup, table, _ = (tmp_path / name / "table.txt").read_text("utf-8").split("\n\n")
+        assert re.fullmatch(
+            r"Data: +d.npz\nStream.*\nModel.*\nOptimizer.*\nCommand.*seeds=1.*", setup
+        )
+        rows = (line.rsplit(None, 1) for line in table.splitlines()[2:])
+        return {label.strip(): float(value) for label, value in rows}
 
     monkeypatch.chdir(tmp_path)
-    monkeypatch.syspath_prepend(ROOT / "recipes")
     return run
 
 
@@ -47,5 +51,6 @@ def test_heads_and_resuming(recipe, tmp_path):
     assert table["0 a task"] < table["Exact, none stored"] > 90
 
     stored = json.loads((file := tmp_path / "multi_head" / "results.json").read_text())
-    file.write_text(json.dumps(dict.fromkeys(stored, (0.25, 0.75))))
+    file.write_text(json.dumps({key: {"Mean": 0.5} for key in stored}))
     assert recipe("multi_head", PRIOR)["Mean"] == 50
+    assert recipe("multi_head", PRIOR, "--preset=medium")["Mean"] > 80

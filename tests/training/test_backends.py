@@ -1,11 +1,13 @@
 import gc
+import tracemalloc
 
+import keras
 import numpy as np
 import pytest
 from helpers import blobs, run_python, small_mlp, small_stream
 
 import keras_plastic as kp
-from keras_plastic.training._keeper import Keeper
+from keras_plastic.training._folders._keeper import Keeper
 
 
 def test_compilations_do_not_grow_with_the_tasks(tmp_path):
@@ -13,7 +15,7 @@ def test_compilations_do_not_grow_with_the_tasks(tmp_path):
     printed = run_python(
         """
         import os, helpers, keras_plastic as kp
-        from keras_plastic.training import _programs
+        from keras_plastic._engine._backends import _programs
         data = helpers.blobs(400, classes=20)
         for tasks in (2, 2, 20):  # the first also compiles what the process needs only once
             _programs._recent.clear()
@@ -30,18 +32,50 @@ def test_compilations_do_not_grow_with_the_tasks(tmp_path):
     assert 0 < many - few <= few - warm
 
 
-def test_memory_stays_flat_over_a_thousand_tasks(monkeypatch):
+def growth_over_tasks(monkeypatch, tasks, leak=lambda: None):
+    """In (Python objects, bytes), from a fifth of the tasks on. Arrays count in the bytes."""
+
     def record(self, row):
         self.history[:] = [row]  # the results themselves do grow
-        if row["task"] in (200, 999):
+        leaked.append(leak())
+        if row["task"] in (tasks // 5, tasks - 1):
             gc.collect()
-            counts.append(len(gc.get_objects()))
+            sizes.append(
+                (len(gc.get_objects()), tracemalloc.get_traced_memory()[0] + tensor_bytes())
+            )
+            tracemalloc.start()
 
-    counts = []
+    sizes, leaked = [], []
     monkeypatch.setattr(Keeper, "record", record)
-    data = kp.data.from_arrays(*blobs(8).train.arrays())
-    kp.train(small_mlp(), small_stream(data, tasks=1000, steps_per_task=1), verbose=False)
-    assert counts[1] - counts[0] < 400
+    data = kp.data.from_arrays(*blobs(8, shape=(512,)).train.arrays())
+    stream = small_stream(data, tasks=tasks, steps_per_task=1)
+    try:
+        kp.train(small_mlp(input_shape=(512,)), stream, verbose=False)
+    finally:
+        tracemalloc.stop()
+    return np.subtract(sizes[1], sizes[0])
+
+
+def tensor_bytes():
+    """The backends' own arrays, which neither the collector nor tracemalloc sees by itself."""
+    if keras.backend.backend() == "jax":
+        import jax
+
+        return sum(array.nbytes for array in jax.live_arrays())
+    held = {id(x): x for x in gc.get_referents(*gc.get_objects()) if "EagerTensor" in str(type(x))}
+    return sum(x.dtype.size * x.shape.num_elements() for x in held.values() if x.dtype.is_numeric)
+
+
+def test_memory_stays_flat_over_a_thousand_tasks(monkeypatch):
+    objects, size = growth_over_tasks(monkeypatch, 1000)
+    assert objects < 400
+    assert size < 400_000  # one example kept from each task would be 1.6 MB
+
+
+@pytest.mark.parametrize("zeros", [np.zeros, keras.ops.zeros], ids=["NumPy", "backend"])
+def test_that_measure_sees_arrays(monkeypatch, zeros):
+    _, size = growth_over_tasks(monkeypatch, 10, lambda: zeros(50_000, "float32"))
+    assert size > 6 * 200_000
 
 
 AGREEMENT = """

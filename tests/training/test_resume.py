@@ -18,10 +18,11 @@ from helpers import (
     small_stream,
     start_python,
 )
-from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+from tensorboard.backend.event_processing.plugin_event_accumulator import EventAccumulator
+from tensorboard.util.tensor_util import make_ndarray
 
 import keras_plastic as kp
-from keras_plastic.training._run_folder import RunFolder
+from keras_plastic.training._folders._run_folder import RunFolder
 
 SCRIPT = Path(__file__).with_name("resumable.py")
 
@@ -46,8 +47,8 @@ def test_killed_again_and_again_a_run_ends_bit_identical(tmp_path):
 
     rows = RunFolder(run).rows()
     assert [row["step"] for row in rows] == [20, 40, 50, 60, 80, 100, 120, 140, 150]
-    events = EventAccumulator(str(run / "tensorboard")).Reload().Scalars("val_loss")
-    assert [(e.step, e.value) for e in events] == [
+    events = EventAccumulator(str(run / "tensorboard")).Reload().Tensors("val_loss")
+    assert [(e.step, make_ndarray(e.tensor_proto).item()) for e in events] == [
         (row["step"], pytest.approx(row["val_loss"])) for row in rows
     ]
 
@@ -94,7 +95,7 @@ def test_ctrl_c_saves_in_the_middle_of_a_task(reference, tmp_path, monkeypatch):
         record(self, row)
         signal.raise_signal(signal.SIGINT)
 
-    from keras_plastic.training._keeper import FolderKeeper
+    from keras_plastic.training._folders._keeper import FolderKeeper
 
     record, handler = FolderKeeper.record, signal.getsignal(signal.SIGINT)
     train(tmp_path / "unbroken", eval_every=6)
@@ -233,14 +234,16 @@ def test_other_files_and_newer_formats_are_left_alone(tmp_path, finished):
     with pytest.raises(FileExistsError, match="model.keras but no config.json"):
         train(tmp_path)
     config = finished / "config.json"
-    config.write_text(config.read_text().replace('"format_version": 1', '"format_version": 9'))
+    config.write_text(config.read_text().replace('"format_version": 2', '"format_version": 9'))
     with pytest.raises(ValueError, match="format version 9"):
         train(finished)
 
 
 def test_checkpoints_hold_no_pickles(reference):
     with np.load(max(reference[0].glob("checkpoints/*.npz")), allow_pickle=False) as checkpoint:
-        np.testing.assert_array_equal(checkpoint["model/0"], reference[1].model.get_weights()[0])
+        np.testing.assert_array_equal(
+            checkpoint["model/Dense/kernel"], reference[1].model.get_weights()[0]
+        )
         assert not any(array.dtype.hasobject for array in checkpoint.values())
 
 

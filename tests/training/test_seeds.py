@@ -7,8 +7,8 @@ import pytest
 from helpers import assert_weights_close, blobs, run_python, small_mlp, small_stream
 
 import keras_plastic as kp
-from keras_plastic.training import _programs
-from keras_plastic.training._keeper import FolderKeeper
+from keras_plastic._engine._backends import _programs
+from keras_plastic.training._folders._keeper import FolderKeeper
 
 both_ways = pytest.mark.parametrize("vectorize", [False, pytest.param(True, marks=pytest.mark.jax)])
 
@@ -82,6 +82,7 @@ def test_seeds_with_other_constants_do_not_share_a_program(vectorize):
         np.testing.assert_allclose(result.model.get_weights()[0], start + made[seed].offset)
 
 
+@pytest.mark.jax
 def test_later_seeds_compile_nothing(tmp_path):
     printed = run_python(
         """

@@ -6,7 +6,7 @@ import pytest
 from helpers import assert_weights_close, blobs
 
 import keras_plastic as kp
-from keras_plastic.training._backend import backend_for
+from keras_plastic._engine import backend_for
 
 WINDOWS = [
     (3, 1, "same"),
@@ -23,7 +23,7 @@ WINDOWS = [
 def test_convolution_and_its_gradients(window, strides, padding):
     import jax
 
-    from keras_plastic.training._jax_convolution import convolve
+    from keras_plastic._engine._backends._jax_convolution import convolve
 
     layer, random = keras.layers.Conv2D(4, window, strides, padding), np.random.default_rng(0)
     x = random.normal(size=(6, 30, 25, 3)).astype("float32")  # in parts of two or three images

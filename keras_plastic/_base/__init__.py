@@ -1,0 +1,1 @@
+"""Argument checks, files, versions, text, seeds and types: nothing about learning."""

@@ -1,0 +1,56 @@
+"""Showing text that comes from a user's files."""
+
+import shlex
+import sys
+import unicodedata
+from collections.abc import Sequence
+from pathlib import Path
+
+from rich.cells import cell_len
+
+_REORDERING = {"LRE", "RLE", "LRO", "RLO", "PDF", "LRI", "RLI", "FSI", "PDI"}
+
+
+def printable(value: object) -> str:
+    """On one line, with whatever a terminal would act on, or could not encode, as an escape."""
+    return "".join(
+        ascii(character)[1:-1]
+        if unicodedata.category(character) in ("Cc", "Cs", "Zl", "Zp")
+        or unicodedata.bidirectional(character) in _REORDERING
+        else character
+        for character in str(value)
+    )
+
+
+def aligned(rows: Sequence[Sequence[object]], right: Sequence[bool]) -> list[list[str]]:
+    """Printable cells, padded to their column's width. Unlike rich's tables, it cuts nothing."""
+    columns = []
+    for column, to_the_right in zip(zip(*rows, strict=True), right, strict=True):
+        cells = list(map(printable, column))
+        width = max(map(cell_len, cells))
+        gaps = {cell: " " * (width - cell_len(cell)) for cell in cells}
+        columns.append([gaps[cell] + cell if to_the_right else cell + gaps[cell] for cell in cells])
+    return list(map(list, zip(*columns, strict=True)))
+
+
+def counted(count: int, noun: str) -> str:
+    """Such as "1 class" or "1,200 photos"."""
+    return f"{count:,} {noun}" + ("es" if noun.endswith("s") else "s") * (count != 1)
+
+
+def gist(error: BaseException) -> str:
+    """The first line of the first cause. Keras and TensorFlow wrap theirs in pages of context."""
+    while cause := error.__cause__ or (None if error.__suppress_context__ else error.__context__):
+        error = cause
+    line = next(filter(None, map(str.strip, str(error).splitlines())), type(error).__name__)
+    return printable(f"{line:.300}")
+
+
+def command_line() -> str | None:
+    """How this process was started, as it would be typed. None in an interactive session."""
+    program, *arguments = map(str, sys.argv or [""])
+    if program in ("", "-", "-c") or "ipykernel" in sys.modules:
+        return None
+    ours = Path(program).stem in ("keras-plastic", "keras_plastic_launcher")
+    words = ["keras-plastic"] if ours else ["python", program]
+    return printable(shlex.join([*words, *arguments]))

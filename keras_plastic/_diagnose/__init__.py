@@ -1,0 +1,6 @@
+"""The test for lost plasticity."""
+
+from keras_plastic._diagnose._diagnose import diagnose
+from keras_plastic._diagnose._diagnosis import Diagnosis
+
+__all__ = ["Diagnosis", "diagnose"]

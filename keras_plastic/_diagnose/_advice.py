@@ -1,0 +1,72 @@
+"""What to try, given what was found. docs/diagnose.md measures the remedies."""
+
+from typing import Any
+
+import keras
+import numpy as np
+
+from keras_plastic._diagnose._verdict import Comparison, paired_interval
+from keras_plastic._keras._graph import flat_graph
+from keras_plastic.units import unit_map
+
+_DOUBTS = {
+    "diverged": "A run's loss was not finite. Pass an `optimizer` with a lower learning rate.",
+    "twin_learned_nothing": (
+        "The twin learned too little to compare with. Raise `steps`, or pass an `optimizer` that "
+        "suits training from the start."
+    ),
+    "noise": "The interval includes the tolerance. Raise `seeds` to narrow it.",
+}
+_MORE_DORMANT = 0.15
+_GROWN = 2.0
+
+
+def advice(
+    model: keras.Model,
+    comparison: Comparison,
+    tolerance: float,
+    losses: dict[str, Any],
+    diagnostics: dict[str, Any],
+    twin: dict[str, Any],
+) -> list[str]:
+    """Most promising first. `twin` has the diagnostics of a trained twin."""
+    lines = [_DOUBTS[comparison.doubt]] if comparison.doubt else []
+    if comparison.gap > tolerance:  # even if the interval is too wide to be sure
+        lines += _remedies(model, diagnostics, twin)
+    elif comparison.verdict == "healthy" and losses["start"] < np.mean(losses["twin"]):
+        lines.append(
+            "The model began at a lower loss than the twin reached, so this data asks little that "
+            "is new of it. To see whether it could learn something new, pass data that it has "
+            "not seen, or set `shuffle_targets`."
+        )
+    if "model_validation" in losses and comparison.verdict == "healthy":
+        _, low, _ = paired_interval(losses["model_validation"], losses["twin_validation"])
+        if low > 0:
+            lines.append(
+                "It fits the training data, but its validation loss ends above the twin's. "
+                "Compare it with training from the start."
+            )
+    return lines
+
+
+def _remedies(model: keras.Model, own: dict[str, Any], twin: dict[str, Any]) -> list[str]:
+    growth = own.get("spectral_norm", 0) / (twin.get("spectral_norm") or 1)
+    lines = [
+        f"The kernels' spectral norms are {growth:.1f} times the twin's. "
+        * (growth > _GROWN)
+        + "Move the weights most of the way back to fresh ones, for one fit: `model = "
+        "kp.with_methods(model, [kp.methods.ShrinkAndPerturb(0.2, 0.8, every='task')])`. It "
+        "forgets much, so train on old data too. Afterwards call `with_methods` again with your "
+        "usual methods, or with `[]`, or every later fit will do the same."
+    ]
+    dormant = own.get("dormant_fraction", 0) > twin.get("dormant_fraction", 0) + _MORE_DORMANT
+    if dormant and unit_map(model).resettable:
+        lines.append(
+            f"{own['dormant_fraction']:.0%} of the units are dormant, against the twin's "
+            f"{twin['dormant_fraction']:.0%}. To replace only those: `model = "
+            "kp.with_methods(model, [kp.methods.ReDo(period=100, zero_moments=False)])`."
+        )
+    lines.append("Train from fresh weights, which did better here.")
+    if dormant and flat_graph(model) is not None:
+        lines[-1] += " `kp.convert(model, activation='crelu')` has units that cannot die."
+    return lines

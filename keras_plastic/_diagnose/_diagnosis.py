@@ -1,0 +1,121 @@
+"""What `diagnose` returns."""
+
+import dataclasses
+import math
+from typing import Any
+
+import numpy as np
+
+from keras_plastic._base._text import aligned
+from keras_plastic._diagnose._verdict import CONFIDENCE, Verdict
+from keras_plastic._keras._models import listing, wrapped
+
+_COLUMNS = {
+    "dead_fraction": ("dead", ".0%"),
+    "dormant_fraction": ("dormant", ".0%"),
+    "sign_entropy": ("sign entropy", ".2f"),
+    "effective_rank": ("effective rank", ".1f"),
+}
+_MOST_ROWS = 12
+
+
+@dataclasses.dataclass(frozen=True, repr=False, kw_only=True)
+class Diagnosis:
+    """Whether a model has lost plasticity, and the evidence, which prints as a report.
+
+    Attributes:
+        verdict: "lost_plasticity" if all of `interval` is above the tolerance, "healthy" if all of
+            it is below, and otherwise "inconclusive".
+        gap: How far the model's loss ends above the twin's, as a share of what the twin learned:
+            0 if they end level, 1 if the model learns nothing, negative if it ends ahead. NaN if a
+            run diverged or the twin learned too little.
+        interval: The 90% confidence interval of `gap`, over the seeds.
+        losses: Without penalties: the model's at the "start"; the "baseline" of ignoring the
+            inputs; and lists by seed of the final ones of "model" and "twin", and of
+            "model_validation" and "twin_validation" if there was such data.
+        look_alikes: A description of each of "spent_learning_rate", "frozen_layers" and
+            "stale_normalization" that was found. The verdict does not depend on them.
+        advice: What to try.
+        notes: How the test differed from the model's own training.
+        diagnostics: Those of the model as it is, with each layer's under "layers".
+        twin_diagnostics: Those of a trained twin.
+        touched_layers: The layers that were trained in the copies, and are new in the twin.
+        settings: The budget, the optimizer and the tolerance.
+    """
+
+    verdict: Verdict
+    gap: float
+    interval: tuple[float, float]
+    losses: dict[str, Any]
+    look_alikes: dict[str, str]
+    advice: list[str]
+    notes: list[str]
+    diagnostics: dict[str, Any]
+    twin_diagnostics: dict[str, Any]
+    touched_layers: dict[str, str]
+    settings: dict[str, Any]
+
+    def __repr__(self) -> str:
+        low, high = self.interval
+        return f"<Diagnosis {self.verdict}: gap {self.gap:.2f}, from {low:.2f} to {high:.2f}>"
+
+    def __str__(self) -> str:
+        sections = [
+            [f"Verdict: {self.verdict}"],
+            list(map(wrapped, self._evidence())),
+            self._table(),
+        ]
+        for title, items in (
+            ("Look-alikes", list(self.look_alikes.values())),
+            ("What to try", self.advice),
+            ("Notes", self.notes),
+        ):
+            sections.append([f"{title}:", *(wrapped(f"- {item}") for item in items)] * bool(items))
+        return "\n\n".join("\n".join(lines) for lines in sections if lines)
+
+    def _evidence(self) -> list[str]:
+        settings, mean = self.settings, {k: float(np.mean(v)) for k, v in self.losses.items()}
+        lines = [
+            f"Loss: the model went from {mean['start']:.4g} to {mean['model']:.4g}, and a fresh "
+            f"twin reached {mean['twin']:.4g}. Ignoring the inputs gives {mean['baseline']:.4g}."
+        ]
+        if "model_validation" in mean:
+            lines.append(
+                f"Validation loss: {mean['model_validation']:.4g}, against the twin's "
+                f"{mean['twin_validation']:.4g}."
+            )
+        if not math.isnan(self.gap):
+            lines.append(
+                f"Gap: {self.gap:+.0%} of what the twin learned ({CONFIDENCE:.0%} interval "
+                f"{self.interval[0]:+.0%} to {self.interval[1]:+.0%}; the tolerance is "
+                f"{settings['tolerance']:.0%})."
+            )
+        return [
+            *lines,
+            f"Budget: {settings['seeds']} seeds of {settings['steps']:,} steps, in batches of "
+            f"{settings['batch_size']} from {settings['examples']:,} examples"
+            f"{' with shuffled targets' * settings['shuffle_targets']}, with a new "
+            f"{settings['optimizer']} at {settings['learning_rate']:.2g}.",
+            f"Trained, and new in the twin: {listing(self.touched_layers)}.",
+        ]
+
+    def _table(self) -> list[str]:
+        """The model's activations, with the twin's figures in brackets."""
+        own = {k: v for k, v in self.diagnostics["layers"].items() if "dead_fraction" in v}
+        if not own:
+            return []
+        twin = self.twin_diagnostics.get("layers", {})
+        excess = {
+            name: figures["dormant_fraction"] - twin.get(name, {}).get("dormant_fraction", 0)
+            for name, figures in own.items()
+        }
+        shown = sorted(own, key=lambda name: -excess[name])[:_MOST_ROWS]
+        rows = [["Layer (the twin's in brackets)", *(title for title, _ in _COLUMNS.values())]]
+        for name in (name for name in own if name in shown):
+            rows.append([name])
+            for key, (_, form) in _COLUMNS.items():
+                other = f" ({twin[name][key]:{form}})" if name in twin else ""
+                rows[-1].append(f"{own[name][key]:{form}}{other}")
+        lines = ["   ".join(row) for row in aligned(rows, [False] + [True] * len(_COLUMNS))]
+        more = f"Of {len(own)} layers, these {len(shown)} are the most dormant next to the twin's."
+        return lines + [more] * (len(shown) < len(own))

@@ -1,0 +1,134 @@
+"""The arguments of `diagnose`, from what the command is given."""
+
+import runpy
+import warnings
+from pathlib import Path
+from typing import Any
+
+import keras
+import numpy as np
+
+from keras_plastic._base import _checks
+from keras_plastic._base._random import generator
+from keras_plastic._base._types import Array
+from keras_plastic._diagnose._recipe import loss_name
+from keras_plastic._keras import _model_files
+from keras_plastic._keras._models import listing, takes_raw_pixels
+from keras_plastic._keras._optimizers import as_optimizer, new_optimizer
+from keras_plastic.data import load
+from keras_plastic.data._npz import read_arrays
+
+_RANGES = {"unit": (0, 1), "raw": (0, 255), "signed": (-1, 1)}
+_MOST_BYTES = 2**30
+
+
+def read_model(path: str, imports: list[str]) -> keras.Model:
+    """`imports` are Python files whose classes and functions the model may name."""
+    for file in (path, *imports):
+        if not Path(file).exists():
+            raise FileNotFoundError(f"There is no file {file}.")
+    known = {k: v for file in imports for k, v in runpy.run_path(file).items() if callable(v)}
+    remedy = " If it has custom objects, name the file that defines them with --import."
+    return _model_files.read_model(Path(path), remedy=remedy, compile=True, custom_objects=known)
+
+
+def chosen_optimizer(model: keras.Model, name: str | None, rate: float | None) -> Any:
+    """None if neither is given."""
+    if rate is None:
+        return name
+    rate = _checks.number("learning_rate", rate, minimum=1e-12)
+    return new_optimizer(as_optimizer(name, model), learning_rate=rate)
+
+
+def read_data(
+    source: str, model: keras.Model, pixels: str | None, loss: str | None
+) -> tuple[dict[str, Any], list[str]]:
+    """(`x`, `y` and perhaps `sample_weight`; notes on how they were read)."""
+    notes = []
+    if source.lower().endswith(".npz"):
+        data = _from_npz(Path(source), model)
+    else:
+        data, names = _from_data_set(source, model, loss_name(loss or getattr(model, "loss", None)))
+        notes.append(
+            f"The classes, in the order of the model's outputs: {listing(names, 'classes')}."
+        )
+    low, high = _RANGES[pixels or ("raw" if takes_raw_pixels(model) else "unit")]
+
+    def scaled(array: Array) -> Array:
+        return array * np.float32((high - low) / 255) + low if _is_image(array) else array
+
+    if any(map(_is_image, keras.tree.flatten(data["x"]))):
+        notes.append(
+            f"Pixels range from {low} to {high}. If the model expects others, use --pixels."
+        )
+    return data | {"x": keras.tree.map_structure(scaled, data["x"])}, notes
+
+
+def _is_image(array: Array) -> bool:
+    return array.dtype == np.uint8 and array.ndim > 2
+
+
+def _from_npz(path: Path, model: keras.Model) -> dict[str, Any]:
+    if not path.is_file():
+        raise FileNotFoundError(f"There is no file {path}.")
+    arrays = read_arrays(path)
+    data: dict[str, Any] = {"sample_weight": arrays.get("sample_weight")}
+    for key, side in (("x", "input"), ("y", "output")):
+        structure = getattr(model, side, None)
+        names = _names(model, side, structure)
+        if (whole := arrays.get(key, arrays.get(f"{key}_train"))) is not None and len(names) < 2:
+            data[key] = {names[0]: whole} if isinstance(structure, dict) else whole
+        elif names and set(names) <= set(arrays):
+            named = {name: arrays[name] for name in names}
+            data[key] = named if isinstance(structure, dict) else _one_or_all(list(named.values()))
+        else:
+            wanted = f"the arrays {', '.join(names)}" if len(names) > 1 else f"the array {key}"
+            raise ValueError(
+                f"{path} must hold {wanted}. It holds: {', '.join(arrays) or 'nothing'}"
+            )
+    return data
+
+
+def _names(model: keras.Model, side: str, structure: Any) -> list[str]:
+    """Of the model's inputs or outputs; none if it has no graph."""
+    if isinstance(structure, dict):
+        return list(structure)
+    if side == "output":
+        return list(getattr(model, "output_names", []))
+    return [tensor.name for tensor in getattr(model, "inputs", [])]
+
+
+def _one_or_all(arrays: list[Array]) -> Array | list[Array]:
+    return arrays[0] if len(arrays) == 1 else arrays
+
+
+def _from_data_set(source: str, model: keras.Model, loss: str) -> tuple[dict[str, Any], list[str]]:
+    inputs = getattr(model, "inputs", [])
+    if len(inputs) > 1:
+        raise ValueError(
+            f"The model has {len(inputs)} inputs, so the data must be an .npz file with the arrays "
+            f"{', '.join(_names(model, 'input', model.input))} and y. Received: {source}"
+        )
+    shape = tuple(inputs[0].shape[1:]) if inputs else ()
+    image = (*shape, 1) if len(shape) == 2 else shape
+    options: dict[str, Any] = {}
+    if len(image) == 3 and image[2] in (1, 3):
+        options = {"channels": image[2], "image_size": None if None in image else image[:2]}
+    data = load(source, validation=0, **options)
+    most = _MOST_BYTES // (4 * int(np.prod(data.input_shape)))
+    rows = np.sort(generator(0, "examples").permutation(len(data.train))[:most])
+    x, y = data.train._read(rows), data.train.labels[rows]
+    if len(shape) == 1 and x.ndim > 2:
+        x = x.reshape(len(x), -1, 1)  # still an image; Keras drops the last axis
+    width = model.outputs[0].shape[-1] if inputs else data.num_classes
+    if width == 1 and data.num_classes == 2:
+        return {"x": x, "y": y[:, None].astype("float32")}, data.class_names
+    counts = f"The model has {width} outputs, but {source} has {data.num_classes} classes."
+    if data.num_classes > width:
+        raise ValueError(counts)
+    if data.num_classes < width:
+        warnings.warn(
+            f"{counts} They are numbered from 0; for other labels, use an .npz file.", stacklevel=2
+        )
+    one_hot = loss and "sparse" not in loss
+    return {"x": x, "y": np.eye(width, dtype="float32")[y] if one_hot else y}, data.class_names

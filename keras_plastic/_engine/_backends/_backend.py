@@ -1,0 +1,87 @@
+"""What a backend must supply so that one step, written with Keras variables, runs on it."""
+
+import abc
+import contextlib
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple, TypeAlias
+
+import keras
+
+from keras_plastic._base._types import Tensor
+
+
+class Batch(NamedTuple):
+    """Each part is a tensor, a nest of them, or None."""
+
+    x: Any
+    y: Any = None
+    sample_weight: Any = None
+
+
+class Observed(NamedTuple):
+    """Beside the objective: scalars to average over replicas, and nests with a row per example."""
+
+    means: list[Tensor]
+    per_example: list[Any]
+
+
+Forward: TypeAlias = Callable[[Batch], tuple[Tensor, Observed]]
+"""From a batch to (the scalar to differentiate, what else was observed)."""
+
+
+class Backend(abc.ABC):
+    """Runs functions that read and assign `variables`. By default, on one device."""
+
+    distributed, replicas, has_workers, is_chief = False, 1, False, True
+
+    def __init__(self) -> None:
+        self.variables: list[keras.Variable] = []
+
+    @abc.abstractmethod
+    def device(self) -> str:
+        """One of "CPU", "GPU" and "TPU"."""
+
+    @abc.abstractmethod
+    def compile(self, function: Callable[..., Any], mode: str) -> Callable[..., Any]:
+        """`function` as "xla", as a "graph", or "eager"."""
+
+    @abc.abstractmethod
+    def is_traced(self, value: Tensor) -> bool:
+        """Whether the code that has a variable's `value` is being compiled, and not run."""
+
+    @abc.abstractmethod
+    def loop(self, count: Tensor, body: Callable[[Tensor], None]) -> None:
+        """`body(i)` for `i < count`, without compiling again for another `count`."""
+
+    @abc.abstractmethod
+    def when(self, condition: Tensor, action: Callable[[], None]) -> None: ...
+
+    @abc.abstractmethod
+    def gradients(
+        self, forward: Forward, batch: Batch, weights: Sequence[keras.Variable]
+    ) -> tuple[list[Tensor], Observed]:
+        """(a dense gradient for each weight, what was observed on the whole batch)."""
+
+    def shortcuts(self, layer: keras.Layer, mode: str) -> dict[str, Callable[..., Any]]:
+        """Faster stand-ins for the layer's methods, by name. They agree within rounding."""
+        return {}
+
+    def apply(
+        self, optimizer: keras.Optimizer, gradients: list[Tensor], weights: list[keras.Variable]
+    ) -> None:
+        optimizer.apply(gradients, weights)
+
+    def predict(self, model: Callable[[Tensor], Tensor], x: Tensor) -> Tensor:
+        return model(x)
+
+    def scope(self) -> contextlib.AbstractContextManager[Any]:
+        """Where variables must be created and compiled functions called."""
+        return contextlib.nullcontext()
+
+    def any_worker(self, flag: bool) -> bool:
+        """Whether any process of the run passes True. All must call it together."""
+        return flag
+
+    def from_chief(self, content: bytes) -> bytes:
+        """What the chief passes. All processes must call it together."""
+        return content

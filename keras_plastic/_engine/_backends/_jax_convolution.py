@@ -1,0 +1,96 @@
+"""A convolution with faster gradients for JAX on a CPU.
+
+XLA takes a kernel's gradient as a convolution with a window as large as the image, which is up to
+twenty times slower than the forward pass. Here it is a matrix product, a few images at a time.
+"""
+
+import functools
+import itertools
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import keras
+
+from keras_plastic._base._types import Tensor
+
+_SMALL_WINDOW = 16
+_PIXELS_IN_CACHE = 2048
+
+
+def suits(layer: keras.Layer) -> bool:
+    return (
+        type(layer) is keras.layers.Conv2D
+        and (layer.groups, tuple(layer.dilation_rate)) == (1, (1, 1))
+        and (layer.data_format, layer.compute_dtype) == ("channels_last", "float32")
+    )
+
+
+def convolve(layer: keras.Layer, x: Tensor, kernel: Tensor) -> Tensor:
+    """What `layer.convolution_op` returns."""
+    x, kernel = keras.ops.convert_to_tensor(x), keras.ops.convert_to_tensor(kernel)
+    window, strides = kernel.shape[:2], tuple(layer.strides)
+    padding = jax.lax.padtype_to_pads(x.shape[1:3], window, strides, layer.padding.upper())
+    if strides == (1, 1) and window != (1, 1):
+        return _unstrided(x, kernel, tuple(padding))
+    return _as_product(x, kernel, strides, padding)
+
+
+def _as_product(x: Tensor, kernel: Tensor, strides: tuple[int, int], padding: Any) -> Tensor:
+    """The patches side by side, times the kernel. With a stride there are few enough of them."""
+    x, (rows, columns, _, filters) = jnp.pad(x, [(0, 0), *padding, (0, 0)]), kernel.shape
+    count, height, width, channels = x.shape
+    patches = [
+        jax.lax.slice(
+            x,
+            (0, i, j, 0),
+            (count, height - rows + i + 1, width - columns + j + 1, channels),
+            (1, *strides, 1),
+        )
+        for i, j in itertools.product(range(rows), range(columns))
+    ]
+    return jnp.concatenate(patches, -1) @ kernel.reshape(-1, filters)
+
+
+def _native(x: Tensor, kernel: Tensor, padding: Any) -> Tensor:
+    layouts = "NHWC", "HWIO", "NHWC"
+    return jax.lax.conv_general_dilated(x, kernel, (1, 1), padding, dimension_numbers=layouts)
+
+
+def _forward(x: Tensor, kernel: Tensor, padding: Any) -> tuple[Tensor, tuple[Tensor, Tensor]]:
+    return _native(x, kernel, padding), (x, kernel)
+
+
+def _backward(padding: Any, saved: tuple[Tensor, Tensor], g: Tensor) -> tuple[Tensor, Tensor]:
+    (x, kernel), (count, height, width, _) = saved, g.shape
+    for_x, for_kernel = jax.vjp(functools.partial(_native, padding=padding), x, kernel)[1](g)
+    if height * width <= _SMALL_WINDOW:
+        return for_x, for_kernel
+    most = max(1, _PIXELS_IN_CACHE // (height * width))
+    size = max(size for size in range(1, most + 1) if count % size == 0)
+
+    def add(total: Tensor, part: list[Tensor]) -> tuple[Tensor, None]:
+        return total + _kernel_gradient(part[0], part[1], kernel.shape, padding), None
+
+    parts = [whole.reshape(-1, size, *whole.shape[1:]) for whole in (x, g)]
+    return for_x, jax.lax.scan(add, jnp.zeros_like(kernel), parts)[0]
+
+
+def _kernel_gradient(x: Tensor, g: Tensor, shape: tuple[int, ...], padding: Any) -> Tensor:
+    """Σ x[r + i, c + j] · g[r, c], from x shifted by each j and g shifted back by each i.
+
+    For a 3×3 kernel that takes three copies of each, where the patches would be nine of x.
+    """
+    (rows, columns, channels, filters), ((top, _), sides) = shape, padding
+    height, width = x.shape[1], g.shape[2]
+    x = jnp.pad(x, [(0, 0), (0, 0), sides, (0, 0)])
+    g = jnp.pad(g, [(0, 0), (rows - 1, rows - 1), (0, 0), (0, 0)])
+    starts = [rows - 1 + top - i for i in range(rows)]
+    xs = jnp.concatenate([x[:, :, j : j + width] for j in range(columns)], -1)
+    gs = jnp.concatenate([g[:, start : start + height] for start in starts], -1)
+    product = xs.reshape(-1, xs.shape[-1]).T @ gs.reshape(-1, gs.shape[-1])
+    return product.reshape(columns, channels, rows, filters).transpose(2, 0, 1, 3)
+
+
+_unstrided = jax.custom_vjp(_native, nondiff_argnums=(2,))
+_unstrided.defvjp(_forward, _backward)

@@ -1,0 +1,71 @@
+"""The TensorFlow backend."""
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import keras
+import tensorflow as tf
+
+from keras_plastic._base._types import Tensor
+from keras_plastic._engine._backends import _fused_batch_norm
+from keras_plastic._engine._backends._backend import Backend, Batch, Forward, Observed
+
+
+class TensorFlowBackend(Backend):
+    def device(self) -> str:
+        return "GPU" if tf.config.get_visible_devices("GPU") else "CPU"
+
+    def compile(self, function: Callable[..., Any], mode: str) -> Callable[..., Any]:
+        if mode == "eager":
+            return lambda *args: function(*map(tf.convert_to_tensor, args))
+        traced = tf.function(
+            lambda *args: function(*args), jit_compile=mode == "xla", autograph=False
+        )
+        program = None
+
+        def call(*args: Tensor) -> Any:
+            """Traced once, for the first call's shapes. That also makes each call cheaper."""
+            nonlocal program
+            tensors = [tf.convert_to_tensor(arg) for arg in args]
+            program = program or traced.get_concrete_function(*tensors)
+            return program(*tensors)
+
+        return call
+
+    def is_traced(self, value: Tensor) -> bool:
+        return not tf.executing_eagerly()
+
+    def shortcuts(self, layer: keras.Layer, mode: str) -> dict[str, Callable[..., Any]]:
+        if mode == "graph" and self.device() == "CPU" and _fused_batch_norm.suits(layer):
+            return {"call": functools.partial(_fused_batch_norm.normalize, layer)}
+        return {}
+
+    def loop(self, count: Tensor, body: Callable[[Tensor], None]) -> None:
+        def iteration(i: Tensor) -> list[Tensor]:
+            body(i)
+            return [i + 1]
+
+        tf.while_loop(lambda i: i < count, iteration, [tf.constant(0)], parallel_iterations=1)
+
+    def when(self, condition: Tensor, action: Callable[[], None]) -> None:
+        """A loop of at most one turn, which under XLA costs less than `tf.cond` in idle steps."""
+
+        def once(_: Tensor) -> list[Tensor]:
+            action()
+            return [tf.constant(False)]
+
+        due = tf.reshape(tf.cast(condition, "bool"), [])
+        tf.while_loop(lambda due: due, once, [due], parallel_iterations=1)
+
+    def gradients(
+        self, forward: Forward, batch: Batch, weights: Sequence[keras.Variable]
+    ) -> tuple[list[Tensor], Observed]:
+        with tf.GradientTape() as tape:
+            objective, statistics = forward(batch)
+        gradients = tape.gradient(objective, list(weights))
+        dense = [
+            tf.zeros_like(w) if g is None else tf.convert_to_tensor(g)
+            for g, w in zip(gradients, weights, strict=True)
+        ]
+        return dense, statistics

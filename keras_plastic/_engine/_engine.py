@@ -1,0 +1,221 @@
+"""The training step."""
+
+import contextlib
+import functools
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple, Protocol
+
+import keras
+from keras import ops
+
+from keras_plastic._base import _checks
+from keras_plastic._base._random import derive_seed, seeded
+from keras_plastic._base._types import Tensor
+from keras_plastic._engine._backends import Backend, Batch, Observed
+from keras_plastic._engine._loss_scale import LossScale
+from keras_plastic._engine._passes import Passes
+from keras_plastic._engine._state import State
+from keras_plastic._keras._internals import global_seeds, optimizer_knows
+from keras_plastic._keras._optimizers import inner_optimizer
+from keras_plastic._keras._parameters import parameters
+from keras_plastic.methods import Method, Setup, Step, TaskData, _mistakes
+from keras_plastic.methods._noise import Noise
+
+_TENSOR_AS_BOOL = ("OperatorNotAllowedInGraphError", "TracerBoolConversionError")
+
+
+class Loss(Protocol):
+    """What a driver trains for. It is given logits if `on_logits`, or else the model's outputs."""
+
+    on_logits: bool
+
+    def of_batch(self, batch: Batch, outputs: Any) -> tuple[Tensor, Tensor]:
+        """(with the model's own penalties, without them)."""
+
+    def of_examples(self, y: Any, outputs: Any, sample_weight: Any) -> Tensor: ...
+
+
+class Outcome(NamedTuple):
+    """Of a step. `total` is what was minimized, `loss` lacks the methods' part, `bare` any."""
+
+    total: Tensor
+    loss: Tensor
+    bare: Tensor
+    outputs: Any
+
+
+class _NoBatchYetError(Exception):
+    """Ends the `build` of a method that needs to know the batch."""
+
+
+class Engine:
+    """A model, its optimizer and its methods, built for one another.
+
+    `batch_spec` is (x, y) of a batch. Without it, a method that asks for it is left unbuilt.
+
+    Attributes:
+        state: All its variables.
+        steps: The variable that counts the steps.
+        setups: What each method was given.
+        needs_batch: Whether a method asked for `batch_spec`.
+        unbuilt: The places of those that got none.
+        notes: What the methods want the user to know.
+    """
+
+    def __init__(
+        self,
+        model: keras.Model,
+        optimizer: keras.Optimizer,
+        methods: list[Method],
+        loss: Loss,
+        backend: Backend,
+        *,
+        seed: int,
+        batch_spec: tuple[Any, Any] | None,
+    ) -> None:
+        self.model, self.optimizer, self.methods = model, inner_optimizer(optimizer), methods
+        self.backend, self.weights = backend, list(model.trainable_variables)
+        if not optimizer.built:
+            optimizer.build(self.weights)
+        if not optimizer_knows(self.optimizer, self.weights):
+            raise ValueError(
+                f"The optimizer {self.optimizer.name!r} was built for other weights. Pass a new "
+                "one; after unfreezing a layer under `fit`, compile the model again with it."
+            )
+        self._loss, self._scale, self._batch_spec = loss, LossScale(optimizer), batch_spec
+        self.passes = Passes(model, self.weights, backend)
+        # "int" is int64 on TensorFlow, which keeps int32 variables off the GPU.
+        self.steps = keras.Variable(0, dtype="int", trainable=False)
+        self._seeds = keras.random.SeedGenerator(derive_seed(seed, "unseeded"))
+        self._stand_ins: list[tuple[keras.Variable, keras.Variable]] = []
+        self.notes: list[str] = []
+        self.needs_batch, self.unbuilt = False, list[int]()
+        backend.variables = [*model.variables, *model.metrics_variables]  # for `build`'s passes
+        self.setups = [self._build(method, place, seed) for place, method in enumerate(methods)]
+        self.state = State(model, self.optimizer, methods, [s.noise for s in self.setups])
+        self.state.add("loss_scale", self._scale.variables)
+        self.state.add("loop", {"step": self.steps, "seeds": self._seeds.state})
+        backend.variables = self.state.variables
+
+    def _build(self, method: Method, place: int, seed: int) -> Setup:
+        # Counted by kind, so that adding another method does not change this one's noise.
+        twins = sum(type(other) is type(method) for other in self.methods[:place])
+        seed = derive_seed(seed, "method", type(method).__name__, twins)
+        by_id = {id(parameter.variable): parameter for parameter in parameters(self.model)}
+        setup = Setup(
+            model=self.model,
+            optimizer=self.optimizer,
+            parameters=[by_id[id(weight)] for weight in self.weights if id(weight) in by_id],
+            noise=Noise(seed),
+            watch=self.passes.taps.add,
+            evaluate_with=self._stand_ins,
+            notes=self.notes,
+            call=self.passes.call,
+            loss=self._example_losses,
+            gradients=self.passes.gradients,
+            _batch_spec=self._known_batch_spec,
+        )
+        try:
+            with seeded(seed):
+                method.build(setup)
+        except _NoBatchYetError:
+            self.unbuilt.append(place)
+        return setup
+
+    def _known_batch_spec(self) -> tuple[Any, Any]:
+        self.needs_batch = True
+        if self._batch_spec is None:
+            raise _NoBatchYetError
+        return self._batch_spec
+
+    def step(self, batch: Batch) -> Outcome:
+        """Train on one batch. The driver compiles this."""
+        with self._hooks_running(traced=self.backend.is_traced(self.steps.value)):
+            gradients, observed = self.backend.gradients(self._objective, batch, self.weights)
+            (total, loss, bare), (outputs, logits, watched) = observed
+            step = self._described(batch, bare, logits, watched)
+            self._scale.unscaled(gradients, functools.partial(self._update, step), self.backend)
+        self.steps.assign(self.steps + 1)
+        return Outcome(self._scale.checked(total), loss, bare, outputs)
+
+    def _objective(self, batch: Batch) -> tuple[Tensor, Observed]:
+        """The forward pass. Under a strategy each replica runs it, on its share of the batch."""
+        (outputs, logits), watched = self.passes.watched(batch.x)
+        outputs = logits if self._loss.on_logits else outputs
+        loss, bare = self._loss.of_batch(batch, outputs)
+        total, step = loss, self._described(batch, bare, logits, watched)
+        for method in self.methods:
+            own = _mistakes.has_hook(method, "loss")
+            if (term := type(method).loss(method, step) if own else method.penalty()) is not None:
+                total += ops.sum(ops.cast(term, loss.dtype))
+        return self._scale.scaled(total), Observed([total, loss, bare], [outputs, logits, watched])
+
+    def _update(self, step: Step, gradients: list[Tensor]) -> None:
+        for method in self.methods:
+            gradients = method.gradients(gradients, step)
+            if not isinstance(gradients, list | tuple) or len(gradients) != len(self.weights):
+                raise ValueError(
+                    f"{type(method).__name__}.gradients must return a list of "
+                    f"{len(self.weights)} gradients. Received: {_checks.shown(gradients)}"
+                )
+        self.backend.apply(self.optimizer, self._scale.for_optimizer(gradients), self.weights)
+        for method in self.methods:
+            method.after_step(step)
+
+    def _described(self, batch: Batch, loss: Tensor, logits: Any, watched: list[Tensor]) -> Step:
+        index, (x, y, sample_weight) = ops.cast(self.steps.value, "int32"), batch
+        return Step(index, x, y, loss, watched, self.backend.when, logits, sample_weight)
+
+    def _example_losses(self, y: Any, outputs: Any, sample_weight: Any = None) -> Tensor:
+        given = outputs if self._loss.on_logits else self.passes.logits.squashed(outputs)
+        return self._loss.of_examples(y, given, sample_weight)
+
+    @property
+    def preparing(self) -> list[Method]:
+        """The methods that want each task's data."""
+        needing = [method for method in self.methods if method.uses_task_boundaries]
+        return [method for method in needing if _mistakes.has_hook(method, "prepare")]
+
+    def prepare(self, task: TaskData) -> None:
+        """The eager half of a task's end."""
+        for method in self.preparing:
+            with self._hooks_running(traced=False), _mistakes.preparing(method):
+                type(method).prepare(method, task)
+
+    def end_task(self, task: Tensor) -> None:
+        """The other half, which the driver may compile."""
+        with self._hooks_running(traced=self.backend.is_traced(self.steps.value)):
+            for method in self.methods:
+                if method.uses_task_boundaries:
+                    method.end_task(task)
+
+    def stand_in(self) -> Callable[[], None]:
+        """Give the model the weights that the methods want evaluated. Returns what undoes that."""
+        own = [(weight, weight.numpy()) for weight, _ in self._stand_ins]
+        for weight, stand_in in self._stand_ins:
+            weight.assign(stand_in.numpy())
+
+        def undo() -> None:
+            for weight, value in own:
+                weight.assign(value)
+
+        return undo
+
+    def seeded(self) -> contextlib.AbstractContextManager[None]:
+        """For a while, unseeded `keras.random` follows the run's seed and its checkpoints."""
+        return global_seeds(self._seeds)
+
+    @contextlib.contextmanager
+    def _hooks_running(self, *, traced: bool) -> Iterator[None]:
+        with self.seeded(), self.passes.installed(), contextlib.ExitStack() as watching:
+            for method in self.methods if traced else ():
+                watching.enter_context(_mistakes.tracing(method))
+            try:
+                yield
+            except TypeError as error:
+                if type(error).__name__ not in _TENSOR_AS_BOOL:
+                    raise
+                raise TypeError(
+                    "Compiled code cannot use a tensor in a Python `if` or loop. In a method, "
+                    "use `step.every(period, action)` or `step.when(condition, action)`."
+                ) from error

@@ -1,0 +1,61 @@
+"""What methods need of the data that `fit` is given."""
+
+import itertools
+import math
+from collections.abc import Iterator
+from typing import Any
+
+import keras
+import numpy as np
+
+from keras_plastic._keras._batches import Examples, as_arrays, batches_of, is_whole
+
+
+class FitData:
+    """Reads the `arguments` of `fit`. Where it takes a generator's batch, it puts that back."""
+
+    def __init__(self, arguments: dict[str, Any]) -> None:
+        self._arguments = arguments
+
+    def batch_spec(self) -> Any:
+        """(x, y) of the first batch, serialized."""
+        given = self._arguments
+        if is_whole(given["x"]):
+            first = self._training_part()[: given.get("batch_size") or 32]
+        else:
+            batch = next(iter(batches_of(given["x"])), None)
+            if batch is None:
+                raise ValueError("The data set has no batches.")
+            if isinstance(given["x"], Iterator):
+                given["x"] = (one for one in itertools.chain([batch], given["x"]))
+            first = Examples(*map(as_arrays, keras.utils.unpack_x_y_sample_weight(batch)))
+        specs = [v if v is None else keras.tree.map_structure(_spec, v) for v in (first.x, first.y)]
+        return keras.saving.serialize_keras_object(specs)
+
+    def check_readable_again(self, method: object) -> None:
+        if isinstance(self._arguments["x"], Iterator):
+            raise ValueError(
+                f"{type(method).__name__} reads each task's data again, which a generator cannot "
+                "give. Pass arrays, a `tf.data.Dataset` or a `PyDataset`."
+            )
+
+    def read(self, most: int) -> Examples:
+        given = self._arguments
+        if is_whole(given["x"]):
+            part = self._training_part()
+            return Examples.read(part.x, part.y, most=most)
+        epoch = itertools.islice(batches_of(given["x"]), given.get("steps_per_epoch"))
+        return Examples.read(epoch, most=most)
+
+    def _training_part(self) -> Examples:
+        given = self._arguments
+        examples = Examples(as_arrays(given["x"]), as_arrays(given.get("y")))
+        split = given.get("validation_split") if given.get("validation_data") is None else 0
+        return examples[: math.floor(len(examples) * (1 - (split or 0)))]
+
+
+def _spec(array: Any) -> keras.KerasTensor:
+    """Types that every backend has. `fit` narrows floats too."""
+    narrower = {"float64": keras.config.floatx(), "int64": "int32", "object": "string"}
+    name = np.dtype(array.dtype).name
+    return keras.KerasTensor(array.shape, narrower.get(name, name))

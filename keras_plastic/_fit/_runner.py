@@ -1,0 +1,156 @@
+"""A model's methods, kept going through `compile`, freezing, saving and loading."""
+
+import collections
+import warnings
+from collections.abc import Callable
+from typing import Any
+
+import keras
+import numpy as np
+from keras import ops
+
+from keras_plastic._base._types import Array
+from keras_plastic._engine import Engine, Loss, backend_for
+from keras_plastic._fit._state import Gathered
+from keras_plastic._keras._batches import Examples
+from keras_plastic._keras._models import check_trainable
+from keras_plastic._keras._parameters import parameters
+from keras_plastic.methods import Method, TaskData
+
+
+class Runner:
+    """Makes a new engine whenever what the last was built for changes, and hands on the state.
+
+    Attributes:
+        batch_spec: The serialized (x, y) of a batch, once a method has needed it.
+        variables: The state that is neither the model's nor the optimizer's, by name.
+    """
+
+    def __init__(self, model: keras.Model, methods: list[Method], loss: Loss, seed: int) -> None:
+        self.model, self.methods, self.seed, self._loss = model, methods, seed, loss
+        self.batch_spec: Any = None
+        self._task = self._task_start = 0
+        self._unprepared: dict[str, Array] = {}
+        # Building at once, for an optimizer without state, reports what a method cannot handle.
+        self._build(keras.optimizers.SGD())
+
+    def _build(self, optimizer: keras.Optimizer) -> None:
+        check_trainable(self.model)
+        backend = backend_for(self.model)
+        if backend.distributed:
+            raise ValueError(
+                "Under a `tf.distribute` strategy, methods run in `kp.train`, but not in `fit`."
+            )
+        spec = keras.saving.deserialize_keras_object(self.batch_spec)
+        self.engine = Engine(
+            *(self.model, optimizer, self.methods, self._loss, backend),
+            seed=self.seed,
+            batch_spec=spec and tuple(spec),
+        )
+        self._optimizer, self._trainable = optimizer, self._trainable_now()
+        self._built_for, self._traced = self._circumstances(), False
+        self.variables = {
+            name: variable
+            for name, variable in self.engine.state.named.items()
+            if name.startswith(("loop/", "noise/", "methods/"))
+        }
+
+    def _trainable_now(self) -> list[bool]:
+        return [parameter.variable.trainable for parameter in parameters(self.model)]
+
+    def _circumstances(self) -> list[Any]:
+        """The methods' variables change if one of them is built for another model."""
+        held = [id(variable) for method in self.methods for variable in method.variables]
+        return [self._trainable_now(), self.batch_spec, held]
+
+    def make_ready(self, optimizer: keras.Optimizer, *, recompiled: bool) -> bool:
+        """Get ready to train. Returns whether the step must be traced again."""
+        same = optimizer is self._optimizer and self._built_for == self._circumstances()
+        if recompiled or not same:
+            gathered = self.gathered()
+            self._build(optimizer)
+            if gathered.values["loop/step"] > 0:  # until then, anchors follow the weights
+                self._take_over(gathered)
+        traced, self._traced = self._traced, True
+        return not traced
+
+    def gathered(self) -> Gathered:
+        unbuilt = [self.engine.state.method_names[place] for place in self.engine.unbuilt]
+        values = {k: v.numpy() for k, v in self.variables.items() if _owner(k) not in unbuilt}
+        position = self._trainable, self._task, self._task_start, self.batch_spec
+        return Gathered(values, self._unprepared, *position)
+
+    def restore(self, gathered: Gathered) -> None:
+        """Take over what fits. A method that `gathered` does not know keeps what it has."""
+        if self.engine.needs_batch and gathered.batch_spec not in (None, self.batch_spec):
+            self.batch_spec = gathered.batch_spec
+            self._build(self._optimizer)
+        self._take_over(gathered)
+
+    def _take_over(self, gathered: Gathered) -> None:
+        self._task, self._task_start = gathered.task, gathered.task_start
+        self._unprepared = {}
+        methods = dict(zip(self.engine.state.method_names, self.methods, strict=True))
+        theirs = _by_method(gathered.values)
+        for name, variables in _by_method(self.variables).items():
+            if (values := theirs.get(name)) is None:
+                continue
+            lasts = name not in methods or methods[name]._outlasts_freezing
+            if _shapes(values) != _shapes(variables):
+                cause = "other weights, settings or inputs"
+            elif not lasts and gathered.trainable != self._trainable:
+                cause = "other trainable weights"
+            else:
+                self._assign(values)
+                self._unprepared |= {k: v for k, v in gathered.unprepared.items() if k in values}
+                continue
+            warnings.warn(
+                f"{name} starts anew, because its state is for {cause}. The step count carries on.",
+                stacklevel=2,
+            )
+
+    def _assign(self, values: dict[str, Array]) -> None:
+        for name, value in values.items():
+            self.variables[name].assign(value)
+
+    def begin_fit(self, *, resumes: bool) -> None:
+        """End the task before, if it had a step. Training from before the methods is a task too."""
+        unprepared, self._unprepared = self._unprepared, {}
+        steps = int(self.engine.steps.numpy())
+        if resumes:  # the task had not ended after all
+            self._assign(unprepared)
+        elif steps > self._task_start or (self._task == 0 and self._has_trained()):
+            self.engine.end_task(ops.convert_to_tensor(self._task, "int32"))
+            self._task, self._task_start = self._task + 1, steps
+
+    def end_fit(self, read: Callable[[int], Examples]) -> None:
+        """The data is at hand only now, before it is known whether the task has ended."""
+        if self.engine.preparing and int(self.engine.steps.numpy()) > self._task_start:
+            before = self.gathered().values
+            self.engine.prepare(TaskData(self._task, read))
+            after = self.gathered().values
+            self._unprepared = {k: v for k, v in before.items() if not np.array_equal(v, after[k])}
+
+    def _has_trained(self) -> bool:
+        """The optimizer may be new, but a bias that is no longer zero tells as much."""
+        return int(ops.convert_to_numpy(self._optimizer.iterations)) > 0 or any(
+            isinstance(p.initializer, keras.initializers.Zeros) and p.variable.numpy().any()
+            for p in parameters(self.model)
+            if p.variable.trainable
+        )
+
+
+def _owner(name: str) -> str:
+    """The method that a variable's name is of; empty for the loop."""
+    return "" if name.startswith("loop/") else name.split("/")[1]
+
+
+def _by_method(named: dict[str, Any]) -> dict[str, dict[str, Any]]:
+    groups: dict[str, dict[str, Any]] = collections.defaultdict(dict)
+    for name, value in named.items():
+        groups[_owner(name)][name] = value
+    return groups
+
+
+def _shapes(named: dict[str, Any]) -> dict[str, tuple[int, ...]]:
+    return {name: tuple(value.shape) for name, value in named.items()}

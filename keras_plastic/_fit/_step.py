@@ -1,0 +1,63 @@
+"""The engine's step as Keras's `train_step`."""
+
+from typing import Any
+
+import keras
+from keras import ops
+
+from keras_plastic._base._types import Tensor
+from keras_plastic._engine import Batch, Engine
+from keras_plastic._keras._internals import batch_loss, example_losses, track_loss
+
+
+class CompiledLoss:
+    """The loss that `wrapper` was compiled with, as the engine takes it."""
+
+    on_logits = False
+
+    def __init__(self, wrapper: keras.Model, model: keras.Model) -> None:
+        self._wrapper, self._model = wrapper, model
+
+    def of_batch(self, batch: Batch, outputs: Any) -> tuple[Tensor, Tensor]:
+        x, y, sample_weight = batch
+        loss = batch_loss(self._wrapper, x, y, outputs, sample_weight, training=True)
+        penalties = [ops.sum(ops.cast(penalty, loss.dtype)) for penalty in self._wrapper.losses]
+        return loss, loss - sum(penalties)
+
+    def of_examples(self, y: Any, outputs: Any, sample_weight: Any) -> Tensor:
+        own = type(self._model).compute_loss is not keras.Model.compute_loss
+        if own or getattr(self._wrapper, "loss", None) is None:
+            raise ValueError(
+                "A method needs the loss of each example, which takes a loss given to `compile`. "
+                f"{type(self._model).__name__} has {'its own `compute_loss`' if own else 'none'}."
+            )
+        return example_losses(self._wrapper, y, outputs, sample_weight)
+
+
+def train_step(model: keras.Model, engine: Engine, data: Any) -> dict[str, Tensor]:
+    """Train on one batch, and return the logs. Their loss leaves out the methods' part."""
+    x, y, sample_weight = batch = Batch(*keras.utils.unpack_x_y_sample_weight(data))
+    outcome = engine.step(batch)
+    count = ops.shape(next(v for v in keras.tree.flatten(x) if v is not None))[0]
+    track_loss(model, outcome.loss, count)
+    logs: dict[str, Tensor] = model.compute_metrics(x, y, outcome.outputs, sample_weight)
+    return logs
+
+
+def stateless_step(model: keras.Model, engine: Engine, state: Any, data: Any) -> Any:
+    """`train_step` as `fit` calls it on JAX: from the variables' values to (logs, new values)."""
+    groups = (
+        model.trainable_variables,
+        model.non_trainable_variables,
+        model.optimizer.variables,
+        model.metrics_variables,
+    )
+    pairs = {
+        id(variable): (variable, value)
+        for group, values in zip(groups, state, strict=True)
+        for variable, value in zip(group, values, strict=True)
+    }
+    engine.backend.variables = [variable for variable, _ in pairs.values()]
+    with keras.StatelessScope(list(pairs.values())) as scope:
+        logs = train_step(model, engine, data)
+    return logs, tuple([scope.get_current_value(v) for v in group] for group in groups)

@@ -1,0 +1,60 @@
+"""Which layers each method acts on."""
+
+import keras
+
+from keras_plastic._fit._runner import Runner
+from keras_plastic._keras._graph import names_of
+from keras_plastic._keras._models import listing
+from keras_plastic._keras._parameters import parameters
+from keras_plastic.methods import Method, Setup
+from keras_plastic.methods._mistakes import has_hook
+from keras_plastic.methods._regularize import Regularize
+
+
+def touched_layers(runner: Runner) -> dict[str, list[str]]:
+    """The names of the methods, by the name of each layer that any acts on."""
+    found: dict[str, list[str]] = {}
+    for method, layers in _by_method(runner).items():
+        for layer in layers:
+            found.setdefault(layer, []).append(method)
+    return found
+
+
+def report(runner: Runner) -> list[str]:
+    lines = [
+        f"{method} acts on {listing(layers) or 'no layer'}."
+        for method, layers in _by_method(runner).items()
+    ]
+    frozen = [p.layer for p in parameters(runner.model) if not p.variable.trainable]
+    if frozen:
+        lines.append(f"Frozen, and left alone: {listing(names_of(runner.model, frozen))}.")
+    for name, method in zip(runner.engine.state.method_names, runner.methods, strict=True):
+        if method.uses_task_boundaries:
+            lines.append(f"{name} acts when `fit` starts on a model that has trained before.")
+    # The lines above list the layers, of which a backbone has too many for a method's own note.
+    notes = [note for note in runner.engine.notes if "unit_map" not in note]
+    if len(notes) < len(runner.engine.notes):
+        notes.append("`print(kp.units.unit_map(model))` says why other units are not reset.")
+    return lines + notes
+
+
+def _by_method(runner: Runner) -> dict[str, list[str]]:
+    methods = zip(
+        runner.engine.state.method_names, runner.methods, runner.engine.setups, strict=True
+    )
+    return {name: names_of(runner.model, _layers(method, setup)) for name, method, setup in methods}
+
+
+def _layers(method: Method, setup: Setup) -> list[keras.Layer]:
+    """Told by what the method took from `setup`, so that a user's own needs to declare nothing."""
+    if isinstance(method, Regularize):
+        return [term.parameter.layer for term in method._penalty._active()]
+    if "units" in vars(setup):  # a cached property, so it was asked for
+        return [
+            layer
+            for units in setup.units.resettable
+            for layer in (units.source, *units.normalizations, *(c.layer for c in units.consumers))
+        ]
+    held = set(map(id, method.variables))
+    every = has_hook(method, "gradients") or has_hook(method, "loss")
+    return [p.layer for p in setup.parameters if every or id(p.variable) in held]

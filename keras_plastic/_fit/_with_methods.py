@@ -1,0 +1,81 @@
+"""`with_methods()`."""
+
+import warnings
+from collections.abc import Iterable
+
+import keras
+
+from keras_plastic._base import _checks
+from keras_plastic._fit._models import GraphWithMethods, ModelWithMethods, WithMethods
+from keras_plastic._fit._touched import report
+from keras_plastic._keras._internals import compile_arguments
+from keras_plastic._keras._models import check_built, check_trainable, wrapped
+from keras_plastic.methods import Method
+from keras_plastic.methods._regularize import as_methods
+from keras_plastic.regularizers._attach import is_only_a_graph
+
+
+def with_methods(
+    model: keras.Model,
+    methods: Iterable[Method | keras.Regularizer],
+    *,
+    seed: int = 0,
+    verbose: bool = True,
+) -> keras.Model:
+    """Return a model that shares the weights of `model`, and runs `methods` in its `fit`.
+
+    Compile, fit and save it as usual. If `model` is compiled, so is the result, with the same
+    optimizer, loss and metrics. The methods' state and step count are saved with it, and outlast
+    `compile`. Each call of `fit` is a task, unless it resumes with `initial_epoch`.
+
+    Args:
+        model: Any built model without a `train_step` of its own. If it has methods already, they
+            are replaced, and those of the same class keep their state.
+        methods: Methods and regularizers, as for `train`. An empty list gives the model without
+            methods, which needs this package only if it has our layers or regularizers.
+        seed: Of the methods' random numbers.
+        verbose: Print the layers that each method acts on.
+
+    Returns:
+        The model to use. Its `methods` are the methods, its `method_steps` counts their steps, and
+        its `touched_layers` names the methods that act on each layer.
+
+    Example:
+
+    >>> model = kp.zoo.mlp(input_shape=(4,), num_classes=3, width=8, depth=1)
+    >>> model = kp.with_methods(model, [kp.methods.ReDo(period=1000)], verbose=False)
+    >>> model.compile("adam", keras.losses.SparseCategoricalCrossentropy(from_logits=True))
+    >>> _ = model.fit(np.ones((64, 4)), np.zeros(64), verbose=0)
+    >>> model.method_steps, model.touched_layers["hidden1"]
+    (2, 'ReDo')
+    """
+    check_built(model, "adding methods")
+    seed = _checks.integer("seed", seed, minimum=0)
+    _checks.flag("verbose", verbose)
+    checked = as_methods(methods)
+    base = model._source.model if isinstance(model, WithMethods) else model
+    result = _wrapped(base, checked, seed) if checked else base
+    if result is not model and (arguments := compile_arguments(model)):
+        keras.Model.compile(result, **arguments, auto_scale_loss=False)
+    if not checked:
+        return result
+    if isinstance(model, WithMethods):
+        result._runner.restore(model._runner.gathered())
+    if verbose:
+        print(*map(wrapped, report(result._runner)), sep="\n")
+    return result
+
+
+def _wrapped(model: keras.Model, methods: list[Method], seed: int) -> keras.Model:
+    check_trainable(model)
+    if is_only_a_graph(model):
+        return GraphWithMethods(model, methods, seed=seed)
+    result = ModelWithMethods(model, methods, seed=seed)
+    names = "test_step", "predict_step", "compute_metrics"
+    if own := [n for n in names if getattr(type(model), n) is not getattr(keras.Model, n)]:
+        warnings.warn(
+            f"The model that `with_methods` returns does not use {type(model).__name__}'s own "
+            f"{' and '.join(own)}. The original shares its weights, and still does.",
+            stacklevel=3,
+        )
+    return result

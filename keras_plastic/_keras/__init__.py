@@ -1,0 +1,1 @@
+"""All that knows Keras's insides: private names, weights, graphs, losses and model files."""

@@ -1,0 +1,110 @@
+"""Passing arrays through a frozen encoder."""
+
+import math
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import keras
+import numpy as np
+from numpy.typing import ArrayLike
+
+from keras_plastic._base import _examples
+from keras_plastic._base._types import Array, Shape
+from keras_plastic._keras._models import input_dtype
+
+_VALUES_PER_BATCH = 2**23
+_LARGEST_BATCH = 256
+_SMALLEST_BATCH = 2
+"""With oneDNN, TensorFlow 2.22 can take a hundred times longer to convolve one image than two."""
+
+
+def checked_inputs(
+    given: ArrayLike, shape: Shape | None, name: str, *, any_range: bool = False
+) -> Array:
+    """Examples for an encoder that takes `shape`. uint8 is kept, and scaled batch by batch.
+
+    Unless `any_range`, other types that seem to hold pixels from 0 to 255 get a warning.
+    """
+    x = _examples.finite_examples(given, name)
+    if shape is None:
+        _examples.refuse_channels_first(x, name)
+        fitted = _examples.with_channel(x)
+    else:
+        fitted = _fitted(x, shape, name)
+    if not any_range:
+        _examples.warn_if_unscaled(fitted, name)
+    return fitted
+
+
+def _fitted(x: Array, shape: Shape, name: str) -> Array:
+    """An axis for a single channel may be left out, or be spare."""
+    fitted = x
+    if x.ndim == len(shape) and shape[-1] == 1:
+        fitted = x[..., None]
+    elif x.ndim == len(shape) + 2 and x.shape[-1] == 1:
+        fitted = x[..., 0]
+    if fitted.ndim != len(shape) + 1 or any(
+        side not in (None, own) for side, own in zip(shape, fitted.shape[1:], strict=True)
+    ):
+        _examples.refuse_channels_first(x, name)
+        raise ValueError(
+            f"The {name} inputs must be one example of shape {shape} per row. "
+            f"Received: shape={x.shape}"
+        )
+    return fitted
+
+
+def embeddings(encoder: keras.Model, x: Array) -> Iterator[Array]:
+    """Flat float32 outputs, batch by batch.
+
+    The calls are eager: a traced or compiled program would outlive a search's trial.
+    """
+    size, dtype = _batch_size(encoder), input_dtype(encoder)
+    for start in range(0, len(x), size):
+        batch = x[start : start + size]
+        count = len(batch)
+        batch = batch.repeat(_SMALLEST_BATCH, axis=0) if count == 1 else batch
+        batch = _as_integers(batch, dtype) if "int" in dtype else _examples.scaled(batch)
+        outputs = keras.tree.flatten(encoder(batch, training=False))
+        if len(outputs) != 1:
+            raise ValueError(f"An encoder must have one output, and this has {len(outputs)}.")
+        z = keras.ops.convert_to_numpy(keras.ops.cast(outputs[0], "float32"))
+        z = z.reshape(len(batch), -1)[:count]
+        if not (finite := np.isfinite(z).all(axis=1)).all():
+            raise ValueError(
+                f"The encoder gave NaN or infinity for example {start + finite.argmin()}."
+            )
+        yield z
+
+
+def stacked(batches: Iterable[Array], count: int, before: Array | None = None) -> Array:
+    """The rows of `before` and then the `count` of the batches, with no second copy of them."""
+    first = done = 0 if before is None else len(before)
+    rows = np.empty(0, np.float32)
+    for z in batches:
+        if done == first:
+            rows = np.empty((first + count, z.shape[1]), np.float32)
+            rows[:first] = before if first else 0
+        rows[done : (done := done + len(z))] = z
+    return rows
+
+
+def _as_integers(x: Array, dtype: str) -> Array:
+    """Keras's own cast would make black images of those in [0, 1]."""
+    with np.errstate(invalid="ignore"):
+        integers = x.astype(dtype)
+    if (changed := integers != x).any():
+        raise ValueError(f"The encoder takes {dtype}. Received the value {x[changed][0]:g}.")
+    return integers
+
+
+def _batch_size(encoder: keras.Model) -> int:
+    """As many as keep the largest feature map small; Keras's 32 if its size is unknown."""
+    outputs = keras.tree.flatten([getattr(layer, "output", None) for layer in encoder.layers])
+    shapes: list[Any] = [tensor.shape[1:] if tensor is not None else (None,) for tensor in outputs]
+    nested = any(isinstance(layer, keras.Model) for layer in encoder.layers)
+    if nested or not shapes or any(None in shape for shape in shapes):
+        return 32
+    return min(
+        max(_SMALLEST_BATCH, _VALUES_PER_BATCH // max(map(math.prod, shapes))), _LARGEST_BATCH
+    )

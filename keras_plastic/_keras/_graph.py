@@ -1,0 +1,73 @@
+"""A model's graph, with nested models opened up."""
+
+import dataclasses
+from collections.abc import Iterable
+from typing import Any
+
+import keras
+
+from keras_plastic._keras._internals import all_layers, graph_calls
+
+
+@dataclasses.dataclass(eq=False)
+class Value:
+    """A tensor. `producer` is None for an input of the model. `place` is among its outputs."""
+
+    shape: tuple[int | None, ...]
+    producer: "Call | None" = None
+    readers: list["Call"] = dataclasses.field(default_factory=list)
+    place: int | None = None
+
+    @property
+    def is_output(self) -> bool:
+        return self.place is not None
+
+
+@dataclasses.dataclass(eq=False)
+class Call:
+    """One use of a layer or operation. `name` includes the nested models that it lies in."""
+
+    layer: Any
+    name: str
+    inputs: list[Value]
+    outputs: list[Value] = dataclasses.field(default_factory=list)
+
+
+def flat_graph(model: keras.Model) -> list[Call] | None:
+    """Every call, in an order in which they can run. None if the model has no graph."""
+    if graph_calls(model) is None:
+        return None
+    calls: list[Call] = []
+    inputs = [Value(tuple(tensor.shape)) for tensor in model.inputs]
+    for place, value in enumerate(_inline(model, inputs, "", calls)):
+        value.place = place
+    return calls
+
+
+def names_of(model: keras.Model, layers: Iterable[keras.Layer]) -> list[str]:
+    """The names of the calls that `layers` are part of, in order; without a graph, their own."""
+    wanted = {id(layer): layer.name for layer in layers}
+    if (calls := flat_graph(model)) is None:
+        return list(dict.fromkeys(wanted.values()))
+    names = (
+        call.name
+        for call in calls
+        if isinstance(call.layer, keras.Layer)
+        if any(id(part) in wanted for part in all_layers(call.layer))
+    )
+    return list(dict.fromkeys(names))
+
+
+def _inline(model: keras.Model, inputs: list[Value], prefix: str, calls: list[Call]) -> list[Value]:
+    values = dict(zip(map(id, model.inputs), inputs, strict=True))
+    for layer, taken, made in graph_calls(model) or []:
+        arguments = [values[id(tensor)] for tensor in taken]
+        if graph_calls(layer) is not None and len(layer.inputs) == len(arguments):
+            results = _inline(layer, arguments, f"{prefix}{layer.name}/", calls)
+        else:
+            calls.append(call := Call(layer, prefix + layer.name, arguments))
+            results = call.outputs = [Value(tuple(tensor.shape), call) for tensor in made]
+            for value in arguments:
+                value.readers.append(call)
+        values |= zip(map(id, made), results, strict=True)
+    return [values[id(tensor)] for tensor in model.outputs]

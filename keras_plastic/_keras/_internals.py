@@ -1,0 +1,199 @@
+"""Everything that the package needs from Keras and Keras does not export."""
+
+import contextlib
+import functools
+from collections.abc import Iterator
+from typing import Any
+
+import keras
+from keras.src.saving.keras_saveable import KerasSaveable
+
+from keras_plastic._base._types import Tensor
+
+
+def all_layers(model: keras.Layer) -> list[keras.Layer]:
+    """`model` and every layer inside it, at any depth, each once."""
+    return list(model._flatten_layers())
+
+
+def learnable_weights(layer: keras.Layer) -> list[keras.Variable]:
+    """The weights that `layer` itself created as trainable, even if it is frozen now."""
+    return list(layer._trainable_variables)
+
+
+def fans(initializer: keras.Initializer, shape: tuple[int, ...]) -> tuple[int, int]:
+    """(fan in, fan out), as a variance-scaling initializer counts them."""
+    from keras.src.initializers.random_initializers import compute_fans
+
+    fan_in, fan_out = compute_fans(shape, initializer.input_axes, initializer.output_axes)
+    return fan_in, fan_out
+
+
+def optimizer_knows(optimizer: keras.Optimizer, weights: list[keras.Variable]) -> bool:
+    """Whether `optimizer` was built for all of `weights`."""
+    return set(map(id, weights)) <= set(map(id, optimizer._trainable_variables))
+
+
+def optimizer_slots(optimizer: keras.Optimizer, weight: keras.Variable) -> list[keras.Variable]:
+    """The optimizer's moments for `weight` that have its shape. Keras keeps them in lists."""
+    weights = optimizer._trainable_variables
+    position = next((i for i, other in enumerate(weights) if other is weight), None)
+    not_moments = ("_variables", "_trainable_variables", "_model_variables_moving_average")
+    return [
+        slots[position]
+        for name, slots in vars(optimizer).items()
+        if position is not None and name not in not_moments
+        if isinstance(slots, list) and len(slots) == len(weights)
+        if isinstance(slots[position], keras.Variable) and slots[position].shape == weight.shape
+    ]
+
+
+def graph_calls(model: Any) -> list[tuple[Any, list[Tensor], list[Tensor]]] | None:
+    """(layer, inputs, outputs) of each call in a model's graph, in order; None without a graph."""
+    graph = model._functional if isinstance(model, keras.Sequential) else model
+    if not isinstance(graph, keras.Function):
+        return None
+    return [
+        (node.operation, node.input_tensors, node.outputs)
+        for depth in sorted(graph._nodes_by_depth, reverse=True)
+        for node in graph._nodes_by_depth[depth]
+        if not node.is_input
+    ]
+
+
+@contextlib.contextmanager
+def shadowed(owner: object, name: str, value: Any) -> Iterator[None]:
+    """For a while, `owner.name` is `value`, without Keras tracking the change."""
+    attributes = vars(owner)
+    previous = {name: attributes[name]} if name in attributes else {}
+    attributes[name] = value
+    try:
+        yield
+    finally:
+        del attributes[name]
+        attributes.update(previous)
+
+
+@contextlib.contextmanager
+def global_seeds(generator: keras.random.SeedGenerator) -> Iterator[None]:
+    """For a while, `keras.random` draws from `generator` where it is given no seed."""
+    from keras.src.backend.common import global_state
+    from keras.src.random.seed_generator import GLOBAL_SEED_GENERATOR
+
+    usual = global_state.get_global_attribute(GLOBAL_SEED_GENERATOR)
+    global_state.set_global_attribute(GLOBAL_SEED_GENERATOR, generator)
+    try:
+        yield
+    finally:
+        global_state.set_global_attribute(GLOBAL_SEED_GENERATOR, usual)
+
+
+def optimizer_strategy(optimizer: keras.Optimizer) -> Any:
+    """The `tf.distribute` strategy under which `optimizer` was made."""
+    return optimizer._distribution_strategy
+
+
+@contextlib.contextmanager
+def without_all_reduce(optimizer: keras.Optimizer) -> Iterator[None]:
+    """Make `optimizer.apply` take gradients that are already reduced over the replicas."""
+    if not hasattr(optimizer, "_all_reduce_sum_gradients"):
+        raise RuntimeError(f"Keras {keras.__version__} reduces differently. Upgrade keras-plastic.")
+    with shadowed(optimizer, "_all_reduce_sum_gradients", lambda pairs: pairs):
+        yield
+
+
+def compile_arguments(model: keras.Model) -> dict[str, Any]:
+    """What `compile` needs to compile another model alike, with the very same objects."""
+    if not model.compiled:
+        return {}
+    return {**model._compile_config.config, "optimizer": model.optimizer}
+
+
+def batch_loss(model: keras.Model, *batch: Any, training: bool) -> Tensor:
+    """`compute_loss(x, y, y_pred, sample_weight)`, whether or not it takes `training`."""
+    return model._compute_loss(*batch, training=training)
+
+
+def example_losses(model: keras.Model, y: Any, outputs: Any, sample_weight: Any) -> Tensor:
+    """The compiled loss of each example, summed over the outputs. No metric counts it."""
+
+    def unreduced(loss: keras.Loss, *batch: Any) -> Tensor:
+        sums = loss.reduction == "sum"
+        with shadowed(loss, "reduction", None):
+            return per_example(loss(*batch), keras.ops.shape(batch[1])[0], sums=sums)
+
+    compiled = model._compile_loss
+    parts = [p._replace(loss=functools.partial(unreduced, p.loss)) for p in compiled._flat_losses]
+    with (
+        shadowed(compiled, "_flat_losses", parts),
+        shadowed(compiled, "_metrics", [None] * len(parts)),
+    ):
+        return compiled(y, outputs, sample_weight)
+
+
+def per_example(losses: Tensor, count: Tensor, *, sums: bool) -> Tensor:
+    """One for each of `count` examples, from a loss of any rank."""
+    if (rank := len(losses.shape)) > 1:
+        losses = (keras.ops.sum if sums else keras.ops.mean)(losses, list(range(1, rank)))
+    return keras.ops.broadcast_to(losses, (count,))
+
+
+def track_loss(model: keras.Model, loss: Tensor, examples: Tensor) -> None:
+    """Add a batch to the "loss" that `fit` logs."""
+    model._loss_tracker.update_state(loss, sample_weight=examples)
+
+
+def own_metrics(model: keras.Model) -> list[keras.Metric]:
+    """The metrics that `model` holds as attributes, not those of `compile`."""
+    return list(model._metrics)
+
+
+@contextlib.contextmanager
+def with_loss_of(model: keras.Model, other: keras.Model) -> Iterator[None]:
+    """For a while, `model.compute_loss` finds the loss that `other` was compiled with."""
+    with contextlib.ExitStack() as undo:
+        for name in ("loss", "_compile_loss", "_losses_override"):
+            undo.enter_context(shadowed(model, name, getattr(other, name)))
+        yield
+
+
+def without_penalties(model: keras.Model) -> contextlib.AbstractContextManager[None]:
+    """For a while, `model.losses` adds nothing."""
+    return shadowed(model, "_losses_override", [keras.ops.zeros(())])
+
+
+def rate_schedule(optimizer: keras.Optimizer) -> Any:
+    """The optimizer's `LearningRateSchedule`; None if it has none."""
+    rate = optimizer._learning_rate
+    return rate if isinstance(rate, keras.optimizers.schedules.LearningRateSchedule) else None
+
+
+class WeightPenaltyLayer(keras.Layer):
+    """A layer with a loss that depends on weights only.
+
+    Unlike one from `add_loss`, that loss is current without a forward pass, counts once however
+    often the model is called, and costs nothing in `predict`.
+    """
+
+    def __init__(self, **kwargs: Any) -> None:
+        if not hasattr(keras.Layer, "_get_own_losses"):
+            raise RuntimeError(
+                f"Keras {keras.__version__} would ignore this penalty. Upgrade keras-plastic."
+            )
+        super().__init__(**kwargs)
+
+    def penalty(self) -> Tensor:
+        raise NotImplementedError
+
+    def _get_own_losses(self) -> list[Tensor]:
+        return [self.penalty()]
+
+
+class SavedWithWeights(KerasSaveable):
+    """An attribute of a layer whose `save_own_variables` Keras calls when it saves the layer."""
+
+    def _obj_type(self) -> str:
+        return "Loss"  # the kind of saveable that has no variables or children to look for
+
+    def __reduce__(self) -> Any:
+        return type(self).from_config, (self.get_config(),)

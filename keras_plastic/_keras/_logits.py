@@ -1,0 +1,103 @@
+"""The logits of a model that ends in a softmax or a sigmoid.
+
+From probabilities, a class that the model has all but ruled out gets no gradient. Classes that have
+not arrived yet end up just there, and would then never be learned.
+"""
+
+import contextlib
+import inspect
+import threading
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import keras
+
+from keras_plastic._base._types import Tensor
+from keras_plastic._keras._graph import flat_graph
+from keras_plastic._keras._internals import all_layers, shadowed
+from keras_plastic._keras._models import at_least_float32
+
+_SQUASHING = keras.activations.softmax, keras.activations.sigmoid
+
+
+class Logits:
+    """Calls a model, and notes what went into the function that squashed each output."""
+
+    def __init__(self, model: keras.Model) -> None:
+        self._model, self._heads = model, output_layers(model)
+        self._takes_training = "training" in inspect.signature(model.call).parameters
+        self._names = {layer: name for layer in all_layers(model) if (name := _squashing(layer))}
+        self._pass = threading.local()  # each replica is traced in a thread of its own
+        self._installed = False
+        self._squashes: dict[int, Callable[..., Tensor]] = {}
+
+    @contextlib.contextmanager
+    def installed(self) -> Iterator[None]:
+        """Replicas' threads may interleave, so enter this around all of them."""
+        with contextlib.ExitStack() as undo:
+            if not self._installed:
+                self._installed = True
+                undo.callback(setattr, self, "_installed", False)
+                for layer, name in self._names.items():
+                    undo.enter_context(shadowed(layer, name, self._noting(layer, name)))
+            yield
+
+    def _noting(self, layer: keras.Layer, name: str) -> Callable[..., Tensor]:
+        squash = getattr(layer, name)
+
+        def note(inputs: Tensor, *args: Any, **kwargs: Any) -> Tensor:
+            outputs = squash(inputs, *args, **kwargs)
+            if hasattr(self._pass, "notes"):
+                self._pass.notes.append((layer, squash, inputs, outputs))
+            return outputs
+
+        return note
+
+    def __call__(self, x: Any, *, training: bool) -> tuple[Any, Any]:
+        """(the model's outputs, their logits in float32)."""
+        self._pass.notes = []
+        try:
+            with self.installed():
+                outputs = self._model(x, **{"training": training} if self._takes_training else {})
+        finally:
+            notes = vars(self._pass).pop("notes")
+        flat = keras.tree.flatten(outputs)
+        for place, output in enumerate(flat):
+            for layer, squash, inputs, squashed in notes:
+                if squashed is output or layer in self._heads[place : place + 1]:
+                    flat[place], self._squashes[place] = inputs, squash
+        logits = [None if z is None else at_least_float32(z) for z in flat]
+        return outputs, keras.tree.pack_sequence_as(outputs, logits)
+
+    def squashed(self, logits: Any) -> Any:
+        """The outputs that the model makes of `logits`. It must have been called before."""
+        flat = keras.tree.flatten(logits)
+        for place, squash in self._squashes.items():
+            flat[place] = squash(flat[place])
+        return keras.tree.pack_sequence_as(logits, flat)
+
+
+def _squashing(layer: keras.Layer) -> str | None:
+    """The attribute that holds the layer's softmax or sigmoid."""
+    if isinstance(layer, keras.layers.Softmax):
+        return "call"
+    return "activation" if vars(layer).get("activation") in _SQUASHING else None
+
+
+def output_layers(model: keras.Model) -> list[Any]:
+    """The layer that makes each output, past any that only cast it; none without a graph."""
+    calls = flat_graph(model) or []
+    made = {value.place: call for call in calls for value in call.outputs if value.is_output}
+    layers = []
+    for call in map(made.get, range(len(model.outputs) if calls else 0)):
+        while call and _only_casts(call.layer) and call.inputs[0].producer:
+            call = call.inputs[0].producer
+        layers.append(call and call.layer)
+    return layers
+
+
+def _only_casts(layer: Any) -> bool:
+    linear = getattr(layer, "activation", None) is keras.activations.linear
+    return isinstance(layer, keras.layers.Identity) or (
+        isinstance(layer, keras.layers.Activation) and linear
+    )

@@ -1,0 +1,76 @@
+"""What the functions that take a user's own model share."""
+
+import textwrap
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import keras
+import numpy as np
+
+from keras_plastic._base._types import Tensor
+from keras_plastic._keras._internals import all_layers
+from keras_plastic._keras._parameters import check_model
+
+_NAMES_SHOWN = 6
+
+
+def check_built(model: keras.Model, purpose: str) -> None:
+    """Refuse anything but a model with weights. `purpose` completes "before ..."."""
+    check_model(model)
+    if not model.built:
+        raise ValueError(
+            f"The model {model.name!r} has no weights yet. Give it a `keras.Input`, or call it on "
+            f"a batch, before {purpose}."
+        )
+
+
+def check_trainable(model: keras.Model) -> None:
+    if not model.trainable_variables:
+        raise ValueError(f"The model {model.name!r} has no trainable weights. Unfreeze a layer.")
+
+
+def takes_raw_pixels(model: keras.Model) -> bool:
+    """Whether its first `Rescaling` layer is one for pixels from 0 to 255."""
+    return bool(np.max(next(_scales(model), 1)) < 0.01)
+
+
+def _scales(layer: keras.Layer) -> Iterator[Any]:
+    """In the order of the graph. Keras's own walk reverses the layers of a nested model."""
+    if isinstance(layer, keras.layers.Rescaling):
+        yield layer.scale
+    for inner in layer.layers if isinstance(layer, keras.Model) else all_layers(layer)[1:]:
+        yield from _scales(inner)
+
+
+def input_dtype(model: keras.Model) -> str:
+    inputs = getattr(model, "inputs", None)
+    return str(inputs[0].dtype) if inputs else "float32"
+
+
+def listing(names: Iterable[str], kind: str = "layers") -> str:
+    """Names for a message; of very many, the first few and the last."""
+    names = list(names)
+    if len(names) <= _NAMES_SHOWN:
+        return ", ".join(names)
+    first = names[: _NAMES_SHOWN - 2]
+    return f"{', '.join(first)}, ... {names[-1]} ({len(names)} {kind})"
+
+
+def wrapped(line: str) -> str:
+    """One item of a printed report, with a hanging indent. Names are never broken."""
+    return textwrap.fill(
+        line, 100, subsequent_indent="  ", break_long_words=False, break_on_hyphens=False
+    )
+
+
+def own_training_methods(model: keras.Model) -> str:
+    """Names those of `fit`'s methods that the model's class replaces; empty if there are none."""
+    names = "train_step", "test_step", "compute_loss"
+    return " and ".join(n for n in names if getattr(type(model), n) is not getattr(keras.Model, n))
+
+
+def at_least_float32(x: Tensor) -> Tensor:
+    """`x` in float32, unless it is float64."""
+    return (
+        x if keras.backend.standardize_dtype(x.dtype) == "float64" else keras.ops.cast(x, "float32")
+    )

@@ -1,0 +1,52 @@
+"""Reading what goes into and out of layers, at any depth, during a forward pass."""
+
+import contextlib
+import threading
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import keras
+
+from keras_plastic._base._types import Tensor
+from keras_plastic._keras._internals import shadowed
+from keras_plastic._keras._models import at_least_float32
+
+
+class Taps:
+    def __init__(self) -> None:
+        self._wanted: list[tuple[keras.Layer, bool]] = []
+        self._pass = threading.local()  # each replica is traced in a thread of its own
+
+    def add(self, layer: keras.Layer, *, inputs: bool = False) -> int:
+        """Ask for a layer's output, or its input, and return its place among the values."""
+        if (layer, inputs) not in self._wanted:
+            self._wanted.append((layer, inputs))
+        return self._wanted.index((layer, inputs))
+
+    @contextlib.contextmanager
+    def installed(self) -> Iterator[None]:
+        """Route the layers' calls through here. They are left as they were afterwards."""
+        with contextlib.ExitStack() as undo:
+            for layer in dict.fromkeys(layer for layer, _ in self._wanted):
+                undo.enter_context(shadowed(layer, "call", self._recording(layer, layer.call)))
+            yield
+
+    def _recording(self, layer: keras.Layer, call: Callable[..., Tensor]) -> Callable[..., Tensor]:
+        def record(inputs: Tensor, *args: Any, **kwargs: Any) -> Tensor:
+            outputs = call(inputs, *args, **kwargs)
+            if hasattr(self._pass, "values"):  # any other pass goes untapped
+                self._pass.values |= {(layer, True): inputs, (layer, False): outputs}
+            return outputs
+
+        return record
+
+    def during(self, forward: Callable[[], Tensor]) -> tuple[Tensor, list[Tensor]]:
+        """(`forward()`, the values asked for, in float32). The taps must be installed."""
+        self._pass.values = {}
+        try:
+            result = forward()
+        finally:
+            values = vars(self._pass).pop("values")
+        for layer, _ in set(self._wanted) - set(values):
+            raise ValueError(f"The watched layer {layer.name!r} is not called by the model.")
+        return result, [at_least_float32(values[key]) for key in self._wanted]

@@ -1,0 +1,55 @@
+import keras
+from keras import ops
+
+from keras_plastic._base import _checks
+from keras_plastic._base._types import Tensor
+from keras_plastic.methods._context import Setup, Step
+from keras_plastic.methods._replay import Replay
+from keras_plastic.methods._reservoir import Reservoir
+
+
+@keras.saving.register_keras_serializable(package="keras_plastic")
+class DarkReplay(Replay):
+    """DER++: replays earlier examples against the logits that they had when they were stored.
+
+    It adds `alpha` × the mean squared error to those logits on one batch from the memory, and
+    `beta` × the loss on the labels of another. The memory is as in `Replay`.
+
+    Args:
+        capacity: How many examples the memory holds.
+        batch_size: Of each of the two batches. By default the step's.
+        alpha: The weight of the logits.
+        beta: The weight of the labels. 0 is plain DER.
+
+    Example:
+
+    >>> kp.methods.DarkReplay(200, beta=0)
+    DarkReplay(capacity=200, batch_size=None, alpha=1.0, beta=0)
+
+    Reference: Buzzega et al., "Dark Experience for General Continual Learning".
+    """
+
+    def __init__(
+        self,
+        capacity: int = 500,
+        *,
+        batch_size: int | None = None,
+        alpha: float = 1.0,
+        beta: float = 0.5,
+    ) -> None:
+        super().__init__(capacity, batch_size=batch_size)
+        self.alpha, self.beta = _checks.number("alpha", alpha), _checks.number("beta", beta)
+
+    def build(self, setup: Setup) -> None:
+        self._memory = Reservoir(setup, self.capacity, self.batch_size, outputs=True)
+        self._call, self._loss = setup.call, setup.loss
+
+    def loss(self, step: Step) -> Tensor:
+        total = ops.zeros(())
+        if self.alpha:
+            old = self._memory.draw(step)
+            pairs = map(keras.tree.flatten, (self._call(old.x, training=True), old.outputs))
+            for now, then in zip(*pairs, strict=True):
+                errors = ops.reshape(ops.square(now - then), (old.weight.shape[0], -1))
+                total += self.alpha * ops.mean(old.weight[:, None] * errors)
+        return total + self.beta * super().loss(step) if self.beta else total

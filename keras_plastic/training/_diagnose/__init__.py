@@ -1,6 +1,0 @@
-"""The test for lost plasticity."""
-
-from keras_plastic.training._diagnose._diagnose import diagnose
-from keras_plastic.training._diagnose._diagnosis import Diagnosis
-
-__all__ = ["Diagnosis", "diagnose"]

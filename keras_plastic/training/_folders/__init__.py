@@ -1,0 +1,1 @@
+"""Keeping a run in its folder, and taking it up again."""

@@ -1,0 +1,110 @@
+"""Checkpoints: `.npz` files of plain arrays, checked by their zip checksums."""
+
+import dataclasses
+import io
+import warnings
+import zipfile
+from pathlib import Path
+from typing import Any
+
+import keras
+import numpy as np
+
+from keras_plastic._base import _files
+from keras_plastic._base._types import Array
+from keras_plastic._base._versions import check_version
+from keras_plastic._engine._state import State
+from keras_plastic.training._folders._run_folder import FORMAT_VERSION
+
+_KEPT = 2
+_POSITION = ("step", "rows", "seconds", "format_version")
+
+
+@dataclasses.dataclass(frozen=True)
+class Checkpoint:
+    """The state after `step` steps, `rows` evaluations and `seconds` of work."""
+
+    step: int
+    rows: int
+    seconds: float
+    format_version: int
+    arrays: dict[str, Array]
+
+    @classmethod
+    def of(cls, state: State, step: int, rows: int, seconds: float) -> "Checkpoint":
+        arrays = {name: np.asarray(variable.numpy()) for name, variable in state.named.items()}
+        # NumPy cannot store bfloat16 or float8, and float32 holds them exactly.
+        plain = {n: a if a.dtype.isbuiltin == 1 else a.astype("float32") for n, a in arrays.items()}
+        return cls(step, rows, seconds, FORMAT_VERSION, plain)
+
+    @classmethod
+    def from_bytes(cls, content: bytes) -> "Checkpoint":
+        with zipfile.ZipFile(io.BytesIO(content)) as archive:
+            arrays = {
+                name.removesuffix(".npy"): np.lib.format.read_array(io.BytesIO(archive.read(name)))
+                for name in archive.namelist()
+            }
+        arrays.setdefault("format_version", np.array(1))
+        step, rows, seconds, version = (arrays.pop(key).item() for key in _POSITION)
+        return cls(step, rows, seconds, version, arrays)
+
+    def restore(self, state: State) -> None:
+        check_version(Path("The checkpoint"), vars(self), FORMAT_VERSION)
+        variables = state.named
+        arrays = _from_version_1(self.arrays, state) if self.format_version == 1 else self.arrays
+        saved = {name: array.shape for name, array in arrays.items()}
+        wanted = {name: tuple(variable.shape) for name, variable in variables.items()}
+        for name in wanted | saved:
+            if saved.get(name) != wanted.get(name):
+                raise ValueError(
+                    f"The checkpoint does not fit this run: the state {name!r} had the shape "
+                    f"{saved.get(name)} and now has {wanted.get(name)}. Has the code changed?"
+                )
+        for name, variable in variables.items():
+            variable.assign(arrays[name].astype(keras.backend.standardize_dtype(variable.dtype)))
+
+    def save(self, folder: Path) -> None:
+        """Older checkpoints are deleted only once this one is safe."""
+        path = folder / f"step-{self.step:012d}.npz"
+        content: dict[str, Any] = self.arrays | {key: getattr(self, key) for key in _POSITION}
+        try:
+            folder.mkdir(exist_ok=True)
+            with _files.replacing(path) as temporary:
+                np.savez(temporary, allow_pickle=False, **content)
+        except OSError as error:
+            raise OSError(
+                error.errno,
+                f"Cannot write {path}: {error.strerror or error}. The previous checkpoint is "
+                "intact; run again to resume from it.",
+            ) from None
+        for old in sorted(folder.glob("step-*.npz"))[:-_KEPT]:
+            old.unlink()
+
+
+def _from_version_1(arrays: dict[str, Array], state: State) -> dict[str, Array]:
+    """Its arrays were called "group/position"."""
+    order = state.in_order(together=False)
+    order["loss_scale"] = ["loss_scale/scale", "loss_scale/good_steps"]
+    order["loop"] = [f"loop/{n}" for n in ("step", "diverged_at", "sums", "rounding", "seeds")]
+    names = {f"{group}/{i}": name for group in order for i, name in enumerate(order[group])}
+    return {name: array for old, array in arrays.items() if (name := names.get(old, old))}
+
+
+def newest_usable(folder: Path, rows: int) -> bytes:
+    """The newest whole checkpoint that needs no more than `rows` rows; empty if there is none.
+
+    Newer ones are deleted, so that they do not crowd out good ones.
+    """
+    paths = sorted(folder.glob("step-*.npz"), reverse=True)
+    for position, path in enumerate(paths):
+        content = path.read_bytes()
+        try:
+            if Checkpoint.from_bytes(content).rows > rows:
+                raise ValueError("metrics.jsonl lacks rows that come before it")
+        except Exception as error:  # zipfile has many ways to say that a file is damaged
+            warnings.warn(f"Cannot use {path}: {error}", stacklevel=2)
+            continue
+        for unusable in paths[:position]:
+            unusable.unlink()
+        return content
+    return b""

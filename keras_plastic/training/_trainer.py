@@ -1,0 +1,176 @@
+"""The engine as `train` drives it: compiled by the plan, on blocks of a classifier's batches."""
+
+import contextlib
+from collections.abc import Callable
+from typing import Any
+
+import keras
+import numpy as np
+from keras import ops
+
+from keras_plastic._base._examples import scaled
+from keras_plastic._base._types import Tensor
+from keras_plastic._engine import Backend, Batch, Engine
+from keras_plastic._engine._backends import Observed
+from keras_plastic._keras._batches import Examples, sample_of
+from keras_plastic._keras._internals import all_layers, shadowed
+from keras_plastic._keras._models import at_least_float32
+from keras_plastic._keras._objective import Objective
+from keras_plastic._keras._taps import Taps
+from keras_plastic.methods import Method, TaskData
+from keras_plastic.regularizers._l2_init import layer_anchors
+from keras_plastic.streams import Stream, Task
+from keras_plastic.training._plan import Plan
+
+
+class Trainer:
+    """Holds the compiled functions, and keeps the running loss and accuracy.
+
+    Attributes:
+        train_block: `(xs, ys, count)` trains on the first `count` of a stack of batches.
+        predict: From stored inputs to what the loss takes, in inference mode.
+        score: From (labels, those outputs) to (loss, whether correct) per example.
+    """
+
+    def __init__(
+        self,
+        model: keras.Model,
+        stream: Stream,
+        optimizer: keras.Optimizer,
+        methods: list[Method],
+        objective: Objective,
+        backend: Backend,
+        plan: Plan,
+        seed: int,
+    ) -> None:
+        self._objective, self._backend, self._mode = objective, backend, plan.mode
+        one = stream.data.train.arrays([0])
+        x, y = (keras.KerasTensor((stream.batch_size, *v.shape[1:]), v.dtype.name) for v in one)
+        optimizer, loss = _with_loss_scale(model, optimizer), _Loss(model, objective, backend)
+        self.engine = Engine(model, optimizer, methods, loss, backend, seed=seed, batch_spec=(x, y))
+        self._diverged_at = keras.Variable(0, dtype="int", trainable=False)
+        self._sums = keras.Variable(np.zeros(2), dtype="float32", trainable=False)
+        self._rounding = keras.Variable(np.zeros(2), dtype="float32", trainable=False)
+        own = {"diverged_at": self._diverged_at, "sums": self._sums, "rounding": self._rounding}
+        self.engine.state.add("loop", own)
+        self.engine.state.add("anchors", {str(i): v for i, v in enumerate(layer_anchors(model))})
+
+        self.train_block = self.compile(self._loop if plan.name == "xla_loop" else self._single)
+        self.predict, self.score = self.compile(self._predict), self.compile(self._score)
+        self._end_task = self.compile(self.engine.end_task)
+
+    def compile(self, function: Callable[..., Any]) -> Any:
+        def with_shortcuts(*args: Tensor) -> Any:
+            with self.engine.seeded(), contextlib.ExitStack() as undo:
+                for layer in all_layers(self.engine.model):
+                    for name, faster in self._backend.shortcuts(layer, self._mode).items():
+                        undo.enter_context(shadowed(layer, name, faster))
+                return function(*args)
+
+        return self._backend.compile(with_shortcuts, self._mode)
+
+    def _single(self, xs: Tensor, ys: Tensor, count: Tensor) -> None:
+        self._step(xs[0], ys[0])
+
+    def _loop(self, xs: Tensor, ys: Tensor, count: Tensor) -> None:
+        self._backend.loop(count, lambda i: self._step(xs[i], ys[i]))
+
+    def _step(self, x: Tensor, y: Tensor) -> None:
+        outcome = self.engine.step(Batch(_scaled(x), y))
+        unsound = ops.logical_not(ops.isfinite(outcome.total))
+        first = ops.logical_and(ops.equal(self._diverged_at, 0), unsound)
+        self._diverged_at.assign(ops.where(first, self.engine.steps.value, self._diverged_at.value))
+        accuracy = ops.mean(ops.cast(_correct(y, _only(outcome.outputs)), "float32"))
+        online = ops.stack([ops.cast(outcome.bare, "float32"), accuracy])
+        # Kahan's summation: a plain float32 sum drifts over a task of a million steps.
+        before, term = self._sums + 0, online - self._rounding
+        after = before + term
+        self._rounding.assign((after - before) - term)
+        self._sums.assign(after)
+
+    def diverged_at(self) -> int:
+        """The first step, from 1, whose loss was not finite; 0 if there is none."""
+        return int(self._diverged_at.numpy())
+
+    def take_online_means(self, steps: int) -> tuple[float, float]:
+        """The loss and accuracy of the `steps` steps since the last call."""
+        loss, accuracy = self._sums.numpy().astype(float) / steps
+        for variable in (self._sums, self._rounding):
+            variable.assign(np.zeros(2, "float32"))
+        return float(loss), min(float(accuracy), 1.0)
+
+    def end_task(self, task: Task) -> None:
+        def read(most: int) -> Examples:
+            x, y = task._read(task._train, sample_of(len(task._train), most))
+            return Examples(scaled(x), y)
+
+        if any(method.uses_task_boundaries for method in self.engine.methods):
+            self.engine.prepare(TaskData(task.index, read))
+            self._end_task(np.array(task.index, np.int32))
+
+    def finish(self) -> None:
+        """Leave the model with the optimizer's average, as `fit` does, or with a method's."""
+        self.engine.optimizer.finalize_variable_values(self.engine.weights)
+        self.engine.stand_in()
+
+    def look_inside(self, taps: Taps, x: Tensor, y: Tensor) -> tuple[list[Tensor], list[Tensor]]:
+        """(the loss's gradients, the tapped values) in inference mode, which changes nothing."""
+
+        def forward(batch: Batch) -> tuple[Tensor, Observed]:
+            outputs, tapped = taps.during(lambda: self._outputs(batch.x))
+            return ops.mean(self._objective(batch.y, outputs)), Observed([], tapped)
+
+        with self.engine.passes.logits.installed(), taps.installed():
+            batch = Batch(_scaled(x), y)
+            gradients, observed = self._backend.gradients(forward, batch, self.engine.weights)
+        return gradients, observed.per_example
+
+    def _outputs(self, x: Tensor) -> Tensor:
+        outputs, logits = self.engine.passes.logits(x, training=False)
+        return _only(logits if self._objective.loss is None else outputs)
+
+    def _predict(self, x: Tensor) -> Tensor:
+        with self.engine.passes.logits.installed():
+            return self._backend.predict(self._outputs, _scaled(x))
+
+    def _score(self, y: Tensor, outputs: Tensor) -> tuple[Tensor, Tensor]:
+        return self._objective(y, outputs), _correct(y, outputs)
+
+
+class _Loss:
+    """An `Objective`, as the engine takes it."""
+
+    def __init__(self, model: keras.Model, objective: Objective, backend: Backend) -> None:
+        self._model, self._objective, self._replicas = model, objective, backend.replicas
+        self.on_logits = objective.loss is None
+
+    def of_batch(self, batch: Batch, outputs: Any) -> tuple[Tensor, Tensor]:
+        bare = ops.mean(self.of_examples(batch.y, outputs, None))
+        loss = bare * (batch.y.shape[0] * self._replicas) if self._objective.sums else bare
+        for penalty in self._model.losses:
+            loss += ops.sum(ops.cast(penalty, loss.dtype))
+        return loss, bare
+
+    def of_examples(self, y: Tensor, outputs: Any, sample_weight: Tensor | None) -> Tensor:
+        losses = self._objective(y, _only(outputs))
+        return losses if sample_weight is None else losses * ops.cast(sample_weight, losses.dtype)
+
+
+def _only(outputs: Any) -> Tensor:
+    return at_least_float32(keras.tree.flatten(outputs)[0])
+
+
+def _correct(y: Tensor, outputs: Tensor) -> Tensor:
+    return ops.equal(ops.argmax(outputs, axis=-1), y)
+
+
+def _scaled(x: Tensor) -> Tensor:
+    """Images travel to the device as uint8, a quarter of the bytes."""
+    is_uint8 = keras.backend.standardize_dtype(x.dtype) == "uint8"
+    return ops.cast(x, "float32") / 255 if is_uint8 else x
+
+
+def _with_loss_scale(model: keras.Model, optimizer: keras.Optimizer) -> keras.Optimizer:
+    half = any(layer.compute_dtype == "float16" for layer in all_layers(model))
+    has = isinstance(optimizer, keras.optimizers.LossScaleOptimizer) or optimizer.loss_scale_factor
+    return keras.optimizers.LossScaleOptimizer(optimizer) if half and not has else optimizer

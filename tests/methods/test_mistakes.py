@@ -1,0 +1,106 @@
+"""Mistakes in a user's method that would otherwise pass in silence."""
+
+import numpy as np
+import pytest
+from drivers import both_drivers, by_train, linear_model
+from helpers import small_stream
+from keras import ops
+
+import keras_plastic as kp
+
+pytestmark = pytest.mark.filterwarnings("error::UserWarning:keras_plastic")
+LOG = []
+
+
+def method_with(**functions):
+    return type("Mine", (kp.methods.Method,), functions)()
+
+
+@pytest.mark.parametrize(
+    ("name", "hint"),
+    [
+        ("begin_task", ""),
+        ("before_step", ""),
+        ("on_task_end", ""),
+        ("gradient", " Did you mean `gradients`"),
+        ("penalties", " Did you mean `penalty`"),
+    ],
+)
+def test_a_misspelt_hook(name, hint):
+    method = method_with(**{name: lambda self, step: None})
+    with pytest.warns(
+        UserWarning, match=f"Mine.{name} is not a hook, so it is never called.{hint}"
+    ):
+        kp.with_methods(linear_model(), [method])
+
+
+def test_a_penalty_that_loss_hides():
+    method = method_with(penalty=lambda self: 1.0, loss=lambda self, step: 2.0)
+    with pytest.warns(UserWarning, match="penalty is never called"):
+        kp.with_methods(linear_model(), [method])
+
+
+class Appends(kp.methods.Method):
+    def build(self, setup):
+        self.losses, self.count = [], 0
+
+    def after_step(self, step):
+        self.losses.append(step.loss)
+        self.count += 1
+        LOG.append(step.index)
+
+
+@both_drivers
+def test_python_state_in_a_compiled_hook(drive):
+    with pytest.warns(UserWarning, match="Appends changes `LOG`, `count`, `losses` in Python"):
+        drive(linear_model(), small_stream(tasks=1), [Appends()])
+
+
+def test_the_same_is_right_in_an_eager_run():
+    kp.train(linear_model(), small_stream(tasks=1), methods=[method := Appends()], plan="eager")
+    assert method.count == len(method.losses) == 5
+
+
+class Rebinds(kp.methods.Method):
+    uses_task_boundaries = True
+
+    def build(self, setup):
+        self.mean = np.zeros(6, "float32")
+
+    def prepare(self, task):
+        self.mean = task.arrays()[0].mean(axis=0)
+
+    def loss(self, step):
+        return ops.sum(step.x * self.mean)
+
+
+def test_a_value_from_prepare_that_the_step_would_never_see():
+    with pytest.warns(UserWarning, match="Rebinds.prepare changes `mean` in Python"):
+        by_train(linear_model(), small_stream(), [Rebinds()])
+
+
+class FromTheFirstRelease(kp.methods.Method):
+    """Its helpers have names that have since become hooks, or that look like hooks."""
+
+    def build(self, setup):
+        self.prepare(setup.parameters)
+
+    def prepare(self, parameters):
+        self.bias = parameters[-1].variable
+
+    def loss(self, weight):
+        return self.task_weight() * ops.sum(weight)
+
+    def task_weight(self):
+        return 2.0
+
+    def penalty(self):
+        return self.loss(self.bias)
+
+
+def test_helpers_stay_helpers():
+    with pytest.warns(UserWarning, match="is taken for a helper") as caught:
+        by_train(model := linear_model(), small_stream(), [FromTheFirstRelease()])
+    assert len([warning for warning in caught if "FromTheFirstRelease" in str(warning)]) == 2
+    # Cross-entropy leaves the sum of the biases alone.
+    assert model.get_weights()[1].sum() == pytest.approx(-10 * 0.1 * 2 * 3, rel=1e-4)

@@ -1,0 +1,135 @@
+import shutil
+
+import keras
+import numpy as np
+import pytest
+import scipy.stats
+from drivers import both_drivers, by_train, compiled, cross_entropy, fit_task, linear_model
+from helpers import assert_same_run, assert_weights_close, blobs, numpy, small_mlp, small_stream
+from own_models import DICT_X, LABELS, TARGETS, TWO_LOSSES, with_backbone
+
+import keras_plastic as kp
+from keras_plastic.methods import DarkReplay, ReDo, Replay
+
+
+def stored(method):
+    """The memory's columns: x, y, the weights, and perhaps the logits."""
+    return [column.numpy() for column in method._memory._columns]
+
+
+def one_example_a_task(batch_size):
+    """Each batch repeats one example, so it does not matter which of them is drawn."""
+    x, _ = blobs(validation=0).train.arrays(slice(3))
+    data = kp.data.from_arrays(x, np.arange(3), validation=0)
+    options = {"class_order": "sorted", "steps_per_task": 1, "batch_size": batch_size}
+    return x, kp.streams.split_classes(data, classes_per_task=1, **options)[:2]
+
+
+@both_drivers
+@pytest.mark.parametrize(
+    ("make", "alpha", "beta"),
+    [
+        (lambda: Replay(9), 0, 1),
+        (lambda: DarkReplay(9, batch_size=3, alpha=0.7, beta=0.4), 0.7, 0.4),
+    ],
+    ids=["ER", "DER++"],
+)
+def test_two_steps_against_numpy(drive, make, alpha, beta):
+    (x, stream), model = one_example_a_task(4), linear_model("softmax")
+    rows = np.hstack([x, np.ones((3, 1))])
+    weights, old, new = np.vstack(model.get_weights()), rows[:1], rows[1:2]
+    logits = old @ weights
+    weights -= 0.1 * old.T @ cross_entropy(logits, [0])[1]  # the memory is still empty
+    replayed = (
+        beta * cross_entropy(old @ weights, [0])[1] + alpha * 2 * (old @ weights - logits) / 3
+    )
+    weights -= 0.1 * (new.T @ cross_entropy(new @ weights, [1])[1] + old.T @ replayed)
+    drive(model, stream, [make()])
+    np.testing.assert_allclose(np.vstack(model.get_weights()), weights, atol=1e-5)
+
+
+@pytest.mark.parametrize(("capacity", "batch_size"), [(600, 50), (3, 40)])
+def test_the_memory_is_a_uniform_sample(capacity, batch_size):
+    """With more in a batch than the memory holds, its examples also displace each other."""
+    count, kept = 4 * max(capacity, batch_size), []
+    x, y = np.arange(count, dtype="float32")[:, None].repeat(6, axis=1), np.arange(count) % 3
+    model = compiled(linear_model(), [method := Replay(capacity)], 0.0)
+    for _ in range(600 // capacity):
+        for start in range(0, count, batch_size):
+            model.train_on_batch(x[start : start + batch_size], y[start : start + batch_size])
+        inputs, labels, _ = stored(method)
+        assert (len(np.unique(inputs)), int(method._memory.seen)) == (capacity, count)
+        np.testing.assert_array_equal(labels, inputs[:, 0] % 3)
+        kept += inputs[:, 0].tolist()
+        method._memory.seen.assign(0)
+    assert scipy.stats.chisquare(np.histogram(kept, 16, (0, count))[0]).pvalue > 0.01
+
+
+def test_replay_keeps_the_classes_that_plain_training_forgets():
+    data = blobs(400, classes=6)
+    stream = kp.streams.split_classes(data, steps_per_task=150, batch_size=8)
+
+    def accuracy(*methods):
+        by_train(model := small_mlp(num_classes=6, width=16), stream, methods, rate=0.2)
+        x, y = data.test.arrays()
+        return np.mean(numpy(model(x)).argmax(axis=1) == y)
+
+    assert accuracy() + 0.25 < min(accuracy(Replay(60)), accuracy(DarkReplay(60)))
+
+
+@pytest.mark.parametrize("kind", [Replay, DarkReplay])
+def test_beside_redo_both_drivers_agree_and_resume_bit_for_bit(kind, tmp_path):
+    def methods():
+        return [kind(12), ReDo(0.5, period=3)]
+
+    def train(folder):
+        options = {"optimizer": keras.optimizers.SGD(0.1), "run_dir": tmp_path / folder}
+        return kp.train(small_mlp(), stream, methods=methods(), **options).model
+
+    stream = small_stream()
+    trained = train("unbroken")
+    copy = shutil.copytree(tmp_path / "unbroken", tmp_path / "resumed")
+    for file in (copy / "status.json", copy / "model.keras", max(copy.glob("checkpoints/*"))):
+        file.unlink()
+    train("resumed")
+    assert_same_run(copy, tmp_path / "unbroken")
+
+    model = compiled(small_mlp(), methods())
+    fit_task(model, stream[0])
+    model.save(tmp_path / "model.keras")
+    loaded = keras.saving.load_model(tmp_path / "model.keras")
+    for each in (model, loaded):
+        fit_task(each, stream[1])
+    assert int(loaded.methods[1].resets) > 0
+    np.testing.assert_equal(stored(loaded.methods[0]), stored(model.methods[0]))
+    assert_weights_close(loaded, model, 0)
+    assert_weights_close(model, trained, 1e-4)
+
+
+def test_nested_examples_their_weights_and_a_short_last_batch():
+    model = kp.with_methods(with_backbone(), [method := DarkReplay(64)], verbose=False)
+    model.compile("sgd", **TWO_LOSSES)
+    weights = np.linspace(0, 2, 64, dtype="float32")
+    model.fit(
+        DICT_X, [LABELS, TARGETS], sample_weight=weights, batch_size=24, shuffle=False, verbose=0
+    )
+    *examples, kind, size = stored(method)
+    np.testing.assert_equal(examples, [*DICT_X.values(), LABELS, TARGETS, weights])
+    assert (kind.shape, size.shape) == ((64, 3), (64, 1))
+
+
+def test_the_memory_outlasts_freezing_a_layer():
+    model = compiled(small_mlp(), [method := Replay(99)])
+    fit_task(model, small_stream()[0])
+    model.get_layer("hidden1").trainable = False
+    model.compile("sgd", model.loss)
+    fit_task(model, small_stream()[1])
+    assert int(method._memory.seen) == 80
+
+
+@pytest.mark.parametrize(
+    "arguments", [{"capacity": 0}, {"batch_size": 0}, {"alpha": -1}, {"beta": "1"}]
+)
+def test_bad_settings(arguments):
+    with pytest.raises((ValueError, TypeError), match=f"`{next(iter(arguments))}`"):
+        DarkReplay(**arguments)
