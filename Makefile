@@ -1,9 +1,12 @@
 PYTHON ?= python3
 BIN := .venv/bin
 PYTEST_FLAGS ?= -n 2 --dist worksteal -q
+PYTEST = $(BIN)/python -m pytest $(PYTEST_FLAGS)
+ON_BOTH_BACKENDS := tests/layers tests/regularizers tests/methods tests/training tests/units \
+	tests/diagnostics tests/own_model tests/incremental/test_classifier.py tests/zoo/test_deep_prior.py
 INSTALLED := .venv/.installed
 
-.PHONY: install demo test lint
+.PHONY: install demo test test-all lint
 
 install: $(INSTALLED)
 
@@ -16,9 +19,13 @@ demo: install
 	$(BIN)/python recipes/class_incremental.py
 
 test: install
-	KERAS_BACKEND=tensorflow $(BIN)/python -m pytest $(PYTEST_FLAGS)
-	KERAS_BACKEND=jax $(BIN)/python -m pytest $(PYTEST_FLAGS) tests/layers tests/regularizers tests/methods tests/training tests/units tests/diagnostics \
-		tests/incremental/test_classifier.py tests/zoo/test_deep_prior.py tests/own_model
+	KERAS_BACKEND=tensorflow $(PYTEST) -m "not slow"
+	KERAS_BACKEND=jax $(PYTEST) -n 0 tests/methods/test_hooks.py tests/training/test_state.py -m "not slow"
+
+# All that `make test` leaves out.
+test-all: install
+	KERAS_BACKEND=tensorflow $(PYTEST) -m slow
+	KERAS_BACKEND=jax $(PYTEST) -m "not tensorflow" $(ON_BOTH_BACKENDS)
 
 lint: install
 	$(BIN)/ruff check .

@@ -6,6 +6,7 @@ A script calls `prepare()` first and imports `keras_plastic` afterwards.
 
 import argparse
 import contextlib
+import gc
 import importlib.util
 import io
 import itertools
@@ -89,7 +90,7 @@ def prepare() -> None:
     if not sys.stderr.isatty():
         os.environ.setdefault("TQDM_DISABLE", "1")  # the download bars of tensorflow-datasets
     quiet = os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3") != "0"
-    with _stderr_held_back() if quiet else contextlib.nullcontext():
+    with _stderr_held_back() if quiet else contextlib.nullcontext(), _kept_for_good():
         import keras  # noqa: F401
 
         with contextlib.suppress(ImportError):
@@ -138,6 +139,20 @@ def _own_frames(error: BaseException) -> str:
     return "".join(
         traceback.format_list([f for f in called if not f.filename.startswith(libraries)])
     )
+
+
+@contextlib.contextmanager
+def _kept_for_good() -> Iterator[None]:
+    """The libraries' objects are never garbage, and searching them for it takes long."""
+    first, enabled = "keras" not in sys.modules, gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if first:
+            gc.freeze()
+        if enabled:
+            gc.enable()
 
 
 @contextlib.contextmanager

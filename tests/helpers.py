@@ -15,6 +15,9 @@ import keras_plastic as kp
 ROOT = Path(__file__).parent.parent
 PAGES = [page for folder in (".", "zoo", "docs") for page in sorted((ROOT / folder).glob("*.md"))]
 
+# For tests of what is computed, and not of how. The conformance tests hold XLA to the same results.
+QUICKEST_PLAN = "graph" if keras.backend.backend() == "tensorflow" else "xla_step"
+
 
 def numpy(tensor):
     return keras.ops.convert_to_numpy(tensor)

@@ -55,6 +55,7 @@ def only_the_flags(parser, *arguments):
     raise FarEnough
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("line", LINES)
 def test_a_command(line, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)

@@ -1,9 +1,13 @@
 import re
 import runpy
+import types
 
+import keras
+import numpy as np
 import pytest
-from helpers import PAGES, ROOT
+from helpers import PAGES, ROOT, numpy
 
+import keras_plastic as kp
 from keras_plastic.experiments._config import read_config
 from keras_plastic.experiments._experiment import Experiment
 from keras_plastic.experiments._grid import expand
@@ -18,12 +22,75 @@ def blocks(language, pages=PAGES):
     ]
 
 
+def learned(result, key="test_accuracy"):
+    return result.tasks[-1][key] > 0.5
+
+
+def accuracy(model):
+    x, y = kp.data.load().test.arrays()
+    return np.mean(numpy(model(x)).argmax(axis=1) == y)
+
+
+def refuses(function, *arguments):
+    with pytest.raises(AssertionError, match="changes nothing"):
+        function(*arguments)
+    return True
+
+
+# What must hold after each example, from the names that it leaves and what it printed.
+OUTCOMES = {
+    "README-0": lambda n, _: accuracy(n.model) > 0.7,
+    "README-1": lambda n, out: (
+        learned(n.result) and str(n.result.tasks[-1]["test_accuracy"]) in out
+    ),
+    "data-0": lambda n, _: (len(n.stream), len(n.x), sum(1 for _ in n.batches)) == (5, 1000, 100),
+    "deep-priors-0": lambda n, out: n.clf.classes == list(range(10)) and float(out) > 0.8,
+    "diagnostics-0": lambda n, out: (
+        np.diag(n.result.accuracy_matrix).min() > 0.7 and "forgetting" in out
+    ),
+    "export-0": lambda n, _: (
+        n.difference < 1e-5 and keras.saving.load_model("plain.keras").output_shape == (None, 2)
+    ),
+    "methods-0": lambda n, _: learned(n.result, "test_accuracy_all"),
+    "methods-1": lambda n, _: refuses(
+        kp.testing.check_method, type("Off", (n.Distil,), {"end_task": lambda *_: None})()
+    ),
+    "methods-2": lambda n, _: refuses(n.kp.testing.check_method, kp.methods.WeightClipping(1e6)),
+    "models-0": lambda n, _: (
+        len(n.model.penalties) == 2 and n.model.compiled and sum(n.model.losses) > 0
+    ),
+    "recipes-0": lambda n, _: (
+        list(n.config["variants"])[:: len(n.config["variants"]) - 1] == ["ReLU", "Mine"]
+    ),
+    "search-0": lambda n, out: (
+        len(n.tuner.oracle.trials) == 3 and accuracy(n.best) > 0.5 and n.best.architecture in out
+    ),
+    "training-0": lambda n, _: (
+        learned(n.result) and kp.experiments.status("runs/permuted")[0].state == "done"
+    ),
+    "training-1": lambda n, _: (
+        all(map(learned, n.results.values())) and len(kp.experiments.status("runs/seeds")) == 3
+    ),
+    "training-2": lambda n, _: learned(n.result) and n.result.plan == "graph",
+    "your-own-method-0": lambda n, _: (
+        kp.testing.check_method(n.Rewind(0.5, 4), off=n.Rewind(0.0, 4)) is None
+    ),
+    "your-own-model-0": lambda n, _: (
+        accuracy(keras.saving.load_model("deployed.keras")) > 0.4
+        and n.twin.count_params() < n.model.count_params()
+    ),
+}
+
+
+@pytest.mark.slow
 @pytest.mark.parametrize("code", blocks("python"))
-def test_python_examples_run(code, tmp_path, monkeypatch):
+def test_python_examples_do_what_they_say(code, request, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     names = {}
     exec(code, names)
-    assert "result" not in names or names["result"].tasks[-1]["train_accuracy"] > 0.5
+    assert "result" not in names or learned(names["result"], "train_accuracy")
+    outcome = OUTCOMES[request.node.callspec.id]
+    assert outcome(types.SimpleNamespace(**names), capsys.readouterr().out)
 
 
 @pytest.mark.parametrize("text", blocks("toml", [ROOT / "docs" / "experiments.md"]))

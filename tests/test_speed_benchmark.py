@@ -9,6 +9,7 @@ from helpers import ROOT, finish, start_python
 BENCHMARK = ROOT / "benchmarks" / "speed"
 
 
+@pytest.mark.slow
 @pytest.mark.tensorflow  # it starts its own backends, so once is enough
 def test_the_gpu_mode_runs_tiny_where_jax_is_the_only_backend(tmp_path):
     (tmp_path / "sitecustomize.py").write_text("import sys; sys.modules['tensorflow'] = None")

@@ -54,6 +54,7 @@ def gaps(layers, *, optima, tasks, steps, rate):
     return np.array([task["train_loss"] for task in result.tasks]), model
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("scale", "printed_bound_holds"), [(1, True), (100, False)])
 def test_theorem_1_holds_if_d_bounds_a_squared_distance(scale, printed_bound_holds):
     rate, steps = 0.1, 10
@@ -68,6 +69,7 @@ def test_theorem_1_holds_if_d_bounds_a_squared_distance(scale, printed_bound_hol
     assert found.max() < bound(2 * d**2)  # the proof's reading: ‖θ*ₖ − θ*ₖ₋₁‖² ≤ 2D
 
 
+@pytest.mark.slow
 def test_theorem_2_holds_only_while_tasks_start_within_the_margin():
     options = {"tasks": 40, "steps": 60, "rate": 0.1}
     near, _ = gaps([1.0, 0.5], optima=(1, 0.6), **options)

@@ -121,6 +121,7 @@ class Runner:
             self._assign(unprepared)
         elif steps > self._task_start or (self._task == 0 and self._has_trained()):
             self.engine.end_task(ops.convert_to_tensor(self._task, "int32"))
+            self._unshare()
             self._task, self._task_start = self._task + 1, steps
 
     def end_fit(self, read: Callable[[int], Examples]) -> None:
@@ -128,8 +129,16 @@ class Runner:
         if self.engine.preparing and int(self.engine.steps.numpy()) > self._task_start:
             before = self.gathered().values
             self.engine.prepare(TaskData(self._task, read))
+            self._unshare()
             after = self.gathered().values
             self._unprepared = {k: v for k, v in before.items() if not np.array_equal(v, after[k])}
+
+    def _unshare(self) -> None:
+        """On JAX an eager `a.assign(b)` leaves them one buffer, which `fit` cannot donate twice."""
+        told = any(method.uses_task_boundaries for method in self.methods)
+        if told and keras.backend.backend() == "jax":
+            for variable in self.engine.state.variables:
+                variable.assign(ops.copy(variable.value))
 
     def _has_trained(self) -> bool:
         """The optimizer may be new, but a bias that is no longer zero tells as much."""

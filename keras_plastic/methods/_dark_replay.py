@@ -48,8 +48,9 @@ class DarkReplay(Replay):
         total = ops.zeros(())
         if self.alpha:
             old = self._memory.draw(step)
+            weight = ops.mean(ops.stack(keras.tree.flatten(old.weight)), axis=0)
             pairs = map(keras.tree.flatten, (self._call(old.x, training=True), old.outputs))
             for now, then in zip(*pairs, strict=True):
-                errors = ops.reshape(ops.square(now - then), (old.weight.shape[0], -1))
-                total += self.alpha * ops.mean(old.weight[:, None] * errors)
+                errors = ops.reshape(ops.square(now - then), (weight.shape[0], -1))
+                total += self.alpha * ops.mean(weight[:, None] * errors)
         return total + self.beta * super().loss(step) if self.beta else total

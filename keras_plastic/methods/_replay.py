@@ -39,7 +39,10 @@ class Replay(Method):
 
     def loss(self, step: Step) -> Tensor:
         old = self._memory.draw(step)
-        return ops.mean(old.weight * self._loss(old.y, self._call(old.x, training=True)))
+        logits = self._call(old.x, training=True)
+        if keras.tree.is_nested(old.weight):
+            return ops.mean(self._loss(old.y, logits, old.weight))
+        return ops.mean(old.weight * self._loss(old.y, logits))
 
     def after_step(self, step: Step) -> None:
         self._memory.add(step)

@@ -12,11 +12,11 @@ from keras_plastic.methods._method import Method
 
 
 class Records(NamedTuple):
-    """Examples, with a weight each, and perhaps the logits that the model gave them."""
+    """Examples, their weights (nested if the step's are), and perhaps the logits that they had."""
 
     x: Any
     y: Any
-    weight: Tensor
+    weight: Any
     outputs: Any
 
 
@@ -36,7 +36,8 @@ class Reservoir:
         self._capacity, self._noise, self._outputs = capacity, setup.noise, outputs
         self._batch_size = batch_size or _leaves(x)[0].shape[0]
         logits = setup.call(_zeros(x, 2)) if outputs else None
-        empty = _zeros(Records(x, y, np.zeros(1, "float32"), logits), capacity)
+        self._targets = max(1, len(_leaves(y)))  # each may have weights of its own
+        empty = _zeros(Records(x, y, np.zeros((1, self._targets), "float32"), logits), capacity)
         self._columns = [Method.state(column) for column in _leaves(empty)]
         self.seen = Method.state(0, dtype="int")
 
@@ -54,7 +55,10 @@ class Reservoir:
             for column, new in self._paired(batch)
         )
         records: Records = _each(lambda _: next(drawn), batch)
-        return records._replace(weight=ops.where(empty, 0.0, records.weight))
+        weights = ops.unstack(ops.where(empty, 0.0, records.weight), axis=1)
+        if keras.tree.is_nested(step.sample_weight):
+            return records._replace(weight=keras.tree.pack_sequence_as(step.sample_weight, weights))
+        return records._replace(weight=weights[0])
 
     def add(self, step: Step) -> None:
         """As if its examples came one after another."""
@@ -79,12 +83,11 @@ class Reservoir:
         self.seen.assign_add(ops.cast(count, self.seen.dtype))
 
     def _records(self, step: Step) -> Records:
-        weight = step.sample_weight
-        if weight is None:
-            weight = ops.ones(ops.shape(_leaves(step.x)[0])[:1])
-        elif keras.tree.is_nested(weight) or tuple(weight.shape[1:]) not in ((), (1,)):
+        weights = _leaves(step.sample_weight) or [ops.ones(ops.shape(_leaves(step.x)[0])[:1])]
+        if any(tuple(weight.shape[1:]) not in ((), (1,)) for weight in weights):
             raise ValueError("A replay memory takes one `sample_weight` for each example.")
-        weight = ops.reshape(ops.cast(weight, "float32"), (-1,))
+        flat = [ops.reshape(ops.cast(weight, "float32"), (-1,)) for weight in weights]
+        weight = ops.stack(flat * (self._targets // len(flat)), axis=1)
         return Records(step.x, step.y, weight, step.outputs if self._outputs else None)
 
     def _paired(self, batch: Records) -> list[tuple[keras.Variable, Tensor]]:

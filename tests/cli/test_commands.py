@@ -65,6 +65,7 @@ def test_help_does_not_load_keras(tmp_path):
         assert "--preset" in finish(process)
 
 
+@pytest.mark.slow
 def test_the_main_recipe_on_a_tiny_data_set(tmp_path, monkeypatch, capsys):
     """A copy with other numbers in it, as a researcher would make."""
     text = (ROOT / "recipes" / "class_incremental.py").read_text("utf-8")

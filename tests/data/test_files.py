@@ -2,13 +2,14 @@ import contextlib
 import gzip
 import os
 import pickle
+import runpy
 import struct
 import tarfile
 from pathlib import Path
 
 import numpy as np
 import pytest
-from helpers import ROOT, run_python
+from helpers import ROOT
 
 import keras_plastic as kp
 
@@ -202,7 +203,7 @@ def test_debian_fashion_mnist_and_the_sample_cut_from_it(tmp_path):
     data = kp.data.load("fashion_mnist")
     assert (len(data.train), len(data.validation), len(data.test)) == (54000, 6000, 10000)
     script = str(ROOT / "scripts" / "cut_fashion_mnist_small.py")
-    run_python(f"import runpy; runpy.run_path({script!r})['main']('cut.npz')", cwd=tmp_path)
+    runpy.run_path(script)["main"](tmp_path / "cut.npz")
     bundled = ROOT / "keras_plastic" / "data" / "bundled" / "fashion_mnist_small.npz"
     np.testing.assert_equal(dict(np.load(tmp_path / "cut.npz")), dict(np.load(bundled)))
     assert bundled.stat().st_size < 4e6

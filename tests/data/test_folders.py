@@ -120,6 +120,7 @@ def photos(tmp_path):
     return tmp_path / "photos"
 
 
+@pytest.mark.slow
 def test_data_on_disk_streams_in_little_memory_and_follows_the_folder(photos):
     kp.data.load(photos, image_size=2)  # imports Pillow's plugins
     tracemalloc.start()
@@ -134,6 +135,7 @@ def test_data_on_disk_streams_in_little_memory_and_follows_the_folder(photos):
     assert kp.data.load(photos, in_memory=False).num_classes == 3
 
 
+@pytest.mark.slow
 def test_four_preparers_leave_one_valid_cache(photos, tmp_path):
     def load(_):
         return corners(kp.data.load(photos, in_memory=False, image_size=4).train)

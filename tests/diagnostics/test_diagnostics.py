@@ -9,6 +9,7 @@ from helpers import assert_weights_close, blobs, numpy, small_mlp, small_stream
 import keras_plastic as kp
 
 
+@pytest.mark.slow
 def test_per_task_diagnostics_match_numpy_and_change_nothing(tmp_path):
     def run(**options):
         inner = small_mlp()

@@ -9,6 +9,7 @@ import pytest
 from helpers import ROOT, assert_same_run, finish, start_python, wait_until
 
 import keras_plastic as kp
+from keras_plastic_launcher import main
 
 GUIDE = (ROOT / "docs" / "your-own-method.md").read_text(encoding="utf-8")
 
@@ -17,7 +18,8 @@ def blocks(language):
     return re.findall(rf"```{language}\n(.*?)```", GUIDE, re.DOTALL)
 
 
-def test_the_guide_from_a_killed_sweep_to_its_table(tmp_path, monkeypatch):
+@pytest.mark.slow
+def test_the_guide_from_a_killed_sweep_to_its_table(tmp_path, monkeypatch, capsys):
     monkeypatch.delenv("XLA_FLAGS")  # these runs are long enough to want fast code
 
     def start(command):
@@ -27,6 +29,11 @@ def test_the_guide_from_a_killed_sweep_to_its_table(tmp_path, monkeypatch):
             "-m", "keras_plastic_launcher", *arguments, cwd=tmp_path, SLURM_CPUS_PER_TASK="2"
         )
 
+    def here(command):
+        assert main(shlex.split(command)[1:]) == 0
+        return capsys.readouterr().out
+
+    monkeypatch.chdir(tmp_path)
     (tmp_path / "rewind.py").write_text(*blocks("python"))
     (tmp_path / "rewind.toml").write_text(*blocks("toml"))
     sweep, status, again, report = blocks("sh")
@@ -45,21 +52,21 @@ def test_the_guide_from_a_killed_sweep_to_its_table(tmp_path, monkeypatch):
     process.kill()
     finish(process, -signal.SIGKILL)
     wait_until(lambda: all(run.state != "running" for run in kp.experiments.status(out)))
-    assert re.search(r"Runs: \d done, \d stopped", finish(start(status)))
+    assert re.search(r"Runs: \d done, \d stopped", here(status))
     before = kp.experiments.status(out)
     done = {
         run.folder: (run.folder / "log.txt").read_text() for run in before if run.state == "done"
     }
     stopped = next(run.folder for run in before if run.state == "stopped" and run.step)
 
-    assert f"{6 - len(done)} of 6 runs to do" in finish(start(again))
+    assert f"{6 - len(done)} of 6 runs to do" in here(again)
     assert done == {folder: (folder / "log.txt").read_text() for folder in done}
     assert "Resuming from step" in (stopped / "log.txt").read_text()
     config = json.loads((stopped / "config.json").read_text())
     code = f"import keras_plastic as kp; kp.experiments.run({config['experiment']}, 'unbroken')"
     threads = {"TF_NUM_INTRAOP_THREADS": str(config["environment"]["threads"])}
     unbroken = start_python("-c", code, cwd=tmp_path, **threads)
-    assert "Rewind" in finish(start(report))
+    assert "Rewind" in here(report)
     finish(unbroken)
     assert_same_run(stopped, tmp_path / "unbroken")
 

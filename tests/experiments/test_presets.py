@@ -76,6 +76,7 @@ def test_a_slip_in_a_recipe_is_named(old, new, message, tmp_path):
         kp.experiments.preset(str(tmp_path / "mine.py"))
 
 
+@pytest.mark.slow
 def test_a_wheel_has_the_recipes(tmp_path):
     """Unpacked as an installer would, and with nothing of the checkout on the path."""
     (wheel,) = WheelBuilder(str(ROOT)).build(directory=str(tmp_path), versions=["standard"])

@@ -175,6 +175,7 @@ def test_looks_are_distinct_and_survive_added_methods():
     assert styles(["other", "method 1"], "other")["method 1"] == few["method 1"]
 
 
+@pytest.mark.slow
 def test_runs_made_one_by_one_are_grouped_by_their_settings(tmp_path):
     with pytest.raises(FileNotFoundError, match="no sweep and no run"):
         kp.experiments.report(tmp_path)

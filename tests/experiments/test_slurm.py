@@ -75,6 +75,7 @@ def cluster(tmp_path, monkeypatch):
             daemon.wait()
 
 
+@pytest.mark.slow
 def test_a_warned_job_saves_requeues_itself_and_resumes(cluster, tmp_path, capsys):
     out = tmp_path / "my sweep"
     config = {

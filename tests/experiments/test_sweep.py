@@ -86,6 +86,7 @@ def test_mistakes_are_refused_before_anything_runs(config, message, tmp_path):
     assert not (tmp_path / "out").exists()
 
 
+@pytest.mark.slow
 def test_bad_runs_do_not_stop_the_rest_and_only_they_are_retried(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "trouble.py").write_text(TROUBLE)
@@ -137,6 +138,7 @@ def test_the_more_specific_value_wins_and_a_flag_is_never_ignored(tmp_path):
         kp.experiments.sweep(config, tmp_path, overrides={"optimizer.learning_rate": 1})
 
 
+@pytest.mark.slow
 def test_only_the_best_setting_gets_the_reported_seeds(tmp_path):
     grid = {"optimizer.learning_rate": [1e-9, 0.05]}
     config = TINY | {"stream": {"name": "stationary", "steps_per_task": 40, "batch_size": 8}}

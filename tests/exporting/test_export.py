@@ -32,6 +32,7 @@ json.dump(found, open("found.json", "w"))
 """
 
 
+@pytest.mark.slow
 def test_exports_take_photos_of_any_size_without_the_package(tmp_path):
     random, photos, files = np.random.default_rng(0), [], []
     for number, size in enumerate([(10, 8), (61, 47), (30, 90), (5, 6), (200, 160), (33, 33)]):
@@ -85,6 +86,7 @@ MODELS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", MODELS)
 def test_models_become_plain_keras(name, tmp_path):
     model, path = MODELS[name](), tmp_path / "m.keras"

@@ -13,6 +13,7 @@ import keras_plastic as kp
 from keras_plastic_launcher import main
 
 
+@pytest.mark.slow
 @pytest.mark.tensorflow
 @pytest.mark.filterwarnings("ignore:(?s).*tf.lite.Interpreter is deprecated")
 def test_the_guide_with_a_small_backbone_in_place_of_the_download(tmp_path, monkeypatch, capsys):

@@ -66,6 +66,7 @@ def test_sinusoids_see_large_inputs_unrounded():
     np.testing.assert_allclose(numpy(output), joined(np.sin(z), np.cos(z)), atol=0.005)
 
 
+@pytest.mark.slow
 @every_layer
 def test_compiled_fit_and_saving(make, formula, tmp_path):
     model = keras.Sequential(

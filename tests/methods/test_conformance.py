@@ -14,7 +14,7 @@ ON_AND_OFF = [
     (methods.FreshNetwork(), None),
     (methods.HareAndTortoise(4, momentum=0.5), methods.HareAndTortoise(4, momentum=0)),
     (methods.NormalizeAndProject(), None),
-    (methods.ReDo(0.6, period=4), methods.ReDo(0, period=1)),
+    (methods.ReDo(0.9, period=4), methods.ReDo(0, period=1)),
     (methods.Replay(12), None),
     (methods.ResetOptimizer(), None),
     (methods.ShrinkAndPerturb(0.99, 0.01), methods.ShrinkAndPerturb(1, 0)),
@@ -28,7 +28,12 @@ ON_AND_OFF = [
 ]
 
 
-@pytest.mark.parametrize(("on", "off"), ON_AND_OFF, ids=[type(on).__name__ for on, _ in ON_AND_OFF])
+def case(on, off):
+    name = type(on).__name__
+    return pytest.param(on, off, id=name, marks=() if name == "Replay" else pytest.mark.slow)
+
+
+@pytest.mark.parametrize(("on", "off"), [case(*row) for row in ON_AND_OFF])
 def test_conformance(on, off):
     copy = keras.saving.deserialize_keras_object(keras.saving.serialize_keras_object(on))
     assert repr(copy) == repr(on)
@@ -57,6 +62,7 @@ class HidesState(methods.Method):
         self.after_step = lambda _: bias.assign_add(0.01 * steps.assign_add(1.0) + 0 * bias)
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:A hook of CountsInPython")
 @pytest.mark.parametrize(
     ("on", "off", "fault"),

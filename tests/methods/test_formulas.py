@@ -3,7 +3,7 @@
 import keras
 import numpy as np
 import pytest
-from helpers import blobs, small_mlp, small_stream
+from helpers import QUICKEST_PLAN, blobs, small_mlp, small_stream
 from keras import layers
 
 import keras_plastic as kp
@@ -43,7 +43,7 @@ def train(method, model=None, stream=None, optimizer=None, **options):
         stream or small_stream(),
         optimizer=optimizer or keras.optimizers.SGD(RATE),
         methods=[method],
-        **options,
+        **{"plan": QUICKEST_PLAN} | options,
     )
 
 
@@ -114,6 +114,7 @@ def test_hare_and_tortoise_evaluates_and_ends_on_the_slow_copy():
     assert [task["test_loss"] for task in result.tasks] == pytest.approx(losses, rel=1e-4)
 
 
+@pytest.mark.slow
 def test_normalize_and_project():
     one = small_stream(tasks=1, steps_per_task=1)
     free, projected = (
@@ -132,15 +133,12 @@ def test_normalize_and_project():
 
 
 def test_projecting_at_every_step_leaves_kernels_that_do_not_move():
-    model = small_mlp(normalization="layer")
-    optimizer, method = keras.optimizers.SGD(0.0), methods.NormalizeAndProject()
-    kp.train(model, small_stream(), optimizer=optimizer, methods=[method], verbose=False)
-    for ours, theirs in zip(
-        model.get_weights(), small_mlp(normalization="layer").get_weights(), strict=True
-    ):
-        np.testing.assert_allclose(ours, theirs, rtol=1e-5)
+    model, same = (small_mlp(normalization="layer") for _ in range(2))
+    result = train(methods.NormalizeAndProject(), model, optimizer=keras.optimizers.SGD(0.0))
+    assert_weights(result, same.get_weights())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("centred", "zero_moments"), [(False, True), (True, True), (True, False)])
 def test_redo_resets_the_dormant_units_and_their_moments(centred, zero_moments):
     model, stream = small_mlp(), small_stream(tasks=1, steps_per_task=3)
@@ -228,6 +226,7 @@ def test_resets_between_tasks(method):
     assert_weights(train(method, optimizer=keras.optimizers.SGD(RATE, 0.9)), weights)
 
 
+@pytest.mark.slow
 def test_a_fresh_network_forgets_the_first_task():
     def after(seed):
         model, optimizer = (

@@ -6,6 +6,7 @@ import keras_plastic as kp
 from keras_plastic import methods
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("build", "options"),
     [

@@ -65,6 +65,7 @@ def test_the_memory_is_a_uniform_sample(capacity, batch_size):
     assert scipy.stats.chisquare(np.histogram(kept, 16, (0, count))[0]).pvalue > 0.01
 
 
+@pytest.mark.slow
 def test_replay_keeps_the_classes_that_plain_training_forgets():
     data = blobs(400, classes=6)
     stream = kp.streams.split_classes(data, steps_per_task=150, batch_size=8)
@@ -77,6 +78,7 @@ def test_replay_keeps_the_classes_that_plain_training_forgets():
     assert accuracy() + 0.25 < min(accuracy(Replay(60)), accuracy(DarkReplay(60)))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", [Replay, DarkReplay])
 def test_beside_redo_both_drivers_agree_and_resume_bit_for_bit(kind, tmp_path):
     def methods():
@@ -109,15 +111,29 @@ def test_beside_redo_both_drivers_agree_and_resume_bit_for_bit(kind, tmp_path):
 def test_nested_examples_their_weights_and_a_short_last_batch():
     model = kp.with_methods(with_backbone(), [method := DarkReplay(64)], verbose=False)
     model.compile("sgd", **TWO_LOSSES)
-    weights = np.linspace(0, 2, 64, dtype="float32")
-    model.fit(
-        DICT_X, [LABELS, TARGETS], sample_weight=weights, batch_size=24, shuffle=False, verbose=0
-    )
+    weights = list(np.linspace(0, 2, 128, dtype="float32").reshape(2, 64))
+    options = {"sample_weight": weights, "batch_size": 24, "shuffle": False, "verbose": 0}
+    model.fit(DICT_X, [LABELS, TARGETS], **options)
     *examples, kind, size = stored(method)
-    np.testing.assert_equal(examples, [*DICT_X.values(), LABELS, TARGETS, weights])
+    np.testing.assert_equal(examples, [*DICT_X.values(), LABELS, TARGETS, np.transpose(weights)])
     assert (kind.shape, size.shape) == ((64, 3), (64, 1))
 
 
+def test_a_replayed_example_keeps_its_weight():
+    x, _ = one_example_a_task(1)
+    model = compiled(linear_model(), [Replay(1, batch_size=2)])
+    for weight in (0.5, 0.0):
+        before = model.get_weights()[1]
+        logits = numpy(model(x[:1]))
+        model.train_on_batch(x[:1], np.array([2]), sample_weight=np.array([weight]))
+        np.testing.assert_allclose(
+            model.get_weights()[1] - before,
+            -0.1 * 0.5 * cross_entropy(logits, [2])[1][0],
+            atol=1e-6,
+        )
+
+
+@pytest.mark.slow
 def test_the_memory_outlasts_freezing_a_layer():
     model = compiled(small_mlp(), [method := Replay(99)])
     fit_task(model, small_stream()[0])

@@ -1,17 +1,19 @@
 import keras
 import numpy as np
 import pytest
-from helpers import assert_weights_close, small_mlp, small_stream
+from helpers import QUICKEST_PLAN, assert_weights_close, small_mlp, small_stream
 
 import keras_plastic as kp
 from keras_plastic.methods import ShrinkAndPerturb
 
 
-def run(method, model=None, *, tasks=1, steps=1, rate=0.0, **options):
+def run(method, model=None, *, tasks=1, steps=1, rate=0.0, plan=QUICKEST_PLAN, **options):
     model = model or small_mlp(width=512)
     stream = small_stream(tasks=tasks, steps_per_task=steps)
     optimizer = keras.optimizers.SGD(rate)
-    kp.train(model, stream, optimizer=optimizer, methods=method, verbose=False, **options)
+    kp.train(
+        model, stream, optimizer=optimizer, methods=method, plan=plan, verbose=False, **options
+    )
     return model
 
 
@@ -37,11 +39,12 @@ def test_noise_is_a_fresh_draw_from_the_initializer_at_every_step():
     assert total.std() == pytest.approx(4 * limit / np.sqrt(3), rel=0.05)  # 16 if it repeated
 
 
+@pytest.mark.slow
 def test_equal_seeds_agree_on_every_plan_and_others_differ():
     def trained(**options):
         return run([ShrinkAndPerturb(0.9, 0.1)], small_mlp(), steps=3, rate=0.1, **options)
 
-    reference = trained(seed=1)
+    reference = trained(seed=1, plan="xla_loop")
     assert_weights_close(reference, trained(seed=1, plan="xla_step"))
     assert_weights_close(reference, trained(seed=1, plan="eager"))
     assert not np.allclose(kernel(reference), kernel(trained(seed=2)), atol=1e-3)

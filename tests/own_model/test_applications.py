@@ -6,6 +6,7 @@ from keras import layers
 import keras_plastic as kp
 
 
+@pytest.mark.slow
 @pytest.mark.tensorflow  # it is slow, and the backends' own parts are covered by small models
 def test_a_partly_frozen_mobilenet_is_diagnosed_treated_and_watched():
     base = keras.applications.MobileNetV2((32, 32, 3), 0.35, False, None, pooling="avg")

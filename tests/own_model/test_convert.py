@@ -42,6 +42,7 @@ def test_a_resnet_becomes_the_one_that_the_zoo_builds():
     np.testing.assert_allclose(numpy(twin(x)), numpy(expected(x)), atol=1e-5)
 
 
+@pytest.mark.slow
 def test_frozen_layers_stay_and_the_twin_trains_and_reloads(tmp_path, capsys):
     model = with_backbone()
     model.compile(keras.optimizers.LossScaleOptimizer(keras.optimizers.Adam(), 8), **TWO_LOSSES)
@@ -103,6 +104,7 @@ def test_a_seed_fixes_the_weights():
     assert not np.array_equal(first, other)
 
 
+@pytest.mark.slow
 @one_backend
 @pytest.mark.parametrize(
     ("name", "activations", "resettable"), [("ResNet50", 49, 33), ("MobileNetV2", 35, 1)]

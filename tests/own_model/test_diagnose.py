@@ -58,6 +58,7 @@ def test_a_dead_model_has_lost_plasticity_and_the_figures_add_up():
     assert re.search(r"\nhidden +100% \(\d+%\)", str(found))
 
 
+@pytest.mark.slow
 def test_a_copy_trains_as_fit_would_and_the_model_is_untouched(monkeypatch):
     monkeypatch.setattr(_trials, "_MOST_BYTES", 1)  # batch by batch, as large inputs go
     model, weights = with_backbone(), np.linspace(0, 2, len(X))
@@ -169,6 +170,7 @@ def test_bad_input_is_refused(options, message):
         diagnose(sequential(), **options)
 
 
+@pytest.mark.slow
 def test_one_hot_labels_give_the_same_losses():
     model = sequential()
     one_hot, sparse = (diagnose(model, y=y, steps=3).losses for y in (np.eye(3)[LABELS], LABELS))
@@ -184,6 +186,7 @@ def run(capsys, *arguments):
     return capsys.readouterr().out
 
 
+@pytest.mark.slow
 @one_backend
 def test_the_command_on_named_arrays(tmp_path, capsys):
     model = with_backbone()

@@ -51,6 +51,7 @@ def every_method():
     ]
 
 
+@pytest.mark.slow
 def test_a_fit_per_task_with_a_reload_between_equals_train(tmp_path):
     stream = small_stream()
     expected, model = small_mlp(normalization="layer"), small_mlp(normalization="layer")
@@ -70,6 +71,7 @@ def test_a_fit_per_task_with_a_reload_between_equals_train(tmp_path):
     assert_weights_close(model, expected, 1e-4)
 
 
+@pytest.mark.slow
 def test_losses_sample_weights_metrics_and_callbacks_are_kept():
     weights = np.linspace(0, 2, len(X)).astype("float32")
     pair, histories, epochs = same_start(with_backbone(), with_backbone()), [], []
@@ -84,6 +86,7 @@ def test_losses_sample_weights_metrics_and_callbacks_are_kept():
     assert_weights_close(*pair)
 
 
+@pytest.mark.slow
 def test_a_period_fires_across_weeks_reloads_and_new_optimizers(tmp_path):
     model = sequential()
     kill(model.get_layer("hidden"), [0, 1])
@@ -98,6 +101,7 @@ def test_a_period_fires_across_weeks_reloads_and_new_optimizers(tmp_path):
     assert model.get_layer("hidden").bias.numpy().min() > -1
 
 
+@pytest.mark.slow
 def test_the_layers_listed_are_those_that_change_and_frozen_ones_do_not(capsys):
     model = with_backbone()
     kill_all = np.full(8, -100, "float32")
@@ -174,6 +178,7 @@ class OwnLoss(Subclassed):
         return 3 * super().compute_loss(x, y, y_pred, sample_weight)
 
 
+@pytest.mark.slow
 def test_a_subclassed_model_keeps_its_loss_and_its_optimizer(tmp_path):
     inner = subclassed(OwnLoss)
     plain = kp.regularizers.attach(subclassed(), regularizers.L2Init(0.1))

@@ -124,6 +124,7 @@ def test_power_iteration_advances_only_in_training_and_survives_a_zero_kernel():
     assert penalty(model) == pytest.approx(64, rel=1e-4)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("make", [nested, subclassed, lambda: small_mlp(normalization="batch")])
 def test_l2_init_is_the_distance_of_weights_and_biases(make):
     base = make()
@@ -138,6 +139,7 @@ def test_l2_init_is_the_distance_of_weights_and_biases(make):
     assert base.losses == []
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("regularizer", [L2Init(1.0), Spectral(0.1), keras.regularizers.L2(0.1)])
 def test_fit_lowers_the_penalty(regularizer):
     plain = small_mlp()
@@ -148,6 +150,7 @@ def test_fit_lowers_the_penalty(regularizer):
     assert penalty(fit(small_mlp(regularizer=regularizer), 10)) < 0.7 * penalty(measured)
 
 
+@pytest.mark.slow
 def test_penalty_is_the_same_in_a_new_process(tmp_path):
     models = {
         "nested": attach(nested(), [L2Init(0.1), Spectral(0.1)]),
@@ -176,6 +179,7 @@ def test_penalty_is_the_same_in_a_new_process(tmp_path):
     assert json.loads(printed) == pytest.approx({n: penalty(m) for n, m in models.items()})
 
 
+@pytest.mark.slow
 @pytest.mark.tensorflow
 def test_l2_init_shared_by_layers(tmp_path):
     model = nested(L2Init(0.5))
@@ -218,6 +222,7 @@ def test_frozen_layers_count_once_unfrozen():
     assert penalty(model) == 3
 
 
+@pytest.mark.slow
 def test_penalties_stay_in_float32_under_mixed_precision():
     keras.config.set_dtype_policy("mixed_float16")
     model = small_mlp(regularizer=[L2Init(1.0), Spectral(0.0)])
@@ -228,6 +233,7 @@ def test_penalties_stay_in_float32_under_mixed_precision():
     assert isinstance(fit(model).optimizer, keras.optimizers.LossScaleOptimizer)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("regularizer", [L2Init(0.5), Spectral(0.1)])
 def test_in_the_methods_of_train_equals_attached(regularizer):
     attached, listed = small_mlp(), small_mlp()

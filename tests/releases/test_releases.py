@@ -41,6 +41,7 @@ def test_its_names_arguments_and_flags_are_still_there(expected):
     assert broken == []
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["layers", "regularized", "methods"])
 def test_a_model_predicts_and_trains_on(name, expected):
     model = keras.saving.load_model(f"model-{name}.keras")
@@ -48,6 +49,7 @@ def test_a_model_predicts_and_trains_on(name, expected):
     np.testing.assert_allclose(found, expected["models"][name], atol=1e-3)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("head", store.HEADS)
 def test_a_classifier_predicts_and_learns_on(head, expected):
     clf = kp.IncrementalClassifier.load(f"classifier-{head}.keras")
@@ -78,6 +80,7 @@ def test_a_sweep_is_done_and_is_reported(expected, capsys):
     assert means == pytest.approx(list(expected["sweep"].values()))
 
 
+@pytest.mark.slow
 def test_a_search_gives_its_best_model_and_carries_on(expected):
     assert kp.search.results("search").trials == expected["search"][:3]
     data, budget = store.data(), {k: v for k, v in store.SEARCH.items() if k != "verbose"}

@@ -37,6 +37,7 @@ def outcome(tuner):
     return kp.search.results(tuner.project_dir).trials, table
 
 
+@pytest.mark.slow
 def test_a_kill_after_any_write_changes_nothing(tmp_path, monkeypatch):
     write, copies = _files.write_text, (tmp_path / f"copy{i}" for i in itertools.count())
 

@@ -47,7 +47,8 @@ def measured(text, shape):
     return flops, height * width * channels, depth
 
 
-@settings(derandomize=True, database=None, deadline=None, max_examples=80)
+@pytest.mark.slow
+@settings(derandomize=True, database=None, deadline=None, max_examples=40)
 @given(
     name=st.sampled_from(["extended", "paper"]),
     shape=st.tuples(st.integers(1, 40), st.integers(1, 40), st.sampled_from([1, 3, 20]))

@@ -33,18 +33,21 @@ def recipe(tmp_path, monkeypatch):
     return run
 
 
+@pytest.mark.slow
 def test_baselines(recipe):
     table = recipe("prior_baselines", side=28)
     assert len(table) == 7
     assert min(table["Linear"], table["Random CNN-2L, exact head"], table["Trained CNN-2L"]) > 90
 
 
+@pytest.mark.slow
 def test_a_search_on_two_classes_and_its_lottery(recipe):
     assert len(recipe("prior_search", "--trials=3", "--classes", "0", "1")) == 6
     table = recipe("prior_lottery", "--search=prior_search/random-search-0", "--trained")
     assert [label.split(":")[0] for label in table][2:4] == ["2 random", "0 trained"]
 
 
+@pytest.mark.slow
 def test_heads_and_resuming(recipe, tmp_path):
     assert recipe("multi_head", PRIOR)["Mean"] > 80
     table = recipe("single_head", PRIOR)

@@ -25,6 +25,7 @@ def tuner(folder, trials=4, **options):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("reward", ["ridge", "adam"])
 def test_the_stock_tuner_gives_back_the_models_that_it_scored(reward, tmp_path, capsys):
     x, y = DATA.test.arrays()
@@ -58,6 +59,7 @@ def test_a_rebuilt_model_asks_for_calibration_and_scales_uint8():
     np.testing.assert_allclose(model.predict_on_batch(images[..., 0]), expected, atol=1e-4)
 
 
+@pytest.mark.slow
 def test_a_trial_stores_no_kernels_and_leaves_nothing_in_memory(tmp_path):
     def alive():
         gc.collect()
@@ -71,6 +73,7 @@ def test_a_trial_stores_no_kernels_and_leaves_nothing_in_memory(tmp_path):
     assert (tmp_path / "trial.weights.h5").stat().st_size < 1.1 * 4 * model.head.count_params()
 
 
+@pytest.mark.slow
 def test_bad_data_ends_the_search_at_once(tmp_path):
     x, y = DATA.train.arrays()
     for arguments, message in [
@@ -104,6 +107,7 @@ def start(*flags, cwd, **environment):
     return start_python("-m", "keras_plastic_launcher", *FLAGS, *flags, cwd=cwd, **environment)
 
 
+@pytest.mark.slow
 @pytest.mark.tensorflow
 def test_the_command_resumes_after_a_kill(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
@@ -128,6 +132,7 @@ def test_the_command_resumes_after_a_kill(tmp_path, monkeypatch, capsys):
     assert "num_classes: 2 -> 10" in capsys.readouterr().err
 
 
+@pytest.mark.slow
 @pytest.mark.tensorflow
 def test_a_chief_and_two_workers(tmp_path):
     (port,) = free_ports(1)

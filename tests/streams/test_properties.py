@@ -92,6 +92,7 @@ def labelled(task, split="train"):
     return dict(zip(numbers(x), y.tolist(), strict=True))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", BUILDERS)
 @for_cases
 def test_any_step_can_be_reached_without_the_earlier_ones(name, case):

@@ -10,6 +10,7 @@ import keras_plastic as kp
 from keras_plastic.training._folders._keeper import Keeper
 
 
+@pytest.mark.slow
 def test_compilations_do_not_grow_with_the_tasks(tmp_path):
     """XLA dumps every program that it compiles, whether or not Python traced again."""
     printed = run_python(
@@ -27,6 +28,7 @@ def test_compilations_do_not_grow_with_the_tasks(tmp_path):
         """,
         cwd=tmp_path,
         XLA_FLAGS="--xla_dump_to=dump --xla_backend_optimization_level=0",
+        JAX_ENABLE_COMPILATION_CACHE="false",
     )
     warm, few, many = map(int, printed.split())
     assert 0 < many - few <= few - warm
@@ -49,10 +51,12 @@ def growth_over_tasks(monkeypatch, tasks, leak=lambda: None):
     monkeypatch.setattr(Keeper, "record", record)
     data = kp.data.from_arrays(*blobs(8, shape=(512,)).train.arrays())
     stream = small_stream(data, tasks=tasks, steps_per_task=1)
+    gc.unfreeze()  # what leaks may be held by a module
     try:
-        kp.train(small_mlp(input_shape=(512,)), stream, verbose=False)
+        kp.train(small_mlp(input_shape=(512,), width=2), stream, verbose=False)
     finally:
         tracemalloc.stop()
+        gc.freeze()
     return np.subtract(sizes[1], sizes[0])
 
 
@@ -62,16 +66,19 @@ def tensor_bytes():
         import jax
 
         return sum(array.nbytes for array in jax.live_arrays())
-    held = {id(x): x for x in gc.get_referents(*gc.get_objects()) if "EagerTensor" in str(type(x))}
+    kind = type(keras.ops.zeros(()))
+    held = {id(x): x for x in gc.get_referents(*gc.get_objects()) if type(x) is kind}
     return sum(x.dtype.size * x.shape.num_elements() for x in held.values() if x.dtype.is_numeric)
 
 
+@pytest.mark.slow
 def test_memory_stays_flat_over_a_thousand_tasks(monkeypatch):
     objects, size = growth_over_tasks(monkeypatch, 1000)
     assert objects < 400
     assert size < 400_000  # one example kept from each task would be 1.6 MB
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("zeros", [np.zeros, keras.ops.zeros], ids=["NumPy", "backend"])
 def test_that_measure_sees_arrays(monkeypatch, zeros):
     _, size = growth_over_tasks(monkeypatch, 10, lambda: zeros(50_000, "float32"))
@@ -98,6 +105,7 @@ AGREEMENT = """
 """
 
 
+@pytest.mark.slow
 @pytest.mark.tensorflow  # it starts both, so once is enough
 def test_jax_alone_agrees_with_tensorflow(tmp_path):
     for absent in ("tensorflow", "tensorflow_datasets", "keras_tuner", "tensorboard"):

@@ -9,10 +9,12 @@ SCRIPT = Path(__file__).with_name("replicated.py")
 pytestmark = pytest.mark.tensorflow
 
 
+@pytest.mark.slow
 def test_two_logical_devices_match_one_and_stay_identical(tmp_path):
     assert "(2 replicas)" in finish(start_python(SCRIPT, "mirrored", cwd=tmp_path))
 
 
+@pytest.mark.slow
 def test_two_workers_match_one_device_across_an_interruption(tmp_path):
     cluster = {"worker": [f"127.0.0.1:{port}" for port in free_ports(2)]}
     workers = [

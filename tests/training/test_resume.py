@@ -31,6 +31,7 @@ def step_of(folder):
     return int(max(folder.glob("checkpoints/step-*.npz")).stem.removeprefix("step-"))
 
 
+@pytest.mark.slow
 def test_killed_again_and_again_a_run_ends_bit_identical(tmp_path):
     unbroken = start_python(SCRIPT, "unbroken", cwd=tmp_path)
     run = tmp_path / "run"
@@ -90,6 +91,7 @@ def test_a_finished_run_returns_its_result_and_weights(reference, finished, caps
     assert_weights_close(keras.saving.load_model(finished / "model.keras"), model, 0)
 
 
+@pytest.mark.slow
 def test_ctrl_c_saves_in_the_middle_of_a_task(reference, tmp_path, monkeypatch):
     def press_ctrl_c(self, row):
         record(self, row)
@@ -108,6 +110,7 @@ def test_ctrl_c_saves_in_the_middle_of_a_task(reference, tmp_path, monkeypatch):
     assert_same_run(tmp_path / "run", tmp_path / "unbroken")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("damage", ["truncated", "flipped", "half a row"])
 def test_damage_falls_back_to_the_previous_checkpoint(reference, unfinished, damage):
     path = max(unfinished.glob("checkpoints/*.npz"))
@@ -183,6 +186,7 @@ class Awkward(kp.methods.Method):
             weight.assign(weight - 1e-3 * total)
 
 
+@pytest.mark.slow
 def test_awkward_state_resumes_and_a_false_start_leaves_no_trace(tmp_path):
     with pytest.raises(TypeError, match=r"step\.when"):
         train(tmp_path / "run", methods=[Awkward(start=9.0, fails=True)])

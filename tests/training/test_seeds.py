@@ -37,6 +37,7 @@ def assert_same_result(first, second):
         assert ours == pytest.approx(theirs, abs=1e-5)
 
 
+@pytest.mark.slow
 @both_ways
 def test_each_seed_matches_its_run_alone(vectorize, capsys):
     shared = {"optimizer": keras.optimizers.SGD(0.1, 0.9), "steps_per_call": 4}
@@ -82,6 +83,7 @@ def test_seeds_with_other_constants_do_not_share_a_program(vectorize):
         np.testing.assert_allclose(result.model.get_weights()[0], start + made[seed].offset)
 
 
+@pytest.mark.slow
 @pytest.mark.jax
 def test_later_seeds_compile_nothing(tmp_path):
     printed = run_python(
@@ -100,6 +102,7 @@ def test_later_seeds_compile_nothing(tmp_path):
         """,
         cwd=tmp_path,
         XLA_FLAGS="--xla_dump_to=dump --xla_backend_optimization_level=0",
+        JAX_ENABLE_COMPILATION_CACHE="false",
     )
     first, all_three = map(int, printed.split())
     assert 0 < first == all_three
@@ -122,6 +125,7 @@ def test_a_seed_that_diverges_does_not_stop_the_others(vectorize, tmp_path):
     assert states == ["diverged", "done"]
 
 
+@pytest.mark.slow
 @both_ways
 def test_ctrl_c_saves_every_seed_and_the_same_call_resumes(
     vectorize, tmp_path, monkeypatch, capsys

@@ -13,6 +13,7 @@ def network():
     return keras.Sequential([keras.Input((6,)), *layers, keras.layers.Dense(3)])
 
 
+@pytest.mark.slow
 def test_the_names_do_not_depend_on_what_the_process_built_before(tmp_path):
     for folder in ("first", "second"):
         methods = [kp.methods.ReDo(), kp.methods.Replay(5), kp.methods.ReDo()]

@@ -39,6 +39,7 @@ def convnet():
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "options",
     [

@@ -2,12 +2,11 @@ import json
 import math
 import re
 import runpy
-import sys
 
 import keras
 import numpy as np
 import pytest
-from helpers import ROOT
+from helpers import ROOT, finish, start_python
 
 import keras_plastic as kp
 from keras_plastic.zoo._named_priors import NAMED
@@ -42,6 +41,7 @@ def traced_flops(model):
     return 2 * total
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("row", ROWS, ids=lambda row: row[0])
 def test_a_cards_line_builds_a_model_with_its_counts(row):
     model = eval(row[0], {"kp": kp})
@@ -64,14 +64,16 @@ def test_every_model_and_named_prior_has_a_card():
     assert listed == builders | set(NAMED)
 
 
+@pytest.mark.slow
 def test_the_cards_are_what_the_run_outputs_give():
     pages = runpy.run_path(ZOO / "write_cards.py")["pages"]()
     assert pages == {page.name: page.read_text("utf-8") for page in ZOO.glob("*.md")}
 
 
-def test_measuring_the_mlp_again_gives_its_cards_figures(tmp_path, monkeypatch):
-    monkeypatch.setattr(sys, "argv", ["measure.py", "mlp", "--out", str(tmp_path)])
-    runpy.run_path(ZOO / "measure.py", run_name="__main__")
+@pytest.mark.slow
+def test_measuring_the_mlp_again_gives_its_cards_figures(tmp_path):
+    """In a process of its own, since these runs are long enough to want optimized code."""
+    finish(start_python(ZOO / "measure.py", "mlp", "--out", tmp_path, cwd=tmp_path, XLA_FLAGS=""))
     now, stored = (
         [np.mean(run["test_accuracy"]) for run in json.loads(file.read_bytes())["runs"]]
         for file in (tmp_path / "mlp.json", ZOO / "measured" / "mlp.json")
