@@ -63,7 +63,6 @@ def single_head(data: Any, size: Any, flags: Any) -> dict[str, Any]:
         "model": f"one head on {prior}",
         "optimizer": "adam for the softmax heads; ridge for the exact one",
         "variants": {prior: curves},
-        "report": {"along": "Task"},
     }
 
 

@@ -46,7 +46,8 @@ OUTCOMES = {
     "data-0": lambda n, _: (len(n.stream), len(n.x), sum(1 for _ in n.batches)) == (5, 1000, 100),
     "deep-priors-0": lambda n, out: n.clf.classes == list(range(10)) and float(out) > 0.8,
     "diagnostics-0": lambda n, out: (
-        np.diag(n.result.accuracy_matrix).min() > 0.7 and "forgetting" in out
+        np.diag(n.result.accuracy_matrix).mean() > 0.7 > n.result.accuracy_matrix[-1].mean()
+        and "forgetting" in out
     ),
     "export-0": lambda n, _: (
         n.difference < 1e-5 and keras.saving.load_model("plain.keras").output_shape == (None, 2)

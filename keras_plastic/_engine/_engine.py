@@ -131,7 +131,8 @@ class Engine:
     def step(self, batch: Batch) -> Outcome:
         """Train on one batch. The driver compiles this."""
         with self._hooks_running(traced=self.backend.is_traced(self.steps.value)):
-            gradients, observed = self.backend.gradients(self._objective, batch, self.weights)
+            with self.passes.installed():
+                gradients, observed = self.backend.gradients(self._objective, batch, self.weights)
             (total, loss, bare), (outputs, logits, watched) = observed
             step = self._described(batch, bare, logits, watched)
             self._scale.unscaled(gradients, functools.partial(self._update, step), self.backend)
@@ -207,7 +208,7 @@ class Engine:
 
     @contextlib.contextmanager
     def _hooks_running(self, *, traced: bool) -> Iterator[None]:
-        with self.seeded(), self.passes.installed(), contextlib.ExitStack() as watching:
+        with self.seeded(), contextlib.ExitStack() as watching:
             for method in self.methods if traced else ():
                 watching.enter_context(_mistakes.tracing(method))
             try:

@@ -31,6 +31,7 @@ class Runner:
         self.batch_spec: Any = None
         self._task = self._task_start = 0
         self._unprepared: dict[str, Array] = {}
+        self._prepared_at: int | None = None
         # Building at once, for an optimizer without state, reports what a method cannot handle.
         self._build(keras.optimizers.SGD())
 
@@ -48,7 +49,7 @@ class Runner:
             batch_spec=spec and tuple(spec),
         )
         self._optimizer, self._trainable = optimizer, self._trainable_now()
-        self._built_for, self._traced = self._circumstances(), False
+        self._built_for, self._held, self._traced = self.batch_spec, self._held_now(), False
         self.variables = {
             name: variable
             for name, variable in self.engine.state.named.items()
@@ -58,14 +59,17 @@ class Runner:
     def _trainable_now(self) -> list[bool]:
         return [parameter.variable.trainable for parameter in parameters(self.model)]
 
-    def _circumstances(self) -> list[Any]:
-        """The methods' variables change if one of them is built for another model."""
-        held = [id(variable) for method in self.methods for variable in method.variables]
-        return [self._trainable_now(), self.batch_spec, held]
+    def _held_now(self) -> dict[int, keras.Variable]:
+        return {id(variable): variable for method in self.methods for variable in method.variables}
+
+    def _still_fits(self) -> bool:
+        """A method drops its variables if it is built for another model. `prepare` may add some."""
+        same = self._built_for == self.batch_spec and self._trainable == self._trainable_now()
+        return same and self._held.keys() <= self._held_now().keys()
 
     def make_ready(self, optimizer: keras.Optimizer, *, recompiled: bool) -> bool:
         """Get ready to train. Returns whether the step must be traced again."""
-        same = optimizer is self._optimizer and self._built_for == self._circumstances()
+        same = optimizer is self._optimizer and self._still_fits()
         if recompiled or not same:
             gathered = self.gathered()
             self._build(optimizer)
@@ -78,7 +82,7 @@ class Runner:
         unbuilt = [self.engine.state.method_names[place] for place in self.engine.unbuilt]
         values = {k: v.numpy() for k, v in self.variables.items() if _owner(k) not in unbuilt}
         position = self._trainable, self._task, self._task_start, self.batch_spec
-        return Gathered(values, self._unprepared, *position)
+        return Gathered(values, self._unprepared, *position, self._prepared_at)
 
     def restore(self, gathered: Gathered) -> None:
         """Take over what fits. A method that `gathered` does not know keeps what it has."""
@@ -89,14 +93,19 @@ class Runner:
 
     def _take_over(self, gathered: Gathered) -> None:
         self._task, self._task_start = gathered.task, gathered.task_start
-        self._unprepared = {}
+        self._unprepared, self._prepared_at = {}, gathered.prepared_at
         methods = dict(zip(self.engine.state.method_names, self.methods, strict=True))
         theirs = _by_method(gathered.values)
         for name, variables in _by_method(self.variables).items():
             if (values := theirs.get(name)) is None:
                 continue
+            if _kinds(values) != _kinds(variables):  # another batch size must not cost a memory
+                values, variables = (
+                    {k: v for k, v in named.items() if "/memory/ahead/" not in k}
+                    for named in (values, variables)
+                )
             lasts = name not in methods or methods[name]._outlasts_freezing
-            if _shapes(values) != _shapes(variables):
+            if _kinds(values) != _kinds(variables):
                 cause = "other weights, settings or inputs"
             elif not lasts and gathered.trainable != self._trainable:
                 cause = "other trainable weights"
@@ -120,6 +129,12 @@ class Runner:
         if resumes:  # the task had not ended after all
             self._assign(unprepared)
         elif steps > self._task_start or (self._task == 0 and self._has_trained()):
+            for method in self.engine.preparing if self._prepared_at != steps else ():
+                warnings.warn(
+                    f"{type(method).__name__}.prepare has not seen the task that ends now. It runs "
+                    "as `fit` returns, so save the model after that, and not from a callback.",
+                    stacklevel=2,
+                )
             self.engine.end_task(ops.convert_to_tensor(self._task, "int32"))
             self._unshare()
             self._task, self._task_start = self._task + 1, steps
@@ -129,6 +144,7 @@ class Runner:
         if self.engine.preparing and int(self.engine.steps.numpy()) > self._task_start:
             before = self.gathered().values
             self.engine.prepare(TaskData(self._task, read))
+            self._prepared_at = int(self.engine.steps.numpy())
             self._unshare()
             after = self.gathered().values
             self._unprepared = {k: v for k, v in before.items() if not np.array_equal(v, after[k])}
@@ -161,5 +177,5 @@ def _by_method(named: dict[str, Any]) -> dict[str, dict[str, Any]]:
     return groups
 
 
-def _shapes(named: dict[str, Any]) -> dict[str, tuple[int, ...]]:
-    return {name: tuple(value.shape) for name, value in named.items()}
+def _kinds(named: dict[str, Any]) -> dict[str, Any]:
+    return {name: (tuple(v.shape), "float" in str(v.dtype)) for name, v in named.items()}

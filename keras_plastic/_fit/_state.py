@@ -27,6 +27,7 @@ class Gathered:
         task: The index of the present task.
         task_start: The step count when it began.
         batch_spec: As in `Runner`.
+        prepared_at: The step count when `prepare` last ran.
     """
 
     values: dict[str, Array]
@@ -35,6 +36,7 @@ class Gathered:
     task: int
     task_start: int
     batch_spec: Any
+    prepared_at: int | None = None
 
 
 class _Owner(Protocol):

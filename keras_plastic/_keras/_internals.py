@@ -120,7 +120,10 @@ def example_losses(model: keras.Model, y: Any, outputs: Any, sample_weight: Any)
     def unreduced(loss: keras.Loss, *batch: Any) -> Tensor:
         sums = loss.reduction == "sum"
         with shadowed(loss, "reduction", None):
-            return per_example(loss(*batch), keras.ops.shape(batch[1])[0], sums=sums)
+            losses = per_example(loss(*batch), keras.ops.shape(batch[1])[0], sums=sums)
+        if sums or (mask := _mask(batch[1])) is None:
+            return losses
+        return keras.ops.divide_no_nan(losses, keras.ops.mean(keras.ops.cast(mask, losses.dtype)))
 
     compiled = model._compile_loss
     parts = [p._replace(loss=functools.partial(unreduced, p.loss)) for p in compiled._flat_losses]
@@ -129,6 +132,20 @@ def example_losses(model: keras.Model, y: Any, outputs: Any, sample_weight: Any)
         shadowed(compiled, "_metrics", [None] * len(parts)),
     ):
         return compiled(y, outputs, sample_weight)
+
+
+def _mask(x: Tensor) -> Tensor | None:
+    from keras.src.backend.common.masking import get_keras_mask
+
+    return get_keras_mask(x)
+
+
+def with_mask_of(source: Tensor, x: Tensor) -> Tensor:
+    """`x`, whose loss then leaves out the padding that the loss of `source` would."""
+    from keras.src.backend.common.masking import set_keras_mask
+
+    set_keras_mask(x, _mask(source))
+    return x
 
 
 def per_example(losses: Tensor, count: Tensor, *, sums: bool) -> Tensor:

@@ -14,7 +14,7 @@ import keras
 
 from keras_plastic._base._types import Tensor
 from keras_plastic._keras._graph import flat_graph
-from keras_plastic._keras._internals import all_layers, shadowed
+from keras_plastic._keras._internals import all_layers, shadowed, with_mask_of
 from keras_plastic._keras._models import at_least_float32
 
 _SQUASHING = keras.activations.softmax, keras.activations.sigmoid
@@ -24,7 +24,7 @@ class Logits:
     """Calls a model, and notes what went into the function that squashed each output."""
 
     def __init__(self, model: keras.Model) -> None:
-        self._model, self._heads = model, output_layers(model)
+        self._model, self._heads = model, output_calls(model)
         self._takes_training = "training" in inspect.signature(model.call).parameters
         self._names = {layer: name for layer in all_layers(model) if (name := _squashing(layer))}
         self._pass = threading.local()  # each replica is traced in a thread of its own
@@ -63,17 +63,21 @@ class Logits:
             notes = vars(self._pass).pop("notes")
         flat = keras.tree.flatten(outputs)
         for place, output in enumerate(flat):
-            for layer, squash, inputs, squashed in notes:
-                if squashed is output or layer in self._heads[place : place + 1]:
-                    flat[place], self._squashes[place] = inputs, squash
-        logits = [None if z is None else at_least_float32(z) for z in flat]
+            head, nth = self._heads.get(place, (None, 0))  # its result may have been cast since
+            by_layer = [note for note in notes if note[0] is head][nth:]
+            if found := [note for note in notes if note[3] is output] or by_layer:
+                _, self._squashes[place], flat[place], _ = found[0]
+        logits = [
+            None if z is None else with_mask_of(output, at_least_float32(z))
+            for z, output in zip(flat, keras.tree.flatten(outputs), strict=True)
+        ]
         return outputs, keras.tree.pack_sequence_as(outputs, logits)
 
     def squashed(self, logits: Any) -> Any:
         """The outputs that the model makes of `logits`. It must have been called before."""
         flat = keras.tree.flatten(logits)
         for place, squash in self._squashes.items():
-            flat[place] = squash(flat[place])
+            flat[place] = with_mask_of(flat[place], squash(flat[place]))
         return keras.tree.pack_sequence_as(logits, flat)
 
 
@@ -84,16 +88,15 @@ def _squashing(layer: keras.Layer) -> str | None:
     return "activation" if vars(layer).get("activation") in _SQUASHING else None
 
 
-def output_layers(model: keras.Model) -> list[Any]:
-    """The layer that makes each output, past any that only cast it; none without a graph."""
-    calls = flat_graph(model) or []
-    made = {value.place: call for call in calls for value in call.outputs if value.is_output}
-    layers = []
-    for call in map(made.get, range(len(model.outputs) if calls else 0)):
-        while call and _only_casts(call.layer) and call.inputs[0].producer:
-            call = call.inputs[0].producer
-        layers.append(call and call.layer)
-    return layers
+def output_calls(model: keras.Model) -> dict[int, tuple[Any, int]]:
+    """For each output, (the layer that makes it, its earlier calls), past layers that only cast."""
+    calls, found = flat_graph(model) or [], {}
+    made = {v.place: call for call in calls for v in call.outputs if v.place is not None}
+    for place, call in made.items():
+        while _only_casts(call.layer) and (before := call.inputs[0].producer):
+            call = before
+        found[place] = call.layer, [c for c in calls if c.layer is call.layer].index(call)
+    return found
 
 
 def _only_casts(layer: Any) -> bool:

@@ -11,7 +11,7 @@ from keras import ops
 from keras_plastic._base import _checks
 from keras_plastic._base._types import Array, Tensor
 from keras_plastic._keras._internals import per_example
-from keras_plastic._keras._logits import output_layers
+from keras_plastic._keras._logits import output_calls
 from keras_plastic._keras._models import own_training_methods
 
 Loss: TypeAlias = str | keras.Loss | Callable[[Tensor, Tensor], Tensor] | None
@@ -41,7 +41,7 @@ class Objective:
 
     def check_model(self, model: keras.Model) -> None:
         """Refuse an output that the loss would misread, and name what of `fit`'s is not used."""
-        last = [getattr(layer, "activation", None) for layer in output_layers(model)]
+        last = [getattr(layer, "activation", None) for layer, _ in output_calls(model).values()]
         if keras.activations.sigmoid in last and self.loss is None:
             raise ValueError(
                 "The model ends in a sigmoid, but the default loss needs logits or a softmax. "

@@ -45,8 +45,9 @@ class Manifest:
         for run in runs:
             if PurePosixPath(run.folder).is_absolute() or ".." in PurePosixPath(run.folder).parts:
                 raise ValueError(f"{out / 'sweep.json'} names a run outside it: {run.folder}")
-        parts = [content[key] for key in ("threads", "report", "shared", "tuning_seeds")]
-        return cls(runs, *parts, content.get("commands", []))
+        content.setdefault("commands", [])  # release 0.1.0 stored none
+        parts = [content[k] for k in ("threads", "report", "shared", "tuning_seeds", "commands")]
+        return cls(runs, *parts)
 
     def store(self, out: Path, *, keep_threads: bool) -> "Manifest":
         """Write it, joined with the runs that `out` already holds. Needs `sweep_lock`."""

@@ -1,6 +1,7 @@
 """Running a recipe whose variants are functions of a seed, to a table and a figure."""
 
 import argparse
+import ast
 import hashlib
 import json
 import textwrap
@@ -23,20 +24,26 @@ def study(config: dict[str, Any], data: RecipeData, flags: argparse.Namespace, f
     What the folder holds for the same recipe `file` and flags is not run again.
     """
     own = {key: value for key, value in vars(flags).items() if key not in ("seeds", "out")}
-    scope = hashlib.sha256(file.read_bytes() + repr(own).encode()).hexdigest()[:12]
+    scope = hashlib.sha256(
+        f"{ast.unparse(ast.parse(file.read_bytes()))}{own}".encode()
+    ).hexdigest()[:12]
     flags.out.mkdir(parents=True, exist_ok=True)
     results, rows = flags.out / "results.json", dict[str, list[Any]]()
     known = json.loads(results.read_bytes()) if results.exists() else {}
+    if known and not any(key.startswith(scope) for key in known):
+        print(f"{results} is of another recipe or other flags, so all is measured anew.")
     for label, function in config["variants"].items():
         for seed in config["seeds"]:
             if (key := f"{scope}: {label}, seed {seed}") not in known:
                 known[key] = function(seed)
-                _files.write_text(results, json.dumps(known, indent=1))
+                _files.write_text(
+                    results, json.dumps(known, indent=1, default=lambda v: v.tolist())
+                )
                 print(f"{label}, seed {seed}: done", flush=True)
             found = known[key] if isinstance(known[key], dict) else {label: known[key]}
             for name, value in found.items():
                 rows.setdefault(name, []).append(np.atleast_1d(value))
-    options = {"metric": "Test accuracy", "along": None} | config.get("report", {})
+    options = {"metric": "Test accuracy", "along": "Task"} | config.get("report", {})
     title = f"{options['metric']} (%)"
     ends = [figure_text("accuracy", *mean_and_error([v[-1] for v in row])) for row in rows.values()]
     caption = f"Mean ± standard error over the seeds {config['seeds']}."
@@ -48,8 +55,8 @@ def study(config: dict[str, Any], data: RecipeData, flags: argparse.Namespace, f
     print(f"\n{text}figure.png and table.txt are in {flags.out}")
 
 
-def _draw(rows: dict[str, list[Any]], title: str, along: str | None, stem: Path) -> None:
-    """The curves if there is an `along`, or else a dot for each seed."""
+def _draw(rows: dict[str, list[Any]], title: str, along: str, stem: Path) -> None:
+    """The curves, or if there is none a dot for each seed."""
     import matplotlib
 
     from keras_plastic._base import _figures
@@ -57,8 +64,7 @@ def _draw(rows: dict[str, list[Any]], title: str, along: str | None, stem: Path)
     with matplotlib.rc_context(_figures.STYLE):
         figure, (axes,) = _figures.panels(1)
         percent = {name: 100 * np.transpose(row) for name, row in rows.items()}
-        if along:
-            longest = max(map(len, percent.values()))
+        if (longest := max(map(len, percent.values()))) > 1:
             curves = [name for name in rows if len(percent[name]) == longest]
             styles = _figures.styles(curves, baseline=curves[-1])
             for name in curves:

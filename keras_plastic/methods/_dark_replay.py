@@ -41,13 +41,13 @@ class DarkReplay(Replay):
         self.alpha, self.beta = _checks.number("alpha", alpha), _checks.number("beta", beta)
 
     def build(self, setup: Setup) -> None:
-        self._memory = Reservoir(setup, self.capacity, self.batch_size, outputs=True)
+        self._memory = Reservoir(setup, self.capacity, self.batch_size, batches=2, outputs=True)
         self._call, self._loss = setup.call, setup.loss
 
     def loss(self, step: Step) -> Tensor:
         total = ops.zeros(())
         if self.alpha:
-            old = self._memory.draw(step)
+            old = self._memory.batch(step, 1)
             weight = ops.mean(ops.stack(keras.tree.flatten(old.weight)), axis=0)
             pairs = map(keras.tree.flatten, (self._call(old.x, training=True), old.outputs))
             for now, then in zip(*pairs, strict=True):

@@ -34,8 +34,8 @@ def check_hooks(method: Method) -> None:
             hint = f" Did you mean `{near[0]}`?" if near else ""
             _warn(f"{kind}.{name} is not a hook, so it is never called.{hint} {_ADVICE}")
         elif name in ("loss", "prepare") and not has_hook(method, name):
-            call = f"{name}({'step' if name == 'loss' else 'task'})"
-            _warn(f"{kind}.{name} is taken for a helper, not for the hook `{call}`. Rename it.")
+            hook = "`loss(self, step)`" if name == "loss" else "`prepare(self, task)`"
+            _warn(f"{kind}.{name} is taken for a helper. Rename it, or make it the hook: {hook}.")
     if has_hook(method, "loss") and has_hook(method, "penalty"):
         losses = [vars(c)["loss"] for c in _classes(method) if "loss" in vars(c)]
         if not (_is_used(method, "penalty") or "super" in _names(losses[-1].__code__)):
@@ -70,7 +70,7 @@ def tracing(method: Method) -> Iterator[None]:
     before = _python_state(method)
     yield
     after = _python_state(method)
-    if names := {path[0] for path, size in before.items() if after.get(path, size) != size}:
+    if names := {path[0] for path, size in before.items() if after.get(path) != size}:
         _warn(
             f"A hook of {type(method).__name__} changes `{'`, `'.join(sorted(names))}` in Python. "
             "A compiled hook runs as Python only once, while it is traced, and not at every step. "
@@ -85,8 +85,10 @@ def preparing(method: Method) -> Iterator[None]:
     yield
     changed = {name for name, value in vars(method).items() if value is not attributes.get(name)}
     changed |= {path[0] for path, _ in sizes.items() ^ _python_state(method).items()}
-    compiled = [f for k, f in _functions(method).items() if k in HOOKS and k not in _EAGER]
-    if names := changed & {name for hook in compiled for name in _names(hook.__code__)}:
+    functions, read = _functions(method), set(HOOKS) - set(_EAGER)
+    while called := read & set(functions):  # the compiled hooks, their helpers, and so on
+        read = read.union(*(_names(functions.pop(name).__code__) for name in called))
+    if names := changed & read:
         _warn(
             f"{type(method).__name__}.prepare changes `{'`, `'.join(sorted(names))}` in Python, "
             "which compiled hooks do not see and checkpoints do not hold. Create a variable in "

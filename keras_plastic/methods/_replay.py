@@ -38,7 +38,7 @@ class Replay(Method):
         self._call, self._loss = setup.call, setup.loss
 
     def loss(self, step: Step) -> Tensor:
-        old = self._memory.draw(step)
+        old = self._memory.batch(step)
         logits = self._call(old.x, training=True)
         if keras.tree.is_nested(old.weight):
             return ops.mean(self._loss(old.y, logits, old.weight))

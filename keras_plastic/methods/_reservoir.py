@@ -23,64 +23,76 @@ class Records(NamedTuple):
 class Reservoir:
     """Holds every example that was ever added with equal chance (Vitter's algorithm R).
 
+    A step's `batches` are drawn as the step before it ends. A step that read the memory before
+    writing to it would make XLA copy all of it.
+
     Attributes:
-        seen: A variable that counts them.
+        seen: A variable that counts the examples.
     """
 
     def __init__(
-        self, setup: Setup, capacity: int, batch_size: int | None, *, outputs: bool = False
+        self,
+        setup: Setup,
+        capacity: int,
+        batch_size: int | None,
+        *,
+        batches: int = 1,
+        outputs: bool = False,
     ) -> None:
         x, y = setup.batch_spec
         if any(spec.dtype == "string" for spec in _leaves((x, y))):
             raise ValueError("A replay memory holds numbers, not text. Tokenize before the model.")
         self._capacity, self._noise, self._outputs = capacity, setup.noise, outputs
-        self._batch_size = batch_size or _leaves(x)[0].shape[0]
-        logits = setup.call(_zeros(x, 2)) if outputs else None
+        self._size = batch_size or _leaves(x)[0].shape[0]
         self._targets = max(1, len(_leaves(y)))  # each may have weights of its own
-        empty = _zeros(Records(x, y, np.zeros((1, self._targets), "float32"), logits), capacity)
-        self._columns = [Method.state(column) for column in _leaves(empty)]
+        logits = setup.call(_zeros(x, 2)) if outputs else None
+        one = Records(x, y, np.zeros((1, self._targets), "float32"), logits)
+        # The spare row takes the examples that do not enter.
+        self._columns = [Method.state(column) for column in _leaves(_zeros(one, capacity + 1))]
+        drawn = [Method.state(column) for column in _leaves(_zeros(one, batches * self._size))]
+        self._ahead = drawn, Method.state(0, dtype="int")  # and whether they have been drawn
         self.seen = Method.state(0, dtype="int")
 
-    def draw(self, step: Step) -> Records:
-        """A batch, drawn with replacement. While there is none, the step's own at no weight.
+    def batch(self, step: Step, nth: int = 0) -> Records:
+        """Drawn with replacement. While there is none, the step's own at no weight.
 
         Zeros in its place would enter a batch norm's statistics.
         """
-        batch, empty = self._records(step), ops.equal(self.seen, 0)
-        size = ops.minimum(self.seen, self._capacity)
-        random = self._noise.uniform((self._batch_size,))
-        rows, own = _below(size, random), _below(ops.shape(batch.weight)[0], random)
-        drawn = iter(
-            ops.where(empty, ops.take(new, own, axis=0), ops.take(column, rows, axis=0))
-            for column, new in self._paired(batch)
+        batch, (drawn, ready) = self._records(step), self._ahead
+        rows, empty = slice(nth * self._size, (nth + 1) * self._size), ops.equal(ready, 0)
+        own = ops.arange(self._size, dtype="int32") % ops.shape(batch.weight)[0]
+        parts = iter(
+            ops.where(empty, ops.take(new, own, axis=0), column[rows])
+            for column, new in zip(drawn, self._fitted(batch), strict=True)
         )
-        records: Records = _each(lambda _: next(drawn), batch)
+        records: Records = _each(lambda _: next(parts), batch)
         weights = ops.unstack(ops.where(empty, 0.0, records.weight), axis=1)
         if keras.tree.is_nested(step.sample_weight):
             return records._replace(weight=keras.tree.pack_sequence_as(step.sample_weight, weights))
         return records._replace(weight=weights[0])
 
     def add(self, step: Step) -> None:
-        """As if its examples came one after another."""
-        batch = self._records(step)
-        count = ops.shape(batch.weight)[0]
+        """As if its examples came one after another. Then draw for the next step."""
+        batch, (drawn, ready) = self._records(step), self._ahead
+        count, wanted = ops.shape(batch.weight)[0], drawn[0].shape[0]
+        random = self._noise.uniform((2 * count + wanted,))
         places = ops.arange(count, dtype="int32")
         earlier = self.seen + ops.cast(places, self.seen.dtype)
-        has_room, random = earlier < self._capacity, self._noise.uniform((count, 2))
-        slots = ops.where(
-            has_room, ops.cast(earlier, "int32"), _below(self._capacity, random[:, 0])
-        )
-        chance = self._capacity / ops.cast(earlier + 1, "float32")
-        enters = ops.logical_or(has_room, random[:, 1] < chance)
-        # All that aim at one slot write the same, so the order of the writes does not matter.
-        rivals = ops.logical_and(ops.equal(slots[:, None], slots), enters)
-        winners = ops.max(ops.where(rivals, places, -1), axis=1)
-        for column, new in self._paired(batch):
-            taken = ops.reshape(winners >= 0, (-1, *[1] * (column.ndim - 1)))
-            entering = ops.take(new, ops.maximum(winners, 0), axis=0)
-            rows = ops.where(taken, entering, ops.take(column, slots, axis=0))
-            column.assign(ops.scatter_update(column.value, slots[:, None], rows))
+        aims, chances = ops.unstack(ops.reshape(random[wanted:], (2, -1)), 2)
+        enters = chances < self._capacity / ops.cast(earlier + 1, "float32")
+        slots = ops.where(enters, ops.cast(aims * self._capacity, "int32"), self._capacity)
+        slots = ops.where(earlier < self._capacity, ops.cast(earlier, "int32"), slots)
+        # All that aim at one slot write the last of them, so the order of the writes is no matter.
+        last = ops.max(ops.where(ops.equal(slots[:, None], slots), places, -1), axis=1)
         self.seen.assign_add(ops.cast(count, self.seen.dtype))
+        filled = ops.cast(ops.minimum(self.seen, self._capacity), "float32")
+        rows = ops.cast(random[:wanted] * filled, "int32")
+        for column, ahead, new in zip(self._columns, drawn, self._fitted(batch), strict=True):
+            column.assign(
+                ops.scatter_update(column.value, slots[:, None], ops.take(new, last, axis=0))
+            )
+            ahead.assign(ops.take(column, rows, axis=0))
+        ready.assign(ops.ones_like(ready.value))
 
     def _records(self, step: Step) -> Records:
         weights = _leaves(step.sample_weight) or [ops.ones(ops.shape(_leaves(step.x)[0])[:1])]
@@ -90,22 +102,20 @@ class Reservoir:
         weight = ops.stack(flat * (self._targets // len(flat)), axis=1)
         return Records(step.x, step.y, weight, step.outputs if self._outputs else None)
 
-    def _paired(self, batch: Records) -> list[tuple[keras.Variable, Tensor]]:
-        """Each column with the batch's part for it, in its shape and type."""
-        pairs = []
+    def _fitted(self, batch: Records) -> list[Tensor]:
+        """The batch's part for each column, in its shape and type."""
+        parts = []
         for column, new in zip(self._columns, _leaves(batch), strict=True):
             shape, own = tuple(column.shape[1:]), tuple(new.shape[1:])
             if None not in own and own != shape:
                 raise ValueError(
                     f"A replay memory holds examples of one shape, {shape}. Received: {own}"
                 )
+            if "float" in str(new.dtype) and "float" not in column.dtype:
+                raise ValueError(f"This replay memory holds {column.dtype}. Received: floats")
             new = ops.reshape(new, (ops.shape(new)[0], *shape))
-            pairs.append((column, ops.cast(new, column.dtype)))
-        return pairs
-
-
-def _below(limit: Tensor, uniform: Tensor) -> Tensor:
-    return ops.cast(uniform * ops.cast(limit, "float32"), "int32")
+            parts.append(ops.cast(new, column.dtype))
+        return parts
 
 
 def _leaves(nested: Any) -> list[Any]:

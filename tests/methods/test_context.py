@@ -1,5 +1,7 @@
 """What hooks can see, against NumPy."""
 
+import warnings
+
 import keras
 import numpy as np
 import pytest
@@ -139,6 +141,80 @@ def test_a_fit_that_resumes_prepares_its_task_once():
     assert once.sum() == pytest.approx(1)
     with pytest.raises(ValueError, match="which a generator cannot give"):
         model.fit(task.batches())
+
+
+def test_a_copy_from_before_prepare_says_so(tmp_path):
+    model, file = compiled(linear_model(), [Means()]), tmp_path / "early.keras"
+    fit_task(model, small_stream()[0], callbacks=[keras.callbacks.ModelCheckpoint(file)])
+    model.save(tmp_path / "late.keras")
+    early, late = (
+        keras.saving.load_model(path, {"Means": Means}) for path in (file, tmp_path / "late.keras")
+    )
+    with pytest.warns(UserWarning, match="Means.prepare has not seen the task"):
+        fit_task(early, small_stream()[1])
+    with warnings.catch_warnings():
+        warnings.filterwarnings("error", "Means")
+        fit_task(late, small_stream()[1])
+
+
+class Fisher(kp.methods.Method):
+    uses_task_boundaries = True
+
+    def build(self, setup):
+        self.setup, self.found = setup, []
+
+    def prepare(self, task):
+        setup, (x, y) = self.setup, task.arrays()
+        gradient, _ = setup.gradients(lambda: ops.mean(setup.loss(y, setup.call(x))))
+        self.found.append((numpy(gradient), keras.models.clone_model(setup.model)))
+
+
+@both_drivers
+def test_between_tasks_a_method_has_gradients_and_the_model_as_it_is(drive):
+    model, stream = linear_model("softmax"), small_stream(blobs(8, validation=0), steps_per_task=1)
+    drive(model, stream, [method := Fisher()], rate=0.0)
+    (x, y), (gradient, clone) = stream[0].arrays(), method.found[0]
+    np.testing.assert_allclose(
+        gradient, x.T @ cross_entropy(x @ model.get_weights()[0], y)[1], atol=1e-5
+    )
+    assert clone.layers[-1].activation is keras.activations.softmax
+
+
+def two_views():
+    a, b, head = keras.Input((6,)), keras.Input((6,)), keras.layers.Dense(3, "softmax")
+    cast = keras.layers.Activation("linear", dtype="float64")
+    return (
+        keras.Model([a, b], [cast(head(a)), cast(head(b))]),
+        [PROBE, -3 * PROBE],
+        [LABELS[:8]] * 2,
+    )
+
+
+def padded():
+    layers = [keras.layers.Embedding(9, 4, mask_zero=True), keras.layers.Dense(3, "softmax")]
+    model, x = (
+        keras.Sequential([keras.Input((5,), dtype="int32"), *layers]),
+        np.array([[1, 2, 0, 0, 0], [2, 2, 1, 1, 0]]),
+    )
+    layers[1].bias.assign([-5.0, 0, 0])
+    return model, x, x
+
+
+@pytest.mark.parametrize("make", [two_views, padded])
+def test_the_examples_losses_make_up_the_loss_of_keras(make):
+    class Records(kp.methods.Method):
+        def build(self, setup):
+            self.setup, self.mean = setup, self.state(0.0)
+
+        def gradients(self, gradients, step):
+            self.mean.assign(ops.mean(self.setup.loss(step.y, self.setup.call(step.x))))
+            return gradients
+
+    model, x, y = make()
+    model = kp.with_methods(model, [method := Records()], verbose=False)
+    model.compile("sgd", ["sparse_categorical_crossentropy"] * len(model.outputs))
+    loss = model.train_on_batch(x, y, return_dict=True)["loss"]
+    assert float(method.mean) == pytest.approx(float(loss), rel=1e-5)
 
 
 class Again(kp.methods.Method):

@@ -42,17 +42,18 @@ def test_a_penalty_that_loss_hides():
 
 class Appends(kp.methods.Method):
     def build(self, setup):
-        self.losses, self.count = [], 0
+        self.losses, self.count, self.total = [], 0, 0.0
 
     def after_step(self, step):
         self.losses.append(step.loss)
         self.count += 1
+        self.total += step.loss
         LOG.append(step.index)
 
 
 @both_drivers
 def test_python_state_in_a_compiled_hook(drive):
-    with pytest.warns(UserWarning, match="Appends changes `LOG`, `count`, `losses` in Python"):
+    with pytest.warns(UserWarning, match="Appends changes `LOG`, `count`, `losses`, `total` in"):
         drive(linear_model(), small_stream(tasks=1), [Appends()])
 
 
@@ -71,7 +72,10 @@ class Rebinds(kp.methods.Method):
         self.mean = task.arrays()[0].mean(axis=0)
 
     def loss(self, step):
-        return ops.sum(step.x * self.mean)
+        return self._overlap(step.x)
+
+    def _overlap(self, x):
+        return ops.sum(x * self.mean)
 
 
 def test_a_value_from_prepare_that_the_step_would_never_see():

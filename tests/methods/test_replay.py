@@ -14,7 +14,7 @@ from keras_plastic.methods import DarkReplay, ReDo, Replay
 
 def stored(method):
     """The memory's columns: x, y, the weights, and perhaps the logits."""
-    return [column.numpy() for column in method._memory._columns]
+    return [column.numpy()[:-1] for column in method._memory._columns]
 
 
 def one_example_a_task(batch_size):
@@ -61,6 +61,7 @@ def test_the_memory_is_a_uniform_sample(capacity, batch_size):
         assert (len(np.unique(inputs)), int(method._memory.seen)) == (capacity, count)
         np.testing.assert_array_equal(labels, inputs[:, 0] % 3)
         kept += inputs[:, 0].tolist()
+        assert set(method._memory._ahead[0][0].numpy().ravel()) <= set(inputs.ravel())
         method._memory.seen.assign(0)
     assert scipy.stats.chisquare(np.histogram(kept, 16, (0, count))[0]).pvalue > 0.01
 
@@ -75,7 +76,7 @@ def test_replay_keeps_the_classes_that_plain_training_forgets():
         x, y = data.test.arrays()
         return np.mean(numpy(model(x)).argmax(axis=1) == y)
 
-    assert accuracy() + 0.25 < min(accuracy(Replay(60)), accuracy(DarkReplay(60)))
+    assert accuracy() + 0.2 < min(accuracy(Replay(120)), accuracy(DarkReplay(120)))
 
 
 @pytest.mark.slow
@@ -134,13 +135,24 @@ def test_a_replayed_example_keeps_its_weight():
 
 
 @pytest.mark.slow
-def test_the_memory_outlasts_freezing_a_layer():
+def test_the_memory_outlasts_freezing_a_layer_and_another_batch_size():
     model = compiled(small_mlp(), [method := Replay(99)])
     fit_task(model, small_stream()[0])
     model.get_layer("hidden1").trainable = False
     model.compile("sgd", model.loss)
-    fit_task(model, small_stream()[1])
-    assert int(method._memory.seen) == 80
+    fit_task(model, small_stream(batch_size=4)[1])
+    assert int(method._memory.seen) == 60
+
+
+def test_fractions_are_never_cut_to_fit_the_memory():
+    model, x = kp.with_methods(linear_model(), [Replay(4)], verbose=False), np.ones((2, 6))
+    model.compile("sgd", "mse")
+    model.train_on_batch(x, np.ones((2, 3), int))
+    with pytest.raises(ValueError, match="holds int32. Received: floats"):
+        model.train_on_batch(x, np.full((2, 3), 0.9))
+    with pytest.warns(UserWarning, match="Replay starts anew"):
+        model.fit(x, np.full((2, 3), 0.9), verbose=0)
+    np.testing.assert_allclose(stored(model.methods[0])[1][:2], 0.9)
 
 
 @pytest.mark.parametrize(

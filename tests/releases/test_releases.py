@@ -49,7 +49,6 @@ def test_a_model_predicts_and_trains_on(name, expected):
     np.testing.assert_allclose(found, expected["models"][name], atol=1e-3)
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("head", store.HEADS)
 def test_a_classifier_predicts_and_learns_on(head, expected):
     clf = kp.IncrementalClassifier.load(f"classifier-{head}.keras")

@@ -8,6 +8,18 @@ import pytest
 from helpers import ROOT, blobs
 
 PRIOR = "--prior=conv 8 3x3 whitened, avgpool 2/2"
+OWN = """
+import numpy as np
+from keras_plastic_launcher import run_recipe
+
+SIZES = {"data": ("a", "b", "c"), "seeds": (1, 1, 1)}
+
+def own(data, size, flags):
+    variants = {"Curve": lambda _: np.array([0.1, 0.75]), "Point": lambda _: np.float32(0.5)}
+    return {"stream": "s", "model": "m", "optimizer": "o", "variants": variants}
+
+run_recipe(globals())
+"""
 
 
 @pytest.fixture
@@ -57,3 +69,8 @@ def test_heads_and_resuming(recipe, tmp_path):
     file.write_text(json.dumps({key: {"Mean": 0.5} for key in stored}))
     assert recipe("multi_head", PRIOR)["Mean"] == 50
     assert recipe("multi_head", PRIOR, "--preset=medium")["Mean"] > 80
+
+
+def test_a_recipe_of_ones_own_may_return_numpy_values_and_curves(recipe, tmp_path):
+    (tmp_path / "own.py").write_text(OWN)
+    assert recipe(tmp_path / "own") == {"Curve": 75, "Point": 50}

@@ -45,6 +45,7 @@ def growth_over_tasks(monkeypatch, tasks, leak=lambda: None):
             sizes.append(
                 (len(gc.get_objects()), tracemalloc.get_traced_memory()[0] + tensor_bytes())
             )
+        if row["task"] == tasks - 200 or tasks < 200:  # for no longer, since it is slow
             tracemalloc.start()
 
     sizes, leaked = [], []
@@ -75,7 +76,7 @@ def tensor_bytes():
 def test_memory_stays_flat_over_a_thousand_tasks(monkeypatch):
     objects, size = growth_over_tasks(monkeypatch, 1000)
     assert objects < 400
-    assert size < 400_000  # one example kept from each task would be 1.6 MB
+    assert size < 200_000  # one example kept from each task would be twice that
 
 
 @pytest.mark.slow

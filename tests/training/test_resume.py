@@ -91,7 +91,6 @@ def test_a_finished_run_returns_its_result_and_weights(reference, finished, caps
     assert_weights_close(keras.saving.load_model(finished / "model.keras"), model, 0)
 
 
-@pytest.mark.slow
 def test_ctrl_c_saves_in_the_middle_of_a_task(reference, tmp_path, monkeypatch):
     def press_ctrl_c(self, row):
         record(self, row)
@@ -110,7 +109,6 @@ def test_ctrl_c_saves_in_the_middle_of_a_task(reference, tmp_path, monkeypatch):
     assert_same_run(tmp_path / "run", tmp_path / "unbroken")
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("damage", ["truncated", "flipped", "half a row"])
 def test_damage_falls_back_to_the_previous_checkpoint(reference, unfinished, damage):
     path = max(unfinished.glob("checkpoints/*.npz"))

@@ -37,7 +37,6 @@ def assert_same_result(first, second):
         assert ours == pytest.approx(theirs, abs=1e-5)
 
 
-@pytest.mark.slow
 @both_ways
 def test_each_seed_matches_its_run_alone(vectorize, capsys):
     shared = {"optimizer": keras.optimizers.SGD(0.1, 0.9), "steps_per_call": 4}
@@ -125,7 +124,6 @@ def test_a_seed_that_diverges_does_not_stop_the_others(vectorize, tmp_path):
     assert states == ["diverged", "done"]
 
 
-@pytest.mark.slow
 @both_ways
 def test_ctrl_c_saves_every_seed_and_the_same_call_resumes(
     vectorize, tmp_path, monkeypatch, capsys

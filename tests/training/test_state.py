@@ -32,7 +32,8 @@ def test_the_names_do_not_depend_on_what_the_process_built_before(tmp_path):
             for part in ("draws", "seeds")
         ),
         *("methods/ReDo/resets", "methods/ReDo 2/resets", "methods/Replay/memory/seen"),
-        *(f"methods/Replay/memory/columns/{i}" for i in range(3)),
+        *(f"methods/Replay/memory/{part}/{i}" for part in ("columns", "ahead/0") for i in range(3)),
+        "methods/Replay/memory/ahead/1",
         *(f"loop/{name}" for name in ("step", "seeds", "diverged_at", "sums", "rounding")),
     }
 

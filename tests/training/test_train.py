@@ -39,7 +39,6 @@ def convnet():
     )
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize(
     "options",
     [

@@ -19,7 +19,6 @@ def small(build, **options):
     return build(**{"input_shape": (8, 8, 3), "num_classes": 5} | SMALL[build] | options)
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("build", SMALL)
 @pytest.mark.parametrize("activation", [*ACTIVATIONS, kp.layers.AlphaLinear(0.2, "sin")])
 def test_every_activation_gives_logits(build, activation):
