@@ -58,6 +58,23 @@ def names_of(model: keras.Model, layers: Iterable[keras.Layer]) -> list[str]:
     return list(dict.fromkeys(names))
 
 
+def has_matrix(call: Call) -> bool:
+    return any(weight.ndim > 1 for weight in getattr(call.layer, "weights", []))
+
+
+def is_hidden(call: Call) -> bool:
+    """Whether a layer with weights comes after it."""
+    waiting, seen = [call], {call}
+    while waiting:
+        for reader in (reader for value in waiting.pop().outputs for reader in value.readers):
+            if has_matrix(reader):
+                return True
+            if reader not in seen:
+                seen.add(reader)
+                waiting.append(reader)
+    return False
+
+
 def _inline(model: keras.Model, inputs: list[Value], prefix: str, calls: list[Call]) -> list[Value]:
     values = dict(zip(map(id, model.inputs), inputs, strict=True))
     for layer, taken, made in graph_calls(model) or []:

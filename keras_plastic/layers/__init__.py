@@ -6,6 +6,7 @@ from keras_plastic.layers._deep_fourier import DeepFourier
 from keras_plastic.layers._linearized_layer_normalization import LinearizedLayerNormalization
 from keras_plastic.layers._signed_sqrt import SignedSqrt
 from keras_plastic.layers._sine import Sine
+from keras_plastic.layers._stable_fourier import StableFourier
 
 __all__ = [
     "AlphaLinear",
@@ -14,4 +15,5 @@ __all__ = [
     "LinearizedLayerNormalization",
     "SignedSqrt",
     "Sine",
+    "StableFourier",
 ]

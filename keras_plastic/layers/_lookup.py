@@ -8,8 +8,9 @@ from keras_plastic._base import _checks
 from keras_plastic.layers._crelu import CReLU
 from keras_plastic.layers._deep_fourier import DeepFourier
 from keras_plastic.layers._sine import Sine
+from keras_plastic.layers._stable_fourier import StableFourier
 
-_OWN = {"crelu": CReLU, "fourier": DeepFourier, "sin": Sine}
+_OWN = {"crelu": CReLU, "fourier": DeepFourier, "sin": Sine, "stable_fourier": StableFourier}
 
 
 def activation_names() -> list[str]:

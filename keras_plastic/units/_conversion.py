@@ -1,18 +1,20 @@
 """Deciding, for each hidden activation, how one with two outputs per unit can take its place."""
 
 import collections
+import contextlib
 import dataclasses
 from typing import Any
 
 import keras
 import numpy as np
 
-from keras_plastic._keras._graph import Call, Value
+from keras_plastic._keras._graph import Call, Value, is_hidden
 from keras_plastic._keras._internals import all_layers, learnable_weights
+from keras_plastic.layers import StableFourier
 from keras_plastic.layers._base import outputs_per_unit
 from keras_plastic.layers._lookup import named_activation
 from keras_plastic.units import _kinds
-from keras_plastic.units._map import UnhandledError, consumers_of, is_hidden, source_of
+from keras_plastic.units._map import UnhandledError, consumers_of, source_of
 from keras_plastic.units._rebuild import Edit
 
 _RECTIFIERS = {
@@ -103,6 +105,8 @@ class Conversion:
         source, normalizations = source_of(call)
         self._check_free([source, *normalizations])
         width = source.kernel.shape[-1]
+        if self._activation == "stable_fourier" and width == 2:
+            raise UnhandledError(f"{source.name} would have a single unit")
         groups = [max(getattr(layer, "groups", 1), 1) for layer in normalizations]
         if any(width % (2 * count) for count in [1, *groups]):
             raise UnhandledError(f"the {width} units of {source.name} cannot be halved")
@@ -137,9 +141,18 @@ class Conversion:
         width = source.kernel.shape[-1]
         key = "units" if isinstance(source, keras.layers.Dense) else "filters"
         self._edit(source, config={key: width // 2})
+        self._cap(source)
         return f"{source.name} goes from {width} to {width // 2} {key}"
 
+    def _cap(self, source: keras.Layer) -> None:
+        if self._activation == "stable_fourier" and source.kernel_constraint is None:
+            cap = keras.constraints.serialize(StableFourier.constraint(source.kernel.ndim))
+            self._edit(source, config={"kernel_constraint": cap})
+
     def _swap(self, call: Call) -> None:
+        with contextlib.suppress(UnhandledError):
+            self._check_free([source := source_of(call)[0]])
+            self._cap(source)
         if _is_fused(call.layer):
             after = self._new(call, f"{call.layer.name}_{self._activation}")
             self._edit(call.layer, config={"activation": "linear"}, after=after)

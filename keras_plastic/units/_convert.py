@@ -33,13 +33,14 @@ def convert(
     The twin must be trained from the start. Only frozen layers and adapted preprocessing keep their
     weights, and frozen layers keep their activations. `model` is not changed.
 
-    Both activations have two outputs per unit, so the layer before each gets half its units, and
+    These activations have two outputs per unit, so the layer before each gets half its units, and
     every other shape stays. Where that cannot be done, the next layers get twice the inputs. After
     a residual sum, `relu(x + r)` becomes `x + φ(r)`.
 
     Args:
         model: A Sequential or functional model, which may have others nested in it.
-        activation: "fourier" or "crelu".
+        activation: "fourier", "crelu" or "stable_fourier". The last also caps the kernels before
+            it, unless they have a constraint already.
         seed: Fixes the fresh weights.
         verbose: Print what was converted, and what was not.
 
@@ -56,7 +57,7 @@ def convert(
     {'hidden': 'replaced, and hidden goes from 16 to 8 units'}
     """
     check_built(model, "converting it")
-    _checks.choice("activation", activation, ["fourier", "crelu"])
+    _checks.choice("activation", activation, ["fourier", "crelu", "stable_fourier"])
     seed = None if seed is None else _checks.integer("seed", seed, minimum=0)
     _checks.flag("verbose", verbose)
     plain = plain_model(model)
@@ -64,7 +65,7 @@ def convert(
         parts = listing(part.name for part in all_layers(plain) if graph_calls(part) is not None)
         raise ValueError(
             f"The model {model.name!r} is subclassed, so it has no graph to convert. In its code, "
-            "halve each hidden layer and follow it with `kp.layers.DeepFourier()` or `CReLU()`."
+            "halve each hidden layer and follow it with `kp.layers.StableFourier()` or its like."
             + (f" These models inside it can be converted: {parts}." if parts else "")
         )
     with contextlib.nullcontext() if seed is None else seeded(derive_seed(seed, "convert")):

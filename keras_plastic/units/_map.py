@@ -8,7 +8,7 @@ import keras
 import numpy as np
 
 from keras_plastic._base._types import Array
-from keras_plastic._keras._graph import Call, Value, flat_graph
+from keras_plastic._keras._graph import Call, Value, flat_graph, has_matrix, is_hidden
 from keras_plastic._keras._parameters import check_model
 from keras_plastic.layers._base import outputs_per_unit
 from keras_plastic.units import _kinds
@@ -115,7 +115,7 @@ def unit_map(model: keras.Model) -> UnitMap:
         found.append(units)
     sources = {id(units.source) for units in found}
     for call in calls:
-        if not _has_matrix(call) or id(call.layer) in sources or call.name in skipped:
+        if not has_matrix(call) or id(call.layer) in sources or call.name in skipped:
             continue
         if not _kinds.is_projection(call.layer):
             skipped[call.name] = f"the units inside a {type(call.layer).__name__} are not handled"
@@ -154,23 +154,6 @@ def linear_chain(model: keras.Model) -> list[keras.Layer]:
         ):
             return []
     return [call.layer for call in calls if isinstance(call.layer, keras.layers.Dense)]
-
-
-def _has_matrix(call: Call) -> bool:
-    return any(weight.ndim > 1 for weight in getattr(call.layer, "weights", []))
-
-
-def is_hidden(call: Call) -> bool:
-    """Whether a layer with weights comes after it."""
-    waiting, seen = [call], {call}
-    while waiting:
-        for reader in (reader for value in waiting.pop().outputs for reader in value.readers):
-            if _has_matrix(reader):
-                return True
-            if reader not in seen:
-                seen.add(reader)
-                waiting.append(reader)
-    return False
 
 
 def _connected(units: Units, call: Call, uses: collections.Counter[int]) -> Units:

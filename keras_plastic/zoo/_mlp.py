@@ -25,8 +25,9 @@ def mlp(
         width: Outputs of each hidden layer. A concatenating activation gets half as many units.
         depth: Hidden layers; 0 gives a linear model.
         activation: "relu", "leaky_relu" (slope 0.2), "sin", "linear", "crelu", "fourier",
-            "shallow_fourier" (Fourier in the first layer, ReLU after it), the name of another Keras
-            activation, or a layer such as `AlphaLinear(0.5)`, which is copied for each use.
+            "stable_fourier" (which also caps the hidden kernels), "shallow_fourier" (Fourier in the
+            first layer, ReLU after it), the name of another Keras activation, or a layer such as
+            `AlphaLinear(0.5)`, which is copied for each use.
         normalization: None or "none", "batch", "layer" or "linearized_layer", before each
             activation.
         regularizer: One or a list, as for `kp.regularizers.attach`.

@@ -1,7 +1,7 @@
 """The layers from which every model of the zoo is put together."""
 
 from collections.abc import Callable, Sequence
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import keras
 
@@ -10,7 +10,7 @@ from keras_plastic._base._random import derive_seed
 from keras_plastic._base._types import Tensor
 from keras_plastic._keras._onednn import onednn_miscomputes
 from keras_plastic._keras._parameters import parameters
-from keras_plastic.layers import LinearizedLayerNormalization
+from keras_plastic.layers import LinearizedLayerNormalization, StableFourier
 from keras_plastic.layers._base import outputs_per_unit
 from keras_plastic.layers._lookup import activation_names, named_activation
 from keras_plastic.regularizers import attach
@@ -75,6 +75,12 @@ class Parts:
     def _initializer(self, name: str) -> keras.Initializer:
         return keras.initializers.GlorotUniform(self.seed_for(name))
 
+    def _kernel(self, name: str, rank: int) -> dict[str, Any]:
+        """The arguments for a hidden layer's kernel."""
+        capped = isinstance(self._new_activation("probe", False), StableFourier)
+        constraint = StableFourier.constraint(rank) if capped else None
+        return {"kernel_initializer": self._initializer(name), "kernel_constraint": constraint}
+
     def self_attention(self, x: Tensor, heads: int, name: str) -> Tensor:
         # Glorot's bound for a square matrix. Keras would take the fans from three axes.
         bound = (3 / x.shape[-1]) ** 0.5
@@ -91,7 +97,7 @@ class Parts:
         return attended
 
     def dense(self, x: Tensor, units: int, name: str) -> Tensor:
-        return keras.layers.Dense(units, kernel_initializer=self._initializer(name), name=name)(x)
+        return keras.layers.Dense(units, name=name, **self._kernel(name, rank=2))(x)
 
     def conv(self, x: Tensor, filters: int, size: int, stride: int, name: str) -> Tensor:
         if onednn_miscomputes((size, size), (stride, stride), x.shape[-1]):
@@ -106,8 +112,8 @@ class Parts:
             padding="same",
             data_format="channels_last",
             use_bias=self._normalization is None,
-            kernel_initializer=self._initializer(name),
             name=name,
+            **self._kernel(name, rank=4),
         )(x)
 
     def normalized_conv(self, x: Tensor, filters: int, size: int, stride: int, name: str) -> Tensor:

@@ -18,7 +18,15 @@ def joined(*parts):
     return np.concatenate(parts, -1)
 
 
+def stable(z, axes=None):
+    axes = axes or ((1, 2, 3) if z.ndim == 4 else -1)
+    u = 0.75 * z / np.sqrt(np.mean(z**2, axes, keepdims=True) + 1e-5)
+    return joined(np.sin(u), np.cos(u) - np.exp(-(0.75**2) / 2))
+
+
 LAYERS = {
+    "stable": (kp.layers.StableFourier, stable),
+    "stable_by_unit": (lambda: kp.layers.StableFourier(axis=-1), lambda z: stable(z, -1)),
     "fourier": (kp.layers.DeepFourier, lambda z: joined(np.sin(z), np.cos(z))),
     "crelu": (kp.layers.CReLU, lambda z: joined(relu(z), relu(-z))),
     "sine": (kp.layers.Sine, np.sin),

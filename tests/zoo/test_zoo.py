@@ -6,6 +6,7 @@ from helpers import numpy
 import keras_plastic as kp
 
 ACTIVATIONS = ["relu", "leaky_relu", "sin", "linear", "crelu", "fourier", "shallow_fourier"]
+ACTIVATIONS += ["stable_fourier"]
 SMALL = {
     kp.zoo.mlp: {"width": 16},
     kp.zoo.resnet18: {"width": 4},

@@ -1,0 +1,121 @@
+import functools
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import keras
+from keras import ops
+
+from keras_plastic._base import _checks
+from keras_plastic._base._types import Shape, Tensor
+from keras_plastic._keras._models import at_least_float32
+from keras_plastic.layers._base import UnitActivation
+
+_EPSILON = 1e-5
+_LEAST_SQUARE = 0.01  # the pull ends at this mean square, well clear of the epsilon
+_MOST_NORM = 1.5  # of a unit's incoming weights, which Glorot and He start at √2 or less
+
+
+@keras.saving.register_keras_serializable(package="keras_plastic")
+class StableFourier(UnitActivation):
+    """Fourier features whose frequency cannot drift. The last axis doubles.
+
+    `[sin u, cos u - exp(-ω² / 2)]` with `u = ω z / rms(z)`. The constant is the cosine's mean for
+    normal z. The layer has no weights, and computes in float32 under mixed precision.
+
+    Weights before a normalization grow without end, and then learn ever more slowly. So in training
+    mode the gradient of z gains a part that shrinks z, of `pull` times its own size. For long runs,
+    also give the layer before it `kernel_constraint=StableFourier.constraint()`, as the zoo and
+    `kp.convert` do, and half the usual width.
+
+    Args:
+        frequency: ω. A higher one memorizes faster and generalizes worse.
+        pull: 0 leaves the exact gradient.
+        axis: What the root mean square is taken over. By default the last axis, or for images and
+            volumes all but the batch's.
+        **kwargs: Those of any Keras layer.
+
+    Example:
+
+    >>> layer = kp.layers.StableFourier()
+    >>> np.allclose(layer(np.array([[3.0, -4.0]])), layer(np.array([[300.0, -400.0]])), atol=1e-5)
+    True
+    """
+
+    _outputs_per_unit = 2
+
+    def __init__(
+        self,
+        frequency: float = 0.75,
+        *,
+        pull: float = 0.01,
+        axis: int | Sequence[int] | None = None,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(**kwargs)
+        self.frequency = _checks.number("frequency", frequency, minimum=1e-3)
+        self.pull = _checks.number("pull", pull, maximum=1)
+        listed = axis if isinstance(axis, Sequence) else [axis]
+        self.axis = (
+            None if axis is None else tuple(_checks.integer("axis", a, minimum=-9) for a in listed)
+        )
+
+    @staticmethod
+    def constraint(rank: int = 2) -> keras.constraints.Constraint:
+        """Return the cap on each unit's incoming weights, for the layer before this one.
+
+        Args:
+            rank: Of that layer's kernel: 2 for `Dense`, 4 for `Conv2D`.
+        """
+        axes = list(range(_checks.integer("rank", rank, minimum=2) - 1))
+        return keras.constraints.MaxNorm(_MOST_NORM, axes)
+
+    def _axes(self, rank: int) -> list[int]:
+        return list(self.axis or (range(1, rank) if rank > 3 else [-1]))
+
+    def build(self, input_shape: Shape) -> None:
+        """Check that inputs of `input_shape` have more than one value to be normalized together."""
+        rank = len(input_shape)
+        if not all(0 < abs(axis) < rank for axis in self._axes(rank)):
+            raise ValueError(
+                "StableFourier needs axes that the input has, other than the batch's. "
+                f"Received: axis={self._axes(rank)}, {input_shape=}"
+            )
+        if all(input_shape[axis] == 1 for axis in self._axes(rank)):
+            raise ValueError(
+                "StableFourier needs two units or more, since it would keep only the sign of one. "
+                f"Received: {input_shape=}"
+            )
+
+    def call(self, inputs: Tensor, training: bool | None = None) -> Tensor:
+        """Return the features of `inputs`, with the pull if `training`."""
+        z = at_least_float32(inputs)
+        mean = functools.partial(ops.mean, axis=self._axes(len(z.shape)), keepdims=True)
+        if training and self.pull:
+            z = _pulled(z, self.pull, mean)
+        u = z * (self.frequency * ops.rsqrt(mean(ops.square(z)) + _EPSILON))
+        parts = [ops.sin(u), ops.cos(u) - math.exp(-(self.frequency**2) / 2)]
+        return ops.cast(ops.concatenate(parts, axis=-1), self.compute_dtype)
+
+    def get_config(self) -> dict[str, Any]:
+        """Return the settings, for `from_config`."""
+        own = {"frequency": self.frequency, "pull": self.pull, "axis": self.axis}
+        return {**super().get_config(), **own}
+
+
+def _pulled(inputs: Tensor, pull: float, mean: Callable[[Tensor], Tensor]) -> Tensor:
+    """`inputs`, with a gradient that also points along them.
+
+    That part is in proportion to the gradient, so it follows any loss scale, sample weight or mask.
+    """
+
+    @ops.custom_gradient
+    def identity(z: Tensor) -> tuple[Tensor, Callable[[Tensor], Tensor]]:
+        def backward(gradient: Tensor) -> Tensor:
+            square = mean(ops.square(z)) + _EPSILON
+            excess = ops.relu(square - _LEAST_SQUARE) / (square + _LEAST_SQUARE)
+            return gradient + pull * excess * ops.sqrt(mean(ops.square(gradient)) / square) * z
+
+        return z, backward
+
+    return identity(inputs)
