@@ -1,5 +1,6 @@
 """The training step."""
 
+import collections
 import contextlib
 import functools
 from collections.abc import Callable, Iterator
@@ -189,6 +190,16 @@ class Engine:
             for method in self.methods:
                 if method.uses_task_boundaries:
                     method.end_task(task)
+
+    def resets(self) -> dict[str, int]:
+        """How many units or weights the methods have reset so far, if any of them does that."""
+        counts = collections.Counter[str]()
+        for method in self.methods:
+            if method._resets_are and isinstance(
+                count := vars(method).get("resets"), keras.Variable
+            ):
+                counts[method._resets_are] += int(count.numpy())
+        return dict(counts)
 
     def stand_in(self) -> Callable[[], None]:
         """Give the model the weights that the methods want evaluated. Returns what undoes that."""

@@ -76,6 +76,9 @@ class WithMethods(_Regularized):
         call.arguments["callbacks"] = [events, *keras.tree.flatten(given)]
         history = super().fit(*call.args, **call.kwargs)
         runner.end_fit(data.read)
+        if call.arguments.get("verbose", "auto"):  # a new key of the logs would shift a CSVLogger's
+            for key, count in runner.engine.resets().items():
+                print(f"{key.replace('_', ' ').capitalize()} so far: {count}")
         return history
 
     def train_on_batch(self, x: Any, y: Any = None, *args: Any, **kwargs: Any) -> Any:

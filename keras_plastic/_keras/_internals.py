@@ -48,6 +48,14 @@ def optimizer_slots(optimizer: keras.Optimizer, weight: keras.Variable) -> list[
     ]
 
 
+def last_rate(optimizer: keras.Optimizer) -> Tensor:
+    """The learning rate of the update that it has just made."""
+    rate = optimizer._learning_rate
+    scheduled = isinstance(rate, keras.optimizers.schedules.LearningRateSchedule)
+    value = rate(optimizer.iterations - 1) if scheduled else optimizer.learning_rate
+    return keras.ops.cast(value, "float32")
+
+
 def graph_calls(model: Any) -> list[tuple[Any, list[Tensor], list[Tensor]]] | None:
     """(layer, inputs, outputs) of each call in a model's graph, in order; None without a graph."""
     graph = model._functional if isinstance(model, keras.Sequential) else model

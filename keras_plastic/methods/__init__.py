@@ -4,17 +4,22 @@ from keras_plastic.methods._context import Setup, Step, TaskData
 from keras_plastic.methods._continual_backprop import ContinualBackprop
 from keras_plastic.methods._controls import FreshNetwork, ResetOptimizer, ZeroHead
 from keras_plastic.methods._dark_replay import DarkReplay
+from keras_plastic.methods._dash import DASH
+from keras_plastic.methods._fire import FIRE
 from keras_plastic.methods._hare_and_tortoise import HareAndTortoise
 from keras_plastic.methods._method import Method
 from keras_plastic.methods._normalize_and_project import NormalizeAndProject
 from keras_plastic.methods._redo import ReDo
 from keras_plastic.methods._replay import Replay
+from keras_plastic.methods._selective_reinitialization import SelectiveReinitialization
 from keras_plastic.methods._shrink_and_perturb import ShrinkAndPerturb
 from keras_plastic.methods._streaming_ewc import StreamingEWC
 from keras_plastic.methods._upgd import UPGD
 from keras_plastic.methods._weight_clipping import WeightClipping
 
 __all__ = [
+    "DASH",
+    "FIRE",
     "UPGD",
     "ContinualBackprop",
     "DarkReplay",
@@ -25,6 +30,7 @@ __all__ = [
     "ReDo",
     "Replay",
     "ResetOptimizer",
+    "SelectiveReinitialization",
     "Setup",
     "ShrinkAndPerturb",
     "Step",

@@ -1,4 +1,5 @@
 import functools
+from typing import Any
 
 import keras
 import numpy as np
@@ -9,11 +10,13 @@ from keras_plastic._base._types import Tensor
 from keras_plastic.layers._base import outputs_per_unit
 from keras_plastic.methods._context import Setup, Step
 from keras_plastic.methods._method import Method
+from keras_plastic.methods._own_step_count import correct_last_step, counts_steps
 from keras_plastic.methods._reset import Reset, resettable_units, rows_of
 from keras_plastic.units import Consumer, Units
 from keras_plastic.units._scores import channel_mean, unit_mean
 
 _TINY = 1e-12
+_LAST_COUNT = 2.0**24  # float32 counts no further
 
 
 @keras.saving.register_keras_serializable(package="keras_plastic")
@@ -30,8 +33,9 @@ class ContinualBackprop(Method):
         maturity: A unit is safe until it is older than this many steps.
         decay: Of the moving averages.
         utility: "contribution" or "adaptable".
-        zero_moments: Also zero the optimizer's state for the weights that are reset. Adam then
-            moves them by several times its learning rate for a while.
+        zero_moments: Also zero the optimizer's state for the weights that are reset.
+        own_step_count: With Adam or AdamW, correct those moments' bias by the steps since then, as
+            the authors do. Without it they move by up to 6.5 times the learning rate for a while.
 
     Attributes:
         resets: A variable with the number of units replaced so far.
@@ -44,6 +48,8 @@ class ContinualBackprop(Method):
     Reference: Dohare et al., "Loss of Plasticity in Deep Continual Learning".
     """
 
+    _resets_are, _changed_default = "units_reset", "own_step_count"
+
     def __init__(
         self,
         replacement_rate: float = 1e-4,
@@ -52,18 +58,29 @@ class ContinualBackprop(Method):
         decay: float = 0.99,
         utility: str = "contribution",
         zero_moments: bool = True,
+        own_step_count: bool = True,
     ) -> None:
         self.replacement_rate = _checks.number("replacement_rate", replacement_rate, maximum=1)
         self.maturity = _checks.integer("maturity", maturity, minimum=0)
         self.decay = _checks.decay("decay", decay)
         self.utility = _checks.choice("utility", utility, ["contribution", "adaptable"])
         self.zero_moments = _checks.flag("zero_moments", zero_moments)
+        self.own_step_count = _checks.flag("own_step_count", own_step_count)
+
+    @classmethod
+    def _completed(cls, stored: dict[str, Any]) -> dict[str, Any]:
+        return cls._with_earlier(stored, own_step_count=False)
 
     def build(self, setup: Setup) -> None:
+        self._correct = None
+        if self.zero_moments and self.own_step_count and counts_steps(setup.optimizer):
+            self._correct = functools.partial(correct_last_step, setup.optimizer)
         self._layers = [_Layer(self, units, setup) for units in resettable_units(setup, self)]
         self.resets = self.state(0, dtype="int")
 
     def after_step(self, step: Step) -> None:
+        if self._correct:
+            self._correct([layer.steps_since_reset(step) for layer in self._layers])
         due = [layer.observe(step) for layer in self._layers]
         # Last layer first: a fresh incoming weight must not undo a zeroed outgoing one.
         for layer, count in zip(reversed(self._layers), reversed(due), strict=True):
@@ -94,6 +111,11 @@ class _Layer:
 
     def _mature(self) -> Tensor:
         return self._age > self._method.maturity
+
+    def steps_since_reset(self, step: Step) -> tuple[Units, Tensor]:
+        """Infinite for the units that have had none."""
+        was_reset = self._age < ops.minimum(ops.cast(step.index, "float32"), _LAST_COUNT)
+        return self._units, ops.where(was_reset, self._age + 1, np.inf)
 
     def observe(self, step: Step) -> Tensor:
         """Update the averages, and return how many units are due."""

@@ -40,6 +40,8 @@ class Method:
 
     uses_task_boundaries = False
     _outlasts_freezing = False  # whether its state still holds for other trainable weights
+    _resets_are: str | None = None  # the metric that its variable `resets` is reported as
+    _changed_default: str | None = None  # an argument whose default was another in release 0.1.0
     _arguments: tuple[tuple[Any, ...], dict[str, Any]]
 
     def __new__(cls, *args: Any, **kwargs: Any) -> Self:
@@ -138,7 +140,18 @@ class Method:
     @classmethod
     def from_config(cls, config: dict[str, Any]) -> Self:
         """Make one from the `config` that `get_config` returned."""
-        return cls(**config)
+        return cls(**cls._completed(config))
+
+    @classmethod
+    def _completed(cls, stored: dict[str, Any]) -> dict[str, Any]:
+        """Stored settings, with what release 0.1.0 meant by any that it left out."""
+        return stored
+
+    @classmethod
+    def _with_earlier(cls, stored: dict[str, Any], **earlier: Any) -> dict[str, Any]:
+        """A subclass may not take those arguments."""
+        taken = inspect.signature(cls.__init__).parameters
+        return {name: value for name, value in earlier.items() if name in taken} | stored
 
     def __repr__(self) -> str:
         settings = ", ".join(f"{key}={value!r}" for key, value in self.get_config().items())

@@ -34,6 +34,8 @@ class ReDo(Method):
     Reference: Sokar et al., "The Dormant Neuron Phenomenon in Deep Reinforcement Learning".
     """
 
+    _resets_are = "units_reset"
+
     def __init__(
         self,
         threshold: float = 0.1,

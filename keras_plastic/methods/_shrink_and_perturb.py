@@ -1,3 +1,5 @@
+from typing import Any
+
 import keras
 
 from keras_plastic._base import _checks
@@ -5,7 +7,7 @@ from keras_plastic._base._types import Tensor
 from keras_plastic.methods._context import Setup, Step
 from keras_plastic.methods._method import Method
 
-_DEFAULTS = {"step": (1 - 1e-4, 1e-4), "task": (0.4, 0.1)}
+_DEFAULTS = {"step": (1 - 1e-4, 1e-2), "task": (0.4, 0.1)}
 
 
 @keras.saving.register_keras_serializable(package="keras_plastic")
@@ -17,7 +19,8 @@ class ShrinkAndPerturb(Method):
 
     Args:
         shrink: From 0 to 1. By default 0.9999 for every step, 0.4 for every task.
-        perturb: By default 1e-4 for every step, 0.1 for every task.
+        perturb: By default 0.1 for every task, and 0.01 for every step, with which unused weights
+            settle at 70% of their initial spread.
         every: "step", which needs no task boundaries, or "task", which acts between tasks.
 
     Example:
@@ -25,8 +28,12 @@ class ShrinkAndPerturb(Method):
     >>> kp.methods.ShrinkAndPerturb(0.4, 0.1, every="task").uses_task_boundaries
     True
 
-    Reference: Ash and Adams, "On Warm-Starting Neural Network Training".
+    Reference: Ash and Adams, "On Warm-Starting Neural Network Training". The defaults for every
+    step are from Kumar et al., "Maintaining Plasticity in Continual Learning via Regenerative
+    Regularization".
     """
+
+    _changed_default = "perturb"
 
     def __init__(
         self, shrink: float | None = None, perturb: float | None = None, *, every: str = "step"
@@ -38,6 +45,16 @@ class ShrinkAndPerturb(Method):
         )
         self.perturb = _checks.number("perturb", usual_perturb if perturb is None else perturb)
         self.uses_task_boundaries = every == "task"
+
+    def get_config(self) -> dict[str, Any]:
+        """Return the constructor's arguments, with the number that `perturb=None` stands for."""
+        config = super().get_config()
+        return config | {"perturb": self.perturb} if config.get("perturb", 0) is None else config
+
+    @classmethod
+    def _completed(cls, stored: dict[str, Any]) -> dict[str, Any]:
+        earlier = 0.1 if stored.get("every") == "task" else 1e-4
+        return stored | {"perturb": earlier} if stored.get("perturb", 0) is None else stored
 
     def build(self, setup: Setup) -> None:
         if self.every == "step" and self.shrink < 0.9:

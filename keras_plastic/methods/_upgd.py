@@ -1,3 +1,5 @@
+from typing import Any
+
 import keras
 from keras import ops
 
@@ -12,24 +14,27 @@ from keras_plastic.methods._method import Method
 class UPGD(Method):
     """Utility-based perturbed gradient descent: protects useful weights and perturbs the rest.
 
-    `g ← (g + ξ)(1 - protection · S) + weight_decay · θ`, with `S = sigmoid(U / max U)`. U is a
-    bias-corrected moving average of -gθ, the maximum is over the network, and ξ ~ N(0, noise²).
-    With plain SGD, which its authors run at 0.01, this is their update.
+    `g ← (g + ξ)(1 - protection · S) + weight_decay · θ`, with `S = sigmoid(Û / max U)`. U is a
+    moving average of -gθ and Û its bias-corrected form, the maximum is over the network, and
+    ξ ~ N(0, noise²). With plain SGD, which its authors run at 0.01, this is their update.
 
     Args:
         noise: σ.
         weight_decay: λ.
         decay: Of U.
         protection: 1 in the paper. 0 leaves only the noise and the weight decay.
+        corrected_maximum: Divide by max Û, which keeps S between 0 and 0.73 from the first step.
 
     Example:
 
     >>> kp.methods.UPGD(0.01)
-    UPGD(noise=0.01, weight_decay=0.01, decay=0.9999, protection=1.0)
+    UPGD(noise=0.01, weight_decay=0.01, decay=0.9999, protection=1.0, corrected_maximum=False)
 
     Reference: Elsayed and Mahmood, "Addressing Loss of Plasticity and Catastrophic Forgetting in
     Continual Learning".
     """
+
+    _changed_default = "corrected_maximum"
 
     def __init__(
         self,
@@ -38,11 +43,17 @@ class UPGD(Method):
         weight_decay: float = 0.01,
         decay: float = 0.9999,
         protection: float = 1.0,
+        corrected_maximum: bool = False,
     ) -> None:
         self.noise = _checks.number("noise", noise)
         self.weight_decay = _checks.number("weight_decay", weight_decay)
         self.decay = _checks.decay("decay", decay)
         self.protection = _checks.number("protection", protection, maximum=1)
+        self.corrected_maximum = _checks.flag("corrected_maximum", corrected_maximum)
+
+    @classmethod
+    def _completed(cls, stored: dict[str, Any]) -> dict[str, Any]:
+        return cls._with_earlier(stored, corrected_maximum=True)
 
     def build(self, setup: Setup) -> None:
         self._weights = [parameter.variable for parameter in setup.parameters]
@@ -52,8 +63,10 @@ class UPGD(Method):
     def gradients(self, gradients: list[Tensor], step: Step) -> list[Tensor]:
         pairs = list(zip(gradients, self._weights, strict=True))
         utilities = self._utilities.update([-g * weight.value for g, weight in pairs])
+        largest = ops.max(ops.stack([ops.max(u) for u in utilities]))
+        largest *= 1.0 if self.corrected_maximum else self._utilities.mass
         # If no weight is useful the maximum is not positive, and dividing would flip the ranking.
-        largest = ops.maximum(ops.max(ops.stack([ops.max(u) for u in utilities])), 1e-30)
+        largest = ops.maximum(largest, 1e-30)
         return [
             (g + self.noise * self._random.normal(weight.shape) if self.noise else g)
             * (1 - self.protection * ops.sigmoid(utility / largest))

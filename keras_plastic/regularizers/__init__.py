@@ -2,7 +2,8 @@
 
 from keras_plastic.regularizers._attach import attach
 from keras_plastic.regularizers._l2_init import L2Init
+from keras_plastic.regularizers._parseval import Parseval
 from keras_plastic.regularizers._spectral import Spectral
 from keras_plastic.regularizers._wasserstein import Wasserstein
 
-__all__ = ["L2Init", "Spectral", "Wasserstein", "attach"]
+__all__ = ["L2Init", "Parseval", "Spectral", "Wasserstein", "attach"]

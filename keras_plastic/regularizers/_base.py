@@ -8,7 +8,7 @@ from keras import ops
 from keras_plastic._base import _checks
 from keras_plastic._base._types import Array, Tensor
 from keras_plastic._keras._models import at_least_float32
-from keras_plastic._keras._parameters import Parameter
+from keras_plastic._keras._parameters import Parameter, parameters
 
 
 class ModelRegularizer(keras.Regularizer):
@@ -22,6 +22,9 @@ class ModelRegularizer(keras.Regularizer):
 
     def __init__(self, strength: float) -> None:
         self.strength = _checks.number("strength", strength)
+
+    def _covered(self, model: keras.Layer) -> list[Parameter]:
+        return [parameter for parameter in parameters(model) if parameter.role in self._roles]
 
     def _initial_state(self, parameter: Parameter) -> Array | None:
         return None

@@ -8,7 +8,7 @@ from keras import ops
 from keras_plastic._base import _checks
 from keras_plastic._base._types import Tensor
 from keras_plastic._keras._internals import WeightPenaltyLayer
-from keras_plastic._keras._parameters import Parameter, parameters
+from keras_plastic._keras._parameters import Parameter
 from keras_plastic.regularizers._base import ModelRegularizer, full_precision
 
 
@@ -49,7 +49,7 @@ class Penalty(WeightPenaltyLayer):
             if isinstance(regularizer, ModelRegularizer)
             else _PlainRegularizer(regularizer)
         )
-        covered = [p for p in parameters(model) if p.role in self._rule._roles]
+        covered = self._rule._covered(model)
         if not covered:
             raise ValueError(
                 f"The model {model.name!r} has no weight for {regularizer!r} to act on."

@@ -7,11 +7,13 @@ from keras_plastic.streams._label_noise import label_noise
 from keras_plastic.streams._permuted_labels import permuted_labels
 from keras_plastic.streams._permuted_pixels import permuted_pixels
 from keras_plastic.streams._random_labels import random_labels
+from keras_plastic.streams._recovery import recovery
 from keras_plastic.streams._separable_random_labels import separable_random_labels
 from keras_plastic.streams._split_classes import split_classes
 from keras_plastic.streams._stationary import stationary
 from keras_plastic.streams._stream import Stream
 from keras_plastic.streams._task import Task
+from keras_plastic.streams._warm_start import warm_start
 
 __all__ = [
     "Stream",
@@ -23,7 +25,9 @@ __all__ = [
     "permuted_labels",
     "permuted_pixels",
     "random_labels",
+    "recovery",
     "separable_random_labels",
     "split_classes",
     "stationary",
+    "warm_start",
 ]

@@ -1,3 +1,5 @@
+from collections.abc import Callable
+
 import numpy as np
 
 from keras_plastic._base import _checks
@@ -39,10 +41,13 @@ def random_labels(
     schedule = Schedule.checked(data, epochs_per_task, steps_per_task, batch_size, augment, seed)
 
     def change(task: int) -> Change:
-        def relabel(split: str, labels: Array) -> Array:
-            random = generator(schedule.seed, "labels", task, split)
-            return random.randint(0, data.num_classes, len(labels), np.int32)
-
-        return Change(relabel=relabel)
+        return Change(relabel=random_labelling(data.num_classes, schedule.seed, task))
 
     return Stream("random_labels", data, schedule, range(_checks.integer("tasks", tasks)), change)
+
+
+def random_labelling(classes: int, seed: int, task: int) -> Callable[[str, Array], Array]:
+    def relabel(split: str, labels: Array) -> Array:
+        return generator(seed, "labels", task, split).randint(0, classes, len(labels), np.int32)
+
+    return relabel

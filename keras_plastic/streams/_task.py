@@ -30,6 +30,7 @@ class Change:
         transform: From a batch of stored inputs to the task's inputs.
         examples: By split, the only examples that it has, in place of all those of `classes`.
         labels_other_classes: Whether `relabel` means anything outside `classes`.
+        schedule: Its own, in place of the stream's, with the same batch size.
     """
 
     classes: tuple[int, ...] | None = None
@@ -37,6 +38,7 @@ class Change:
     transform: Callable[[Array], Array] | None = None
     examples: dict[str, Array] = dataclasses.field(default_factory=dict)
     labels_other_classes: bool = True
+    schedule: Schedule | None = None
 
 
 class Task:
@@ -54,7 +56,7 @@ class Task:
 
     def __init__(self, data: Dataset, index: int, schedule: Schedule, change: Change) -> None:
         self.index, self.batch_size = index, schedule.batch_size
-        self._data, self._schedule, self._change = data, schedule, change
+        self._data, self._schedule, self._change = data, change.schedule or schedule, change
         self._last_epoch: tuple[int, Array] = (-1, np.zeros(0))
 
     @property

@@ -76,8 +76,9 @@ class Progress(Display):
 
     def evaluated(self, position: int, row: dict[str, Any], label: str) -> None:
         shown = [f"{k.partition('_')[0]} {row[k]:.3f}" for k in _SHOWN if row[k] is not None]
+        resets = "".join(f"{k.replace('_', ' ')}: {v}  " for k, v in row.items() if "_reset" in k)
         left = "" if self._bar else self._left(row["step"])
         self.say(
             f"{label}task {position + 1}/{self._tasks}  step {row['step']}  "
-            f"loss {row['online_loss']:.3f}  accuracy: {', '.join(shown)}  {left}".rstrip()
+            f"loss {row['online_loss']:.3f}  accuracy: {', '.join(shown)}  {resets}{left}".rstrip()
         )

@@ -17,6 +17,7 @@ METRICS = (
     *("val_accuracy_all", "test_accuracy_all", "earlier_tasks_accuracy"),
     *("sign_entropy", "dead_fraction", "dormant_fraction", "effective_rank", "rank_99"),
     *("weight_magnitude", "gradient_norm", "spectral_norm", "smallest_singular_value"),
+    *("units_reset", "weights_reset"),
 )
 """The keys of an evaluation that hold one measured number."""
 
@@ -31,6 +32,7 @@ class Result:
             last evaluation, each before its update), and "train_", "val_" and "test_" + "loss" and
             "accuracy" (on the task's examples; None for an empty split). "val_accuracy_all" and
             "test_accuracy_all" also count the classes that the task lacks. Losses omit penalties.
+            With methods that reset, "units_reset" or "weights_reset" is their count so far.
         model: The trained model.
         plan: The execution plan that ran.
         seconds: The time taken, compilation and evaluation included.

@@ -21,6 +21,7 @@ from keras_plastic.methods._regularize import as_methods
 from keras_plastic.streams import Stream, Task
 from keras_plastic.training._evaluation import Evaluator
 from keras_plastic.training._folders._description import describe_environment, describe_settings
+from keras_plastic.training._folders._earlier_defaults import keep_stored_defaults
 from keras_plastic.training._folders._keeper import FolderKeeper, Keeper
 from keras_plastic.training._folders._run_folder import RunFolder
 from keras_plastic.training._folders._signals import HeldSignals
@@ -108,6 +109,8 @@ class Run:
         self.plan = choose_plan(
             self.model, stream, self.backend, options.plan, options.steps_per_call, stretch
         )
+        folder = run_dir if isinstance(run_dir, RunFolder | None) else RunFolder(run_dir)
+        kept = [] if folder is None else keep_stored_defaults(hooks, folder, self.backend)
         with self.backend.scope():
             optimizer = as_optimizer(optimizer, self.model)
             self.trainer = Trainer(
@@ -115,8 +118,8 @@ class Run:
                 *(self.plan, self.seed),
             )
         self.keeper = Keeper(started)
-        if run_dir is not None:
-            folder = run_dir if isinstance(run_dir, RunFolder) else RunFolder(run_dir)
+        self.trainer.engine.notes += kept
+        if folder is not None:
             config = self._config(optimizer, hooks)
             self.keeper = FolderKeeper(started, folder, config, self.trainer.engine, signals)
 
@@ -179,6 +182,7 @@ class Run:
             "online_loss": loss,
             "online_accuracy": accuracy,
             **self._evaluator(call.task, task_end=call.task_end),
+            **self.trainer.engine.resets(),
         }
         if not math.isfinite(row["train_loss"]):
             raise DivergedError(call.task.index, call.step)

@@ -10,19 +10,23 @@ from keras_plastic import methods, regularizers
 NO_METHODS = {"Method", "Setup", "Step", "TaskData", "attach"}
 ON_AND_OFF = [
     (methods.ContinualBackprop(0.1, maturity=2, utility="adaptable"), methods.ContinualBackprop(0)),
+    (methods.DASH(), methods.DASH(1)),
     (methods.DarkReplay(12), methods.DarkReplay(12, alpha=0, beta=0)),
+    (methods.FIRE(), None),
     (methods.FreshNetwork(), None),
     (methods.HareAndTortoise(4, momentum=0.5), methods.HareAndTortoise(4, momentum=0)),
     (methods.NormalizeAndProject(), None),
     (methods.ReDo(0.9, period=4), methods.ReDo(0, period=1)),
     (methods.Replay(12), None),
     (methods.ResetOptimizer(), None),
+    (methods.SelectiveReinitialization(period=3), methods.SelectiveReinitialization(0, period=1)),
     (methods.ShrinkAndPerturb(0.99, 0.01), methods.ShrinkAndPerturb(1, 0)),
     (methods.StreamingEWC(5), methods.StreamingEWC(0)),
     (methods.UPGD(), methods.UPGD(0, weight_decay=0, protection=0)),
     (methods.WeightClipping(0.5), methods.WeightClipping(1e6)),
     (methods.ZeroHead(), None),
     (regularizers.L2Init(0.1), regularizers.L2Init(0)),
+    (regularizers.Parseval(0.01), regularizers.Parseval(0)),
     (regularizers.Spectral(0.01), regularizers.Spectral(0)),
     (regularizers.Wasserstein(0.1), regularizers.Wasserstein(0)),
 ]

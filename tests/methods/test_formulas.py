@@ -1,13 +1,16 @@
 """Each method against its formula, on a one-hidden-layer ReLU network trained in NumPy."""
 
+import itertools
+
 import keras
 import numpy as np
 import pytest
-from helpers import QUICKEST_PLAN, blobs, small_mlp, small_stream
+from helpers import QUICKEST_PLAN, blobs, numpy, small_mlp, small_stream
 from keras import layers
 
 import keras_plastic as kp
 from keras_plastic import methods
+from keras_plastic._keras._batches import sample_of
 
 RATE = 0.1
 
@@ -63,21 +66,26 @@ def test_streaming_ewc():
     assert_weights(train(methods.StreamingEWC(20, anchor_decay=0.9, fisher_decay=0.5)), weights)
 
 
-def test_upgd():
+@pytest.mark.parametrize("corrected", [False, True])
+def test_upgd(corrected):
     weights, traces = start(), [0] * 4
     for t, (x, y) in batches(small_stream()):
         gradients = gradients_of(weights, x, y)
         traces = [0.9 * u - 0.1 * g * w for u, g, w in zip(traces, gradients, weights, strict=True)]
         utilities = [u / (1 - 0.9**t) for u in traces]
-        gates = [1 / (1 + np.exp(-u / max(map(np.max, utilities)))) for u in utilities]
+        largest = max(map(np.max, utilities if corrected else traces))
+        gates = [1 / (1 + np.exp(-u / largest)) for u in utilities]
         parts = zip(weights, gradients, gates, strict=True)
         weights = [(1 - RATE * 0.2) * w - RATE * g * (1 - s) for w, g, s in parts]
-    assert_weights(train(methods.UPGD(0, weight_decay=0.2, decay=0.9)), weights)
+    method = methods.UPGD(0, weight_decay=0.2, decay=0.9, corrected_maximum=corrected)
+    assert_weights(train(method), weights)
 
 
 def test_upgd_noise_is_gated():
     one = small_stream(tasks=1, steps_per_task=1)
-    noisy, quiet = (train(methods.UPGD(sigma), small_mlp(width=512), one) for sigma in (2.0, 0.0))
+    noisy, quiet = (
+        train(methods.UPGD(sigma, decay=0), small_mlp(width=512), one) for sigma in (2.0, 0.0)
+    )
     noise = noisy.model.get_weights()[0] - quiet.model.get_weights()[0]
     assert noise.std() == pytest.approx(RATE * 2.0 * 0.5, rel=0.05)
 
@@ -97,6 +105,58 @@ def test_wasserstein():
         pulls = [2 * 0.7 * (w - w0[r]) for w, w0, r in zip(weights, initial, ranks, strict=True)]
         weights = descend(descend(weights, gradients_of(weights, x, y)), pulls)
     assert_weights(train(kp.regularizers.Wasserstein(0.7)), weights)
+
+
+@pytest.mark.parametrize("width", [4, 8])
+def test_parseval_leaves_out_the_head(width):
+    weights = [w.astype(float) for w in small_mlp(width=width).get_weights()]
+    gap = weights[0].T @ weights[0] - 2 * np.eye(width)
+    regularizer = kp.regularizers.Parseval(0.05, scale=2)
+    assert float(regularizer(weights[0])) == pytest.approx(0.05 * np.sum(gap**2), rel=1e-5)
+    for _, (x, y) in batches(small_stream()):
+        gradients, kernel = gradients_of(weights, x, y), weights[0]
+        gradients[0] += 0.05 * 4 * kernel @ (kernel.T @ kernel - 2 * np.eye(width))
+        weights = descend(weights, gradients)
+    assert_weights(train(regularizer, small_mlp(width=width)), weights)
+
+
+def test_dash():
+    weights, stream = start(), small_stream(blobs(20, validation=0))
+    for t, (x, y) in batches(stream):
+        weights = descend(weights, gradients_of(weights, x, y))
+        if t == 5:
+            x, y = (part[sample_of(20, 20)] for part in stream[0].arrays())
+            first, second = (gradients_of(weights, x[r], y[r]) for r in (slice(12), slice(12, 20)))
+            pulls = [-0.6 * 0.4 * a - 0.4 * b for a, b in zip(first, second, strict=True)]
+            cosines = [
+                (w * p).sum(0) / np.sqrt((w * w).sum(0) * (p * p).sum(0))
+                for w, p in zip(weights, pulls, strict=True)
+            ]
+            assert cosines[0].min() < 0.1 < cosines[0].max()
+            weights = [w * c.clip(0.1, 1) for w, c in zip(weights, cosines, strict=True)]
+    assert_weights(train(methods.DASH(0.1, decay=0.6, batch_size=12), stream=stream), weights)
+
+
+@pytest.mark.parametrize("utility", ["gradient", "magnitude"])
+@pytest.mark.parametrize("rule", ["share", "threshold"])
+def test_selective_reinitialization(rule, utility):
+    one = small_stream(tasks=1, steps_per_task=1)
+    before = start()
+    gradients = gradients_of(before, *next(one[0].batches()))
+    method = methods.SelectiveReinitialization(
+        **{"share": 0, rule: 0.25}, period=1, utility=utility
+    )
+    after = train(method, stream=one, optimizer=keras.optimizers.SGD(0.0)).model.get_weights()
+    for place in (0, 2):
+        worth = np.abs(before[place] * (gradients[place] if utility == "gradient" else 1))
+        limit = np.quantile(worth, 0.25) if rule == "share" else 0.25 * worth.mean()
+        np.testing.assert_array_equal(after[place] != before[place], worth < limit)
+
+
+def test_a_share_of_less_than_one_weight_is_a_chance():
+    method = methods.SelectiveReinitialization(0.01, period=1)
+    result = train(method, stream=small_stream(steps_per_task=200))
+    assert result.tasks[-1]["weights_reset"] == pytest.approx(0.01 * 83 * 400, rel=0.15)
 
 
 def test_hare_and_tortoise_evaluates_and_ends_on_the_slow_copy():
@@ -189,8 +249,36 @@ def test_continual_backprop(utility):
             age[unit] = worth[unit] = mean[unit] = 0
             replaced += 1
     method = methods.ContinualBackprop(0.1875, maturity=3, decay=0.9, utility=utility)
-    assert_weights(train(method, model, stream), weights)
-    assert int(method.resets) == replaced > 8
+    assert_weights(result := train(method, model, stream), weights)
+    assert int(method.resets) == result.tasks[-1]["units_reset"] == replaced > 8
+
+
+@pytest.mark.parametrize("own", [True, False])
+def test_under_adam_a_replaced_weight_counts_its_own_steps(own):
+    """Two hidden layers, so that some weights lie between units of different ages."""
+
+    class Notes(methods.Method):
+        def gradients(self, gradients, step):
+            noted.append([list(map(numpy, gradients)), model.get_weights()])
+            return gradients
+
+    noted, model = [], small_mlp(depth=2, width=4, activation="sin")
+    rates = keras.optimizers.schedules.ExponentialDecay(0.01, 1, 0.9)
+    method = methods.ContinualBackprop(0.06, maturity=2, own_step_count=own)
+    optimizer, stream = keras.optimizers.Adam(rates), small_stream(steps_per_task=10)
+    kp.train(model, stream, optimizer=optimizer, methods=[Notes(), method], plan="eager")
+    mean, square, count, late = *np.zeros((3, 4, 4)), 0
+    for t, ((gradients, before), (_, after)) in enumerate(itertools.pairwise(noted)):
+        g, count = gradients[2], count + 1
+        mean, square = 0.9 * mean + 0.1 * g, 0.999 * square + 0.001 * g**2
+        k = count if own else t + 1
+        rate = 0.01 * 0.9**t * np.sqrt(1 - 0.999**k) / (1 - 0.9**k)
+        wanted = before[2] - rate * mean / (np.sqrt(square) + 1e-7)
+        kept = after[2].any(axis=1)[:, None] & after[4].any(axis=1)  # reset: no outgoing weights
+        np.testing.assert_allclose(after[2][kept], wanted[kept], atol=1e-6)
+        late += np.sum(kept & (count <= t))
+        mean, square, count = mean * kept, square * kept, count * kept
+    assert late > 50
 
 
 def test_continual_backprop_moves_a_constant_contribution_into_the_next_batch_norm():

@@ -13,6 +13,8 @@ from helpers import numpy
 from releases import store
 
 import keras_plastic as kp
+from keras_plastic.experiments._config import read_config
+from keras_plastic.experiments._experiment import Experiment
 
 RELEASES = sorted(file.parent for file in Path(__file__).parent.glob("*/expected.json"))
 pytestmark = pytest.mark.tensorflow
@@ -64,9 +66,32 @@ def test_a_stopped_run_resumes(expected, capsys):
     assert [(run.state, run.step) for run in kp.experiments.status("run")] == [("stopped", 9)]
     history = kp.experiments.run(store.RUN, "run").history
     assert "Resuming from step 9" in capsys.readouterr().out
+    assert kp.experiments.run(store.RUN, "run").history == history
     for key in ("step", "online_loss", "test_loss"):
         theirs = [row[key] for row in expected["run"]]
         assert [row[key] for row in history] == pytest.approx(theirs, rel=1e-4)
+
+
+def test_methods_keep_the_defaults_that_were_stored(expected):
+    if "corrected_maximum" in Path("run/config.json").read_text():
+        pytest.skip("This release has today's defaults.")
+    assert kp.methods.ShrinkAndPerturb().perturb == 1e-2
+    assert keras.saving.load_model("model-methods.keras").methods[1].perturb == 1e-4
+    stored = {"noise": 0.1, "weight_decay": 0.01, "decay": 0.9999, "protection": 1.0}
+    assert kp.methods.UPGD.from_config(stored).corrected_maximum
+    assert not kp.methods.UPGD.from_config(kp.methods.UPGD().get_config()).corrected_maximum
+
+    def train(**options):
+        experiment = Experiment.checked(*read_config(store.RUN, None))
+        config, data = experiment.config, experiment.load_data()
+        methods = [experiment.build("method", table) for table in config["methods"]]
+        methods[3] = kp.methods.ShrinkAndPerturb(**options)
+        stream = experiment.build("stream", config["stream"], data=data)
+        model = experiment.build("model", config["model"], input_shape=data.input_shape, seed=0)
+        kp.train(model, stream, methods=methods, eval_every=3, run_dir="run")
+
+    with pytest.raises(ValueError, match=r"\):\n  methods.3.perturb: 0.0001 -> 0.01\nUse another"):
+        train(perturb=0.01)
 
 
 def test_a_sweep_is_done_and_is_reported(expected, capsys):

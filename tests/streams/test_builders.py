@@ -95,3 +95,26 @@ def test_own_data_sets_keep_their_examples_and_class_names():
 def test_bad_input(call, error, message):
     with pytest.raises(error, match=message):
         call()
+
+
+def test_a_warm_start_has_a_part_and_then_the_whole():
+    data = kp.data.from_arrays(np.arange(40.0)[:, None], np.arange(40) % 2, validation=0)
+    part, whole = (set(t.arrays()[0].ravel()) for t in kp.streams.warm_start(data, share=0.25))
+    assert (len(part), whole) == (10, set(range(40)))
+    assert part != set(kp.streams.warm_start(data, share=0.25, seed=1)[0].arrays()[0].ravel())
+    with pytest.raises(ValueError, match="none of the 40 examples"):
+        kp.streams.warm_start(data, share=0.01)
+
+
+def test_recovery_ends_with_true_labels_on_all_examples():
+    data = blobs(300, validation=0)
+    options = {"random_tasks": 2, "memorized": 100, "steps_per_task": 3, "batch_size": 50}
+    first, second, last = stream = kp.streams.recovery(data, true_epochs=2, **options)
+    assert [task.steps for task in stream] == [3, 3, 12]
+    np.testing.assert_array_equal(first.arrays()[0], second.arrays()[0])
+    assert np.mean(first.arrays()[1] == second.arrays()[1]) == pytest.approx(1 / 3, abs=0.15)
+    np.testing.assert_equal(last.arrays(), data.train.arrays())
+    rows = kp.train(small_mlp(), stream, plan="eager").tasks
+    assert [row["test_accuracy"] is None for row in rows] == [True, True, False]
+    with pytest.raises(ValueError, match="only 300 training examples"):
+        kp.streams.recovery(data)

@@ -49,6 +49,8 @@ class Case:
             },
             "separable_random_labels": {"tasks": self.tasks, "examples": len(self.labels) - 1},
             "stationary": {},
+            "warm_start": {},
+            "recovery": {"random_tasks": self.tasks - 1, "memorized": 2, "true_epochs": 2},
             "from_datasets": {},
         }.get(name, {"tasks": self.tasks})
         parts = [slice(1), slice(1, None)]
@@ -115,6 +117,8 @@ def test_full_batches_cover_each_epoch_with_labels_in_range(name, case):
         assert set(labels.values()) <= set(range(stream.num_classes))
         due = max(1, round(case.schedule.get("epochs_per_task", 0) * len(labels)))
         steps = case.schedule.get("steps_per_task", math.ceil(due / size))
+        if name == "recovery" and task.index == len(stream) - 1:
+            steps = math.ceil(2 * len(labels) / size)
         assert [len(y) for _, y in batches] == [size] * steps
         x, y = map(np.concatenate, zip(*batches, strict=True))
         drawn = numbers(x)

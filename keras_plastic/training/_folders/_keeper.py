@@ -13,6 +13,7 @@ from keras_plastic._base import _files
 from keras_plastic._base._differences import changed_run, differences
 from keras_plastic._engine import Engine
 from keras_plastic.training._folders._checkpoints import Checkpoint, newest_usable
+from keras_plastic.training._folders._earlier_defaults import completed
 from keras_plastic.training._folders._run_folder import RunFolder
 from keras_plastic.training._folders._signals import HeldSignals
 from keras_plastic.training._result import DivergedError
@@ -77,7 +78,7 @@ class FolderKeeper(Keeper):
         super().__init__(started)
         self._folder, self._config, self._model = folder, config, engine.model
         self._state, self._backend, self._optimizer = engine.state, engine.backend, engine.optimizer
-        self._signals = signals
+        self._methods, self._signals = engine.methods, signals
         self._saved_at = self._status_at = time.monotonic()
         self._total: float | None = None
         self._notes: list[str] = []
@@ -134,7 +135,8 @@ class FolderKeeper(Keeper):
         if used and isinstance(settings["optimizer"].get("learning_rate"), float):
             # A method may have changed the rate since the run began.
             settings["optimizer"].pop("learning_rate", None)
-        if changes := differences(stored["settings"], settings, shared_keys_only=True):
+        earlier = stored["settings"] | {"methods": completed(stored["settings"], self._methods)}
+        if changes := differences(earlier, settings, shared_keys_only=True):
             raise changed_run(folder.path, changes)
         rows, status = folder.rows(), folder.status()
         complete = bool(rows) and rows[-1]["step"] == self._config["steps"]

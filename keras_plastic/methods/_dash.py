@@ -1,0 +1,92 @@
+import functools
+from typing import Any
+
+import keras
+import numpy as np
+from keras import ops
+
+from keras_plastic._base import _checks
+from keras_plastic._base._types import Array, Tensor
+from keras_plastic.methods._context import Setup, TaskData
+from keras_plastic.methods._kernels import layer_kernels, note_others, stacked_shape
+from keras_plastic.methods._method import Method
+
+_MOST_BATCHES = 20  # at the default decay, earlier ones would make up a thousandth of the average
+
+
+@keras.saving.register_keras_serializable(package="keras_plastic")
+class DASH(Method):
+    """Between tasks, shrinks the weights that the task's data no longer pulls on.
+
+    It takes a moving average of the negative gradient over up to 20 batches of the task, in
+    training mode. Each unit's incoming weights are multiplied by their cosine with that, or by
+    `floor` if it is larger. In a convolution each filter's window on one input channel has its own
+    factor, and a layer's bias has one as a whole. Normalization layers are left alone.
+
+    Args:
+        floor: λ, the least that is kept of a weight. 1 changes nothing.
+        decay: Of the moving average; the paper's 1 - α.
+        batch_size: Of those batches.
+
+    Example:
+
+    >>> kp.methods.DASH(0.1)
+    DASH(floor=0.1, decay=0.7, batch_size=256)
+
+    Reference: Shin et al., "DASH: Warm-Starting Neural Network Training in Stationary Settings
+    without Loss of Plasticity".
+    """
+
+    uses_task_boundaries = True
+
+    def __init__(self, floor: float = 0.3, *, decay: float = 0.7, batch_size: int = 256) -> None:
+        self.floor = _checks.number("floor", floor, maximum=1)
+        self.decay = _checks.decay("decay", decay)
+        self.batch_size = _checks.integer("batch_size", batch_size)
+
+    def build(self, setup: Setup) -> None:
+        kernels = layer_kernels(setup, self)
+        note_others(setup, self, kernels)
+        self._weights = [p.variable for p in setup.parameters]
+        self._call, self._loss, self._gradients = setup.call, setup.loss, setup.gradients
+        self._factors = {}  # by a weight's place: one for each column that it is cut into
+        for place, parameter in enumerate(setup.parameters):
+            if parameter in kernels:
+                _, inputs, outputs = stacked_shape(parameter)
+                convolves = hasattr(parameter.layer, "kernel_size")
+                self._factors[place] = self.state(ops.ones(outputs * (inputs if convolves else 1)))
+            elif parameter.role == "bias" and any(parameter.layer is p.layer for p in kernels):
+                self._factors[place] = self.state(ops.ones(1))
+
+    def prepare(self, task: TaskData) -> None:
+        pulls: dict[int, Any] = dict.fromkeys(self._factors, 0.0)
+        for x, y in task.batches(self.batch_size, most=_MOST_BATCHES * self.batch_size):
+            gradients = self._gradients(functools.partial(self._mean_loss, x, y))
+            for place, pull in pulls.items():
+                pulls[place] = self.decay * pull - ops.convert_to_numpy(gradients[place])
+        for place, factors in self._factors.items():
+            pull, weight = (
+                np.reshape(value, (-1, *factors.shape))
+                for value in (pulls[place], self._weights[place].numpy())
+            )
+            factors.assign(np.clip(_cosines(pull, weight), self.floor, 1))
+
+    def _mean_loss(self, x: Any, y: Any) -> Tensor:
+        # Given weights, the pass leaves the batch norms' statistics as they are.
+        values = [ops.convert_to_tensor(weight) for weight in self._weights]
+        return ops.mean(self._loss(y, self._call(x, values, training=True)))
+
+    def end_task(self, task: Tensor) -> None:
+        for place, factors in self._factors.items():
+            weight = self._weights[place]
+            columns = ops.reshape(weight, (-1, *factors.shape))
+            weight.assign(ops.reshape(columns * factors, tuple(weight.shape)))
+            factors.assign(ops.ones_like(factors.value))
+
+
+def _cosines(a: Array, b: Array) -> Array:
+    """Between their columns; 0 where either is zero."""
+    a, b = a.astype(float), b.astype(float)
+    lengths = np.linalg.norm(a, axis=0) * np.linalg.norm(b, axis=0)
+    cosines: Array = (a * b).sum(axis=0) / np.maximum(lengths, 1e-300)
+    return cosines

@@ -1,0 +1,42 @@
+"""The kernels that are a layer's linear map from its inputs to its units."""
+
+import math
+
+from keras import layers
+
+from keras_plastic._keras._graph import names_of
+from keras_plastic._keras._models import listing
+from keras_plastic._keras._parameters import Parameter
+from keras_plastic.methods._context import Setup
+
+_LINEAR_MAPS = (
+    *(layers.Dense, layers.EinsumDense, layers.Conv1D, layers.Conv2D, layers.Conv3D),
+    *(layers.DepthwiseConv1D, layers.DepthwiseConv2D),
+)
+
+
+def layer_kernels(setup: Setup, method: object) -> list[Parameter]:
+    """Refuses a model that has none, since the method would silently do nothing."""
+    kernels = [
+        p
+        for p in setup.parameters
+        if isinstance(p.layer, _LINEAR_MAPS) and p.variable.name == "kernel" and p.role == "kernel"
+    ]
+    if not kernels:
+        raise ValueError(
+            f"{type(method).__name__} finds no trainable dense, attention or convolutional kernel."
+        )
+    return kernels
+
+
+def note_others(setup: Setup, method: object, kernels: list[Parameter]) -> None:
+    if others := [p.layer for p in setup.parameters if p.role == "kernel" and p not in kernels]:
+        names = listing(names_of(setup.model, others))
+        setup.notes.append(f"{type(method).__name__} leaves alone the weights of {names}.")
+
+
+def stacked_shape(kernel: Parameter) -> tuple[int, int, int]:
+    """(positions, inputs, outputs), to which it can be reshaped."""
+    rows, outputs = kernel.matrix_shape
+    positions = math.prod(getattr(kernel.layer, "kernel_size", ()))
+    return positions, rows // positions, outputs

@@ -1,0 +1,79 @@
+import math
+
+import keras
+from keras import ops
+
+from keras_plastic._base import _checks
+from keras_plastic._base._types import Tensor
+from keras_plastic.methods._context import Setup, Step
+from keras_plastic.methods._method import Method
+
+
+@keras.saving.register_keras_serializable(package="keras_plastic")
+class SelectiveReinitialization(Method):
+    """Every `period` steps, redraws the least useful single weights of each trainable variable.
+
+    It needs no graph, so it reaches attention and subclassed models. It acts just before that
+    step's update, and leaves the optimizer alone.
+
+    Args:
+        share: Of each variable's weights. A fraction of a weight is a chance of redrawing one more.
+        threshold: Also redraw those whose utility is below this times their variable's mean.
+        period: Steps between two redraws.
+        utility: "gradient" is |w · g| on the current batch, and "magnitude" is |w|.
+
+    Attributes:
+        resets: A variable with the number of weights redrawn so far.
+
+    Example:
+
+    >>> kp.methods.SelectiveReinitialization(0, threshold=1e-4).period
+    1000
+
+    Reference: Hernandez-Garcia et al., "Reinitializing Weights vs Units for Maintaining Plasticity
+    in Neural Networks".
+    """
+
+    _resets_are = "weights_reset"
+
+    def __init__(
+        self,
+        share: float = 0.05,
+        *,
+        threshold: float = 0.0,
+        period: int = 1000,
+        utility: str = "gradient",
+    ) -> None:
+        self.share = _checks.number("share", share, maximum=1)
+        self.threshold = _checks.number("threshold", threshold, maximum=1)
+        self.period = _checks.integer("period", period)
+        self.utility = _checks.choice("utility", utility, ["gradient", "magnitude"])
+
+    def build(self, setup: Setup) -> None:
+        self._weights = [(p.variable, setup.noise.initializer(p)) for p in setup.parameters]
+        self._random = setup.noise
+        self.resets = self.state(0.0, dtype="float32")  # JAX's 32-bit integers could wrap around
+
+    def gradients(self, gradients: list[Tensor], step: Step) -> list[Tensor]:
+        def redraw() -> None:
+            for (weight, fresh), gradient in zip(self._weights, gradients, strict=True):
+                value = weight.value
+                utility = ops.abs(value * gradient if self.utility == "gradient" else value)
+                chosen = utility < self.threshold * ops.mean(utility)
+                if self.share:
+                    chosen = ops.logical_or(chosen, self._lowest(utility))
+                weight.assign(ops.where(chosen, fresh(), value))
+                self.resets.assign_add(ops.sum(ops.cast(chosen, "float32")))
+
+        step.every(self.period, redraw)
+        return gradients
+
+    def _lowest(self, utility: Tensor) -> Tensor:
+        """A mask of `share` of them. Dead units' weights all have none, so chance breaks ties."""
+        size = math.prod(utility.shape)
+        flat = ops.reshape(utility, (size,)) + 1e-30 * self._random.uniform((size,))
+        most = math.ceil(self.share * size)
+        places = ops.top_k(-flat, most)[1]
+        taken = ops.arange(most, dtype="float32") + self._random.uniform(()) < self.share * size
+        mask = ops.scatter(places[:, None], ops.cast(taken, "float32"), (size,))
+        return ops.reshape(mask > 0, tuple(utility.shape))

@@ -1,0 +1,42 @@
+import numpy as np
+
+from keras_plastic._base import _checks
+from keras_plastic._base._random import generator
+from keras_plastic.data import Dataset
+from keras_plastic.streams._schedule import Schedule
+from keras_plastic.streams._stream import Stream
+from keras_plastic.streams._task import Change
+
+
+def warm_start(
+    data: Dataset,
+    *,
+    share: float = 0.5,
+    epochs_per_task: float | None = None,
+    steps_per_task: int | None = None,
+    batch_size: int = 256,
+    augment: bool = False,
+    seed: int = 0,
+) -> Stream:
+    """Two tasks: a random part of the training examples, and then all of them.
+
+    A network that has fitted the part tends to end worse on held-out data than one that starts
+    on the whole (Ash and Adams). `kp.methods.FreshNetwork()` is that control.
+
+    Args:
+        data: The data set.
+        share: Of the training examples in the first task.
+        epochs_per_task, steps_per_task, batch_size, augment, seed: As in `class_incremental`.
+
+    Example:
+
+    >>> [task.steps for task in kp.streams.warm_start(kp.data.load(), batch_size=100)]
+    [27, 54]
+    """
+    schedule = Schedule.checked(data, epochs_per_task, steps_per_task, batch_size, augment, seed)
+    share, size = _checks.number("share", share, maximum=1), len(data.train)
+    if not (count := round(share * size)):
+        raise ValueError(f"The first task has none of the {size} examples. Received: {share=}")
+    part = np.sort(generator(schedule.seed, "warm start").permutation(size)[:count])
+    changes = Change(examples={"train": part}), Change()
+    return Stream("warm_start", data, schedule, range(2), changes.__getitem__, {"share": share})

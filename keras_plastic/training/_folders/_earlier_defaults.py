@@ -1,0 +1,37 @@
+"""A run goes on with the methods' defaults that it started with."""
+
+import contextlib
+import json
+from typing import Any
+
+from keras_plastic._engine._backends import Backend
+from keras_plastic.methods import Method
+from keras_plastic.training._folders._run_folder import RunFolder
+
+
+def completed(settings: dict[str, Any], methods: list[Method]) -> list[dict[str, Any]]:
+    """The methods of a run's stored `settings`, with what their release meant by any it lacks."""
+    kinds = {type(method).__name__: type(method) for method in methods}
+    return [kinds.get(own.get("class"), Method)._completed(own) for own in settings["methods"]]
+
+
+def keep_stored_defaults(methods: list[Method], folder: RunFolder, backend: Backend) -> list[str]:
+    """Where the caller left a default that has since changed, set it back. Returns what to say."""
+    if not any(method._changed_default for method in methods):
+        return []
+    stored, notes = [], []
+    with contextlib.suppress(OSError, ValueError):  # opening the run reports a damaged folder
+        if backend.is_chief and folder.has_work() and (config := folder.config()):
+            stored = completed(config["settings"], methods)
+    stored = json.loads(backend.from_chief(json.dumps(stored).encode()))
+    for method, earlier in zip(methods, stored, strict=False):
+        name, (args, given) = method._changed_default, method._arguments
+        if name is None or name not in earlier or earlier["class"] != type(method).__name__:
+            continue
+        now = method.get_config()
+        passed = dict(zip(now, args, strict=False)) | given
+        if passed.get(name) is None and earlier[name] != now.get(name, earlier[name]):
+            setattr(method, name, earlier[name])
+            method._arguments = (), passed | {name: earlier[name]}
+            notes.append(f"{earlier['class']} keeps {name}={earlier[name]}, as this run began.")
+    return notes
