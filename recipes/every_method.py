@@ -63,7 +63,7 @@ def _variants(size: Any) -> dict[str, Any]:
         "L2 init": tuned("l2_init", "strength", STRENGTHS),
         "Spectral": tuned("spectral", "strength", STRENGTHS),
         "ReDo": tuned(*redo, period=size.period),
-        "Shrink and perturb": shrink("step", [(1 - s, s) for s in STRENGTHS]),
+        "Shrink and perturb": shrink("step", [(0.9999, noise) for noise in (1e-1, 1e-2, 1e-3)]),
         "Streaming EWC": tuned("streaming_ewc", "strength", [100.0, 1.0, 0.01]),
         "Shrink and perturb, per task": shrink("task", [(0.2, 0.8), (0.4, 0.1), (0.8, 0.2)]),
         "Continual backprop": tuned(*backprop),

@@ -4,8 +4,8 @@ from typing import Any
 
 from keras_plastic_launcher import run_recipe
 
-RATES = {"optimizer.learning_rate": [5e-3, 1e-3, 5e-4]}
-BASELINES = "CReLU", "L2", "L2 init", "ReDo", "Shrink and perturb", "Streaming EWC"
+NINE_RATES = [1e-2, 5e-3, 3e-3, 2e-3, 1e-3, 5e-4, 3e-4, 2e-4, 1e-4]
+BASELINES = "L2", "L2 init", "ReDo", "Shrink and perturb", "Streaming EWC"
 SIZES = {  # quick, medium, paper
     "data": ("fashion_mnist_small", {"name": "fashion_mnist", "validation": 2000}, "cifar100"),
     "examples": (512, 1024, None),
@@ -14,32 +14,45 @@ SIZES = {  # quick, medium, paper
     "batch_size": (64, 64, 250),
     "width": (8, 8, 64),
     "learning_rate": (1e-3, 1e-3, 5e-4),
-    "rates": ({}, RATES, RATES),
-    "strengths": ([1e-3], [1e-1, 1e-2, 1e-3], [1e-2, 1e-3, 1e-4]),
+    "rates": (None, [3e-3, 1e-3], [5e-3, 1e-3, 5e-4]),
+    "strengths": ([1e-3], [1e-1, 1e-2], [1e-1, 1e-2, 1e-3]),
+    "rates_alone": (None, [1e-2, 3e-3, 1e-3, 3e-4], NINE_RATES),  # as many as rates × strengths
+    "extend": (None, 1, 3),  # times that a grid may grow at the edge where its best lies
     "seeds": (2, 3, 10),
     "tuning_seeds": (None, [100], [100]),
 }
 
 
 def label_noise(data: Any, size: Any) -> dict[str, Any]:
-    spectral = {"methods": [{"name": "spectral"}], "grid": {"methods.strength": size.strengths}}
+    plain = {"grid": {"optimizer.learning_rate": size.rates_alone}}
+    rates = {"optimizer.learning_rate": size.rates}
+    spectral = {
+        "methods": [{"name": "spectral"}],
+        "grid": rates | {"methods.strength": size.strengths},
+    }
     variants = {
-        "ReLU": {"model": {"activation": "relu"}, "grid": size.rates},
+        "ReLU": {"model": {"activation": "relu"}} | plain,
         "Fourier + spectral": {"model": {"activation": "fourier"}} | spectral,
     }
     if size.name != "quick":
-        variants["Deep Fourier"] = {"model": {"activation": "fourier"}, "grid": size.rates}
+        variants["Deep Fourier"] = {"model": {"activation": "fourier"}} | plain
         variants["Spectral"] = spectral
+        variants["Stable Fourier"] = {"model": {"activation": "stable_fourier"}} | plain
+        variants["FIRE"] = {"methods": ["fire"]} | plain
+        variants["Fresh network"] = {"methods": ["fresh_network"]} | plain
     if size.name == "paper":
         from keras_plastic.experiments import preset
 
-        variants |= {k: preset("every_method", size="paper")["variants"][k] for k in BASELINES}
+        others = preset("every_method", size="paper")["variants"]
+        variants["CReLU"] = others["CReLU"] | plain
+        variants |= {k: others[k] | {"grid": rates | others[k]["grid"]} for k in BASELINES}
     longer = size.name == "paper" and data.kind == "tiny imagenet"
     epoch = {"cifar": 200, "tiny imagenet": 400}.get(data.kind) if size.name == "paper" else None
     return {
         "data": data.table(size.examples),
         "seeds": size.seeds,
         "tuning_seeds": size.tuning_seeds,
+        "extend": size.extend,
         "stream": {
             "name": "label_noise",
             "tasks": size.tasks,

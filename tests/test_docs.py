@@ -58,6 +58,9 @@ OUTCOMES = {
     ),
     "methods-2": lambda n, _: refuses(n.kp.testing.check_method, kp.methods.WeightClipping(1e6)),
     "models-0": lambda n, _: (
+        n.model.layers[1].output.shape == (None, 128) and n.dense.kernel.constraint.max_value == 1.5
+    ),
+    "models-1": lambda n, _: (
         len(n.model.penalties) == 2 and n.model.compiled and sum(n.model.losses) > 0
     ),
     "recipes-0": lambda n, _: (

@@ -155,6 +155,35 @@ class Comparison:
                     return False
         return True
 
+    def mixed_settings(self) -> list[str]:
+        """The variants whose seeds differ in a method's settings, as after a default changed."""
+
+        def kinds(candidate: Candidate) -> set[str]:
+            configs = filter(None, (self.configs.get(run.folder) for run in candidate.runs))
+            return {json.dumps(c["settings"].get("methods"), sort_keys=True) for c in configs}
+
+        return list(dict.fromkeys(c.label for c in self.chosen.values() if len(kinds(c)) > 1))
+
+    def edges(self) -> dict[tuple[str, str], tuple[float, float]]:
+        """By (label, key), the chosen numbers that end their grid, each with its neighbour.
+
+        One that another value ties with does not count, nor does 0.
+        """
+        found = {}
+        for group, chosen in self.chosen.items():
+            tried = [c for c in self.candidates if self.group(c) == group]
+            for key, value in chosen.settings.items():
+                values = [c.settings.get(key) for c in tried]
+                if not value or any(type(v) not in (int, float) for v in values):
+                    continue
+                others = sorted({c.settings[key] for c in tried} - {value})
+                if not others or others[0] < value < others[-1]:
+                    continue
+                ranks = [(self._rank(c), c.settings[key] == value) for c in tried]
+                if min(ranks)[1]:
+                    found[chosen.label, key] = value, others[0 if value < others[0] else -1]
+        return found
+
     def _rank(self, candidate: Candidate) -> tuple[bool, float, float]:
         """A setting that diverges more often loses, however well its surviving seeds do."""
         scores = list(candidate.scores(self.select, self.over).values())

@@ -7,7 +7,7 @@ import json
 import re
 import unicodedata
 import warnings
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -23,7 +23,7 @@ from keras_plastic.experiments._experiment import KEYS, Experiment
 from keras_plastic.experiments._registry import folded
 
 _RUN_KEYS = [key for key in KEYS if key != "seed"]
-_SWEEP_KEYS = ["seeds", "tuning_seeds", "variants", "grid", "threads", "slurm", "report"]
+_SWEEP_KEYS = ["seeds", "tuning_seeds", "variants", "grid", "extend", "threads", "slurm", "report"]
 _UNSET = object()
 
 
@@ -72,11 +72,15 @@ def shared_part(config: dict[str, Any]) -> dict[str, Any]:
 
 
 def expand(
-    config: dict[str, Any], root: Path, overrides: Mapping[str, Any] | None = None
+    config: dict[str, Any],
+    root: Path,
+    overrides: Mapping[str, Any] | None = None,
+    added: Sequence[tuple[str, str, float]] = (),
 ) -> list[PlannedRun]:
     """Seed by seed, so that a sweep that is cut short still compares every variant.
 
-    `overrides` are in `config` already, and every run must keep them.
+    `overrides` are in `config` already, and every run must keep them. `added` has more values
+    for the grids, as (label, key, value).
     """
     check_keys(config, [*_RUN_KEYS, *_SWEEP_KEYS], "the sweep")
     seeds, points = [*tuning_seeds_of(config), *_seeds(config.get("seeds", 1))], []
@@ -94,6 +98,7 @@ def expand(
         merged = _merged(shared_part(config), own)
         grid = {k: v for k, v in shared_grid.items() if _at(own, full_key(k, v[0])) is _UNSET}
         grid |= _axes(variant.get("grid", {}))
+        grid = {k: v + [x for *where, x in added if where == [label, k]] for k, v in grid.items()}
         for values in itertools.product(*grid.values()):
             settings = dict(zip(grid, values, strict=True))
             try:

@@ -11,6 +11,7 @@ from types import SimpleNamespace
 from typing import Any, TypeAlias
 
 from keras_plastic._base import _checks
+from keras_plastic.experiments._board import board
 from keras_plastic.experiments._recipe_data import RecipeData
 from keras_plastic.experiments._report import report
 from keras_plastic.experiments._study import study
@@ -70,7 +71,10 @@ def run_recipe(recipe: Recipe, flags: argparse.Namespace) -> int:
             raise ValueError(
                 f"This recipe reports test accuracy, and {data.name} has no test split."
             )
-        study(function(data, size, flags) | {"seeds": seeds}, data, flags, Path(recipe["__file__"]))
+        config = function(data, size, flags) | {"seeds": seeds}
+        if "tests" in config:
+            return board(_without_none(config), data.name, out)
+        study(config, data, flags, Path(recipe["__file__"]))
         return 0
     runs = sweep(_without_none(function(data, size)) | {"seeds": seeds}, out)
     print(f"\n{report(out)}")

@@ -1,5 +1,6 @@
 """`sweep()`."""
 
+import functools
 import os
 import sys
 import time
@@ -40,6 +41,7 @@ def sweep(
     Runs take place in other processes, so one that fails does not stop the rest. Calling again
     resumes stopped runs, retries failed ones, and adds new seeds, variants and grid values.
     With `tuning_seeds`, the grid runs on those alone, and then its best points run on `seeds`.
+    With `extend`, a grid whose best value lies at its edge gets one more, up to that many times.
 
     Args:
         config: A dict, or the path of a TOML file, with the keys of docs/experiments.md.
@@ -55,15 +57,19 @@ def sweep(
     """
     slurm, wait = _checks.flag("slurm", slurm), _checks.flag("wait", wait)
     content, root = read_config(config, overrides)
-    out, planned = Path(out).expanduser(), expand(content, root, overrides)
     options, report = content.get("slurm", {}), content.get("report", {})
     _slurm.check_options(options)
     check_report_options(report)
+    extend = _checks.integer("extend", content.get("extend", 0), minimum=0)
+    plan = functools.partial(expand, content, root, overrides)
+    tuning = Tuning(plan, tuning_seeds_of(content), report, extend)
+    out, planned = Path(out).expanduser(), tuning.planned
     check_along(report.get("along"), (run.settings for run in planned))
     if "baseline" in report:
         labels = dict.fromkeys(run.label for run in planned)
         _checks.choice("report.baseline", report["baseline"], labels)
-    tuning = Tuning(planned, tuning_seeds_of(content), report)
+    while extend and tuning.extend(statuses(out, tuning.first_round())):
+        pass  # as an earlier call did
     tuning.refuse_dropped_trials(out)
     cores = available_cores() if cores is None else _checks.integer("cores", cores)
     cores = min(cores, available_cores())
@@ -100,6 +106,8 @@ def sweep(
     ):
         Experiment(first[0].config, root).load_data()  # fail once, or download once
     found = carry_out(first)
+    while tuning.extend(found):
+        found = carry_out(tuning.first_round())
     second, undecided = tuning.second_round(found)
     if second:
         found += carry_out(second)

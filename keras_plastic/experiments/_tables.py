@@ -11,7 +11,7 @@ from typing import Any
 
 from keras_plastic._base._statistics import mean_and_error
 from keras_plastic._base._text import aligned, printable
-from keras_plastic.experiments._analysis import Comparison
+from keras_plastic.experiments._analysis import Candidate, Comparison
 from keras_plastic.experiments._grid import settings_text
 from keras_plastic.experiments._status import RunStatus
 
@@ -120,17 +120,24 @@ class Table:
         )
 
 
-def figure_text(metric: str, mean: float | None, error: float | None, sign: str = "") -> str:
+def figure_text(
+    metric: str, mean: float | None, error: float | None, sign: str = "", *, digits: int = 2
+) -> str:
     if mean is None:
         return "–"
     scale = scale_of(metric)
-    digits = 2 if scale == 100 else 3
+    digits += scale != 100
     text = f"{scale * mean:{sign}.{digits}f}".replace("-", "−")
     return text if error is None else f"{text} ± {scale * error:.{digits}f}"
 
 
 def _seeds(seeds: list[int]) -> str:
     return ", ".join(map(str, seeds))
+
+
+def _count(candidate: Candidate, key: str) -> str:
+    mean, _ = mean_and_error(list(candidate.scores(key, "last").values()))
+    return "" if mean is None else f"{mean:,.0f}"
 
 
 def results_table(comparison: Comparison, rows: list[dict[str, Any]]) -> Table:
@@ -152,10 +159,14 @@ def results_table(comparison: Comparison, rows: list[dict[str, Any]]) -> Table:
         notes.append(f"Differences from {comparison.baseline} are paired by seed.")
     if not comparison.same_tasks():
         notes.append("Caution: the methods ran on different data or streams.")
+    if mixed := comparison.mixed_settings():
+        notes.append(f"Caution: the seeds of {', '.join(mixed)} ran with different defaults.")
     if comparison.tuned:
         criterion = title_of(comparison.select).lower().removesuffix(" (%)")
         where = ", with other seeds" if comparison.tuning_seeds else ""
         notes.append(f"Settings chosen on {criterion}{where}.")
+    if edges := [f"{label} ({key.rpartition('.')[2]})" for label, key in comparison.edges()]:
+        notes.append(f"At an edge of the grid, so a wider one may do better: {', '.join(edges)}.")
     if any(row["diverged"] for row in rows):
         notes.append("† Only the seeds that did not diverge, which flatters the method.")
     if left := sum(run.state not in ("done", "diverged") for run in comparison.runs):
@@ -166,6 +177,11 @@ def results_table(comparison: Comparison, rows: list[dict[str, Any]]) -> Table:
         title_of(metric): (True, means),
         "n": (True, [str(row["n"]) for row in rows]),
         "Difference": (True, [difference(row) for row in rows]),
+        **{
+            title_of(key): (True, [_count(c, key) for c in comparison.chosen.values()])
+            for key in ("units_reset", "weights_reset")
+            if key != metric
+        },
         "Diverged seeds": (False, [_seeds(row["diverged"]) for row in rows]),
         "Unfinished seeds": (False, [_seeds(row["unfinished"]) for row in rows]),
     }

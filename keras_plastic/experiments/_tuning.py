@@ -1,8 +1,10 @@
-"""A sweep in two rounds: the grid on the tuning seeds, then its best points on the others."""
+"""A sweep in rounds: the grid on the tuning seeds, perhaps wider, then its best on the rest."""
 
 import collections
+import contextlib
+from collections.abc import Callable, Sequence
 from pathlib import Path, PurePosixPath
-from typing import Any
+from typing import Any, TypeAlias
 
 from keras_plastic.experiments._analysis import Comparison, Group, group_of
 from keras_plastic.experiments._grid import PlannedRun
@@ -10,14 +12,28 @@ from keras_plastic.experiments._manifest import Manifest
 from keras_plastic.experiments._status import RunStatus
 from keras_plastic.training._folders._run_folder import RunFolder
 
+Added: TypeAlias = Sequence[tuple[str, str, float]]
+_ENDED = "done", "diverged"
+
 
 class Tuning:
-    """`planned` has every point with every seed. Without `seeds`, the first round is all of it."""
+    """`plan(added)` has every point with every seed. Without `seeds`, there is no second round.
 
-    def __init__(self, planned: list[PlannedRun], seeds: list[int], report: dict[str, Any]) -> None:
-        self._planned, self.seeds, self._report = planned, seeds, report
+    The grids may be extended up to `extend` times.
+    """
+
+    def __init__(
+        self,
+        plan: Callable[[Added], list[PlannedRun]],
+        seeds: list[int],
+        report: dict[str, Any],
+        extend: int,
+    ) -> None:
+        self._plan, self.seeds, self._report, self._extend = plan, seeds, report, extend
+        self._added: Added = []
+        self.planned = plan(self._added)
         points = collections.defaultdict(set)
-        for run in planned:
+        for run in self.planned:
             points[self._group(run)].add(PurePosixPath(run.folder).parent)
         self._tuned = {group for group, tried in points.items() if seeds and len(tried) > 1}
 
@@ -26,7 +42,7 @@ class Tuning:
 
     def refuse_dropped_trials(self, out: Path) -> None:
         """The report would choose among them, or count their seed as a reported one."""
-        earlier, labels = Manifest.read(out), {run.label for run in self._planned}
+        earlier, labels = Manifest.read(out), {run.label for run in self.planned}
         kept = {run.folder for run in self.first_round() if run.seed in self.seeds}
         for run in earlier.runs if earlier else []:
             relevant = run.label in labels or run.seed not in self.seeds
@@ -40,22 +56,42 @@ class Tuning:
     def first_round(self) -> list[PlannedRun]:
         """A variant with nothing to tune goes straight to the reported seeds."""
         return [
-            r for r in self._planned if (r.seed in self.seeds) == (self._group(r) in self._tuned)
+            r for r in self.planned if (r.seed in self.seeds) == (self._group(r) in self._tuned)
         ]
+
+    def extend(self, first: list[RunStatus]) -> bool:
+        """Add a value beyond each choice that ends its grid. Returns whether there was any."""
+        if not self._extend or any(run.state not in _ENDED for run in first):
+            return False
+        self._extend, before = self._extend - 1, self._added
+        for (label, key), (edge, neighbour) in self._compared(first).edges().items():
+            beyond = float(f"{edge * (edge / neighbour if neighbour else 3):.2g}")
+            value = round(beyond) if type(edge) is type(neighbour) is int else beyond
+            added = [*self._added, (label, key, value)]
+            if (value - edge) * (edge - neighbour) > 0:
+                with contextlib.suppress(ValueError):  # the setting takes no such value
+                    self.planned, self._added = self._plan(added), added
+        return self._added is not before
 
     def second_round(self, first: list[RunStatus]) -> tuple[list[PlannedRun], list[str]]:
         """(the runs of the chosen settings, the variants whose tuning runs have not all ended)."""
         trials = [run for run in first if run.seed in self.seeds]
-        undecided = {self._group(r): r.label for r in trials if r.state not in ("done", "diverged")}
+        undecided = {self._group(run): run.label for run in trials if run.state not in _ENDED}
+        if self._extend and trials:  # any grid may yet grow
+            waiting = any(run.state not in _ENDED for run in first)
+            undecided = {self._group(run): run.label for run in trials if waiting}
         best = {}
         if ended := [run for run in trials if self._group(run) not in undecided]:
-            options = {key: value for key, value in self._report.items() if key != "baseline"}
-            if not any(options.get("along") in run.settings for run in ended):
-                options.pop("along", None)
-            best = {g: c.settings for g, c in Comparison(ended, options, self.seeds).chosen.items()}
+            best = {group: c.settings for group, c in self._compared(ended).chosen.items()}
         runs = [
             run
-            for run in self._planned
+            for run in self.planned
             if run.seed not in self.seeds and best.get(self._group(run)) == run.settings
         ]
         return runs, list(dict.fromkeys(undecided.values()))
+
+    def _compared(self, runs: list[RunStatus]) -> Comparison:
+        options = {key: value for key, value in self._report.items() if key != "baseline"}
+        if not any(options.get("along") in run.settings for run in runs):
+            options.pop("along", None)
+        return Comparison(runs, options, self.seeds)

@@ -25,10 +25,19 @@ def test_every_preset_is_a_valid_comparison(name, size):
     assert len({run.seed for run in runs} - {100}) == {"quick": 2, "medium": 3, "paper": 10}[size]
 
 
-@pytest.mark.parametrize("name", ["every_method", "label_noise", "class_incremental"])
-def test_every_contender_gets_as_many_settings(name):
-    labels = [run.label for run in planned(name, "paper") if run.seed == 100]
-    assert {labels.count(label) for label in labels} == {3}
+@pytest.mark.parametrize(
+    ("name", "size", "count"),
+    [
+        ("every_method", "paper", 3),
+        *((name, "paper", 9) for name in ("label_noise", "class_incremental")),
+        *((name, "medium", 4) for name in ("label_noise", "class_incremental")),
+    ],
+)
+def test_every_contender_gets_as_many_settings(name, size, count):
+    runs = [run for run in planned(name, size, "fashion_mnist_small") if run.seed == 100]
+    labels = [run.label for run in runs]
+    assert {labels.count(label) for label in labels} == {count}
+    assert name == "every_method" or all("optimizer.learning_rate" in r.settings for r in runs)
 
 
 def test_the_paper_preset_holds_the_papers_settings():
@@ -43,7 +52,7 @@ def test_the_paper_preset_holds_the_papers_settings():
         "batch_size": 250,
     }
     assert config["model"] == {"name": "resnet18", "width": 64, "activation": "fourier"}
-    assert config["optimizer"] == {"name": "adam", "learning_rate": 5e-4}
+    assert {"name": "adam", "learning_rate": 5e-4} in [run.config["optimizer"] for run in runs]
 
 
 def test_every_preset_is_defined_once_and_has_a_line_in_the_manual():

@@ -14,6 +14,8 @@ from helpers import small_mlp, small_stream
 
 import keras_plastic as kp
 from keras_plastic._base._figures import styles
+from keras_plastic.experiments._analysis import Comparison
+from keras_plastic.experiments._tables import results_table
 
 NASTY = "=_<script>alert(1)</script> 50% & $\\x{ | *b* Δω≥"
 
@@ -141,6 +143,34 @@ def test_tuning_seeds_choose_and_are_never_reported(tmp_path):
     (row,) = kp.experiments.report(write_sweep(tmp_path, results, tuning_seeds=[0])).rows
     assert (row["settings"], row["n"]) == ({"optimizer.learning_rate": 0.1}, 2)
     assert row["mean"] == pytest.approx(0.5)
+
+
+@pytest.mark.parametrize(
+    ("scores", "said"),
+    [
+        ([0.1, 0.2, 0.3], True),
+        ([0.3, 0.2, 0.1], True),
+        ([0.1, 0.3, 0.2], False),
+        ([0.3] * 3, False),
+    ],
+)
+def test_a_choice_at_an_edge_of_its_grid_is_pointed_out(scores, said, tmp_path):
+    results = {("A", rate): [(val, 0.5)] for rate, val in zip([1, 2, 4], scores, strict=True)}
+    runs = kp.experiments.status(write_sweep(tmp_path, results))
+    comparison = Comparison(runs, {})
+    table = results_table(comparison, list(map(comparison.row, comparison.chosen.values())))
+    assert ("wider one may do better: A (learning_rate)." in table.caption) == said
+
+
+def test_seeds_that_ran_with_other_defaults_are_pointed_out(tmp_path):
+    runs = kp.experiments.status(write_sweep(tmp_path, {("A", None): [(0.5, 0.5)] * 2}))
+    assert Comparison(runs, {}).mixed_settings() == []
+    config = json.loads((file := runs[0].folder / "config.json").read_text())
+    config["settings"]["methods"] = [{"class": "UPGD", "corrected_maximum": False}]
+    file.write_text(json.dumps(config))
+    assert "the seeds of A ran with different defaults" in " ".join(
+        str(kp.experiments.report(tmp_path)).split()
+    )
 
 
 def test_values_along_a_key_are_compared_with_the_baselines_own(tmp_path):

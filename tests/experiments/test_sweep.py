@@ -156,3 +156,20 @@ def test_only_the_best_setting_gets_the_reported_seeds(tmp_path):
     stored = json.loads((trials[1].folder / "config.json").read_text())
     kp.experiments.run(stored["experiment"], tmp_path / "alone")
     assert_same_run(trials[1].folder, tmp_path / "alone")
+
+
+@pytest.mark.slow
+def test_a_grid_grows_towards_its_best_and_no_further_than_asked(tmp_path, capsys):
+    config = TINY | {"stream": {"name": "stationary", "steps_per_task": 5, "batch_size": 8}}
+    config |= {
+        "grid": {"optimizer.learning_rate": [1e-4, 1e-5]},
+        "report": {"select": "train_loss"},
+    }
+    config |= {"tuning_seeds": [9], "seeds": [3], "extend": 2}
+    runs = kp.experiments.sweep(config, tmp_path, cores=1)
+    tried = [(run.seed, run.settings["optimizer.learning_rate"]) for run in runs]
+    assert tried == [(9, 1e-4), (9, 1e-5), (9, 1e-3), (9, 1e-2), (3, 1e-2)]
+    capsys.readouterr()
+    assert kp.experiments.sweep(config, tmp_path) == runs
+    assert "0 of 4 runs to do" in capsys.readouterr().out
+    assert "At an edge" in " ".join(str(kp.experiments.report(tmp_path)).split())
