@@ -1,18 +1,20 @@
-"""Every activation and method through six tests with MLPs, to one table and one figure.
+"""The activations and the methods for plasticity in six tests with MLPs: a table and a figure.
 
 python recipes/leaderboard.py --preset medium                        # under an hour on 2 cores
 python recipes/leaderboard.py --method mine.py:Mine --only FIRE DASH # your own beside a few
 """
 
+import zlib
+from pathlib import Path
 from typing import Any
 
 from keras_plastic_launcher import run_recipe
 
 SIZES = {  # quick, medium, paper
     "data": ("fashion_mnist_small", "fashion_mnist", "fashion_mnist"),
-    "online_tasks": (5, 30, 200),
-    "online_examples": (1000, 2000, 5000),
-    "random_tasks": (4, 20, 200),
+    "online_tasks": (12, 30, 200),
+    "online_examples": (2000, 2000, 5000),
+    "random_tasks": (8, 20, 200),
     "examples": (2560, 12800, 12800),
     "epochs": (5, 15, 60),
     "seeds": (1, 3, 10),
@@ -113,8 +115,14 @@ def _entries(optimizer: dict[str, Any], size: Any, flags: Any) -> dict[str, Any]
     if unknown := set(flags.only or []) - set(names):
         raise ValueError(f"--only has no entry {min(unknown)!r}. It takes: {', '.join(names)}.")
     kept = ["ReLU", *(names if flags.only is None else flags.only)]
-    own = {name: {"methods": [name]} | grid(None, None) for name in flags.method}
+    own = {_with_version(name): {"methods": [name]} | grid(None, None) for name in flags.method}
     return {names[name]: entries[names[name]] for name in kept} | own
+
+
+def _with_version(name: str) -> str:
+    """A changed file is a new entry, so that it does not inherit the old one's runs."""
+    file = Path(name.rpartition(":")[0]).expanduser()
+    return f"{name} #{zlib.crc32(file.read_bytes()):08x}" if file.is_file() else name
 
 
 if __name__ == "__main__":

@@ -120,6 +120,8 @@ def table_of(entries: list[Entry], first: Entry, seeds: list[int], *, ranked: bo
         columns["Cost"] = True, ["–" if math.isnan(cost) else f"{cost:.1f}×" for cost in costs]
         notes.append("A rank counts only those more than 1 point ahead; a gap is to the best.")
         notes.append(f"Cost is the time of all tests, with compiling, against {first.label}'s.")
+    if any("‡" in entry.label for entry in entries):
+        notes.append("‡ It is told where tasks end.")
     if any(entry.incomplete for entry in entries):
         notes.append("† A seed diverged or failed, so the figure flatters, and is ranked as 0.")
     return Table.of(columns, " ".join(notes))

@@ -68,8 +68,7 @@ def sweep(
     if "baseline" in report:
         labels = dict.fromkeys(run.label for run in planned)
         _checks.choice("report.baseline", report["baseline"], labels)
-    while extend and tuning.extend(statuses(out, tuning.first_round())):
-        pass  # as an earlier call did
+    tuning.take_up(out)
     tuning.refuse_dropped_trials(out)
     cores = available_cores() if cores is None else _checks.integer("cores", cores)
     cores = min(cores, available_cores())

@@ -19,7 +19,7 @@ _ENDED = "done", "diverged"
 class Tuning:
     """`plan(added)` has every point with every seed. Without `seeds`, there is no second round.
 
-    The grids may be extended up to `extend` times.
+    Each list of a grid may get up to `extend` more values.
     """
 
     def __init__(
@@ -59,29 +59,53 @@ class Tuning:
             r for r in self.planned if (r.seed in self.seeds) == (self._group(r) in self._tuned)
         ]
 
+    def take_up(self, out: Path) -> None:
+        """Add the values by which an earlier call extended the grids."""
+        earlier = Manifest.read(out)
+        for run in earlier.runs if earlier and self._extend else []:
+            for key, value in run.settings.items():
+                values = [r.settings.get(key) for r in self.planned if r.label == run.label]
+                numbers = values and all(type(v) in (int, float) for v in (value, *values))
+                if numbers and value not in values:
+                    self._add(run.label, key, value)
+
     def extend(self, first: list[RunStatus]) -> bool:
         """Add a value beyond each choice that ends its grid. Returns whether there was any."""
-        if not self._extend or any(run.state not in _ENDED for run in first):
-            return False
-        self._extend, before = self._extend - 1, self._added
-        for (label, key), (edge, neighbour) in self._compared(first).edges().items():
+        before, (ended, _) = self._added, self._settled(first)
+        edges = self._compared(ended).edges() if ended and self._extend else {}
+        for (label, key), (edge, neighbour) in edges.items():
+            tried = [value for *where, value in self._added if where == [label, key]]
             beyond = float(f"{edge * (edge / neighbour if neighbour else 3):.2g}")
-            value = round(beyond) if type(edge) is type(neighbour) is int else beyond
-            added = [*self._added, (label, key, value)]
-            if (value - edge) * (edge - neighbour) > 0:
-                with contextlib.suppress(ValueError):  # the setting takes no such value
-                    self.planned, self._added = self._plan(added), added
+            whole = type(edge) is type(neighbour) is int and round(beyond) not in (0, edge)
+            value = round(beyond) if whole else beyond
+            outwards = (value - edge) * (edge - neighbour) > 0
+            if outwards and value not in tried and len(tried) < self._extend:
+                self._add(label, key, value)
         return self._added is not before
+
+    def _add(self, label: str, key: str, value: float) -> None:
+        added = [*self._added, (label, key, value)]
+        with contextlib.suppress(ValueError):  # the setting takes no such value
+            self.planned, self._added = self._plan(added), added
+
+    def _settled(self, runs: list[RunStatus]) -> tuple[list[RunStatus], dict[Group, str]]:
+        """(the runs of the groups that have ended, the other groups' labels).
+
+        An added value that fails, such as an odd width, is left out and holds nothing up.
+        """
+
+        def is_added(run: RunStatus) -> bool:
+            return any((run.label, *setting) in self._added for setting in run.settings.items())
+
+        runs = [run for run in runs if not (run.state == "failed" and is_added(run))]
+        undecided = {self._group(run): run.label for run in runs if run.state not in _ENDED}
+        return [run for run in runs if self._group(run) not in undecided], undecided
 
     def second_round(self, first: list[RunStatus]) -> tuple[list[PlannedRun], list[str]]:
         """(the runs of the chosen settings, the variants whose tuning runs have not all ended)."""
-        trials = [run for run in first if run.seed in self.seeds]
-        undecided = {self._group(run): run.label for run in trials if run.state not in _ENDED}
-        if self._extend and trials:  # any grid may yet grow
-            waiting = any(run.state not in _ENDED for run in first)
-            undecided = {self._group(run): run.label for run in trials if waiting}
+        ended, undecided = self._settled([run for run in first if run.seed in self.seeds])
         best = {}
-        if ended := [run for run in trials if self._group(run) not in undecided]:
+        if ended:
             best = {group: c.settings for group, c in self._compared(ended).chosen.items()}
         runs = [
             run

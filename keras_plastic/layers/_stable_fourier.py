@@ -25,8 +25,8 @@ class StableFourier(UnitActivation):
 
     Weights before a normalization grow without end, and then learn ever more slowly. So in training
     mode the gradient of z gains a part that shrinks z, of `pull` times its own size. For long runs,
-    also give the layer before it `kernel_constraint=StableFourier.constraint()`, as the zoo and
-    `kp.convert` do, and half the usual width.
+    also give the layer before it `kernel_constraint=StableFourier.constraint(rank)`, as the zoo and
+    `kp.convert` do. That layer needs half the usual width.
 
     Args:
         frequency: ω. A higher one memorizes faster and generalizes worse.
@@ -61,7 +61,7 @@ class StableFourier(UnitActivation):
         )
 
     @staticmethod
-    def constraint(rank: int = 2) -> keras.constraints.Constraint:
+    def constraint(rank: int) -> keras.constraints.Constraint:
         """Return the cap on each unit's incoming weights, for the layer before this one.
 
         Args:

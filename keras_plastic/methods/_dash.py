@@ -47,7 +47,7 @@ class DASH(Method):
     def build(self, setup: Setup) -> None:
         kernels = layer_kernels(setup, self)
         note_others(setup, self, kernels)
-        self._weights = [p.variable for p in setup.parameters]
+        self._values = lambda: [ops.convert_to_tensor(p.variable) for p in setup.parameters]
         self._call, self._loss, self._gradients = setup.call, setup.loss, setup.gradients
         self._factors = {}  # by a weight's place: one for each column that it is cut into
         for place, parameter in enumerate(setup.parameters):
@@ -57,6 +57,7 @@ class DASH(Method):
                 self._factors[place] = self.state(ops.ones(outputs * (inputs if convolves else 1)))
             elif parameter.role == "bias" and any(parameter.layer is p.layer for p in kernels):
                 self._factors[place] = self.state(ops.ones(1))
+        self._weights = {place: setup.parameters[place].variable for place in self._factors}
 
     def prepare(self, task: TaskData) -> None:
         pulls: dict[int, Any] = dict.fromkeys(self._factors, 0.0)
@@ -73,8 +74,7 @@ class DASH(Method):
 
     def _mean_loss(self, x: Any, y: Any) -> Tensor:
         # Given weights, the pass leaves the batch norms' statistics as they are.
-        values = [ops.convert_to_tensor(weight) for weight in self._weights]
-        return ops.mean(self._loss(y, self._call(x, values, training=True)))
+        return ops.mean(self._loss(y, self._call(x, self._values(), training=True)))
 
     def end_task(self, task: Tensor) -> None:
         for place, factors in self._factors.items():

@@ -42,6 +42,7 @@ class Method:
     _outlasts_freezing = False  # whether its state still holds for other trainable weights
     _resets_are: str | None = None  # the metric that its variable `resets` is reported as
     _changed_default: str | None = None  # an argument whose default was another in release 0.1.0
+    _as_given: dict[str, Any]  # the attributes that a resumed run has set back to such a default
     _arguments: tuple[tuple[Any, ...], dict[str, Any]]
 
     def __new__(cls, *args: Any, **kwargs: Any) -> Self:

@@ -35,15 +35,18 @@ def correct_last_step(adam: keras.Optimizer, ages: list[tuple[Units, Tensor]]) -
         for consumer in units.consumers:
             kernel = consumer.layer.kernel
             weights[id(kernel)] = kernel
-            counts[id(kernel)].append((total - rows_of(total - count, consumer))[:, None])
+            rows = ops.where(consumer.owners >= 0, rows_of(count, consumer), total)
+            counts[id(kernel)].append(rows[:, None])
 
     def size(count: Tensor) -> Tensor:
         return ops.sqrt(1 - ops.power(adam.beta_2, count)) / (1 - ops.power(adam.beta_1, count))
 
     for key, weight in weights.items():
+        if not (slots := optimizer_slots(adam, weight)):  # it is frozen
+            continue
         least, excess = total, ops.zeros(())
         for count in counts[key]:
             excess = ops.where(count < least, size(total) - size(count), excess)
             least = ops.minimum(least, count)
-        first, *_, second = optimizer_slots(adam, weight)  # AMSGrad's maximum comes last
+        first, *_, second = slots  # AMSGrad's maximum comes last
         weight.assign_add(last_rate(adam) * excess * first / (ops.sqrt(second) + adam.epsilon))

@@ -2,7 +2,7 @@ import keras
 from keras import ops
 
 from keras_plastic._base import _checks
-from keras_plastic.layers import DeepFourier
+from keras_plastic.layers import DeepFourier, StableFourier
 from keras_plastic.methods._context import Setup, Step
 from keras_plastic.methods._method import Method
 from keras_plastic.methods._reset import Reset, resettable_units
@@ -51,7 +51,8 @@ class ReDo(Method):
 
     def build(self, setup: Setup) -> None:
         found = resettable_units(setup, self)
-        if not self.centred and any(isinstance(u.activation, DeepFourier) for u in found):
+        fourier = any(isinstance(u.activation, DeepFourier | StableFourier) for u in found)
+        if fourier and not self.centred:
             setup.notes.append("ReDo never finds a Fourier unit dormant unless `centred=True`.")
         self._layers = [
             (u.count, setup.watch(u.activation), Reset(u, setup, self.zero_moments)) for u in found

@@ -20,7 +20,8 @@ class SelectiveReinitialization(Method):
         share: Of each variable's weights. A fraction of a weight is a chance of redrawing one more.
         threshold: Also redraw those whose utility is below this times their variable's mean.
         period: Steps between two redraws.
-        utility: "gradient" is |w · g| on the current batch, and "magnitude" is |w|.
+        utility: "gradient" is |w · g| on the current batch, and "magnitude" is |w|. Embeddings
+            always go by magnitude, since most of their rows have no gradient in a batch.
 
     Attributes:
         resets: A variable with the number of weights redrawn so far.
@@ -51,14 +52,18 @@ class SelectiveReinitialization(Method):
 
     def build(self, setup: Setup) -> None:
         self._weights = [(p.variable, setup.noise.initializer(p)) for p in setup.parameters]
+        self._by_gradient = [
+            self.utility == "gradient" and not isinstance(p.layer, keras.layers.Embedding)
+            for p in setup.parameters
+        ]
         self._random = setup.noise
         self.resets = self.state(0.0, dtype="float32")  # JAX's 32-bit integers could wrap around
 
     def gradients(self, gradients: list[Tensor], step: Step) -> list[Tensor]:
         def redraw() -> None:
-            for (weight, fresh), gradient in zip(self._weights, gradients, strict=True):
+            for place, (weight, fresh) in enumerate(self._weights):
                 value = weight.value
-                utility = ops.abs(value * gradient if self.utility == "gradient" else value)
+                utility = ops.abs(value * gradients[place] if self._by_gradient[place] else value)
                 chosen = utility < self.threshold * ops.mean(utility)
                 if self.share:
                     chosen = ops.logical_or(chosen, self._lowest(utility))

@@ -47,14 +47,13 @@ class ShrinkAndPerturb(Method):
         self.uses_task_boundaries = every == "task"
 
     def get_config(self) -> dict[str, Any]:
-        """Return the constructor's arguments, with the number that `perturb=None` stands for."""
+        """Return the constructor's arguments. For every step, `perturb` is always a number."""
         config = super().get_config()
-        return config | {"perturb": self.perturb} if config.get("perturb", 0) is None else config
+        return config | {"perturb": self.perturb} if _leaves_it_open(config) else config
 
     @classmethod
     def _completed(cls, stored: dict[str, Any]) -> dict[str, Any]:
-        earlier = 0.1 if stored.get("every") == "task" else 1e-4
-        return stored | {"perturb": earlier} if stored.get("perturb", 0) is None else stored
+        return stored | {"perturb": 1e-4} if _leaves_it_open(stored) else stored
 
     def build(self, setup: Setup) -> None:
         if self.every == "step" and self.shrink < 0.9:
@@ -75,3 +74,7 @@ class ShrinkAndPerturb(Method):
         for variable, fresh in self._weights:
             value = self.shrink * variable
             variable.assign(value + self.perturb * fresh() if self.perturb else value)
+
+
+def _leaves_it_open(config: dict[str, Any]) -> bool:
+    return config.get("every") == "step" and config.get("perturb", 0) is None

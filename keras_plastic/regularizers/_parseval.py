@@ -42,8 +42,11 @@ class Parseval(ModelRegularizer):
         return self.strength * self._distance(matrix)
 
     def _covered(self, model: keras.Layer) -> list[Parameter]:
-        heads = [call.layer for call in flat_graph(model) or [] if not is_hidden(call)]
-        return [p for p in super()._covered(model) if p.layer not in heads]
+        last = [call.layer for call in flat_graph(model) or [] if not is_hidden(call)]
+        kernels = super()._covered
+        # Of a wrapper or a block, only the last kernel is the head.
+        heads = [p.variable for x in last if isinstance(x, keras.Layer) for p in kernels(x)[-1:]]
+        return [p for p in kernels(model) if not any(p.variable is head for head in heads)]
 
     def _term(self, parameter: Parameter, state: Tensor | None) -> Tensor:
         weight = full_precision(parameter.variable)

@@ -56,6 +56,9 @@ class Conversion:
         self._check_free([call.layer])
         if call.outputs[0].is_output:
             raise UnhandledError("it is also an output of the model")
+        units = (call.outputs[0].shape[-1] or 0) // outputs_per_unit(call.layer)
+        if self._activation == "stable_fourier" and units == 1:
+            raise UnhandledError("it has a single unit")
         if outputs_per_unit(call.layer) == 2:
             self._swap(call)
             return "replaced"

@@ -1,12 +1,16 @@
+import dataclasses
 import json
 
 import numpy as np
 import pytest
+from experiments.test_report import write_run
 from helpers import assert_same_run
 
 import keras_plastic as kp
 from keras_plastic.experiments._config import read_config
 from keras_plastic.experiments._grid import expand
+from keras_plastic.experiments._status import statuses
+from keras_plastic.experiments._tuning import Tuning
 
 TINY = {
     "data": {"subset": 40},
@@ -173,3 +177,26 @@ def test_a_grid_grows_towards_its_best_and_no_further_than_asked(tmp_path, capsy
     assert kp.experiments.sweep(config, tmp_path) == runs
     assert "0 of 4 runs to do" in capsys.readouterr().out
     assert "At an edge" in " ".join(str(kp.experiments.report(tmp_path)).split())
+    config["grid"] = {"optimizer.learning_rate": [1e-4, 1e-5, 5e-5]}
+    assert kp.experiments.sweep(config, tmp_path, cores=1)[-1] == runs[-1]
+
+
+def test_whole_numbers_extend_by_their_ratio_and_a_failure_holds_nothing_up(tmp_path):
+    grid = {"methods.l2": [1, 10], "model.width": [4, 6]}
+    config, root = read_config({"methods": ["l2"], "grid": grid, "tuning_seeds": [9]}, None)
+    tuning = Tuning(lambda added: expand(config, root, None, added), [9], {}, 2)
+
+    def outcomes():
+        for run in (runs := tuning.first_round()):
+            strength, width = run.settings.values()
+            if width != 9 and not (tmp_path / run.folder).exists():
+                write_run(tmp_path / run.folder, (width / 100 + 0.01 / strength, 0.5))
+        return [
+            dataclasses.replace(run, state="failed") if run.state == "missing" else run
+            for run in statuses(tmp_path, runs)
+        ]
+
+    while tuning.extend(outcomes()):
+        pass
+    (chosen,), undecided = tuning.second_round(outcomes())
+    assert (chosen.settings, undecided) == ({"methods.l2": 0.01, "model.width": 6}, [])

@@ -65,10 +65,17 @@ def test_hidden_kernels_stay_capped_after_saving(make, tmp_path):
 
 def test_converting_keeps_a_constraint_and_caps_a_fourier_network():
     own = layers.Dense(8, "relu", kernel_constraint="non_neg")
-    parts = [own, layers.Dense(4), kp.layers.DeepFourier(), layers.Dense(3)]
+    parts = [
+        own,
+        layers.Dense(4),
+        kp.layers.DeepFourier(),
+        layers.Dense(1, "relu"),
+        layers.Dense(3),
+    ]
     twin = kp.convert(keras.Sequential([keras.Input((6,)), *parts]), "stable_fourier")
     kinds = [type(layer.kernel_constraint).__name__ for layer in twin.layers if layer.weights]
-    assert kinds == ["NonNeg", "MaxNorm", "NoneType"]
+    assert kinds == ["NonNeg", "MaxNorm", "NoneType", "NoneType"]
+    assert list(twin.skipped_layers.values()) == ["it has a single unit"]
 
 
 @pytest.mark.parametrize(

@@ -77,7 +77,7 @@ def test_other_weights_are_named_or_refused(kind, capsys):
         words = layers.Embedding(4, 3, name="words")
         return keras.Sequential([keras.Input((2,), dtype="int32"), words, *last])
 
-    kp.with_methods(model(layers.Dense(3)), [kind()])
+    assert "words" not in kp.with_methods(model(layers.Dense(3)), [kind()]).touched_layers
     assert "leaves alone the weights of words" in capsys.readouterr().out
     with pytest.raises(ValueError, match="finds no trainable dense"):
         kp.with_methods(model(), [kind()])

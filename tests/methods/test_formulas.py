@@ -120,6 +120,12 @@ def test_parseval_leaves_out_the_head(width):
     assert_weights(train(regularizer, small_mlp(width=width)), weights)
 
 
+def test_parseval_finds_a_wrapped_head():
+    hidden = layers.Dense(2, kernel_initializer="identity")
+    model = keras.Sequential([keras.Input((3, 2)), hidden, layers.TimeDistributed(layers.Dense(5))])
+    assert float(sum(kp.regularizers.attach(model, kp.regularizers.Parseval(1)).losses)) == 0
+
+
 def test_dash():
     weights, stream = start(), small_stream(blobs(20, validation=0))
     for t, (x, y) in batches(stream):
@@ -279,6 +285,29 @@ def test_under_adam_a_replaced_weight_counts_its_own_steps(own):
         late += np.sum(kept & (count <= t))
         mean, square, count = mean * kept, square * kept, count * kept
     assert late > 50
+
+
+def test_own_step_counts_hold_late_in_a_run_and_beside_a_frozen_kernel():
+    model, adam = small_mlp(depth=2), keras.optimizers.Adam()
+    model.get_layer("head").kernel.trainable = False
+    adam.build(model.trainable_variables)
+    adam.variables[0].assign(2**24 + 4)
+    result = train(methods.ContinualBackprop(0.2, maturity=1), model, optimizer=adam, plan="eager")
+    assert result.tasks[-1]["units_reset"] > 5
+    assert max(np.abs(weight).max() for weight in model.get_weights()) < 2
+
+
+def test_an_embeddings_absent_rows_are_not_taken_for_useless():
+    words = layers.Embedding(500, 4)
+    model = keras.Sequential([keras.Input((), dtype="int32"), words, layers.Dense(1)])
+    method, before = (
+        methods.SelectiveReinitialization(0, threshold=0.01, period=1),
+        words.get_weights(),
+    )
+    model = kp.with_methods(model, [method])
+    model.compile(keras.optimizers.SGD(0.0), "mse")
+    model.train_on_batch(np.arange(4), np.ones(4))
+    assert np.mean(words.get_weights()[0] != before[0]) == pytest.approx(0.005, abs=0.005)
 
 
 def test_continual_backprop_moves_a_constant_contribution_into_the_next_batch_norm():

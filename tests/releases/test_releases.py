@@ -3,6 +3,7 @@
 import csv
 import json
 import shutil
+import warnings
 from pathlib import Path
 
 import keras
@@ -89,9 +90,15 @@ def test_methods_keep_the_defaults_that_were_stored(expected):
         stream = experiment.build("stream", config["stream"], data=data)
         model = experiment.build("model", config["model"], input_shape=data.input_shape, seed=0)
         kp.train(model, stream, methods=methods, eval_every=3, run_dir="run")
+        return methods[3]
 
     with pytest.raises(ValueError, match=r"\):\n  methods.3.perturb: 0.0001 -> 0.01\nUse another"):
         train(perturb=0.01)
+    with warnings.catch_warnings(action="ignore"):  # of another environment
+        method = train()
+    assert method.perturb == 1e-4
+    kp.with_methods(kp.zoo.mlp(width=2), [method])
+    assert method.perturb == method.get_config()["perturb"] == 1e-2
 
 
 def test_a_sweep_is_done_and_is_reported(expected, capsys):

@@ -31,6 +31,7 @@ def keep_stored_defaults(methods: list[Method], folder: RunFolder, backend: Back
         now = method.get_config()
         passed = dict(zip(now, args, strict=False)) | given
         if passed.get(name) is None and earlier[name] != now.get(name, earlier[name]):
+            method._as_given = {name: getattr(method, name), "_arguments": method._arguments}
             setattr(method, name, earlier[name])
             method._arguments = (), passed | {name: earlier[name]}
             notes.append(f"{earlier['class']} keeps {name}={earlier[name]}, as this run began.")
