@@ -16,7 +16,7 @@ $(INSTALLED): pyproject.toml
 	touch $@
 
 demo: install
-	$(BIN)/python recipes/class_incremental.py
+	$(BIN)/python recipes/leaderboard.py --only "Deep Fourier" "Stable Fourier" --seeds 3
 
 test: install
 	KERAS_BACKEND=tensorflow $(PYTEST) -m "not slow"

@@ -1,4 +1,5 @@
 import functools
+from collections.abc import Callable
 from typing import Any
 
 import keras
@@ -47,7 +48,9 @@ class DASH(Method):
     def build(self, setup: Setup) -> None:
         kernels = layer_kernels(setup, self)
         note_others(setup, self, kernels)
-        self._values = lambda: [ops.convert_to_tensor(p.variable) for p in setup.parameters]
+        self._values: Callable[[], list[Tensor]] = lambda: [
+            ops.convert_to_tensor(p.variable) for p in setup.parameters
+        ]
         self._call, self._loss, self._gradients = setup.call, setup.loss, setup.gradients
         self._factors = {}  # by a weight's place: one for each column that it is cut into
         for place, parameter in enumerate(setup.parameters):
