@@ -30,7 +30,8 @@ class StableFourier(UnitActivation):
 
     Args:
         frequency: ω. A higher one memorizes faster and generalizes worse.
-        pull: 0 leaves the exact gradient.
+        pull: It is divided by the root of the number of pixels or tokens. 0 leaves the exact
+            gradient.
         axis: What the root mean square is taken over. By default the last axis, or for images and
             volumes all but the batch's.
         **kwargs: Those of any Keras layer.
@@ -46,9 +47,9 @@ class StableFourier(UnitActivation):
 
     def __init__(
         self,
-        frequency: float = 0.75,
+        frequency: float = 0.8,
         *,
-        pull: float = 0.01,
+        pull: float = 0.02,
         axis: int | Sequence[int] | None = None,
         **kwargs: Any,
     ) -> None:
@@ -114,7 +115,10 @@ def _pulled(inputs: Tensor, pull: float, mean: Callable[[Tensor], Tensor]) -> Te
         def backward(gradient: Tensor) -> Tensor:
             square = mean(ops.square(z)) + _EPSILON
             excess = ops.relu(square - _LEAST_SQUARE) / (square + _LEAST_SQUARE)
-            return gradient + pull * excess * ops.sqrt(mean(ops.square(gradient)) / square) * z
+            # Pixels and tokens share weights, on which pulls add up and gradients mostly cancel.
+            positions = ops.cast(math.prod(ops.shape(z)[1:-1]), z.dtype)
+            size = ops.sqrt(mean(ops.square(gradient)) / (square * positions))
+            return gradient + pull * excess * size * z
 
         return z, backward
 

@@ -21,7 +21,7 @@ def gradient_of(z, scale=1.0, **options):
 
 
 def loss(z):
-    u = 0.75 * z / np.sqrt(np.mean(z**2) + 1e-5)
+    u = 0.8 * z / np.sqrt(np.mean(z**2) + 1e-5)
     return WEIGHTS @ np.concatenate([np.sin(u), np.cos(u)])
 
 
@@ -35,8 +35,20 @@ def test_the_pull_is_a_share_of_the_exact_gradient_and_ends_at_small_inputs(size
     np.testing.assert_allclose(gradient_of(z, pull=0), exact, rtol=1e-3)
 
 
+@pytest.mark.parametrize("declared", [(4, 4, 3), (None, None, 3), (16, 3), (None, 3)])
+def test_the_pull_falls_with_the_root_of_the_positions(declared):
+    z = np.array([1.0, -2.0, 0.5])
+    x = np.tile(z, (1, 16, 1)).reshape(1, *([4, 4] if len(declared) == 3 else [16]), 3)
+    shift = layers.Dense(3, kernel_initializer="identity")
+    model = keras.Sequential([keras.Input(declared), shift, StableFourier(pull=0.8)])
+    weights = WEIGHTS.astype("float32") / 16
+    model.compile(keras.optimizers.SGD(1.0), lambda _, out: keras.ops.sum(out * weights))
+    model.train_on_batch(x, x)
+    np.testing.assert_allclose(-shift.bias.numpy(), gradient_of(z, pull=0.2), rtol=1e-4)
+
+
 def test_zeros_have_a_finite_gradient():
-    np.testing.assert_allclose(gradient_of(np.zeros(3)), 0.75 * WEIGHTS[:3] / 1e-5**0.5, rtol=1e-4)
+    np.testing.assert_allclose(gradient_of(np.zeros(3)), 0.8 * WEIGHTS[:3] / 1e-5**0.5, rtol=1e-4)
 
 
 def longest_unit(layer):
