@@ -1,6 +1,6 @@
 """The activations and the methods for plasticity in six tests with MLPs: a table and a figure.
 
-python recipes/leaderboard.py --preset medium                        # under an hour on 2 cores
+python recipes/leaderboard.py --preset medium                        # an hour on 2 cores
 python recipes/leaderboard.py --method mine.py:Mine --only FIRE DASH # your own beside a few
 """
 

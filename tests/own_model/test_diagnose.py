@@ -55,6 +55,8 @@ def test_a_dead_model_has_lost_plasticity_and_the_figures_add_up():
     assert found.interval == pytest.approx(np.divide(interval, progress))
     assert found.gap == pytest.approx(1, abs=0.1)
     assert "100% of the units are dormant" in found.advice[1]
+    assert "ContinualBackprop" in found.advice[2]
+    assert "activation='stable_fourier'" in found.advice[2]
     assert re.search(r"\nhidden +100% \(\d+%\)", str(found))
 
 
