@@ -80,6 +80,8 @@ def test_a_command(line, tmp_path, monkeypatch):
     script = ROOT / first / "__main__.py" if (ROOT / first).is_dir() else ROOT / first
     if script not in _recipes.shipped_sweeps().values():  # a study or a benchmark: minutes to hours
         monkeypatch.setattr(argparse.ArgumentParser, "parse_args", only_the_flags)
+    elif "--dataset" in rest:
+        rest.append("--dataset=small.npz")
     monkeypatch.syspath_prepend(script.parent)
     monkeypatch.setattr(sys, "argv", [first, *rest])
     with pytest.raises(FarEnough):

@@ -62,7 +62,8 @@ class Tuning:
     def take_up(self, out: Path) -> None:
         """Add the values by which an earlier call extended the grids."""
         earlier = Manifest.read(out)
-        for run in earlier.runs if earlier and self._extend else []:
+        runs = earlier.runs if earlier and self._extend else []
+        for run in sorted(runs, key=lambda run: run.seed not in self.seeds):  # in the order tried
             for key, value in run.settings.items():
                 values = [r.settings.get(key) for r in self.planned if r.label == run.label]
                 numbers = values and all(type(v) in (int, float) for v in (value, *values))
