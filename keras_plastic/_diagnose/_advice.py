@@ -60,18 +60,17 @@ def _remedies(model: keras.Model, own: dict[str, Any], twin: dict[str, Any]) -> 
         "usual methods, or with `[]`, or every later fit will do the same."
     ]
     dormant = own.get("dormant_fraction", 0) > twin.get("dormant_fraction", 0) + _MORE_DORMANT
-    resettable = dormant and bool(unit_map(model).resettable)
-    if resettable:
+    afresh = "Train from fresh weights, which did better here."
+    if dormant and unit_map(model).resettable:
         lines.append(
             f"{own['dormant_fraction']:.0%} of the units are dormant, against the twin's "
             f"{twin['dormant_fraction']:.0%}. To replace only those: `model = "
             "kp.with_methods(model, [kp.methods.ReDo(period=100, zero_moments=False)])`."
         )
-    lines.append("Train from fresh weights, which did better here.")
-    lines[-1] += " `kp.methods.ContinualBackprop` can keep those healthy." * resettable
+        afresh += " `kp.methods.ContinualBackprop` can keep those healthy."
     if dormant and flat_graph(model) is not None:
-        lines[-1] += (
+        afresh += (
             " `kp.convert(model, activation='stable_fourier')` has units that cannot die, and "
             "leads our comparison of MLPs."
         )
-    return lines
+    return [*lines, afresh]

@@ -48,6 +48,7 @@ class DASH(Method):
     def build(self, setup: Setup) -> None:
         kernels = layer_kernels(setup, self)
         note_others(setup, self, kernels)
+        # A closure, since a layer whose weights a method holds is reported as one that it acts on.
         self._values: Callable[[], list[Tensor]] = lambda: [
             ops.convert_to_tensor(p.variable) for p in setup.parameters
         ]
