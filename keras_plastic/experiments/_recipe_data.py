@@ -48,6 +48,8 @@ class RecipeData:
         table = dict(self._table)
         if self._paper and self.kind:  # the paper trains on every training image
             table |= {"validation": 1000, "validation_from": "test"}
+        elif self.kind == "cifar":  # a tenth would take as long to evaluate as a small run to train
+            table["validation"] = 2000
         if examples and (self._unread or len(self.loaded.train) > examples):
             table["subset"] = examples
         return table

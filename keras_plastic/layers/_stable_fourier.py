@@ -29,7 +29,8 @@ class StableFourier(UnitActivation):
     `kp.convert` do. That layer needs half the usual width.
 
     Args:
-        frequency: ω. A higher one memorizes faster and generalizes worse.
+        frequency: ω. A higher one memorizes faster and generalizes worse. By default 0.8, or for
+            images and volumes 0.5.
         pull: It is divided by the root of the number of pixels or tokens. 0 leaves the exact
             gradient.
         axis: What the root mean square is taken over. By default the last axis, or for images and
@@ -47,14 +48,16 @@ class StableFourier(UnitActivation):
 
     def __init__(
         self,
-        frequency: float = 0.8,
+        frequency: float | None = None,
         *,
         pull: float = 0.02,
         axis: int | Sequence[int] | None = None,
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
-        self.frequency = _checks.number("frequency", frequency, minimum=1e-3)
+        self.frequency = (
+            None if frequency is None else _checks.number("frequency", frequency, minimum=1e-3)
+        )
         self.pull = _checks.number("pull", pull, maximum=1)
         listed = axis if isinstance(axis, Sequence) else [axis]
         self.axis = (
@@ -94,8 +97,9 @@ class StableFourier(UnitActivation):
         mean = functools.partial(ops.mean, axis=self._axes(len(z.shape)), keepdims=True)
         if training and self.pull:
             z = _pulled(z, self.pull, mean)
-        u = z * (self.frequency * ops.rsqrt(mean(ops.square(z)) + _EPSILON))
-        parts = [ops.sin(u), ops.cos(u) - math.exp(-(self.frequency**2) / 2)]
+        frequency = self.frequency or (0.5 if len(z.shape) > 3 else 0.8)
+        u = z * (frequency * ops.rsqrt(mean(ops.square(z)) + _EPSILON))
+        parts = [ops.sin(u), ops.cos(u) - math.exp(-(frequency**2) / 2)]
         return ops.cast(ops.concatenate(parts, axis=-1), self.compute_dtype)
 
     def get_config(self) -> dict[str, Any]:
