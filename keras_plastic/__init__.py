@@ -16,6 +16,7 @@ from keras_plastic import (
     zoo,
 )
 from keras_plastic._base._version import __version__
+from keras_plastic._fit import add_classes
 from keras_plastic.exporting import export
 from keras_plastic.incremental import IncrementalClassifier
 from keras_plastic.training import (
@@ -35,6 +36,7 @@ __all__ = [
     "IncrementalClassifier",
     "Result",
     "__version__",
+    "add_classes",
     "callbacks",
     "convert",
     "data",

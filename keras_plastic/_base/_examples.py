@@ -2,6 +2,8 @@
 
 import numbers
 import warnings
+from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -10,9 +12,26 @@ from keras_plastic._base import _checks
 from keras_plastic._base._types import Array
 
 
-def scaled(inputs: Array) -> Array:
+def scaled(inputs: Array) -> Any:
     """Inputs as a model sees them: uint8 becomes float32 in [0, 1], the rest is unchanged."""
+    if inputs.dtype.names:
+        return {name: scaled(part) for name, part in by_name(inputs).items()}
     return inputs / np.float32(255) if inputs.dtype == np.uint8 else inputs
+
+
+def as_records(inputs: Mapping[str, Array]) -> Array:
+    """Several inputs as one structured array, which is cut and shuffled like any other."""
+    fields = [(name, part.dtype, part.shape[1:]) for name, part in sorted(inputs.items())]
+    records = np.empty(len(next(iter(inputs.values()))), fields)
+    for name, part in inputs.items():
+        records[name] = part
+    return records
+
+
+def by_name(inputs: Array) -> Any:
+    """A dict of arrays for what `as_records` made, and any other array as it is."""
+    names = inputs.dtype.names
+    return {name: np.ascontiguousarray(inputs[name]) for name in names} if names else inputs
 
 
 def checked_examples(given: ArrayLike, split: str) -> Array:

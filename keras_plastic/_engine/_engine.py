@@ -3,7 +3,7 @@
 import collections
 import contextlib
 import functools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple, Protocol
 
 import keras
@@ -16,10 +16,11 @@ from keras_plastic._engine._backends import Backend, Batch, Observed
 from keras_plastic._engine._loss_scale import LossScale
 from keras_plastic._engine._passes import Passes
 from keras_plastic._engine._state import State
-from keras_plastic._keras._internals import global_seeds, optimizer_knows
+from keras_plastic._keras._internals import all_layers, global_seeds, optimizer_knows
 from keras_plastic._keras._optimizers import inner_optimizer
 from keras_plastic._keras._parameters import parameters
 from keras_plastic.methods import Method, Setup, Step, TaskData, _mistakes
+from keras_plastic.methods._context import Storage
 from keras_plastic.methods._noise import Noise
 
 _TENSOR_AS_BOOL = ("OperatorNotAllowedInGraphError", "TracerBoolConversionError")
@@ -73,7 +74,9 @@ class Engine:
         *,
         seed: int,
         batch_spec: tuple[Any, Any] | None,
+        storage: Storage | None = None,
     ) -> None:
+        self._storage = storage or Storage()
         self.model, self.optimizer, self.methods = model, inner_optimizer(optimizer), methods
         self.backend, self.weights = backend, list(model.trainable_variables)
         if not optimizer.built:
@@ -115,6 +118,8 @@ class Engine:
             loss=self._example_losses,
             gradients=self.passes.gradients,
             _batch_spec=self._known_batch_spec,
+            _compile=self._compile,
+            _storage=self._storage,
         )
         try:
             with seeded(seed):
@@ -129,23 +134,31 @@ class Engine:
             raise _NoBatchYetError
         return self._batch_spec
 
-    def step(self, batch: Batch) -> Outcome:
-        """Train on one batch. The driver compiles this."""
+    def _compile(self, function: Callable[..., Any]) -> Callable[..., Any]:
+        """For what a method repeats between tasks. On JAX, a graph is compiled with XLA."""
+        jax = keras.backend.backend() == "jax"
+        eager = jax and not all(layer.supports_jit for layer in all_layers(self.model))
+        return self.backend.compile(function, "eager" if eager else "graph")
+
+    def step(self, batch: Batch, stored_x: Any = None) -> Outcome:
+        """Train on a batch, whose inputs a memory keeps as `stored_x`. The driver compiles this."""
+        whole = Batch(batch.x if stored_x is None else stored_x, batch.y)
+        objective = functools.partial(self._objective, whole)
         with self._hooks_running(traced=self.backend.is_traced(self.steps.value)):
             with self.passes.installed():
-                gradients, observed = self.backend.gradients(self._objective, batch, self.weights)
+                gradients, observed = self.backend.gradients(objective, batch, self.weights)
             (total, loss, bare), (outputs, logits, watched) = observed
-            step = self._described(batch, bare, logits, watched)
+            step = self._described(batch, whole, bare, logits, watched)
             self._scale.unscaled(gradients, functools.partial(self._update, step), self.backend)
         self.steps.assign(self.steps + 1)
         return Outcome(self._scale.checked(total), loss, bare, outputs)
 
-    def _objective(self, batch: Batch) -> tuple[Tensor, Observed]:
+    def _objective(self, whole: Batch, batch: Batch) -> tuple[Tensor, Observed]:
         """The forward pass. Under a strategy each replica runs it, on its share of the batch."""
         (outputs, logits), watched = self.passes.watched(batch.x)
         outputs = logits if self._loss.on_logits else outputs
         loss, bare = self._loss.of_batch(batch, outputs)
-        total, step = loss, self._described(batch, bare, logits, watched)
+        total, step = loss, self._described(batch, whole, bare, logits, watched)
         for method in self.methods:
             own = _mistakes.has_hook(method, "loss")
             if (term := type(method).loss(method, step) if own else method.penalty()) is not None:
@@ -164,9 +177,13 @@ class Engine:
         for method in self.methods:
             method.after_step(step)
 
-    def _described(self, batch: Batch, loss: Tensor, logits: Any, watched: list[Tensor]) -> Step:
+    def _described(
+        self, batch: Batch, whole: Batch, loss: Tensor, logits: Any, watched: list[Tensor]
+    ) -> Step:
         index, (x, y, sample_weight) = ops.cast(self.steps.value, "int32"), batch
-        return Step(index, x, y, loss, watched, self.backend.when, logits, sample_weight)
+        return Step(
+            index, x, y, loss, watched, self.backend.when, logits, sample_weight, *whole[:2]
+        )
 
     def _example_losses(self, y: Any, outputs: Any, sample_weight: Any = None) -> Tensor:
         given = outputs if self._loss.on_logits else self.passes.logits.squashed(outputs)
@@ -187,7 +204,7 @@ class Engine:
     def end_task(self, task: Tensor) -> None:
         """The other half, which the driver may compile."""
         with self._hooks_running(traced=self.backend.is_traced(self.steps.value)):
-            for method in self.methods:
+            for method in sorted(self.methods, key=lambda method: not method._looks_first):
                 if method.uses_task_boundaries:
                     method.end_task(task)
 
@@ -201,10 +218,20 @@ class Engine:
                 counts[method._resets_are] += int(count.numpy())
         return dict(counts)
 
-    def stand_in(self) -> Callable[[], None]:
+    def stored_bytes(self) -> int:
+        """Of the model's weights and the methods' state, without the optimizer's."""
+        return sum(
+            variable.numpy().nbytes
+            for name, variable in self.state.named.items()
+            if name.startswith(("model/", "methods/")) and "/memory/ahead/" not in name
+        )
+
+    def stand_in(self, only: Iterable[keras.Variable] | None = None) -> Callable[[], None]:
         """Give the model the weights that the methods want evaluated. Returns what undoes that."""
-        own = [(weight, weight.numpy()) for weight, _ in self._stand_ins]
-        for weight, stand_in in self._stand_ins:
+        wanted = None if only is None else set(map(id, only))
+        pairs = [pair for pair in self._stand_ins if wanted is None or id(pair[1]) in wanted]
+        own = [(weight, weight.numpy()) for weight, _ in pairs]
+        for weight, stand_in in pairs:
             weight.assign(stand_in.numpy())
 
         def undo() -> None:

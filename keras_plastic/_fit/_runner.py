@@ -1,6 +1,5 @@
 """A model's methods, kept going through `compile`, freezing, saving and loading."""
 
-import collections
 import warnings
 from collections.abc import Callable
 from typing import Any
@@ -11,11 +10,12 @@ from keras import ops
 
 from keras_plastic._base._types import Array
 from keras_plastic._engine import Engine, Loss, backend_for
+from keras_plastic._engine._carry import CARRIED, owner, take_over
 from keras_plastic._fit._state import Gathered
 from keras_plastic._keras._batches import Examples
 from keras_plastic._keras._models import check_trainable
 from keras_plastic._keras._parameters import parameters
-from keras_plastic.methods import Method, TaskData
+from keras_plastic.methods import Joint, Method, TaskData
 
 
 class Runner:
@@ -28,6 +28,11 @@ class Runner:
 
     def __init__(self, model: keras.Model, methods: list[Method], loss: Loss, seed: int) -> None:
         self.model, self.methods, self.seed, self._loss = model, methods, seed, loss
+        if any(isinstance(method, Joint) for method in methods):
+            raise ValueError(
+                "Joint shuffles a stream's tasks, and `fit` sees one at a time. Pass it all the "
+                "data at once, or use `kp.train`."
+            )
         self.batch_spec: Any = None
         self._task = self._task_start = 0
         self._unprepared: dict[str, Array] = {}
@@ -53,7 +58,7 @@ class Runner:
         self.variables = {
             name: variable
             for name, variable in self.engine.state.named.items()
-            if name.startswith(("loop/", "noise/", "methods/"))
+            if name.startswith(CARRIED)
         }
 
     def _trainable_now(self) -> list[bool]:
@@ -80,7 +85,7 @@ class Runner:
 
     def gathered(self) -> Gathered:
         unbuilt = [self.engine.state.method_names[place] for place in self.engine.unbuilt]
-        values = {k: v.numpy() for k, v in self.variables.items() if _owner(k) not in unbuilt}
+        values = {k: v.numpy() for k, v in self.variables.items() if owner(k) not in unbuilt}
         position = self._trainable, self._task, self._task_start, self.batch_spec
         return Gathered(values, self._unprepared, *position, self._prepared_at)
 
@@ -93,34 +98,17 @@ class Runner:
 
     def _take_over(self, gathered: Gathered) -> None:
         self._task, self._task_start = gathered.task, gathered.task_start
-        self._unprepared, self._prepared_at = {}, gathered.prepared_at
-        methods = dict(zip(self.engine.state.method_names, self.methods, strict=True))
-        theirs = _by_method(gathered.values)
-        for name, variables in _by_method(self.variables).items():
-            if (values := theirs.get(name)) is None:
-                continue
-            if _kinds(values) != _kinds(variables):  # another batch size must not cost a memory
-                values, variables = (
-                    {k: v for k, v in named.items() if "/memory/ahead/" not in k}
-                    for named in (values, variables)
-                )
-            lasts = name not in methods or methods[name]._outlasts_freezing
-            if _kinds(values) != _kinds(variables):
-                cause = "other weights, settings or inputs"
-            elif not lasts and gathered.trainable != self._trainable:
-                cause = "other trainable weights"
-            else:
-                self._assign(values)
-                self._unprepared |= {k: v for k, v in gathered.unprepared.items() if k in values}
-                continue
-            warnings.warn(
-                f"{name} starts anew, because its state is for {cause}. The step count carries on.",
-                stacklevel=2,
-            )
+        methods = zip(self.engine.state.method_names, self.methods, strict=True)
+        refrozen = gathered.trainable != self._trainable
+        outdated = [name for name, method in methods if refrozen and not method._outlasts_freezing]
+        taken = take_over(self.variables, gathered.values, outdated)
+        self._unprepared = {k: v for k, v in gathered.unprepared.items() if k in taken}
+        self._prepared_at = gathered.prepared_at
 
     def _assign(self, values: dict[str, Array]) -> None:
         for name, value in values.items():
             self.variables[name].assign(value)
+        self.engine.stand_in(only=[self.variables[name] for name in values])
 
     def begin_fit(self, *, resumes: bool) -> None:
         """End the task before, if it had a step. Training from before the methods is a task too."""
@@ -145,9 +133,10 @@ class Runner:
             before = self.gathered().values
             self.engine.prepare(TaskData(self._task, read))
             self._prepared_at = int(self.engine.steps.numpy())
-            self._unshare()
             after = self.gathered().values
             self._unprepared = {k: v for k, v in before.items() if not np.array_equal(v, after[k])}
+            self.engine.stand_in(only=[self.variables[name] for name in self._unprepared])
+            self._unshare()
 
     def _unshare(self) -> None:
         """On JAX an eager `a.assign(b)` leaves them one buffer, which `fit` cannot donate twice."""
@@ -163,19 +152,3 @@ class Runner:
             for p in parameters(self.model)
             if p.variable.trainable
         )
-
-
-def _owner(name: str) -> str:
-    """The method that a variable's name is of; empty for the loop."""
-    return "" if name.startswith("loop/") else name.split("/")[1]
-
-
-def _by_method(named: dict[str, Any]) -> dict[str, dict[str, Any]]:
-    groups: dict[str, dict[str, Any]] = collections.defaultdict(dict)
-    for name, value in named.items():
-        groups[_owner(name)][name] = value
-    return groups
-
-
-def _kinds(named: dict[str, Any]) -> dict[str, Any]:
-    return {name: (tuple(v.shape), "float" in str(v.dtype)) for name, v in named.items()}

@@ -21,6 +21,11 @@ def learnable_weights(layer: keras.Layer) -> list[keras.Variable]:
     return list(layer._trainable_variables)
 
 
+def seed_states(model: keras.Layer) -> list[keras.Variable]:
+    """The state of every seed generator in `model`, at any depth."""
+    return [seeds.state for layer in all_layers(model) for seeds in layer._seed_generators]
+
+
 def fans(initializer: keras.Initializer, shape: tuple[int, ...]) -> tuple[int, int]:
     """(fan in, fan out), as a variance-scaling initializer counts them."""
     from keras.src.initializers.random_initializers import compute_fans

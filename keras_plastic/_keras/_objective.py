@@ -1,4 +1,4 @@
-"""The loss of a classifier on integer labels."""
+"""The loss of a classifier on integer labels, or of a regressor."""
 
 import warnings
 from collections.abc import Callable
@@ -18,9 +18,19 @@ Loss: TypeAlias = str | keras.Loss | Callable[[Tensor, Tensor], Tensor] | None
 
 
 class Objective:
-    """Turns the `loss` argument into a loss per example."""
+    """Turns the `loss` argument into a loss per example, and tells which are right.
 
-    def __init__(self, loss: Loss) -> None:
+    `masks` has the task of each class, if an example's outputs are masked to those of its task.
+    """
+
+    def __init__(self, loss: Loss, *, regression: bool = False, masks: Array | None = None) -> None:
+        if masks is not None and loss is not None:
+            raise ValueError(
+                f"A task-incremental stream masks the logits of the default loss. Received: {loss=}"
+            )
+        self.regression, self._masks, self._given = regression, masks, loss
+        self._squashed = self._bare_sigmoid = False
+        loss = "mean_squared_error" if regression and loss is None else loss
         if isinstance(loss, str):
             try:
                 loss = keras.losses.get(loss)
@@ -41,17 +51,24 @@ class Objective:
 
     def check_model(self, model: keras.Model) -> None:
         """Refuse an output that the loss would misread, and name what of `fit`'s is not used."""
-        last = [getattr(layer, "activation", None) for layer, _ in output_calls(model).values()]
-        if keras.activations.sigmoid in last and self.loss is None:
+        calls = output_calls(model).values()
+        last = [getattr(layer, "activation", None) for layer, _ in calls]
+        binary = not self.regression and _width(model) == 1
+        self._bare_sigmoid = any(type(call[0]).__name__ == "Sigmoid" for call in calls)
+        self._squashed = keras.activations.sigmoid in last or self._bare_sigmoid
+        if self._squashed and self.loss is None and not binary:
             raise ValueError(
                 "The model ends in a sigmoid, but the default loss needs logits or a softmax. "
                 "Remove the sigmoid, or pass `loss='binary_crossentropy'`."
             )
-        compiled = getattr(model, "loss", None)
-        is_default = "categoricalcrossentropy" in repr(compiled).lower().replace("_", "")
-        if self.loss is None and compiled is not None and not is_default:
+        compiled, usual = getattr(model, "loss", None), "cross-entropy"
+        names = ["binarycrossentropy" if binary else "categoricalcrossentropy"]
+        if self.regression:
+            names, usual = ["mse", "meansquarederror"], "the mean squared error"
+        is_default = any(name in repr(compiled).lower().replace("_", "") for name in names)
+        if self._given is None and compiled is not None and not is_default:
             warnings.warn(
-                f"`train` uses cross-entropy, not the compiled loss {compiled!r}. Pass `loss=`.",
+                f"`train` uses {usual}, not the compiled loss {compiled!r}. Pass `loss=`.",
                 stacklevel=4,
             )
         if replaced := own_training_methods(model):
@@ -60,6 +77,13 @@ class Objective:
     def adapt_to(self, outputs: Array) -> None:
         """Tell logits from probabilities by a batch of the model's outputs."""
         probabilities = outputs.min() >= 0 and np.allclose(outputs.sum(axis=-1), 1, atol=0.02)
+        if outputs.shape[-1] == 1:  # one logit can be any number, so its values tell nothing
+            probabilities = self._bare_sigmoid or (self._squashed and self.loss is not None)
+            if "categorical" in self._keras_name:
+                raise ValueError(
+                    "One output needs a binary loss, or the default. "
+                    f"Received: loss={self._given!r}"
+                )
         self._from_logits = not probabilities
         wants_logits = getattr(self.loss, "from_logits", False)
         if wants_logits and probabilities:
@@ -75,10 +99,38 @@ class Objective:
 
     def __call__(self, labels: Tensor, outputs: Tensor) -> Tensor:
         if self.loss is None:
-            # Probabilities get here only from a softmax that is no layer's, such as a bare call.
-            logits = outputs if self._from_logits else ops.log(ops.maximum(outputs, 1e-37))
+            logits = self._scores(labels, outputs, self._masks)
             return keras.losses.sparse_categorical_crossentropy(labels, logits, from_logits=True)
-        if self._keras_name and "sparse" not in self._keras_name:
-            labels = ops.one_hot(labels, outputs.shape[-1], dtype=outputs.dtype)
+        if self._keras_name and "sparse" not in self._keras_name and not self.regression:
+            width = outputs.shape[-1]
+            labels = ops.one_hot(labels, max(2, width), dtype=outputs.dtype)[:, -width:]
         values = getattr(self.loss, "call", self.loss)(labels, outputs)
         return per_example(ops.cast(values, outputs.dtype), outputs.shape[0], sums=self.sums)
+
+    def correct(self, labels: Tensor, outputs: Tensor, masks: Array | None = None) -> Tensor:
+        """Whether each example is classified rightly, by default with the masks of training."""
+        if self.regression:
+            return ops.zeros(ops.shape(outputs)[:1], "bool")
+        scores = self._scores(labels, outputs, self._masks if masks is None else masks)
+        return ops.equal(ops.argmax(scores, axis=-1), labels)
+
+    def _scores(self, labels: Tensor, outputs: Tensor, masks: Array | None) -> Tensor:
+        """A column for each class. For the default loss, they are logits."""
+        if outputs.shape[-1] == 1:
+            own = self.loss is not None and not getattr(self.loss, "from_logits", False)
+            shares = not self._from_logits or (own and "hinge" not in self._keras_name)
+            other = 1 - outputs if shares else ops.zeros_like(outputs)
+            outputs = ops.concatenate([other, outputs], axis=-1)
+        if self.loss is None and not self._from_logits:
+            # Probabilities get here only from a softmax that is no layer's, such as a bare call.
+            outputs = ops.log(ops.maximum(outputs, 1e-37))
+        if masks is None:
+            return outputs
+        tasks = np.pad(masks, (0, max(0, outputs.shape[-1] - len(masks))), constant_values=-1)
+        same = ops.equal(ops.take(tasks, labels)[:, None], tasks[: outputs.shape[-1]])
+        return ops.where(same, outputs, -1e30)
+
+
+def _width(model: keras.Model) -> int | None:
+    outputs = getattr(model, "outputs", None)
+    return outputs[0].shape[-1] if outputs else None

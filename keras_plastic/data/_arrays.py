@@ -8,22 +8,24 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from keras_plastic._base import _checks
-from keras_plastic._base._examples import checked_examples, label_vector
+from keras_plastic._base._examples import as_records, checked_examples, label_vector
 from keras_plastic._base._types import Array
 from keras_plastic.data._dataset import Dataset, Split
 from keras_plastic.data._splits import Source, assemble
 
-Pair = tuple[ArrayLike, ArrayLike]
+Inputs = ArrayLike | Mapping[str, ArrayLike]
+Pair = tuple[Inputs, ArrayLike]
 
 
 def from_arrays(
-    x: ArrayLike,
+    x: Inputs,
     y: ArrayLike,
     *,
     test: Pair | None = None,
     validation: Pair | float | None = None,
     validation_from: str = "train",
     class_names: Sequence[str] | None = None,
+    regression: bool = False,
     name: str = "arrays",
 ) -> Dataset:
     """Make a data set of arrays.
@@ -31,12 +33,14 @@ def from_arrays(
     Args:
         x: Inputs, one per row. uint8 is scaled to [0, 1], and grey uint8 images of shape
             (n, height, width) get a channel axis. Floats and other integers pass as they are.
+            For a model with several inputs, a dict of such arrays by the inputs' names.
         y: Class indices from 0, one-hot rows, or names (numbered in sorted order). Indices are
             never renumbered, so those from 1 leave class 0 empty, with a warning.
         test: (x, y) of the test split.
         validation: (x, y); or how much to hold out, as a fraction or a count. By default a tenth.
         validation_from: The split to hold out from, "train" or "test".
         class_names: The name of each class index. Also fixes the order of named labels.
+        regression: `y` holds a number, or a row of numbers, to predict for each example.
         name: Shown in messages and results.
 
     Example:
@@ -47,17 +51,22 @@ def from_arrays(
     pairs = {"train": (x, y)} | ({} if test is None else {"test": test})
     if isinstance(validation, tuple | list):
         pairs["validation"], validation = validation, None
-    return assemble(name, array_source(pairs, class_names), validation, validation_from)
+    source = array_source(pairs, class_names, regression=regression)
+    return assemble(name, source, validation, validation_from)
 
 
-def array_source(pairs: Mapping[str, Pair], class_names: Sequence[str] | None = None) -> Source:
+def array_source(
+    pairs: Mapping[str, Pair], class_names: Sequence[str] | None = None, *, regression: bool = False
+) -> Source:
     """Check the (x, y) of each split and number their labels together."""
+    if _checks.flag("regression", regression) and class_names is not None:
+        raise ValueError("Regression has no classes, so leave `class_names` out.")
     inputs, labels = {}, {}
     for split, pair in pairs.items():
         if not isinstance(pair, tuple | list) or len(pair) != 2:
             raise ValueError(f"`{split}` must be a pair (x, y). Received a {type(pair).__name__}.")
-        x = inputs[split] = checked_examples(pair[0], split)
-        y = labels[split] = _labels(pair[1], split)
+        x = inputs[split] = _inputs(pair[0], split)
+        y = labels[split] = (_targets if regression else _labels)(pair[1], split)
         if len(x) != len(y):
             raise ValueError(f"The {split} split has {len(x)} inputs but {len(y)} labels.")
         first = inputs["train"]
@@ -66,8 +75,46 @@ def array_source(pairs: Mapping[str, Pair], class_names: Sequence[str] | None = 
                 f"The {split} inputs ({x.dtype}, shape {x.shape[1:]}) differ from the training "
                 f"inputs ({first.dtype}, shape {first.shape[1:]})."
             )
-    names, indices = _number(labels, None if class_names is None else _names(class_names))
-    return Source(names, **{split: Split(inputs[split], indices[split]) for split in pairs})
+        if y.shape[1:] != labels["train"].shape[1:]:
+            raise ValueError(
+                f"The {split} split has {y.shape[1]} targets for each example, and the training "
+                f"split {labels['train'].shape[1]}."
+            )
+    names: list[str] = []
+    if not regression:
+        names, labels = _number(labels, None if class_names is None else _names(class_names))
+    return Source(names, **{split: Split(inputs[split], labels[split]) for split in pairs})
+
+
+def _inputs(given: Inputs, split: str) -> Array:
+    if not isinstance(given, Mapping):
+        return checked_examples(given, split)
+    if not given or not all(isinstance(name, str) and name for name in given):
+        raise ValueError(
+            f"The {split} inputs must be keyed by the names of the model's inputs. "
+            f"Received the keys: {list(given)}"
+        )
+    parts = {name: checked_examples(_rows(x), f"{split} {name!r}") for name, x in given.items()}
+    if len(set((lengths := {name: len(part) for name, part in parts.items()}).values())) > 1:
+        raise ValueError(f"The {split} inputs must be equally many. Received: {lengths}")
+    return as_records(parts)
+
+
+def _rows(given: ArrayLike) -> ArrayLike:
+    """A vector has one number for each example."""
+    return np.reshape(given, (-1, 1)) if np.ndim(given) == 1 else given
+
+
+def _targets(given: ArrayLike, split: str) -> Array:
+    y = np.asarray(_rows(given))
+    if y.dtype.kind not in "biuf" or y.ndim != 2 or not y.size:
+        raise ValueError(
+            f"The {split} targets must be a number or a row of numbers for each example. "
+            f"Received: dtype={y.dtype}, shape={y.shape}"
+        )
+    if not (finite := (np.abs(y.astype(float)) <= np.finfo("float32").max).all(axis=1)).all():
+        raise ValueError(f"The target of example {finite.argmin()} of {split} is NaN or too large.")
+    return y
 
 
 def _names(class_names: Sequence[str]) -> list[str]:
@@ -86,7 +133,8 @@ def _labels(given: ArrayLike, split: str) -> Array:
     if bad.any():
         raise ValueError(
             f"Labels must be whole numbers from 0, or names. Example {bad.argmax()} of the "
-            f"{split} split has the label {y[bad.argmax()]}."
+            f"{split} split has the label {y[bad.argmax()]}. To predict numbers, pass "
+            "`regression=True`."
         )
     return y
 

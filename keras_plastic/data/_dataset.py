@@ -1,8 +1,9 @@
 """`Dataset` and its splits."""
 
 import dataclasses
+import math
 from collections.abc import Sequence
-from typing import Protocol, Self
+from typing import Any, Protocol, Self
 
 import numpy as np
 
@@ -30,19 +31,19 @@ class Split:
     Get one from a `Dataset`: the constructor is private. `len(split)` counts the examples.
 
     Attributes:
-        labels: The class index of each example.
+        labels: The class index of each example; for regression, its row of targets.
     """
 
     def __init__(self, rows: Rows, labels: Array, positions: Array | None = None) -> None:
         self._rows = rows
         self._positions = np.arange(len(labels)) if positions is None else positions
-        self.labels: Array = labels.astype(np.int32)
+        self.labels: Array = labels.astype(np.int32 if labels.ndim == 1 else np.float32)
         self.labels.flags.writeable = False
 
     def __len__(self) -> int:
         return len(self.labels)
 
-    def arrays(self, indices: Array | Sequence[int] | slice = slice(None)) -> tuple[Array, Array]:
+    def arrays(self, indices: Array | Sequence[int] | slice = slice(None)) -> tuple[Any, Array]:
         """Return (inputs, labels) of some or all examples, as a model sees them.
 
         Args:
@@ -60,20 +61,25 @@ class Split:
         """Inputs as they are stored."""
         return self._rows[self._positions[indices]]
 
+    @property
+    def _strata(self) -> Array:
+        """What a sample keeps the proportions of. Regression has nothing of the kind."""
+        return self.labels if self.labels.ndim == 1 else np.zeros(len(self), np.int32)
+
     def _select(self, indices: Array) -> "Split":
         return Split(self._rows, self.labels[indices], self._positions[indices])
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
 class Dataset:
-    """A classification data set.
+    """A data set for classification or regression.
 
     Get one from `load` or `from_arrays`: the constructor is private.
 
     Attributes:
         name: What it was loaded as.
         train, validation, test: Disjoint splits. One that the data lacks is empty.
-        class_names: The name of each class index.
+        class_names: The name of each class index; empty for regression.
     """
 
     name: str
@@ -83,14 +89,37 @@ class Dataset:
     class_names: list[str]
 
     @property
-    def input_shape(self) -> tuple[int, ...]:
-        """The shape of one example; (height, width, channels) for images."""
-        return tuple(self.train._rows.shape[1:])
+    def input_shape(self) -> Any:
+        """The shape of one example: (height, width, channels) for images, or a dict of shapes."""
+        rows: Any = self.train._rows
+        if names := rows.dtype.names:
+            return {name: rows.dtype[name].shape for name in names}
+        return tuple(rows.shape[1:])
 
     @property
     def num_classes(self) -> int:
-        """How many classes there are, and so how many outputs a model needs."""
+        """How many classes there are, and so how many outputs a model needs; 0 for regression."""
         return len(self.class_names)
+
+    @property
+    def regression(self) -> bool:
+        """Whether the labels are rows of numbers to predict, and not classes."""
+        return self.train.labels.ndim == 2
+
+    @property
+    def _values(self) -> int:
+        """How many numbers the inputs of one example hold."""
+        shape = self.input_shape
+        return sum(map(math.prod, shape.values() if isinstance(shape, dict) else [shape]))
+
+    def _one_shape(self, user: str) -> tuple[int, ...]:
+        if isinstance(shape := self.input_shape, dict):
+            raise ValueError(f"{user} needs a single input, and {self.name} has {list(shape)}.")
+        return tuple(shape)
+
+    def _require_classes(self, user: str) -> None:
+        if self.regression:
+            raise ValueError(f"{user} needs classes, and {self.name} is a regression data set.")
 
     def subset(self, n: int, *, seed: int = 0) -> Self:
         """Return the same data with fewer training examples, in the same class proportions.
@@ -106,12 +135,13 @@ class Dataset:
                 f"{self.name} has only {len(self.train)} training examples. Received: n={n}"
             )
         seed = _checks.integer("seed", seed, minimum=0)
-        order = stratified_order(self.train.labels, seed, "subset")
+        order = stratified_order(self.train._strata, seed, "subset")
         return dataclasses.replace(self, train=self.train._select(np.sort(order[:n])))
 
     def __repr__(self) -> str:
+        labels = "regression" if self.regression else f"{self.num_classes} classes"
         return (
-            f"<Dataset {self.name}: {self.num_classes} classes, shape {self.input_shape}, "
+            f"<Dataset {self.name}: {labels}, shape {self.input_shape}, "
             f"{len(self.train)} train, {len(self.validation)} validation, {len(self.test)} test>"
         )
 

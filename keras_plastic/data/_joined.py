@@ -35,7 +35,11 @@ def joined(datasets: Sequence[Dataset]) -> Dataset:
         raise TypeError(
             f"`datasets` must be a list of data sets. Received: {_checks.shown(datasets)}"
         )
-    kinds = [f"{data.train._rows.dtype} of shape {data.input_shape}" for data in datasets]
+    kinds = [
+        f"{data.train._rows.dtype} of shape {data.input_shape}"
+        + f" with targets of shape {data.train.labels.shape[1:]}" * data.regression
+        for data in datasets
+    ]
     for position, kind in enumerate(kinds):
         if kind != kinds[0]:
             raise ValueError(f"Data set {position} is {kind}, but data set 0 is {kinds[0]}.")
@@ -44,7 +48,10 @@ def joined(datasets: Sequence[Dataset]) -> Dataset:
 
     def join(name: str) -> Split:
         splits = [getattr(data, name) for data in datasets]
-        labels = [number[split.labels] for number, split in zip(numbers, splits, strict=True)]
+        labels = [
+            number[split.labels] if names else split.labels
+            for number, split in zip(numbers, splits, strict=True)
+        ]
         return Split(_JoinedRows(splits), np.concatenate(labels))
 
     train, validation, test = map(join, SPLITS)

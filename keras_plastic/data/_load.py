@@ -39,6 +39,7 @@ def load(
     image_size: int | tuple[int, int] | None = None,
     channels: int | None = None,
     in_memory: bool | None = None,
+    regression: bool = False,
 ) -> Dataset:
     """Load a data set by name or from a path.
 
@@ -58,6 +59,7 @@ def load(
         channels: 1 or 3. By default 1 if every image is grey.
         in_memory: False reads folder and tensorflow-datasets images from a cache on disk, batch by
             batch. By default that happens when they take more than 1 GiB.
+        regression: For an .npz file: its labels are numbers to predict, and not classes.
 
     Example:
 
@@ -73,7 +75,12 @@ def load(
     if in_memory is not None:
         _checks.flag("in_memory", in_memory)
     options = ImageOptions.checked(image_size, channels)
-    read = _read(source, options, in_memory)
+    if not _checks.flag("regression", regression):
+        read = _read(source, options, in_memory)
+    elif os.fspath(source).lower().endswith(".npz"):
+        read = read_npz(Path(source).expanduser(), regression=True)
+    else:
+        raise ValueError(f"`regression=True` needs an .npz file. Received: {printable(source)}")
     return assemble(os.fspath(source), _resized(read, options), validation, validation_from)
 
 

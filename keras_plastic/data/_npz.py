@@ -3,6 +3,7 @@
 import zipfile
 import zlib
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -25,9 +26,18 @@ def read_arrays(path: Path) -> dict[str, Array]:
         raise ValueError(f"{path} is not a whole .npz file of plain arrays: {error}") from None
 
 
-def read_npz(path: Path) -> Source:
-    """Read x and y, or x_train, y_train, x_test, ...; also images and labels, or train_images."""
-    arrays = {key.lower(): array for key, array in read_arrays(path).items()}
+def read_npz(path: Path, *, regression: bool = False) -> Source:
+    """Read x and y, or x_train, y_train, x_test, ...; also images and labels, or train_images.
+
+    x.NAME or x_train.NAME is one of several inputs.
+    """
+    stored = read_arrays(path)
+    arrays: dict[str, Any] = {key.lower(): array for key, array in stored.items()}
+    whole = set(arrays)
+    for key, array in stored.items():
+        group, _, name = key.partition(".")
+        if name and group.lower() not in whole:
+            arrays.setdefault(group.lower(), {})[name] = array
     pairs: dict[str, Pair] = {}
     for split, suffixes in _SUFFIXES.items():
         forms = [form for s in suffixes for form in (f"{{}}_{s}", f"{s}_{{}}")]
@@ -40,7 +50,7 @@ def read_npz(path: Path) -> Source:
     if "train" not in pairs:
         raise ValueError(
             f"{path} must hold the arrays x and y, or x_train and y_train. "
-            f"It holds: {', '.join(arrays) or 'nothing'}"
+            f"It holds: {', '.join(stored) or 'nothing'}"
         )
     names = arrays["class_names"].astype(str).tolist() if "class_names" in arrays else None
-    return array_source(pairs, names)
+    return array_source(pairs, names, regression=regression)

@@ -26,7 +26,7 @@ def assemble(name: str, source: Source, validation: float | None, validation_fro
     if not len(source.train):
         raise ValueError(f"{name} has no training examples.")
     for kind, split in (("validation", source.validation), ("test", source.test)):
-        if split and len(unseen := np.setdiff1d(split.labels, source.train.labels)):
+        if split and len(unseen := np.setdiff1d(split._strata, source.train._strata)):
             names = ", ".join(repr(source.class_names[label]) for label in unseen[:10])
             warnings.warn(
                 f"The {kind} split of {name} has classes with no training example: {names}.",
@@ -49,8 +49,8 @@ def assemble(name: str, source: Source, validation: float | None, validation_fro
 
 def _hold_out(split: Split, size: float | None) -> tuple[Split, Split]:
     """(the rest, the held-out examples). Every class keeps an example in the rest."""
-    order = stratified_order(split.labels, 0, "validation")
-    _, last_of_class = np.unique(split.labels[order[::-1]], return_index=True)
+    order = stratified_order(split._strata, 0, "validation")
+    _, last_of_class = np.unique(split._strata[order[::-1]], return_index=True)
     spare = np.delete(order, len(order) - 1 - last_of_class)
     if size is None:
         count = min(len(split) // 10, len(spare))

@@ -1,3 +1,5 @@
+from typing import Any
+
 import numpy as np
 from numpy.typing import ArrayLike
 
@@ -5,15 +7,20 @@ from keras_plastic._base import _checks
 from keras_plastic._base._types import Array
 
 
+class OverlappingMatrix(np.ndarray[Any, Any]):
+    """An accuracy matrix whose tasks were tested on the same examples."""
+
+
 def transfer(
     accuracies: ArrayLike, *, untrained: ArrayLike | None = None
 ) -> dict[str, float | None]:
     """Summarize an accuracy matrix R, where R[i, j] is the accuracy on task j after task i.
 
-    `kp.train(..., accuracy_matrix=True)` measures it as `result.accuracy_matrix`.
+    `kp.train(..., accuracy_matrix=True)` measures it as `result.accuracy_matrix`. That of tasks
+    which are tested on the same examples is refused, since these figures mean nothing there.
 
     Args:
-        accuracies: R, square.
+        accuracies: R, square. An entry that is NaN is left out.
         untrained: The accuracy on each task before any training, or one number such as chance.
 
     Returns:
@@ -27,6 +34,11 @@ def transfer(
     >>> kp.diagnostics.transfer([[1.0, 0.75], [0.5, 1.0]], untrained=0.5)["forgetting"]
     0.5
     """
+    if isinstance(accuracies, OverlappingMatrix):
+        raise ValueError(
+            "These tasks are tested on the same examples, so learning one would count as transfer "
+            "to the others. Read each task's `test_accuracy` instead."
+        )
     r = _numbers(accuracies)
     if r.ndim != 2 or r.shape[0] != r.shape[1] or not r.size:
         raise ValueError(
@@ -38,16 +50,19 @@ def transfer(
             f"`untrained` must be one accuracy, or one for each of the {len(r)} tasks. "
             f"Received: untrained={_checks.shown(untrained)}"
         )
-    result: dict[str, float | None] = {"average_accuracy": float(r[-1].mean())}
-    result |= dict.fromkeys(["forgetting", "backward_transfer", "forward_transfer"])
-    if len(r) > 1:
-        best = [r[task:-1, task].max() for task in range(len(r) - 1)]
-        result["forgetting"] = float(np.mean(best - r[-1, :-1]))
-        result["backward_transfer"] = float(np.mean(r[-1, :-1] - r.diagonal()[:-1]))
-        if untrained is not None:
-            before = np.broadcast_to(_numbers(untrained), len(r))
-            result["forward_transfer"] = float(np.mean(r.diagonal(1) - before[1:]))
-    return result
+    best = np.array([np.fmax.reduce(r[task:-1, task]) for task in range(len(r) - 1)])
+    before = np.broadcast_to(np.nan if untrained is None else _numbers(untrained), len(r))
+    return {
+        "average_accuracy": _mean(r[-1]),
+        "forgetting": _mean(best - r[-1, :-1]),
+        "backward_transfer": _mean(r[-1, :-1] - r.diagonal()[:-1]),
+        "forward_transfer": _mean(r.diagonal(1) - before[1:]),
+    }
+
+
+def _mean(values: Array) -> float | None:
+    known = values[~np.isnan(values)]
+    return float(known.mean()) if len(known) else None
 
 
 def _numbers(given: ArrayLike) -> Array:

@@ -1,6 +1,7 @@
 """From a sweep's runs to its comparison: chosen settings, means and paired differences."""
 
 import dataclasses
+import functools
 import json
 import re
 from collections.abc import Collection, Iterable
@@ -10,22 +11,29 @@ import numpy as np
 
 from keras_plastic._base import _checks
 from keras_plastic._base._statistics import mean_and_error
+from keras_plastic._base._types import Array
 from keras_plastic.experiments._config import check_keys
 from keras_plastic.experiments._status import RunStatus
 from keras_plastic.streams._random_labels import MEMORIZED
+from keras_plastic.streams._stream import DISJOINT
 from keras_plastic.training._folders._run_folder import RunFolder
-from keras_plastic.training._result import METRICS, task_rows
+from keras_plastic.training._result import METRICS, TRANSFER, matrix_of, task_rows
 
 Group: TypeAlias = tuple[str, str]
 """What gets one row of the table: a variant's label, and its value of `along` as JSON."""
-_LOWER_IS_BETTER = ("loss", "dead_fraction", "dormant_fraction")
+_LOWER_IS_BETTER = ("loss", "dead_fraction", "dormant_fraction", "forgetting")
+COSTS = "seconds", "stored_bytes"
+"""What a finished run's status holds, and a table can show like a metric."""
 _TEST_FIGURES = ("test", "earlier")
 
 
 def check_report_options(options: Any) -> None:
     if not isinstance(options, dict):
         raise ValueError(f"`report` must be a table. Received: report={options!r}")
-    check_keys(options, ["baseline", "metric", "select", "over", "along", "colours"], "report")
+    keys = ["baseline", "metric", "select", "over", "along", "also", "colours"]
+    check_keys(options, keys, "report")
+    for name in _checks.ordered("also", options.get("also", [])):
+        _checks.choice("also", name, [*METRICS, *COSTS])
     for key in ("metric", "select"):
         _checks.choice(key, options.get(key, "val_accuracy"), METRICS)
     colours = options.get("colours", {})
@@ -62,6 +70,16 @@ class Candidate:
     runs: list[RunStatus]
     histories: dict[int, list[dict[str, Any]]]
 
+    @functools.cached_property
+    def costs(self) -> dict[int, dict[str, Any]]:
+        return {run.seed: RunFolder(run.folder).status() for run in self.runs}
+
+    def matrices(self, key: str) -> Array:
+        """The finished seeds' accuracy matrices; none unless all have one of one size."""
+        tasks = [task_rows(self.histories[seed]) for seed in self.seeds("done")]
+        whole = len(set(map(len, tasks))) == 1 and all(key in r for rows in tasks for r in rows)
+        return np.array([matrix_of(rows, key) for rows in tasks if whole])
+
     def seeds(self, *states: str) -> list[int]:
         return [run.seed for run in self.runs if run.state in states]
 
@@ -69,7 +87,7 @@ class Candidate:
         """Of each finished seed: `metric` after the last task, or its mean over the tasks."""
         scores = {}
         for seed in self.seeds("done"):
-            tasks = task_rows(self.histories[seed])
+            tasks = [self.costs[seed]] if metric in COSTS else task_rows(self.histories[seed])
             values = [row.get(metric) for row in (tasks[-1:] if over == "last" else tasks)]
             if known := [value for value in values if value is not None]:
                 scores[seed] = float(np.mean(known))
@@ -83,6 +101,7 @@ class Comparison:
         candidates: What the choice was made from: the runs of the tuning seeds, if there are any.
         chosen: What is reported, which never includes those runs.
         positions: The values of `along` as JSON, in the order of the grid.
+        also: The metrics and costs that the table has beside `metric`.
         memorizing: Whether every run had random labels.
     """
 
@@ -133,12 +152,25 @@ class Comparison:
         self.metrics = [key for key in measured if key in METRICS] or ["train_accuracy"]
         streams = {config["settings"]["stream"]["name"] for config in self.configs.values()}
         memorizing = self.memorizing = streams <= MEMORIZED
-        usual = ["test_accuracy", "val_accuracy"] * (not memorizing) + ["train_accuracy"]
+        kind = "accuracy" if any("accuracy" in key for key in measured) or not rows else "loss"
+        usual = [f"test_{kind}", f"val_{kind}"] * (not memorizing) + [f"train_{kind}"]
+        if streams & DISJOINT:  # release 0.1.0 has only "all", which is the same at the end
+            ends = [h[-1] for c in candidates for h in c.histories.values() if h]
+            wider = (f"{s}_accuracy_{which}" for s in ("test", "val") for which in ("seen", "all"))
+            usual = [m for m in wider if all(row.get(m) is not None for row in ends)] + usual
         default = next(metric for metric in usual if metric in self.metrics)
         self.metric = _checks.choice("metric", options.get("metric", default), self.metrics)
-        twin = "val_" + self.metric.partition("_")[2]
-        held_out = twin if self.metric.startswith(("test_", "val_")) else "val_accuracy"
-        self.select = options.get("select", "train_accuracy" if memorizing else held_out)
+        twin = "val_" + re.sub("^(test|val)_", "", self.metric)
+        held_out = twin if self.metric.startswith(("test_", "val_")) or twin in measured else None
+        fallback = "train_accuracy" if memorizing else held_out or f"val_{kind}"
+        self.select = options.get("select", fallback)
+        split = "test" if "test_forgetting" in measured else "val"
+        forgets = [f"{split}_{name}" for name in TRANSFER if f"{split}_forgetting" in measured]
+        self.also = [
+            m for m in options.get("also", forgets and [*forgets, *COSTS]) if m != self.metric
+        ]
+        for name in self.also if rows else ():
+            _checks.choice("also", name, [*self.metrics, *COSTS, *forgets])
         if self.tuned and rows and self.select not in self.metrics:
             raise ValueError(
                 f"Settings are chosen on {self.select}, which these runs lack. Give `select` as "
@@ -214,6 +246,10 @@ class Comparison:
             "pairs": len(paired),
             "diverged": candidate.seeds("diverged"),
             "unfinished": [run.seed for run in candidate.runs if run.seed not in ended],
+            "also": {
+                name: mean_and_error(list(candidate.scores(name, self.over).values()))
+                for name in self.also
+            },
         }
 
 

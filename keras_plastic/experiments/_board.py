@@ -51,9 +51,10 @@ def board(config: dict[str, Any], data: str, out: Path) -> int:
     """Each of `tests` is a sweep, to which the other keys are added. Returns an exit status.
 
     Each of `columns` is (a test, an accuracy, the slice of its tasks that is averaged). The
-    variants are ranked if each is in every test.
+    variants are ranked if each is in every test. `published` has others' figures in percent, by
+    variant and then in the order of the columns.
     """
-    shared = {k: v for k, v in config.items() if k not in ("tests", "columns")}
+    shared = {k: v for k, v in config.items() if k not in ("tests", "columns", "published")}
     sweeps = {name: shared | test for name, test in config["tests"].items()}
     for test in sweeps.values():  # a mistake in the last one must not wait for the others
         expand(*read_config(test, None))
@@ -70,9 +71,11 @@ def board(config: dict[str, Any], data: str, out: Path) -> int:
         for label in labels
     ]
     first, ranked = entries[0], all(len(found) == len(labels) for found in chosen.values())
+    if published := config.get("published"):
+        ranked = False
     if ranked:
         entries = sorted(entries, key=functools.partial(standing, field=entries))
-    table = table_of(entries, first, config["seeds"], ranked=ranked)
+    table = table_of(entries, first, config["seeds"], ranked=ranked, published=published)
     text = f"{setup_text({'data': data, 'command': command_line() or ''})}\n\n{table.text()}\n"
     for name, content in {"txt": text, "md": table.markdown(), "tex": table.latex()}.items():
         _files.write_text(out / f"table.{name}", content)
@@ -104,10 +107,19 @@ def standing(entry: Entry, field: list[Entry]) -> tuple[int, float]:
     return 1 + int((leads > MARGIN).sum(axis=1).max()), float(leads.max())
 
 
-def table_of(entries: list[Entry], first: Entry, seeds: list[int], *, ranked: bool) -> Table:
+def table_of(
+    entries: list[Entry],
+    first: Entry,
+    seeds: list[int],
+    *,
+    ranked: bool,
+    published: dict[str, list[float | None]] | None = None,
+) -> Table:
     def cell(entry: Entry, column: str) -> str:
         text = figure_text("accuracy", *mean_and_error(entry.scores[column]), digits=1)
-        return text + "†" * (column in entry.incomplete)
+        theirs = dict(zip(entry.scores, (published or {}).get(entry.label, []), strict=False))
+        beside = "" if theirs.get(column) is None else f" ({theirs[column]:.1f})"
+        return text + "†" * (column in entry.incomplete) + beside
 
     columns = {"Entry": (False, [entry.label for entry in entries])}
     columns |= {column: (True, [cell(e, column) for e in entries]) for column in first.scores}
@@ -120,6 +132,8 @@ def table_of(entries: list[Entry], first: Entry, seeds: list[int], *, ranked: bo
         columns["Cost"] = True, ["–" if math.isnan(cost) else f"{cost:.1f}×" for cost in costs]
         notes.append("A rank counts only those more than 1 point ahead; a gap is to the best.")
         notes.append(f"Cost is the time of all tests, with compiling, against {first.label}'s.")
+    if published:
+        notes.append("The published figure is in brackets.")
     if any("‡" in entry.label for entry in entries):
         notes.append("‡ It is told where tasks end.")
     if any(entry.incomplete for entry in entries):

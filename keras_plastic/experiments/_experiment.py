@@ -10,8 +10,10 @@ from typing import Any
 from keras_plastic import data, zoo
 from keras_plastic._base import _checks
 from keras_plastic._keras._objective import Objective
+from keras_plastic.experiments._classifier import check_classifier, is_classifier
 from keras_plastic.experiments._config import SECTIONS, check_keys
 from keras_plastic.experiments._registry import canonical, parameters_of, resolve
+from keras_plastic.streams import Stream
 from keras_plastic.training._plan import PLANS
 from keras_plastic.zoo._parts import Parts
 
@@ -25,6 +27,7 @@ _DEFAULT_NAMES = {
     "model": "mlp",
     "optimizer": "adam",
 }
+_USUAL_DATA = {"name": _DEFAULT_NAMES["data"]}
 _SUPPLIED = {"stream": ("data",), "model": ("input_shape", "num_classes"), "optimizer": ("name",)}
 _PRECISIONS = ("float32", "mixed_bfloat16", "mixed_float16")
 
@@ -64,6 +67,11 @@ class Experiment:
         for key in ("diagnostics", "accuracy_matrix"):
             _checks.flag(key, config.get(key, False))
         Objective(self.loss())
+        unused = not takes_data(config["stream"], self.root)
+        if unused and config["stream"]["name"].isidentifier() and config["data"] != _USUAL_DATA:
+            raise ValueError(f"{config['stream']['name']} makes its own data, so leave `data` out.")
+        if is_classifier(config):
+            check_classifier(config, self.root)
         if model["name"] in zoo.__all__ and isinstance(model.get("activation", ""), str):
             Parts(model.get("activation", "relu"), model.get("normalization"), None)
         for method in config["methods"]:
@@ -97,6 +105,12 @@ class Experiment:
             if _is_object(value):
                 self._check("object", value)
 
+    def stream(self) -> Stream:
+        table = self.config["stream"]
+        offered = {"data": self.load_data()} if takes_data(table, self.root) else {}
+        stream: Stream = self.build("stream", table, **offered, seed=self.config["seed"])
+        return stream
+
     def load_data(self) -> data.Dataset:
         options = dict(self.config["data"])
         name, subset = options.pop("name"), options.pop("subset", None)
@@ -122,11 +136,17 @@ class Experiment:
                 arguments[key] = self.build("object", value) if _is_object(value) else value
         if type(arguments.get("learning_rate")) is int:  # Keras insists on a float
             arguments["learning_rate"] = float(arguments["learning_rate"])
+        if kind == "stream" and isinstance(own := arguments.get("augment"), str) and ":" in own:
+            arguments["augment"] = resolve("augmentation", own, self.root)
         return function(**arguments)
 
     def loss(self) -> str | Callable[..., Any] | None:
         loss: str | None = self.config.get("loss")
         return resolve("loss", loss, self.root) if isinstance(loss, str) and ":" in loss else loss
+
+
+def takes_data(stream: dict[str, Any], root: Path) -> bool:
+    return "data" in parameters_of(resolve("stream", stream["name"], root))[0]
 
 
 def _is_object(value: Any) -> bool:
@@ -144,6 +164,8 @@ def imports_code(config: dict[str, Any]) -> bool:
         return own + [name for part in parts for name in names(part)]
 
     found = [config.get("loss", "none"), *names(config | {"data": None})]
+    texts = config["stream"].get("augment"), config["model"].get("encoder")
+    found += [text for text in texts if isinstance(text, str) and ":" in text]
     return not all(str(name).isidentifier() for name in found)
 
 

@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from keras_plastic._base import _checks
+from keras_plastic.experiments._classifier import is_classifier
 from keras_plastic.experiments._config import (
     SECTIONS,
     check_keys,
@@ -97,6 +98,8 @@ def expand(
         own = with_tables({key: value for key, value in variant.items() if key != "grid"})
         merged = _merged(shared_part(config), own)
         grid = {k: v for k, v in shared_grid.items() if _at(own, full_key(k, v[0])) is _UNSET}
+        if is_classifier(merged):  # it has no optimizer to tune
+            grid = {k: v for k, v in grid.items() if k.partition(".")[0] != "optimizer"}
         grid |= _axes(variant.get("grid", {}))
         grid = {k: v + [x for *where, x in added if where == [label, k]] for k, v in grid.items()}
         for values in itertools.product(*grid.values()):
@@ -194,6 +197,8 @@ def _merged(base: dict[str, Any], variant: dict[str, Any]) -> dict[str, Any]:
     for key in SECTIONS:
         if key in base and key in variant:
             name = base[key].get("name")
+            if key == "model" and is_classifier(variant) and not is_classifier(base):
+                continue
             if name is None or folded(variant[key].get("name", name)) == folded(name):
                 merged[key] = base[key] | variant[key]
     return merged

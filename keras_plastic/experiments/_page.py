@@ -8,6 +8,10 @@ from keras_plastic.experiments._analysis import Comparison
 from keras_plastic.experiments._status import summary
 from keras_plastic.experiments._tables import Table, runs_table, settings_table, title_of
 
+_OF_THE_MATRIX = {
+    "tradeoff": "The accuracy on each new task, and on the earlier ones",
+    "matrix": "The accuracy on every task after every task",
+}
 _HEAD = """<!doctype html>
 <html lang="en">
 <meta charset="utf-8">
@@ -29,9 +33,14 @@ img.curves, img.along { max-height: 26rem }
 
 
 def page(
-    title: str, setup: dict[str, str], comparison: Comparison, results: Table, out: Path
+    title: str,
+    setup: dict[str, str],
+    comparison: Comparison,
+    results: Table,
+    out: Path,
+    figures: list[str],
 ) -> str:
-    """`out` must already hold the figures."""
+    """`out` must already hold the `figures`."""
 
     def image(name: str, description: str) -> str:
         content = base64.b64encode((out / f"{name}.png").read_bytes()).decode()
@@ -47,6 +56,8 @@ def page(
         image("curves", f"{title_of(comparison.metric)} of each method"),
         *([image("along", f"The same by {comparison.along}")] if comparison.along else []),
         "<p class=caption>Bands are one standard error either side of the mean.",
+        *(["<h2>Learning and keeping</h2>"] if "matrix" in figures else []),
+        *(image(name, text) for name, text in _OF_THE_MATRIX.items() if name in figures),
         "<h2>Diagnostics</h2>",
         image("diagnostics", "Every other measurement of each method"),
     ]

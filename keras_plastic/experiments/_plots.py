@@ -14,22 +14,33 @@ from matplotlib.ticker import MaxNLocator
 from keras_plastic._base._figures import STYLE, Style, add_legend, draw_band, panels, save, styles
 from keras_plastic.experiments._analysis import Candidate, Comparison, Group
 from keras_plastic.experiments._grid import settings_text
+from keras_plastic.experiments._matrix_plots import matrix_figures
 from keras_plastic.experiments._tables import scale_of, title_of
+from keras_plastic.training._result import KEPT
 
 
-def write_figures(comparison: Comparison, out: Path) -> None:
-    """curves, diagnostics and perhaps along, each as PNG and PDF."""
+def write_figures(comparison: Comparison, out: Path) -> list[str]:
+    """Each as PNG and PDF. Returns their names."""
     others = [
         m for m in comparison.metrics if m != comparison.metric and not _repeats(comparison, m)
     ]
     if comparison.memorizing:  # held-out examples have random labels too
         others = [m for m in others if not m.startswith(("val_", "test_"))]
+    if any(m.startswith("test_") for m in others):  # these twins would crowd the figure
+        others = [m for m in others if not (m.startswith("val_") and m.endswith(KEPT))]
     others.sort(key=lambda metric: "accuracy" not in metric)
     with matplotlib.rc_context(STYLE):
-        save(_curves(comparison, [comparison.metric]), out / "curves")
-        save(_curves(comparison, others or [comparison.metric]), out / "diagnostics")
+        figures = {
+            "curves": _curves(comparison, [comparison.metric]),
+            "diagnostics": _curves(comparison, others or [comparison.metric]),
+        }
         if comparison.along:
-            save(_along(comparison), out / "along")
+            figures["along"] = _along(comparison)
+        names = {group: _name(c, comparison.along) for group, c in comparison.chosen.items()}
+        figures |= matrix_figures(comparison, names, _shaded(comparison))
+        for name, figure in figures.items():
+            save(figure, out / name)
+    return list(figures)
 
 
 def _repeats(comparison: Comparison, metric: str) -> bool:
@@ -65,7 +76,7 @@ def _shaded(comparison: Comparison) -> dict[Group, Style]:
 
 def _label_values(axes: Axes, metric: str) -> None:
     axes.set_ylabel(title_of(metric))
-    if scale_of(metric) == 100:
+    if "accuracy" in metric:
         low, high = axes.get_ylim()
         axes.set_ylim(max(low, -2), min(high, 102))
 
@@ -117,12 +128,15 @@ def _along(comparison: Comparison) -> Figure:
     return figure
 
 
-def _legend_text(candidate: Candidate, along: str | None) -> str:
+def _name(candidate: Candidate, along: str | None) -> str:
     position = settings_text({k: v for k, v in candidate.settings.items() if k == along})
+    return ", ".join(filter(None, [candidate.label, position]))
+
+
+def _legend_text(candidate: Candidate, along: str | None) -> str:
     diverged = len(candidate.seeds("diverged"))
     note = f", {diverged} diverged" if diverged else ""
-    name = ", ".join(filter(None, [candidate.label, position]))
-    return f"{name} (n = {len(candidate.seeds('done'))}{note})"
+    return f"{_name(candidate, along)} (n = {len(candidate.seeds('done'))}{note})"
 
 
 def _draw(axes: Axes, candidate: Candidate, metric: str, style: Style, by_task: bool) -> None:

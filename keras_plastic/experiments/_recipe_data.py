@@ -20,7 +20,7 @@ class RecipeData:
 
     def __init__(self, usual: Any, chosen: str | os.PathLike[str] | None, *, paper: bool) -> None:
         source = os.fspath(chosen) if chosen else usual
-        self._table = {"name": source} if isinstance(source, str) else source
+        self._table = source if isinstance(source, dict) else {"name": source or ""}
         self.name: str = self._table["name"]
         self._paper, self._unread = paper, paper and not chosen  # so that it needs no download
 

@@ -64,7 +64,7 @@ def run_recipe(recipe: Recipe, flags: argparse.Namespace) -> int:
         raise ValueError(f"--seeds takes a count, or distinct seeds from 0. Received: {seeds}")
     seeds = list(range(seeds[0])) if len(seeds) == 1 and seeds[0] else seeds
     kinds = [*filter(None, [vars(flags).get("protocol")]), *(vars(flags).get("classes") or [])]
-    name = "-".join(map(str, [function.__name__, *kinds, size.name, Path(data.name).name]))
+    name = "-".join(map(str, [function.__name__, *kinds, size.name, *Path(data.name).parts[-1:]]))
     out = flags.out = Path(flags.out or Path("runs", name)).expanduser()
     if not _is_sweep(function):
         if not len(data.loaded.test):

@@ -14,11 +14,16 @@ from typing import Any
 
 import keras
 
-from keras_plastic import layers, methods, regularizers, streams, zoo
+from keras_plastic import incremental, layers, methods, regularizers, streams, zoo
 from keras_plastic._base import _checks
 from keras_plastic._keras._optimizers import optimizer_classes
 
 _NOT_CHOICES = ("Method", "Setup", "Step", "Stream", "Task", "TaskData", "attach", "from_datasets")
+
+
+def classifier_keys(prior: Any = None, encoder: Any = None, head: Any = "exact") -> Any:
+    """The keys of the model `incremental_classifier`."""
+    return prior, encoder, head
 
 
 def _exports(*modules: ModuleType) -> dict[str, Any]:
@@ -45,10 +50,13 @@ def _known(kind: str) -> dict[str, Any]:
     if kind == "method":
         plain = {"l1": keras.regularizers.L1, "l2": keras.regularizers.L2}
         return plain | _exports(methods, regularizers)
-    if kind == "object":  # a value inside a section: an activation, a schedule, a regularizer
-        return _exports(layers, regularizers, keras.optimizers.schedules)
+    if kind == "object":  # a value inside a section: such as an activation or a schedule
+        random = {k: v for k, v in _exports(keras.layers).items() if k.startswith("random_")}
+        heads = {k: v for k, v in _exports(incremental).items() if k.endswith("_head")}
+        return _exports(layers, regularizers, keras.optimizers.schedules) | random | heads
     if kind == "model":
-        return {name: made for name, made in _exports(zoo).items() if "prior" not in name}
+        trained = {name: made for name, made in _exports(zoo).items() if "prior" not in name}
+        return trained | {"incremental_classifier": classifier_keys}
     return _exports(streams)
 
 

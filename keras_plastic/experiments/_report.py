@@ -2,6 +2,7 @@
 
 import dataclasses
 import os
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -21,7 +22,8 @@ class Report:
     Attributes:
         rows: A dict for each method, with the keys "method", "settings", "mean", "standard_error",
             "n", "difference", "difference_standard_error", "pairs", and the lists of seeds
-            "diverged" and "unfinished". A figure that needs more seeds is None.
+            "diverged" and "unfinished". "also" has (mean, standard error) by each further metric. A
+            figure that needs more seeds is None.
         metric: What the figures measure.
         folder: Where the files are.
     """
@@ -44,6 +46,7 @@ def report(
     select: str | None = None,
     over: str | None = None,
     along: str | None = None,
+    also: Sequence[str] | None = None,
 ) -> Report:
     """Compare the methods in a folder of runs, and write the figures, the tables and a web page.
 
@@ -53,13 +56,16 @@ def report(
         folder: A sweep folder, a run folder, or a folder with run folders below it.
         out: Where to write; by default `folder`/report.
         baseline: The variant that differences are taken from; by default the first.
-        metric: A key of the metrics; by default "test_accuracy".
+        metric: A key of the metrics; by default "test_accuracy". For disjoint tasks it is
+            "test_accuracy_seen", and for regression "test_loss".
         select: What each method's settings are chosen on; by default the validation twin of
             `metric`, and never a test figure. Random labels have no signal in held-out data, so
             there both default to "train_accuracy".
         over: "last" scores a run after its last task, "mean" by its mean over all tasks.
         along: A key of the grid, such as "model.depth", whose values are compared and not tuned:
             each gets a row and a curve, and along.png has them on its horizontal axis.
+        also: More metrics for the table, or "seconds" and "stored_bytes". With an accuracy matrix,
+            by default those two and the figures of `kp.diagnostics.transfer`.
     """
     from keras_plastic.experiments._plots import write_figures
 
@@ -69,7 +75,7 @@ def report(
         raise ValueError(f"No run in {folder} has ended yet ({summary(runs)}).")
     given = {"baseline": baseline, "metric": metric, "select": select, "over": over, "along": along}
     options = (manifest.report if manifest else {}) | {
-        k: v for k, v in given.items() if v is not None
+        k: v for k, v in (given | {"also": also}).items() if v is not None
     }
     comparison = Comparison(runs, options, manifest.tuning_seeds if manifest else ())
     rows = [comparison.row(candidate) for candidate in comparison.chosen.values()]
@@ -81,7 +87,7 @@ def report(
     target = folder / "report" if out is None else Path(out).expanduser()
     try:
         target.mkdir(parents=True, exist_ok=True)
-        write_figures(comparison, target)
+        figures = write_figures(comparison, target)
     except OSError as error:
         raise OSError(
             f"Cannot write the report to {target}: {error.strerror or error}. Choose another `out`."
@@ -91,7 +97,7 @@ def report(
         "table.tex": table.latex(),
         "table.csv": as_csv(comparison, rows),
         "settings.md": settings_table(comparison).markdown(),
-        "report.html": page(folder.resolve().name, setup, comparison, table, target),
+        "report.html": page(folder.resolve().name, setup, comparison, table, target, figures),
         "setup.txt": f"{setup_text(setup)}\n",
     }
     for name, text in texts.items():

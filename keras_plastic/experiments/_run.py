@@ -7,6 +7,8 @@ from typing import Any
 import keras
 
 from keras_plastic._base._differences import changed_run, differences
+from keras_plastic.experiments._classifier import is_classifier
+from keras_plastic.experiments._classifier_run import run_classifier
 from keras_plastic.experiments._config import Config, read_config
 from keras_plastic.experiments._experiment import (
     EXECUTION_KEYS,
@@ -51,12 +53,13 @@ def run_experiment(experiment: Experiment, out: str | os.PathLike[str], *, verbo
     stored = (folder.config() or {}).get("experiment")
     if stored and folder.has_work() and (changes := differences(essence(stored), essence(config))):
         raise changed_run(folder.path, changes)
-    data = experiment.load_data()
-    stream = experiment.build("stream", config["stream"], data=data, seed=seed)
-    shapes = {"input_shape": data.input_shape, "num_classes": stream.num_classes}
+    stream = experiment.stream()
+    shapes = {"input_shape": stream.data.input_shape, "num_classes": stream.num_classes}
     policy = keras.config.dtype_policy()
     keras.config.set_dtype_policy(config["precision"])
     try:
+        if is_classifier(config):
+            return run_classifier(experiment, stream, folder, verbose=verbose)
         return train(
             lambda: experiment.build("model", config["model"], **shapes, seed=seed),
             stream,

@@ -26,7 +26,10 @@ def _section(config: dict[str, Any], key: str) -> dict[str, Any]:
     name = config.get("names", {}).get(key, "unnamed")
     if key == "data" and described:
         sizes = {k: described[k] for k in ("train", "validation", "test", "shape")}
-        return {"name": given["name"] if given else name, **sizes}
+        own = config["settings"]["stream"]["name"] == "slowly_changing_regression"
+        return {"name": given["name"] if given and not own else name, **sizes}
+    if key == "optimizer" and not described:  # a classifier's run
+        return {}
     if given or not described:
         return given or {}
     if key == "model":

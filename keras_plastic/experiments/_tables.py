@@ -14,8 +14,11 @@ from keras_plastic._base._text import aligned, printable
 from keras_plastic.experiments._analysis import Candidate, Comparison
 from keras_plastic.experiments._grid import settings_text
 from keras_plastic.experiments._status import RunStatus
+from keras_plastic.training._result import TRANSFER
 
 _SPLITS = {"val": "Validation", "test": "Test", "train": "Train", "online": "Online"}
+_ENDINGS = {"_all": ", all classes", "_seen": ", all seen", "_masked": ", task known"}
+_COSTS = {"seconds": "Time (s)", "stored_bytes": "Stored (MB)"}
 _SIGNS = "geq leq approx neq times cdot rightarrow infty"
 _LATEX = {
     **{character: f"\\{character}" for character in "&%$#_{}"},
@@ -48,13 +51,16 @@ def _latex_of(character: str) -> str:
 
 
 def scale_of(metric: str) -> float:
-    return 100 if "accuracy" in metric else 1
+    return 100 if "accuracy" in metric or metric.endswith(TRANSFER) else 1
 
 
 def title_of(metric: str) -> str:
-    split, _, rest = metric.removesuffix("_all").partition("_")
+    if metric in _COSTS:
+        return _COSTS[metric]
+    ending = next((ending for ending in _ENDINGS if metric.endswith(ending)), "")
+    split, _, rest = metric.removesuffix(ending).partition("_")
     words = f"{_SPLITS.get(split, split.capitalize())} {rest.replace('_', ' ')}".strip()
-    return words + ", all classes" * metric.endswith("_all") + " (%)" * (scale_of(metric) == 100)
+    return words + _ENDINGS.get(ending, "") + " (%)" * (scale_of(metric) == 100)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -140,6 +146,16 @@ def _count(candidate: Candidate, key: str) -> str:
     return "" if mean is None else f"{mean:,.0f}"
 
 
+def _also(comparison: Comparison, rows: list[dict[str, Any]], name: str) -> tuple[str, list[str]]:
+    """(a heading without the split that the main figure names, the cells)."""
+    found, title = [row["also"][name] for row in rows], title_of(name)
+    if name in _COSTS:
+        unit, digits = (1, 0) if name == "seconds" else (1e6, 2)
+        return title, ["–" if mean is None else f"{mean / unit:,.{digits}f}" for mean, _ in found]
+    short = title.removeprefix(title_of(comparison.metric).partition(" ")[0]).strip()
+    return short[0].upper() + short[1:], [figure_text(name, *one, digits=1) for one in found]
+
+
 def results_table(comparison: Comparison, rows: list[dict[str, Any]]) -> Table:
     metric = comparison.metric
 
@@ -157,6 +173,10 @@ def results_table(comparison: Comparison, rows: list[dict[str, Any]]) -> Table:
     notes = [f"Mean ± standard error over n seeds, {when}."]
     if len(rows) > 1:
         notes.append(f"Differences from {comparison.baseline} are paired by seed.")
+    if any(name.endswith("forward_transfer") for name in comparison.also):
+        notes.append("Forward transfer is over chance.")
+    if set(_COSTS) & set(comparison.also):
+        notes.append("Time includes evaluating. Stored is the model and what its methods keep.")
     if not comparison.same_tasks():
         notes.append("Caution: the methods ran on different data or streams.")
     if mixed := comparison.mixed_settings():
@@ -178,9 +198,13 @@ def results_table(comparison: Comparison, rows: list[dict[str, Any]]) -> Table:
         "n": (True, [str(row["n"]) for row in rows]),
         "Difference": (True, [difference(row) for row in rows]),
         **{
+            heading: (True, cells)
+            for heading, cells in (_also(comparison, rows, name) for name in comparison.also)
+        },
+        **{
             title_of(key): (True, [_count(c, key) for c in comparison.chosen.values()])
             for key in ("units_reset", "weights_reset")
-            if key != metric
+            if key not in (metric, *comparison.also)
         },
         "Diverged seeds": (False, [_seeds(row["diverged"]) for row in rows]),
         "Unfinished seeds": (False, [_seeds(row["unfinished"]) for row in rows]),
@@ -227,6 +251,10 @@ def as_csv(comparison: Comparison, rows: list[dict[str, Any]]) -> str:
 
     output = io.StringIO()
     writer = csv.writer(output)
-    writer.writerow([*rows[0], "metric"])
-    writer.writerows([*map(cell, row.values()), comparison.metric] for row in rows)
+    keys = [key for key in rows[0] if key != "also"]
+    more = [f"{name}_{part}" for name in comparison.also for part in ("mean", "standard_error")]
+    writer.writerow([*keys, "metric", *more])
+    for row in rows:
+        also = [part for name in comparison.also for part in row["also"][name]]
+        writer.writerow([*(cell(row[key]) for key in keys), comparison.metric, *also])
     return output.getvalue()

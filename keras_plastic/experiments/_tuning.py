@@ -116,7 +116,7 @@ class Tuning:
         return runs, list(dict.fromkeys(undecided.values()))
 
     def _compared(self, runs: list[RunStatus]) -> Comparison:
-        options = {key: value for key, value in self._report.items() if key != "baseline"}
+        options = {k: value for k, value in self._report.items() if k not in ("baseline", "also")}
         if not any(options.get("along") in run.settings for run in runs):
             options.pop("along", None)
         return Comparison(runs, options, self.seeds)

@@ -21,6 +21,21 @@ def _untrained(*_: Any, **__: Any) -> Any:
     raise ValueError("Only a `Setup` from `train` or `with_methods` has the model's passes.")
 
 
+@dataclasses.dataclass(frozen=True)
+class Storage:
+    """How a memory keeps inputs. By default as the model takes them.
+
+    Attributes:
+        spec: Of a batch's x as it is kept, if that differs.
+        scaled: From such an x to what the model takes.
+        augmented: From that, and a method's noise, to what is trained on.
+    """
+
+    spec: Any = None
+    scaled: Callable[[Any], Any] = lambda x: x
+    augmented: Callable[[Any, Noise], Any] = lambda x, _: x
+
+
 @dataclasses.dataclass(frozen=True, eq=False)
 class Setup:
     """What a method is built for, as `Method.build` is given it.
@@ -57,6 +72,8 @@ class Setup:
     loss: Callable[..., Tensor] = _untrained
     gradients: Callable[[Callable[[], Tensor]], list[Tensor]] = _untrained
     _batch_spec: Callable[[], tuple[Any, Any]] = _untrained
+    _compile: Callable[[Callable[..., Any]], Callable[..., Any]] = _untrained
+    _storage: Storage = dataclasses.field(default_factory=Storage)
 
     @property
     def batch_spec(self) -> tuple[Any, Any]:
@@ -94,6 +111,8 @@ class Step:
     when: Callable[[Tensor, Callable[[], None]], None]
     outputs: Any = None
     sample_weight: Any = None
+    _stored_x: Any = None  # of all replicas, as a memory keeps it
+    _all_y: Any = None  # of all replicas
 
     def every(self, period: int, action: Callable[[], None]) -> None:
         """Call `action()` in the steps number `period`, 2 × `period` and so on.
@@ -118,6 +137,7 @@ class TaskData:
 
     index: int
     _read: Callable[[int], Examples]
+    _read_stored: Callable[[int], Examples] | None = None
 
     def arrays(self, most: int | None = None) -> tuple[Any, Any]:
         """Return (x, y) of its training examples in NumPy, shuffled, as the model takes them.
@@ -139,6 +159,10 @@ class TaskData:
         for start in range(0, len(examples), _checks.integer("size", size)):
             batch = examples[start : start + size]
             yield batch.x, batch.y
+
+    def _stored(self, most: int) -> Examples:
+        """As a memory keeps them."""
+        return (self._read_stored or self._read)(most)
 
     def _examples(self, most: int | None) -> Examples:
         return self._read(sys.maxsize if most is None else _checks.integer("most", most))

@@ -1,4 +1,4 @@
-"""What to compare methods with: starting again, wholly or in part, at each task."""
+"""What to compare methods with: starting again at each task, or having no tasks."""
 
 import keras
 import numpy as np
@@ -81,3 +81,17 @@ class ZeroHead(Method):
     def end_task(self, task: Tensor) -> None:
         for variable in self._variables:
             variable.assign(ops.zeros(tuple(variable.shape), variable.dtype))
+
+
+@keras.saving.register_keras_serializable(package="keras_plastic")
+class Joint(Method):
+    """Joint training: the stream's own examples, shuffled across all its tasks.
+
+    It has the same steps and evaluations, and nothing to forget. It needs the later tasks' data, so
+    only `train` takes it. Under `fit`, pass all the data at once.
+
+    Example:
+
+    >>> kp.methods.Joint()
+    Joint()
+    """

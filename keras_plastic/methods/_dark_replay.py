@@ -3,9 +3,10 @@ from keras import ops
 
 from keras_plastic._base import _checks
 from keras_plastic._base._types import Tensor
+from keras_plastic.methods._classes import with_mean_from
 from keras_plastic.methods._context import Setup, Step
+from keras_plastic.methods._memory import Reservoir
 from keras_plastic.methods._replay import Replay
-from keras_plastic.methods._reservoir import Reservoir
 
 
 @keras.saving.register_keras_serializable(package="keras_plastic")
@@ -42,7 +43,7 @@ class DarkReplay(Replay):
 
     def build(self, setup: Setup) -> None:
         self._memory = Reservoir(setup, self.capacity, self.batch_size, batches=2, outputs=True)
-        self._call, self._loss = setup.call, setup.loss
+        self._call = setup.call
 
     def loss(self, step: Step) -> Tensor:
         total = ops.zeros(())
@@ -54,3 +55,7 @@ class DarkReplay(Replay):
                 errors = ops.reshape(ops.square(now - then), (weight.shape[0], -1))
                 total += self.alpha * ops.mean(weight[:, None] * errors)
         return total + self.beta * super().loss(step) if self.beta else total
+
+    def _added_classes(self, old: int) -> None:
+        for logits in (self._memory._columns[-1], self._memory._ahead[0][-1]):
+            logits.assign(with_mean_from(old, logits.numpy()))

@@ -40,6 +40,9 @@ class Method:
 
     uses_task_boundaries = False
     _outlasts_freezing = False  # whether its state still holds for other trainable weights
+    _remembers = False  # whether it has a memory of examples
+    _classifies = False  # whether it needs classes
+    _looks_first = False  # whether its `end_task` must see the weights before others change them
     _resets_are: str | None = None  # the metric that its variable `resets` is reported as
     _changed_default: str | None = None  # an argument whose default was another in release 0.1.0
     _as_given: dict[str, Any]  # the attributes that a resumed run has set back to such a default
@@ -94,8 +97,8 @@ class Method:
     def prepare(self, task: TaskData) -> None:
         """Gather what the next task needs from the one that has ended, outside compiled code.
 
-        Assign it to variables from `build`. Change the model in `end_task`, which follows: under
-        `fit` this runs as one call ends, and that as the next begins.
+        Assign it to variables from `build`. It runs after every task, the last one too. Change the
+        model in `end_task`, which runs only if another task follows.
 
         Args:
             task: The one that has ended, with its data.
@@ -107,6 +110,9 @@ class Method:
         Args:
             task: The index of the one that has ended, as a tensor.
         """
+
+    def _added_classes(self, old: int) -> None:
+        """The outputs from `old` on are new, and its state has been widened with fresh values."""
 
     @staticmethod
     def state(value: Any, *, dtype: str | None = None) -> keras.Variable:

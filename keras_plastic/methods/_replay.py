@@ -1,11 +1,10 @@
 import keras
-from keras import ops
 
 from keras_plastic._base import _checks
 from keras_plastic._base._types import Tensor
 from keras_plastic.methods._context import Setup, Step
+from keras_plastic.methods._memory import Reservoir
 from keras_plastic.methods._method import Method
-from keras_plastic.methods._reservoir import Reservoir
 
 
 @keras.saving.register_keras_serializable(package="keras_plastic")
@@ -27,7 +26,7 @@ class Replay(Method):
     Reference: Chaudhry et al., "On Tiny Episodic Memories in Continual Learning".
     """
 
-    _outlasts_freezing = True
+    _outlasts_freezing = _remembers = True
 
     def __init__(self, capacity: int = 500, *, batch_size: int | None = None) -> None:
         self.capacity = _checks.integer("capacity", capacity)
@@ -35,14 +34,9 @@ class Replay(Method):
 
     def build(self, setup: Setup) -> None:
         self._memory = Reservoir(setup, self.capacity, self.batch_size)
-        self._call, self._loss = setup.call, setup.loss
 
     def loss(self, step: Step) -> Tensor:
-        old = self._memory.batch(step)
-        logits = self._call(old.x, training=True)
-        if keras.tree.is_nested(old.weight):
-            return ops.mean(self._loss(old.y, logits, old.weight))
-        return ops.mean(old.weight * self._loss(old.y, logits))
+        return self._memory.loss_on(self._memory.batch(step))
 
     def after_step(self, step: Step) -> None:
         self._memory.add(step)

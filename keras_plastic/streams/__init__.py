@@ -8,7 +8,9 @@ from keras_plastic.streams._permuted_labels import permuted_labels
 from keras_plastic.streams._permuted_pixels import permuted_pixels
 from keras_plastic.streams._random_labels import random_labels
 from keras_plastic.streams._recovery import recovery
+from keras_plastic.streams._rotated_images import rotated_images
 from keras_plastic.streams._separable_random_labels import separable_random_labels
+from keras_plastic.streams._slowly_changing_regression import slowly_changing_regression
 from keras_plastic.streams._split_classes import split_classes
 from keras_plastic.streams._stationary import stationary
 from keras_plastic.streams._stream import Stream
@@ -26,7 +28,9 @@ __all__ = [
     "permuted_pixels",
     "random_labels",
     "recovery",
+    "rotated_images",
     "separable_random_labels",
+    "slowly_changing_regression",
     "split_classes",
     "stationary",
     "warm_start",

@@ -5,7 +5,8 @@ import numpy as np
 from keras_plastic.data import Dataset
 from keras_plastic.data._dataset import SPLITS
 from keras_plastic.data._joined import joined
-from keras_plastic.streams._schedule import Schedule
+from keras_plastic.streams._augment import Augment
+from keras_plastic.streams._schedule import Epochs, Schedule, Steps
 from keras_plastic.streams._stream import Stream
 from keras_plastic.streams._task import Change
 
@@ -13,10 +14,10 @@ from keras_plastic.streams._task import Change
 def from_datasets(
     datasets: Sequence[Dataset],
     *,
-    epochs_per_task: float | None = None,
-    steps_per_task: int | None = None,
+    epochs_per_task: Epochs = None,
+    steps_per_task: Steps = None,
     batch_size: int = 256,
-    augment: bool = False,
+    augment: Augment = False,
     seed: int = 0,
 ) -> Stream:
     """One task for each of your own data sets, in order.

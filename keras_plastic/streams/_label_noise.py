@@ -4,7 +4,8 @@ from keras_plastic._base import _checks
 from keras_plastic._base._random import generator
 from keras_plastic._base._types import Array
 from keras_plastic.data import Dataset
-from keras_plastic.streams._schedule import Schedule
+from keras_plastic.streams._augment import Augment
+from keras_plastic.streams._schedule import Epochs, Schedule, Steps
 from keras_plastic.streams._stream import Stream
 from keras_plastic.streams._task import Change
 
@@ -15,10 +16,10 @@ def label_noise(
     tasks: int = 10,
     initial_noise: float = 0.5,
     growing: bool = False,
-    epochs_per_task: float | None = None,
-    steps_per_task: int | None = None,
+    epochs_per_task: Epochs = None,
+    steps_per_task: Steps = None,
     batch_size: int = 256,
-    augment: bool = False,
+    augment: Augment = False,
     seed: int = 0,
 ) -> Stream:
     """The share of wrong training labels falls linearly from `initial_noise` to none.
@@ -45,6 +46,7 @@ def label_noise(
     count = _checks.integer("tasks", tasks)
     initial_noise = _checks.number("initial_noise", initial_noise, maximum=1)
     growing = _checks.flag("growing", growing)
+    data._require_classes("The stream label_noise")
     if data.num_classes < 2:
         raise ValueError(f"A wrong label needs a second class. The data has {data.class_names}.")
     random, size = generator(schedule.seed, "label noise"), len(data.train)

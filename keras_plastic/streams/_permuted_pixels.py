@@ -6,7 +6,8 @@ from keras_plastic._base import _checks
 from keras_plastic._base._random import generator
 from keras_plastic._base._types import Array
 from keras_plastic.data import Dataset
-from keras_plastic.streams._schedule import Schedule
+from keras_plastic.streams._augment import Augment
+from keras_plastic.streams._schedule import Epochs, Schedule, Steps
 from keras_plastic.streams._stream import Stream
 from keras_plastic.streams._task import Change
 
@@ -15,10 +16,11 @@ def permuted_pixels(
     data: Dataset,
     *,
     tasks: int = 10,
-    epochs_per_task: float | None = None,
-    steps_per_task: int | None = None,
+    blur: float = 0.0,
+    epochs_per_task: Epochs = None,
+    steps_per_task: Steps = None,
     batch_size: int = 256,
-    augment: bool = False,
+    augment: Augment = False,
     seed: int = 0,
 ) -> Stream:
     """Each task, the first too, moves the pixels of all splits by one random permutation.
@@ -29,6 +31,7 @@ def permuted_pixels(
     Args:
         data: The data set.
         tasks: How many tasks there are.
+        blur: As in `split_classes`.
         epochs_per_task, steps_per_task, batch_size, augment, seed: As in `class_incremental`.
 
     Example:
@@ -37,7 +40,7 @@ def permuted_pixels(
     <Task 0: 5400 steps, 10 classes>
     """
     schedule = Schedule.checked(data, epochs_per_task, steps_per_task, batch_size, augment, seed)
-    shape = data.input_shape
+    shape = data._one_shape("permuted_pixels")
     pixels = math.prod(shape[:2] if len(shape) == 3 else shape)
 
     def change(task: int) -> Change:
@@ -47,6 +50,7 @@ def permuted_pixels(
         def transform(x: Array) -> Array:
             return x.reshape(len(x), len(order)).take(order, axis=1).reshape(x.shape)
 
-        return Change(transform=transform)
+        return Change(transform=transform, scrambles=True)
 
-    return Stream("permuted_pixels", data, schedule, range(_checks.integer("tasks", tasks)), change)
+    count = _checks.integer("tasks", tasks)
+    return Stream("permuted_pixels", data, schedule, range(count), change, {"blur": blur})

@@ -4,8 +4,6 @@ import math
 from collections.abc import Callable
 from typing import Any
 
-import numpy as np
-
 from keras_plastic._base._examples import scaled
 from keras_plastic._base._types import Array, Tensor
 
@@ -16,24 +14,32 @@ def batch_dataset(
     read: Callable[[int, int], tuple[Array, Array]],
     total: int,
     batch_size: int,
-    input_shape: tuple[int, ...],
+    one: tuple[Array, Array],
 ) -> Any:
-    """Batches of the examples `read(0, total)`, which are fetched many batches at a time."""
+    """Batches of the examples `read(0, total)`, which are fetched many batches at a time.
+
+    `one` is an example of their shapes and types.
+    """
     try:
         import tensorflow as tf
     except ImportError:
         raise ImportError("`dataset()` needs TensorFlow; `batches()` does not.") from None
 
-    stride = batch_size * max(1, _VALUES_PER_READ // (batch_size * math.prod(input_shape)))
-    dtype = scaled(read(0, 1)[0]).dtype if total else np.float32
+    like = scaled(one[0]), one[1]
+    parts = tf.nest.flatten(like)
+    stride = batch_size * max(1, _VALUES_PER_READ // (batch_size * sum(p.size for p in parts[:-1])))
 
-    def fetch(start: int) -> tuple[Array, Array]:
+    def fetch(start: int) -> Any:
         x, y = read(int(start), min(int(start) + stride, total))
-        return scaled(x), y
+        return tf.nest.flatten((scaled(x), y))
 
-    def load(start: Tensor) -> tuple[Tensor, Tensor]:
-        x, y = tf.numpy_function(fetch, [start], [dtype, tf.int32], stateful=False)
-        return tf.ensure_shape(x, (None, *input_shape)), tf.ensure_shape(y, (None,))
+    def load(start: Tensor) -> Any:
+        loaded = tf.numpy_function(fetch, [start], [p.dtype for p in parts], stateful=False)
+        shaped = [
+            tf.ensure_shape(tensor, (None, *part.shape[1:]))
+            for tensor, part in zip(loaded, parts, strict=True)
+        ]
+        return tf.nest.pack_sequence_as(like, shaped)
 
     return (
         tf.data.Dataset.range(0, total, stride)

@@ -5,8 +5,9 @@ import numpy as np
 from keras_plastic._base import _checks
 from keras_plastic._base._random import generator
 from keras_plastic.data import Dataset
+from keras_plastic.streams._augment import Augment
 from keras_plastic.streams._random_labels import random_labelling
-from keras_plastic.streams._schedule import Schedule
+from keras_plastic.streams._schedule import Epochs, Schedule, Steps
 from keras_plastic.streams._stream import Stream
 from keras_plastic.streams._task import Change
 
@@ -17,10 +18,10 @@ def recovery(
     random_tasks: int = 10,
     memorized: int = 1280,
     true_epochs: float = 8,
-    epochs_per_task: float | None = None,
-    steps_per_task: int | None = None,
+    epochs_per_task: Epochs = None,
+    steps_per_task: Steps = None,
     batch_size: int = 256,
-    augment: bool = False,
+    augment: Augment = False,
     seed: int = 0,
 ) -> Stream:
     """Tasks of random labels on a few examples, and then one of true labels on all of them.

@@ -5,7 +5,7 @@ import numpy as np
 from keras_plastic._base import _checks
 from keras_plastic.data import Dataset
 from keras_plastic.streams._random_labels import random_labels
-from keras_plastic.streams._schedule import check_data
+from keras_plastic.streams._schedule import Epochs, Steps, check_data
 from keras_plastic.streams._stream import Stream
 
 
@@ -14,8 +14,8 @@ def separable_random_labels(
     *,
     examples: int = 256,
     tasks: int = 10,
-    epochs_per_task: float | None = None,
-    steps_per_task: int | None = None,
+    epochs_per_task: Epochs = None,
+    steps_per_task: Steps = None,
     batch_size: int = 256,
     seed: int = 0,
 ) -> Stream:
@@ -40,7 +40,7 @@ def separable_random_labels(
             f"{data.name} has only {len(data.train)} training examples. Received: {examples=}"
         )
     few = data.subset(examples, seed=seed)
-    rank = math.prod(data.input_shape)
+    rank = math.prod(data._one_shape("separable_random_labels"))
     if examples <= rank:
         rank = int(np.linalg.matrix_rank(few.train.arrays()[0].reshape(examples, -1).astype(float)))
     if rank < examples:

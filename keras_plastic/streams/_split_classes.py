@@ -1,9 +1,12 @@
-import math
 from collections.abc import Sequence
 
+import numpy as np
+
+from keras_plastic._base import _checks
 from keras_plastic.data import Dataset
-from keras_plastic.streams._class_order import checked_class_order
-from keras_plastic.streams._schedule import Schedule
+from keras_plastic.streams._augment import Augment
+from keras_plastic.streams._class_order import PerTask, arrivals
+from keras_plastic.streams._schedule import Epochs, Schedule, Steps
 from keras_plastic.streams._stream import Stream
 from keras_plastic.streams._task import Change
 
@@ -11,22 +14,28 @@ from keras_plastic.streams._task import Change
 def split_classes(
     data: Dataset,
     *,
-    classes_per_task: int = 2,
+    classes_per_task: PerTask = 2,
     class_order: Sequence[int] | str = "shuffled",
-    epochs_per_task: float | None = None,
-    steps_per_task: int | None = None,
+    task_incremental: bool = False,
+    blur: float = 0.0,
+    epochs_per_task: Epochs = None,
+    steps_per_task: Steps = None,
     batch_size: int = 256,
-    augment: bool = False,
+    augment: Augment = False,
     seed: int = 0,
 ) -> Stream:
-    """Disjoint sets of classes, one per task.
+    """Disjoint sets of classes, one per task: what other libraries call "class-incremental".
 
     Labels never change.
 
     Args:
         data: The data set.
-        classes_per_task: How many classes each task has; the last may have fewer.
+        classes_per_task: How many classes each task has; the last may have fewer. Or a list with
+            a count for each task, such as [50, 10, 10], or with a list of classes for each.
         class_order: "shuffled" (by `seed`), "sorted", or the class indices in their order.
+        task_incremental: Each example's task is known, so in training and evaluation the outputs
+            are masked to its classes.
+        blur: The share of a task's steps, half at either end, in which it fades into its neighbour.
         epochs_per_task, steps_per_task, batch_size, augment, seed: As in `class_incremental`.
 
     Example:
@@ -35,11 +44,14 @@ def split_classes(
     [(0, 1), (2, 3), (4, 5), (6, 7), (8, 9)]
     """
     schedule = Schedule.checked(data, epochs_per_task, steps_per_task, batch_size, augment, seed)
-    order, per_task = checked_class_order(data, class_order, classes_per_task, schedule.seed)
+    groups, settings = arrivals(data, class_order, classes_per_task, schedule.seed)
+    settings["task_incremental"] = _checks.flag("task_incremental", task_incremental)
+    owners = np.full(data.num_classes, -1, np.int32)
+    for task, group in enumerate(groups):
+        owners[group] = task
 
     def change(task: int) -> Change:
-        return Change(classes=tuple(sorted(order[per_task * task : per_task * (task + 1)])))
+        return Change(classes=tuple(sorted(groups[task])))
 
-    tasks = range(math.ceil(len(order) / per_task))
-    settings = {"classes_per_task": per_task, "class_order": order}
-    return Stream("split_classes", data, schedule, tasks, change, settings)
+    tasks, settings = range(len(groups)), settings | {"blur": blur}
+    return Stream("split_classes", data, schedule, tasks, change, settings, groups=owners)

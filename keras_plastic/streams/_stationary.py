@@ -1,5 +1,6 @@
 from keras_plastic.data import Dataset
-from keras_plastic.streams._schedule import Schedule
+from keras_plastic.streams._augment import Augment
+from keras_plastic.streams._schedule import Epochs, Schedule, Steps
 from keras_plastic.streams._stream import Stream
 from keras_plastic.streams._task import Change
 
@@ -7,10 +8,10 @@ from keras_plastic.streams._task import Change
 def stationary(
     data: Dataset,
     *,
-    epochs_per_task: float | None = None,
-    steps_per_task: int | None = None,
+    epochs_per_task: Epochs = None,
+    steps_per_task: Steps = None,
     batch_size: int = 256,
-    augment: bool = False,
+    augment: Augment = False,
     seed: int = 0,
 ) -> Stream:
     """One task: ordinary training.

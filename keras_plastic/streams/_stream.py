@@ -1,15 +1,26 @@
 """A sequence of tasks."""
 
 import copy
-import dataclasses
+import functools
 import numbers
 from collections.abc import Callable, Sequence
 from typing import Any, overload
 
 from keras_plastic._base import _checks
+from keras_plastic._base._types import Array
 from keras_plastic.data import Dataset
+from keras_plastic.streams._mixing import Blur
 from keras_plastic.streams._schedule import Schedule
 from keras_plastic.streams._task import Change, Task
+
+DISJOINT = {"split_classes", "from_datasets"}
+"""The names of streams whose tasks each take their own examples, and change none."""
+OVERLAPPING = {"label_noise", "warm_start"}
+"""Those whose tasks are all tested on the same examples."""
+_FOR_REGRESSION = {
+    *("stationary", "from_datasets", "warm_start", "permuted_pixels", "rotated_images"),
+    "slowly_changing_regression",
+}
 
 
 class Stream(Sequence[Task]):
@@ -33,10 +44,18 @@ class Stream(Sequence[Task]):
         change: Callable[[int], Change],
         settings: dict[str, Any] | None = None,
         num_classes: int | None = None,
+        *,
+        groups: Array | None = None,
     ) -> None:
+        """`groups` has the task of each class, if no two tasks share one."""
+        if name not in _FOR_REGRESSION:
+            data._require_classes(f"The stream {name}")
+        schedule.check_count(len(tasks) - (name == "recovery"))  # its last has a length apart
         self.name, self.data = name, data
         self._schedule, self._tasks, self._change = schedule, tasks, change
-        self._settings, self.num_classes = settings or {}, num_classes or data.num_classes
+        self._settings, self._groups, self._count = settings or {}, groups, len(tasks)
+        self.num_classes = num_classes or data.num_classes or int(data.train.labels.shape[1])
+        self._blur = _checks.number("blur", self._settings.get("blur", 0), maximum=1)
 
     @property
     def batch_size(self) -> int:
@@ -64,8 +83,16 @@ class Stream(Sequence[Task]):
             raise TypeError(f"A stream is indexed by task number. Received: {_checks.shown(index)}")
         if not -len(self) <= index < len(self):
             raise IndexError(f"The stream has {len(self)} tasks. Received: index={index}")
-        number = self._tasks[index]
-        return Task(self.data, number, self._schedule, self._change(number))
+        return self._task(self._tasks[index])
+
+    def _task(self, number: int) -> Task:
+        blur = Blur(self._blur, self._count, functools.cache(self._task)) if self._blur else None
+        return Task(self.data, number, self._schedule, self._change(number), blur)
+
+    @property
+    def _masks(self) -> Array | None:
+        """The `groups` to which training masks the outputs, if it does."""
+        return self._groups if self._settings.get("task_incremental") else None
 
     def __repr__(self) -> str:
         return f"<Stream {self.name} on {self.data.name}: {len(self)} tasks>"
@@ -73,5 +100,4 @@ class Stream(Sequence[Task]):
     def _description(self) -> dict[str, Any]:
         """Everything but the data that decides its batches."""
         tasks = [self._tasks.start, self._tasks.stop, self._tasks.step]
-        schedule = dataclasses.asdict(self._schedule)
-        return {"name": self.name, "tasks": tasks, **schedule, **self._settings}
+        return {"name": self.name, "tasks": tasks, **vars(self._schedule), **self._settings}

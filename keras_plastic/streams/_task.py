@@ -3,21 +3,25 @@
 import dataclasses
 import functools
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from keras_plastic._base import _checks
 from keras_plastic._base._examples import scaled
-from keras_plastic._base._random import generator
+from keras_plastic._base._random import derive_seed, generator
 from keras_plastic._base._types import Array
 from keras_plastic.data import Dataset, Split
 from keras_plastic.data._dataset import SPLITS
-from keras_plastic.streams._augment import crop_and_flip, draw_moves
+from keras_plastic.streams._augment import augmented_rows, crop_and_flip, draw_moves
 from keras_plastic.streams._pipeline import batch_dataset
 from keras_plastic.streams._schedule import Schedule
 
+if TYPE_CHECKING:
+    from keras_plastic.streams._mixing import Blur
+
 _MOST_KEPT_BYTES = 2**26
+_CHUNK_VALUES = 2**18
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -31,6 +35,8 @@ class Change:
         examples: By split, the only examples that it has, in place of all those of `classes`.
         labels_other_classes: Whether `relabel` means anything outside `classes`.
         schedule: Its own, in place of the stream's, with the same batch size.
+        added: Those of `classes` that no earlier task has, if it also has earlier ones.
+        scrambles: Whether `transform` leaves no image, so that augmentation must come before it.
     """
 
     classes: tuple[int, ...] | None = None
@@ -39,6 +45,8 @@ class Change:
     examples: dict[str, Array] = dataclasses.field(default_factory=dict)
     labels_other_classes: bool = True
     schedule: Schedule | None = None
+    added: tuple[int, ...] | None = None
+    scrambles: bool = False
 
 
 class Task:
@@ -54,10 +62,19 @@ class Task:
         batch_size: Examples in a training batch.
     """
 
-    def __init__(self, data: Dataset, index: int, schedule: Schedule, change: Change) -> None:
+    def __init__(
+        self,
+        data: Dataset,
+        index: int,
+        schedule: Schedule,
+        change: Change,
+        blur: "Blur | None" = None,
+    ) -> None:
         self.index, self.batch_size = index, schedule.batch_size
         self._data, self._schedule, self._change = data, change.schedule or schedule, change
         self._last_epoch: tuple[int, Array] = (-1, np.zeros(0))
+        self._last_chunk: tuple[int, Array] = (-1, np.zeros(0))
+        self._blur = blur
 
     @property
     def classes(self) -> tuple[int, ...]:
@@ -67,9 +84,9 @@ class Task:
     @property
     def steps(self) -> int:
         """The number of training batches."""
-        return self._schedule.steps(len(self._indices("train")))
+        return self._schedule.steps(self.index, len(self._indices("train")))
 
-    def arrays(self, split: str = "train") -> tuple[Array, Array]:
+    def arrays(self, split: str = "train") -> tuple[Any, Array]:
         """Return (x, y) of every example that the task has in a split, without augmentation.
 
         Args:
@@ -79,7 +96,7 @@ class Task:
         x, y = self._read(examples, slice(None))
         return scaled(x), y
 
-    def batches(self) -> Iterator[tuple[Array, Array]]:
+    def batches(self) -> Iterator[tuple[Any, Array]]:
         """Yield the training batches as NumPy (x, y), exactly as `kp.train` sees them."""
         for step in range(self.steps):
             x, y = self._block(step, 1)
@@ -101,7 +118,7 @@ class Task:
                 return self._sequence(start, stop)
             return self._read(examples, slice(start, stop))
 
-        return batch_dataset(read, total, size, self._data.input_shape)
+        return batch_dataset(read, total, size, self._read(self._train, slice(1)))
 
     def __repr__(self) -> str:
         return f"<Task {self.index}: {self.steps} steps, {len(self.classes)} classes>"
@@ -113,6 +130,12 @@ class Task:
         if self._change.classes is None:
             return np.arange(len(split))
         return np.flatnonzero(np.isin(split.labels, self._change.classes))
+
+    def _new_indices(self, name: str) -> Array:
+        """Without the classes that it has from earlier tasks."""
+        if self._change.added is None:
+            return self._indices(name)
+        return np.flatnonzero(np.isin(getattr(self._data, name).labels, self._change.added))
 
     def _examples(self, name: str, *, all_classes: bool = False) -> Split:
         """With the task's labels. `_read` gives the task's inputs."""
@@ -129,30 +152,53 @@ class Task:
         self, examples: Split, positions: Array | slice, moves: Array | None = None
     ) -> tuple[Array, Array]:
         """(inputs in their stored type, labels), augmented by `moves`."""
-        x, transform = examples._read(positions), self._change.transform
-        x = x if moves is None else crop_and_flip(x, moves)
-        return transform(x) if transform else x, examples.labels[positions].copy()
+        x = examples._read(positions)
+        x = self._augmented(x, lambda x: x if moves is None else crop_and_flip(x, moves))
+        return x, examples.labels[positions].copy()
 
-    def _block(self, step: int, count: int) -> tuple[Array, Array]:
-        """`count` batches from `step` on, stacked, with the inputs in their stored type."""
+    def _augmented(self, x: Array, augment: Callable[[Array], Array]) -> Array:
+        """And transformed."""
+        if (transform := self._change.transform) is None:
+            return augment(x)
+        return transform(augment(x)) if self._change.scrambles else augment(transform(x))
+
+    def _block(self, step: int, count: int, *, plain: bool = False) -> tuple[Array, Array]:
+        """`count` batches from `step` on, stacked. If `plain`, they are not augmented.
+
+        The inputs have their stored type, unless the user's augmentation has scaled them.
+        """
         size = self.batch_size
-        x, y = self._sequence(step * size, (step + count) * size)
-        return x.reshape(count, size, *x.shape[1:]), y.reshape(count, size)
+        x, y = self._sequence(step * size, (step + count) * size, plain)
+        return x.reshape(count, size, *x.shape[1:]), y.reshape(count, size, *y.shape[1:])
 
-    def _sequence(self, start: int, stop: int) -> tuple[Array, Array]:
+    def _sequence(self, start: int, stop: int, plain: bool = False) -> tuple[Array, Array]:
+        """A stretch of the examples that it trains on, which may include a neighbour's."""
+        x, y = self._own_sequence(start, stop, plain)
+        if self._blur:
+            self._blur.swap(self, start, x, y, plain)
+        return x, y
+
+    def _own_sequence(self, start: int, stop: int, plain: bool) -> tuple[Array, Array]:
         """A stretch of the endless sequence of epochs."""
-        length = len(self._train)
-        draws = np.concatenate(
-            [
-                self._epoch(epoch)[max(start - epoch * length, 0) : stop - epoch * length]
-                for epoch in range(start // length, (stop - 1) // length + 1)
-            ]
-        )
+        draws, augment = self._draws(start, stop), False if plain else self._schedule.augment
+        if callable(augment):
+            size = self.batch_size * max(1, _CHUNK_VALUES // (self.batch_size * self._data._values))
+            return _stretch(self._chunk, size, start, stop), self._train.labels[draws[:, 0]]
         if self._transformed is not None:
             return self._transformed[draws[:, 0]], self._train.labels[draws[:, 0]]
-        return self._read(
-            self._train, draws[:, 0], draws[:, 1:] if self._schedule.augment else None
-        )
+        return self._read(self._train, draws[:, 0], draws[:, 1:] if augment else None)
+
+    def _draws(self, start: int, stop: int) -> Array:
+        return _stretch(lambda epoch, _: self._epoch(epoch), len(self._train), start, stop)
+
+    def _chunk(self, number: int, size: int) -> Array:
+        """The user's augmentation gets fixed stretches, so that no batch depends on the block."""
+        if self._last_chunk[0] != number:
+            seed = derive_seed(self._schedule.seed, "augment", self.index, number)
+            x = self._train._read(self._draws(number * size, (number + 1) * size)[:, 0])
+            augment = functools.partial(augmented_rows, self._schedule.augment, seed=seed)
+            self._last_chunk = number, self._augmented(x, augment)
+        return self._last_chunk[1]
 
     @functools.cached_property
     def _transformed(self) -> Array | None:
@@ -170,7 +216,17 @@ class Task:
         if number != epoch:
             random = generator(self._schedule.seed, "epoch", self.index, epoch)
             draws = random.permutation(len(self._train))[:, None]
-            if self._schedule.augment:
+            if self._schedule.augment is True:
                 draws = np.column_stack([draws, draw_moves(random, len(draws))])
             self._last_epoch = epoch, draws
         return draws
+
+
+def _stretch(piece: Callable[[int, int], Array], size: int, start: int, stop: int) -> Array:
+    """The rows from `start` to `stop` of the pieces `piece(number, size)`, laid end to end."""
+    return np.concatenate(
+        [
+            piece(number, size)[max(start - number * size, 0) : stop - number * size]
+            for number in range(start // size, (stop - 1) // size + 1)
+        ]
+    )

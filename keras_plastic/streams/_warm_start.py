@@ -3,7 +3,8 @@ import numpy as np
 from keras_plastic._base import _checks
 from keras_plastic._base._random import generator
 from keras_plastic.data import Dataset
-from keras_plastic.streams._schedule import Schedule
+from keras_plastic.streams._augment import Augment
+from keras_plastic.streams._schedule import Epochs, Schedule, Steps
 from keras_plastic.streams._stream import Stream
 from keras_plastic.streams._task import Change
 
@@ -12,10 +13,10 @@ def warm_start(
     data: Dataset,
     *,
     share: float = 0.5,
-    epochs_per_task: float | None = None,
-    steps_per_task: int | None = None,
+    epochs_per_task: Epochs = None,
+    steps_per_task: Steps = None,
     batch_size: int = 256,
-    augment: bool = False,
+    augment: Augment = False,
     seed: int = 0,
 ) -> Stream:
     """Two tasks: a random part of the training examples, and then all of them.

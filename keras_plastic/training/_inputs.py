@@ -2,12 +2,14 @@
 
 import warnings
 from collections.abc import Callable
+from typing import Any
 
 import keras
 
 from keras_plastic._base import _checks
+from keras_plastic._base._examples import by_name
 from keras_plastic._base._random import derive_seed, seeded
-from keras_plastic._keras._models import check_trainable, input_dtype, takes_raw_pixels
+from keras_plastic._keras._models import check_trainable, takes_raw_pixels
 from keras_plastic.data import Dataset
 from keras_plastic.streams import Stream
 
@@ -30,16 +32,11 @@ def _check_fit(model: keras.Model, data: Dataset, classes: int) -> None:
     """Also builds a model that is not built."""
     x, _ = data.train.arrays([0])
     if inputs := getattr(model, "inputs", None):
-        if len(inputs) != 1 or not _compatible(inputs[0].shape[1:], data.input_shape):
-            expected = " and ".join(str(tensor.shape[1:]) for tensor in inputs)
-            raise ValueError(
-                f"The model takes inputs of shape {expected}, but the data has the shape "
-                f"{data.input_shape}. A zoo model takes `input_shape=data.input_shape`."
-            )
+        _check_inputs(model, inputs, data.input_shape)
         outputs = model.outputs
     else:
         try:
-            outputs = keras.tree.flatten(model(keras.KerasTensor((2, *x.shape[1:]), x.dtype.name)))
+            outputs = keras.tree.flatten(model(specs_of(x, 2)))
         except Exception as error:
             raise ValueError(
                 f"The model cannot be called on data of the shape {data.input_shape}: {error}"
@@ -49,25 +46,67 @@ def _check_fit(model: keras.Model, data: Dataset, classes: int) -> None:
             "The model must have one output, of shape (batch, classes). "
             f"Received: {' and '.join(str(output.shape) for output in outputs)}"
         )
-    if (width := outputs[0].shape[1]) is not None and width < classes:
+    width = outputs[0].shape[1]
+    if data.regression and width not in (None, classes):
+        raise ValueError(
+            f"The model has {width} outputs, but each example has {classes} targets. A zoo model "
+            "takes `num_classes=stream.num_classes`."
+        )
+    if width is not None and width < classes and (width, classes) != (1, 2):
         raise ValueError(
             f"The model has {width} outputs, but the data has labels up to {classes - 1}, "
             f"which need {classes}. A zoo model takes `num_classes=stream.num_classes`."
         )
-    if classes < 2:
+    if classes < 2 and not data.regression:
         raise ValueError(f"Training needs two classes or more. The data has {data.class_names}.")
     check_trainable(model)
-    eight_bits = data.train._rows.dtype == "uint8"
-    if eight_bits and "int" in input_dtype(model):
-        raise ValueError(
-            f"The model {model.name!r} takes {input_dtype(model)}, but 8-bit images reach it "
-            "scaled to [0, 1], which would round them to black. Give it a float input."
-        )
-    if eight_bits and takes_raw_pixels(model):
+    stored = keras.tree.flatten(by_name(data.train._read(slice(1))))
+    takers = _in_order_of(model, data.input_shape) if inputs else []
+    for part, taker in zip(stored, takers, strict=False):
+        if part.dtype == "uint8" and "int" in taker.dtype:
+            raise ValueError(
+                f"The model {model.name!r} takes {taker.dtype}, but 8-bit images reach it "
+                "scaled to [0, 1], which would round them to black. Give it a float input."
+            )
+    if any(part.dtype == "uint8" for part in stored) and takes_raw_pixels(model):
         warnings.warn(
             f"The model {model.name!r} has a `Rescaling` layer for pixels from 0 to 255, but "
             "8-bit images reach it scaled to [0, 1]. Remove the layer, or pass float images.",
             stacklevel=5,
+        )
+
+
+def specs_of(x: Any, count: int) -> Any:
+    """The shapes and types of a batch of `count` examples like those of `x`."""
+    return keras.tree.map_structure(
+        lambda part: keras.KerasTensor((count, *part.shape[1:]), part.dtype.name), x
+    )
+
+
+def _in_order_of(model: keras.Model, shape: Any) -> list[Any]:
+    """The model's inputs, in the order of the data's."""
+    named = _named_inputs(model)
+    return [named[name] for name in shape] if isinstance(shape, dict) else list(model.inputs)
+
+
+def _named_inputs(model: keras.Model) -> dict[str, Any]:
+    given = None if isinstance(model, keras.Sequential) else model.input
+    return given if isinstance(given, dict) else {tensor.name: tensor for tensor in model.inputs}
+
+
+def _check_inputs(model: keras.Model, inputs: list[Any], shape: Any) -> None:
+    if isinstance(shape, dict) or len(inputs) > 1:
+        wanted = {name: tensor.shape[1:] for name, tensor in _named_inputs(model).items()}
+        alike = isinstance(shape, dict) and wanted.keys() == shape.keys()
+        if not (alike and all(_compatible(wanted[name], shape[name]) for name in shape)):
+            raise ValueError(
+                f"The model takes inputs of shape {wanted}, but the data has the shape {shape}. "
+                "Give `kp.data.from_arrays` a dict with the names of the model's inputs."
+            )
+    elif not _compatible(inputs[0].shape[1:], shape):
+        raise ValueError(
+            f"The model takes inputs of shape {inputs[0].shape[1:]}, but the data has the shape "
+            f"{shape}. A zoo model takes `input_shape=data.input_shape`."
         )
 
 

@@ -12,6 +12,7 @@ from keras_plastic._engine._backends._backend import Backend
 from keras_plastic._keras._internals import all_layers
 from keras_plastic._keras._onednn import meets_onednn_fault
 from keras_plastic.streams import Stream
+from keras_plastic.streams._augment import Augment
 
 PLANS = ("xla_loop", "xla_step", "graph", "eager")
 _MOST_STEPS = 1000
@@ -47,8 +48,9 @@ def choose_plan(
     requested: str,
     steps_per_call: int | None,
     longest_stretch: int,
+    augment: Augment = False,
 ) -> Plan:
-    """`longest_stretch` is the most steps that ever pass without an evaluation."""
+    """`longest_stretch` is the most steps without an evaluation. `augment` runs in the step."""
     device, replicas = backend.device(), backend.replicas
     if stream.batch_size % replicas:
         raise ValueError(
@@ -72,6 +74,8 @@ def choose_plan(
         name, reason = "xla_loop", "for steps_per_call"
     elif not all(layer.supports_jit for layer in layers):
         name, reason = "graph" if tensorflow else "eager", "a layer does not support XLA"
+    elif tensorflow and not _has_xla(augment):
+        name, reason = "graph", "the augmentation of replayed examples does not support XLA"
     elif onednn_fault:
         name, reason = "xla_step", "oneDNN gets narrow strided 1×1 convolutions wrong"
     elif cpu_convolutions and tensorflow:
@@ -83,6 +87,11 @@ def choose_plan(
 
     if name == "graph" and not tensorflow:
         raise ValueError("JAX always compiles with XLA; use 'xla_step'. Received: plan='graph'")
+    if tensorflow and name.startswith("xla") and not _has_xla(augment):
+        raise ValueError(
+            "XLA cannot compile this augmentation, which replay needs inside the step. "
+            f"Use the plan 'graph'. Received: plan={name!r}"
+        )
     if backend.distributed and name != "graph":
         raise ValueError(f"Under a strategy the plan must be 'graph'. Received: plan={name!r}")
     if onednn_fault and not name.startswith("xla"):
@@ -99,6 +108,12 @@ def choose_plan(
         raise ValueError(f"The plan {name!r} runs one step per call. Received: {steps_per_call=}")
     hint = _onednn_hint() if cpu_convolutions and name == "graph" else ""
     return Plan(name, min(steps_per_call, longest_stretch), device, reason, hint)
+
+
+def _has_xla(augment: Augment) -> bool:
+    if isinstance(augment, keras.Layer):
+        return all(layer.supports_jit for layer in all_layers(augment))
+    return not callable(augment)
 
 
 def _block_steps(model: keras.Model, stream: Stream, device: str) -> int:

@@ -9,7 +9,6 @@ import rich.console
 import rich.progress
 
 _QUIET_SECONDS = 30
-_SHOWN = ("online_accuracy", "train_accuracy", "val_accuracy", "test_accuracy")
 
 
 class Display:
@@ -75,10 +74,14 @@ class Progress(Display):
         self.advance(step, f"task {position + 1}/{self._tasks}  step {step}/{self._total}")
 
     def evaluated(self, position: int, row: dict[str, Any], label: str) -> None:
-        shown = [f"{k.partition('_')[0]} {row[k]:.3f}" for k in _SHOWN if row[k] is not None]
+        kind = "loss" if row["train_accuracy"] is None else "accuracy"
+        figures = {split: row[f"{split}_{kind}"] for split in ("online", "train", "val", "test")}
+        figures["on all seen"] = row.get("test_accuracy_seen", row.get("val_accuracy_seen"))
+        shown = [f"{name} {value:.3f}" for name, value in figures.items() if value is not None]
+        loss = "" if row["online_accuracy"] is None else f"loss {row['online_loss']:.3f}  "
         resets = "".join(f"{k.replace('_', ' ')}: {v}  " for k, v in row.items() if "_reset" in k)
         left = "" if self._bar else self._left(row["step"])
         self.say(
             f"{label}task {position + 1}/{self._tasks}  step {row['step']}  "
-            f"loss {row['online_loss']:.3f}  accuracy: {', '.join(shown)}  {resets}{left}".rstrip()
+            f"{loss}{kind}: {', '.join(shown)}  {resets}{left}".rstrip()
         )

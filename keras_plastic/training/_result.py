@@ -7,7 +7,10 @@ import keras
 import numpy as np
 
 from keras_plastic._base._types import Array
+from keras_plastic.diagnostics._transfer import OverlappingMatrix
 
+TRANSFER = "average_accuracy", "forgetting", "backward_transfer", "forward_transfer"
+KEPT = "accuracy_seen", "accuracy_masked", *TRANSFER
 METRICS = (
     *(
         f"{split}_{kind}"
@@ -15,6 +18,8 @@ METRICS = (
         for kind in ("loss", "accuracy")
     ),
     *("val_accuracy_all", "test_accuracy_all", "earlier_tasks_accuracy"),
+    *(f"{split}_{kind}" for split in ("train", "val", "test") for kind in KEPT),
+    "val_earlier_tasks_accuracy",
     *("sign_entropy", "dead_fraction", "dormant_fraction", "effective_rank", "rank_99"),
     *("weight_magnitude", "gradient_norm", "spectral_norm", "smallest_singular_value"),
     *("units_reset", "weights_reset"),
@@ -33,6 +38,8 @@ class Result:
             "accuracy" (on the task's examples; None for an empty split). "val_accuracy_all" and
             "test_accuracy_all" also count the classes that the task lacks. Losses omit penalties.
             With methods that reset, "units_reset" or "weights_reset" is their count so far.
+            For disjoint tasks, or with `accuracy_matrix`, "val_" and "test_" + "accuracy_seen"
+            count all tasks so far, and the figures of `kp.diagnostics.transfer` are there too.
         model: The trained model.
         plan: The execution plan that ran.
         seconds: The time taken, compilation and evaluation included.
@@ -42,6 +49,11 @@ class Result:
     model: keras.Model
     plan: str
     seconds: float
+    _overlapping: bool = dataclasses.field(default=False, repr=False)
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Without what `train(after=...)` carries on from, which holds compiled code."""
+        return {key: value for key, value in vars(self).items() if key != "_ending"}
 
     @property
     def tasks(self) -> list[dict[str, Any]]:
@@ -50,10 +62,20 @@ class Result:
 
     @property
     def accuracy_matrix(self) -> Array:
-        """An array whose entry [i, j] is the accuracy on task j after task i."""
-        if "task_accuracies" not in self.history[-1]:
+        """An array whose entry [i, j] is the accuracy on task j after task i.
+
+        Of a growing pool, task j stands for the classes that it added.
+        """
+        if any("task_accuracies" not in row for row in self.tasks):
             raise ValueError("It was not measured: pass `accuracy_matrix=True` to `train`.")
-        return np.array([row["task_accuracies"] for row in self.tasks], float)
+        matrix = matrix_of(self.tasks, "task_accuracies")
+        return matrix.view(OverlappingMatrix) if self._overlapping else matrix
+
+
+def matrix_of(rows: list[dict[str, Any]], key: str) -> Array:
+    """NaN where a task has no examples of its own, or had not been given yet."""
+    width = max(len(row[key]) for row in rows)
+    return np.array([row[key] + [None] * (width - len(row[key])) for row in rows], float)
 
 
 def task_rows(history: list[dict[str, Any]]) -> list[dict[str, Any]]:
@@ -66,6 +88,7 @@ def task_rows(history: list[dict[str, Any]]) -> list[dict[str, Any]]:
             online = {
                 key: sum(steps / total * part[key] for steps, part in parts)
                 for key in ("online_loss", "online_accuracy")
+                if row[key] is not None
             }
             rows.append(row | online)
             parts = []

@@ -4,21 +4,25 @@ import dataclasses
 import math
 import os
 import time
-from collections.abc import Callable, Iterator
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import Any, TypeAlias
 
 import keras
 import numpy as np
 
 from keras_plastic._base import _checks
+from keras_plastic._base._examples import by_name
 from keras_plastic._base._text import command_line
 from keras_plastic._base._types import Array
 from keras_plastic._engine import backend_for
 from keras_plastic._keras._objective import Loss, Objective
 from keras_plastic._keras._optimizers import as_optimizer
-from keras_plastic.methods import Method
+from keras_plastic.data import Split
+from keras_plastic.methods import Joint, Method
 from keras_plastic.methods._regularize import as_methods
 from keras_plastic.streams import Stream, Task
+from keras_plastic.streams._mixing import Mixture
+from keras_plastic.training._after import Ending, warn_of_lost_state
 from keras_plastic.training._evaluation import Evaluator
 from keras_plastic.training._folders._description import describe_environment, describe_settings
 from keras_plastic.training._folders._earlier_defaults import keep_stored_defaults
@@ -26,9 +30,13 @@ from keras_plastic.training._folders._keeper import FolderKeeper, Keeper
 from keras_plastic.training._folders._run_folder import RunFolder
 from keras_plastic.training._folders._signals import HeldSignals
 from keras_plastic.training._inputs import as_model
+from keras_plastic.training._measures import Measures, Scores, overlapping
 from keras_plastic.training._plan import choose_plan
 from keras_plastic.training._result import DivergedError, Result
+from keras_plastic.training._storage import replay_augmentation
 from keras_plastic.training._trainer import Trainer
+
+Callback: TypeAlias = Callable[[keras.Model, Task, dict[str, Any]], Mapping[str, float] | None]
 
 
 @dataclasses.dataclass
@@ -42,6 +50,7 @@ class Options:
     checkpoint_every: int | None
     plan: str
     steps_per_call: int | None
+    callbacks: Sequence[Callback] = ()
 
     def __post_init__(self) -> None:
         for name in ("eval_every", "checkpoint_every"):
@@ -49,6 +58,14 @@ class Options:
                 setattr(self, name, _checks.integer(name, getattr(self, name)))
         _checks.flag("diagnostics", self.diagnostics)
         _checks.flag("accuracy_matrix", self.accuracy_matrix)
+        given: Any = [self.callbacks] if callable(self.callbacks) else self.callbacks
+        self.callbacks = list(given) if isinstance(given, Iterable) else [given]
+        for callback in self.callbacks:
+            if not callable(callback):
+                raise TypeError(
+                    "`callbacks` must list functions of (model, task, row). Keras's callbacks are "
+                    f"for `fit`. Received: {_checks.shown(callback)}"
+                )
 
 
 @dataclasses.dataclass(frozen=True)
@@ -84,6 +101,7 @@ class Run:
         seed: int,
         options: Options,
         signals: HeldSignals,
+        after: Ending | None = None,
     ) -> None:
         started = time.monotonic()
         if not isinstance(stream, Stream):
@@ -100,23 +118,41 @@ class Run:
         self.stream, self.options = stream, options
         self.seed = _checks.integer("seed", seed, minimum=0)
         self.error: DivergedError | None = None
-        hooks, self._objective = as_methods(methods), Objective(options.loss)
+        self._after, self._unfinished = after, dict[int, Array]()
+        self._streams = [*(after.streams if after else []), stream]
+        self._earlier = after.history if after else []
+        self._shift = max(0, self._earlier[-1]["task"] + 1 - stream[0].index) if after else 0
+        hooks = _checked_methods(methods, stream)
+        regression = stream.data.regression
+        self._objective = Objective(options.loss, regression=regression, masks=stream._masks)
         self.model = as_model(model, stream, self.seed)
         self._objective.check_model(self.model)
+        if after:
+            after.check_model(self.model)
+        self._measures = Measures(self._streams, self._scores, matrix=options.accuracy_matrix)
+        self._joint = any(isinstance(method, Joint) for method in hooks)
+        remembers = any(method._remembers for method in hooks)
+        self._views = [False, True] if remembers and stream._schedule.augment else [False]
         self.backend = backend_for(self.model)
         self.steps = tuple(task.steps for task in stream)
         stretch = min(max(self.steps), options.eval_every or max(self.steps))
         self.plan = choose_plan(
-            self.model, stream, self.backend, options.plan, options.steps_per_call, stretch
+            *(self.model, stream, self.backend, options.plan, options.steps_per_call, stretch),
+            replay_augmentation(stream) if remembers else False,
         )
         folder = run_dir if isinstance(run_dir, RunFolder | None) else RunFolder(run_dir)
         kept = [] if folder is None else keep_stored_defaults(hooks, folder, self.backend)
         with self.backend.scope():
-            optimizer = as_optimizer(optimizer, self.model)
+            if after and optimizer is None:
+                optimizer = after.optimizer_for(self.model)
+            self._optimizer = optimizer = as_optimizer(optimizer, self.model)
             self.trainer = Trainer(
                 *(self.model, stream, optimizer, hooks, self._objective, self.backend),
                 *(self.plan, self.seed),
             )
+            if after:
+                after.hand_over(self.trainer.engine)
+                self.trainer.end_task(self._earlier[-1]["task"])
         self.keeper = Keeper(started)
         self.trainer.engine.notes += kept
         if folder is not None:
@@ -139,12 +175,14 @@ class Run:
 
     def start(self) -> None:
         """Get ready to train, once the keeper has restored the state."""
-        self._evaluator = evaluator = Evaluator(self.trainer, self.stream, self.backend.replicas)
-        if self.options.accuracy_matrix:
-            evaluator.extras.append(evaluator.accuracy_on_every_task)
+        self._evaluator = Evaluator(self.trainer, self.stream, self.backend.replicas)
         if self.options.diagnostics:
-            evaluator.extras.append(evaluator.diagnostician(self.model))
-        self._objective.adapt_to(evaluator.sample_outputs(self.stream[0]))
+            self._diagnose = self._evaluator.diagnostician(self.model)
+        self._objective.adapt_to(self._evaluator.sample_outputs(self.stream[0]))
+        warn_of_lost_state(self.trainer.engine, starts_anew=not (self._after or self.keeper.step))
+
+    def _scores(self, task: Task, examples: Split) -> Scores:
+        return self._evaluator.scores(task, examples)
 
     def calls(self, step: int) -> Iterator[Call]:
         """The calls that remain after `step` steps."""
@@ -157,11 +195,15 @@ class Run:
                 start, step = step - first, step + count
                 yield Call(position, task, start, count, step, step == end)
 
-    def blocks(self, step: int) -> Iterator[tuple[Array, Array]]:
+    def blocks(self, step: int) -> Iterator[tuple[list[Any], Array]]:
         """Those calls' batches, of one shape. A short block ends in zeros, which are never read."""
+        mixture, length = self._joint and Mixture(self.stream), self.plan.steps_per_call
         for call in self.calls(step):
-            xs, ys = call.task._block(call.start, call.count)
-            yield _padded(xs, self.plan.steps_per_call), _padded(ys, self.plan.steps_per_call)
+            source, start = (
+                (mixture, call.step - call.count) if mixture else (call.task, call.start)
+            )
+            views = [source._block(start, call.count, plain=plain) for plain in self._views]
+            yield [by_name(_padded(xs, length)) for xs, _ in views], _padded(views[0][1], length)
 
     def check_finite(self, call: Call) -> None:
         if step := self.trainer.diverged_at():
@@ -170,30 +212,72 @@ class Run:
     def evaluate(self, call: Call) -> dict[str, Any]:
         """Measure and record, and cross the boundary if a task ends."""
         last = call.task_end and call.position == len(self.stream) - 1
+        index, history = call.task.index + self._shift, self.keeper.history
+        if call.task_end:
+            self.trainer.prepare(call.task, index)
         if last:
-            self.trainer.finish()
-        history = self.keeper.history
+            self._unfinished = self.trainer.finish()
         since = call.step - (history[-1]["step"] if history else 0)
         loss, accuracy = self.trainer.take_online_means(since)
         row = {
-            "task": call.task.index,
+            "task": index,
             "step": call.step,
             "task_end": call.task_end,
             "online_loss": loss,
             "online_accuracy": accuracy,
-            **self._evaluator(call.task, task_end=call.task_end),
+            **self._measured(call),
             **self.trainer.engine.resets(),
         }
-        if not math.isfinite(row["train_loss"]):
-            raise DivergedError(call.task.index, call.step)
+        for callback in self.options.callbacks if call.task_end else ():
+            row |= _own_figures(callback(self.model, call.task, dict(row)), row)
         self.keeper.record(row)
         if call.task_end and not last:
-            self.trainer.end_task(call.task)
+            self.trainer.end_task(index)
+        return row
+
+    def _measured(self, call: Call) -> dict[str, Any]:
+        undo, history = self.trainer.engine.stand_in(), [*self._earlier, *self.keeper.history]
+        try:
+            row = self._measures.row(call.task, history, task_end=call.task_end)
+            if not math.isfinite(row["train_loss"]):
+                raise DivergedError(call.task.index, call.step)
+            if call.task_end and self.options.diagnostics:
+                row |= self._diagnose(call.task)
+        finally:
+            undo()
         return row
 
     def result(self) -> Result:
-        history, seconds = self.keeper.history, self.keeper.seconds()
-        return Result(history=history, model=self.model, plan=self.plan.name, seconds=seconds)
+        steps = self._earlier[-1]["step"] if self._earlier else 0
+        own = [row | {"step": row["step"] + steps} for row in self.keeper.history]
+        history, seconds = [*self._earlier, *own], self.keeper.seconds()
+        result = Result(
+            history=history,
+            model=self.model,
+            plan=self.plan.name,
+            seconds=seconds,
+            _overlapping=overlapping(self._streams, history),
+        )
+        parts = self._optimizer, self.options.loss, self._streams, history, self._unfinished
+        vars(result)["_ending"] = Ending(self.trainer.engine, *parts)
+        return result
+
+
+def _checked_methods(methods: Any, stream: Stream) -> list[Method]:
+    hooks = as_methods(methods)
+    for method in hooks:
+        if method._classifies:
+            stream.data._require_classes(type(method).__name__)
+    return hooks
+
+
+def _own_figures(returned: Any, row: dict[str, Any]) -> dict[str, float]:
+    """What a callback adds to an evaluation."""
+    if not isinstance(returned, Mapping):
+        return {}
+    if taken := [key for key in returned if key in row or not isinstance(key, str)]:
+        raise ValueError(f"A callback's figures need new names, as text. Received: {taken}")
+    return {key: float(value) for key, value in returned.items()}
 
 
 def _padded(block: Array, length: int) -> Array:

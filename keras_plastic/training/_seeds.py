@@ -5,7 +5,7 @@ import functools
 import inspect
 import itertools
 import os
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -19,7 +19,7 @@ from keras_plastic.streams import Stream
 from keras_plastic.training._folders._signals import HeldSignals
 from keras_plastic.training._loop import carry_out
 from keras_plastic.training._result import Result
-from keras_plastic.training._run import Options, Run
+from keras_plastic.training._run import Callback, Options, Run
 
 
 def train_seeds(
@@ -31,6 +31,7 @@ def train_seeds(
     methods: Iterable[Method | keras.Regularizer] | Callable[..., Iterable[Any]] = (),
     vectorize: bool | None = None,
     loss: Loss = None,
+    callbacks: Sequence[Callback] = (),
     eval_every: int | None = None,
     diagnostics: bool = False,
     accuracy_matrix: bool = False,
@@ -54,7 +55,7 @@ def train_seeds(
         vectorize: Train all the seeds in each compiled call, which needs JAX. By default that is
             done on an accelerator for the plan "xla_loop", and otherwise they run in turn.
         run_dir: Gets a run folder for each seed, such as "seed-0".
-        loss, eval_every, diagnostics, accuracy_matrix: As for `train`.
+        loss, callbacks, eval_every, diagnostics, accuracy_matrix: As for `train`.
         checkpoint_every, plan, steps_per_call, verbose: As for `train`.
 
     Returns:
@@ -83,9 +84,8 @@ def train_seeds(
     on_jax = keras.backend.backend() == "jax"
     if vectorize is not None and _checks.flag("vectorize", vectorize) and not on_jax:
         raise ValueError(f"Only JAX can vectorize; set KERAS_BACKEND=jax. Received: {vectorize=}")
-    options = Options(
-        loss, eval_every, diagnostics, accuracy_matrix, checkpoint_every, plan, steps_per_call
-    )
+    measuring = eval_every, diagnostics, accuracy_matrix
+    options = Options(loss, *measuring, checkpoint_every, plan, steps_per_call, callbacks)
     if isinstance(optimizer, keras.Optimizer):
         optimizer = functools.partial(type(optimizer).from_config, optimizer.get_config())
     if isinstance(methods, type) or not callable(methods):  # a class is a slip, and is refused

@@ -1,17 +1,18 @@
 """`train()`."""
 
 import os
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 
 import keras
 
 from keras_plastic._keras._objective import Loss
 from keras_plastic.methods import Method
 from keras_plastic.streams import Stream
+from keras_plastic.training._after import Ending
 from keras_plastic.training._folders._signals import HeldSignals
 from keras_plastic.training._loop import carry_out
 from keras_plastic.training._result import Result
-from keras_plastic.training._run import Options, Run
+from keras_plastic.training._run import Callback, Options, Run
 
 
 def train(
@@ -21,6 +22,8 @@ def train(
     optimizer: keras.Optimizer | str | Callable[[], keras.Optimizer] | None = None,
     methods: Iterable[Method | keras.Regularizer] = (),
     loss: Loss = None,
+    after: Result | None = None,
+    callbacks: Sequence[Callback] = (),
     eval_every: int | None = None,
     diagnostics: bool = False,
     accuracy_matrix: bool = False,
@@ -31,7 +34,7 @@ def train(
     seed: int = 0,
     verbose: bool = True,
 ) -> Result:
-    """Train a classifier through every task of a stream, with one optimizer throughout.
+    """Train a model through every task of a stream, with one optimizer throughout.
 
     It uses a GPU if the backend sees one. A model with float16 layers gets dynamic loss scaling.
     A model built under a mirrored `tf.distribute` strategy splits each batch over its replicas.
@@ -43,11 +46,18 @@ def train(
         optimizer: An optimizer, its name, or a function that returns one. By default the one that
             the model was compiled with, or else Adam at 1e-3.
         methods: Methods and regularizers, applied in this order.
-        loss: By default cross-entropy, for logits or a final softmax alike. Keras's losses get
-            one-hot labels unless they are sparse ones; your own function gets integers.
+        loss: By default cross-entropy, for logits, a final softmax or one sigmoid alike; for
+            regression, the mean squared error. Keras's losses get one-hot labels unless they are
+            sparse ones; your own function gets integers.
+        after: An earlier call's result, to carry on from as if these tasks had followed its own.
+            Its optimizer, methods and loss are the defaults, and methods of the same class keep
+            their state. The new result has both histories.
+        callbacks: Functions of (model, task, row), called as each task ends, with its evaluation.
+            If one returns a dict of numbers, they join the evaluation.
         eval_every: Also evaluate every so many steps, not only at the end of each task.
         diagnostics: After each task, also measure sign entropy, dormancy, ranks and norms.
         accuracy_matrix: After each task, also measure the accuracy on every task of the stream.
+            For `split_classes` and `from_datasets` that is always done.
         run_dir: A folder for the config, metrics, TensorBoard events, checkpoints and final model.
             The same call resumes from it, or returns at once if the run is finished.
         checkpoint_every: Also save every so many steps, not only at task ends, every two minutes,
@@ -71,10 +81,13 @@ def train(
     >>> result.tasks[-1]["step"], result.tasks[-1]["test_accuracy"] > 0.5
     (338, True)
     """
-    options = Options(
-        loss, eval_every, diagnostics, accuracy_matrix, checkpoint_every, plan, steps_per_call
-    )
-    run = Run(model, stream, optimizer, methods, run_dir, seed, options, HeldSignals())
+    ending = None if after is None else Ending.of(after)
+    if ending:
+        loss = ending.loss if loss is None else loss
+        methods = ending.engine.methods if isinstance(methods, tuple) and not methods else methods
+    measuring = eval_every, diagnostics, accuracy_matrix
+    options = Options(loss, *measuring, checkpoint_every, plan, steps_per_call, callbacks)
+    run = Run(model, stream, optimizer, methods, run_dir, seed, options, HeldSignals(), ending)
     carry_out([run], verbose=verbose)
     if run.error:
         raise run.error

@@ -1,6 +1,7 @@
-"""The engine as `train` drives it: compiled by the plan, on blocks of a classifier's batches."""
+"""The engine as `train` drives it: compiled by the plan, on blocks of a stream's batches."""
 
 import contextlib
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -8,7 +9,7 @@ import keras
 import numpy as np
 from keras import ops
 
-from keras_plastic._base._examples import scaled
+from keras_plastic._base._examples import by_name, scaled
 from keras_plastic._base._types import Tensor
 from keras_plastic._engine import Backend, Batch, Engine
 from keras_plastic._engine._backends import Observed
@@ -20,16 +21,20 @@ from keras_plastic._keras._taps import Taps
 from keras_plastic.methods import Method, TaskData
 from keras_plastic.regularizers._l2_init import layer_anchors
 from keras_plastic.streams import Stream, Task
+from keras_plastic.training._inputs import specs_of
 from keras_plastic.training._plan import Plan
+from keras_plastic.training._storage import scaled_on_device, storage_for
 
 
 class Trainer:
     """Holds the compiled functions, and keeps the running loss and accuracy.
 
     Attributes:
-        train_block: `(xs, ys, count)` trains on the first `count` of a stack of batches.
+        train_block: `(xs, ys, count)` trains on the first `count` of a stack of batches. `xs` is a
+            list: the inputs and, if a memory needs them, the same without augmentation.
         predict: From stored inputs to what the loss takes, in inference mode.
-        score: From (labels, those outputs) to (loss, whether correct) per example.
+        score: From (labels, those outputs) to (loss, whether correct, the same with its task
+            known) per example.
     """
 
     def __init__(
@@ -44,10 +49,14 @@ class Trainer:
         seed: int,
     ) -> None:
         self._objective, self._backend, self._mode = objective, backend, plan.mode
-        one = stream.data.train.arrays([0])
-        x, y = (keras.KerasTensor((stream.batch_size, *v.shape[1:]), v.dtype.name) for v in one)
+        self._groups = stream._groups
         optimizer, loss = _with_loss_scale(model, optimizer), _Loss(model, objective, backend)
-        self.engine = Engine(model, optimizer, methods, loss, backend, seed=seed, batch_spec=(x, y))
+        self.engine = Engine(
+            *(model, optimizer, methods, loss, backend),
+            seed=seed,
+            batch_spec=specs_of(stream.data.train.arrays([0]), stream.batch_size),
+            storage=storage_for(stream, backend),
+        )
         self._diverged_at = keras.Variable(0, dtype="int", trainable=False)
         self._sums = keras.Variable(np.zeros(2), dtype="float32", trainable=False)
         self._rounding = keras.Variable(np.zeros(2), dtype="float32", trainable=False)
@@ -69,18 +78,20 @@ class Trainer:
 
         return self._backend.compile(with_shortcuts, self._mode)
 
-    def _single(self, xs: Tensor, ys: Tensor, count: Tensor) -> None:
-        self._step(xs[0], ys[0])
+    def _single(self, xs: list[Any], ys: Tensor, count: Tensor) -> None:
+        self._step(xs, ys, 0)
 
-    def _loop(self, xs: Tensor, ys: Tensor, count: Tensor) -> None:
-        self._backend.loop(count, lambda i: self._step(xs[i], ys[i]))
+    def _loop(self, xs: list[Any], ys: Tensor, count: Tensor) -> None:
+        self._backend.loop(count, lambda i: self._step(xs, ys, i))
 
-    def _step(self, x: Tensor, y: Tensor) -> None:
-        outcome = self.engine.step(Batch(_scaled(x), y))
+    def _step(self, xs: list[Any], ys: Tensor, i: Tensor) -> None:
+        x, y = keras.tree.map_structure(lambda stack: stack[i], (xs, ys))
+        outcome = self.engine.step(Batch(scaled_on_device(x[0]), y), stored_x=x[-1])
         unsound = ops.logical_not(ops.isfinite(outcome.total))
         first = ops.logical_and(ops.equal(self._diverged_at, 0), unsound)
         self._diverged_at.assign(ops.where(first, self.engine.steps.value, self._diverged_at.value))
-        accuracy = ops.mean(ops.cast(_correct(y, _only(outcome.outputs)), "float32"))
+        correct = self._objective.correct(y, _only(outcome.outputs))
+        accuracy = ops.mean(ops.cast(correct, "float32"))
         online = ops.stack([ops.cast(outcome.bare, "float32"), accuracy])
         # Kahan's summation: a plain float32 sum drifts over a task of a million steps.
         before, term = self._sums + 0, online - self._rounding
@@ -92,26 +103,34 @@ class Trainer:
         """The first step, from 1, whose loss was not finite; 0 if there is none."""
         return int(self._diverged_at.numpy())
 
-    def take_online_means(self, steps: int) -> tuple[float, float]:
+    def take_online_means(self, steps: int) -> tuple[float, float | None]:
         """The loss and accuracy of the `steps` steps since the last call."""
         loss, accuracy = self._sums.numpy().astype(float) / steps
         for variable in (self._sums, self._rounding):
             variable.assign(np.zeros(2, "float32"))
-        return float(loss), min(float(accuracy), 1.0)
+        return float(loss), None if self._objective.regression else min(float(accuracy), 1.0)
 
-    def end_task(self, task: Task) -> None:
-        def read(most: int) -> Examples:
+    def prepare(self, task: Task, index: int) -> None:
+        def read(as_inputs: Callable[[Any], Any], most: int) -> Examples:
             x, y = task._read(task._train, sample_of(len(task._train), most))
-            return Examples(scaled(x), y)
+            return Examples(as_inputs(x), y)
 
+        readers = (functools.partial(read, as_inputs) for as_inputs in (scaled, by_name))
+        self.engine.prepare(TaskData(index, *readers))
+
+    def end_task(self, index: int) -> None:
         if any(method.uses_task_boundaries for method in self.engine.methods):
-            self.engine.prepare(TaskData(task.index, read))
-            self._end_task(np.array(task.index, np.int32))
+            self._end_task(np.array(index, np.int32))
 
-    def finish(self) -> None:
-        """Leave the model with the optimizer's average, as `fit` does, or with a method's."""
+    def finish(self) -> dict[int, Any]:
+        """Leave the model with the optimizer's average, as `fit` does, or with a method's.
+
+        Returns what training had reached, by the place of each weight that this changed.
+        """
+        weights, before = self.engine.model.weights, self.engine.model.get_weights()
         self.engine.optimizer.finalize_variable_values(self.engine.weights)
         self.engine.stand_in()
+        return {i: was for i, was in enumerate(before) if (was != weights[i].numpy()).any()}
 
     def look_inside(self, taps: Taps, x: Tensor, y: Tensor) -> tuple[list[Tensor], list[Tensor]]:
         """(the loss's gradients, the tapped values) in inference mode, which changes nothing."""
@@ -121,7 +140,7 @@ class Trainer:
             return ops.mean(self._objective(batch.y, outputs)), Observed([], tapped)
 
         with self.engine.passes.logits.installed(), taps.installed():
-            batch = Batch(_scaled(x), y)
+            batch = Batch(scaled_on_device(x), y)
             gradients, observed = self._backend.gradients(forward, batch, self.engine.weights)
         return gradients, observed.per_example
 
@@ -131,10 +150,13 @@ class Trainer:
 
     def _predict(self, x: Tensor) -> Tensor:
         with self.engine.passes.logits.installed():
-            return self._backend.predict(self._outputs, _scaled(x))
+            return self._backend.predict(self._outputs, scaled_on_device(x))
 
-    def _score(self, y: Tensor, outputs: Tensor) -> tuple[Tensor, Tensor]:
-        return self._objective(y, outputs), _correct(y, outputs)
+    def _score(self, y: Tensor, outputs: Tensor) -> Tensor:
+        correct = (self._objective.correct(y, outputs, masks) for masks in (None, self._groups))
+        return ops.stack(
+            [ops.cast(v, outputs.dtype) for v in (self._objective(y, outputs), *correct)]
+        )
 
 
 class _Loss:
@@ -158,16 +180,6 @@ class _Loss:
 
 def _only(outputs: Any) -> Tensor:
     return at_least_float32(keras.tree.flatten(outputs)[0])
-
-
-def _correct(y: Tensor, outputs: Tensor) -> Tensor:
-    return ops.equal(ops.argmax(outputs, axis=-1), y)
-
-
-def _scaled(x: Tensor) -> Tensor:
-    """Images travel to the device as uint8, a quarter of the bytes."""
-    is_uint8 = keras.backend.standardize_dtype(x.dtype) == "uint8"
-    return ops.cast(x, "float32") / 255 if is_uint8 else x
 
 
 def _with_loss_scale(model: keras.Model, optimizer: keras.Optimizer) -> keras.Optimizer:

@@ -130,6 +130,18 @@ def head_layers(model: keras.Model) -> list[keras.Layer]:
     return [c.layer for c in calls if _kinds.is_projection(c.layer) and not is_hidden(c)]
 
 
+def output_dense(model: keras.Model, user: str) -> keras.layers.Dense:
+    """The one dense layer that makes the model's output. `user` is named if there is none."""
+    heads = head_layers(model)
+    if len(heads) != 1 or not isinstance(heads[0], keras.layers.Dense) or len(model.outputs) > 1:
+        found = ", ".join(f"{type(head).__name__} {head.name!r}" for head in heads)
+        raise ValueError(
+            f"{user} needs a Sequential or functional model whose one output comes from a `Dense` "
+            f"layer. The model {model.name!r} {f'ends in {found}' if found else 'shows no such'}."
+        )
+    return heads[0]
+
+
 def normalized_layers(model: keras.Model) -> list[keras.Layer]:
     """The dense or convolutional layers whose output goes straight into normalizations alone."""
     return [

@@ -16,7 +16,8 @@ _WHITENING_FLOOR = 0.01
 def sample_of(images: Array) -> Array:
     """Evenly spaced, since images often come sorted by class."""
     count = min(len(images), _MOST_IMAGES)
-    return scaled(images[np.arange(count) * len(images) // count])
+    sample: Array = scaled(images[np.arange(count) * len(images) // count])
+    return sample
 
 
 def channel_moments(batches: Iterable[Array]) -> dict[str, Array]:

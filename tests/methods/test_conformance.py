@@ -9,6 +9,13 @@ from keras_plastic import methods, regularizers
 
 NO_METHODS = {"Method", "Setup", "Step", "TaskData", "attach"}
 ON_AND_OFF = [
+    (methods.AGEM(12), None),
+    (methods.ERACE(12), None),
+    (methods.EWC(1, examples=9), methods.EWC(0, examples=1)),
+    (methods.ICaRL(12), None),
+    (methods.Joint(), None),
+    (methods.LwF(), methods.LwF(0)),
+    (methods.SI(), methods.SI(0)),
     (methods.ContinualBackprop(0.1, maturity=2, utility="adaptable"), methods.ContinualBackprop(0)),
     (methods.DASH(), methods.DASH(1)),
     (methods.DarkReplay(12), methods.DarkReplay(12, alpha=0, beta=0)),

@@ -62,6 +62,10 @@ class Backend(abc.ABC):
     ) -> tuple[list[Tensor], Observed]:
         """(a dense gradient for each weight, what was observed on the whole batch)."""
 
+    @abc.abstractmethod
+    def on_host(self, function: Callable[[Any, Any], Any], x: Any, seed: Tensor) -> Any:
+        """From compiled code, `function(x, seed)` in NumPy. It returns a nest like `x`."""
+
     def shortcuts(self, layer: keras.Layer, mode: str) -> dict[str, Callable[..., Any]]:
         """Faster stand-ins for the layer's methods, by name. They agree within rounding."""
         return {}

@@ -112,7 +112,7 @@ class DistributedBackend(TensorFlowBackend):
             self._run(lambda: optimizer.apply(gradients, weights))
 
     def predict(self, model: Callable[[Tensor], Tensor], x: Tensor) -> Tensor:
-        return self._whole(self._run(lambda: model(self._share(x))))
+        return self._whole(self._run(lambda: model(_each(self._share, x))))
 
     def _sum(self, values: Tensor) -> Tensor:
         """The sum over workers. Each worker's first replica speaks for it."""

@@ -55,6 +55,10 @@ class JaxBackend(Backend):
     def is_traced(self, value: Tensor) -> bool:
         return isinstance(value, jax.core.Tracer)
 
+    def on_host(self, function: Callable[[Any, Any], Any], x: Any, seed: Tensor) -> Any:
+        like = jax.tree.map(jax.typeof, x)
+        return jax.pure_callback(function, like, x, seed, vmap_method="sequential")
+
     def shortcuts(self, layer: keras.Layer, mode: str) -> dict[str, Callable[..., Any]]:
         if mode == "xla" and self.device() == "CPU" and _jax_convolution.suits(layer):
             return {"convolution_op": functools.partial(_jax_convolution.convolve, layer)}
@@ -124,7 +128,9 @@ class Program:
     def __call__(self, *args: Tensor) -> Any:
         if self._eager:
             with jax.disable_jit():
-                result, state = self.pure(self.backend._read(), *map(jax.numpy.asarray, args))
+                result, state = self.pure(
+                    self.backend._read(), *jax.tree.map(jax.numpy.asarray, args)
+                )
         else:
             if self._executable is None:
                 fingerprint = self.fingerprint(*args)

@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import keras
+import numpy as np
 import tensorflow as tf
 
 from keras_plastic._base._types import Tensor
@@ -18,7 +19,7 @@ class TensorFlowBackend(Backend):
 
     def compile(self, function: Callable[..., Any], mode: str) -> Callable[..., Any]:
         if mode == "eager":
-            return lambda *args: function(*map(tf.convert_to_tensor, args))
+            return lambda *args: function(*_tensors(args))
         traced = tf.function(
             lambda *args: function(*args), jit_compile=mode == "xla", autograph=False
         )
@@ -27,7 +28,7 @@ class TensorFlowBackend(Backend):
         def call(*args: Tensor) -> Any:
             """Traced once, for the first call's shapes. That also makes each call cheaper."""
             nonlocal program
-            tensors = [tf.convert_to_tensor(arg) for arg in args]
+            tensors = _tensors(args)
             program = program or traced.get_concrete_function(*tensors)
             return program(*tensors)
 
@@ -35,6 +36,15 @@ class TensorFlowBackend(Backend):
 
     def is_traced(self, value: Tensor) -> bool:
         return not tf.executing_eagerly()
+
+    def on_host(self, function: Callable[[Any, Any], Any], x: Any, seed: Tensor) -> Any:
+        def flat(seed: Any, *parts: Any) -> Any:
+            return tf.nest.flatten(function(tf.nest.pack_sequence_as(x, parts), seed))
+
+        parts = tf.nest.flatten(x)
+        results = tf.numpy_function(flat, [seed, *parts], [part.dtype for part in parts])
+        pairs = zip(tf.nest.flatten(results), parts, strict=True)
+        return tf.nest.pack_sequence_as(x, [tf.ensure_shape(new, old.shape) for new, old in pairs])
 
     def shortcuts(self, layer: keras.Layer, mode: str) -> dict[str, Callable[..., Any]]:
         if mode == "graph" and self.device() == "CPU" and _fused_batch_norm.suits(layer):
@@ -69,3 +79,14 @@ class TensorFlowBackend(Backend):
             for g, w in zip(gradients, weights, strict=True)
         ]
         return dense, statistics
+
+
+def _tensors(args: Sequence[Any]) -> list[Any]:
+    return [
+        _converted(arg) if isinstance(arg, np.ndarray) else tf.nest.map_structure(_converted, arg)
+        for arg in args
+    ]
+
+
+def _converted(value: Any) -> Any:
+    return None if value is None else tf.convert_to_tensor(value)

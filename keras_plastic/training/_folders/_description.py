@@ -38,8 +38,7 @@ def describe_settings(
 ) -> dict[str, Any]:
     """What a resumed run must not change."""
     return {
-        "data": _data(stream.data),
-        "stream": stream._description(),
+        **describe_stream(stream),
         "model": [_layer(layer) for layer in all_layers(model)],
         "graph": _wiring(model),
         "optimizer": _plain(optimizer),
@@ -48,6 +47,11 @@ def describe_settings(
         "eval_every": eval_every,
         "seed": seed,
     }
+
+
+def describe_stream(stream: Stream) -> dict[str, Any]:
+    settings = stream._description() | _augmentation(stream)
+    return {"data": _data(stream.data), "stream": _plain(settings)}
 
 
 def _data(data: Dataset) -> dict[str, Any]:
@@ -59,7 +63,14 @@ def _data(data: Dataset) -> dict[str, Any]:
         for row in range(0, len(split), max(1, len(split) // _SAMPLED_ROWS)):
             digest.update(split._read(slice(row, row + 1)).tobytes())
     sizes = {name: len(split) for name, split in splits.items()}
-    return {**sizes, "shape": list(data.input_shape), "digest": digest.hexdigest()[:16]}
+    return {**sizes, "shape": _plain(data.input_shape), "digest": digest.hexdigest()[:16]}
+
+
+def _augmentation(stream: Stream) -> dict[str, Any]:
+    layer = stream._schedule.augment
+    return (
+        {"augment": list(map(_layer, all_layers(layer)))} if isinstance(layer, keras.Layer) else {}
+    )
 
 
 def _layer(layer: keras.Layer) -> dict[str, Any]:

@@ -79,6 +79,7 @@ class FolderKeeper(Keeper):
         self._folder, self._config, self._model = folder, config, engine.model
         self._state, self._backend, self._optimizer = engine.state, engine.backend, engine.optimizer
         self._methods, self._signals = engine.methods, signals
+        self._stored_bytes = engine.stored_bytes
         self._saved_at = self._status_at = time.monotonic()
         self._total: float | None = None
         self._notes: list[str] = []
@@ -228,7 +229,7 @@ class FolderKeeper(Keeper):
                 f"Keras cannot save the model; the last checkpoint has its weights: {error}",
                 stacklevel=2,
             )
-        self._write_status("done")
+        self._write_status("done", stored_bytes=self._stored_bytes())
 
     def _fail(self, error: Exception) -> None:
         if isinstance(error, DivergedError):

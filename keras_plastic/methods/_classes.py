@@ -1,0 +1,45 @@
+"""What the methods that work on classes share."""
+
+from typing import Any
+
+import numpy as np
+from keras import ops
+
+from keras_plastic._base._types import Array, Tensor
+from keras_plastic.methods._context import Setup
+from keras_plastic.methods._memory import leaves, zeros
+from keras_plastic.methods._method import Method
+
+MASKED = -1e4
+"""A logit whose class gets no probability."""
+
+
+def class_count(setup: Setup, method: Method) -> int:
+    model = setup.model
+    outputs = getattr(model, "outputs", None) or leaves(setup.call(zeros(setup.batch_spec[0], 2)))
+    shapes = [tuple(output.shape) for output in outputs]
+    if len(shapes) > 1 or len(shapes[0]) != 2 or shapes[0][1] < 2:
+        raise ValueError(
+            f"{type(method).__name__} needs one output, with a column for each of two classes or "
+            f"more. The model's outputs have the shapes {shapes}."
+        )
+    return int(shapes[0][1])
+
+
+def one_hot(y: Any, count: int) -> Tensor:
+    """From class indices, or from rows that are one-hot already."""
+    (labels,) = leaves(y)
+    if tuple(labels.shape[1:]) == (count,):
+        return ops.cast(labels, "float32")
+    return ops.one_hot(ops.cast(ops.reshape(labels, (-1,)), "int32"), count, dtype="float32")
+
+
+def present(y: Any, count: int) -> Tensor:
+    """1 for each class that is in the batch, and otherwise 0."""
+    return ops.max(one_hot(ops.argmax(one_hot(y, count), axis=1), count), axis=0)
+
+
+def with_mean_from(old: int, values: Array) -> Array:
+    """What an added class starts as: each column from `old` on is the mean of those before."""
+    mean = values[..., :old].mean(axis=-1, keepdims=True)
+    return np.where(np.arange(values.shape[-1]) < old, values, mean)

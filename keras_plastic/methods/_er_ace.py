@@ -1,0 +1,44 @@
+import keras
+from keras import ops
+
+from keras_plastic._base._types import Tensor
+from keras_plastic.methods._classes import MASKED, class_count, present
+from keras_plastic.methods._context import Setup, Step
+from keras_plastic.methods._replay import Replay
+
+
+@keras.saving.register_keras_serializable(package="keras_plastic")
+class ERACE(Replay):
+    """ER-ACE: replay in which a new batch cannot push down the earlier classes that it lacks.
+
+    Their logits are masked in the loss of that batch. The replayed batch has all the logits, so
+    only it sets old classes against new ones. It needs no task boundaries.
+
+    Args:
+        capacity, batch_size: As in `Replay`.
+
+    Example:
+
+    >>> kp.methods.ERACE(200)
+    ERACE(capacity=200, batch_size=None)
+
+    Reference: Caccia et al., "New Insights on Reducing Abrupt Representation Change in Online
+    Continual Learning".
+    """
+
+    _classifies = True
+
+    def build(self, setup: Setup) -> None:
+        super().build(setup)
+        self._count, self._loss = class_count(setup, self), setup.loss
+        self._seen = self.state(ops.zeros(self._count))
+
+    def loss(self, step: Step) -> Tensor:
+        absent = self._seen > present(step._all_y, self._count)
+        logits = keras.tree.map_structure(lambda z: ops.where(absent, MASKED, z), step.outputs)
+        masked = ops.mean(self._loss(step.y, logits, step.sample_weight))
+        return masked - step.loss + super().loss(step)
+
+    def after_step(self, step: Step) -> None:
+        super().after_step(step)
+        self._seen.assign(ops.maximum(self._seen, present(step.y, self._count)))

@@ -1,0 +1,141 @@
+"""What is measured on a task, and on those before it, for any learner that can score examples."""
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from keras_plastic._base._types import Array
+from keras_plastic.data import Split
+from keras_plastic.diagnostics import transfer
+from keras_plastic.streams import Stream, Task
+from keras_plastic.streams._random_labels import MEMORIZED
+from keras_plastic.streams._stream import DISJOINT, OVERLAPPING
+from keras_plastic.training._result import matrix_of
+
+_PREFIXES = {"train": "train", "validation": "val", "test": "test"}
+
+
+class Scores(NamedTuple):
+    """Of each example. `masked` is whether it is right among the classes of its own task."""
+
+    losses: Array
+    correct: Array
+    masked: Array
+
+    def of(self, rows: Array | slice) -> "Scores":
+        return Scores(*(part[rows] for part in self))
+
+
+class Measures:
+    """The last of `streams` is being trained on, and the others came before it.
+
+    `matrix` asks for the accuracy on every task. Disjoint tasks get it unasked, since one pass over
+    a split has it.
+    """
+
+    def __init__(
+        self, streams: Sequence[Stream], score: Callable[[Task, Split], Scores], *, matrix: bool
+    ) -> None:
+        self._streams, self._stream, self._score = streams, streams[-1], score
+        self._asked, regression = matrix, self._stream.data.regression
+        if matrix and regression:
+            raise ValueError("Regression has no accuracy, so leave `accuracy_matrix` out.")
+        self._free = not regression and all(stream.name in DISJOINT for stream in streams)
+
+    def row(self, task: Task, history: list[dict[str, Any]], *, task_end: bool) -> dict[str, Any]:
+        """`history` has the evaluations so far, those of the earlier streams too."""
+        row: dict[str, Any] = {}
+        classifies, passes = not task._data.regression, dict[str, Scores]()
+        for split, prefix in _PREFIXES.items():
+            whole = split != "train" and task._change.labels_other_classes and classifies
+            scores = own = self._score(task, task._examples(split, all_classes=whole))
+            if whole:
+                passes[split], own = scores, scores.of(task._indices(split))
+            row[f"{prefix}_loss"] = _mean(own.losses)
+            row[f"{prefix}_accuracy"] = _mean(own.correct) if classifies else None
+            if split != "train":
+                row[f"{prefix}_accuracy_all"] = _mean(scores.correct) if whole else None
+        if (self._free or (self._asked and task_end)) and np.isfinite(row["train_loss"]):
+            ended = [earlier for earlier in history if earlier["task_end"]]
+            for split in self._splits():
+                columns = self._columns(task, split, passes.get(split))
+                row |= self._kept(split, columns, len(ended))
+                if task_end:
+                    row |= self._matrix_row(split, columns, ended)
+        return row
+
+    def _splits(self) -> list[str]:
+        """Without a test split, or with random labels, the training split stands in for it."""
+        data, held_out = self._stream.data, self._stream.name not in MEMORIZED
+        main = ["test"] if len(data.test) and held_out else ["train"] * self._asked
+        return main + ["validation"] * (len(data.validation) > 0 and held_out)
+
+    def _columns(self, task: Task, split: str, whole: Scores | None) -> list[Scores]:
+        """For each task, on the examples that are its own."""
+        columns = []
+        for other in (other for stream in self._streams for other in stream):
+            if other._data is task._data and whole and _plain(other) and _plain(task):
+                columns.append(whole.of(other._new_indices(split)))
+            else:
+                examples = other._examples(split, all_classes=True)
+                columns.append(self._score(other, examples._select(other._new_indices(split))))
+        return columns
+
+    def _kept(self, split: str, columns: list[Scores], position: int) -> dict[str, Any]:
+        prefix, seen = _PREFIXES[split], columns[: position + 1]
+        row = {f"{prefix}_accuracy_seen": _mean(np.concatenate([one.correct for one in seen]))}
+        if all(stream._groups is not None for stream in self._streams):
+            row[f"{prefix}_accuracy_masked"] = _mean_of([_mean(one.masked) for one in seen])
+        return row
+
+    def _matrix_row(
+        self, split: str, columns: list[Scores], ended: list[dict[str, Any]]
+    ) -> dict[str, Any]:
+        start, found = "val_" * (split == "validation"), [_mean(one.correct) for one in columns]
+        row = {
+            f"{start}earlier_tasks_accuracy": _mean_of(found[: len(ended)]),
+            f"{start}task_accuracies": found,
+        }
+        rows = [*ended, row]
+        if overlapping(self._streams, ended) or any(
+            f"{start}task_accuracies" not in r for r in rows
+        ):
+            return row
+        matrix = matrix_of(rows, f"{start}task_accuracies")[:, : len(rows)]
+        summary = transfer(matrix, untrained=self._chances[: len(rows)])
+        return row | {f"{_PREFIXES[split]}_{name}": value for name, value in summary.items()}
+
+    @functools.cached_property
+    def _chances(self) -> list[float]:
+        return [
+            1 / (stream.num_classes if stream._masks is None else len(task.classes))
+            for stream in self._streams
+            for task in stream
+        ]
+
+
+def overlapping(streams: Sequence[Stream], history: list[dict[str, Any]]) -> bool:
+    """Whether the columns of the matrix share examples.
+
+    Release 0.1.0 measured a growing pool as a whole, and has no accuracy on all that was seen.
+    """
+    pooled = any(
+        "task_accuracies" in row and not any(key.endswith("_seen") for key in row)
+        for row in history
+    )
+    names = {stream.name for stream in streams}
+    return bool(names & OVERLAPPING) or (pooled and "class_incremental" in names)
+
+
+def _plain(task: Task) -> bool:
+    return not (task._change.transform or task._change.relabel)
+
+
+def _mean(values: Array) -> float | None:
+    return float(values.mean()) if len(values) else None
+
+
+def _mean_of(values: list[float | None]) -> float | None:
+    return _mean(np.array([value for value in values if value is not None]))

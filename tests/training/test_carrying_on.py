@@ -1,0 +1,66 @@
+import copy
+import warnings
+
+import keras
+import numpy as np
+import pytest
+from helpers import assert_weights_close, blobs, small_mlp
+
+import keras_plastic as kp
+from keras_plastic import methods
+
+STREAM = kp.streams.split_classes(blobs(), classes_per_task=1, steps_per_task=5, batch_size=8)
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda: [methods.DarkReplay(9), methods.ReDo(0.5, period=3), kp.regularizers.L2Init(0.1)],
+        pytest.param(lambda: [methods.ICaRL(9), methods.SI()], marks=pytest.mark.slow),
+        pytest.param(lambda: [methods.HareAndTortoise(4), methods.AGEM(6)], marks=pytest.mark.slow),
+    ],
+)
+def test_task_by_task_equals_one_call(make):
+    whole = kp.train(small_mlp(), STREAM, methods=make(), verbose=False)
+    result = kp.train(model := small_mlp(), STREAM[:1], methods=make(), verbose=False)
+    result = kp.train(model, STREAM[1:], after=result, verbose=False)
+    assert_weights_close(model, whole.model, 0)
+    for key in ("task", "step", "online_loss", "test_accuracy_seen", "val_forgetting"):
+        assert [row[key] for row in result.tasks] == [row[key] for row in whole.tasks]
+    np.testing.assert_array_equal(result.accuracy_matrix[1:], whole.accuracy_matrix[1:])
+
+
+def test_another_stream_gets_the_next_task_numbers_and_resumes(tmp_path):
+    def both():
+        first = kp.train(model := small_mlp(), STREAM[:2], methods=[methods.LwF()], verbose=False)
+        later = kp.streams.stationary(blobs(48), steps_per_task=3, batch_size=4)
+        return kp.train(model, later, after=first, run_dir=tmp_path, verbose=False)
+
+    result, again = both(), both()
+    assert [(row["task"], row["step"]) for row in result.tasks] == [(0, 5), (1, 10), (2, 13)]
+    assert again.history == result.history
+    assert_weights_close(again.model, result.model, 0)
+
+
+def test_using_methods_again_without_after_is_pointed_out():
+    model, used = small_mlp(), [methods.Replay(4), methods.WeightClipping()]
+    result = kp.train(model, STREAM[:1], methods=used, verbose=False)
+    with pytest.warns(UserWarning, match="Replay.* trained this model before.*`after=`"):
+        kp.train(model, STREAM[1:2], methods=used, verbose=False)
+    with warnings.catch_warnings(action="error", category=UserWarning):
+        kp.train(small_mlp(), STREAM[:1], methods=used, verbose=False)
+    with pytest.raises(ValueError, match="the one that was trained"):
+        kp.train(small_mlp(width=4), STREAM, after=result)
+    with pytest.raises(TypeError, match="no copy of it"):
+        kp.train(model, STREAM, after=copy.copy(result))
+
+
+def test_a_widened_model_carries_on_with_its_optimizer_and_memory():
+    optimizer, used = keras.optimizers.Adam(0.0), [methods.DarkReplay(80)]
+    first = kp.train(small_mlp(), STREAM[:1], optimizer=optimizer, methods=used, verbose=False)
+    stored = used[0]._memory._columns[-1].numpy()[:40]
+    more = kp.streams.stationary(blobs(classes=5), steps_per_task=1, batch_size=8)
+    result = kp.train(kp.add_classes(first.model, 2), more, after=first, verbose=False)
+    wanted = np.hstack([stored, *[stored.mean(axis=1, keepdims=True)] * 2])
+    np.testing.assert_allclose(used[0]._memory._columns[-1].numpy()[:40], wanted, atol=1e-6)
+    assert int(vars(result)["_ending"].optimizer.iterations) == 6

@@ -1,0 +1,73 @@
+import numpy as np
+import pytest
+from helpers import blobs, numpy, small_mlp, small_stream
+
+import keras_plastic as kp
+
+DATA = blobs(300, classes=6, validation=0.3)
+OPTIONS = {"class_order": "sorted", "steps_per_task": 25, "batch_size": 8}
+
+
+def trained(stream, **options):
+    """(the result, the logits of each held-out split after each task)."""
+    logits = {"val": [], "test": []}
+
+    def note(model, task, row):
+        for name, split in (("val", DATA.validation), ("test", DATA.test)):
+            logits[name].append(numpy(model(split.arrays()[0])))
+
+    model = small_mlp(num_classes=6)
+    return kp.train(
+        model, stream, optimizer="sgd", callbacks=[note], verbose=False, **options
+    ), logits
+
+
+@pytest.mark.parametrize("builder", [kp.streams.split_classes, kp.streams.class_incremental])
+def test_every_figure_on_both_splits(builder):
+    split = builder is kp.streams.split_classes
+    result, logits = trained(
+        builder(DATA, classes_per_task=2, **OPTIONS), accuracy_matrix=not split
+    )
+    for name, y in (("val", DATA.validation.labels), ("test", DATA.test.labels)):
+        right = np.argmax(logits[name], axis=2) == y
+        r = np.array([[after[y // 2 == task].mean() for task in range(3)] for after in right])
+        wanted = {
+            "accuracy_seen": right[2].mean(),
+            "average_accuracy": r[2].mean(),
+            "forgetting": (max(r[0, 0], r[1, 0]) - r[2, 0] + r[1, 1] - r[2, 1]) / 2,
+            "backward_transfer": (r[2, 0] - r[0, 0] + r[2, 1] - r[1, 1]) / 2,
+            "forward_transfer": (r[0, 1] + r[1, 2]) / 2 - 1 / 6,
+        }
+        if split:
+            own = logits[name][2].reshape(-1, 3, 2)[np.arange(len(y)), y // 2].argmax(1) == y % 2
+            wanted["accuracy_masked"] = np.mean([own[y // 2 == task].mean() for task in range(3)])
+        assert {key: result.tasks[2][f"{name}_{key}"] for key in wanted} == pytest.approx(wanted)
+        assert result.tasks[1][f"{name}_accuracy_seen"] == pytest.approx(right[1][y < 4].mean())
+    np.testing.assert_allclose(result.accuracy_matrix, r)
+
+
+def test_a_task_that_adds_no_class_is_left_out():
+    stream = kp.streams.class_incremental(DATA, classes_per_task=3, tasks=3, **OPTIONS)
+    r = trained(stream, accuracy_matrix=True)[0].accuracy_matrix
+    assert np.isnan(r[:, 2]).all()
+    summary = kp.diagnostics.transfer(r, untrained=0)
+    assert (summary["average_accuracy"], summary["forward_transfer"]) == (r[2, :2].mean(), r[0, 1])
+
+
+def test_tasks_on_the_same_examples_have_no_transfer():
+    result, _ = trained(kp.streams.label_noise(DATA, tasks=2), accuracy_matrix=True)
+    assert "test_forward_transfer" not in result.tasks[-1]
+    with pytest.raises(ValueError, match="tested on the same examples"):
+        kp.diagnostics.transfer(result.accuracy_matrix)
+
+
+def test_a_callback_adds_figures_and_cannot_replace_one(tmp_path):
+    options = {"eval_every": 2, "verbose": False}
+    callbacks = [lambda _, task, row: {"mine": task.index + row["step"]}]
+    result = kp.train(small_mlp(), small_stream(), callbacks=callbacks, run_dir=tmp_path, **options)
+    assert [row["mine"] for row in result.history if "mine" in row] == [5, 11]
+    assert '"mine": 11.0' in (tmp_path / "metrics.jsonl").read_text()
+    with pytest.raises(ValueError, match=r"need new names.*\['step'\]"):
+        kp.train(small_mlp(), small_stream(), callbacks=[lambda *_: {"step": 1}], **options)
+    with pytest.raises(TypeError, match="Keras's callbacks are for `fit`"):
+        kp.train(small_mlp(), small_stream(), callbacks=[kp.callbacks.Monitor(np.ones((2, 6)))])
