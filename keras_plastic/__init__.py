@@ -16,7 +16,7 @@ from keras_plastic import (
     zoo,
 )
 from keras_plastic._base._version import __version__
-from keras_plastic._fit import add_classes
+from keras_plastic._fit import add_classes, pseudo_examples
 from keras_plastic.exporting import export
 from keras_plastic.incremental import IncrementalClassifier
 from keras_plastic.training import (
@@ -47,6 +47,7 @@ __all__ = [
     "incremental",
     "layers",
     "methods",
+    "pseudo_examples",
     "regularizers",
     "search",
     "streams",

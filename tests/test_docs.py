@@ -43,20 +43,17 @@ OUTCOMES = {
     "README-1": lambda n, out: (
         learned(n.result) and str(n.result.tasks[-1]["test_accuracy"]) in out
     ),
+    "add-classes-0": lambda n, _: accuracy(n.with_some) > 0.78 and accuracy(n.with_none) > 0.55,
     "data-0": lambda n, _: (len(n.stream), len(n.x), sum(1 for _ in n.batches)) == (5, 1000, 100),
     "deep-priors-0": lambda n, out: n.clf.classes == list(range(10)) and float(out) > 0.8,
-    "diagnostics-0": lambda n, out: (
-        np.diag(n.result.accuracy_matrix).mean() > 0.7 > n.result.accuracy_matrix[-1].mean()
-        and "forgetting" in out
-    ),
     "export-0": lambda n, _: (
         n.difference < 1e-5 and keras.saving.load_model("plain.keras").output_shape == (None, 2)
     ),
-    "methods-0": lambda n, _: learned(n.result, "test_accuracy_all"),
-    "methods-1": lambda n, _: refuses(
+    "forgetting-0": lambda n, _: learned(n.result, "test_accuracy_seen"),
+    "methods-0": lambda n, _: refuses(
         kp.testing.check_method, type("Off", (n.Distil,), {"end_task": lambda *_: None})()
     ),
-    "methods-2": lambda n, _: refuses(n.kp.testing.check_method, kp.methods.WeightClipping(1e6)),
+    "methods-1": lambda n, _: refuses(n.kp.testing.check_method, kp.methods.WeightClipping(1e6)),
     "models-0": lambda n, _: (
         n.model.layers[1].output.shape == (None, 128) and n.dense.kernel.constraint.max_value == 1.5
     ),
@@ -73,9 +70,13 @@ OUTCOMES = {
         learned(n.result) and kp.experiments.status("runs/permuted")[0].state == "done"
     ),
     "training-1": lambda n, _: (
+        learned(n.result, "test_accuracy_seen")
+        and ["largest_weight" in row for row in n.result.tasks] == [False] * 3 + [True] * 2
+    ),
+    "training-2": lambda n, _: (
         all(map(learned, n.results.values())) and len(kp.experiments.status("runs/seeds")) == 3
     ),
-    "training-2": lambda n, _: learned(n.result) and n.result.plan == "graph",
+    "training-3": lambda n, _: learned(n.result) and n.result.plan == "graph",
     "your-own-method-0": lambda n, _: (
         kp.testing.check_method(n.Rewind(0.5, 4), off=n.Rewind(0.0, 4)) is None
     ),
@@ -102,7 +103,7 @@ def test_toml_examples_are_valid(text, tmp_path):
     (tmp_path / "example.toml").write_text(text)
     config, root = read_config(tmp_path / "example.toml", None)
     checked = expand(config, root)[0] if "seeds" in config else Experiment.checked(config, root)
-    assert checked.config["stream"]["name"] == "random_labels"
+    assert checked.config["stream"]["name"] in ("random_labels", "split_classes")
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

@@ -1,6 +1,7 @@
-"""Methods under Keras's own `fit`."""
+"""Methods under Keras's own `fit`, and adding classes to a model that it has trained."""
 
 from keras_plastic._fit._add_classes import add_classes
+from keras_plastic._fit._pseudo_examples import pseudo_examples
 from keras_plastic._fit._with_methods import with_methods
 
-__all__ = ["add_classes", "with_methods"]
+__all__ = ["add_classes", "pseudo_examples", "with_methods"]

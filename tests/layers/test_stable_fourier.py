@@ -40,11 +40,20 @@ def test_the_pull_falls_with_the_root_of_the_positions(declared):
     z = np.array([1.0, -2.0, 0.5])
     x = np.tile(z, (1, 16, 1)).reshape(1, *([4, 4] if len(declared) == 3 else [16]), 3)
     shift = layers.Dense(3, kernel_initializer="identity")
-    model = keras.Sequential([keras.Input(declared), shift, StableFourier(pull=0.8)])
+    model = keras.Sequential([keras.Input(declared), shift, StableFourier(0.8, pull=0.8)])
     weights = WEIGHTS.astype("float32") / 16
     model.compile(keras.optimizers.SGD(1.0), lambda _, out: keras.ops.sum(out * weights))
     model.train_on_batch(x, x)
     np.testing.assert_allclose(-shift.bias.numpy(), gradient_of(z, pull=0.2), rtol=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("shape", "frequency"), [((1, 8), 0.8), ((1, 2, 4), 0.8), ((1, 2, 2, 2), 0.5)]
+)
+def test_images_have_a_lower_frequency(shape, frequency):
+    found = keras.ops.convert_to_numpy(StableFourier()(np.full(shape, 7.0)))
+    wanted = [np.sin(frequency), np.cos(frequency) - np.exp(-(frequency**2) / 2)]
+    np.testing.assert_allclose(found.ravel()[[0, -1]], wanted, atol=1e-5)
 
 
 def test_zeros_have_a_finite_gradient():

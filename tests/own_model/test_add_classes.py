@@ -73,3 +73,14 @@ def test_a_softmax_keeps_the_old_classes_odds():
 def test_refusals(last, count, message):
     with pytest.raises(ValueError, match=message):
         kp.add_classes(keras.Sequential([keras.Input((2, 6)), last()]), count)
+
+
+@pytest.mark.parametrize("last", [None, "softmax"])
+def test_pseudo_examples_of_a_linear_model_move_along_its_weights(last):
+    model = keras.Sequential([keras.Input((6,)), layers.Dense(2, last)])
+    kernel = np.array([[1, -1, 1, 1, -1, 1], [0, 0, 0, 0, 0, 0]]).T / 10
+    model.set_weights([kernel, np.zeros(2)])
+    x, y = kp.pseudo_examples(model, X, distance=0.1)
+    move = 0.1 * np.ptp(X) * np.sign(kernel[:, 0]) * (1 - 2 * y[:, None])
+    np.testing.assert_allclose(x, (X + move).clip(X.min(), X.max()), atol=1e-4)
+    assert np.bincount(y).tolist() == [48, 48]
