@@ -18,9 +18,9 @@ SIZES = {  # quick, medium, paper
     "width": (8, 8, 64),
     "learning_rate": (1e-3, None, 5e-4),
     "cosine": (None, 500, None),  # the steps in which the rate falls to 0, and then starts again
-    "rates": (None, [2e-2, 1e-2], [5e-3, 1e-3, 5e-4]),
+    "rates": (None, [4e-2, 2e-2], [5e-3, 1e-3, 5e-4]),
     "strengths": ([1e-3], [1e-1, 1e-2], [1e-1, 1e-2, 1e-3]),
-    "rates_alone": (None, [4e-2, 2e-2, 1e-2, 5e-3], NINE_RATES),  # as many as rates × strengths
+    "rates_alone": (None, [8e-2, 4e-2, 2e-2, 1e-2], NINE_RATES),  # as many as rates × strengths
     "extend": (None, 1, 3),  # times that a grid may grow at the edge where its best lies
     "seeds": (2, 3, 10),
     "tuning_seeds": (None, [100], [100]),

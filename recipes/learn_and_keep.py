@@ -8,7 +8,7 @@ from typing import Any
 from keras_plastic_launcher import run_recipe
 
 SIZES = {  # quick, medium, paper
-    "data": ("fashion_mnist_small", {"name": "fashion_mnist", "validation": 500}, "mnist"),
+    "data": ("fashion_mnist_small", {"name": "fashion_mnist_small", "validation": 500}, "mnist"),
     "examples": (1000, 5000, None),
     "tasks": (10, 100, 200),
     "capacity": (500, 5000, 10000),

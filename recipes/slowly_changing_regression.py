@@ -12,7 +12,7 @@ SIZES = {  # quick, medium, paper
     "tasks": (20, 100, 300),
     "rates": (None, [1e-2, 3e-3, 1e-3], [1e-2, 3e-3, 1e-3]),
     "seeds": (2, 3, 10),
-    "tuning_seeds": (None, [100], [100, 101, 102]),
+    "tuning_seeds": (None, [100], [100]),
 }
 
 

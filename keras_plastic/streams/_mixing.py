@@ -21,7 +21,7 @@ class Blur:
     tasks: int
     task: Callable[[int], Task]
 
-    def swap(self, task: Task, start: int, x: Array, y: Array, plain: bool) -> None:
+    def __call__(self, task: Task, start: int, x: Array, y: Array, plain: bool) -> None:
         """Put the neighbours' examples into a stretch of the task's own."""
         length, places = task.steps * task.batch_size, np.arange(start, start + len(x))
         for index, distances in ((task.index - 1, places), (task.index + 1, length - 1 - places)):

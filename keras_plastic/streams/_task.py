@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 from collections.abc import Callable, Iterator
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -16,9 +16,6 @@ from keras_plastic.data._dataset import SPLITS
 from keras_plastic.streams._augment import augmented_rows, crop_and_flip, draw_moves
 from keras_plastic.streams._pipeline import batch_dataset
 from keras_plastic.streams._schedule import Schedule
-
-if TYPE_CHECKING:
-    from keras_plastic.streams._mixing import Blur
 
 _MOST_KEPT_BYTES = 2**26
 _CHUNK_VALUES = 2**18
@@ -68,7 +65,7 @@ class Task:
         index: int,
         schedule: Schedule,
         change: Change,
-        blur: "Blur | None" = None,
+        blur: "Callable[[Task, int, Array, Array, bool], None] | None" = None,
     ) -> None:
         self.index, self.batch_size = index, schedule.batch_size
         self._data, self._schedule, self._change = data, change.schedule or schedule, change
@@ -175,7 +172,7 @@ class Task:
         """A stretch of the examples that it trains on, which may include a neighbour's."""
         x, y = self._own_sequence(start, stop, plain)
         if self._blur:
-            self._blur.swap(self, start, x, y, plain)
+            self._blur(self, start, x, y, plain)
         return x, y
 
     def _own_sequence(self, start: int, stop: int, plain: bool) -> tuple[Array, Array]:

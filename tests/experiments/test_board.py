@@ -75,5 +75,6 @@ def test_every_method_for_plasticity_is_an_entry():
     entries = runpy.run_path(ROOT / "recipes" / "leaderboard.py")["METHODS"].values()
     names = {name.replace("_", "") for name, *_ in entries}
     public = {name.lower() for name in (*kp.methods.__all__, *kp.regularizers.__all__)}
-    others = {"method", "setup", "step", "taskdata", "attach", "replay", "darkreplay", "zerohead"}
-    assert public - names == others
+    others = {"method", "setup", "step", "taskdata", "attach", "zerohead"}
+    forgetting = {"replay", "darkreplay", "erace", "agem", "icarl", "lwf", "ewc", "si", "joint"}
+    assert public - names == others | forgetting

@@ -20,8 +20,9 @@ def joined(*parts):
 
 def stable(z, axes=None):
     axes = axes or ((1, 2, 3) if z.ndim == 4 else -1)
-    u = 0.8 * z / np.sqrt(np.mean(z**2, axes, keepdims=True) + 1e-5)
-    return joined(np.sin(u), np.cos(u) - np.exp(-(0.8**2) / 2))
+    frequency = 0.5 if z.ndim == 4 else 0.8
+    u = frequency * z / np.sqrt(np.mean(z**2, axes, keepdims=True) + 1e-5)
+    return joined(np.sin(u), np.cos(u) - np.exp(-(frequency**2) / 2))
 
 
 LAYERS = {

@@ -89,7 +89,8 @@ def test_agem_projects_an_opposing_gradient(drive):
         weights -= 0.1 * gradient(weights, [0])
     for _ in range(2):
         g, reference = gradient(weights, [1]), gradient(weights, [0])
-        assert (along := np.sum(g * reference) / np.sum(reference**2)) < 0
+        along = np.sum(g * reference) / np.sum(reference**2)
+        assert along < 0
         weights -= 0.1 * (g - along * reference)
     np.testing.assert_allclose(found, weights, atol=1e-5)
 

@@ -14,7 +14,8 @@ import keras_plastic as kp
 
 SPLITS = ("train", "test")
 FEATURES = 32
-BUILDERS = [name for name in kp.streams.__all__ if name.islower()]
+OTHER_DATA = "rotated_images", "slowly_changing_regression"  # these take no such rows
+BUILDERS = [name for name in kp.streams.__all__ if name.islower() and name not in OTHER_DATA]
 
 
 @dataclasses.dataclass

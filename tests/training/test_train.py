@@ -257,7 +257,7 @@ def test_bad_input_is_refused(model, options, message):
 
 
 def test_an_error_in_the_data_pipeline_arrives_as_it_is(monkeypatch):
-    def fail(*_):
+    def fail(*_, **__):
         raise OSError("the disk is gone")
 
     monkeypatch.setattr(kp.streams.Task, "_block", fail)
