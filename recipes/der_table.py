@@ -75,7 +75,7 @@ def der_table(data: Any, size: Any, flags: Any) -> dict[str, Any]:
             "permuted": {
                 "stream": permuted,
                 "variants": variants(PERMUTED),
-                "accuracy_matrix": True,
+                "accuracy_matrix": "seen",
                 "report": {"metric": "test_accuracy_seen"},
             },
         },

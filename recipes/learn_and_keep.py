@@ -30,7 +30,7 @@ def learn_and_keep(data: Any, size: Any) -> dict[str, Any]:
         "model": {"name": "mlp", "width": 100, "depth": 3},
         "optimizer": {"name": "sgd", "learning_rate": 0.03},
         "grid": {"optimizer.learning_rate": size.rates},
-        "accuracy_matrix": True,
+        "accuracy_matrix": "seen",
         "variants": {
             "Replay, ReLU": {"methods": [replay]},
             "Replay, stable Fourier": {

@@ -14,6 +14,7 @@ from keras_plastic.experiments._classifier import check_classifier, is_classifie
 from keras_plastic.experiments._config import SECTIONS, check_keys
 from keras_plastic.experiments._registry import canonical, parameters_of, resolve
 from keras_plastic.streams import Stream
+from keras_plastic.training._measures import check_matrix
 from keras_plastic.training._plan import PLANS
 from keras_plastic.zoo._parts import Parts
 
@@ -64,8 +65,8 @@ class Experiment:
         _checks.choice("plan", config.get("plan", "auto"), ["auto", *PLANS])
         for key in ("eval_every", "checkpoint_every", "steps_per_call"):
             _checks.integer(key, config.get(key, 1))
-        for key in ("diagnostics", "accuracy_matrix"):
-            _checks.flag(key, config.get(key, False))
+        _checks.flag("diagnostics", config.get("diagnostics", False))
+        check_matrix(config.get("accuracy_matrix", False))
         Objective(self.loss())
         unused = not takes_data(config["stream"], self.root)
         if unused and config["stream"]["name"].isidentifier() and config["data"] != _USUAL_DATA:

@@ -1,11 +1,13 @@
 """What is measured on a task, and on those before it, for any learner that can score examples."""
 
 import functools
+import itertools
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
+from keras_plastic._base import _checks
 from keras_plastic._base._types import Array
 from keras_plastic.data import Split
 from keras_plastic.diagnostics import transfer
@@ -15,6 +17,15 @@ from keras_plastic.streams._stream import DISJOINT, OVERLAPPING
 from keras_plastic.training._result import matrix_of
 
 _PREFIXES = {"train": "train", "validation": "val", "test": "test"}
+Matrix = bool | Literal["seen"]
+
+
+def check_matrix(value: object) -> None:
+    if not (isinstance(value, bool | np.bool_) or (isinstance(value, str) and value == "seen")):
+        raise ValueError(
+            '`accuracy_matrix` must be True or False, or "seen". '
+            f"Received: accuracy_matrix={_checks.shown(value)}"
+        )
 
 
 class Scores(NamedTuple):
@@ -36,10 +47,11 @@ class Measures:
     """
 
     def __init__(
-        self, streams: Sequence[Stream], score: Callable[[Task, Split], Scores], *, matrix: bool
+        self, streams: Sequence[Stream], score: Callable[[Task, Split], Scores], *, matrix: Matrix
     ) -> None:
         self._streams, self._stream, self._score = streams, streams[-1], score
-        self._asked, regression = matrix, self._stream.data.regression
+        self._asked, regression = bool(matrix), self._stream.data.regression
+        self._whole_matrix = matrix != "seen"
         if matrix and regression:
             raise ValueError("Regression has no accuracy, so leave `accuracy_matrix` out.")
         self._free = not regression and all(stream.name in DISJOINT for stream in streams)
@@ -60,7 +72,7 @@ class Measures:
         if (self._free or (self._asked and task_end)) and np.isfinite(row["train_loss"]):
             ended = [earlier for earlier in history if earlier["task_end"]]
             for split in self._splits():
-                columns = self._columns(task, split, passes.get(split))
+                columns = self._columns(task, split, passes.get(split), len(ended))
                 row |= self._kept(split, columns, len(ended))
                 if task_end:
                     row |= self._matrix_row(split, columns, ended)
@@ -72,16 +84,17 @@ class Measures:
         main = ["test"] if len(data.test) and held_out else ["train"] * self._asked
         return main + ["validation"] * (len(data.validation) > 0 and held_out)
 
-    def _columns(self, task: Task, split: str, whole: Scores | None) -> list[Scores]:
-        """For each task, on the examples that are its own."""
-        columns = []
-        for other in (other for stream in self._streams for other in stream):
+    def _columns(self, task: Task, split: str, whole: Scores | None, position: int) -> list[Scores]:
+        """For each task, on the examples that are its own. Empty for one that is left out."""
+        columns, count = [], sum(map(len, self._streams))
+        wanted = count if self._whole_matrix else position + 2  # forward transfer needs the next
+        for other in itertools.islice(itertools.chain(*self._streams), wanted):
             if other._data is task._data and whole and _plain(other) and _plain(task):
                 columns.append(whole.of(other._new_indices(split)))
             else:
                 examples = other._examples(split, all_classes=True)
                 columns.append(self._score(other, examples._select(other._new_indices(split))))
-        return columns
+        return columns + [Scores(*np.zeros((3, 0)))] * (count - len(columns))
 
     def _kept(self, split: str, columns: list[Scores], position: int) -> dict[str, Any]:
         prefix, seen = _PREFIXES[split], columns[: position + 1]

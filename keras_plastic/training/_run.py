@@ -30,7 +30,7 @@ from keras_plastic.training._folders._keeper import FolderKeeper, Keeper
 from keras_plastic.training._folders._run_folder import RunFolder
 from keras_plastic.training._folders._signals import HeldSignals
 from keras_plastic.training._inputs import as_model
-from keras_plastic.training._measures import Measures, Scores, overlapping
+from keras_plastic.training._measures import Matrix, Measures, Scores, check_matrix, overlapping
 from keras_plastic.training._plan import choose_plan
 from keras_plastic.training._result import DivergedError, Result
 from keras_plastic.training._storage import replay_augmentation
@@ -46,7 +46,7 @@ class Options:
     loss: Loss
     eval_every: int | None
     diagnostics: bool
-    accuracy_matrix: bool
+    accuracy_matrix: Matrix
     checkpoint_every: int | None
     plan: str
     steps_per_call: int | None
@@ -57,7 +57,7 @@ class Options:
             if getattr(self, name) is not None:
                 setattr(self, name, _checks.integer(name, getattr(self, name)))
         _checks.flag("diagnostics", self.diagnostics)
-        _checks.flag("accuracy_matrix", self.accuracy_matrix)
+        check_matrix(self.accuracy_matrix)
         given: Any = [self.callbacks] if callable(self.callbacks) else self.callbacks
         self.callbacks = list(given) if isinstance(given, Iterable) else [given]
         for callback in self.callbacks:

@@ -7,7 +7,7 @@ import itertools
 import os
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import keras
 
@@ -34,7 +34,7 @@ def train_seeds(
     callbacks: Sequence[Callback] = (),
     eval_every: int | None = None,
     diagnostics: bool = False,
-    accuracy_matrix: bool = False,
+    accuracy_matrix: bool | Literal["seen"] = False,
     run_dir: str | os.PathLike[str] | None = None,
     checkpoint_every: int | None = None,
     plan: str = "auto",

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable, Iterable, Sequence
+from typing import Literal
 
 import keras
 
@@ -26,7 +27,7 @@ def train(
     callbacks: Sequence[Callback] = (),
     eval_every: int | None = None,
     diagnostics: bool = False,
-    accuracy_matrix: bool = False,
+    accuracy_matrix: bool | Literal["seen"] = False,
     run_dir: str | os.PathLike[str] | None = None,
     checkpoint_every: int | None = None,
     plan: str = "auto",
@@ -57,7 +58,8 @@ def train(
         eval_every: Also evaluate every so many steps, not only at the end of each task.
         diagnostics: After each task, also measure sign entropy, dormancy, ranks and norms.
         accuracy_matrix: After each task, also measure the accuracy on every task of the stream.
-            For `split_classes` and `from_datasets` that is always done.
+            For `split_classes` and `from_datasets` that is always done. "seen" stops at the next
+            task, which halves the cost and changes no summary.
         run_dir: A folder for the config, metrics, TensorBoard events, checkpoints and final model.
             The same call resumes from it, or returns at once if the run is finished.
         checkpoint_every: Also save every so many steps, not only at task ends, every two minutes,

@@ -46,6 +46,17 @@ def test_every_figure_on_both_splits(builder):
     np.testing.assert_allclose(result.accuracy_matrix, r)
 
 
+def test_a_matrix_of_what_was_seen_changes_no_summary():
+    stream = kp.streams.permuted_pixels(DATA, tasks=4, steps_per_task=25, batch_size=8)
+    whole, seen = (trained(stream, accuracy_matrix=how)[0] for how in (True, "seen"))
+    wanted = np.where(np.tri(4, k=1), whole.accuracy_matrix, np.nan)
+    np.testing.assert_array_equal(seen.accuracy_matrix, wanted)
+    for key in ("val_accuracy_seen", "test_forgetting", "test_forward_transfer"):
+        assert [row[key] for row in seen.tasks] == [row[key] for row in whole.tasks]
+    with pytest.raises(ValueError, match='True or False, or "seen"'):
+        trained(stream, accuracy_matrix="all")
+
+
 def test_a_task_that_adds_no_class_is_left_out():
     stream = kp.streams.class_incremental(DATA, classes_per_task=3, tasks=3, **OPTIONS)
     r = trained(stream, accuracy_matrix=True)[0].accuracy_matrix
