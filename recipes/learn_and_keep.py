@@ -12,7 +12,7 @@ SIZES = {  # quick, medium, paper
     "examples": (1000, 5000, None),
     "tasks": (10, 100, 200),
     "capacity": (500, 5000, 10000),
-    "rates": (None, [0.1, 0.03], [0.1, 0.03, 0.01]),
+    "rates": (None, [0.03, 0.01], [0.03, 0.01, 0.003]),
     "extend": (None, 1, 2),
     "seeds": (2, 3, 10),
     "tuning_seeds": (None, [100], [100]),
@@ -35,7 +35,7 @@ def learn_and_keep(data: Any, size: Any) -> dict[str, Any]:
             "Replay, ReLU": {"methods": [replay]},
             "Replay, stable Fourier": {
                 "methods": [replay],
-                "model": {"activation": "stable_fourier"},
+                "model": {"activation": "stable_fourier", "width": 170},  # as many weights as ReLU
             },
             "Replay, resets": {"methods": [replay, "continual_backprop"]},
             "No replay, ReLU": {},
