@@ -76,7 +76,6 @@ def der_table(data: Any, size: Any, flags: Any) -> dict[str, Any]:
                 "stream": permuted,
                 "variants": variants(PERMUTED),
                 "accuracy_matrix": "seen",
-                "report": {"metric": "test_accuracy_seen"},
             },
         },
         "columns": {

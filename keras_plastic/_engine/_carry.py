@@ -10,7 +10,8 @@ import numpy as np
 
 from keras_plastic._base._types import Array
 from keras_plastic._engine._state import State
-from keras_plastic._keras._optimizers import inner_optimizer
+from keras_plastic._keras._internals import copy_decay_exclusions
+from keras_plastic._keras._optimizers import inner_optimizer, new_optimizer
 from keras_plastic.methods._classes import with_mean_from
 
 CARRIED = "loop/step", "loop/seeds", "noise/", "methods/"
@@ -71,24 +72,26 @@ def widened(
     return result
 
 
-def carry_optimizer(
-    source: tuple[keras.Model, keras.Optimizer],
-    target: tuple[keras.Model, keras.Optimizer],
-    old: int,
-    new: int,
-) -> None:
-    """Build the target's optimizer, and give it the source's state. Their models are alike."""
-    if not target[1].built:
-        target[1].build(target[0].trainable_variables)
+def copied_optimizer(
+    optimizer: keras.Optimizer, source: keras.Model, target: keras.Model, old: int, new: int
+) -> keras.Optimizer:
+    """The optimizer of `source` with its state, for a copy that has `new` outputs for `old`."""
+    copy = new_optimizer(optimizer)
+    twins = zip(source.weights, target.weights, strict=True)
+    copy_decay_exclusions(inner_optimizer(optimizer), inner_optimizer(copy), twins)
+    if not optimizer.built:
+        return copy
+    copy.build(target.trainable_variables)
     theirs, ours = (
-        State(model, inner_optimizer(optimizer), [], []).named
-        for model, optimizer in (source, target)
+        State(model, inner_optimizer(each), [], []).named
+        for model, each in ((source, optimizer), (target, copy))
     )
     values = {k: v.numpy() for k, v in theirs.items() if k.startswith("optimizer/") and k in ours}
     for name, value in widened(values, ours, old, new).items():
         if name.endswith("/average") and value.shape != values[name].shape:
             value = with_mean_from(old, value)  # a moving average of the weight, and no moment
         ours[name].assign(value)
+    return copy
 
 
 def _by_method(named: Mapping[str, Any]) -> dict[str, dict[str, Any]]:

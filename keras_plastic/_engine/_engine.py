@@ -31,6 +31,9 @@ class Loss(Protocol):
 
     on_logits: bool
 
+    def sums(self) -> bool:
+        """Whether a batch's loss is the sum over its examples."""
+
     def of_batch(self, batch: Batch, outputs: Any) -> tuple[Tensor, Tensor]:
         """(with the model's own penalties, without them)."""
 
@@ -119,6 +122,7 @@ class Engine:
             gradients=self.passes.gradients,
             _batch_spec=self._known_batch_spec,
             _compile=self._compile,
+            _sums=self._loss.sums,
             _storage=self._storage,
         )
         try:

@@ -8,11 +8,10 @@ import keras
 import numpy as np
 
 from keras_plastic._base import _checks
-from keras_plastic._engine._carry import carry_optimizer, widened
+from keras_plastic._engine._carry import copied_optimizer, widened
 from keras_plastic._fit._models import GraphWithMethods, WithMethods
 from keras_plastic._keras._internals import compile_arguments
 from keras_plastic._keras._models import check_built
-from keras_plastic._keras._optimizers import new_optimizer
 from keras_plastic.methods._classes import with_mean_from
 from keras_plastic.methods._regularize import as_methods
 from keras_plastic.regularizers._attach import RegularizedGraph, attach, plain_model
@@ -46,13 +45,19 @@ def add_classes(model: keras.Model, count: int) -> keras.Model:
     old, new = head.units, head.units + count
     wide = _wide(model, head, new)
     if arguments := compile_arguments(model):
-        optimizer = model.optimizer and new_optimizer(model.optimizer)
-        keras.Model.compile(wide, **arguments | {"optimizer": optimizer}, auto_scale_loss=False)
-        if optimizer and model.optimizer.built:
-            carry_optimizer((model, model.optimizer), (wide, optimizer), old, new)
+        arguments["optimizer"] = model.optimizer and copied_optimizer(
+            model.optimizer, model, wide, old, new
+        )
+        for key in ("metrics", "weighted_metrics"):  # a built one may have a column for each class
+            arguments[key] = keras.tree.map_structure(_unbuilt, arguments[key])
+        keras.Model.compile(wide, **arguments, auto_scale_loss=False)
     if isinstance(model, WithMethods):
         _carry_methods(model, wide, old, new)
     return wide
+
+
+def _unbuilt(metric: Any) -> Any:
+    return metric.from_config(metric.get_config()) if isinstance(metric, keras.Metric) else metric
 
 
 def _wide(model: keras.Model, head: keras.layers.Dense, units: int) -> keras.Model:

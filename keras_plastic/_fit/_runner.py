@@ -15,7 +15,7 @@ from keras_plastic._fit._state import Gathered
 from keras_plastic._keras._batches import Examples
 from keras_plastic._keras._models import check_trainable
 from keras_plastic._keras._parameters import parameters
-from keras_plastic.methods import Joint, Method, TaskData
+from keras_plastic.methods import SI, Joint, Method, TaskData
 
 
 class Runner:
@@ -121,6 +121,12 @@ class Runner:
                 warnings.warn(
                     f"{type(method).__name__}.prepare has not seen the task that ends now. It runs "
                     "as `fit` returns, so save the model after that, and not from a callback.",
+                    stacklevel=2,
+                )
+            if not steps and any(isinstance(method, SI) for method in self.methods):
+                warnings.warn(
+                    "SI protects only what was learned with it, and this model was trained "
+                    "without. LwF needs no such history.",
                     stacklevel=2,
                 )
             self.engine.end_task(ops.convert_to_tensor(self._task, "int32"))

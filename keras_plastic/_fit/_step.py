@@ -18,6 +18,10 @@ class CompiledLoss:
     def __init__(self, wrapper: keras.Model, model: keras.Model) -> None:
         self._wrapper, self._model = wrapper, model
 
+    def sums(self) -> bool:
+        losses = keras.tree.flatten(self._wrapper.loss)
+        return any(getattr(loss, "reduction", None) == "sum" for loss in losses)
+
     def of_batch(self, batch: Batch, outputs: Any) -> tuple[Tensor, Tensor]:
         x, y, sample_weight = batch
         loss = batch_loss(self._wrapper, x, y, outputs, sample_weight, training=True)

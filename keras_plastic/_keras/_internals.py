@@ -2,7 +2,7 @@
 
 import contextlib
 import functools
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import keras
@@ -120,6 +120,17 @@ def compile_arguments(model: keras.Model) -> dict[str, Any]:
     if not model.compiled:
         return {}
     return {**model._compile_config.config, "optimizer": model.optimizer}
+
+
+def copy_decay_exclusions(
+    source: keras.Optimizer,
+    target: keras.Optimizer,
+    twins: Iterable[tuple[keras.Variable, keras.Variable]] = (),
+) -> None:
+    """What `exclude_from_weight_decay` set, which no config has. Listed weights need `twins`."""
+    pattern = getattr(source, "_exclude_from_weight_decay_pattern", None)
+    listed = [twin for weight, twin in twins if source._is_excluded_from_weight_decay(weight)]
+    target.exclude_from_weight_decay(listed, pattern and [pattern.pattern])
 
 
 def batch_loss(model: keras.Model, *batch: Any, training: bool) -> Tensor:

@@ -20,15 +20,23 @@ Loss: TypeAlias = str | keras.Loss | Callable[[Tensor, Tensor], Tensor] | None
 class Objective:
     """Turns the `loss` argument into a loss per example, and tells which are right.
 
-    `masks` has the task of each class, if an example's outputs are masked to those of its task.
+    `groups` has the task of each class. If `masked`, an example has only the outputs of its task.
     """
 
-    def __init__(self, loss: Loss, *, regression: bool = False, masks: Array | None = None) -> None:
-        if masks is not None and loss is not None:
+    def __init__(
+        self,
+        loss: Loss,
+        *,
+        regression: bool = False,
+        groups: Array | None = None,
+        masked: bool = False,
+    ) -> None:
+        if masked and loss is not None:
             raise ValueError(
                 f"A task-incremental stream masks the logits of the default loss. Received: {loss=}"
             )
-        self.regression, self._masks, self._given = regression, masks, loss
+        self.regression, self.groups, self._given = regression, groups, loss
+        self._masks = groups if masked else None
         self._squashed = self._bare_sigmoid = False
         loss = "mean_squared_error" if regression and loss is None else loss
         if isinstance(loss, str):
@@ -45,6 +53,9 @@ class Objective:
         self.sums = getattr(loss, "reduction", None) == "sum"
         """Whether a batch's loss is the sum over its examples, not the mean."""
         self._from_logits = True
+        self._wants_logits = getattr(loss, "from_logits", False)
+        if isinstance(loss, keras.losses.SparseCategoricalCrossentropy):  # it has no such attribute
+            self._wants_logits = loss.get_config()["from_logits"]
         kind = type(loss) if isinstance(loss, keras.Loss) else loss
         own = getattr(kind, "__module__", "").startswith("keras.")
         self._keras_name = getattr(kind, "__name__", "").lower().replace("_", "") if own else ""
@@ -85,13 +96,13 @@ class Objective:
                     f"Received: loss={self._given!r}"
                 )
         self._from_logits = not probabilities
-        wants_logits = getattr(self.loss, "from_logits", False)
-        if wants_logits and probabilities:
+        # Keras's sparse loss finds the logits behind a softmax, and warns.
+        if getattr(self.loss, "from_logits", False) and probabilities:
             raise ValueError(
                 "The model outputs probabilities, but the loss has `from_logits=True`. "
                 f"Leave `loss` out. Received: loss={self.loss!r}"
             )
-        if "crossentropy" in self._keras_name and not wants_logits and outputs.min() < 0:
+        if "crossentropy" in self._keras_name and not self._wants_logits and outputs.min() < 0:
             raise ValueError(
                 "The model outputs logits, but the loss expects probabilities. Leave `loss` out, "
                 f"or pass a loss object with `from_logits=True`. Received: loss={self.loss!r}"
@@ -117,7 +128,7 @@ class Objective:
     def _scores(self, labels: Tensor, outputs: Tensor, masks: Array | None) -> Tensor:
         """A column for each class. For the default loss, they are logits."""
         if outputs.shape[-1] == 1:
-            own = self.loss is not None and not getattr(self.loss, "from_logits", False)
+            own = self.loss is not None and not self._wants_logits
             shares = not self._from_logits or (own and "hinge" not in self._keras_name)
             other = 1 - outputs if shares else ops.zeros_like(outputs)
             outputs = ops.concatenate([other, outputs], axis=-1)

@@ -7,7 +7,7 @@ from typing import Any
 import keras
 
 from keras_plastic._base import _checks
-from keras_plastic._keras._internals import rate_schedule
+from keras_plastic._keras._internals import copy_decay_exclusions, rate_schedule
 
 SPENT_SHARE = 0.05
 
@@ -51,6 +51,7 @@ def new_optimizer(like: keras.Optimizer, **changes: Any) -> keras.Optimizer:
     """One with the same settings, but for `changes`, and with no state."""
     inner = inner_optimizer(like)
     new = type(inner).from_config(inner.get_config() | changes)
+    copy_decay_exclusions(inner, new)
     if inner is like:
         return new
     return keras.optimizers.LossScaleOptimizer(new, like.initial_scale, like.dynamic_growth_steps)

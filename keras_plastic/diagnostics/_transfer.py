@@ -10,6 +10,10 @@ from keras_plastic._base._types import Array
 class OverlappingMatrix(np.ndarray[Any, Any]):
     """An accuracy matrix whose tasks were tested on the same examples."""
 
+    def __array_wrap__(self, array: Array, *_: Any, **__: Any) -> Any:
+        """Its mean is a plain number."""
+        return array.view(type(self)) if array.ndim else np.asarray(array)[()]
+
 
 def transfer(
     accuracies: ArrayLike, *, untrained: ArrayLike | None = None

@@ -15,13 +15,13 @@ from keras_plastic._base._types import Array
 from keras_plastic.experiments._config import check_keys
 from keras_plastic.experiments._status import RunStatus
 from keras_plastic.streams._random_labels import MEMORIZED
-from keras_plastic.streams._stream import DISJOINT
+from keras_plastic.streams._stream import DISJOINT, DOMAINS
 from keras_plastic.training._folders._run_folder import RunFolder
 from keras_plastic.training._result import METRICS, TRANSFER, matrix_of, task_rows
 
 Group: TypeAlias = tuple[str, str]
 """What gets one row of the table: a variant's label, and its value of `along` as JSON."""
-_LOWER_IS_BETTER = ("loss", "dead_fraction", "dormant_fraction", "forgetting")
+_LOWER_IS_BETTER = ("loss", "loss_seen", "dead_fraction", "dormant_fraction", "forgetting")
 COSTS = "seconds", "stored_bytes"
 """What a finished run's status holds, and a table can show like a metric."""
 _TEST_FIGURES = ("test", "earlier")
@@ -154,9 +154,11 @@ class Comparison:
         memorizing = self.memorizing = streams <= MEMORIZED
         kind = "accuracy" if any("accuracy" in key for key in measured) or not rows else "loss"
         usual = [f"test_{kind}", f"val_{kind}"] * (not memorizing) + [f"train_{kind}"]
-        if streams & DISJOINT:  # release 0.1.0 has only "all", which is the same at the end
+        if streams & (DISJOINT | DOMAINS):
             ends = [h[-1] for c in candidates for h in c.histories.values() if h]
-            wider = (f"{s}_accuracy_{which}" for s in ("test", "val") for which in ("seen", "all"))
+            # Release 0.1.0 has only "all", which is the same at the end of disjoint tasks.
+            endings = ["seen", "all"] if streams & DISJOINT else ["seen"]
+            wider = (f"{split}_{kind}_{ending}" for split in ("test", "val") for ending in endings)
             usual = [m for m in wider if all(row.get(m) is not None for row in ends)] + usual
         default = next(metric for metric in usual if metric in self.metrics)
         self.metric = _checks.choice("metric", options.get("metric", default), self.metrics)

@@ -84,7 +84,9 @@ def _label_values(axes: Axes, metric: str) -> None:
 def _curves(comparison: Comparison, metrics: list[str]) -> Figure:
     figure, all_axes = panels(len(metrics))
     looks = _shaded(comparison)
-    by_task = all(row["task_end"] for row in _rows(comparison))
+    rows = _rows(comparison)
+    stepless = any(row.get("online_loss", 0) is None for row in rows)  # a classifier's
+    by_task = stepless or all(row["task_end"] for row in rows)
     for axes, metric in zip(all_axes, metrics, strict=True):
         for group, candidate in comparison.chosen.items():
             _draw(axes, candidate, metric, looks[group], by_task)
@@ -144,7 +146,7 @@ def _draw(axes: Axes, candidate: Candidate, metric: str, style: Style, by_task: 
         return [
             (row["task"] + 1 if by_task else row["step"], scale_of(metric) * row[metric])
             for row in candidate.histories[seed]
-            if row.get(metric) is not None
+            if row.get(metric) is not None and (row["task_end"] or not by_task)
         ]
 
     if curves := [points for seed in candidate.seeds("done") if (points := curve(seed))]:

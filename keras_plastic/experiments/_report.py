@@ -56,8 +56,9 @@ def report(
         folder: A sweep folder, a run folder, or a folder with run folders below it.
         out: Where to write; by default `folder`/report.
         baseline: The variant that differences are taken from; by default the first.
-        metric: A key of the metrics; by default "test_accuracy". For disjoint tasks it is
-            "test_accuracy_seen", and for regression "test_loss".
+        metric: A key of the metrics; by default "test_accuracy". For disjoint tasks, and for
+            permuted or rotated images with an accuracy matrix, it is "test_accuracy_seen".
+            Regression has "loss" for "accuracy".
         select: What each method's settings are chosen on; by default the validation twin of
             `metric`, and never a test figure. Random labels have no signal in held-out data, so
             there both default to "train_accuracy".

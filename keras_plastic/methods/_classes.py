@@ -26,6 +26,14 @@ def class_count(setup: Setup, method: Method) -> int:
     return int(shapes[0][1])
 
 
+def check_mean_loss(sums: bool, method: Method) -> None:
+    if sums:
+        raise ValueError(
+            f"{type(method).__name__} replaces a batch's mean loss with its own. Give the loss its "
+            'default `reduction`. Received: reduction="sum"'
+        )
+
+
 def one_hot(y: Any, count: int) -> Tensor:
     """From class indices, or from rows that are one-hot already."""
     (labels,) = leaves(y)

@@ -73,6 +73,7 @@ class Setup:
     gradients: Callable[[Callable[[], Tensor]], list[Tensor]] = _untrained
     _batch_spec: Callable[[], tuple[Any, Any]] = _untrained
     _compile: Callable[[Callable[..., Any]], Callable[..., Any]] = _untrained
+    _sums: Callable[[], bool] = _untrained
     _storage: Storage = dataclasses.field(default_factory=Storage)
 
     @property

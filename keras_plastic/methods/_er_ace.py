@@ -2,7 +2,7 @@ import keras
 from keras import ops
 
 from keras_plastic._base._types import Tensor
-from keras_plastic.methods._classes import MASKED, class_count, present
+from keras_plastic.methods._classes import MASKED, check_mean_loss, class_count, present
 from keras_plastic.methods._context import Setup, Step
 from keras_plastic.methods._replay import Replay
 
@@ -30,10 +30,11 @@ class ERACE(Replay):
 
     def build(self, setup: Setup) -> None:
         super().build(setup)
-        self._count, self._loss = class_count(setup, self), setup.loss
+        self._count, self._loss, self._sums = class_count(setup, self), setup.loss, setup._sums
         self._seen = self.state(ops.zeros(self._count))
 
     def loss(self, step: Step) -> Tensor:
+        check_mean_loss(self._sums(), self)
         absent = self._seen > present(step._all_y, self._count)
         logits = keras.tree.map_structure(lambda z: ops.where(absent, MASKED, z), step.outputs)
         masked = ops.mean(self._loss(step.y, logits, step.sample_weight))

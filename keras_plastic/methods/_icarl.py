@@ -9,7 +9,7 @@ from keras_plastic._base import _checks
 from keras_plastic._base._types import Array, Tensor
 from keras_plastic._keras._batches import Examples
 from keras_plastic._keras._taps import Taps
-from keras_plastic.methods._classes import MASKED, class_count, one_hot
+from keras_plastic.methods._classes import check_mean_loss, class_count, one_hot
 from keras_plastic.methods._context import Setup, Step, TaskData
 from keras_plastic.methods._memory import Memory, leaves
 from keras_plastic.methods._method import Method
@@ -65,8 +65,15 @@ class ICaRL(Method):
         self._live = [self._head.kernel, self._head.bias]
         self._trained, self._shown = ([self.state(w) for w in self._live] for _ in range(2))
         setup.evaluate_with.extend(zip(self._live, self._shown, strict=True))
+        self._sums, self._stand_ins = setup._sums, setup.evaluate_with.__len__
 
     def loss(self, step: Step) -> Tensor:
+        check_mean_loss(self._sums(), self)
+        if self._stand_ins() > len(self._live):  # known only once every method is built
+            raise ValueError(
+                "ICaRL's class means are for the weights that it trains, so it cannot run beside a "
+                "method that is evaluated with others, such as HareAndTortoise."
+            )
         old, (weight,) = self._memory.batch(step), leaves(step.sample_weight) or [1.0]
         new = ops.reshape(weight, (-1,)) * self._losses(step.x, step.y, step.outputs)
         replayed = leaves(old.weight)[0] * self._losses(old.x, old.y, self._call(old.x, None, True))
@@ -92,8 +99,11 @@ class ICaRL(Method):
             chosen += rows[_herded(features[rows], most)].tolist()
         kept = np.array(chosen)[self._memory.hold(pool[np.array(chosen)], labels[chosen])]
         known = np.isin(np.arange(self._count), classes)
-        self._shown[0].assign(_unit(np.eye(self._count)[labels[kept]].T @ features[kept]).T)
-        self._shown[1].assign(np.where(known, 0.0, MASKED))
+        means = _unit(np.eye(self._count)[labels[kept]].T @ features[kept])
+        # An unseen class is just below the mean of the others: never predicted, yet easily learned.
+        means[~known] = means[known].mean(axis=0)
+        self._shown[0].assign(means.T)
+        self._shown[1].assign(np.where(known, 0.0, -1.0))
         self._known.assign(known.astype("float32"))
         self._memory.draw()
 

@@ -27,7 +27,7 @@ class SI(Method):
 
     During a task it sums ω = -Σ g Δθ. When the task ends, Ω grows by ω / ((θ - θ*)² + `damping`),
     unless that is negative, and θ* becomes the weights. The gradient gains that of
-    `strength` · Σ Ω (θ - θ*)². It stores no example.
+    `strength` · Σ Ω (θ - θ*)². It stores no example. It protects only what was learned with it.
 
     Args:
         strength: c. With plain SGD, training diverges once the rate × c × Ω passes 1.

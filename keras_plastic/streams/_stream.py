@@ -6,6 +6,8 @@ import numbers
 from collections.abc import Callable, Sequence
 from typing import Any, overload
 
+import numpy as np
+
 from keras_plastic._base import _checks
 from keras_plastic._base._types import Array
 from keras_plastic.data import Dataset
@@ -17,6 +19,8 @@ DISJOINT = {"split_classes", "from_datasets"}
 """The names of streams whose tasks each take their own examples, and change none."""
 OVERLAPPING = {"label_noise", "warm_start"}
 """Those whose tasks are all tested on the same examples."""
+DOMAINS = {"permuted_pixels", "rotated_images"}
+"""Those whose tasks change the inputs, so that one model can be right on all of them."""
 _FOR_REGRESSION = {
     *("stationary", "from_datasets", "warm_start", "permuted_pixels", "rotated_images"),
     "slowly_changing_regression",
@@ -101,3 +105,15 @@ class Stream(Sequence[Task]):
         """Everything but the data that decides its batches."""
         tasks = [self._tasks.start, self._tasks.stop, self._tasks.step]
         return {"name": self.name, "tasks": tasks, **vars(self._schedule), **self._settings}
+
+
+def joint_groups(streams: Sequence[Stream]) -> Array | None:
+    """The task of each class, if the last stream has `groups` and the others came before it."""
+    if (last := streams[-1]._groups) is None:
+        return None
+    groups = np.full(max(stream.num_classes for stream in streams), -1, np.int32)
+    groups[: len(last)] = last
+    for stream in streams:
+        for task in stream._tasks if stream._groups is not None else ():
+            groups[np.flatnonzero(stream._groups == task)] = groups.max() + 1
+    return groups

@@ -3,22 +3,24 @@
 import dataclasses
 import warnings
 import weakref
+import zlib
 from typing import Any
 
 import keras
+import numpy as np
 
 from keras_plastic._base import _checks
 from keras_plastic._base._types import Array
 from keras_plastic._engine import Engine
-from keras_plastic._engine._carry import CARRIED, carry_optimizer, take_over, widened
+from keras_plastic._engine._carry import CARRIED, copied_optimizer, take_over, widened
 from keras_plastic._keras._objective import Loss
-from keras_plastic._keras._optimizers import new_optimizer
 from keras_plastic.methods import Method
 from keras_plastic.methods._regularize import Regularize
 from keras_plastic.streams import Stream
 from keras_plastic.training._result import Result
 
-_TRAINED_WITH = weakref.WeakKeyDictionary[keras.Model, list[weakref.ref[Method]]]()
+_TRAINED_WITH = weakref.WeakKeyDictionary[keras.Model, tuple[int, list[weakref.ref[Method]]]]()
+"""By model, the mark that training left it with, and the methods."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -29,6 +31,8 @@ class Ending:
         streams: Its own, after those of the calls that it carried on from.
         unfinished: What training had reached, by the place of each weight that an average or a
             method's stand-in has replaced since.
+        mark: Of the model's weights.
+        has_state: False for a finished run whose last checkpoint is gone.
     """
 
     engine: Engine
@@ -37,6 +41,8 @@ class Ending:
     streams: list[Stream]
     history: list[dict[str, Any]]
     unfinished: dict[int, Array]
+    mark: int
+    has_state: bool
 
     @classmethod
     def of(cls, result: Result) -> "Ending":
@@ -46,15 +52,18 @@ class Ending:
                 f"Received: after={_checks.shown(result)}"
             )
         ending: Ending = vars(result)["_ending"]
+        if not ending.has_state:
+            raise ValueError(
+                "`after` is of a finished run whose checkpoints are gone, and with them the state "
+                "of its optimizer and methods. Leave `after` out, or train it in a new `run_dir`."
+            )
         return ending
 
     def optimizer_for(self, model: keras.Model) -> keras.Optimizer:
         """The same one, or for a copy of the model a copy of it."""
         if model is self.engine.model:
             return self.optimizer
-        source, optimizer = (self.engine.model, self.optimizer), new_optimizer(self.optimizer)
-        carry_optimizer(source, (model, optimizer), *self._widths(model))
-        return optimizer
+        return copied_optimizer(self.optimizer, self.engine.model, model, *self._widths(model))
 
     def check_model(self, model: keras.Model) -> None:
         theirs, ours = ([tuple(w.shape) for w in m.weights] for m in (self.engine.model, model))
@@ -88,17 +97,40 @@ class Ending:
         return (old[0].shape[-1], new[0].shape[-1]) if old and new else (1, 1)
 
 
-def warn_of_lost_state(engine: Engine, *, starts_anew: bool) -> None:
-    """Point out methods that have trained this model before, and note these for the next call."""
-    before = [reference() for reference in _TRAINED_WITH.get(engine.model, [])]
+def mark_of(model: keras.Model) -> int:
+    """A checksum that training changes, and that a copy keeps, even one with added classes."""
+    columns = (np.atleast_1d(weight.numpy())[..., :1] for weight in model.weights)
+    return zlib.crc32(b"".join(column.tobytes() for column in columns))
+
+
+def note_use(engine: Engine) -> None:
+    used = [weakref.ref(_given(method)) for method in engine.methods]
+    _TRAINED_WITH[engine.model] = mark_of(engine.model), used
+
+
+def warn_of_lost_state(engine: Engine, mark: int, after: Ending | None) -> None:
+    """Point out state that does not follow on from the weights, which have `mark`."""
+    if after:
+        if mark != after.mark:
+            warnings.warn(
+                "The weights have changed since the call that `after` came from, but the methods' "
+                "state and the history are from then. Pass the latest result.",
+                stacklevel=5,
+            )
+        return
+    before = [
+        reference()
+        for model, (its_mark, used) in list(_TRAINED_WITH.items())
+        if model is engine.model or its_mark == mark
+        for reference in used
+    ]
     lost = [
         name
         for name, method in zip(engine.state.method_names, engine.methods, strict=True)
         if any(_given(method) is other for other in before)
         if any(key.startswith(f"methods/{name}/") for key in engine.state.named)
     ]
-    _TRAINED_WITH[engine.model] = [weakref.ref(_given(method)) for method in engine.methods]
-    if lost and starts_anew:
+    if lost:
         warnings.warn(
             f"{', '.join(lost)} trained this model before, and now starts without what it had "
             "gathered. To carry on, pass the earlier result as `after=`. To start anew without "

@@ -1,6 +1,7 @@
 """What is measured on a task, and on those before it, for any learner that can score examples."""
 
 import functools
+import hashlib
 import itertools
 from collections.abc import Callable, Sequence
 from typing import Any, Literal, NamedTuple
@@ -17,6 +18,7 @@ from keras_plastic.streams._stream import DISJOINT, OVERLAPPING
 from keras_plastic.training._result import matrix_of
 
 _PREFIXES = {"train": "train", "validation": "val", "test": "test"}
+_COMPARED = 32
 Matrix = bool | Literal["seen"]
 
 
@@ -54,7 +56,7 @@ class Measures:
         self._whole_matrix = matrix != "seen"
         if matrix and regression:
             raise ValueError("Regression has no accuracy, so leave `accuracy_matrix` out.")
-        self._free = not regression and all(stream.name in DISJOINT for stream in streams)
+        self._free = all(stream.name in DISJOINT for stream in streams)
 
     def row(self, task: Task, history: list[dict[str, Any]], *, task_end: bool) -> dict[str, Any]:
         """`history` has the evaluations so far, those of the earlier streams too."""
@@ -74,7 +76,7 @@ class Measures:
             for split in self._splits():
                 columns = self._columns(task, split, passes.get(split), len(ended))
                 row |= self._kept(split, columns, len(ended))
-                if task_end:
+                if task_end and classifies:
                     row |= self._matrix_row(split, columns, ended)
         return row
 
@@ -98,6 +100,8 @@ class Measures:
 
     def _kept(self, split: str, columns: list[Scores], position: int) -> dict[str, Any]:
         prefix, seen = _PREFIXES[split], columns[: position + 1]
+        if self._stream.data.regression:
+            return {f"{prefix}_loss_seen": _mean(np.concatenate([one.losses for one in seen]))}
         row = {f"{prefix}_accuracy_seen": _mean(np.concatenate([one.correct for one in seen]))}
         if all(stream._groups is not None for stream in self._streams):
             row[f"{prefix}_accuracy_masked"] = _mean_of([_mean(one.masked) for one in seen])
@@ -139,7 +143,20 @@ def overlapping(streams: Sequence[Stream], history: list[dict[str, Any]]) -> boo
         for row in history
     )
     names = {stream.name for stream in streams}
-    return bool(names & OVERLAPPING) or (pooled and "class_incremental" in names)
+    if names & OVERLAPPING or (pooled and "class_incremental" in names):
+        return True
+    return (len(streams) > 1 or "from_datasets" in names) and _repeats(streams)
+
+
+def _repeats(streams: Sequence[Stream]) -> bool:
+    """Whether the held-out examples of two tasks begin alike."""
+    starts = []
+    for task in itertools.chain(*streams):
+        split = "test" if len(task._data.test) else "validation"
+        if len(first := task._new_indices(split)[:_COMPARED]):
+            x, y = task._read(task._examples(split, all_classes=True), first)
+            starts.append(hashlib.sha256(x.tobytes() + y.tobytes()).digest())
+    return len(set(starts)) < len(starts)
 
 
 def _plain(task: Task) -> bool:

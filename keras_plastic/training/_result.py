@@ -19,7 +19,7 @@ METRICS = (
     ),
     *("val_accuracy_all", "test_accuracy_all", "earlier_tasks_accuracy"),
     *(f"{split}_{kind}" for split in ("train", "val", "test") for kind in KEPT),
-    "val_earlier_tasks_accuracy",
+    *("val_earlier_tasks_accuracy", "val_loss_seen", "test_loss_seen"),
     *("sign_entropy", "dead_fraction", "dormant_fraction", "effective_rank", "rank_99"),
     *("weight_magnitude", "gradient_norm", "spectral_norm", "smallest_singular_value"),
     *("units_reset", "weights_reset"),
@@ -40,6 +40,7 @@ class Result:
             With methods that reset, "units_reset" or "weights_reset" is their count so far.
             For disjoint tasks, or with `accuracy_matrix`, "val_" and "test_" + "accuracy_seen"
             count all tasks so far, and the figures of `kp.diagnostics.transfer` are there too.
+            Regression on `from_datasets` has "loss_seen" in their place.
         model: The trained model.
         plan: The execution plan that ran.
         seconds: The time taken, compilation and evaluation included.

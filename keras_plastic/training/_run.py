@@ -22,7 +22,8 @@ from keras_plastic.methods import Joint, Method
 from keras_plastic.methods._regularize import as_methods
 from keras_plastic.streams import Stream, Task
 from keras_plastic.streams._mixing import Mixture
-from keras_plastic.training._after import Ending, warn_of_lost_state
+from keras_plastic.streams._stream import joint_groups
+from keras_plastic.training._after import Ending, mark_of, note_use, warn_of_lost_state
 from keras_plastic.training._evaluation import Evaluator
 from keras_plastic.training._folders._description import describe_environment, describe_settings
 from keras_plastic.training._folders._earlier_defaults import keep_stored_defaults
@@ -118,17 +119,22 @@ class Run:
         self.stream, self.options = stream, options
         self.seed = _checks.integer("seed", seed, minimum=0)
         self.error: DivergedError | None = None
-        self._after, self._unfinished = after, dict[int, Array]()
+        self._after = after
         self._streams = [*(after.streams if after else []), stream]
         self._earlier = after.history if after else []
         self._shift = max(0, self._earlier[-1]["task"] + 1 - stream[0].index) if after else 0
         hooks = _checked_methods(methods, stream)
-        regression = stream.data.regression
-        self._objective = Objective(options.loss, regression=regression, masks=stream._masks)
+        self._objective = Objective(
+            options.loss,
+            regression=stream.data.regression,
+            groups=joint_groups(self._streams),
+            masked=stream._masks is not None,
+        )
         self.model = as_model(model, stream, self.seed)
         self._objective.check_model(self.model)
         if after:
             after.check_model(self.model)
+        self._first_mark = mark_of(self.model)
         self._measures = Measures(self._streams, self._scores, matrix=options.accuracy_matrix)
         self._joint = any(isinstance(method, Joint) for method in hooks)
         remembers = any(method._remembers for method in hooks)
@@ -179,7 +185,8 @@ class Run:
         if self.options.diagnostics:
             self._diagnose = self._evaluator.diagnostician(self.model)
         self._objective.adapt_to(self._evaluator.sample_outputs(self.stream[0]))
-        warn_of_lost_state(self.trainer.engine, starts_anew=not (self._after or self.keeper.step))
+        if not self.keeper.step:
+            warn_of_lost_state(self.trainer.engine, self._first_mark, self._after)
 
     def _scores(self, task: Task, examples: Split) -> Scores:
         return self._evaluator.scores(task, examples)
@@ -216,35 +223,30 @@ class Run:
         if call.task_end:
             self.trainer.prepare(call.task, index)
         if last:
-            self._unfinished = self.trainer.finish()
+            self.keeper.unfinished = self.trainer.finish()
         since = call.step - (history[-1]["step"] if history else 0)
         loss, accuracy = self.trainer.take_online_means(since)
-        row = {
-            "task": index,
-            "step": call.step,
-            "task_end": call.task_end,
-            "online_loss": loss,
-            "online_accuracy": accuracy,
-            **self._measured(call),
-            **self.trainer.engine.resets(),
-        }
-        for callback in self.options.callbacks if call.task_end else ():
-            row |= _own_figures(callback(self.model, call.task, dict(row)), row)
+        row: dict[str, Any] = {"task": index, "step": call.step, "task_end": call.task_end}
+        row |= {"online_loss": loss, "online_accuracy": accuracy}
+        undo = self.trainer.engine.stand_in()
+        try:
+            row |= self._measured(call) | self.trainer.engine.resets()
+            for callback in self.options.callbacks if call.task_end else ():
+                row |= _own_figures(callback(self.model, call.task, dict(row)), row)
+        finally:
+            undo()
         self.keeper.record(row)
         if call.task_end and not last:
             self.trainer.end_task(index)
         return row
 
     def _measured(self, call: Call) -> dict[str, Any]:
-        undo, history = self.trainer.engine.stand_in(), [*self._earlier, *self.keeper.history]
-        try:
-            row = self._measures.row(call.task, history, task_end=call.task_end)
-            if not math.isfinite(row["train_loss"]):
-                raise DivergedError(call.task.index, call.step)
-            if call.task_end and self.options.diagnostics:
-                row |= self._diagnose(call.task)
-        finally:
-            undo()
+        history = [*self._earlier, *self.keeper.history]
+        row = self._measures.row(call.task, history, task_end=call.task_end)
+        if not math.isfinite(row["train_loss"]):
+            raise DivergedError(call.task.index, call.step)
+        if call.task_end and self.options.diagnostics:
+            row |= self._diagnose(call.task)
         return row
 
     def result(self) -> Result:
@@ -258,8 +260,11 @@ class Run:
             seconds=seconds,
             _overlapping=overlapping(self._streams, history),
         )
-        parts = self._optimizer, self.options.loss, self._streams, history, self._unfinished
-        vars(result)["_ending"] = Ending(self.trainer.engine, *parts)
+        engine, keeper = self.trainer.engine, self.keeper
+        parts = self._optimizer, self.options.loss, self._streams, history, keeper.unfinished
+        has_state = not keeper.finished or keeper.step > 0
+        vars(result)["_ending"] = Ending(engine, *parts, mark_of(self.model), has_state)
+        note_use(engine)
         return result
 
 

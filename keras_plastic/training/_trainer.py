@@ -49,7 +49,6 @@ class Trainer:
         seed: int,
     ) -> None:
         self._objective, self._backend, self._mode = objective, backend, plan.mode
-        self._groups = stream._groups
         optimizer, loss = _with_loss_scale(model, optimizer), _Loss(model, objective, backend)
         self.engine = Engine(
             *(model, optimizer, methods, loss, backend),
@@ -153,7 +152,8 @@ class Trainer:
             return self._backend.predict(self._outputs, scaled_on_device(x))
 
     def _score(self, y: Tensor, outputs: Tensor) -> Tensor:
-        correct = (self._objective.correct(y, outputs, masks) for masks in (None, self._groups))
+        masks = None, self._objective.groups
+        correct = (self._objective.correct(y, outputs, each) for each in masks)
         return ops.stack(
             [ops.cast(v, outputs.dtype) for v in (self._objective(y, outputs), *correct)]
         )
@@ -165,6 +165,9 @@ class _Loss:
     def __init__(self, model: keras.Model, objective: Objective, backend: Backend) -> None:
         self._model, self._objective, self._replicas = model, objective, backend.replicas
         self.on_logits = objective.loss is None
+
+    def sums(self) -> bool:
+        return self._objective.sums
 
     def of_batch(self, batch: Batch, outputs: Any) -> tuple[Tensor, Tensor]:
         bare = ops.mean(self.of_examples(batch.y, outputs, None))

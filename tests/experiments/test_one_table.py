@@ -9,7 +9,7 @@ import pytest
 from helpers import blobs
 
 import keras_plastic as kp
-from keras_plastic.experiments import _classifier_run
+from keras_plastic.experiments import _classifier_run, _plots
 
 DATA = blobs(200, classes=4, validation=0)
 STREAM = {"name": "split_classes", "class_order": "sorted", "steps_per_task": 40, "batch_size": 8}
@@ -47,6 +47,24 @@ def test_a_classifier_stands_beside_a_network(shared, tmp_path):
     assert float(line["test_forgetting_mean"]) == network.tasks[-1]["test_forgetting"]
     assert (report.folder / "matrix.png").exists()
     assert kp.IncrementalClassifier.load(tmp_path / "r/frozen/model.keras").classes == [0, 1, 2, 3]
+
+
+def test_beside_a_classifier_curves_go_by_task(shared, monkeypatch):
+    kp.experiments.run(shared | {"model": NETWORK, "eval_every": 10}, "r/network")
+    kp.experiments.run(shared | {"model": CLASSIFIER}, "r/frozen")
+    drawn, draw = [], _plots.draw_band
+    monkeypatch.setattr(_plots, "draw_band", lambda *args: drawn.append(args[1]) or draw(*args))
+    kp.experiments.report("r")
+    assert drawn[:2] == [[1, 2], [1, 2]]
+
+
+@pytest.mark.parametrize(("matrix", "ending"), [(False, ""), ("seen", "_seen")])
+def test_permuted_pixels_are_reported_on_all_tasks_if_measured(shared, matrix, ending):
+    stream = {"name": "permuted_pixels", "tasks": 2}
+    kp.experiments.run(
+        shared | {"model": NETWORK, "stream": stream, "accuracy_matrix": matrix}, "r"
+    )
+    assert kp.experiments.report("r").metric == f"test_accuracy{ending}"
 
 
 def test_a_classifiers_run_resumes(shared, monkeypatch):

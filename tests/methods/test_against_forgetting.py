@@ -126,7 +126,29 @@ def test_icarl_distils_and_ends_as_the_nearest_mean(drive):
         weights -= 0.1 * (pull(1, teacher) + pull(0, teacher))
     np.testing.assert_allclose(np.vstack([w.numpy() for w in method._trained]), weights, atol=1e-5)
     np.testing.assert_allclose(found[:-1, :2].T, X[:2] / 3**0.5, atol=1e-6)
-    assert found[-1].tolist() == [0, 0, -1e4]
+    np.testing.assert_allclose(found[:, 2], [*X[:2].mean(axis=0) / 3**0.5, -1], atol=1e-6)
+
+
+@both_drivers
+def test_icarl_refuses_a_second_set_of_evaluated_weights(drive):
+    with pytest.raises(ValueError, match="such as HareAndTortoise"):
+        drive(linear_model(), one_example_a_task(), [ICaRL(4), kp.methods.HareAndTortoise()])
+
+
+@pytest.mark.parametrize("kind", [ERACE, ICaRL])
+def test_a_summed_loss_is_refused_by_those_that_replace_it(kind):
+    loss = keras.losses.SparseCategoricalCrossentropy(True, reduction="sum")
+    with pytest.raises(ValueError, match='Received: reduction="sum"'):
+        kp.train(linear_model(), one_example_a_task(), methods=[kind(4)], loss=loss)
+    (model := kp.with_methods(linear_model(), [kind(4)], verbose=False)).compile("sgd", loss)
+    with pytest.raises(ValueError, match='Received: reduction="sum"'):
+        model.fit(X, np.arange(3), verbose=0)
+
+
+def test_si_says_that_it_cannot_protect_earlier_training():
+    fit_task(model := compiled(linear_model(), []), task := one_example_a_task()[0])
+    with pytest.warns(UserWarning, match="SI protects only"):
+        fit_task(kp.with_methods(model, [SI()], verbose=False), task)
 
 
 def test_herding_keeps_the_running_mean_near_the_whole():

@@ -56,6 +56,18 @@ def test_every_methods_state_is_kept(tmp_path):
     assert numpy(wide.methods[3]._earlier).tolist() == [1, 1, 1, 0, 0]
 
 
+def test_metrics_are_built_anew_and_exempt_weights_stay_undecayed():
+    model, optimizer = small_mlp(), keras.optimizers.AdamW(0.0)
+    optimizer.exclude_from_weight_decay([model.weights[0]], ["bias"])
+    loss, metric = keras.losses.CategoricalCrossentropy(True), keras.metrics.F1Score("macro")
+    model.compile(optimizer, loss, metrics=[metric])
+    model.fit(OLD[0], np.eye(3)[OLD[1]], verbose=0)
+    wide = kp.add_classes(model, 2)
+    assert "f1_score" in wide.fit(X, np.eye(5)[Y], verbose=0).history
+    decayed = [wide.optimizer._use_weight_decay(weight) for weight in wide.weights]
+    assert decayed == [i > 0 and w.name == "kernel" for i, w in enumerate(wide.weights)]
+
+
 def test_a_softmax_keeps_the_old_classes_odds():
     model = keras.Sequential([keras.Input((6,)), layers.Dense(3), layers.Softmax()])
     found = numpy(kp.add_classes(model, 1)(X))[:, :3]

@@ -1,10 +1,11 @@
 import copy
+import shutil
 import warnings
 
 import keras
 import numpy as np
 import pytest
-from helpers import assert_weights_close, blobs, small_mlp
+from helpers import assert_weights_close, blobs, numpy, small_mlp
 
 import keras_plastic as kp
 from keras_plastic import methods
@@ -45,8 +46,11 @@ def test_another_stream_gets_the_next_task_numbers_and_resumes(tmp_path):
 def test_using_methods_again_without_after_is_pointed_out():
     model, used = small_mlp(), [methods.Replay(4), methods.WeightClipping()]
     result = kp.train(model, STREAM[:1], methods=used, verbose=False)
-    with pytest.warns(UserWarning, match="Replay.* trained this model before.*`after=`"):
-        kp.train(model, STREAM[1:2], methods=used, verbose=False)
+    for same in (kp.add_classes(model, 1), model):
+        with pytest.warns(UserWarning, match="Replay.* trained this model before.*`after=`"):
+            kp.train(same, STREAM[1:2], methods=used, verbose=False)
+    with pytest.warns(UserWarning, match="weights have changed since"):
+        kp.train(model, STREAM[1:2], after=result, verbose=False)
     with warnings.catch_warnings(action="error", category=UserWarning):
         kp.train(small_mlp(), STREAM[:1], methods=used, verbose=False)
     with pytest.raises(ValueError, match="the one that was trained"):
@@ -64,3 +68,28 @@ def test_a_widened_model_carries_on_with_its_optimizer_and_memory():
     wanted = np.hstack([stored, *[stored.mean(axis=1, keepdims=True)] * 2])
     np.testing.assert_allclose(used[0]._memory._columns[-1].numpy()[:40], wanted, atol=1e-6)
     assert int(vars(result)["_ending"].optimizer.iterations) == 6
+
+
+def test_a_finished_folder_carries_on_exactly_or_not_at_all(tmp_path):
+    def both():
+        used = [methods.HareAndTortoise(4), methods.Replay(9)]
+        first = kp.train(small_mlp(), STREAM[:1], methods=used, run_dir=tmp_path, verbose=False)
+        return kp.train(first.model, STREAM[1:2], after=first, verbose=False).model
+
+    assert_weights_close(both(), both(), 0)
+    shutil.rmtree(tmp_path / "checkpoints")
+    with pytest.raises(ValueError, match="checkpoints are gone"):
+        both()
+
+
+def test_the_tasks_of_an_earlier_stream_keep_their_masks():
+    data, result, model = blobs(200, classes=6), None, small_mlp(num_classes=6)
+    for tasks in ([[0, 1], [2, 3]], [[4, 5]]):
+        options = {"task_incremental": True, "steps_per_task": 2, "batch_size": 8}
+        stream = kp.streams.split_classes(data, classes_per_task=tasks, **options)
+        result = kp.train(model, stream, after=result, verbose=False)
+    x, y = data.test.arrays()
+    right = numpy(model(x)).reshape(-1, 3, 2)[np.arange(len(y)), y // 2].argmax(1) == y % 2
+    wanted = [right[y // 2 == task].mean() for task in range(3)]
+    np.testing.assert_allclose(result.accuracy_matrix[-1], wanted)
+    assert result.tasks[-1]["test_accuracy_masked"] == pytest.approx(np.mean(wanted))

@@ -1,3 +1,5 @@
+import json
+
 import numpy as np
 import pytest
 from helpers import blobs, numpy, small_mlp, small_stream
@@ -65,11 +67,34 @@ def test_a_task_that_adds_no_class_is_left_out():
     assert (summary["average_accuracy"], summary["forward_transfer"]) == (r[2, :2].mean(), r[0, 1])
 
 
-def test_tasks_on_the_same_examples_have_no_transfer():
-    result, _ = trained(kp.streams.label_noise(DATA, tasks=2), accuracy_matrix=True)
+@pytest.mark.parametrize(
+    "stream", [kp.streams.label_noise(DATA, tasks=2), kp.streams.from_datasets([DATA, DATA])]
+)
+def test_tasks_on_the_same_examples_have_no_transfer(stream):
+    result, _ = trained(stream, accuracy_matrix=True)
     assert "test_forward_transfer" not in result.tasks[-1]
     with pytest.raises(ValueError, match="tested on the same examples"):
         kp.diagnostics.transfer(result.accuracy_matrix)
+    last = json.dumps(result.accuracy_matrix[-1].mean())
+    assert float(last) == pytest.approx(result.tasks[-1]["test_accuracy"])
+
+
+def test_regression_is_measured_on_all_data_sets_so_far():
+    x, _ = DATA.train.arrays()
+    parts = [
+        kp.data.from_arrays(x, x[:, :6] * k, test=(x[:n], x[:n, :6] * k), regression=True)
+        for k, n in ((1, 4), (-1, 9))
+    ]
+    result = kp.train(small_mlp(num_classes=6), kp.streams.from_datasets(parts), verbose=False)
+    errors = numpy(result.model(np.vstack([x[:4], x[:9]]))) - np.vstack([x[:4], -x[:9]])
+    assert result.tasks[1]["test_loss_seen"] == pytest.approx(np.mean(errors**2), rel=1e-5)
+
+
+def test_a_callback_gets_the_weights_that_were_evaluated():
+    stream = kp.streams.split_classes(DATA, classes_per_task=2, **OPTIONS)
+    result, logits = trained(stream, methods=[kp.methods.HareAndTortoise()])
+    found = (np.argmax(logits["test"], axis=2) == DATA.test.labels).mean(axis=1)
+    assert found == pytest.approx([row["test_accuracy_all"] for row in result.tasks])
 
 
 def test_a_callback_adds_figures_and_cannot_replace_one(tmp_path):

@@ -26,6 +26,11 @@ def dense(units, activation=None):
     return keras.layers.Dense(units, activation, kernel_initializer=keras.initializers.HeNormal(0))
 
 
+def test_the_sparse_loss_on_logits():
+    loss = keras.losses.SparseCategoricalCrossentropy(from_logits=True)
+    by_both(linear_model, kp.streams.stationary(blobs(), **STEPS), loss, loss=loss)
+
+
 def test_regression():
     x, _ = blobs().train.arrays()
     data = kp.data.from_arrays(x, x[:, :3] * 2, test=(x[:9], x[:9, :3]), regression=True)

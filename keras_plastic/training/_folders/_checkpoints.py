@@ -17,6 +17,7 @@ from keras_plastic._engine._state import State
 from keras_plastic.training._folders._run_folder import FORMAT_VERSION
 
 _KEPT = 2
+_UNFINISHED = "unfinished/"
 _POSITION = ("step", "rows", "seconds", "format_version")
 
 
@@ -31,8 +32,11 @@ class Checkpoint:
     arrays: dict[str, Array]
 
     @classmethod
-    def of(cls, state: State, step: int, rows: int, seconds: float) -> "Checkpoint":
+    def of(
+        cls, state: State, step: int, rows: int, seconds: float, unfinished: dict[int, Array]
+    ) -> "Checkpoint":
         arrays = {name: np.asarray(variable.numpy()) for name, variable in state.named.items()}
+        arrays |= {f"{_UNFINISHED}{place}": value for place, value in unfinished.items()}
         # NumPy cannot store bfloat16 or float8, and float32 holds them exactly.
         plain = {n: a if a.dtype.isbuiltin == 1 else a.astype("float32") for n, a in arrays.items()}
         return cls(step, rows, seconds, FORMAT_VERSION, plain)
@@ -48,11 +52,14 @@ class Checkpoint:
         step, rows, seconds, version = (arrays.pop(key).item() for key in _POSITION)
         return cls(step, rows, seconds, version, arrays)
 
-    def restore(self, state: State) -> None:
+    def restore(self, state: State) -> dict[int, Array]:
+        """Returns the `unfinished` weights that it was made with."""
         check_version(Path("The checkpoint"), vars(self), FORMAT_VERSION)
         variables = state.named
         arrays = _from_version_1(self.arrays, state) if self.format_version == 1 else self.arrays
-        saved = {name: array.shape for name, array in arrays.items()}
+        saved = {
+            name: array.shape for name, array in arrays.items() if not name.startswith(_UNFINISHED)
+        }
         wanted = {name: tuple(variable.shape) for name, variable in variables.items()}
         for name in wanted | saved:
             if saved.get(name) != wanted.get(name):
@@ -62,6 +69,7 @@ class Checkpoint:
                 )
         for name, variable in variables.items():
             variable.assign(arrays[name].astype(keras.backend.standardize_dtype(variable.dtype)))
+        return {int(n.removeprefix(_UNFINISHED)): a for n, a in arrays.items() if n not in saved}
 
     def save(self, folder: Path) -> None:
         """Older checkpoints are deleted only once this one is safe."""

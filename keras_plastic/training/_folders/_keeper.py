@@ -11,6 +11,7 @@ from typing import Any
 
 from keras_plastic._base import _files
 from keras_plastic._base._differences import changed_run, differences
+from keras_plastic._base._types import Array
 from keras_plastic._engine import Engine
 from keras_plastic.training._folders._checkpoints import Checkpoint, newest_usable
 from keras_plastic.training._folders._earlier_defaults import completed
@@ -33,11 +34,13 @@ class Keeper:
         step: The steps done.
         history: The evaluations so far.
         finished: Whether an earlier call completed the run.
+        unfinished: What `Trainer.finish` returned.
     """
 
     def __init__(self, started: float) -> None:
         self.step, self.finished = 0, False
         self.history: list[dict[str, Any]] = []
+        self.unfinished: dict[int, Array] = {}
         self._started = started
 
     def seconds(self) -> float:
@@ -119,7 +122,7 @@ class FolderKeeper(Keeper):
         self.finished, self._total = found["finished"], found["seconds"]
         if content := self._backend.from_chief(content):
             checkpoint = Checkpoint.from_bytes(content)
-            checkpoint.restore(self._state)
+            self.unfinished = checkpoint.restore(self._state)
             self.step, self.history = checkpoint.step, found["rows"][: checkpoint.rows]
             self._started -= checkpoint.seconds
         if self.finished:
@@ -213,8 +216,8 @@ class FolderKeeper(Keeper):
 
     def _checkpoint(self) -> None:
         if self._backend.is_chief:
-            state = Checkpoint.of(self._state, self.step, len(self.history), self.seconds())
-            state.save(self._folder.checkpoints)
+            position = self.step, len(self.history), self.seconds()
+            Checkpoint.of(self._state, *position, self.unfinished).save(self._folder.checkpoints)
         self._saved_at = time.monotonic()
 
     def _finish(self) -> None:
