@@ -17,9 +17,9 @@ SPLIT: dict[str, Any] = {  # SGD's rate and the method, as that paper tuned them
     "SI": (0.1, {"name": "si", "strength": 1, "damping": 0.9}),
     "LwF": (0.03, {"name": "lwf"}),
     "A-GEM": (0.1, {"name": "agem", **LARGE}),
-    "ER": (0.1, {"name": "replay", **SMALL}),
+    "ER": (0.1 / 2, {"name": "replay", **SMALL}),  # it averages two batches, and we add them
     "DER++": (0.03, DER | SMALL),
-    "ER-ACE": (0.1, {"name": "er_ace", **SMALL}),  # these two have ER's settings
+    "ER-ACE": (0.1, {"name": "er_ace", **SMALL}),  # these two have ER's published settings
     "iCaRL": (0.1, {"name": "icarl", **SMALL}),
     "Joint": (0.03, {"name": "joint"}),
 }
@@ -28,7 +28,7 @@ PERMUTED: dict[str, Any] = {
     "Online EWC": (0.1, {"name": "ewc", "strength": 0.7}),
     "SI": (0.1, {"name": "si", "strength": 0.5, "damping": 1}),
     "A-GEM": (0.1, {"name": "agem", **LARGE}),
-    "ER": (0.2, {"name": "replay", **LARGE}),
+    "ER": (0.2 / 2, {"name": "replay", **LARGE}),
     "DER++": (0.2, DER | LARGE),
     "Joint": (0.2, {"name": "joint"}),
 }

@@ -12,7 +12,7 @@ SIZES = {  # quick, medium, paper
     "examples": (1000, 5000, None),
     "tasks": (10, 100, 200),
     "capacity": (500, 5000, 10000),
-    "rates": (None, [0.03, 0.01], [0.03, 0.01, 0.003]),
+    "rates": (None, [0.1, 0.03, 0.01], [0.1, 0.03, 0.01]),
     "extend": (None, 1, 2),
     "seeds": (2, 3, 10),
     "tuning_seeds": (None, [100], [100]),

@@ -4,21 +4,25 @@ from typing import Any
 
 from keras_plastic_launcher import run_recipe
 
-STRENGTHS = [0.0, 1e-4, 1e-3, 1e-2, 1e-1]
 SIZES = {  # quick, medium, paper
-    "data": ("fashion_mnist_small", {"name": "fashion_mnist", "validation": 2000}, "cifar100"),
-    "examples": (512, 1024, None),
-    "tasks": (3, 10, 10),
-    "epochs": (6, 8, 60),
+    "data": ("fashion_mnist_small", "cifar10", "cifar100"),
+    "examples": (512, 1600, None),
+    "tasks": (3, 3, 10),
+    "epochs": (6, 20, 60),
     "batch_size": (64, 64, 250),
     "width": (8, 8, 64),
-    "learning_rate": (1e-3, 1e-3, 5e-4),
-    "strengths": ([0.0, 1e-2, 1.0], STRENGTHS, STRENGTHS),
+    "learning_rate": (1e-3, 2e-2, 5e-4),
+    "cosine": (None, 500, None),  # the steps in which the rate falls to 0, and then starts again
+    "strengths": ([0.0, 1e-2, 1.0], [0.0, 1e-2, 1e-1], [0.0, 1e-4, 1e-3, 1e-2, 1e-1]),
     "seeds": (2, 3, 10),
 }
 
 
 def spectral_strength(data: Any, size: Any) -> dict[str, Any]:
+    rate = size.learning_rate
+    if size.cosine:
+        rate = {"name": "cosine_decay_restarts", "initial_learning_rate": rate}
+        rate |= {"first_decay_steps": size.cosine, "t_mul": 1.0}
     longer = size.name == "paper" and data.kind == "tiny imagenet"
     return {
         "data": data.table(size.examples),
@@ -30,7 +34,7 @@ def spectral_strength(data: Any, size: Any) -> dict[str, Any]:
             "batch_size": size.batch_size,
         },
         "model": {"name": "resnet18", "width": size.width},
-        "optimizer": {"name": "adam", "learning_rate": size.learning_rate},
+        "optimizer": {"name": "adam", "learning_rate": rate},
         "methods": ["spectral"],
         "variants": {
             "ReLU": {"model": {"activation": "relu"}},

@@ -11,6 +11,7 @@ SIZES = {  # quick, medium, paper
     "data": (None, None, None),  # the stream makes its own
     "tasks": (20, 100, 300),
     "rates": (None, [1e-2, 3e-3, 1e-3], [1e-2, 3e-3, 1e-3]),
+    "extend": (None, 1, 2),
     "seeds": (2, 3, 10),
     "tuning_seeds": (None, [100], [100]),
 }
@@ -21,6 +22,7 @@ def slowly_changing_regression(data: Any, size: Any) -> dict[str, Any]:
     return {
         "seeds": size.seeds,
         "tuning_seeds": size.tuning_seeds,
+        "extend": size.extend,
         "stream": {"name": "slowly_changing_regression", "tasks": size.tasks},
         "model": {"name": "mlp", "width": 5, "depth": 1},
         "optimizer": {"name": "sgd", "learning_rate": 1e-2},
