@@ -44,8 +44,11 @@ class FarEnough(BaseException):
 def first_step_of_the_last_run(config, out, *, overrides=None, **_):
     run = expand(*read_config(config, overrides))[-1].config
     stream = {key: value for key, value in run["stream"].items() if key != "epochs_per_task"}
-    stream |= {"steps_per_task": 1, "batch_size": 4, "tasks": 1}
-    short = {"data": "small.npz", "stream": stream, "plan": "eager", "diagnostics": False}
+    one_task = {"classes_per_task": 10} if stream["name"] == "split_classes" else {"tasks": 1}
+    stream |= {"steps_per_task": 1, "batch_size": 4, **one_task}
+    short = {"stream": stream, "plan": "eager", "diagnostics": False}
+    if stream["name"] != "slowly_changing_regression":  # which makes its own
+        short["data"] = "small.npz"
     assert kp.experiments.run(run | short, out, verbose=False).tasks[-1]["step"] == 1
     raise FarEnough
 

@@ -83,10 +83,10 @@ def worker():
     index = strategy.cluster_resolver.task_id
     alone, original = train(plan="graph"), kp.streams.Task._block
 
-    def interrupt(task, step, count):
+    def interrupt(task, step, count, **options):
         if (index, task.index, step) == (1, 0, 3):
             os.kill(os.getpid(), signal.SIGINT)
-        return original(task, step, count)
+        return original(task, step, count, **options)
 
     with strategy.scope():  # each worker has a folder of its own, as on a machine of its own
         kp.streams.Task._block = interrupt
