@@ -41,7 +41,6 @@ def learn_and_keep(data: Any, size: Any) -> dict[str, Any]:
             "No replay, ReLU": {},
         },
         "report": {
-            "metric": data.held_out and f"{data.held_out}_accuracy_seen",
             "also": data.held_out and [f"{data.held_out}_{m}" for m in ("accuracy", "forgetting")],
         },
     }

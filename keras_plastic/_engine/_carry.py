@@ -10,7 +10,6 @@ import numpy as np
 
 from keras_plastic._base._types import Array
 from keras_plastic._engine._state import State
-from keras_plastic._keras._internals import copy_decay_exclusions
 from keras_plastic._keras._optimizers import inner_optimizer, new_optimizer
 from keras_plastic.methods._classes import with_mean_from
 
@@ -76,9 +75,7 @@ def copied_optimizer(
     optimizer: keras.Optimizer, source: keras.Model, target: keras.Model, old: int, new: int
 ) -> keras.Optimizer:
     """The optimizer of `source` with its state, for a copy that has `new` outputs for `old`."""
-    copy = new_optimizer(optimizer)
-    twins = zip(source.weights, target.weights, strict=True)
-    copy_decay_exclusions(inner_optimizer(optimizer), inner_optimizer(copy), twins)
+    copy = new_optimizer(optimizer, zip(source.weights, target.weights, strict=True))
     if not optimizer.built:
         return copy
     copy.build(target.trainable_variables)

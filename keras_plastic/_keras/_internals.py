@@ -125,7 +125,7 @@ def compile_arguments(model: keras.Model) -> dict[str, Any]:
 def copy_decay_exclusions(
     source: keras.Optimizer,
     target: keras.Optimizer,
-    twins: Iterable[tuple[keras.Variable, keras.Variable]] = (),
+    twins: Iterable[tuple[keras.Variable, keras.Variable]],
 ) -> None:
     """What `exclude_from_weight_decay` set, which no config has. Listed weights need `twins`."""
     pattern = getattr(source, "_exclude_from_weight_decay_pattern", None)

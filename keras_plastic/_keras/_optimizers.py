@@ -1,7 +1,7 @@
 """Making, building and reading optimizers."""
 
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import keras
@@ -47,11 +47,19 @@ def inner_optimizer(optimizer: keras.Optimizer) -> keras.Optimizer:
     return optimizer.inner_optimizer if scales else optimizer
 
 
-def new_optimizer(like: keras.Optimizer, **changes: Any) -> keras.Optimizer:
-    """One with the same settings, but for `changes`, and with no state."""
+def new_optimizer(
+    like: keras.Optimizer,
+    twins: Iterable[tuple[keras.Variable, keras.Variable]] = (),
+    /,
+    **changes: Any,
+) -> keras.Optimizer:
+    """One with the same settings, but for `changes`, and with no state.
+
+    `twins` pairs the weights of a model with those of the copy that it is for.
+    """
     inner = inner_optimizer(like)
     new = type(inner).from_config(inner.get_config() | changes)
-    copy_decay_exclusions(inner, new)
+    copy_decay_exclusions(inner, new, twins)
     if inner is like:
         return new
     return keras.optimizers.LossScaleOptimizer(new, like.initial_scale, like.dynamic_growth_steps)

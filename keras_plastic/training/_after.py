@@ -103,9 +103,9 @@ def mark_of(model: keras.Model) -> int:
     return zlib.crc32(b"".join(column.tobytes() for column in columns))
 
 
-def note_use(engine: Engine) -> None:
+def note_use(engine: Engine, mark: int) -> None:
     used = [weakref.ref(_given(method)) for method in engine.methods]
-    _TRAINED_WITH[engine.model] = mark_of(engine.model), used
+    _TRAINED_WITH[engine.model] = mark, used
 
 
 def warn_of_lost_state(engine: Engine, mark: int, after: Ending | None) -> None:

@@ -116,13 +116,19 @@ class Measures:
             f"{start}task_accuracies": found,
         }
         rows = [*ended, row]
-        if overlapping(self._streams, ended) or any(
-            f"{start}task_accuracies" not in r for r in rows
+        if (
+            self._shares_examples
+            or _pooled(self._streams, ended)
+            or any(f"{start}task_accuracies" not in r for r in rows)
         ):
             return row
         matrix = matrix_of(rows, f"{start}task_accuracies")[:, : len(rows)]
         summary = transfer(matrix, untrained=self._chances[: len(rows)])
         return row | {f"{_PREFIXES[split]}_{name}": value for name, value in summary.items()}
+
+    @functools.cached_property
+    def _shares_examples(self) -> bool:
+        return _share_examples(self._streams)
 
     @functools.cached_property
     def _chances(self) -> list[float]:
@@ -134,16 +140,21 @@ class Measures:
 
 
 def overlapping(streams: Sequence[Stream], history: list[dict[str, Any]]) -> bool:
-    """Whether the columns of the matrix share examples.
+    """Whether the columns of the matrix share examples."""
+    return _pooled(streams, history) or _share_examples(streams)
 
-    Release 0.1.0 measured a growing pool as a whole, and has no accuracy on all that was seen.
-    """
-    pooled = any(
+
+def _pooled(streams: Sequence[Stream], history: list[dict[str, Any]]) -> bool:
+    """Release 0.1.0 measured a growing pool as a whole, and has no accuracy on all seen."""
+    return any(stream.name == "class_incremental" for stream in streams) and any(
         "task_accuracies" in row and not any(key.endswith("_seen") for key in row)
         for row in history
     )
+
+
+def _share_examples(streams: Sequence[Stream]) -> bool:
     names = {stream.name for stream in streams}
-    if names & OVERLAPPING or (pooled and "class_incremental" in names):
+    if names & OVERLAPPING:
         return True
     return (len(streams) > 1 or "from_datasets" in names) and _repeats(streams)
 

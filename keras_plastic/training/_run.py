@@ -263,8 +263,9 @@ class Run:
         engine, keeper = self.trainer.engine, self.keeper
         parts = self._optimizer, self.options.loss, self._streams, history, keeper.unfinished
         has_state = not keeper.finished or keeper.step > 0
-        vars(result)["_ending"] = Ending(engine, *parts, mark_of(self.model), has_state)
-        note_use(engine)
+        mark = mark_of(self.model)
+        vars(result)["_ending"] = Ending(engine, *parts, mark, has_state)
+        note_use(engine, mark)
         return result
 
 

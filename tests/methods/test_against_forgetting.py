@@ -127,6 +127,7 @@ def test_icarl_distils_and_ends_as_the_nearest_mean(drive):
     np.testing.assert_allclose(np.vstack([w.numpy() for w in method._trained]), weights, atol=1e-5)
     np.testing.assert_allclose(found[:-1, :2].T, X[:2] / 3**0.5, atol=1e-6)
     np.testing.assert_allclose(found[:, 2], [*X[:2].mean(axis=0) / 3**0.5, -1], atol=1e-6)
+    assert found[-1].tolist() == [0, 0, -1]
 
 
 @both_drivers
