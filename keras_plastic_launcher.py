@@ -21,7 +21,16 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-__all__ = ["main", "plain_errors", "prepare", "run_recipe"]
+__all__ = ["SEARCH_FLAGS", "main", "plain_errors", "prepare", "run_recipe"]
+SEARCH_FLAGS: dict[str, dict[str, Any]] = {
+    "--space": {"choices": ["extended", "layers", "paper"], "help": "default: extended"},
+    "--learner": {
+        "choices": ["progressive", "paper"],
+        "help": "default: progressive, but the paper's in its space",
+    },
+    "--pure": {"action": "store_true", "help": "only priors that look at no data"},
+}
+"""Of `keras-plastic search`, and of the recipes that search."""
 _BAD_INPUT = (
     ValueError,
     TypeError,

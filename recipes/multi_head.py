@@ -2,9 +2,9 @@
 
 from typing import Any
 
-from keras_plastic_launcher import run_recipe
+from keras_plastic_launcher import SEARCH_FLAGS, run_recipe
 
-FLAGS = {"--prior": {"help": "a name or an architecture, in place of the search"}}
+FLAGS = SEARCH_FLAGS | {"--prior": {"help": "a name or an architecture, in place of the search"}}
 PAPERS = {"space": "paper", "reward": "adam"}
 SEARCHES = (
     {"max_trials": 25, "max_flops": 1e7, "max_features": 2048, "examples": 1000},
@@ -23,7 +23,7 @@ def multi_head(data: Any, size: Any, flags: Any) -> dict[str, Any]:
 
     tasks = kp.streams.split_classes(data.loaded, classes_per_task=2, class_order="sorted")
     if not (prior := flags.prior):  # as in the paper, the search sees only the first task
-        found = kp.search.run(data.loaded, flags.out / "search", classes=[0, 1], **size.search)
+        found = data.search("search", flags, classes=[0, 1], **size.search)
         prior = found.best[0]["architecture"]
 
     def accuracies(seed: int) -> dict[str, float]:

@@ -3,9 +3,9 @@
 import functools
 from typing import Any
 
-from keras_plastic_launcher import run_recipe
+from keras_plastic_launcher import SEARCH_FLAGS, run_recipe
 
-FLAGS = {
+FLAGS = SEARCH_FLAGS | {
     "--trained": {"action": "store_true", "help": "also train every weight, as in figure 4"},
     "--search": {"help": "a search folder to take the priors from"},
 }
@@ -30,7 +30,7 @@ def prior_lottery(data: Any, size: Any, flags: Any) -> dict[str, Any]:
     if flags.search:
         found = kp.search.results(flags.search)
     else:
-        found = kp.search.run(data.loaded, flags.out / "search", **size.search)
+        found = data.search("search", flags, **size.search)
     ranked = [trial["architecture"] for trial in reversed(found.best)]
     each = max(1, min(size.of_each_rank, len(ranked) // 3))
     middle = (len(ranked) - each) // 2

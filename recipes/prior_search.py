@@ -1,43 +1,58 @@
-"""Q-learning against random search. Each search's folder has the deep-prior paper's figure 2."""
+"""Q-learning against random search that is given as much time.
 
+Each search's folder has the deep-prior paper's figure 2.
+"""
+
+import math
 from typing import Any
 
-from keras_plastic_launcher import run_recipe
+from keras_plastic_launcher import SEARCH_FLAGS, run_recipe
 
-FLAGS = {
+FLAGS = SEARCH_FLAGS | {
     "--classes": {"type": int, "nargs": "+", "help": "the only ones that searches see"},
     "--trials": {"type": int, "help": "of each search"},
 }
 PAPERS = {"space": "paper", "reward": "adam"}
 SEARCHES = (
     {"max_trials": 25, "max_flops": 1e7, "max_features": 2048, "examples": 1000},
-    {"max_trials": 200, "max_flops": 2e7, "max_features": 4096, "examples": 2000},
+    {"max_trials": 100, "max_flops": 1e7, "max_features": 1024, "examples": 4000},
     {"max_trials": 2500, "max_flops": None, "max_features": 20000, **PAPERS},
 )
 SIZES = {  # quick, medium, paper
     "data": ("fashion_mnist_small", "fashion_mnist", "fashion_mnist"),
     "search": SEARCHES,
-    "seeds": (2, 3, 10),
+    "seeds": (2, 5, 10),
 }
 
 
 def prior_search(data: Any, size: Any, flags: Any) -> dict[str, Any]:
     import numpy as np
 
-    import keras_plastic as kp
+    options = size.search | {"classes": flags.classes}
+    options |= {} if flags.trials is None else {"max_trials": flags.trials}
 
-    options = size.search | ({} if flags.trials is None else {"max_trials": flags.trials})
+    def by_q_learning(seed: int) -> Any:
+        return data.search(f"q-learning-{seed}", flags, seed=seed, **options)
 
-    def search(label: str, seed: int, **chance: float) -> dict[str, Any]:
-        out = flags.out / f"{label.lower()}-{seed}".replace(" ", "-")
-        found = kp.search.run(
-            data.loaded, out, classes=flags.classes, seed=seed, **options | chance
-        )
-        rewards = [trial["reward"] or 0 for trial in found.trials]
+    def by_chance(seed: int) -> Any:
+        """It scores cheaply first too, and gets more trials until it has had the same time."""
+        own, seconds = options | {"epsilon": 1}, sum(by_q_learning(seed).seconds)
+        while True:
+            found = data.search(f"random-search-{seed}", flags, seed=seed, **own)
+            if not 0 < (spent := sum(found.seconds)) < seconds:
+                return found
+            own["max_trials"] = math.ceil(len(found.trials) * seconds / spent)
+
+    def rows(label: str, found: Any, seed: int) -> dict[str, Any]:
+        new: dict[str, float] = {}
+        for trial in found.trials:
+            new.setdefault(trial["architecture"], trial["reward"] or 0)
+        ends = np.cumsum(np.array(found.seconds) + 1e-9)
+        tenths = np.searchsorted(ends, ends[-1] * np.arange(1, 11) / 10).clip(max=len(ends) - 1)
         best = data.encoder(found.best[0]["architecture"], seed, flags.classes)
         return {
-            f"{label}: best reward": np.maximum.accumulate(rewards).tolist(),
-            f"{label}: mean reward, last fifth": np.mean(rewards[4 * len(rewards) // 5 :]),
+            f"{label}: best reward": np.array(found.best_so_far)[tenths],
+            f"{label}: last fifth of new priors": np.mean([*new.values()][4 * len(new) // 5 :]),
             f"{label}: best prior, exact head, test": data.accuracy(best),
         }
 
@@ -47,10 +62,10 @@ def prior_search(data: Any, size: Any, flags: Any) -> dict[str, Any]:
         "model": f"deep priors from searches with {options}",
         "optimizer": options.get("reward", "ridge"),
         "variants": {
-            "Q-learning": lambda seed: search("Q-learning", seed),
-            "Random search": lambda seed: search("Random search", seed, epsilon=1),
+            "Q-learning": lambda seed: rows("Q-learning", by_q_learning(seed), seed),
+            "Random search": lambda seed: rows("Random search", by_chance(seed), seed),
         },
-        "report": {"metric": "Accuracy", "along": "Trial"},
+        "report": {"metric": "Accuracy", "along": "Tenths of the search's time"},
     }
 
 

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from keras_plastic_launcher import run_recipe
+from keras_plastic_launcher import SEARCH_FLAGS, run_recipe
 
 CORE_SETS = {f"{size} a task": {"core_set": size} for size in (0, 40, 120, 240, 300)}
 MEMORY = {"Memory of 2,000": {"core_set": None, "memory": 2000}}
@@ -12,7 +12,7 @@ PROTOCOLS: dict[str, Any] = {  # the paper's data set, its classes, those in a t
     "cifar_5_by_1": ("cifar10", 5, 1, MEMORY),
     "cifar_10_by_5": ("cifar10", None, 5, MEMORY),
 }
-FLAGS = {
+FLAGS = SEARCH_FLAGS | {
     "--protocol": {"choices": PROTOCOLS, "default": "fashion"},
     "--prior": {"help": "a name or an architecture, in place of the search"},
 }
@@ -39,7 +39,7 @@ def single_head(data: Any, size: Any, flags: Any) -> dict[str, Any]:
     tasks = [classes[start : start + per_task] for start in classes[::per_task]]
     first, splits = range(max(2, per_task)), (data.loaded.train, data.loaded.test)
     if not (prior := flags.prior):  # as in the paper, the search sees only the first task
-        found = kp.search.run(data.loaded, flags.out / "search", classes=first, **size.search)
+        found = data.search("search", flags, classes=first, **size.search)
         prior = found.best[0]["architecture"]
 
     def curves(seed: int) -> dict[str, list[float]]:

@@ -129,7 +129,6 @@ def _by_backend(workloads: str) -> list[list[Entry]]:
 
 
 _EVERYONE = "torch compiled fit fit_xla fit_jax tf jax"
-_TRIALS = [("adam_all", "tf_trial"), ("adam_few", "tf_trial")]
 ON_CPU = {
     "sgd": _racing("sgd", _EVERYONE),
     "cbp": _racing("cbp", "torch fit fit_xla fit_jax tf jax"),
@@ -141,8 +140,11 @@ ON_CPU = {
     ),
     "trials": Section(
         "A search trial of CNN-2L",
-        [[*_TRIALS, ("ridge", "tf_trial"), ("ridge", "jax_trial"), ("ridge", "torch_trial")]],
+        [[("ridge", c) for c in ("torch_trial", "tf_trial", "jax_trial")]],
         _trials,
+    ),
+    "rewards": Section(
+        "Its rewards", [[(w, "tf_trial") for w in ("adam_all", "adam_few", "ridge")]], _trials
     ),
     "seeds": _racing("seeds", "torch tf_seeds jax_seeds jax_vectorized"),
     "growth": Section(

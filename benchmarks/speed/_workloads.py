@@ -70,7 +70,7 @@ WORKLOADS = {
     "spectral": _like(_LARGE, title="spectral", method="spectral"),
     "redo": _like(_LARGE, title="ReDo", method="redo"),
     "l2_init": _like(_LARGE, title="L2-init", method="l2_init"),
-    "ridge": _like(_TRIAL, title="ridge reward, 4,000 images", optimizer="ridge"),
+    "ridge": _like(_TRIAL, title="ridge reward, 4,000 images", optimizer="ridge", rounds=10),
     "adam_few": _like(_TRIAL, title="30 epochs of Adam, 4,000 images"),
     "adam_all": _like(_TRIAL, title="30 epochs of Adam, 54,000 images", examples=54000, rounds=3),
     "seeds": _like(

@@ -1,7 +1,8 @@
 """Passing arrays through a frozen encoder."""
 
+import functools
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import keras
@@ -10,9 +11,13 @@ from numpy.typing import ArrayLike
 
 from keras_plastic._base import _examples
 from keras_plastic._base._types import Array, Shape
+from keras_plastic._keras._accelerator import has_accelerator
 from keras_plastic._keras._models import input_dtype
 
+PRIOR_NAME = "deep_prior"
 _VALUES_PER_BATCH = 2**23
+_VALUES_IN_CACHE = 2**21
+_MOST_EAGER_BATCHES = 2
 _LARGEST_BATCH = 256
 _SMALLEST_BATCH = 2
 """With oneDNN, TensorFlow 2.22 can take a hundred times longer to convolve one image than two."""
@@ -57,15 +62,21 @@ def _fitted(x: Array, shape: Shape, name: str) -> Array:
 def embeddings(encoder: keras.Model, x: Array) -> Iterator[Array]:
     """Flat float32 outputs, batch by batch.
 
-    The calls are eager: a traced or compiled program would outlive a search's trial.
+    A deep prior with many batches is compiled for this one pass. Other encoders are called eagerly,
+    since not all can be traced.
     """
     size, dtype = _batch_size(encoder), input_dtype(encoder)
+    can_compile = encoder.name == PRIOR_NAME and keras.backend.backend() in ("tensorflow", "jax")
+    compiled = can_compile and len(x) > _MOST_EAGER_BATCHES * size
+    call: Callable[[Array], Any] = functools.partial(encoder, training=False)
+    if compiled:
+        call = _compiled(encoder, (size, *x.shape[1:]))
     for start in range(0, len(x), size):
         batch = x[start : start + size]
-        count = len(batch)
-        batch = batch.repeat(_SMALLEST_BATCH, axis=0) if count == 1 else batch
+        count, least = len(batch), size if compiled else _SMALLEST_BATCH
+        batch = np.resize(batch, (least, *batch.shape[1:])) if count < least else batch
         batch = _as_integers(batch, dtype) if "int" in dtype else _examples.scaled(batch)
-        outputs = keras.tree.flatten(encoder(batch, training=False))
+        outputs = keras.tree.flatten(call(batch))
         if len(outputs) != 1:
             raise ValueError(f"An encoder must have one output, and this has {len(outputs)}.")
         z = keras.ops.convert_to_numpy(keras.ops.cast(outputs[0], "float32"))
@@ -75,6 +86,23 @@ def embeddings(encoder: keras.Model, x: Array) -> Iterator[Array]:
                 f"The encoder gave NaN or infinity for example {start + finite.argmin()}."
             )
         yield z
+
+
+def _compiled(encoder: keras.Model, shape: Shape) -> Callable[[Array], Any]:
+    """On a CPU, TensorFlow's graphs are faster than XLA's, and ready ten times sooner."""
+    if keras.backend.backend() == "jax":
+        import jax
+
+        state = encoder.trainable_variables, encoder.non_trainable_variables
+        values = [[variable.value for variable in variables] for variables in state]
+        program = jax.jit(lambda values, x: encoder.stateless_call(*values, x, training=False)[0])
+        return lambda batch: program(values, batch)
+    import tensorflow as tf
+
+    graph = tf.function(
+        lambda x: encoder(x, training=False), autograph=False, jit_compile=has_accelerator()
+    ).get_concrete_function(tf.TensorSpec(shape))  # or TensorFlow would warn of retracing
+    return lambda batch: graph(tf.constant(batch, "float32"))
 
 
 def stacked(batches: Iterable[Array], count: int, before: Array | None = None) -> Array:
@@ -105,6 +133,9 @@ def _batch_size(encoder: keras.Model) -> int:
     nested = any(isinstance(layer, keras.Model) for layer in encoder.layers)
     if nested or not shapes or any(None in shape for shape in shapes):
         return 32
-    return min(
-        max(_SMALLEST_BATCH, _VALUES_PER_BATCH // max(map(math.prod, shapes))), _LARGEST_BATCH
-    )
+    size = _VALUES_PER_BATCH // max(map(math.prod, shapes))
+    if fused := max(getattr(layer, "values_at_once", 0) for layer in encoder.layers):
+        size = min(
+            size, (8 * _VALUES_PER_BATCH if has_accelerator() else _VALUES_IN_CACHE) // fused
+        )
+    return min(max(_SMALLEST_BATCH, size), _LARGEST_BATCH)

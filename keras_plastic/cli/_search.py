@@ -4,9 +4,10 @@ import argparse
 from pathlib import Path
 from typing import Any
 
+from keras_plastic_launcher import SEARCH_FLAGS
+
 _OPTIONS: dict[str, dict[str, Any]] = {
     "max_trials": {"type": int, "help": "default: 200"},
-    "space": {"choices": ["extended", "paper"], "help": "default: extended"},
     "reward": {"choices": ["ridge", "adam"], "help": "default: ridge; adam is the paper's"},
     "classes": {"type": int, "nargs": "+", "help": "the only class indices to search on"},
     "examples": {"type": int, "help": "for each reward (default: 4000 for ridge, all for adam)"},
@@ -26,13 +27,15 @@ def add_arguments(parser: argparse.ArgumentParser, arguments: list[str]) -> None
     parser.add_argument("--out", help="the search folder (default: runs/search-DATASET)")
     for name, settings in _OPTIONS.items():
         parser.add_argument(f"--{name.replace('_', '-')}", **settings)
-    parser.add_argument("--pure", action="store_true", help="only priors that look at no data")
+    for flag, settings in SEARCH_FLAGS.items():
+        parser.add_argument(flag, **settings)
 
 
 def execute(options: argparse.Namespace) -> int:
     import keras_plastic as kp
 
-    given = {name: value for name in _OPTIONS if (value := getattr(options, name)) is not None}
+    names = [*_OPTIONS, "space", "learner"]
+    given = {name: value for name in names if (value := getattr(options, name)) is not None}
     out = options.out or Path("runs", f"search-{Path(options.dataset).name}")
     found = kp.search.run(kp.data.load(options.dataset), out, calibrate=not options.pure, **given)
     print(f"\n{found}\nfigure.png and trials.csv are in {found.folder}")

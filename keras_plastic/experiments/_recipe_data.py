@@ -10,7 +10,7 @@ from typing import Any
 import keras
 import numpy as np
 
-from keras_plastic import data, streams, zoo
+from keras_plastic import data, search, streams, zoo
 from keras_plastic.incremental import IncrementalClassifier
 from keras_plastic.training import train
 
@@ -53,6 +53,11 @@ class RecipeData:
         if examples and (self._unread or len(self.loaded.train) > examples):
             table["subset"] = examples
         return table
+
+    def search(self, folder: str, flags: Any, **options: Any) -> search.SearchResult:
+        """In a folder below the recipe's. `SEARCH_FLAGS` that are given replace their options."""
+        options |= {key: vars(flags)[key] for key in ("space", "learner") if vars(flags)[key]}
+        return search.run(self.loaded, flags.out / folder, calibrate=not flags.pure, **options)
 
     def encoder(self, prior: str, seed: int, classes: Sequence[int] | None = None) -> keras.Model:
         """A deep prior. If it needs calibrating, that sees only those classes."""

@@ -10,6 +10,7 @@ from keras_plastic._base._types import Tensor
 from keras_plastic._keras._internals import graph_calls
 from keras_plastic.layers import LinearizedLayerNormalization
 from keras_plastic.layers._base import UnitActivation
+from keras_plastic.layers._pooled_filters import PooledFilters
 from keras_plastic.layers._tokens import ClassAndPositions
 
 HALF_PRECISION = ("float16", "bfloat16")
@@ -21,7 +22,7 @@ def plain(model: keras.Model) -> keras.Model:
     numbers = itertools.count(1)
 
     def call(layer: Any, *args: Any, **kwargs: Any) -> Any:
-        if isinstance(layer, UnitActivation | ClassAndPositions):
+        if isinstance(layer, UnitActivation | ClassAndPositions | PooledFilters):
             (x,) = args or [kwargs["inputs"]]
             return _spelled_out(layer, x, f"{layer.name}_ops{next(numbers)}")(x)
         if id(layer) not in made:
@@ -42,6 +43,8 @@ def _spelled_out(layer: Any, x: Tensor, name: str) -> keras.Model:
     if isinstance(layer, ClassAndPositions):
         positions = ops.convert_to_numpy(layer.embeddings)
         outputs = ops.add(ops.pad(inputs, ((0, 0), (1, 0), (0, 0))), positions)
+    elif isinstance(layer, PooledFilters):
+        outputs = layer.spelled_out(inputs)
     else:
         copy = type(layer).from_config(layer.get_config() | {"dtype": "float32"})
         copy(inputs)

@@ -5,21 +5,28 @@ squared error on a left-out example. It needs only the sums, so it too is the sa
 """
 
 import dataclasses
+import functools
 import math
 import warnings
 from collections.abc import Callable
+from typing import TypeAlias
 
 import numpy as np
 
 from keras_plastic._base._types import Array
+from keras_plastic.incremental import _krylov
 from keras_plastic.incremental._head import Linear
+from keras_plastic.incremental._linear_algebra import accelerated, add_products, solved
 from keras_plastic.incremental._sums import Sums, precision
 
+_Attempt: TypeAlias = tuple[Array, float, float]
+"""(a solution, its strength λ, its estimated error)."""
 _FIRST, _STRONGEST = -2, 6
 _WEAKEST = {"float64": -12, "float32": -6}
 """Strengths are the mean eigenvalue times √10 to these powers. Below, rounding would decide."""
 _LEAST_GAIN = 1e-4
 _FEWEST_TO_REDUCE = 1024
+_FEWEST_TO_ITERATE, _MOST_CLASSES_TO_ITERATE, _LARGEST_SUBSPACE = 800, 26, 1024
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -53,11 +60,7 @@ class Ridge:
 def ridge_from_sums(sums: Sums, strength: float | None = None) -> Ridge:
     mean, shares = sums.mean, sums.counts / sums.count
     right = (sums.totals - sums.counts[:, None] * mean).T
-    spread = sums.count * (1 - shares @ shares)
-
-    def residual(solution: Array, strength: float) -> float:
-        return float(spread - np.vdot(solution, right) - strength * np.vdot(solution, solution))
-
+    residual = functools.partial(_primal_residual, sums.count * float(1 - shares @ shares))
     gram, basis = sums.scatter, None
     if len(gram) >= max(3 * sums.count, _FEWEST_TO_REDUCE):
         basis, gram = _reduced(gram, sums.count)
@@ -83,45 +86,89 @@ def _reduced(scatter: Array, count: int) -> tuple[Array, Array]:
     return basis, (triangle @ triangle.T).astype(scatter.dtype)
 
 
-def ridge_from_examples(z: Array, labels: Array, num_classes: int) -> Ridge:
-    """The same result, through the examples' products if they are fewer than the features."""
-    if len(z) >= z.shape[1]:
+def ridge_from_examples(
+    z: Array, labels: Array, num_classes: int, *, overwrite: bool = False
+) -> Ridge:
+    """The same result, through the examples' products if they are fewer than the features.
+
+    A large problem with few classes is solved by iteration, to about three digits. `overwrite`
+    lets that centre `z` in place.
+    """
+    mean, targets = z.mean(axis=0, dtype=np.float64), labels[:, None] == np.arange(num_classes)
+    shares, size, dual = targets.mean(axis=0), min(z.shape), len(z) < z.shape[1]
+    iterate = size >= _FEWEST_TO_ITERATE and num_classes <= _MOST_CLASSES_TO_ITERATE
+    found = None
+    if iterate and not accelerated(size):
+        centred = np.subtract(z, mean.astype(np.float32), out=z if overwrite else None)
+        if not (found := _iterated(centred, targets - shares)) and overwrite:
+            z += mean
+    if not found and not dual:
         batches = np.array_split(z, math.ceil(len(z) / 1024))
         return ridge_from_sums(Sums.of(batches, labels, num_classes))
-    mean, targets = z.mean(axis=0, dtype=np.float64), labels[:, None] == np.arange(num_classes)
-    shares, centred = targets.mean(axis=0), np.subtract(z, mean, dtype=precision(z.shape[1]))
-
-    def residual(solution: Array, strength: float) -> float:
-        return float(strength**2 * np.vdot(solution, solution))
-
-    weights, strength, error = _solve(centred @ centred.T, targets - shares, len(z), residual, None)
-    kernel = centred.T @ weights.astype(centred.dtype)
+    if not found:
+        centred = np.subtract(z, mean, dtype=precision(z.shape[1]))
+        gram = add_products(np.zeros((size, size), centred.dtype, order="F"), centred.T)
+        weights, strength, error = _solve(gram, targets - shares, len(z), _dual_residual, None)
+        found = centred.T @ weights.astype(centred.dtype), strength, error
+    kernel, strength, error = found
     return Ridge(kernel, shares - mean @ kernel, shares, strength, error)
+
+
+def _iterated(centred: Array, targets: Array) -> _Attempt | None:
+    """None if it has not converged by the time that a direct solve would be cheaper."""
+    (count, features), size = centred.shape, min(centred.shape)
+    unit = float(np.vdot(centred, centred)) / size
+    if not 0 < unit < math.inf:
+        return None
+    if dual := count < features:
+        rows, right, tolerance = np.ascontiguousarray(centred.T), targets, 0.05
+    else:  # the largest eigenvalues dominate this `right`, so the same accuracy asks for more
+        rows, right, tolerance = centred, centred.T @ targets.astype(np.float32), 1.5e-3
+    spread = float(np.vdot(targets, targets))
+    residual = _dual_residual if dual else functools.partial(_primal_residual, spread)
+
+    def attempt(space: _krylov.Subspace, power: int) -> _Attempt:
+        solution = space.coordinates(strength := unit * 10 ** (power / 2))
+        squares = residual(solution, space.right, strength)
+        return solution, strength, _error(squares, count, size - strength * space.trace(strength))
+
+    for space in _krylov.subspaces(rows, right, min(_LARGEST_SUBSPACE, 2 * size // 3)):
+        solution, strength, error = _descend(functools.partial(attempt, space), _WEAKEST["float32"])
+        if space.shortfall(strength / math.sqrt(10)) < tolerance:  # that of its weaker rival too
+            solution = space.expanded(solution)
+            return rows @ solution if dual else solution, strength, error
+    return None
+
+
+def _primal_residual(spread: float, solution: Array, right: Array, strength: float) -> float:
+    return float(spread - np.vdot(solution, right) - strength * np.vdot(solution, solution))
+
+
+def _dual_residual(solution: Array, right: Array, strength: float) -> float:
+    return float(strength**2 * np.vdot(solution, solution))
+
+
+def _error(squares: float, count: int, fitted: float) -> float:
+    """Generalized cross-validation, for so many degrees of freedom and one for the bias."""
+    freedom = count - 1 - fitted
+    return count * max(squares, 0.0) / freedom**2 if freedom > 1e-9 else 1.0
 
 
 def _solve(
     gram: Array,
     right: Array,
     count: int,
-    residual: Callable[[Array, float], float],
+    residual: Callable[[Array, Array, float], float],
     strength: float | None,
-) -> tuple[Array, float, float]:
-    """((gram + λI)⁻¹ right, λ, the estimated error). Only the lower triangle is read."""
-    from scipy.linalg import cho_solve, lapack
+) -> _Attempt:
+    """The solution is (gram + λI)⁻¹ right. Only the lower triangle is read."""
 
-    work = np.empty(gram.shape, order="F")
-
-    def attempt(strength: float) -> tuple[Array, float, float]:
-        work[:] = gram
-        work[np.diag_indices(len(work))] += strength
-        factor, failed = lapack.dpotrf(work, lower=True, overwrite_a=True)
-        if failed:
+    def attempt(strength: float) -> _Attempt:
+        if not (found := solved(gram, right, strength)):
             return right, strength, math.inf
-        solution = cho_solve((factor, True), right, check_finite=False)
-        inverse = lapack.dtrtri(factor, lower=True, overwrite_c=True)[0].ravel("K")
-        freedom = count - 1 - (len(work) - strength * (inverse @ inverse))  # 1 for the bias
-        squares = max(residual(solution, strength), 0.0)
-        return solution, strength, count * squares / freedom**2 if freedom > 1e-9 else 1.0
+        solution, trace = found
+        squares = residual(solution, right, strength)
+        return solution, strength, _error(squares, count, len(gram) - strength * trace)
 
     unit = float(np.trace(gram, dtype=np.float64)) / min(count, len(gram)) or 1.0
     weakest = _WEAKEST[gram.dtype.name]
@@ -141,9 +188,7 @@ def _solve(
     return best
 
 
-def _descend(
-    attempt: Callable[[int], tuple[Array, float, float]], weakest: int
-) -> tuple[Array, float, float]:
+def _descend(attempt: Callable[[int], _Attempt], weakest: int) -> _Attempt:
     """Each attempt factors the matrix, so this walks downhill and does not try every strength."""
     best = first = attempt(_FIRST)
     for powers in (range(_FIRST - 1, weakest - 1, -1), range(_FIRST + 1, _STRONGEST + 1)):

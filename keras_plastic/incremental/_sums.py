@@ -7,6 +7,7 @@ from typing import Self
 import numpy as np
 
 from keras_plastic._base._types import Array
+from keras_plastic.incremental._linear_algebra import accelerated, add_products
 
 MOST_FEATURES = 32768
 _MOST_IN_FLOAT64 = 4096
@@ -88,11 +89,7 @@ class Sums:
         return even
 
     def _add_products(self, rows: Array, sign: float = 1) -> None:
-        from scipy.linalg import get_blas_funcs
-
-        columns = rows.astype(self.scatter.dtype, copy=False).T
-        syrk = get_blas_funcs("syrk", [self.scatter])
-        self.scatter = syrk(sign, columns, 1.0, self.scatter, lower=True, overwrite_c=True)
+        self.scatter = add_products(self.scatter, rows, sign)
 
     def arrays(self) -> dict[str, Array]:
         columns = [self.scatter[i:, i] for i in range(len(self.scatter))]
@@ -112,7 +109,7 @@ def _regrouped(batches: Iterable[Array]) -> Iterator[Array]:
     held: list[Array] = []
     for batch in batches:
         held.append(batch)
-        if sum(map(len, held)) >= _ROWS_AT_ONCE:
+        if sum(map(len, held)) >= _ROWS_AT_ONCE * (8 if accelerated(batch.shape[1]) else 1):
             yield np.concatenate(held)
             held = []
     if held:

@@ -8,20 +8,21 @@ from typing import Any
 from keras_plastic._base._differences import changed_run, differences
 from keras_plastic._base._versions import read_versioned, write_versioned
 
-ARCHITECTURE = "architecture"
+ARCHITECTURE, SHARE = "architecture", "share"
 ENDED = ("COMPLETED", "FAILED")
-_VERSION = 1
+_VERSION, _REWARD_VERSION = 2, 1
 
 
 def write_oracle(folder: Path, state: dict[str, Any]) -> None:
     write_versioned(folder / "oracle.json", "search", _VERSION, state)
 
 
-def read_oracle(folder: Path, settings: dict[str, Any] | None = None) -> dict[str, Any] | None:
-    """None if no search has started there. One with other `settings` is refused."""
+def read_oracle(folder: Path) -> dict[str, Any] | None:
+    """None if no search has started there."""
     state = read_versioned(folder / "oracle.json", "search", _VERSION)
-    if state and settings:
-        _require_same(folder, state["settings"], settings)
+    if state and state["format_version"] == 1:
+        space = state["settings"]["space"]
+        state["settings"] |= {"learner": "paper", "space": space.replace("extended", "layers")}
     return state
 
 
@@ -37,14 +38,14 @@ def check_input_shape(folder: Path, shape: tuple[int, int, int]) -> None:
 
 def claim(folder: Path, settings: dict[str, Any]) -> None:
     """Record the data and the reward, which an oracle cannot see, or check them."""
-    stored = read_versioned(path := folder / "reward.json", "reward", _VERSION)
+    stored = read_versioned(path := folder / "reward.json", "reward", _REWARD_VERSION)
     if stored and any(folder.glob("trial_*/checkpoint*")):
-        _require_same(folder, stored["settings"], settings)
+        require_same(folder, stored["settings"], settings)
     else:
-        write_versioned(path, "reward", _VERSION, {"settings": settings})
+        write_versioned(path, "reward", _REWARD_VERSION, {"settings": settings})
 
 
-def _require_same(folder: Path, stored: dict[str, Any], settings: dict[str, Any]) -> None:
+def require_same(folder: Path, stored: dict[str, Any], settings: dict[str, Any]) -> None:
     if changes := differences(stored, settings, shared_keys_only=True):
         raise changed_run(folder, changes)
 

@@ -1,4 +1,5 @@
 import hashlib
+import math
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -9,7 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from keras_plastic._base import _checks
-from keras_plastic._base._examples import label_vector
+from keras_plastic._base._examples import label_vector, scaled
 from keras_plastic._base._random import generator
 from keras_plastic._base._types import Array
 from keras_plastic._keras._embedding import checked_inputs, embeddings, stacked
@@ -18,10 +19,12 @@ from keras_plastic.data._dataset import stratified_order
 from keras_plastic.incremental._adam import Training, zeros
 from keras_plastic.incremental._ridge import ridge_from_examples
 from keras_plastic.search import _folder
+from keras_plastic.search._faults import stopping_for_faults
 from keras_plastic.search._model import PriorClassifier
 from keras_plastic.zoo._deep_prior import image_shape
 
 _RIDGE_EXAMPLES = 4000
+_FEWEST_IN_A_SHARE = 200
 
 
 class DeepPriorHyperModel(keras_tuner.HyperModel):
@@ -32,8 +35,9 @@ class DeepPriorHyperModel(keras_tuner.HyperModel):
         num_classes: Labels are indices below this, or one-hot rows.
         reward: "ridge" is the exact head, in closed form. "adam" is the paper's: a softmax layer,
             Adam at 1e-3, batches of 128.
-        examples: The most to train on, and the most to validate on; the same for every trial.
-            By default 4,000 for "ridge" and all for "adam". Their embeddings are held in memory.
+        examples: The most to train on, and the most to validate on; the same for every trial, or
+            the "share" of them that it names. By default 4,000 for "ridge" and all for "adam".
+            Their embeddings are held in memory.
         epochs: For "adam".
         seed: Of the priors' weights, the subsample and the batches.
 
@@ -63,12 +67,14 @@ class DeepPriorHyperModel(keras_tuner.HyperModel):
 
     def build(self, hp: keras_tuner.HyperParameters) -> PriorClassifier:
         """The compiled model of the "architecture" in `hp`, with no statistics and a zero head."""
-        model = PriorClassifier(
-            hp.Fixed(_folder.ARCHITECTURE, "conv 1 1x1"),  # the oracle replaces the value
-            input_shape=self._shape,
-            num_classes=self._num_classes,
-            seed=self._seed,
-        )
+        architecture = hp.Fixed(_folder.ARCHITECTURE, "conv 1 1x1")  # the oracle replaces the value
+        with stopping_for_faults():
+            model = PriorClassifier(
+                architecture,
+                input_shape=self._shape,
+                num_classes=self._num_classes,
+                seed=self._seed,
+            )
         loss = keras.losses.SparseCategoricalCrossentropy(from_logits=True)
         model.compile("adam", loss, metrics=["accuracy"])
         model.optimizer.build(model.trainable_variables)  # or loading a saved model would warn
@@ -123,9 +129,13 @@ class DeepPriorHyperModel(keras_tuner.HyperModel):
         )
         listeners.on_train_begin()
         listeners.on_epoch_begin(0)
-        logs = {"val_accuracy": self._accuracy(model, train, validation)}
-        for saver in savers:
-            model._save_trial(Path(saver.filepath))
+        with stopping_for_faults():
+            model.calibrate(train[0])  # on all, so that a prior is the same at every share
+            share = hp.values.get(_folder.SHARE, 1)
+            parts = (self._share_of(split, share) for split in (train, validation))
+            logs = {"val_accuracy": self._accuracy(model, *parts)}
+            for saver in savers:
+                model._save_trial(Path(saver.filepath))
         listeners.on_epoch_end(0, dict(logs))
         listeners.on_train_end(dict(logs))
         if keras.backend.backend() == "jax":  # it keeps a program for each shape it has seen
@@ -162,6 +172,12 @@ class DeepPriorHyperModel(keras_tuner.HyperModel):
         x = checked_inputs(split._read(rows), self._shape, name, any_range=True)
         return x, split.labels[rows]
 
+    def _share_of(self, split: tuple[Array, Array], share: float) -> tuple[Array, Array]:
+        x, labels = split
+        count = max(math.ceil(share * len(x)), _FEWEST_IN_A_SHARE, 2 * self._num_classes)
+        rows = np.sort(stratified_order(labels, self._seed, "share")[:count])
+        return x[rows], labels[rows]
+
     def _settings(self, *splits: tuple[Array, Array]) -> dict[str, Any]:
         digest = hashlib.sha256()
         for x, labels in splits:
@@ -175,13 +191,12 @@ class DeepPriorHyperModel(keras_tuner.HyperModel):
         self, model: PriorClassifier, train: tuple[Array, Array], validation: tuple[Array, Array]
     ) -> float:
         (x, labels), classes = train, self._num_classes
-        model.calibrate(x)
-        z = stacked(embeddings(model.encoder, x), len(x))
+        both = np.concatenate([scaled(x), scaled(validation[0])])  # one pass compiles once
+        z, held_out = np.split(stacked(embeddings(model.encoder, both), len(both)), [len(x)])
         if self._reward == "ridge":
-            linear = ridge_from_examples(z, labels, classes).linear()
+            linear = ridge_from_examples(z, labels, classes, overwrite=True).linear()
         else:
             start, random = zeros(z.shape[1], np.arange(classes)), generator(self._seed, "reward")
             linear = self._training.fit(start, z, labels, random)
         model.head.set_weights([linear.kernel, linear.bias])
-        logits = np.concatenate([*map(linear.logits, embeddings(model.encoder, validation[0]))])
-        return float(np.mean(logits.argmax(axis=1) == validation[1]))
+        return float(np.mean(linear.logits(held_out).argmax(axis=1) == validation[1]))

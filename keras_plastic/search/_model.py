@@ -22,8 +22,8 @@ _MARK, _VERSION = "keras_plastic.trial", 1
 class PriorClassifier(keras.Model):
     """A deep prior and a linear head, which put out logits: the model of a search's trial.
 
-    Like a search, it scales uint8 images to [0, 1]. A new one with layers that are `whitened` or
-    have a `norm` needs a call of `calibrate`.
+    Like a search, it scales uint8 images to [0, 1]. A new one whose layers take statistics from
+    data needs a call of `calibrate`.
 
     Args:
         architecture: A name or layers, as for `kp.zoo.deep_prior`.

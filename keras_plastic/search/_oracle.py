@@ -1,4 +1,5 @@
 import json
+import time
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -8,29 +9,40 @@ from keras_tuner.engine.trial import Trial, TrialStatus
 
 from keras_plastic._base import _checks, _files
 from keras_plastic.search import _folder
-from keras_plastic.search._folder import ARCHITECTURE
-from keras_plastic.search._q_learner import QLearner, scheduled_epsilon
+from keras_plastic.search._faults import stopping_for_faults
+from keras_plastic.search._folder import ARCHITECTURE, SHARE
+from keras_plastic.search._layer_space import LayerSpace
 from keras_plastic.search._space import Space
-from keras_plastic.zoo._architecture import text_of
-from keras_plastic.zoo._prior_string import parse
+from keras_plastic.search._strategies import STRATEGIES, Outcome, Strategy
+from keras_plastic.search._wide_space import WideSpace
+
+_SPACES: dict[str, type[Space[Any]]] = {
+    "extended": WideSpace,
+    "layers": LayerSpace,
+    "paper": LayerSpace,
+}
 
 
 class DeepPriorOracle(keras_tuner.Oracle):
-    """DP-NAS: builds deep priors layer by layer, and learns which by tabular Q-learning.
+    """DP-NAS: builds deep priors one decision at a time, and learns which by Q-learning.
 
-    A trial has one hyperparameter, the string "architecture". The first three fifths of the trials
-    are random; then ε falls to 0 in ten steps. An architecture that comes up again counts as a
-    trial, but reuses its reward and is not run. A killed search carries on from its folder.
+    A trial's hyperparameters are the string "architecture" and, with the progressive learner, the
+    "share" of the examples to score it on. A trial that comes up again reuses its reward and is not
+    run. A killed search carries on from its folder, by default with the folder's `learner`.
 
     Args:
         input_shape: (height, width, channels).
         max_trials: It can be raised later, which stretches the rest of the schedule.
-        space: "paper" has ReLU convolutions, residual blocks and max pooling. "extended" adds
-            Fourier and CReLU units, average pooling, square roots and calibration.
+        space: "extended" has priors of one or two convolutions and a grid, as wide as the budget
+            allows. "paper" has ReLU convolutions, residual blocks and max pooling. "layers" adds
+            Fourier and CReLU units, average pooling, square roots and calibration to the paper's.
+        learner: "progressive" is for a few hundred trials: it shares values between similar
+            decisions, scores cheaply first, and grows its best priors. "paper" is the paper's
+            table, for thousands. By default the first, but the second in the paper's space.
         max_flops: For one image, as `kp.zoo.prior_cost` counts them. None for no budget.
         max_features: The largest embedding.
         max_depth: The most convolutions. A residual block counts as two.
-        calibrate: False keeps the extended space to priors that look at no data.
+        calibrate: False keeps the space to priors that look at no data.
         epsilon: A constant in place of the schedule. 1 is random search.
         objective: What the hypermodel reports: an accuracy, from 0 to 1.
         seed: Of the search. The weights' seed belongs to the hypermodel.
@@ -58,6 +70,7 @@ class DeepPriorOracle(keras_tuner.Oracle):
         *,
         max_trials: int = 200,
         space: str = "extended",
+        learner: str | None = None,
         max_flops: float | None = 5e7,
         max_features: int = 8192,
         max_depth: int = 12,
@@ -76,53 +89,71 @@ class DeepPriorOracle(keras_tuner.Oracle):
         )
         self.seed = self._seed_state = _checks.integer("seed", seed, minimum=0)  # 0 is not random
         self._epsilon = None if epsilon is None else _checks.number("epsilon", epsilon, maximum=1)
-        self._space = Space(input_shape, space, max_flops, max_features, max_depth, calibrate)
-        self._settings = self._space.settings | {"epsilon": self._epsilon, "seed": self.seed}
-        self._settings["objective"] = objective
-        self._learner = QLearner(self._space, self.seed)
+        self._budget: tuple[Any, ...] = input_shape, max_flops, max_features, max_depth, calibrate
+        self._given_learner = learner
+        self._configure(space, "paper" if space == "paper" else "progressive")
         self._opened = False
+        self._started_at: dict[str, float] = {}
 
-    def _updated_learner(self) -> QLearner:
-        """The table is never stored, and no trial can count twice: it follows from `end_order`."""
-        for trial_id in self.end_order[len(self._learner) :]:
-            trial = self.trials[trial_id]
-            reward = trial.score if trial.status == TrialStatus.COMPLETED else 0.0
-            self._learner.learn(parse(trial.hyperparameters.values[ARCHITECTURE]), reward)
-        return self._learner
+    def _configure(self, space: str, usual_learner: str) -> None:
+        learner = usual_learner if self._given_learner is None else self._given_learner
+        shape, *budget = self._budget
+        self._space = _SPACES[_checks.choice("space", space, _SPACES)](shape, space, *budget)
+        strategy = STRATEGIES[_checks.choice("learner", learner, STRATEGIES)]
+        self._strategy = strategy(self._space, self.seed)
+        self._settings = self._space.settings | {"epsilon": self._epsilon, "seed": self.seed}
+        self._settings |= {"objective": self.objective.name, "learner": learner}
+
+    def _updated_strategy(self) -> Strategy:
+        """No trial can count twice, since what has been learned follows from `end_order`."""
+        for trial_id in self.end_order[len(self._strategy) :]:
+            self._strategy.record(_outcome(self.trials[trial_id]))
+        return self._strategy
 
     def _epsilon_of(self, trial_id: str) -> float:
-        scheduled = scheduled_epsilon(int(trial_id), self.max_trials)
+        scheduled = self._strategy.epsilon(int(trial_id), self.max_trials)
         return scheduled if self._epsilon is None else self._epsilon
 
     def populate_space(self, trial_id: str) -> dict[str, Any]:
-        """Draw the architecture of the trial `trial_id`, for Keras Tuner."""
-        layers = self._updated_learner().sample(int(trial_id), self._epsilon_of(trial_id))
-        return {"status": TrialStatus.RUNNING, "values": {ARCHITECTURE: text_of(layers)}}
+        """Draw the hyperparameters of the trial `trial_id`, for Keras Tuner."""
+        started, epsilon = [*map(_outcome, self.trials.values())], self._epsilon_of(trial_id)
+        values = self._updated_strategy().values(int(trial_id), self.max_trials, epsilon, started)
+        return {"status": TrialStatus.RUNNING, "values": values}
 
     @keras_tuner.synchronized
     def create_trial(self, tuner_id: str) -> Trial:
-        """Give the tuner `tuner_id` the next trial whose architecture has no reward yet."""
+        """Give the tuner `tuner_id` the next trial that has no reward yet."""
         self._open()
-        while (trial := super().create_trial(tuner_id)).status == TrialStatus.RUNNING:
-            if not (original := self._originals().get(trial.hyperparameters.values[ARCHITECTURE])):
-                break
+        while True:
+            start, trial = time.monotonic(), super().create_trial(tuner_id)
+            if trial.status != TrialStatus.RUNNING:
+                return trial
+            self._started_at.setdefault(trial.trial_id, start)
+            if not (original := self._originals().get(_outcome(trial)[:2])):
+                return trial
             self.update_trial(trial.trial_id, {self.objective.name: original.score})
             trial.status = TrialStatus.COMPLETED
             trial.message = f"The reward of trial {original.trial_id} was reused."
             self.end_trial(trial)
-        return trial
 
-    def _originals(self) -> dict[str, Trial]:
-        """For each architecture, the first trial to complete it, which has its checkpoint."""
-        originals: dict[str, Trial] = {}
+    def _originals(self) -> dict[tuple[str, float], Trial]:
+        """For each architecture and share, the first trial to complete it: it has a checkpoint."""
+        originals: dict[tuple[str, float], Trial] = {}
         for trial in map(self.get_trial, self.end_order):
             if trial.status == TrialStatus.COMPLETED:
-                originals.setdefault(trial.hyperparameters.values[ARCHITECTURE], trial)
+                originals.setdefault(_outcome(trial)[:2], trial)
         return originals
 
     def get_best_trials(self, num_trials: int = 1) -> list[Trial]:
-        """The best `num_trials` trials, with each architecture once and none that failed."""
-        return sorted(self._originals().values(), key=lambda trial: -trial.score)[:num_trials]
+        """The best `num_trials` trials, with each architecture once and none that failed.
+
+        Those that were scored on all the examples come first.
+        """
+        best: dict[str, Trial] = {}
+        ranked = sorted(self._originals().items(), key=lambda item: (-item[0][1], -item[1].score))
+        for (architecture, _), trial in ranked:
+            best.setdefault(architecture, trial)
+        return list(best.values())[:num_trials]
 
     def get_space(self) -> keras_tuner.HyperParameters:
         """The hyperparameters, for Keras Tuner."""
@@ -140,13 +171,18 @@ class DeepPriorOracle(keras_tuner.Oracle):
 
     def save(self) -> None:
         """Write the state to the search folder, atomically."""
-        _folder.write_oracle(Path(self._project_dir), self.get_state())
+        with stopping_for_faults():
+            _folder.write_oracle(Path(self._project_dir), self.get_state())
 
     def _save_trial(self, trial: Trial) -> None:
         if not hasattr(trial, "epsilon"):
             trial.epsilon = self._epsilon_of(trial.trial_id)
-        path = Path(self._get_trial_dir(trial.trial_id), "trial.json")
-        _files.write_text(path, json.dumps(trial.get_state() | {"epsilon": trial.epsilon}))
+        own = {"epsilon": trial.epsilon}
+        if trial.status in _folder.ENDED and trial.trial_id in self._started_at:
+            own["seconds"] = round(time.monotonic() - self._started_at[trial.trial_id], 3)
+        with stopping_for_faults():
+            path = Path(self._get_trial_dir(trial.trial_id), "trial.json")
+            _files.write_text(path, json.dumps(trial.get_state() | own))
 
     def reload(self) -> None:
         """Carry on from the search folder, if a search has started there.
@@ -154,8 +190,12 @@ class DeepPriorOracle(keras_tuner.Oracle):
         The trials' own files are trusted: a kill may have come between one of those and the state.
         """
         folder, self._opened = Path(self._project_dir), True
-        if not (state := _folder.read_oracle(folder, self._settings)):
+        if not (state := _folder.read_oracle(folder)):
             return
+        settings, space = state["settings"], str(self._settings["space"])
+        earlier_name = (space, settings["space"]) == ("extended", "layers")  # that of release 0.1.0
+        self._configure("layers" if earlier_name else space, settings["learner"])
+        _folder.require_same(folder, settings, self._settings)
         _folder.mend_tuner_files(folder)
         self.trials = {}
         for stored in _folder.read_trials(folder):
@@ -168,4 +208,8 @@ class DeepPriorOracle(keras_tuner.Oracle):
         order = [i for i in dict.fromkeys([*state["end_order"], *ended]) if i not in unfinished]
         queues = {"ongoing_trials": {}, "retry_queue": unfinished[::-1], "end_order": order}
         self.set_state(state | queues | {"start_order": list(self.trials)})
-        self._learner = QLearner(self._space, self.seed)
+
+
+def _outcome(trial: Trial) -> Outcome:
+    values, completed = trial.hyperparameters.values, trial.status == TrialStatus.COMPLETED
+    return Outcome(values[ARCHITECTURE], values.get(SHARE, 1.0), trial.score if completed else None)

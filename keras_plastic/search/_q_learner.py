@@ -1,7 +1,7 @@
 """Tabular Q-learning with replay, with the settings of the DP-NAS authors."""
 
 from collections.abc import Hashable, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -31,7 +31,7 @@ class QLearner:
         table: For each state met so far, the value of every action.
     """
 
-    def __init__(self, space: Space, seed: int) -> None:
+    def __init__(self, space: Space[Any], seed: int) -> None:
         self._space, self._seed = space, seed
         self.table: dict[Hashable, Array] = {}
         self._episodes: list[tuple[list[_Decision], float]] = []
@@ -46,17 +46,11 @@ class QLearner:
             if random.random_sample() >= epsilon and point.state in self.table:
                 values = self.table[point.state][allowed]
                 allowed = allowed[values == values.max()]
-            following = self._space.after(point, self._any(allowed, random))
+            following = self._space.after(point, self._space.any_of(allowed, random))
             assert following
             point = following
-        return point.layers
-
-    def _any(self, actions: Array, random: np.random.RandomState) -> int:
-        """The extended space draws a kind first: else most priors would use up the budget."""
-        if self._space.extended:
-            kinds = np.array([self._space.actions[action].kind for action in actions])
-            actions = actions[kinds == random.choice(np.unique(kinds))]
-        return int(random.choice(actions))
+        layers: tuple[Layer, ...] = point.layers
+        return layers
 
     def learn(self, layers: Sequence[Layer], reward: float) -> None:
         """Replay this result and then earlier ones, each from its last decision to its first."""

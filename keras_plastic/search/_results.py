@@ -1,5 +1,6 @@
 """Reading a search folder, and showing what it found."""
 
+import contextlib
 import dataclasses
 import itertools
 import os
@@ -8,8 +9,14 @@ from typing import Any
 
 import numpy as np
 
+from keras_plastic._base import _checks
 from keras_plastic.search import _folder
 from keras_plastic.zoo import prior_cost
+from keras_plastic.zoo._architecture import text_of
+from keras_plastic.zoo._deep_prior import image_shape, layers_of
+from keras_plastic.zoo._widening import widened
+
+_FULL_FEATURES, _FULL_FLOPS = 12288, 4e8
 
 
 @dataclasses.dataclass(frozen=True)
@@ -20,24 +27,55 @@ class SearchResult:
 
     Attributes:
         trials: A dict for each trial that has ended, in order: "trial", "architecture", "reward"
-            (None if it failed), "epsilon", "flops" and "features".
+            (None if it failed), "epsilon", "flops" and "features". With the progressive learner
+            also "share", of the examples that it was scored on.
         folder: The search's folder.
+        seconds: What each of those trials took; 0 where that was not recorded.
     """
 
     trials: list[dict[str, Any]] = dataclasses.field(repr=False)
     folder: Path
+    seconds: list[float] = dataclasses.field(default_factory=list, repr=False, compare=False)
 
     @property
     def best(self) -> list[dict[str, Any]]:
-        """The first trial of each architecture, the best first."""
+        """A trial of each architecture, the best first. Those scored on all the examples lead."""
+        done = [trial for trial in self.trials if trial["reward"] is not None]
         firsts: dict[str, dict[str, Any]] = {}
-        for trial in self.trials:
-            if trial["reward"] is not None:
-                firsts.setdefault(trial["architecture"], trial)
-        return sorted(firsts.values(), key=lambda trial: -trial["reward"])
+        for trial in sorted(done, key=lambda trial: (-_share(trial), -trial["reward"])):
+            firsts.setdefault(trial["architecture"], trial)
+        return list(firsts.values())
+
+    @property
+    def best_so_far(self) -> list[float]:
+        """After each trial, the best reward on all the examples; NaN until there is one."""
+        rewards = [trial["reward"] if _share(trial) == 1 else None for trial in self.trials]
+        best: list[float] = np.fmax.accumulate(np.array(rewards, float)).tolist()
+        return best
+
+    def widened(
+        self, *, max_features: int = _FULL_FEATURES, max_flops: float = _FULL_FLOPS, rank: int = 0
+    ) -> str:
+        """The best prior, with as many filters in its last convolution as a larger budget allows.
+
+        With the defaults, the exact head learns 50,000 small images in minutes on two cores.
+
+        Args:
+            max_features: The largest embedding.
+            max_flops: For one image.
+            rank: Its place in `best`.
+        """
+        if _checks.integer("rank", rank, minimum=0) >= len(best := self.best):
+            raise ValueError(f"The search has scored {len(best)} priors. Received: {rank=}")
+        budget = (
+            _checks.integer("max_features", max_features),
+            _checks.number("max_flops", max_flops),
+        )
+        shape = image_shape(_settings(self.folder)["input_shape"])
+        return text_of(widened(layers_of(best[rank]["architecture"]), shape, *budget))
 
     def plot(self, path: str | os.PathLike[str]) -> None:
-        """Draw the reward of each trial, as in the paper's figure 2.
+        """Draw the reward of each trial, as in the paper's figure 2, and the best against time.
 
         Args:
             path: "figure", "figure.png" and "figure.pdf" all write both of those files.
@@ -50,31 +88,67 @@ class SearchResult:
         stem = stem.with_suffix("") if stem.suffix in (".png", ".pdf") else stem
         if not stem.parent.is_dir():
             raise FileNotFoundError(f"There is no folder {stem.parent}.")
-        done = [trial for trial in self.trials if trial["reward"] is not None]
-        x, y = np.array([(t["trial"], 100 * t["reward"]) for t in done]).reshape(-1, 2).T
-        window = max(5, len(done) // 25)
         with matplotlib.rc_context(STYLE):
-            figure, (axes,) = panels(1)
-            axes.scatter(x, y, s=9, c=y, cmap="viridis", linewidths=0)
-            means = [y[max(0, end - window) : end].mean() for end in range(1, len(y) + 1)]
-            axes.plot(x, means, color="black", label=f"mean of the last {window}")
-            for before, trial in itertools.pairwise(done):
-                if trial["epsilon"] != before["epsilon"]:
-                    axes.axvline(trial["trial"] - 0.5, color="0.6", linestyle="--", linewidth=0.6)
-            axes.set(xlabel="Trial (dashed lines: ε changes)", ylabel="Validation accuracy (%)")
-            axes.xaxis.get_major_locator().set_params(integer=True)  # type: ignore[call-arg]
-            axes.legend(loc="lower right")
+            figure, (rewards, *others) = panels(1 + any(self.seconds))
+            self._draw_rewards(rewards)
+            for axes in others:
+                best = 100 * np.array(self.best_so_far)
+                axes.step(np.cumsum(self.seconds), best, where="post", color="black")
+                axes.set(xlabel="Seconds", ylabel="Best validation accuracy so far (%)", xlim=0)
             save(figure, stem)
 
+    def _draw_rewards(self, axes: Any) -> None:
+        """The mean is of new priors, since a repeat says nothing of what has been learned."""
+        firsts: dict[str, dict[str, Any]] = {}
+        done = [trial for trial in self.trials if trial["reward"] is not None]
+        for trial in done:
+            firsts.setdefault(trial["architecture"], trial)
+        x, y = _points([*firsts.values()])
+        axes.scatter(x, y, s=9, c=y, cmap="viridis", linewidths=0)
+        window = max(5, len(y) // 25)
+        means = [y[max(0, end - window) : end].mean() for end in range(1, len(y) + 1)]
+        axes.plot(x, means, color="black", label=f"mean of the last {window} new priors")
+        if promoted := [t for t in done if _share(t) > _share(firsts[t["architecture"]])]:
+            axes.plot(*_points(promoted), "r+", label="again, on all the examples")
+        for before, trial in itertools.pairwise(done):
+            if trial["epsilon"] != before["epsilon"]:
+                axes.axvline(trial["trial"] - 0.5, color="0.6", linestyle="--", linewidth=0.6)
+        axes.set(xlabel="Trial (dashed lines: ε changes)", ylabel="Validation accuracy (%)")
+        axes.xaxis.get_major_locator().set_params(integer=True)
+        axes.legend(loc="lower right")
+
     def __str__(self) -> str:
+        best = self.best
         lines = [
             f"{100 * t['reward']:8.2f}%{t['trial']:7}{t['flops'] / 1e6:9.1f}{t['features']:10}"
             f"  {t['architecture']}"
-            for t in self.best[:10]
+            for t in best[:10]
+            if _share(t) == _share(best[0])
         ]
         failed = sum(trial["reward"] is None for trial in self.trials)
-        total = f"{len(self.trials)} trials, {len(self.best)} different priors, {failed} failed."
-        return "\n".join([" Accuracy  Trial    MFLOP  Features  Architecture", *lines, "", total])
+        lines += ["", f"{len(self.trials)} trials, {len(best)} different priors, {failed} failed."]
+        if (
+            best
+            and 2 * best[0]["features"] <= _FULL_FEATURES
+            and 2 * best[0]["flops"] <= _FULL_FLOPS
+        ):
+            with contextlib.suppress(ValueError, OSError):
+                lines.append(f"The best at full width, not yet scored: {self.widened()}")
+        return "\n".join([" Accuracy  Trial    MFLOP  Features  Architecture", *lines])
+
+
+def _share(trial: dict[str, Any]) -> float:
+    return float(trial.get(_folder.SHARE, 1))
+
+
+def _points(trials: list[dict[str, Any]]) -> Any:
+    return np.array([(t["trial"], 100 * t["reward"]) for t in trials]).reshape(-1, 2).T
+
+
+def _settings(folder: Path) -> dict[str, Any]:
+    if not (state := _folder.read_oracle(folder)):
+        raise FileNotFoundError(f"There is no search in {folder}.")
+    return dict(state["settings"])
 
 
 def results(folder: str | os.PathLike[str]) -> SearchResult:
@@ -84,15 +158,14 @@ def results(folder: str | os.PathLike[str]) -> SearchResult:
         folder: The `out` of `run`, or Keras Tuner's `directory/project_name`.
     """
     folder = Path(folder).expanduser()
-    if not (state := _folder.read_oracle(folder)):
-        raise FileNotFoundError(f"There is no search in {folder}.")
-    trials = []
+    shape, trials, seconds = _settings(folder)["input_shape"], [], []
     for stored in _folder.read_trials(folder):
         if stored["status"] in _folder.ENDED:
-            text = stored["hyperparameters"]["values"][_folder.ARCHITECTURE]
-            cost = prior_cost(text, input_shape=state["settings"]["input_shape"])
+            values = stored["hyperparameters"]["values"]
+            cost = prior_cost(text := values[_folder.ARCHITECTURE], input_shape=shape)
             reward = stored["score"] if stored["status"] == "COMPLETED" else None
             row = {"trial": int(stored["trial_id"]), "architecture": text, "reward": reward}
             row |= {"epsilon": stored["epsilon"], "flops": cost.flops, "features": cost.features}
-            trials.append(row)
-    return SearchResult(trials, folder)
+            trials.append(row | {key: values[key] for key in values.keys() & {_folder.SHARE}})
+            seconds.append(stored.get("seconds", 0.0))
+    return SearchResult(trials, folder, seconds)

@@ -13,7 +13,7 @@ import numpy as np
 from keras_plastic._base import _checks, _files
 from keras_plastic._base._types import Array
 from keras_plastic.data import Dataset, Split
-from keras_plastic.search._folder import ARCHITECTURE
+from keras_plastic.search._folder import ARCHITECTURE, SHARE
 from keras_plastic.search._results import SearchResult, results
 from keras_plastic.training._folders._run_folder import RunFolder
 from keras_plastic.training._progress import Display
@@ -44,7 +44,7 @@ def run(
         epochs: For "adam".
         seed: Of the search and of the priors' weights.
         verbose: Print the progress.
-        options: For `DeepPriorOracle`, such as `max_trials`, `space` and `max_flops`.
+        options: For `DeepPriorOracle`, such as `max_trials`, `space`, `learner` and `max_flops`.
     """
     import keras_tuner
 
@@ -70,6 +70,8 @@ def run(
             number, score = int(trial.trial_id) + 1, self.oracle.get_trial(trial.trial_id).score
             outcome = "failed" if score is None else f"{100 * score:.2f}%"
             text = trial.hyperparameters[ARCHITECTURE]
+            share = trial.hyperparameters.values.get(SHARE, 1)
+            outcome += f" on {share:.0%} of the examples" * (share < 1)
             progress.say(f"trial {trial.trial_id}  {outcome}  {text}")
             progress.advance(number, f"{number}/{oracle.max_trials} trials")
 

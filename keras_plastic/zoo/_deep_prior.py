@@ -10,7 +10,7 @@ from keras_plastic.zoo._architecture import Cost, ImageShape, Layer, cost_of
 from keras_plastic.zoo._named_priors import INPUT_SHAPES, NAMED, shipped_statistics
 from keras_plastic.zoo._parts import check_image_shape
 from keras_plastic.zoo._prior_network import PriorNetwork
-from keras_plastic.zoo._prior_string import parse
+from keras_plastic.zoo._prior_string import BARE_KINDS, parse
 
 
 def deep_prior(
@@ -30,7 +30,7 @@ def deep_prior(
         seed: Of the weights, which are untruncated He normal.
         input_shape: (height, width, channels), by default (28, 28, 1), or (32, 32, 3) for "photos".
             The model expects values in [0, 1].
-        calibration: Unlabelled images, for layers that are `whitened` or have a `norm`. At most
+        calibration: Unlabelled images, for layers that take statistics from data. At most
             512 are read. In a continual run, give those of the first task only. "fashion_mnist"
             comes with statistics for grey images and "photos" for colour ones, which these replace.
 
@@ -65,7 +65,7 @@ def prior_cost(architecture: str, *, input_shape: Sequence[int] | None = None) -
 
     Returns:
         An object with `shape`, that of the last feature map; `features`, the size of the embedding;
-        `flops`, two for each multiply-add of the convolutions; and their `parameters`.
+        `flops`, two for each multiply-add of convolutions and matrix products; and `parameters`.
 
     Example:
 
@@ -81,7 +81,7 @@ def layers_of(architecture: str) -> tuple[Layer, ...]:
         raise TypeError(
             f"`architecture` must be a string. Received: architecture={_checks.shown(architecture)}"
         )
-    if re.fullmatch(r"[\w-]*", architecture) and architecture not in ("sqrt", "norm"):
+    if re.fullmatch(r"[\w-]*", architecture) and architecture not in BARE_KINDS:
         if architecture not in NAMED:
             raise ValueError(
                 f"`architecture` must be one of {', '.join(NAMED)}, or layers such as "

@@ -3,19 +3,30 @@
 import dataclasses
 import math
 from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
 
 import keras
 import numpy as np
+from keras import ops
 
 from keras_plastic._base._random import generator
 from keras_plastic._base._types import Array, Tensor
-from keras_plastic._keras._embedding import embeddings
-from keras_plastic.layers import SignedSqrt
+from keras_plastic._keras._embedding import PRIOR_NAME, embeddings
+from keras_plastic.layers import DeepFourier, SignedSqrt
 from keras_plastic.layers._lookup import named_activation
-from keras_plastic.zoo import _calibration
-from keras_plastic.zoo._architecture import POOLS, ImageShape, Layer, refuse_if_too_large
+from keras_plastic.layers._pooled_filters import PooledFilters, grid_pooled
+from keras_plastic.zoo import _calibration, _prior_weights
+from keras_plastic.zoo._architecture import (
+    POOLS,
+    ImageShape,
+    Layer,
+    branches_of,
+    refuse_if_too_large,
+)
 
 _IMAGES = {"data_format": "channels_last", "dtype": "float32"}
+_CONTRAST_FLOOR = 0.1
+"""Added to a whitened patch's mean square, so that the noise of a flat one is not blown up."""
 
 
 class PriorNetwork:
@@ -23,32 +34,59 @@ class PriorNetwork:
 
     Attributes:
         model: Frozen.
-        statistics: For the name of each calibrated Keras layer, "NAME.mean", and "NAME.whitening"
-            or "NAME.variance".
+        statistics: "NAME.STATISTIC", for the name of each calibrated Keras layer.
     """
 
     def __init__(self, layers: Sequence[Layer], input_shape: ImageShape, seed: int) -> None:
         refuse_if_too_large(layers, input_shape)
-        self._convolutions: dict[str, Layer] = {}
-        self._calibrated: list[str] = []
-        x = inputs = keras.Input(input_shape, dtype="float32", name="image")
-        for number, layer in enumerate(layers, 1):
-            x = self._add(layer, x, f"{layer.kind}{number}")
-        features = keras.layers.Flatten(name="embedding", **_IMAGES)(x)
-        self.model = keras.Model(inputs, features, name="deep_prior")
+        self._weighted: dict[str, tuple[Layer, Tensor]] = {}
+        """What each Keras layer with weights stands for, and its input; earlier layers first."""
+        inputs = keras.Input(input_shape, dtype="float32", name="image")
+        maps = [self._branch(branch, inputs) for branch in branches_of(layers)]
+        if len(maps) == 1:
+            features = _flat(maps[0], "embedding")
+        else:
+            flat = [_flat(x, f"branch{number}") for number, x in enumerate(maps, 1)]
+            features = keras.layers.Concatenate(name="embedding", dtype="float32")(flat)
+        self.model = keras.Model(inputs, features, name=PRIOR_NAME)
         self.model.trainable = False
         self.assign(seed, {})
 
+    def _branch(self, layers: dict[int, Layer], x: Tensor) -> Tensor:
+        """Mirror images go through it as a second half of the batch."""
+        if Layer("mirror") in layers.values():
+            x = ops.concatenate([x, ops.flip(x, 2)], 0)
+        fused = 0
+        for number, layer in layers.items():
+            name, following = f"{layer.kind}{number}", layers.get(number + 1, layer)
+            if layer.kind == "conv" and not layer.norm and following.kind == "gridpool":
+                x, fused = self._convolve(layer, x, name, following.window), number + 1
+            elif number != fused:
+                x = self._add(layer, x, name)
+        return x
+
     def _add(self, layer: Layer, x: Tensor, name: str) -> Tensor:
-        if layer.kind in POOLS:
-            pool = keras.layers.MaxPool2D if layer.kind == "maxpool" else keras.layers.AvgPool2D
-            return pool(layer.window, layer.stride, name=name, **_IMAGES)(x)
-        if layer.kind == "sqrt":
-            return SignedSqrt(name=name, dtype="float32")(x)
-        if layer.kind == "norm":
-            return self._norm(x, name)
-        if layer.kind == "conv":
-            return _activate(layer, self._convolve(layer, x, name), name)
+        match layer.kind:
+            case "conv":
+                return _activate(layer, self._convolve(layer, x, name), name)
+            case "residual":
+                return self._residual(layer, x, name)
+            case "norm":
+                return self._norm(x, name)
+            case "fourier":
+                return self._fourier(layer, x, name)
+            case "gridpool":
+                return grid_pooled(x, layer.window)
+            case "sqrt":
+                return SignedSqrt(name=name, dtype="float32")(x)
+            case "unit":
+                return _over_root_mean_square(x, (1, 2, 3), 1e-12)
+            case "mirror":
+                return ops.add(*ops.split(x, 2, 0)) * 0.5
+        pools = dict(zip(POOLS, [keras.layers.MaxPool2D, keras.layers.AvgPool2D], strict=True))
+        return pools[layer.kind](layer.window, layer.stride, name=name, **_IMAGES)(x)
+
+    def _residual(self, layer: Layer, x: Tensor, name: str) -> Tensor:
         inner = dataclasses.replace(layer, window=3, padding="same")
         hidden = _activate(layer, self._convolve(inner, x, f"{name}a"), f"{name}a")
         branch = self._convolve(inner, hidden, f"{name}b")
@@ -57,69 +95,94 @@ class PriorNetwork:
         total = keras.layers.Add(name=f"{name}_sum", dtype="float32")([x, branch])
         return _activate(layer, total, name)
 
-    def _convolve(self, layer: Layer, x: Tensor, name: str) -> Tensor:
-        self._convolutions[name] = layer
-        self._calibrated += [name] * (layer.shaping == "whitened")
-        x = keras.layers.Conv2D(
-            *(layer.filters, layer.window, layer.stride, layer.padding),
-            use_bias=layer.has_bias,
-            kernel_initializer="zeros",
-            name=name,
-            **_IMAGES,
-        )(x)
+    def _convolve(self, layer: Layer, x: Tensor, name: str, cells: int = 0) -> Tensor:
+        """With `cells`, it is also activated and pooled to that grid."""
+        self._weighted[name] = layer, x
+        reach = layer.window, layer.stride, layer.padding
+        options: dict[str, Any] = {"kernel_initializer": "zeros", **_IMAGES}
+        if layer.contrast:
+            size = layer.window**2 * x.shape[-1]
+            x = keras.layers.Conv2D(size, *reach, name=f"{name}_whitening", **options)(x)
+            x, reach = _over_root_mean_square(x, (3,), _CONTRAST_FLOOR), (1, 1, "valid")
+        kind = PooledFilters if cells else keras.layers.Conv2D
+        if cells:
+            options = {"activation": layer.activation, "threshold": layer.threshold}
+            options |= {"cells": cells, "dtype": "float32"}
+        x = kind(layer.filters, *reach, use_bias=layer.has_bias, name=name, **options)(x)
         return self._norm(x, f"{name}_norm") if layer.norm else x
 
     def _norm(self, x: Tensor, name: str) -> Tensor:
-        self._calibrated.append(name)
-        norm = keras.layers.BatchNormalization(-1, 0.9, 1e-5, name=name, dtype="float32")
-        return norm(x)
+        self._weighted[name] = Layer("norm"), x
+        return keras.layers.BatchNormalization(-1, 0.9, 1e-5, name=name, dtype="float32")(x)
+
+    def _fourier(self, layer: Layer, x: Tensor, name: str) -> Tensor:
+        self._weighted[name] = layer, x
+        x = keras.layers.Reshape((1, 1, -1), name=f"{name}_flat", dtype="float32")(x)
+        options = {"use_bias": False, "kernel_initializer": "zeros", "dtype": "float32"}
+        x = keras.layers.Dense(layer.filters, name=name, **options)(x)
+        return DeepFourier(name=f"{name}_waves", dtype="float32")(x)
 
     def assign(self, seed: int, statistics: Mapping[str, Array]) -> None:
         """Set the weights to those of a seed and of stored statistics."""
         self.seed, self.statistics = seed, dict(statistics)
-        for name in {*self._convolutions, *self._calibrated}:
+        for name in self._weighted:
             self._refresh(name)
 
     def calibrate(self, images: Array) -> None:
         """Measure each statistic, on the outputs of layers that have theirs already."""
         sample = _calibration.sample_of(images)
-        for name in self._calibrated:
-            inputs = self._inputs_of(name, sample)
-            if layer := self._convolutions.get(name):
-                found = _calibration.whitening(inputs, layer.window, layer.padding == "same")
-            else:
+        for name, (layer, x) in self._weighted.items():
+            inputs, patch = self._values_of(x, sample), (layer.window, layer.padding == "same")
+            if layer.shaping == "patches":
+                count = _prior_weights.PATCHES_PER_FILTER * layer.filters
+                found = _calibration.whitening_and_patches(inputs, *patch, count)
+            elif layer.shaping == "whitened":
+                found = _calibration.whitening(inputs, *patch)
+            elif layer.kind == "norm":
                 found = _calibration.channel_moments(inputs)
+            elif layer.kind == "fourier":
+                found = _calibration.spread(inputs)
+            else:
+                continue
             self.statistics |= {f"{name}.{key}": value for key, value in found.items()}
             self._refresh(name)
 
-    def _inputs_of(self, name: str, images: Array) -> Iterator[Array]:
-        tensor = self.model.get_layer(name).input
-        if tensor is self.model.input:
-            return iter([images])
-        batches = embeddings(keras.Model(self.model.input, tensor), images)
-        return (batch.reshape(-1, *tensor.shape[1:]) for batch in batches)
+    def _values_of(self, x: Tensor, images: Array) -> Iterator[Array]:
+        if x is self.model.input:
+            yield images
+        else:
+            for batch in embeddings(keras.Model(self.model.input, x, name=PRIOR_NAME), images):
+                yield batch.reshape(-1, *x.shape[1:])
 
     def _refresh(self, name: str) -> None:
-        target, mean = self.model.get_layer(name), self.statistics.get(f"{name}.mean")
-        if not (layer := self._convolutions.get(name)):
-            if mean is not None:
-                target.moving_mean.assign(mean)
-                target.moving_variance.assign(self.statistics[f"{name}.variance"])
-            return
-        random, fan_in = (
-            generator(self.seed, "deep prior", name),
-            math.prod(target.kernel.shape[:3]),
-        )
-        filters = random.normal(0, math.sqrt(2 / fan_in), (fan_in, layer.filters))
-        bias = random.normal(0, layer.bias, layer.filters)
-        if layer.shaping == "centred":
-            filters -= filters.mean(axis=0)
-        elif mean is not None:
-            filters = self.statistics[f"{name}.whitening"] @ filters
-            bias -= mean @ filters
-        weights = [filters.reshape(target.kernel.shape), bias][: 1 + layer.has_bias]
-        target.set_weights([weight.astype(np.float32) for weight in weights])
+        (layer, x), random = self._weighted[name], generator(self.seed, "deep prior", name)
+        keys = [key for key in self.statistics if key.startswith(f"{name}.")]
+        own = {key.partition(".")[2]: self.statistics[key] for key in keys}
+        fan_in = layer.window**2 * x.shape[-1]
+        if layer.kind == "fourier":
+            self._set(name, _prior_weights.projection(layer, math.prod(x.shape[1:]), random, own))
+        elif layer.kind != "norm":
+            self._set(name, _prior_weights.filters(layer, fan_in, random, own))
+        elif own:
+            self.model.get_layer(name).moving_mean.assign(own["mean"])
+            self.model.get_layer(name).moving_variance.assign(own["variance"])
+        if layer.contrast:
+            self._set(f"{name}_whitening", _prior_weights.whitener(fan_in, own))
+
+    def _set(self, name: str, values: list[Array]) -> None:
+        """A layer without a bias leaves it out."""
+        for weight, value in zip(self.model.get_layer(name).weights, values, strict=False):
+            weight.assign(value.astype(np.float32).reshape(weight.shape))
 
 
 def _activate(layer: Layer, x: Tensor, name: str) -> Tensor:
-    return named_activation(layer.activation, name=f"{name}_{layer.activation}", dtype="float32")(x)
+    x = named_activation(layer.activation, name=f"{name}_{layer.activation}", dtype="float32")(x)
+    return ops.relu(x - layer.threshold) if layer.threshold else x
+
+
+def _over_root_mean_square(x: Tensor, axes: tuple[int, ...], floor: float) -> Tensor:
+    return x * ops.rsqrt(ops.mean(ops.square(x), axes, keepdims=True) + floor)
+
+
+def _flat(x: Tensor, name: str) -> Tensor:
+    return keras.layers.Flatten(name=name, **_IMAGES)(x)

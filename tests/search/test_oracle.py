@@ -32,13 +32,13 @@ class Tuner(keras_tuner.Tuner):
 
 
 def outcome(tuner):
-    learned = tuner.oracle._updated_learner().table
-    table = {state: values.tolist() for state, values in learned.items()}
-    return kp.search.results(tuner.project_dir).trials, table
+    """The trials, and what the learner would propose next."""
+    return kp.search.results(tuner.project_dir).trials, tuner.oracle.populate_space("1")
 
 
 @pytest.mark.slow
-def test_a_kill_after_any_write_changes_nothing(tmp_path, monkeypatch):
+@pytest.mark.parametrize("space", ["paper", "extended"])
+def test_a_kill_after_any_write_changes_nothing(space, tmp_path, monkeypatch):
     write, copies = _files.write_text, (tmp_path / f"copy{i}" for i in itertools.count())
 
     def write_and_copy(path, text):
@@ -46,13 +46,13 @@ def test_a_kill_after_any_write_changes_nothing(tmp_path, monkeypatch):
         shutil.copytree(tmp_path / "unbroken", next(copies))
 
     monkeypatch.setattr(_files, "write_text", write_and_copy)
-    unbroken = Tuner(tmp_path / "unbroken", max_trials=8).finished()
+    unbroken = Tuner(tmp_path / "unbroken", max_trials=8, space=space).finished()
     monkeypatch.undo()
-    assert len(unbroken.ran) < 8  # so a duplicate is among the kill points
+    assert len(set(unbroken.ran)) < 8  # so a duplicate or a promotion is among the kill points
     for number, folder in enumerate(tmp_path.glob("copy*")):
         if number % 3 == 0:
             (folder / "tuner0.json").write_text("")
-        assert outcome(Tuner(folder, max_trials=8).finished()) == outcome(unbroken)
+        assert outcome(Tuner(folder, max_trials=8, space=space).finished()) == outcome(unbroken)
     assert number > 40
 
 
@@ -84,3 +84,65 @@ def test_a_search_can_grow_but_not_change(tmp_path):
     assert [trial["trial"] for trial in trials] == list(np.arange(11))
     assert trials[8]["epsilon"] == 0.2
     assert not set(after.ran) & set(before.ran)
+
+
+def test_the_best_of_the_cheap_scores_are_promoted_and_lead(tmp_path):
+    class Cheap(Tuner):
+        def run_trial(self, trial, **_):
+            return super().run_trial(trial) * (1 if trial.hyperparameters["share"] < 1 else 0.5)
+
+    tuner = Cheap(tmp_path / "a", max_trials=20, space="extended").finished()
+    found = kp.search.results(tmp_path / "a")
+    cheap, full = ([t for t in found.trials if t["share"] == share] for share in (0.25, 1))
+    assert [trial["trial"] for trial in full] == [7, 15, 19]
+    assert len({trial["architecture"] for trial in cheap}) == 17
+    for number, trial in enumerate(full):
+        done = [t["architecture"] for t in full[:number]]
+        waiting = [
+            t for t in cheap if t["trial"] < trial["trial"] and t["architecture"] not in done
+        ]
+        assert trial["architecture"] == max(waiting, key=lambda t: t["reward"])["architecture"]
+    assert found.best[:3] == sorted(full, key=lambda trial: -trial["reward"])
+    assert [t.trial_id for t in tuner.oracle.get_best_trials(9)] == [
+        f"{trial['trial']:02}" for trial in found.best[:9]
+    ]
+    assert np.isnan(found.best_so_far[6])
+    assert found.best_so_far[-1] == found.best[0]["reward"]
+    assert min(found.seconds) > 0
+
+
+def test_the_winner_is_offered_at_full_width(tmp_path):
+    Tuner(tmp_path / "a", max_trials=2, space="extended").finished()
+    found = kp.search.results(tmp_path / "a")
+    assert str(found).endswith(found.widened())
+    cost = kp.zoo.prior_cost(found.widened(max_features=5000), input_shape=(6, 6, 1))
+    assert 4900 < cost.features <= 5000
+    with pytest.raises(ValueError, match="has scored 1 priors"):
+        found.widened(rank=1)
+    with pytest.raises(ValueError, match="Even with one filter"):
+        found.widened(max_flops=10)
+
+
+def test_a_folder_keeps_its_learner_and_the_space_that_extended_once_named(tmp_path):
+    Tuner(tmp_path / "a", max_trials=3, space="layers", learner="paper").finished()
+    Tuner(tmp_path / "a", max_trials=6, space="extended").finished()
+    trials = kp.search.results(tmp_path / "a").trials
+    assert not any("gridpool" in trial["architecture"] or "share" in trial for trial in trials)
+    with pytest.raises(ValueError, match="learner: 'paper' -> 'progressive'"):
+        Tuner(tmp_path / "a", space="extended", learner="progressive").finished()
+
+
+def test_a_full_disk_under_the_oracles_own_files_stops_the_search(tmp_path, monkeypatch):
+    write = _files.write_text
+
+    def full_once(path, text):
+        if path.parent.name == "trial_1" and '"observations"' in text:
+            monkeypatch.undo()
+            raise OSError(28, "No space left on device")
+        write(path, text)
+
+    monkeypatch.setattr(_files, "write_text", full_once)
+    with pytest.raises(OSError, match="no prior is blamed.*No space left"):
+        Tuner(tmp_path / "a", max_trials=4).finished()
+    mended, whole = (Tuner(tmp_path / name, max_trials=4).finished() for name in "ab")
+    assert outcome(mended) == outcome(whole)

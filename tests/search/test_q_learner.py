@@ -7,15 +7,15 @@ from hypothesis import strategies as st
 
 import keras_plastic as kp
 from keras_plastic._base._random import generator
+from keras_plastic.search._layer_space import LayerSpace
 from keras_plastic.search._q_learner import QLearner, scheduled_epsilon
-from keras_plastic.search._space import Space
 from keras_plastic.zoo._architecture import refuse_if_too_large, text_of
 from keras_plastic.zoo._deep_prior import layers_of
 from keras_plastic.zoo._prior_string import parse
 
 
 def space(name="paper", shape=(28, 28, 1), flops=None, features=20000, depth=12, calibrate=True):
-    return Space(shape, name, flops, features, depth, calibrate)
+    return LayerSpace(shape, name, flops, features, depth, calibrate)
 
 
 def test_the_schedule_is_the_papers():
@@ -50,7 +50,7 @@ def measured(text, shape):
 @pytest.mark.slow
 @settings(derandomize=True, database=None, deadline=None, max_examples=40)
 @given(
-    name=st.sampled_from(["extended", "paper"]),
+    name=st.sampled_from(["layers", "paper"]),
     shape=st.tuples(st.integers(1, 40), st.integers(1, 40), st.sampled_from([1, 3, 20]))
     | st.just((64, 64, 3)),
     flops=st.sampled_from([5e7, None, 3e6, 3e5, 2e4]),
@@ -107,8 +107,8 @@ def test_what_the_spaces_hold():
     basic = {"conv", "residual", "maxpool", "same"}
     pure = basic | {"avgpool", "sqrt", "crelu", "fourier", "centred", "bias=0.1"}
     assert words(space(flops=5e7)) == basic
-    assert words(space("extended", flops=5e7, calibrate=False)) == pure
-    assert words(space("extended", flops=5e7)) == pure | {"norm", "whitened", "bias=1"}
+    assert words(space("layers", flops=5e7, calibrate=False)) == pure
+    assert words(space("layers", flops=5e7)) == pure | {"norm", "whitened", "bias=1"}
     with pytest.raises(ValueError, match="fits the budget"):
         space(features=15)
 
@@ -136,7 +136,7 @@ def test_updates_follow_the_bellman_equation():
 
 
 def test_q_learning_beats_random_search_on_a_known_reward():
-    searched = space("extended", (12, 12, 1), 1e6, 2000, depth=2)
+    searched = space("layers", (12, 12, 1), 1e6, 2000, depth=2)
 
     def late_rewards(epsilon):
         learner, rewards = QLearner(searched, 0), []

@@ -31,9 +31,9 @@ def test_the_stock_tuner_gives_back_the_models_that_it_scored(reward, tmp_path, 
     x, y = DATA.test.arrays()
     tuner(tmp_path, reward=reward, seed=5).search(*DATA.train.arrays(), validation_data=(x, y))
     reopened = tuner(tmp_path)
-    trials, models = reopened.oracle.get_best_trials(4), reopened.get_best_models(4)
+    trials, models = reopened.oracle.get_best_trials(3), reopened.get_best_models(3)
     assert trials[0].score > 0.8
-    assert any(word in model.architecture for model in models for word in ("norm", "whitened"))
+    assert any(word in model.architecture for model in models for word in ("patches", "whitened"))
     for trial, model in zip(trials, models, strict=True):
         assert np.mean(numpy(model(x)).argmax(1) == y) == pytest.approx(trial.score)
         options = {"input_shape": (6, 6, 1), "seed": 5, "calibration": DATA.train.arrays()[0]}
@@ -87,6 +87,42 @@ def test_bad_data_ends_the_search_at_once(tmp_path):
     tuner(tmp_path, trials=1).search(x, y, verbose=0)
     with pytest.raises(ValueError, match="reward: 'ridge' -> 'adam'"):
         tuner(tmp_path, reward="adam").search(x, y, verbose=0)
+
+
+@pytest.mark.parametrize(
+    ("method", "fault"),
+    [
+        ("_save_trial", OSError(28, "No space left on device")),
+        ("calibrate", MemoryError("Unable to allocate")),
+        ("build", RuntimeError("RESOURCE_EXHAUSTED")),
+    ],
+)
+def test_a_fault_of_the_machine_stops_the_search_and_is_no_reward(
+    method, fault, tmp_path, monkeypatch
+):
+    def fail(*_):
+        raise fault
+
+    first = tuner(tmp_path, trials=1)
+    with monkeypatch.context() as patch:
+        patch.setattr(kp.search.PriorClassifier, method, fail)
+        with pytest.raises(OSError, match=f"no prior is blamed. {type(fault).__name__}"):
+            first.search(*DATA.train.arrays(), verbose=0)
+    assert kp.search.results(first.project_dir).trials == []
+    tuner(tmp_path, trials=1).search(*DATA.train.arrays(), verbose=0)
+    assert kp.search.results(first.project_dir).trials[0]["reward"] > 0.4
+
+
+def test_a_share_is_scored_on_that_part_of_each_class(monkeypatch):
+    seen, data = [], blobs(1200, shape=(6, 6, 1))
+    hypermodel = kp.search.DeepPriorHyperModel((6, 6, 1), 3, examples=900)
+    monkeypatch.setattr(hypermodel, "_accuracy", lambda _, *splits: seen.extend(splits))
+    values = keras_tuner.HyperParameters()
+    values.Fixed("share", 0.25)
+    x, y = data.train.arrays()
+    hypermodel.fit(values, hypermodel.build(values), x, y, validation_data=(x[:300], y[:300]))
+    assert [len(labels) for _, labels in seen] == [225, 200]
+    assert np.bincount(seen[0][1]) / 225 == pytest.approx(np.bincount(y) / len(y), abs=0.01)
 
 
 def test_the_oracle_and_the_hypermodel_must_agree_on_the_shape(tmp_path):

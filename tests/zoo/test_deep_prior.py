@@ -176,6 +176,10 @@ def test_strings_survive_a_round_trip_and_damage_gets_a_pointer(built, place, ju
         ("conv 8 3x3 maxpool 2", "maxpool", "a comma"),
         ("conv 8 3x3 centered", "centered", "Did you mean 'centred'"),
         ("conv 8 3x3,", "", "found the end"),
+        ("conv 8 3x3 | | sqrt", "|", "Expected a layer"),
+        ("conv 8 3x3 contrast, sqrt", ",", "needs `whitened` or `patches`"),
+        ("conv 8 3x3 fourier threshold=1", "", "needs `relu` or `crelu`"),
+        ("mirror | conv 8 3x3, mirror, sqrt, mirror", "mirror", "mirrored twice"),
     ],
 )
 def test_a_malformed_string_is_pointed_at(text, token, message):
@@ -194,6 +198,9 @@ def test_a_malformed_string_is_pointed_at(text, token, message):
         ("conv 8 3x3, maxpool 7", {}, "Layer 2, 'maxpool 7/7', .* 7×6"),
         ("lenett", {}, "Did you mean 'lenet'"),
         ("conv 8 3x3 norm", {}, "calibration="),
+        ("conv 8 3x3 patches", {}, "calibration="),
+        ("sqrt | fourier 8", {}, "calibration="),
+        ("conv 8 3x3, gridpool 7", {}, "Layer 2, 'gridpool 7', .* 7×6"),
         ("fashion_mnist", {}, "calibration="),
         ("conv 8 3x3 norm", {"calibration": IMAGES[..., :1]}, r"shape \(9, 8, 2\)"),
     ],
