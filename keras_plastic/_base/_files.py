@@ -1,6 +1,7 @@
 """Writing files so that a reader sees the old one or the new one, never a part."""
 
 import contextlib
+import errno
 import os
 import re
 import shutil
@@ -10,12 +11,24 @@ from pathlib import Path
 
 
 @contextlib.contextmanager
+def naming(path: Path) -> Iterator[None]:
+    """The system's error for a full disk does not say what was being written."""
+    try:
+        yield
+    except OSError as error:
+        if error.filename or error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+            raise
+        raise OSError(error.errno, os.strerror(error.errno), str(path)) from None
+
+
+@contextlib.contextmanager
 def replacing(path: Path) -> Iterator[Path]:
     """Yield a temporary path, with the same suffix, that becomes `path` if the block succeeds."""
     temporary = path.with_name(f".partial-{os.getpid()}-{path.name}")
     try:
-        yield temporary
-        with temporary.open("rb+") as file:
+        with naming(path):
+            yield temporary
+        with naming(path), temporary.open("rb+") as file:
             os.fsync(file.fileno())
         if path.exists():
             shutil.copymode(path, temporary)

@@ -10,13 +10,15 @@ import numpy as np
 
 from keras_plastic._base import _checks
 from keras_plastic._base._random import generator
+from keras_plastic._base._text import printable
 from keras_plastic._base._types import Array
 from keras_plastic._diagnose._recipe import loss_name
 from keras_plastic._keras import _model_files
 from keras_plastic._keras._models import listing, takes_raw_pixels
 from keras_plastic._keras._optimizers import as_optimizer, new_optimizer
 from keras_plastic.data import load
-from keras_plastic.data._npz import read_arrays
+from keras_plastic.data._account import Reading
+from keras_plastic.data._npz import array_names, read_arrays
 
 _RANGES = {"unit": (0, 1), "raw": (0, 255), "signed": (-1, 1)}
 _MOST_BYTES = 2**30
@@ -41,17 +43,14 @@ def chosen_optimizer(model: keras.Model, name: str | None, rate: float | None) -
 
 
 def read_data(
-    source: str, model: keras.Model, pixels: str | None, loss: str | None
+    source: str, model: keras.Model, pixels: str | None, loss: str | None, options: dict[str, Any]
 ) -> tuple[dict[str, Any], list[str]]:
     """(`x`, `y` and perhaps `sample_weight`; notes on how they were read)."""
-    notes = []
     if source.lower().endswith(".npz"):
-        data = _from_npz(Path(source), model)
+        data, notes = _from_npz(Path(source), model, Reading(**options))
     else:
-        data, names = _from_data_set(source, model, loss_name(loss or getattr(model, "loss", None)))
-        notes.append(
-            f"The classes, in the order of the model's outputs: {listing(names, 'classes')}."
-        )
+        loss = loss_name(loss or getattr(model, "loss", None))
+        data, notes = _from_data_set(source, model, loss, options)
     low, high = _RANGES[pixels or ("raw" if takes_raw_pixels(model) else "unit")]
 
     def scaled(array: Array) -> Array:
@@ -68,25 +67,33 @@ def _is_image(array: Array) -> bool:
     return array.dtype == np.uint8 and array.ndim > 2
 
 
-def _from_npz(path: Path, model: keras.Model) -> dict[str, Any]:
+def _from_npz(path: Path, model: keras.Model, reading: Reading) -> tuple[dict[str, Any], list[str]]:
     if not path.is_file():
         raise FileNotFoundError(f"There is no file {path}.")
-    arrays = read_arrays(path)
+    reading.refuse(path, but=["splits"])
+    arrays, used = read_arrays(path), ["sample_weight"]
+    train = array_names(list(arrays), reading).get("train", {})
     data: dict[str, Any] = {"sample_weight": arrays.get("sample_weight")}
     for key, side in (("x", "input"), ("y", "output")):
         structure = getattr(model, side, None)
         names = _names(model, side, structure)
-        if (whole := arrays.get(key, arrays.get(f"{key}_train"))) is not None and len(names) < 2:
+        if (own := key if key in arrays else train.get(key)) and len(names) < 2:
+            whole = arrays[own]
+            used.append(own)
             data[key] = {names[0]: whole} if isinstance(structure, dict) else whole
         elif names and set(names) <= set(arrays):
             named = {name: arrays[name] for name in names}
+            used += names
             data[key] = named if isinstance(structure, dict) else _one_or_all(list(named.values()))
         else:
             wanted = f"the arrays {', '.join(names)}" if len(names) > 1 else f"the array {key}"
             raise ValueError(
                 f"{path} must hold {wanted}. It holds: {', '.join(arrays) or 'nothing'}"
             )
-    return data
+    notes = [f"The arrays used: {', '.join(name for name in arrays if name in used)}."]
+    if unused := [name for name in arrays if name not in used]:
+        notes.append(f"Not used: {', '.join(unused)}.")
+    return data, [*map(printable, notes)]
 
 
 def _names(model: keras.Model, side: str, structure: Any) -> list[str]:
@@ -102,7 +109,9 @@ def _one_or_all(arrays: list[Array]) -> Array | list[Array]:
     return arrays[0] if len(arrays) == 1 else arrays
 
 
-def _from_data_set(source: str, model: keras.Model, loss: str) -> tuple[dict[str, Any], list[str]]:
+def _from_data_set(
+    source: str, model: keras.Model, loss: str, options: dict[str, Any]
+) -> tuple[dict[str, Any], list[str]]:
     inputs = getattr(model, "inputs", [])
     if len(inputs) > 1:
         raise ValueError(
@@ -111,10 +120,17 @@ def _from_data_set(source: str, model: keras.Model, loss: str) -> tuple[dict[str
         )
     shape = tuple(inputs[0].shape[1:]) if inputs else ()
     image = (*shape, 1) if len(shape) == 2 else shape
-    options: dict[str, Any] = {}
     if len(image) == 3 and image[2] in (1, 3):
-        options = {"channels": image[2], "image_size": None if None in image else image[:2]}
+        options = options | {
+            "channels": image[2],
+            "image_size": None if None in image else image[:2],
+        }
     data = load(source, validation=0, **options)
+    notes = [*map(printable, data.account.notes)]
+    names = listing(data.class_names, "classes")
+    notes.append(f"The classes, in the order of the model's outputs: {names}.")
+    if len(data.validation) + len(data.test):
+        notes.append("Only the training split is used.")
     most = _MOST_BYTES // (4 * int(np.prod(data.input_shape)))
     rows = np.sort(generator(0, "examples").permutation(len(data.train))[:most])
     x, y = data.train._read(rows), data.train.labels[rows]
@@ -122,7 +138,7 @@ def _from_data_set(source: str, model: keras.Model, loss: str) -> tuple[dict[str
         x = x.reshape(len(x), -1, 1)  # still an image; Keras drops the last axis
     width = model.outputs[0].shape[-1] if inputs else data.num_classes
     if width == 1 and data.num_classes == 2:
-        return {"x": x, "y": y[:, None].astype("float32")}, data.class_names
+        return {"x": x, "y": y[:, None].astype("float32")}, notes
     counts = f"The model has {width} outputs, but {source} has {data.num_classes} classes."
     if data.num_classes > width:
         raise ValueError(counts)
@@ -131,4 +147,4 @@ def _from_data_set(source: str, model: keras.Model, loss: str) -> tuple[dict[str
             f"{counts} They are numbered from 0; for other labels, use an .npz file.", stacklevel=2
         )
     one_hot = loss and "sparse" not in loss
-    return {"x": x, "y": np.eye(width, dtype="float32")[y] if one_hot else y}, data.class_names
+    return {"x": x, "y": np.eye(width, dtype="float32")[y] if one_hot else y}, notes

@@ -13,6 +13,7 @@ from keras_plastic._base import _examples
 from keras_plastic._base._types import Array, Shape
 from keras_plastic._keras._accelerator import has_accelerator
 from keras_plastic._keras._models import input_dtype
+from keras_plastic._keras._scaling import takes_whole_numbers
 
 PRIOR_NAME = "deep_prior"
 _VALUES_PER_BATCH = 2**23
@@ -66,6 +67,8 @@ def embeddings(encoder: keras.Model, x: Array) -> Iterator[Array]:
     since not all can be traced.
     """
     size, dtype = _batch_size(encoder), input_dtype(encoder)
+    if x.dtype == np.uint8 and "int" not in dtype and takes_whole_numbers(encoder, x.shape[1:]):
+        dtype = "int32"
     can_compile = encoder.name == PRIOR_NAME and keras.backend.backend() in ("tensorflow", "jax")
     compiled = can_compile and len(x) > _MOST_EAGER_BATCHES * size
     call: Callable[[Array], Any] = functools.partial(encoder, training=False)

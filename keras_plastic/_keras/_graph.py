@@ -33,12 +33,16 @@ class Call:
     outputs: list[Value] = dataclasses.field(default_factory=list)
 
 
-def flat_graph(model: keras.Model) -> list[Call] | None:
-    """Every call, in an order in which they can run. None if the model has no graph."""
+def flat_graph(model: keras.Model, inputs: list[Value] | None = None) -> list[Call] | None:
+    """Every call, in an order in which they can run. None if the model has no graph.
+
+    An empty list of `inputs` gains the model's.
+    """
     if graph_calls(model) is None:
         return None
     calls: list[Call] = []
-    inputs = [Value(tuple(tensor.shape)) for tensor in model.inputs]
+    inputs = [] if inputs is None else inputs
+    inputs += [Value(tuple(tensor.shape)) for tensor in model.inputs]
     for place, value in enumerate(_inline(model, inputs, "", calls)):
         value.place = place
     return calls

@@ -1,9 +1,11 @@
 """Download or decode a data set ahead of a run, and show how it, or a folder, is read."""
 
 import argparse
+import dataclasses
 import json
 
 from ._printing import say, say_table
+from ._reading_flags import add_reading_flags, reading_options
 
 
 def add_arguments(parser: argparse.ArgumentParser, arguments: list[str]) -> None:
@@ -11,6 +13,7 @@ def add_arguments(parser: argparse.ArgumentParser, arguments: list[str]) -> None
     parser.add_argument("--image-size", type=int, metavar="SIDE", help="as in the runs to come")
     parser.add_argument("--channels", type=int, choices=[1, 3], help="as in the runs to come")
     parser.add_argument("--json", action="store_true", help="print a JSON object")
+    add_reading_flags(parser)
     parser.epilog = (
         "Where the data has no validation split, a run holds out a tenth of the training split, as "
         "shown. `learn` does not."
@@ -24,15 +27,19 @@ def execute(options: argparse.Namespace) -> int:
     from keras_plastic._base._text import counted
     from keras_plastic.data._dataset import SPLITS
 
-    data = kp.data.load(options.source, image_size=options.image_size, channels=options.channels)
+    shape = {"image_size": options.image_size, "channels": options.channels}
+    data = kp.data.load(options.source, **shape, **reading_options(options))
     counts = {
         split: np.bincount(getattr(data, split).labels, minlength=data.num_classes).tolist()
         for split in SPLITS
     }
     if options.json:
         about = {"name": data.name, "input_shape": data.input_shape}
+        about["account"] = dataclasses.asdict(data.account)
         print(json.dumps(about | {"class_names": data.class_names, "counts": counts}, indent=2))
         return 0
+    for note in data.account.notes:
+        say(note)
     rows = zip(data.class_names, *counts.values(), strict=True)
     cells = [[name, *(f"{n:,}" for n in (*row, sum(row)))] for name, *row in rows]
     say_table(["class", *SPLITS, "all"], cells, text=1)

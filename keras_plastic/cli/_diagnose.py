@@ -7,6 +7,8 @@ import json
 import sys
 from typing import Any
 
+from ._reading_flags import add_reading_flags, reading_options
+
 _OPTIONS: dict[str, dict[str, Any]] = {
     "steps": {"type": int, "help": "of each run (default: 500)"},
     "batch_size": {"type": int, "help": "default: 32"},
@@ -46,6 +48,7 @@ def add_arguments(parser: argparse.ArgumentParser, arguments: list[str]) -> None
         help="first run this file, which defines the model's custom objects; can be repeated",
     )
     parser.add_argument("--json", action="store_true", help="print the findings as JSON")
+    add_reading_flags(parser)
 
 
 def execute(options: argparse.Namespace) -> int:
@@ -56,7 +59,9 @@ def execute(options: argparse.Namespace) -> int:
     given = {name: value for name in _OPTIONS if (value := getattr(options, name)) is not None}
     with contextlib.redirect_stdout(sys.stderr):  # the findings alone go to stdout
         model = _from_files.read_model(options.model, options.imports)
-        data, notes = _from_files.read_data(options.data, model, options.pixels, options.loss)
+        data, notes = _from_files.read_data(
+            options.data, model, options.pixels, options.loss, reading_options(options)
+        )
         optimizer = _from_files.chosen_optimizer(model, options.optimizer, options.learning_rate)
         given |= {"optimizer": optimizer, "shuffle_targets": options.shuffle_targets}
         try:

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from ._printing import say, say_table
+from ._reading_flags import add_reading_flags, reading_options
 
 
 def add_arguments(parser: argparse.ArgumentParser, arguments: list[str]) -> None:
@@ -38,22 +39,29 @@ def add_arguments(parser: argparse.ArgumentParser, arguments: list[str]) -> None
         help="for a deep prior (default: its own), or for a model that takes any size "
         "(default: 224)",
     )
+    add_reading_flags(parser)
 
 
 def execute(options: argparse.Namespace) -> int:
     import keras_plastic as kp
     from keras_plastic._base import _files
     from keras_plastic._base._text import counted, printable
+    from keras_plastic.data._account import Reading
     from keras_plastic.data._reading import warn_of_skipped
     from keras_plastic.incremental import _archive, _from_flags, _photos
 
     given = Path(options.model).expanduser()
     path, sources = _archive.checked_target(given), _photos.paths_in(options.folders) or []
+    reading = Reading(**reading_options(options))
     if options.dry_run:
         known = kp.IncrementalClassifier.load(given).classes if path.exists() else []
-        listing = _photos.listed(sources, options.name, known)
+        listing = _photos.listed(sources, options.name, known, reading)
+        listing.doubts += listing.held_out
+        listing._warn_of_doubts()
+        for note in listing.notes:
+            say(note)
         _say_classes([name for split, _, name in listing.files if split == "train"], known, "files")
-        warn_of_skipped(listing.skipped)
+        warn_of_skipped(listing.left_out)
         say("Nothing was learned.")
         return 0
     _files.check_writable(path)
@@ -61,19 +69,19 @@ def execute(options: argparse.Namespace) -> int:
     with _files.taking_turns(path, lambda: print(waiting, file=sys.stderr, flush=True)):
         flags = options.encoder, options.image_size
         clf = _from_flags.opened(given, *flags) if path.exists() else _from_flags.created(*flags)
-        before, listing = clf.classes, _photos.listed(sources, options.name, clf.classes)
-        new = clf._learn_files(listing)
+        before, listing = clf.classes, _photos.listed(sources, options.name, clf.classes, reading)
+        new = clf._learn_files(listing, reading)
         if new.hashes:
             clf.save(path)
-    for table in listing.tables:
-        say(f"The labels are from {table}.")
+    for note in listing.notes:
+        say(note)
     _say_classes(list(new.hashes.values()), before, "photos")
     if not isinstance(clf.head, kp.incremental.MultiHead):
         _say_accuracies(clf, listing)
-    warn_of_skipped(listing.skipped)
+    warn_of_skipped(listing.left_out)
     counts = [f"Learned {counted(len(new.hashes), 'photo')}"]
     counts += [f"{new.repeated:,} known already"] * bool(new.repeated)
-    counts += [f"{len(listing.skipped):,} skipped"] * bool(listing.skipped)
+    counts += [f"{len(listing.left_out):,} skipped"] * bool(listing.left_out)
     state = "has" if new.hashes else "is unchanged, with"
     say(f"{', '.join(counts)}. {given} {state} {counted(len(clf.classes), 'class')}.")
     if len(clf.classes) == 1:
@@ -99,9 +107,9 @@ def _say_accuracies(clf: Any, listing: Any) -> None:
 
     for split in ("validation", "test"):
         held_out, noun = _photos.names_in(listing, split), f"{split} photo"
-        names, learned = _photos.unseen(held_out, clf._hashes, listing.skipped)
+        names, learned = _photos.unseen(held_out, clf._hashes, listing.left_out)
         if learned:
             say(f"Not scored, because the same file has been learned: {counted(learned, noun)}.")
-        if right := clf._marks(names, None, listing.skipped):
+        if right := clf._marks(names, None, listing.left_out):
             share = sum(right) / len(right)
             say(f"Accuracy on {counted(len(right), noun)}, not learned: {share:.1%}")

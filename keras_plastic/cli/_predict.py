@@ -13,11 +13,20 @@ def add_arguments(parser: argparse.ArgumentParser, arguments: list[str]) -> None
         "--json", action="store_true", help="print a JSON list of path, class and confidence"
     )
     parser.add_argument("--task", type=int, help="only for a classifier with a MultiHead")
+    parser.add_argument(
+        "--pixel-range",
+        nargs=2,
+        type=float,
+        metavar=("BLACK", "WHITE"),
+        help="of grey image files with more than 8 bits (default: as it was learned)",
+    )
     parser.epilog = "The exit status is 1 if a file that was named, or every file, is unreadable."
 
 
 def execute(options: argparse.Namespace) -> int:
     import keras_plastic as kp
+    from keras_plastic.data._account import Reading
+    from keras_plastic.data._folders import files_of
     from keras_plastic.data._reading import first_problem, warn_of_skipped
     from keras_plastic.incremental import _photos
 
@@ -25,9 +34,10 @@ def execute(options: argparse.Namespace) -> int:
         kp.IncrementalClassifier.load(options.model),
         _photos.paths_in(options.files) or [],
     )
-    files = [file for source in sources for file in _photos.files_of(source)]
+    files = [file for source in sources for file in files_of(source)]
     skipped: list[str] = []
-    rows = list(clf._predictions(files, options.task, skipped))
+    pixel_range = Reading(pixel_range=options.pixel_range).pixel_range
+    rows = list(clf._predictions(files, options.task, skipped, pixel_range))
     if not rows:
         warn_of_skipped(skipped[1:])
         raise ValueError(f"There is no image to classify.{first_problem(skipped)}")

@@ -3,6 +3,7 @@
 import collections
 import warnings
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -83,7 +84,8 @@ def array_source(
     names: list[str] = []
     if not regression:
         names, labels = _number(labels, None if class_names is None else _names(class_names))
-    return Source(names, **{split: Split(inputs[split], labels[split]) for split in pairs})
+    splits: dict[str, Any] = {split: Split(inputs[split], labels[split]) for split in pairs}
+    return Source(names, **splits)
 
 
 def _inputs(given: Inputs, split: str) -> Array:

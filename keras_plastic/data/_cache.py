@@ -41,6 +41,9 @@ class FileRows:
         self._lock = threading.Lock()
         weakref.finalize(self, self._file.close)
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return FileRows, (Path(self._file.name).absolute(), self.shape)
+
     def __getitem__(self, indices: Array) -> Array:
         size = math.prod(self.shape[1:])
         rows = np.empty((len(indices), size), np.uint8)
@@ -149,7 +152,7 @@ def _write(entry: Path, version: str, decoding: Decoding) -> dict[str, Any]:
 
 
 def _source(rows: Rows, index: dict[str, Any]) -> tuple[Source, list[str]]:
-    splits = {
+    splits: dict[str, Any] = {
         name: Split(rows, np.array(entry["labels"], int), np.array(entry["positions"], int))
         for name, entry in {"train": {"labels": [], "positions": []}, **index["splits"]}.items()
     }

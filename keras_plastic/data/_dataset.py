@@ -2,7 +2,7 @@
 
 import dataclasses
 import math
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Any, Protocol, Self
 
 import numpy as np
@@ -11,6 +11,7 @@ from keras_plastic._base import _checks
 from keras_plastic._base._examples import scaled
 from keras_plastic._base._random import generator
 from keras_plastic._base._types import Array
+from keras_plastic.data._account import Account
 
 SPLITS = ("train", "validation", "test")
 
@@ -23,6 +24,20 @@ class Rows(Protocol):
     @property
     def dtype(self) -> np.dtype[np.generic]: ...
     def __getitem__(self, indices: Array, /) -> Array: ...
+
+
+class _WholeNumbers:
+    """Rows whose uint8 values are widened, so that nothing scales them."""
+
+    def __init__(self, rows: Rows, inputs: Collection[str]) -> None:
+        self._rows, self.shape = rows, rows.shape
+        stored: Any = rows.dtype
+        fields = [(name, stored[name]) for name in stored.names or ()]
+        wide = [(name, np.int32 if name in inputs else t.base, t.shape) for name, t in fields]
+        self.dtype: np.dtype[np.generic] = np.dtype(wide or np.int32)
+
+    def __getitem__(self, indices: Array) -> Array:
+        return self._rows[indices].astype(self.dtype)
 
 
 class Split:
@@ -80,6 +95,7 @@ class Dataset:
         name: What it was loaded as.
         train, validation, test: Disjoint splits. One that the data lacks is empty.
         class_names: The name of each class index; empty for regression.
+        account: How it was read, and what was left out.
     """
 
     name: str
@@ -87,6 +103,7 @@ class Dataset:
     validation: Split
     test: Split
     class_names: list[str]
+    account: Account = dataclasses.field(default_factory=Account)
 
     @property
     def input_shape(self) -> Any:
@@ -120,6 +137,15 @@ class Dataset:
     def _require_classes(self, user: str) -> None:
         if self.regression:
             raise ValueError(f"{user} needs classes, and {self.name} is a regression data set.")
+
+    def _unscaled(self, inputs: Collection[str] = ()) -> Self:
+        """With int32 in place of its one uint8 input, or of those of several that are named."""
+        splits: dict[str, Any] = {
+            name: Split(_WholeNumbers(split._rows, inputs), split.labels, split._positions)
+            for name in SPLITS
+            for split in [getattr(self, name)]
+        }
+        return dataclasses.replace(self, **splits)
 
     def subset(self, n: int, *, seed: int = 0) -> Self:
         """Return the same data with fewer training examples, in the same class proportions.

@@ -20,19 +20,22 @@ class _UnreachableError(Exception):
     pass
 
 
-def prepare(builder: Any, name: str) -> None:
-    """Download and prepare, unless that was done. One process at a time does it."""
+def prepare(builder: Any, name: str, root: Path | None = None) -> None:
+    """Download and prepare, unless that was done. One process at a time does it.
+
+    `root` has the downloads, if that is not the builder's own folder.
+    """
     import requests
     import tensorflow_datasets as tfds
 
     if builder.is_prepared():
         return
-    root = Path(builder.data_dir_root)
+    root = root or Path(builder.data_dir_root)
     root.mkdir(parents=True, exist_ok=True)
     config = tfds.download.DownloadConfig(try_download_gcs=False)
     try:
         with filelock.FileLock(root / f".{builder.name}.lock"), _impatient_downloads():
-            builder.download_and_prepare(download_config=config)
+            builder.download_and_prepare(download_dir=root / "downloads", download_config=config)
     except (_UnreachableError, requests.RequestException, tfds.download.DownloadError) as error:
         debian = " Or install Debian's dataset-fashion-mnist." if name == "fashion_mnist" else ""
         raise ConnectionError(

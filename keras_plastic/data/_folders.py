@@ -7,22 +7,11 @@ import unicodedata
 from collections.abc import Collection
 from pathlib import Path
 
+from keras_plastic._base._text import counted
+from keras_plastic.data._account import Account, Reading, option
 from keras_plastic.data._images import is_image
+from keras_plastic.data._split_names import choices_for, looks_held_out, splits_among
 
-_SPLITS = {
-    "train": "train",
-    "training": "train",
-    "trainset": "train",
-    "dev": "validation",
-    "eval": "validation",
-    "val": "validation",
-    "valset": "validation",
-    "valid": "validation",
-    "validation": "validation",
-    "test": "test",
-    "testing": "test",
-    "testset": "test",
-}
 _CLUTTER = (
     *("__macosx", "icon\r", "@eadir", "#recycle", "#snapshot"),
     *("thumbs.db", "ehthumbs.db", "desktop.ini", "$recycle.bin", "system volume information"),
@@ -43,18 +32,28 @@ File = tuple[str, Path, str]
 
 
 @dataclasses.dataclass
-class Listing:
-    """What a folder holds.
+class Listing(Account):
+    """What folders hold.
 
     Attributes:
         files: (split, path, class name) of each file that may be an image.
-        skipped: A line for each file or row that has no class.
         tables: The CSV files that gave the classes, if folders did not.
+        split_cells: The values in their columns of splits.
+        unlabelled: The sources that gave no file a class, each with its `left_out`.
+        held_out: Doubts that matter only for training.
+        groupings: Why a new class may be a mere grouping, and whether that is for being a date.
     """
 
-    files: list[File]
-    skipped: list[str] = dataclasses.field(default_factory=list)
+    files: list[File] = dataclasses.field(default_factory=list)
     tables: list[Path] = dataclasses.field(default_factory=list)
+    split_cells: set[str] = dataclasses.field(default_factory=set)
+    unlabelled: dict[Path, list[str]] = dataclasses.field(default_factory=dict)
+    held_out: list[str] = dataclasses.field(default_factory=list)
+    groupings: dict[str, bool] = dataclasses.field(default_factory=dict)
+
+    def include(self, other: "Listing") -> None:
+        for name, own in vars(self).items():
+            (own.extend if isinstance(own, list) else own.update)(getattr(other, name))
 
 
 def entries(folder: Path) -> list[Path]:
@@ -119,34 +118,104 @@ def _class_name(folder: Path) -> str:
     return unicodedata.normalize("NFC", folder.name)
 
 
-def split_of(name: str) -> str:
-    """The split that a name such as "val", "training_set" or "seg_test" stands for, or ""."""
-    words = re.findall("[a-z]+", name.lower())
-    return next((_SPLITS[word] for word in words if word in _SPLITS), "")
-
-
-def class_folders(root: Path, known: Collection[str] = ()) -> Listing:
-    splits = {entry: split_of(entry.name) for entry in entries(root) if entry.is_dir()}
-    named = [folder for folder, split in splits.items() if split]
-    nested = any(entry.is_dir() for folder in named for entry in entries(folder))
-    only_splits = len(named) == len(splits)
-    if "train" not in splits.values() or not (only_splits or (nested and len(named) > 1)):
-        splits = {root: "train"}  # "train" may be a class, beside "bus"
-    elif not nested:
-        problem = "it is a split with no folders inside, so its images have no classes"
-        return Listing([], [f"{folder}: {problem}" for folder in named])
-    files: list[File] = []
-    for folder, split in splits.items():
+def class_folders(root: Path, reading: Reading, known: Collection[str] = ()) -> Listing:
+    folders, listing = [entry for entry in entries(root) if entry.is_dir()], Listing()
+    roles = _roles(folders, reading, known, listing)
+    rest = [folder for folder in folders if folder not in roles]
+    if "train" not in roles.values() and rest:
+        roles, rest = roles | {root: "train"}, []
+    for folder, split in roles.items():
         inner = wrappers(folder, known)[-1] if folder != root else root
-        classes = [entry for entry in entries(inner) if split and entry.is_dir()]
+        classes = [entry for entry in entries(inner) if entry.is_dir() and entry not in roles]
+        if split == "skip" or not classes:
+            continue
         dated = all(is_date(entry.name) and entry.name not in known for entry in classes)
-        below_dates = _classes_below_dates(inner) if classes and dated else []
-        files += [(split, file, name) for _, file, name in below_dates] or [
+        below_dates = _classes_below_dates(inner) if dated else []
+        listing.files += [(split, file, name) for _, file, name in below_dates] or [
             (split, file, _class_name(entry)) for entry in classes for file in files_below(entry)
         ]
-    labelled = {file for _, file, _ in files}
-    others = [file for file in files_below(root) if file not in labelled]
-    return Listing(files, [f"{file}: not in a class folder" for file in others])
+        which = "the classes" if len(roles) == 1 and folder == root else f"the {split} classes"
+        listing.notes.append(
+            f"The folders in {inner}{', by date,' * bool(below_dates)} are {which}."
+        )
+        if not (below_dates or reading.classes_from):
+            _doubt_groupings(classes, known, listing)
+    skipped = [folder for folder, split in roles.items() if split == "skip"]
+    listing.notes += [f"{folder} is skipped, as asked." for folder in skipped]
+    listing.left_out += [
+        f"{folder}: no split has its {counted(len(files), 'file')}. {choices_for(folder.name)}"
+        for folder in rest
+        if (files := files_below(folder))
+    ]
+    placed = {*(file for _, file, _ in listing.files)}
+    placed |= {file for folder in [*skipped, *rest] for file in files_below(folder)}
+    problem = "not in a class folder"
+    if roles and not listing.files:
+        problem = "its split has no folders inside, so the images have no classes"
+    listing.left_out += [f"{file}: {problem}" for file in files_below(root) if file not in placed]
+    return listing
+
+
+def _subfolders(folder: Path) -> set[str]:
+    """The names of those that could be classes."""
+    inside = (entry for entry in entries(wrappers(folder)[-1]) if entry.is_dir())
+    return {name for name in map(_class_name, inside) if not is_date(name)}
+
+
+def _roles(
+    folders: list[Path], reading: Reading, known: Collection[str], listing: Listing
+) -> dict[Path, str]:
+    """The folders that are splits, and not classes. "train" may be a class, beside "bus"."""
+    names = [folder.name for folder in folders]
+    if not (splits_among(names, reading, alike=True) or any(map(looks_held_out, names))):
+        return {}
+    inside = {folder: _subfolders(folder) for folder in folders}
+    alike = {f for f in folders if any(inside[f] & inside[o] for o in folders if o != f)}
+    found = splits_among(names, reading, alike=bool(alike))
+    roles = {f: found[f.name] for f in folders if f.name in found and f.name not in known}
+    nested = any(entry.is_dir() for folder in roles for entry in entries(folder))
+    given = {folder: role for folder, role in roles.items() if reading.role(folder.name)}
+    if len(roles) == len(folders) or ("train" in roles.values() and nested and len(roles) > 1):
+        return roles
+    for folder in (f for f in folders if f in roles or looks_held_out(f.name)):
+        others = [other for other in folders if other != folder]
+        if others and inside[folder] and not reading.role(folder.name):
+            aside = [f for f in others if f not in roles and (f in alike or looks_held_out(f.name))]
+            advice = choices_for([*aside, folder][0].name)
+            message = (
+                f"{folder} can be read as a split with the classes {sorted(inside[folder])[:3]}, "
+                f"or as one class beside {others[0].name!r}. {advice}"
+            )
+            if aside or inside[folder] & {*names, *known}:
+                raise ValueError(message)
+            listing.doubts.append(f"{message} It is read as a class.")
+    return given
+
+
+def _doubt_groupings(classes: list[Path], known: Collection[str], listing: Listing) -> None:
+    below = {
+        folder: {_class_name(e) for e in entries(folder) if e.is_dir() and not is_date(e.name)}
+        for folder in classes
+        if _class_name(folder) not in known
+    }
+    for folder, inner in below.items():
+        twice = len(inner) > 1 and list(below.values()).count(inner) > 1
+        if is_date(folder.name):
+            reason = "are dates"
+        elif (twice and not splits_among(inner, Reading())) or inner & {*known}:
+            reason = f"seem to hold classes themselves, such as {min(inner & {*known} or inner)!r}"
+        else:
+            continue
+        doubt = (
+            f"The folders in {folder.parent}, such as {folder.name!r}, {reason}. If they are the "
+            f"classes, pass {option('classes_from', 'folders')}; if not, pass the inner folders."
+        )
+        listing.groupings[doubt] = is_date(folder.name)
+        return
+
+
+def files_of(source: Path) -> list[Path]:
+    return files_below(source) if source.is_dir() else [source]
 
 
 def files_below(folder: Path, above: frozenset[str] = frozenset()) -> list[Path]:
@@ -183,4 +252,4 @@ def tiny_imagenet(root: Path) -> Listing:
             )
         name = Path(fields[0]).name
         files.append(("test", found.get(name, root / "val" / "images" / name), fields[1]))
-    return Listing(files)
+    return Listing([f"{root} is Tiny ImageNet, and its val/ is the test split."], files=files)

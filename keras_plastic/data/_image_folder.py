@@ -1,6 +1,8 @@
 """A data set from a folder of image files."""
 
 import collections
+import dataclasses
+import functools
 import hashlib
 import os
 import warnings
@@ -10,25 +12,30 @@ from pathlib import Path
 from keras_plastic._base._text import printable
 from keras_plastic._base._types import Array
 from keras_plastic.data import _images
+from keras_plastic.data._account import Account, Reading
 from keras_plastic.data._cache import Decoding, decoded
 from keras_plastic.data._folders import Listing
 from keras_plastic.data._listing import list_images
-from keras_plastic.data._reading import first_problem, readable, warn_of_skipped
+from keras_plastic.data._reading import first_problem, readable
 from keras_plastic.data._splits import Source
 
 
-def read_image_folder(root: Path, options: _images.ImageOptions, in_memory: bool | None) -> Source:
+def read_image_folder(
+    root: Path, options: _images.ImageOptions, in_memory: bool | None, reading: Reading
+) -> Source:
     """`root` is a folder, or a table of the labels of the images beside it."""
-    listing = list_images(root)
+    listing = list_images([root], reading)
     source, skipped = decoded(
         f"{root.resolve()} {options}",
-        _fingerprint(root.parent if root.is_file() else root, listing),
-        lambda: _start(root, listing, options),
+        f"{_fingerprint(root.parent if root.is_file() else root, listing)} {reading.pixel_range}",
+        lambda: _start(root, listing, options, reading.pixel_range),
         in_memory=in_memory,
         cache_small=False,
     )
-    warn_of_skipped(skipped + listing.skipped, root)
-    return source
+    groupings = [doubt for doubt, dates in listing.groupings.items() if not dates]
+    doubts = [*listing.doubts, *listing.held_out, *groupings]
+    account = Account(listing.notes, skipped + listing.left_out, doubts)
+    return dataclasses.replace(source, account=account)
 
 
 def _fingerprint(root: Path, listing: Listing) -> str:
@@ -40,7 +47,9 @@ def _fingerprint(root: Path, listing: Listing) -> str:
     return digest.hexdigest()
 
 
-def _start(root: Path, listing: Listing, options: _images.ImageOptions) -> Decoding:
+def _start(
+    root: Path, listing: Listing, options: _images.ImageOptions, pixel_range: _images.Range | None
+) -> Decoding:
     skipped: list[str] = []
     files = {file[1]: file for file in listing.files}
     shapes = dict(readable(_images.stored_shape, list(files), skipped))
@@ -48,7 +57,7 @@ def _start(root: Path, listing: Listing, options: _images.ImageOptions) -> Decod
         raise ValueError(
             f"{root} holds no data set that can be read. Expected one folder of images per class, "
             "a CSV of labels, Tiny ImageNet, CIFAR batches or IDX files."
-            + first_problem(skipped + listing.skipped)
+            + first_problem(skipped + listing.left_out)
         )
     shape = options.shape_for(shapes.values())
     usual, count = collections.Counter(own[:2] for own in shapes.values()).most_common(1)[0]
@@ -62,7 +71,8 @@ def _start(root: Path, listing: Listing, options: _images.ImageOptions) -> Decod
     index = {name: i for i, name in enumerate(sorted({files[path][2] for path in shapes}))}
 
     def examples() -> Iterator[tuple[str, Array, int]]:
-        for path, image in readable(lambda p: _images.decode(p, shape), list(shapes), skipped):
+        decode = functools.partial(_images.decode, shape=shape, pixel_range=pixel_range)
+        for path, image in readable(decode, list(shapes), skipped):
             split, _, name = files[path]
             yield split, image, index[name]
 

@@ -5,6 +5,7 @@ import dataclasses
 import functools
 from collections.abc import Iterable, Iterator
 from pathlib import Path
+from typing import TypeAlias
 
 import numpy as np
 from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
@@ -24,6 +25,7 @@ _GREY_MODES = ("1", "L", "LA", "I", "I;16", "I;16B", "I;16L", "F")
 _MAX_PIXELS = 80_000_000
 _LARGEST_KEPT_SIDE = 256
 _FALLBACK_SIZE = (64, 64)
+Range: TypeAlias = tuple[float, float]
 
 
 class UnreadableImageError(ValueError):
@@ -104,10 +106,25 @@ def stored_shape(path: Path) -> tuple[int, int, int]:
         return height, width, 1 if image.mode in _GREY_MODES else 3
 
 
-def decode(path: Path, shape: tuple[int, int, int]) -> Array:
+def decode(path: Path, shape: tuple[int, int, int], pixel_range: Range | None = None) -> Array:
+    """`pixel_range` is black and white for grey images of more than 8 bits."""
     with opened(path) as image:
+        if not pixel_range and (image.mode == "F" or (image.mode, image.format) == ("I", "TIFF")):
+            pixel_range = _evident_range(np.asarray(image))
         image.draft(None, (2 * max(shape[:2]),) * 2)  # JPEG decodes faster at a smaller scale
-        return _fitted(ImageOps.exif_transpose(image), shape)
+        return _fitted(ImageOps.exif_transpose(image), shape, pixel_range)
+
+
+def _evident_range(values: Array) -> Range:
+    """Floats and 32-bit integers do not say what white is. A usual range must fit them well."""
+    low, high = float(values.min()), float(values.max())
+    for white in (1, 255) if values.dtype.kind == "f" else (65535,):
+        if low >= 0 and high <= white and (white == 1 or not 0 < high < white / 32):
+            return 0, white
+    raise ValueError(
+        f"its values run from {low:g} to {high:g}, and it does not say which is white. Pass "
+        "`pixel_range=(0, 255)` (--pixel-range 0 255), with the numbers for black and white"
+    )
 
 
 def resize(pixels: Array, shape: tuple[int, int, int]) -> Array:
@@ -117,15 +134,20 @@ def resize(pixels: Array, shape: tuple[int, int, int]) -> Array:
     return _fitted(Image.fromarray(pixels[..., 0] if pixels.shape[2] == 1 else pixels), shape)
 
 
-def _fitted(image: Image.Image, shape: tuple[int, int, int]) -> Array:
+def _fitted(
+    image: Image.Image, shape: tuple[int, int, int], pixel_range: Range | None = None
+) -> Array:
     """8 bits, no transparency, cropped at the centre to the aspect ratio, and resized."""
     if image.mode.startswith("I") or image.mode == "F":  # `convert` would clip these to white
         values = np.asarray(image, np.float32)
-        unit = (1 if values.max() <= 1 else 255) if image.mode == "F" else 65535
-        image = Image.fromarray((values * (255 / unit)).round().clip(0, 255).astype(np.uint8))
+        if not np.isfinite(values).all():
+            raise ValueError("it holds NaN or infinity")
+        black, white = pixel_range or (_evident_range(values) if image.mode == "F" else (0, 65535))
+        values = (values - black) * (255 / (white - black))
+        image = Image.fromarray(values.round().clip(0, 255).astype(np.uint8))
     if image.has_transparency_data:
-        white = Image.new("RGBA", image.size, "white")
-        image = Image.alpha_composite(white, image.convert("RGBA"))
+        paper = Image.new("RGBA", image.size, "white")
+        image = Image.alpha_composite(paper, image.convert("RGBA"))
     image = image.convert("L" if shape[2] == 1 else "RGB")
     if image.size != (shape[1], shape[0]):
         image = ImageOps.fit(image, (shape[1], shape[0]), Image.Resampling.BILINEAR)

@@ -1,39 +1,131 @@
-"""Which image files a folder holds, and whether folders or a table give their classes."""
+"""Which image files folders hold, and whether folders or a table give their classes."""
 
-import dataclasses
-from collections.abc import Collection
+import collections
+import re
+import unicodedata
+from collections.abc import Collection, Sequence
 from pathlib import Path
 
-from keras_plastic._base._text import printable
+from keras_plastic._base._text import counted, printable
 from keras_plastic.data import _folders
+from keras_plastic.data._account import Reading, option
 from keras_plastic.data._folders import Listing
 from keras_plastic.data._images import is_image
 from keras_plastic.data._label_table import LabelTable, is_table
+from keras_plastic.data._split_names import (
+    CONTAINER,
+    choices_for,
+    exact_split,
+    looks_held_out,
+    splits_among,
+    words,
+)
 
 
-def list_images(source: Path, known: Collection[str] = ()) -> Listing:
-    """From a folder or a table of labels. A folder named after a `known` class is that class."""
+def list_images(
+    sources: Sequence[Path],
+    reading: Reading,
+    known: Collection[str] = (),
+    labels: Sequence[str] | None = None,
+) -> Listing:
+    """The one reader of folders and tables of labels.
+
+    Args:
+        sources: Several may be splits by their names, like the folders inside one.
+        reading: The user's options.
+        known: A folder with one of these names is that class.
+        labels: For each source, the class of all its files.
+    """
+    names = [source.stem if source.is_file() else source.resolve().name for source in sources]
+    roles = splits_among(names, reading) if len(sources) > 1 and not labels else {}
+    whole, met = Listing(), set(names)
+    for number, (source, name) in enumerate(zip(sources, names, strict=True)):
+        if labels:
+            part = Listing(
+                files=[("train", file, labels[number]) for file in _folders.files_of(source)]
+            )
+        elif roles.get(name) == "skip":
+            part = Listing(notes=[f"{source} is skipped, as asked."])
+        elif len(sources) > 1 and name not in roles and looks_held_out(name):
+            raise ValueError(f"{source} may be held out, or be for training. {choices_for(name)}")
+        else:
+            part = _one_source(source, reading, known)
+            if not part.files and roles.get(name, "train") == "train":
+                part.unlabelled[source] = part.left_out
+        if part.files and roles.get(name):
+            part.files = [(roles[name] if s == "train" else s, p, c) for s, p, c in part.files]
+            part.notes.append(f"{source} is the {roles[name]} split.")
+        met |= _settle(part, source, name, reading)
+        whole.include(part)
+    if unknown := [name for name in reading.splits if name not in met | whole.split_cells]:
+        raise ValueError(
+            f"`splits` names {unknown[0]!r}, and no folder, table or cell is called so."
+        )
+    whole.doubts += reading.doubts_about({name for _, _, name in whole.files})
+    return whole
+
+
+def _settle(listing: Listing, source: Path, name: str, reading: Reading) -> set[str]:
+    """Apply `splits` at any depth and `relabel`, and doubt what is trained on and looks held out.
+
+    Returns the names that `splits` could have meant.
+    """
+    root, files = source if source.is_dir() else source.parent, []
+    moved, doubted = collections.Counter[tuple[str, str]](), collections.Counter[str]()
+    for split, path, label in listing.files:
+        places = [name, *path.relative_to(root).parts[:-1]]
+        given = [(p, role) for p in places if (role := reading.role(p)) not in ("", "class")]
+        if given and given[-1][1] != split:
+            split = given[-1][1]
+            moved[given[-1]] += 1
+        elif split == "train" and not listing.split_cells:
+            doubted.update(p for p in places if looks_held_out(p) and not reading.role(p))
+        if not reading.label(label):
+            moved[label, "skip"] += 1
+        elif split != "skip":
+            files.append((split, path, reading.label(label)))
+    listing.files = files
+    listing.notes += [
+        f"{counted(count, 'file')} in {place!r}: {role}, as asked."
+        for (place, role), count in moved.items()
+    ]
+    listing.held_out += [
+        f"{place!r} looks held out, and {counted(count, 'file')} in it went to the training split. "
+        + choices_for(place)
+        for place, count in doubted.items()
+    ]
+    inside = _folders.files_below(root) if reading.splits else []
+    parts = {part for file in inside for part in file.relative_to(root).parts[:-1]}
+    return {unicodedata.normalize("NFC", part) for part in parts | {file.stem for file in inside}}
+
+
+def _one_source(source: Path, reading: Reading, known: Collection[str]) -> Listing:
     if source.is_file():
-        table = LabelTable(source, _images_below(source.parent))
+        table = LabelTable(source, _images_below(source.parent), reading)
         if not table.matches:
             raise ValueError(f"{source} names no image file in its folder or below it.")
-        listing = _from_tables([table], source.parent)
-        if any(split == "train" for split, _, _ in listing.files):
-            return listing
-        return dataclasses.replace(listing, files=[("train", *file[1:]) for file in listing.files])
+        listing = _from_tables({table: ""}, source.parent)
+        if not any(split == "train" for split, _, _ in listing.files):
+            listing.files = [("train", path, name) for _, path, name in listing.files]
+        return listing
     roots = _folders.wrappers(source, known)
     if (roots[-1] / "wnids.txt").is_file():
         return _folders.tiny_imagenet(roots[-1])
-    by_folder = _folders.class_folders(roots[-1], known)
-    has_classes = len({name for _, _, name in by_folder.files if not _folders.is_date(name)}) > 1
-    for root in roots:
-        if tables := _label_tables(root, has_classes):
-            return _from_tables(tables, root)
     inside = [entry for entry in _folders.entries(roots[-1]) if entry.is_dir()]
-    if len(inside) == 1 and (inner := inside[0]).name not in known:  # a class, or one more root
-        doubled = inner.name == roots[-1].resolve().name
-        if tables := _label_tables(inner, has_classes=not doubled):
-            return _from_tables(tables, inner)
+    lone = inside if len(inside) == 1 and inside[0].name not in known else []
+    problem: ValueError | None = None
+    try:
+        by_folder = _folders.class_folders(roots[-1], reading, known)
+    except ValueError as error:  # which matters only if no table gives the classes
+        by_folder, problem = Listing(), error
+    classes = {name for _, _, name in by_folder.files if not _folders.is_date(name)}
+    for root in [*roots, *lone] if reading.classes_from != "folders" else ():
+        if tables := _label_tables(
+            root, classes - {roots[-1].resolve().name}, reading, root in lone
+        ):
+            return _from_tables(tables, root)
+    if problem or reading.classes_from == "table":
+        raise problem or ValueError(f"No table in {source} lists its images in such a column.")
     return by_folder
 
 
@@ -41,41 +133,53 @@ def _images_below(folder: Path) -> list[Path]:
     return list(filter(is_image, _folders.files_below(folder)))
 
 
-def _label_tables(root: Path, has_classes: bool) -> list[LabelTable]:
-    """Class folders yield only to a table that is called "labels" and lists most of the images."""
+def _label_tables(
+    root: Path, classes: set[str], reading: Reading, in_a_class: bool
+) -> dict[LabelTable, str]:
+    """With the split of each. Class folders yield only to "labels" that list most of the images."""
     paths = [path for path in _folders.entries(root) if is_table(path)]
-    paths = [path for path in paths if "label" in path.stem.lower() or not has_classes]
+    called = [path for path in paths if {"label", "labels"} & set(words(path.stem))]
+    roles, free = splits_among([path.stem for path in paths], reading), not reading.classes_from
+    rivals = free and (len(classes) > 1 or bool(classes and in_a_class))
+    paths = [path for path in (called if rivals else paths) if roles.get(path.stem) != "skip"]
     images = _images_below(root) if paths else []
-    least = max(1, has_classes * len(images) / 2)
-    tables = [LabelTable(path, images) for path in paths if images]
-    tables = [table for table in tables if table.matches >= least]
-    if len(tables) < 2:
-        return tables
-    chosen = [table for table in tables if _folders.split_of(table.path.stem)] or [
-        table for table in tables if "label" in table.path.stem.lower()
-    ]
-    if not chosen:
-        names = ", ".join(printable(table.path.name) for table in tables)
-        raise ValueError(f"Several tables in {root} list its images: {names}. Pass one's path.")
-    return chosen
+    tables = [LabelTable(path, images, reading) for path in paths if images]
+    tables = [table for table in tables if table.matches >= max(1, rivals * len(images) / 2)]
+    if len(tables) > 1:
+        chosen = [t for t in tables if t.path.stem in roles] or [
+            t for t in tables if t.path in called
+        ]
+        if not chosen:
+            names = ", ".join(printable(table.path.name) for table in tables)
+            raise ValueError(f"Several tables in {root} list its images: {names}. Pass one's path.")
+        tables = chosen
+    for table, folder in ((table, name) for table in tables for name in classes if free):
+        plain = re.fullmatch(rf"(all|raw|\d|{CONTAINER})+", "".join(words(folder)))
+        if not (plain or exact_split(folder) or table.path in called or table.path.stem in roles):
+            table.require_heading(
+                f"{root} can be read as the class {folder!r}, or with the classes in "
+                f"{table.path.name}. Pass {option('classes_from', 'folders')}, or 'table'."
+            )
+    return {table: roles.get(table.path.stem, "") for table in tables}
 
 
-def _from_tables(tables: list[LabelTable], root: Path) -> Listing:
-    listing = Listing([], tables=[table.path for table in tables])
+def _from_tables(tables: dict[LabelTable, str], root: Path) -> Listing:
+    listing = Listing(tables=[table.path for table in tables])
     seen: dict[Path, tuple[str, str, str]] = {}
-    for table in tables:
-        for place, split, path, name in table.labelled(listing.skipped):
+    for table, own_split in tables.items():
+        for place, split, path, name in table.labelled(own_split, listing):
             first = seen.setdefault(path, (split, name, place))
             if first[:2] != (split, name):
                 raise ValueError(
                     f"{printable(path)} is listed twice: as {first[1]!r} ({first[0]}) on "
                     f"{first[2]}, and as {name!r} ({split}) on {place}. Keep one."
                 )
-    listing.files = [(split, path, name) for path, (split, name, _) in seen.items() if name]
-    listed = {*seen, *listing.tables}
-    listing.skipped += [
+    labelled = [(split, path, name) for path, (split, name, _) in seen.items() if name]
+    listing.files = [file for file in labelled if file[0] != "skip"]
+    listed = {*(path for _, path, _ in labelled), *listing.tables}
+    listing.left_out += [
         f"{path}: no label in {' or '.join(table.name for table in listing.tables)}"
         for path in _folders.files_below(root)
-        if path not in listed or (path in seen and not seen[path][1])
+        if path not in listed
     ]
     return listing

@@ -3,6 +3,7 @@
 import dataclasses
 import os
 import re
+from collections.abc import Mapping
 from pathlib import Path
 
 import numpy as np
@@ -10,12 +11,14 @@ import numpy as np
 from keras_plastic._base import _checks
 from keras_plastic._base._text import printable
 from keras_plastic.data import _cifar, _idx
+from keras_plastic.data._account import Reading
 from keras_plastic.data._dataset import Dataset, Split
 from keras_plastic.data._folders import wrappers
 from keras_plastic.data._image_folder import read_image_folder
 from keras_plastic.data._images import ImageOptions, resize
 from keras_plastic.data._label_table import is_table
 from keras_plastic.data._npz import read_npz
+from keras_plastic.data._reading import warn_of_skipped
 from keras_plastic.data._splits import Source, assemble
 from keras_plastic.data._tfds import read_tfds
 
@@ -40,10 +43,18 @@ def load(
     channels: int | None = None,
     in_memory: bool | None = None,
     regression: bool = False,
+    splits: Mapping[str, str] | None = None,
+    classes_from: str | None = None,
+    file_column: str | int | None = None,
+    label_column: str | int | None = None,
+    split_column: str | int | None = None,
+    relabel: Mapping[str, str | None] | None = None,
+    pixel_range: tuple[float, float] | None = None,
 ) -> Dataset:
     """Load a data set by name or from a path.
 
-    No code in a data file is ever run.
+    No code in a data file is ever run. The result's `account` says how it was read. What was left
+    out, or could be read another way, is also a warning.
 
     Args:
         source: "fashion_mnist_small" (in the package); a tensorflow-datasets name such as "mnist",
@@ -60,6 +71,14 @@ def load(
         in_memory: False reads folder and tensorflow-datasets images from a cache on disk, batch by
             batch. By default that happens when they take more than 1 GiB.
         regression: For an .npz file: its labels are numbers to predict, and not classes.
+        splits: For the name of a folder, a table, a value in the column of splits or an array's
+            suffix: "train", "val", "test", "skip", or "class" if it is no split.
+        classes_from: "folders" or "table", where both could give the classes.
+        file_column, label_column, split_column: A table's heading, or a number from 1. An empty
+            `split_column` says that there is none.
+        relabel: New names for labels; an empty one leaves its examples out. If it is given, the
+            other labels are taken as they are written, with no warning.
+        pixel_range: (black, white) for grey image files of more than 8 bits.
 
     Example:
 
@@ -75,21 +94,27 @@ def load(
     if in_memory is not None:
         _checks.flag("in_memory", in_memory)
     options = ImageOptions.checked(image_size, channels)
+    columns = file_column, label_column, split_column
+    reading = Reading(splits, classes_from, *columns, relabel, pixel_range)
     if not _checks.flag("regression", regression):
-        read = _read(source, options, in_memory)
+        read = _read(source, options, in_memory, reading)
     elif os.fspath(source).lower().endswith(".npz"):
-        read = read_npz(Path(source).expanduser(), regression=True)
+        read = read_npz(Path(source).expanduser(), reading, regression=True)
     else:
         raise ValueError(f"`regression=True` needs an .npz file. Received: {printable(source)}")
+    read.account._warn_of_doubts()
+    warn_of_skipped(read.account.left_out, source)
     return assemble(os.fspath(source), _resized(read, options), validation, validation_from)
 
 
-def _read(source: str | os.PathLike[str], options: ImageOptions, in_memory: bool | None) -> Source:
+def _read(
+    source: str | os.PathLike[str], options: ImageOptions, in_memory: bool | None, reading: Reading
+) -> Source:
     if source == _SAMPLE:
-        return read_npz(_SAMPLE_FILE)
+        return read_npz(_SAMPLE_FILE, reading)
     path = Path(source).expanduser()
     if path.exists():
-        return _read_path(path, options, in_memory)
+        return _read_path(path, options, in_memory, reading)
     if (
         not isinstance(source, str)
         or not _TFDS_NAME.fullmatch(source)
@@ -97,6 +122,7 @@ def _read(source: str | os.PathLike[str], options: ImageOptions, in_memory: bool
     ):
         hint = " Separate its folders with /." * ("\\" in path.name)
         raise FileNotFoundError(f"There is no file or folder {printable(path)}.{hint}")
+    reading.refuse(source)
     if source.lower().replace("-", "_") == "fashion_mnist":
         source = "fashion_mnist"
         if _DEBIAN_FASHION_MNIST.is_dir() and (files := _idx.image_files(_DEBIAN_FASHION_MNIST)):
@@ -104,21 +130,22 @@ def _read(source: str | os.PathLike[str], options: ImageOptions, in_memory: bool
     return read_tfds(source, options, in_memory, [_SAMPLE])
 
 
-def _read_path(path: Path, options: ImageOptions, in_memory: bool | None) -> Source:
+def _read_path(
+    path: Path, options: ImageOptions, in_memory: bool | None, reading: Reading
+) -> Source:
     if path.is_dir():
         roots = wrappers(path)
         for folder in (*roots, *(entry for entry in [roots[-1] / "raw"] if entry.is_dir())):
-            if files := _idx.image_files(folder):
-                return _idx.read_idx_set(files)
-            if _cifar.is_cifar_folder(folder):
-                return _cifar.read_cifar(folder)
-        return read_image_folder(path, options, in_memory)
-    if is_table(path):
-        return read_image_folder(path, options, in_memory)
+            if (files := _idx.image_files(folder)) or _cifar.is_cifar_folder(folder):
+                reading.refuse(path)
+                return _idx.read_idx_set(files) if files else _cifar.read_cifar(folder)
+    if path.is_dir() or is_table(path):
+        return read_image_folder(path, options, in_memory, reading)
+    if path.suffix.lower() == ".npz":
+        return read_npz(path, reading)
+    reading.refuse(path)
     if files := _idx.image_files(path):
         return _idx.read_idx_set(files)
-    if path.suffix.lower() == ".npz":
-        return read_npz(path)
     if path.name.lower().endswith(_ARCHIVES):
         return _cifar.read_cifar(path)
     raise ValueError(

@@ -38,10 +38,10 @@ def readable(
                     skipped.append(f"{path}: {error}")
 
 
-def warn_of_skipped(skipped: Sequence[str], source: Path | None = None) -> None:
+def warn_of_skipped(skipped: Sequence[str], source: object = None) -> None:
     if skipped:
         title = f"Skipped {len(skipped)}" + (f" in {source}:" if source else ":")
-        warnings.warn("\n  ".join(map(printable, [title, *skipped])), stacklevel=4)
+        warnings.warn("\n  ".join(map(printable, [title, *skipped])), stacklevel=3)
 
 
 def first_problem(skipped: Sequence[str]) -> str:

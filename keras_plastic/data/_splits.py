@@ -7,7 +7,9 @@ import warnings
 import numpy as np
 
 from keras_plastic._base import _checks
+from keras_plastic.data._account import Account
 from keras_plastic.data._dataset import Dataset, Split, stratified_order
+from keras_plastic.data._reading import first_problem
 
 
 @dataclasses.dataclass(frozen=True)
@@ -18,13 +20,16 @@ class Source:
     train: Split
     validation: Split | None = None
     test: Split | None = None
+    account: Account = dataclasses.field(default_factory=Account)
 
 
 def assemble(name: str, source: Source, validation: float | None, validation_from: str) -> Dataset:
     """Complete the splits. The arguments are those of `load`."""
     _checks.choice("validation_from", validation_from, ["train", "test"])
     if not len(source.train):
-        raise ValueError(f"{name} has no training examples.")
+        raise ValueError(
+            f"{name} has no training examples.{first_problem(source.account.left_out)}"
+        )
     for kind, split in (("validation", source.validation), ("test", source.test)):
         if split and len(unseen := np.setdiff1d(split._strata, source.train._strata)):
             names = ", ".join(repr(source.class_names[label]) for label in unseen[:10])
@@ -44,7 +49,12 @@ def assemble(name: str, source: Source, validation: float | None, validation_fro
         if not len(splits[validation_from]):
             raise ValueError(f"{name} has no test split. Received: {validation_from=}")
         splits[validation_from], held_out = _hold_out(splits[validation_from], validation)
-    return Dataset(name, splits["train"], held_out, splits["test"], source.class_names)
+        if len(held_out):
+            source.account.notes.append(
+                f"{len(held_out):,} of the {validation_from} split are held out for validation."
+            )
+    parts = splits["train"], held_out, splits["test"]
+    return Dataset(name, *parts, source.class_names, source.account)
 
 
 def _hold_out(split: Split, size: float | None) -> tuple[Split, Split]:

@@ -1,7 +1,9 @@
 """Image-classification data sets of tensorflow-datasets."""
 
 import string
+import warnings
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 
 from keras_plastic._base import _checks
@@ -11,6 +13,7 @@ from keras_plastic.data._download import prepare
 from keras_plastic.data._images import ImageOptions, resize
 from keras_plastic.data._splits import Source
 
+_IDX_HEADER = 8
 _ALIASES = {
     "cifar-10": "cifar10",
     "cifar-100": "cifar100",
@@ -41,6 +44,8 @@ def read_tfds(
             f"{name!r} is not a file, a folder or the name of a data set."
             + _checks.suggestion(name, known)
         ) from None
+    if builder.info.full_name.startswith("emnist/letters"):
+        builder = _with_all_letters(builder, name)
     keys = _feature_keys(builder, name)
     source, _ = decoded(
         f"tfds {builder.data_dir} {options}",
@@ -50,6 +55,33 @@ def read_tfds(
         cache_small=True,
     )
     return source
+
+
+def _with_all_letters(usual: Any, name: str) -> Any:
+    """TFDS reads only 88,800 of the 124,800 training images, and 14,800 of the 20,800 test images.
+
+    The whole set is prepared in a folder of its own, from the same download.
+    """
+    root = Path(usual.data_dir_root)
+    whole = type(usual)(config="letters", data_dir=root / "keras_plastic")
+    generate = whole._generate_examples
+
+    def generate_all(num_examples: int, data_path: str, label_path: str) -> Any:
+        return generate(Path(label_path).stat().st_size - _IDX_HEADER, data_path, label_path)
+
+    whole._generate_examples = generate_all
+    try:
+        prepare(whole, name, root)
+    except OSError as error:
+        if not usual.is_prepared():
+            raise
+        warnings.warn(
+            f"This copy of {name} lacks 29% of its images, as tensorflow-datasets prepares it. "
+            f"The whole could not be made: {error}",
+            stacklevel=5,
+        )
+        return usual
+    return whole
 
 
 def _feature_keys(builder: Any, name: str) -> tuple[str, str]:

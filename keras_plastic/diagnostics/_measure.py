@@ -13,8 +13,8 @@ from keras_plastic._base._examples import scaled
 from keras_plastic._base._types import Array, Tensor
 from keras_plastic._keras._batches import Examples
 from keras_plastic._keras._graph import flat_graph
-from keras_plastic._keras._models import input_dtype
 from keras_plastic._keras._parameters import check_model, parameters
+from keras_plastic._keras._scaling import takes_whole_numbers
 from keras_plastic._keras._taps import Taps
 from keras_plastic.diagnostics._statistics import effective_rank, mean_entropy, rank_99
 from keras_plastic.regularizers._attach import plain_model
@@ -32,7 +32,7 @@ def measure(model: keras.Model, x: ArrayLike) -> dict[str, Any]:
     Args:
         model: Any model.
         x: Examples, which pass through it as one batch: an array, or a dict or list of arrays for
-            a model with several inputs. uint8 is scaled to [0, 1], unless it takes integers.
+            a model with several inputs. uint8 is scaled to [0, 1], unless it stands for integers.
 
     Returns:
         The figures of docs/diagnostics.md by name, and those of each layer under "layers".
@@ -51,8 +51,11 @@ def measure(model: keras.Model, x: ArrayLike) -> dict[str, Any]:
     has_several_inputs = len(getattr(model, "inputs", None) or []) > 1
     given = np.asarray(x) if isinstance(x, list) and not has_several_inputs else x
     inputs = Examples.read(given, most=sys.maxsize).x
-    if "int" not in input_dtype(model):
-        inputs = keras.tree.map_structure(scaled, inputs)
+    parts = [
+        part if takes_whole_numbers(model, part.shape[1:], place) else scaled(part)
+        for place, part in enumerate(keras.tree.flatten(inputs))
+    ]
+    inputs = keras.tree.pack_sequence_as(inputs, parts)
     return measure_unscaled(model, inputs)
 
 

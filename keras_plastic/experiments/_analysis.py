@@ -24,6 +24,7 @@ Group: TypeAlias = tuple[str, str]
 _LOWER_IS_BETTER = ("loss", "loss_seen", "dead_fraction", "dormant_fraction", "forgetting")
 COSTS = "seconds", "stored_bytes"
 """What a finished run's status holds, and a table can show like a metric."""
+_DATA_BY_SEED = ("random_labels", "slowly_changing_regression")
 _TEST_FIGURES = ("test", "earlier")
 
 
@@ -189,6 +190,19 @@ class Comparison:
                     return False
         return True
 
+    def mixed_data(self) -> list[str]:
+        """The variants whose seeds read one source, and found different data in it."""
+
+        def versions(candidate: Candidate) -> set[str]:
+            configs = filter(None, (self.configs.get(run.folder) for run in candidate.runs))
+            return {
+                json.dumps(c["settings"].get("data"), sort_keys=True)
+                for c in configs
+                if c["settings"]["stream"]["name"] not in _DATA_BY_SEED
+            }
+
+        return list(dict.fromkeys(c.label for c in self.chosen.values() if len(versions(c)) > 1))
+
     def mixed_settings(self) -> list[str]:
         """The variants whose seeds differ in a method's settings, as after a default changed."""
 
@@ -258,10 +272,4 @@ class Comparison:
 def _candidate(runs: list[RunStatus]) -> Candidate:
     runs = sorted(runs, key=lambda run: run.seed)
     histories = {run.seed: RunFolder(run.folder).rows() for run in runs}
-    for run in runs:
-        history = histories[run.seed]
-        if run.state == "done" and (not history or history[-1]["step"] != run.steps):
-            raise ValueError(
-                f"{run.folder / 'metrics.jsonl'} is damaged: it ends before the run does."
-            )
     return Candidate(runs[0].label, runs[0].settings, runs, histories)

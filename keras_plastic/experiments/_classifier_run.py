@@ -1,6 +1,7 @@
 """An `IncrementalClassifier` through a stream, into a run folder like a trained network's."""
 
 import time
+import warnings
 from typing import Any
 
 import keras
@@ -43,7 +44,9 @@ def run_classifier(
             folder.create(stored := config)
         if changes := differences(stored["settings"], config["settings"], shared_keys_only=True):
             raise changed_run(folder.path, changes)
-        if folder.status().get("state") != "done" or len(folder.rows()) < len(stream):
+        if damage := folder.damage():
+            warnings.warn(f"{damage} The run is made again.", stacklevel=2)
+        if damage or folder.status().get("state") != "done":
             _learn(experiment, stream, folder, verbose)
     history, model = folder.rows(), keras.saving.load_model(folder.model_file, compile=False)
     return Result(

@@ -12,6 +12,7 @@ from keras_plastic._base import _checks
 
 Config: TypeAlias = Mapping[str, Any] | str | os.PathLike[str]
 SECTIONS = ("data", "stream", "model", "optimizer")
+_LENGTHS = ("stream.epochs_per_task", "stream.steps_per_task")
 
 
 def read_config(config: Config, overrides: Mapping[str, Any] | None) -> tuple[dict[str, Any], Path]:
@@ -34,6 +35,8 @@ def read_config(config: Config, overrides: Mapping[str, Any] | None) -> tuple[di
             f"Received: overrides={_checks.shown(overrides)}"
         )
     tables = with_tables(_plain(content))
+    if set(_LENGTHS) <= set(overrides or ()):
+        raise ValueError(f"Give {' or '.join(_LENGTHS)}, not both.")
     for key, value in _plain(overrides or {}).items():
         tables = with_value(tables, key, value)
     return tables, root
@@ -98,7 +101,8 @@ def full_key(key: str, value: Any) -> str:
 def with_value(config: dict[str, Any], key: str, value: Any) -> dict[str, Any]:
     """A copy with `value` at a key such as "model.width" or "methods.0.strength".
 
-    The position may be left out of a list of one.
+    The position may be left out of a list of one. A task's length in epochs replaces one in steps,
+    and the other way round.
     """
     key, result = full_key(key, value), copy.deepcopy(config)
     place: Any = result
@@ -109,8 +113,15 @@ def with_value(config: dict[str, Any], key: str, value: Any) -> dict[str, Any]:
             place.setdefault(slot, [] if slot == "methods" else {})
         place = place[slot]
     place, slot = _slot(place, last, key)
+    if key in _LENGTHS and value is not None:
+        drop_length(place)
     place[slot] = copy.deepcopy(value)
     return with_tables(result)
+
+
+def drop_length(stream: dict[str, Any]) -> bool:
+    """Take a task's length out of that table, and say whether it had one."""
+    return any([stream.pop(key.partition(".")[2], None) is not None for key in _LENGTHS])  # noqa: C419
 
 
 def _slot(place: Any, part: str, key: str) -> tuple[Any, Any]:

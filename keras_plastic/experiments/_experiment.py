@@ -106,9 +106,9 @@ class Experiment:
             if _is_object(value):
                 self._check("object", value)
 
-    def stream(self) -> Stream:
+    def stream(self, load: Callable[[], data.Dataset] | None = None) -> Stream:
         table = self.config["stream"]
-        offered = {"data": self.load_data()} if takes_data(table, self.root) else {}
+        offered = {"data": (load or self.load_data)()} if takes_data(table, self.root) else {}
         stream: Stream = self.build("stream", table, **offered, seed=self.config["seed"])
         return stream
 

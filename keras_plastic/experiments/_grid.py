@@ -16,6 +16,7 @@ from keras_plastic.experiments._classifier import is_classifier
 from keras_plastic.experiments._config import (
     SECTIONS,
     check_keys,
+    drop_length,
     full_key,
     with_tables,
     with_value,
@@ -200,7 +201,10 @@ def _merged(base: dict[str, Any], variant: dict[str, Any]) -> dict[str, Any]:
             if key == "model" and is_classifier(variant) and not is_classifier(base):
                 continue
             if name is None or folded(variant[key].get("name", name)) == folded(name):
-                merged[key] = base[key] | variant[key]
+                shared = dict(base[key])
+                if key == "stream" and drop_length(dict(variant[key])):
+                    drop_length(shared)
+                merged[key] = shared | variant[key]
     return merged
 
 

@@ -1,5 +1,6 @@
 """One run of a sweep, and the process that carries it out."""
 
+import contextlib
 import dataclasses
 import json
 import os
@@ -17,7 +18,8 @@ from keras_plastic._base import _files
 from keras_plastic.experiments._experiment import Experiment
 from keras_plastic.experiments._run import run_experiment
 from keras_plastic.training import DivergedError
-from keras_plastic.training._folders._run_folder import FolderInUseError
+from keras_plastic.training._folders._checkpoints import newest_usable
+from keras_plastic.training._folders._run_folder import FolderInUseError, RunFolder
 
 ERROR_FILE = "error.txt"
 FOLDER_IN_USE = 75
@@ -41,6 +43,7 @@ class Job:
         error_file = Path(self.folder) / ERROR_FILE
         error_file.unlink(missing_ok=True)
         try:
+            _clear_the_way(RunFolder(self.folder))
             experiment = Experiment.checked(self.config, Path(self.root))
             run_experiment(experiment, self.folder, verbose=True)
         except DivergedError as error:
@@ -48,8 +51,9 @@ class Job:
         except FolderInUseError:
             return FOLDER_IN_USE
         except Exception as error:
-            traceback.print_exc()
-            _files.write_text(error_file, f"{type(error).__name__}: {error}\n")
+            with contextlib.suppress(OSError):  # the disk may be the cause, and the status says so
+                _files.write_text(error_file, f"{type(error).__name__}: {error}\n")
+                traceback.print_exc()
             return 1
         return 0
 
@@ -58,6 +62,15 @@ class Job:
         from submitit.helpers import DelayedSubmission
 
         return DelayedSubmission(self)
+
+
+def _clear_the_way(folder: RunFolder) -> None:
+    """A damaged run that has no checkpoint to go on from starts again."""
+    if folder.damage():
+        with folder.locked():
+            if not newest_usable(folder.checkpoints, len(folder.rows())):
+                for path in folder.checkpoints.glob("step-*.npz"):
+                    path.unlink()
 
 
 def thread_limits(threads: int) -> dict[str, str]:

@@ -58,8 +58,8 @@ def _next_job(waiting: collections.deque[Job], progress: SweepProgress) -> Job |
         folder = RunFolder((job := waiting.popleft()).folder)
         if folder.in_use():
             waiting.append(job)
-        elif folder.status().get("state") in ("done", "diverged"):  # by another process
-            progress.ended(job)
+        elif folder.status().get("state") in ("done", "diverged") and not folder.damage():
+            progress.ended(job)  # by another process
         else:
             return job
     return None
@@ -70,7 +70,8 @@ def _ended(job: Job, code: int, waiting: collections.deque[Job], progress: Sweep
         waiting.append(job)
         return
     error_file = Path(job.folder) / ERROR_FILE
-    if code and not error_file.exists():
+    known = RunFolder(job.folder).status().get("state") == "failed" and code == 1
+    if code and not (known or error_file.exists()):
         cause = f"was ended by signal {-code}" if code < 0 else f"exited with status {code}"
         with contextlib.suppress(OSError):  # a full disk must not stop the other runs
             _files.write_text(error_file, f"Its process {cause}; see log.txt.\n")
@@ -80,11 +81,11 @@ def _ended(job: Job, code: int, waiting: collections.deque[Job], progress: Sweep
 def _slots(cores: int, threads: int) -> list[dict[str, str]]:
     """The environment of each process that may run at once: one per GPU, if there are any."""
     count, limits = max(1, cores // threads), thread_limits(threads)
-    gpus = _gpus()[:count]
-    return [limits | {"CUDA_VISIBLE_DEVICES": gpu} for gpu in gpus] or [limits] * count
+    own = gpus()[:count]
+    return [limits | {"CUDA_VISIBLE_DEVICES": gpu} for gpu in own] or [limits] * count
 
 
-def _gpus() -> list[str]:
+def gpus() -> list[str]:
     """Found without the backend, which would claim their memory for this process."""
     if (visible := os.environ.get("CUDA_VISIBLE_DEVICES")) is not None:
         return [gpu for gpu in visible.split(",") if gpu.strip() not in ("", "-1")]

@@ -5,6 +5,7 @@ import dataclasses
 import json
 import os
 import re
+import shutil
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +15,8 @@ from keras_plastic.experiments._manifest import Manifest
 from keras_plastic.experiments._slurm import jobs_in_queue
 from keras_plastic.training._folders._run_folder import RunFolder
 
-STATES = ("done", "running", "queued", "stopped", "diverged", "failed", "missing")
+STATES = ("done", "running", "queued", "stopped", "diverged", "failed", "damaged", "missing")
+_LEAST_FREE_BYTES = 2**20
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -27,10 +29,10 @@ class RunStatus:
         seed: Its seed.
         folder: Its run folder.
         state: "done", "running", "queued" (in SLURM), "stopped" (begun, and can resume),
-            "diverged", "failed" or "missing" (not begun).
+            "diverged", "failed", "damaged" (done, but a file is cut) or "missing" (not begun).
         step: The training steps done.
         steps: The training steps in all; 0 before it begins.
-        message: Why it diverged or failed, or how its environment changed.
+        message: Why it diverged or failed, what is damaged, or how its environment changed.
     """
 
     label: str
@@ -66,12 +68,16 @@ def status_of(out: Path, run: PlannedRun) -> RunStatus:
     alive = folder.in_use()  # first, so that a run that ends in between is seen as done
     stored, error = folder.status(), folder.path / ERROR_FILE
     state, message = stored.get("state"), stored.get("message", "")
+    if damage := folder.damage():
+        state, message = "damaged", f"{damage} Run it again."
     if state != "done" and alive:
         state, message = "running", ""
     elif state not in ("done", "diverged") and error.exists():
         state, message = "failed", error.read_text(encoding="utf-8").strip()
     elif state in (None, "running"):
         state = "stopped" if folder.config_file.exists() else "missing"
+    if state == "stopped" and shutil.disk_usage(folder.path).free < _LEAST_FREE_BYTES:
+        message = "Its disk is full."
     if not message and (changes := stored.get("environment_changes")):
         message = f"Resumed in another environment, so not bit-identical: {'; '.join(changes)}"
     return RunStatus(

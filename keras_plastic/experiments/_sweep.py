@@ -10,15 +10,15 @@ from typing import Any
 
 from keras_plastic._base import _checks
 from keras_plastic._base._cores import available_cores
-from keras_plastic._base._text import command_line
+from keras_plastic._base._text import command_line, printable
 from keras_plastic.experiments import _slurm
 from keras_plastic.experiments._analysis import check_along, check_report_options
 from keras_plastic.experiments._config import Config, read_config
-from keras_plastic.experiments._experiment import Experiment
 from keras_plastic.experiments._grid import PlannedRun, expand, shared_part, tuning_seeds_of
 from keras_plastic.experiments._job import Job
 from keras_plastic.experiments._local import run_locally
 from keras_plastic.experiments._manifest import Manifest, sweep_lock
+from keras_plastic.experiments._preflight import preflight
 from keras_plastic.experiments._status import RunStatus, statuses, summary
 from keras_plastic.experiments._sweep_progress import SweepProgress
 from keras_plastic.experiments._tuning import Tuning
@@ -39,7 +39,7 @@ def sweep(
     """Run every variant, on every point of its grid, with every seed. Do only what is left.
 
     Runs take place in other processes, so one that fails does not stop the rest. Calling again
-    resumes stopped runs, retries failed ones, and adds new seeds, variants and grid values.
+    resumes stopped runs, redoes failed or damaged ones, and adds new seeds, variants and values.
     With `tuning_seeds`, the grid runs on those alone, and then its best points run on `seeds`.
     With `extend`, a grid whose best value lies at its edge gets one more, up to that many times.
 
@@ -87,6 +87,9 @@ def sweep(
                 for run, folder in zip(left, folders, strict=True)
             ]
             if verbose:
+                for run in statuses(out, left):
+                    if run.state == "damaged":
+                        print(printable(run.message.removesuffix(" Run it again.")))
                 print(f"{len(left)} of {len(runs)} runs to do in {out}.", flush=True)
             if jobs and slurm:
                 _slurm.submit(jobs, out, options, threads)
@@ -100,10 +103,9 @@ def sweep(
         return found
 
     first = tuning.first_round()
-    if all(run.config["data"] == first[0].config["data"] for run in first) and _left(
-        out, first, slurm
-    ):
-        Experiment(first[0].config, root).load_data()  # fail once, or download once
+    chosen, _ = tuning.second_round(statuses(out, first))
+    if left := _left(out, [*first, *chosen], slurm):  # an added value may fail, and stops nothing
+        preflight([run for run in left if run in planned], left, out, root, here=not slurm)
     found = carry_out(first)
     while tuning.extend(found):
         found = carry_out(tuning.first_round())

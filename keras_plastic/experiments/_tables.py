@@ -179,6 +179,9 @@ def results_table(comparison: Comparison, rows: list[dict[str, Any]]) -> Table:
         notes.append("Time includes evaluating. Stored is the model and what its methods keep.")
     if not comparison.same_tasks():
         notes.append("Caution: the methods ran on different data or streams.")
+    if mixed := comparison.mixed_data():
+        notes.append(f"Caution: the seeds of {', '.join(mixed)} ran on different data.")
+    notes += [f"Left out: {run.message}" for run in comparison.runs if run.state == "damaged"][:3]
     if mixed := comparison.mixed_settings():
         notes.append(f"Caution: the seeds of {', '.join(mixed)} ran with different defaults.")
     if comparison.tuned:

@@ -13,7 +13,7 @@ from keras_plastic._base._types import Array
 from keras_plastic._base._versions import check_version
 from keras_plastic._keras._model_files import check_intact
 
-_VERSION = 1
+_VERSION = 2
 _FOLDER = "keras_plastic/"
 _HEADER = f"{_FOLDER}classifier.json"
 

@@ -15,6 +15,7 @@ from keras_plastic._base._types import Array, Shape
 from keras_plastic._keras._embedding import checked_inputs, embeddings
 from keras_plastic._keras._model_files import read_model
 from keras_plastic._keras._models import input_dtype, takes_raw_pixels
+from keras_plastic.data._account import Reading
 from keras_plastic.data._folders import Listing
 from keras_plastic.data._reading import first_problem, warn_of_skipped
 from keras_plastic.exporting._export import export_checked
@@ -34,9 +35,10 @@ Examples: TypeAlias = ArrayLike | _photos.AnyPath | Sequence[_photos.AnyPath]
 class IncrementalClassifier:
     """A frozen encoder and a linear head, to which classes and examples can be added at any time.
 
-    Inputs are treated as by `kp.data.from_arrays`: uint8 is scaled to [0, 1], the rest is not.
-    An encoder whose input is declared as uint8, or another integer type, gets it unscaled. Image
-    files are cropped at the centre and resized to the encoder's input.
+    uint8 images are scaled to [0, 1], and other types are not. An encoder that takes integers, or
+    looks its input up as token ids, gets it unscaled. For rows of numbers the first `learn`
+    decides: if those are no pixels, uint8 rows are never scaled. Image files are cropped at the
+    centre and resized to the encoder's input.
 
     Args:
         encoder: Any Keras model with one input and one output, such as `kp.zoo.deep_prior(...)`.
@@ -78,6 +80,7 @@ class IncrementalClassifier:
         self._classes: list[Any] = []
         self._features, self._checksum = 0, ""
         self._hashes: dict[int, Any] = {}
+        self._scales, self._pixel_range = True, cast(Any, None)
 
     @property
     def encoder(self) -> keras.Model:
@@ -97,7 +100,7 @@ class IncrementalClassifier:
         """
         return list(self._classes)
 
-    def learn(self, x: Examples, y: ArrayLike | None = None) -> Self:
+    def learn(self, x: Examples, y: ArrayLike | None = None, **options: Any) -> Self:
         """Add examples of new or known classes, and return the classifier.
 
         If this raises, the classifier is as it was.
@@ -109,14 +112,18 @@ class IncrementalClassifier:
                 cannot be read is named in a warning.
             y: For an array, names or whole numbers; a one-hot row stands for the number of its
                 column. Paths of image files or folders may be given one name, or a name each.
+            options: For paths, those of `kp.data.load` from `splits` on. A `pixel_range` is kept,
+                for all later image files.
         """
+        reading = Reading.of(options)
         if paths := _photos.paths_in(x):
-            listing = _photos.listed(paths, y, self._classes)
-            self._learn_files(listing)
-            warn_of_skipped(listing.skipped)
+            listing = _photos.listed(paths, y, self._classes, reading)
+            self._learn_files(listing, reading)
+            warn_of_skipped(listing.left_out)
         elif y is None:
             raise ValueError("An array of examples needs its labels: `learn(x, y)`.")
         else:
+            reading.refuse("an array")
             inputs = self._checked_inputs(x, "train")
             self._learn(iter([inputs]), checked_labels(y, len(inputs), self._classes, "train"))
         return self
@@ -144,7 +151,9 @@ class IncrementalClassifier:
         labels: Array = np.array(self._classes)[linear.classes[logits.argmax(axis=1)]]
         return labels
 
-    def score(self, x: Examples, y: ArrayLike | None = None, *, task: int | None = None) -> float:
+    def score(
+        self, x: Examples, y: ArrayLike | None = None, *, task: int | None = None, **options: Any
+    ) -> float:
         """The accuracy, with an example of a class that has not been learned counted as wrong.
 
         Args:
@@ -152,20 +161,24 @@ class IncrementalClassifier:
                 whether or not its files have been learned.
             y: As for `learn`.
             task: As for `predict`.
+            options: As for `learn`.
         """
+        reading = Reading.of(options)
         if not (paths := _photos.paths_in(x)):
+            reading.refuse("an array")
             if y is None:
                 raise ValueError("An array of examples needs its labels: `score(x, y)`.")
             predicted = self.predict(x, task=task)
             labels = checked_labels(y, len(predicted), self._classes, "test")
             return float(np.mean(predicted == labels))
-        listing = _photos.listed(paths, y, self._classes)
+        listing = _photos.listed(paths, y, self._classes, reading)
+        listing._warn_of_doubts()
         splits = {"train", *(split for split, _, _ in listing.files)}
         names = _photos.names_in(listing, min(splits, key=["test", "validation", "train"].index))
-        right = self._marks(names, task, listing.skipped)
+        right = self._marks(names, task, listing.left_out, reading.pixel_range)
         if not right:
-            raise ValueError(f"No image could be read.{first_problem(listing.skipped)}")
-        warn_of_skipped(listing.skipped)
+            raise ValueError(f"No image could be read.{first_problem(listing.left_out)}")
+        warn_of_skipped(listing.left_out)
         return float(np.mean(right))
 
     def export(
@@ -207,7 +220,8 @@ class IncrementalClassifier:
         model = self._as_model(self._linears())
         self._checked_weights()
         header = {"classes": self._classes, "head": self.head._name, "input_shape": self._shape}
-        header["settings"] = self.head._settings()
+        header |= {"settings": self.head._settings(), "scales_uint8": self._scales}
+        header["pixel_range"] = self._pixel_range
         index = {label: i for i, label in enumerate(self._classes)}
         rows = [(digest, index[label]) for digest, label in sorted(self._hashes.items())]
         state = self.head._state() | {"photos": np.array(rows, _PHOTO)}
@@ -233,6 +247,8 @@ class IncrementalClassifier:
         loaded = cls(model.layers[1], head=_HEADS[header["head"]](**header["settings"]))
         loaded.head._restore(state)
         loaded._classes, loaded._shape = header["classes"], tuple(header["input_shape"])
+        loaded._scales = header.get("scales_uint8", True)  # version 1 has neither of these
+        loaded._pixel_range = header.get("pixel_range")
         loaded._hashes = {digest: loaded._classes[i] for digest, i in state["photos"].tolist()}
         loaded._features = len(loaded.head._linears()[0].kernel)
         loaded._checksum = loaded._checked_weights()
@@ -258,6 +274,7 @@ class IncrementalClassifier:
         first = next(batches)
         if first.dtype == np.uint8:
             self._warn_if_scaled_twice()
+        scales = self._scales if self._classes else _may_be_pixels(first)
         classes, indices = numbered(labels, self._classes)
         features, checksum = self._checked_width(first), self._checked_weights()
         embedded = (
@@ -265,40 +282,50 @@ class IncrementalClassifier:
         )
         self.head._learn(embedded, indices, len(classes))
         self._classes, self._features, self._checksum = classes, features, checksum
-        self._shape = self._shape or first.shape[1:]
+        self._shape, self._scales = self._shape or first.shape[1:], scales
 
-    def _learn_files(self, listing: Listing) -> _photos.NewPhotos:
-        new = _photos.NewPhotos.read(listing, self._hashes, _photos.image_shape(self._shape))
+    def _form(self, pixel_range: Any = None) -> _photos.Form:
+        return _photos.Form(_photos.image_shape(self._shape), pixel_range or self._pixel_range)
+
+    def _learn_files(self, listing: Listing, reading: Reading) -> _photos.NewPhotos:
+        listing.doubts += listing.held_out
+        listing._warn_of_doubts()
+        form = self._form(reading.pixel_range)
+        new = _photos.NewPhotos.read(listing, self._hashes, form)
         with new.pixels:
             if new.hashes:
                 names = _photos.labels_like(list(new.hashes.values()), self._classes)
                 labels = checked_labels(names, len(names), self._classes, "train")
-                _photos.warn_of_near_names(self._classes, numbered(labels, self._classes)[0])
+                if reading.relabel is None:
+                    _photos.warn_of_near_names(self._classes, numbered(labels, self._classes)[0])
                 self._learn(new.batches(), labels)
                 self._hashes |= zip(new.hashes, labels.tolist(), strict=True)
+                self._pixel_range = form.pixel_range
             elif not new.repeated:
-                raise ValueError(f"There is no image to learn.{first_problem(listing.skipped)}")
+                raise ValueError(f"There is no image to learn.{first_problem(listing.left_out)}")
         return new
 
     def _predictions(
-        self, paths: Sequence[Path], task: int | None, skipped: list[str]
+        self, paths: Sequence[Path], task: int | None, skipped: list[str], pixel_range: Any = None
     ) -> Iterator[tuple[Path, Any, float]]:
         """(file, label, probability) of each file that can be read."""
         self._linear(task)
-        for read, images in _photos.decoded(paths, _photos.image_shape(self._shape), skipped):
+        for read, images in _photos.decoded(paths, self._form(pixel_range), skipped):
             for path, row in zip(read, self.predict_proba(images, task=task), strict=True):
                 yield path, self._classes[row.argmax()], float(row.max())
 
-    def _marks(self, names: dict[Path, str], task: int | None, skipped: list[str]) -> list[bool]:
+    def _marks(
+        self, names: dict[Path, str], task: int | None, skipped: list[str], pixel_range: Any = None
+    ) -> list[bool]:
         """Whether each readable file is predicted to have its name."""
-        predictions = self._predictions(list(names), task, skipped)
+        predictions = self._predictions(list(names), task, skipped, pixel_range)
         return [_photos.is_named(label, names[path]) for path, label, _ in predictions]
 
     def _logits(self, x: Examples, task: int | None) -> tuple[Linear, Array]:
         linear = self._linear(task)
         logits: list[Array] = []
         if paths := _photos.paths_in(x):
-            batches = _photos.all_decoded(paths, _photos.image_shape(self._shape))
+            batches = _photos.all_decoded(paths, self._form())
         else:
             batches = iter([self._checked_inputs(x, "test")])
         for inputs in batches:
@@ -310,7 +337,9 @@ class IncrementalClassifier:
 
     def _checked_inputs(self, x: Examples, split: str) -> Array:
         raw = "int" in input_dtype(self.encoder) or takes_raw_pixels(self.encoder)
-        return checked_inputs(cast(ArrayLike, x), self._shape, split, any_range=raw)
+        inputs = checked_inputs(cast(ArrayLike, x), self._shape, split, any_range=raw)
+        unscaled = inputs.dtype == np.uint8 and not self._scales
+        return inputs.astype(np.float32) if unscaled else inputs
 
     def _warn_if_scaled_twice(self) -> None:
         if "int" not in input_dtype(self.encoder) and takes_raw_pixels(self.encoder):
@@ -357,3 +386,10 @@ class IncrementalClassifier:
 
     def __repr__(self) -> str:
         return f"<IncrementalClassifier: {len(self._classes)} classes, {self.head!r}>"
+
+
+def _may_be_pixels(x: Array) -> bool:
+    """Rows of numbers may be flattened images only if they are bytes, or fractions from 0 to 1."""
+    if x.dtype == np.uint8 or x.ndim > 2:
+        return True
+    return bool(x.min() >= 0 and x.max() <= 1 and (x % 1).any())

@@ -10,7 +10,7 @@ import unicodedata
 import warnings
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import IO, Any, TypeAlias, TypeVar
+from typing import IO, Any, NamedTuple, TypeAlias, TypeVar
 
 import numpy as np
 
@@ -18,6 +18,7 @@ from keras_plastic._base import _checks
 from keras_plastic._base._text import counted, printable
 from keras_plastic._base._types import Array, Shape
 from keras_plastic.data import _folders, _images
+from keras_plastic.data._account import Reading, option
 from keras_plastic.data._label_table import is_table
 from keras_plastic.data._listing import list_images
 from keras_plastic.data._reading import first_problem, readable
@@ -27,6 +28,13 @@ AnyPath: TypeAlias = str | os.PathLike[str]
 ImageShape: TypeAlias = tuple[int, int, int]
 _BYTES_AT_ONCE, _IMAGES_AT_ONCE = 2**24, 512
 _MOST_IN_MEMORY = 2**29
+
+
+class Form(NamedTuple):
+    """What image files are decoded to."""
+
+    shape: ImageShape
+    pixel_range: _images.Range | None
 
 
 def paths_in(x: object) -> list[Path] | None:
@@ -54,7 +62,9 @@ def image_shape(shape: Shape | None) -> ImageShape:
     )
 
 
-def listed(sources: Sequence[Path], given: object, known: list[Any]) -> _folders.Listing:
+def listed(
+    sources: Sequence[Path], given: object, known: list[Any], reading: Reading
+) -> _folders.Listing:
     """The labelled files of folders or tables; or all their files, under the names `given`."""
     names = np.asarray(given, object).tolist()
     names = names if isinstance(names, list) else [names] * len(sources)
@@ -64,67 +74,27 @@ def listed(sources: Sequence[Path], given: object, known: list[Any]) -> _folders
             "Paths take no label, one name for all, or a name for each. "
             f"Received: {_checks.shown(given)}, for {counted(len(sources), 'path')}"
         )
-    whole = _folders.Listing([])
-    for source, name in zip(sources, names, strict=True):
-        if not source.exists():
-            raise FileNotFoundError(f"There is no file or folder {source}.")
-        if isinstance(name, str):
-            label = unicodedata.normalize("NFC", name)
-            part = _folders.Listing([("train", file, label) for file in files_of(source)])
-        else:
-            part = _labelled(source, known)
-        whole.files += part.files
-        whole.skipped += part.skipped
-        whole.tables += part.tables
-    return whole
-
-
-def names_in(listing: _folders.Listing, split: str) -> dict[Path, str]:
-    return {path: name for own, path, name in listing.files if own == split}
-
-
-def files_of(source: Path) -> list[Path]:
-    return _folders.files_below(source) if source.is_dir() else [source]
-
-
-def _labelled(source: Path, known: list[Any]) -> _folders.Listing:
     advice = (
         "Use one folder for each class, or a CSV of labels. If all are of one class, name it: "
         "`--class NAME`, or `learn(path, NAME)`."
     )
-    if not (source.is_dir() or is_table(source)):
-        raise ValueError(f"{source} is neither a folder nor a CSV file. {advice}")
-    old = set(map(str, known))
-    listing = list_images(source, old)
-    names = {name for _, _, name in listing.files}
-    if not names:
-        raise ValueError(
-            f"{source} has no labelled images.{first_problem(listing.skipped)} {advice}"
-        )
-    if not listing.tables and (doubt := _doubt_about_classes(listing, old)):
-        raise ValueError(f"The folders in {source}, such as {doubt}. {advice}")
+    for source in sources:
+        if not source.exists():
+            raise FileNotFoundError(f"There is no file or folder {source}.")
+        if not (named or source.is_dir() or is_table(source)):
+            raise ValueError(f"{source} is neither a folder nor a CSV file. {advice}")
+    labels = [unicodedata.normalize("NFC", name) for name in names] if named else None
+    listing = list_images(sources, reading, set(map(str, known)), labels)
+    if listing.unlabelled and not named:
+        source, problems = next(iter(listing.unlabelled.items()))
+        raise ValueError(f"{source} has no labelled images.{first_problem(problems)} {advice}")
+    if listing.groupings:  # once learned, a class could not be taken back
+        raise ValueError(f"{next(iter(listing.groupings))} For one class, use `--class NAME`.")
     return listing
 
 
-def _doubt_about_classes(listing: _folders.Listing, old: set[str]) -> str | None:
-    """Why a new class looks like a mere grouping. Once learned, it could not be taken back."""
-    below: dict[str, set[str]] = {name: set() for _, _, name in listing.files if name not in old}
-    for _, path, name in listing.files:
-        folder = unicodedata.normalize("NFC", path.parent.name)
-        if (
-            name in below
-            and unicodedata.normalize("NFC", path.parent.parent.name) == name != folder
-        ):
-            below[name] |= set() if _folders.is_date(folder) else {folder}
-    for name, inner in sorted(below.items()):
-        if _folders.is_date(name):
-            return f"{name!r}, are dates"
-        alike = len(inner) > 1 and sum(inner == other for other in below.values()) > 1
-        if alike or inner & old:
-            return (
-                f"{name!r}, seem to hold classes themselves, such as {min(inner & old or inner)!r}"
-            )
-    return None
+def names_in(listing: _folders.Listing, split: str) -> dict[Path, str]:
+    return {path: name for own, path, name in listing.files if own == split}
 
 
 def labels_like(names: Sequence[str], known: list[Any]) -> Array:
@@ -143,22 +113,22 @@ def _batch_size(shape: ImageShape) -> int:
 
 
 def decoded(
-    paths: Sequence[Path], shape: ImageShape, skipped: list[str]
+    paths: Sequence[Path], form: Form, skipped: list[str]
 ) -> Iterator[tuple[list[Path], Array]]:
     """Batches of (the files that could be read, their pixels)."""
-    for batch in in_batches(paths, _batch_size(shape), "Reading"):
-        if read := list(readable(lambda path: _images.decode(path, shape), batch, skipped)):
+    for batch in in_batches(paths, _batch_size(form.shape), "Reading"):
+        if read := list(readable(lambda path: _images.decode(path, *form), batch, skipped)):
             yield [path for path, _ in read], np.stack([image for _, image in read])
 
 
-def all_decoded(paths: Sequence[Path], shape: ImageShape) -> Iterator[Array]:
+def all_decoded(paths: Sequence[Path], form: Form) -> Iterator[Array]:
     """Batches with a row for each path, so no file can be skipped."""
     if folder := next(filter(Path.is_dir, paths), None):
         raise ValueError(
             f"{folder} is a folder. Pass a list of image files, so that you know whose each row is."
         )
     skipped: list[str] = []
-    for _, images in decoded(paths, shape, skipped):
+    for _, images in decoded(paths, form, skipped):
         if skipped:
             break
         yield images
@@ -195,20 +165,18 @@ class NewPhotos:
     repeated: int
 
     @classmethod
-    def read(
-        cls, listing: _folders.Listing, learned: Mapping[int, Any], shape: ImageShape
-    ) -> "NewPhotos":
-        """Of the training split. The listing's `skipped` gains the files that cannot be used."""
+    def read(cls, listing: _folders.Listing, learned: Mapping[int, Any], form: Form) -> "NewPhotos":
+        """Of the training split. The listing's `left_out` gains the files that cannot be used."""
         fresh, repeated = _unlearned(listing, learned)
         pixels, hashes = tempfile.SpooledTemporaryFile(_MOST_IN_MEMORY), {}  # noqa: SIM115
-        for paths, images in decoded(list(fresh), shape, listing.skipped):
+        for paths, images in decoded(list(fresh), form, listing.left_out):
             pixels.write(images.tobytes())
             for digest, name, copies in map(fresh.pop, paths):
                 hashes[digest], repeated = name, repeated + len(copies)
-        listing.skipped += [
+        listing.left_out += [
             f"{copy}: a copy of {path}" for path, (_, _, copies) in fresh.items() for copy in copies
         ]
-        return cls(shape, pixels, hashes, repeated)
+        return cls(form.shape, pixels, hashes, repeated)
 
     def batches(self) -> Iterator[Array]:
         self.pixels.seek(0)
@@ -222,7 +190,7 @@ def _unlearned(
 ) -> tuple[dict[Path, tuple[int, str, list[Path]]], int]:
     """({file: (its hash, its class name, its copies)}, how many files were learned before)."""
     files = [(path, name) for split, path, name in listing.files if split == "train"]
-    hashes = dict(readable(_hash, list(dict(files)), listing.skipped))
+    hashes = dict(readable(_hash, list(dict(files)), listing.left_out))
     alike: dict[int, list[tuple[Path, str]]] = {}
     for path, name in dict.fromkeys(file for file in files if file[0] in hashes):
         alike.setdefault(hashes[path], []).append((path, name))
@@ -232,11 +200,11 @@ def _unlearned(
         if digest in learned:
             label = learned[digest]
             others = [path for path, name in group if not is_named(label, name)]
-            listing.skipped += [f"{path}: it was learned as {label!r} before" for path in others]
+            listing.left_out += [f"{path}: it was learned as {label!r} before" for path in others]
             repeated += len(group) - len(others)
         elif len(names) > 1:
             classes = " and ".join(map(repr, names))
-            listing.skipped += [f"{path}: the same file is in {classes}" for path, _ in group]
+            listing.left_out += [f"{path}: the same file is in {classes}" for path, _ in group]
         else:
             fresh[group[0][0]] = digest, names[0], [path for path, _ in group[1:]]
     return fresh, repeated
@@ -261,5 +229,9 @@ def warn_of_near_names(known: list[Any], classes: list[Any]) -> None:
     """A class cannot be taken back, so say when a new one looks like a slip."""
     seen = {str(name).strip().casefold(): name for name in known}
     for name in classes[len(known) :]:
-        if (other := seen.setdefault(str(name).strip().casefold(), name)) != name:
-            warnings.warn(f"{name!r} is learned as a class apart from {other!r}.", stacklevel=4)
+        if (other := seen.get(str(name).strip().casefold())) is not None:
+            warnings.warn(
+                f"{name!r} is learned as a class apart from {other!r}. To join such labels, pass "
+                f"{option('relabel', {name: other})}.",
+                stacklevel=4,
+            )

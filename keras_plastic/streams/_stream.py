@@ -13,7 +13,7 @@ from keras_plastic._base._types import Array
 from keras_plastic.data import Dataset
 from keras_plastic.streams._mixing import Blur
 from keras_plastic.streams._schedule import Schedule
-from keras_plastic.streams._task import Change, Task
+from keras_plastic.streams._task import Change, Task, pickled
 
 DISJOINT = {"split_classes", "from_datasets"}
 """The names of streams whose tasks each take their own examples, and change none."""
@@ -55,7 +55,7 @@ class Stream(Sequence[Task]):
         if name not in _FOR_REGRESSION:
             data._require_classes(f"The stream {name}")
         schedule.check_count(len(tasks) - (name == "recovery"))  # its last has a length apart
-        self.name, self.data = name, data
+        self.name, self.data, self._given_data = name, data, data
         self._schedule, self._tasks, self._change = schedule, tasks, change
         self._settings, self._groups, self._count = settings or {}, groups, len(tasks)
         self.num_classes = num_classes or data.num_classes or int(data.train.labels.shape[1])
@@ -88,6 +88,20 @@ class Stream(Sequence[Task]):
         if not -len(self) <= index < len(self):
             raise IndexError(f"The stream has {len(self)} tasks. Received: index={index}")
         return self._task(self._tasks[index])
+
+    def __copy__(self) -> "Stream":
+        twin = object.__new__(type(self))
+        vars(twin).update(vars(self))
+        return twin
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return pickled(self)
+
+    def _on(self, data: Dataset) -> "Stream":
+        """The same tasks, of the same examples in another type."""
+        twin = copy.copy(self)
+        twin.data = data
+        return twin
 
     def _task(self, number: int) -> Task:
         blur = Blur(self._blur, self._count, functools.cache(self._task)) if self._blur else None

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import pickle
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -117,6 +118,9 @@ class Task:
 
         return batch_dataset(read, total, size, self._read(self._train, slice(1)))
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return pickled(self)
+
     def __repr__(self) -> str:
         return f"<Task {self.index}: {self.steps} steps, {len(self.classes)} classes>"
 
@@ -217,6 +221,19 @@ class Task:
                 draws = np.column_stack([draws, draw_moves(random, len(draws))])
             self._last_epoch = epoch, draws
         return draws
+
+
+def pickled(thing: object) -> tuple[Any, ...]:
+    """For `__reduce__`. Streams and tasks hold local functions, which `pickle` cannot store."""
+    import cloudpickle
+
+    return _unpickled, (type(thing), cloudpickle.dumps(vars(thing)))
+
+
+def _unpickled(kind: type, state: bytes) -> object:
+    thing: object = object.__new__(kind)
+    vars(thing).update(pickle.loads(state))
+    return thing
 
 
 def _stretch(piece: Callable[[int, int], Array], size: int, start: int, stop: int) -> Array:

@@ -1,5 +1,6 @@
 """Turning `train`'s arguments into objects, and refusing those that do not fit the data."""
 
+import math
 import warnings
 from collections.abc import Callable
 from typing import Any
@@ -9,14 +10,17 @@ import keras
 from keras_plastic._base import _checks
 from keras_plastic._base._examples import by_name
 from keras_plastic._base._random import derive_seed, seeded
+from keras_plastic._keras._internals import all_layers
 from keras_plastic._keras._models import check_trainable, takes_raw_pixels
+from keras_plastic._keras._scaling import takes_whole_numbers
 from keras_plastic.data import Dataset
 from keras_plastic.streams import Stream
 
 
-def as_model(
+def model_and_stream(
     model: keras.Model | Callable[[], keras.Model], stream: Stream, seed: int
-) -> keras.Model:
+) -> tuple[keras.Model, Stream]:
+    """In that stream, uint8 inputs that the model takes for whole numbers are not scaled."""
     with seeded(derive_seed(seed, "model")):
         made = model() if callable(model) and not isinstance(model, keras.Layer) else model
         if not isinstance(made, keras.Model):
@@ -24,8 +28,46 @@ def as_model(
                 "`model` must be a Keras model, or a function that returns one. "
                 f"Received: model={_checks.shown(made)}"
             )
+        stream = _with_whole_numbers(made, stream)
         _check_fit(made, stream.data, stream.num_classes)
-    return made
+    if stream.batch_size == 1:
+        _warn_of_batch_norm(made)
+    return made, stream
+
+
+def _with_whole_numbers(model: keras.Model, stream: Stream) -> Stream:
+    """Images for an input that is only declared as an integer are left to `_check_fit`."""
+    stored = by_name(stream.data.train._read(slice(1)))
+    parts = stored if isinstance(stored, dict) else {"": stored}
+    inputs = getattr(model, "inputs", None) or []
+    named = _named_inputs(model) if inputs else {}
+    whole = []
+    for name, part in parts.items():
+        place = next((i for i, tensor in enumerate(inputs) if tensor is named.get(name)), 0)
+        image = part.ndim > 3 and inputs and "int" in inputs[place].dtype
+        if (
+            part.dtype == "uint8"
+            and not image
+            and takes_whole_numbers(model, part.shape[1:], place)
+        ):
+            whole.append(name)
+    return stream._on(stream.data._unscaled(whole)) if whole else stream
+
+
+def _warn_of_batch_norm(model: keras.Model) -> None:
+    for layer in all_layers(model):
+        if isinstance(layer, keras.layers.BatchNormalization) and layer.trainable:
+            shape: Any = (layer.get_build_config() or {}).get("input_shape") or (None, None, None)
+            if len(shape) == 2 or (
+                None not in shape[1:] and math.prod(shape[1:]) == shape[layer.axis]
+            ):
+                warnings.warn(
+                    f"With batch_size=1, the batch normalization {layer.name!r} sees one value of "
+                    "each unit, so it puts out a constant and nothing before it can learn. Use "
+                    'larger batches, or layer normalization (`normalization="layer"`).',
+                    stacklevel=5,
+                )
+                return
 
 
 def _check_fit(model: keras.Model, data: Dataset, classes: int) -> None:

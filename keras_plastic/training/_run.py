@@ -30,7 +30,7 @@ from keras_plastic.training._folders._earlier_defaults import keep_stored_defaul
 from keras_plastic.training._folders._keeper import FolderKeeper, Keeper
 from keras_plastic.training._folders._run_folder import RunFolder
 from keras_plastic.training._folders._signals import HeldSignals
-from keras_plastic.training._inputs import as_model
+from keras_plastic.training._inputs import model_and_stream
 from keras_plastic.training._measures import Matrix, Measures, Scores, check_matrix, overlapping
 from keras_plastic.training._plan import choose_plan
 from keras_plastic.training._result import DivergedError, Result
@@ -130,7 +130,8 @@ class Run:
             groups=joint_groups(self._streams),
             masked=stream._masks is not None,
         )
-        self.model = as_model(model, stream, self.seed)
+        self.model, stream = model_and_stream(model, stream, self.seed)
+        self.stream = self._streams[-1] = stream
         self._objective.check_model(self.model)
         if after:
             after.check_model(self.model)

@@ -11,6 +11,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from hypothesis.extra import numpy as arrays
 
+from keras_plastic.data._account import Reading
 from keras_plastic.data._idx import read_idx
 from keras_plastic.data._listing import list_images
 
@@ -89,9 +90,9 @@ def test_a_table_gives_the_labels_that_were_written(
     table.writeheader()
     table.writerows({"image": spelled(n), "label": c, "notes": "x; y"} for n, c in labels.items())
     (folder / "l.csv").write_bytes((before + text.getvalue()).encode())
-    listing = list_images(folder / "l.csv")
+    listing = list_images([folder / "l.csv"], Reading())
     assert listing.files == [("train", folder / name, label) for name, label in labels.items()]
-    assert len(listing.skipped) == len(FILES) - len(labels)
+    assert len(listing.left_out) == len(FILES) - len(labels)
 
 
 PIECES = [*FILES, "image", "label", "split", "test", "cat", "../", *',,;\t\n\n\r"\0']
@@ -102,12 +103,12 @@ PIECES = [*FILES, "image", "label", "split", "test", "cat", "../", *',,;\t\n\n\r
 def test_any_table_is_refused_by_name_or_accounts_for_every_image(folder, pieces):
     (folder / "l.csv").write_bytes(b"".join(pieces))
     try:
-        listing = list_images(folder / "l.csv")
+        listing = list_images([folder / "l.csv"], Reading())
     except ValueError as error:
         fine = "l.csv" in str(error) and "\n" not in str(error)
     else:
         unlabelled = [
-            line.partition(": no label")[0] for line in listing.skipped if ": no label" in line
+            line.partition(": no label")[0] for line in listing.left_out if ": no label" in line
         ]
         found = [*(str(path) for _, path, _ in listing.files), *unlabelled]
         fine = sorted(found) == sorted(str(folder / name) for name in FILES)

@@ -47,11 +47,11 @@ def _no_proxy(monkeypatch):
 
 @pytest.fixture
 def emnist_at(monkeypatch):
-    """Points TFDS's own EMNIST builder at a port on loopback, and makes it expect 20 images."""
+    """Points TFDS's own EMNIST builder at a port on loopback. It expects too few images."""
     builder = tfds.builder_cls("emnist")
     for config in builder.BUILDER_CONFIGS:
-        monkeypatch.setattr(config, "train_examples", 20)
-        monkeypatch.setattr(config, "test_examples", 20)
+        monkeypatch.setattr(config, "train_examples", 15)
+        monkeypatch.setattr(config, "test_examples", 15)
     return lambda port: monkeypatch.setattr(builder, "URL", f"http://127.0.0.1:{port}/gzip.zip")
 
 
@@ -65,7 +65,7 @@ def server(tmp_path):
         running.shutdown()
 
 
-def test_emnist_letters_is_downloaded_turned_upright_and_cached(emnist_at, server, tmp_path):
+def test_emnist_letters_is_downloaded_whole_turned_upright_and_cached(emnist_at, server, tmp_path):
     content = io.BytesIO()
     with zipfile.ZipFile(content, "w") as archive:
         for split in ("train", "test"):

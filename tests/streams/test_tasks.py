@@ -1,4 +1,5 @@
 import hashlib
+import pickle
 
 import keras
 import numpy as np
@@ -146,3 +147,22 @@ def test_a_slice_holds_the_same_tasks():
 def test_bad_settings(options, message):
     with pytest.raises(ValueError, match=message):
         kp.streams.class_incremental(numbered(), **options)
+
+
+@pytest.mark.parametrize(
+    "name",
+    sorted(
+        set(kp.streams.__all__) - {"Stream", "Task", "from_datasets", "slowly_changing_regression"}
+    ),
+)
+def test_a_pickled_stream_or_task_has_the_same_batches(name):
+    random = np.random.RandomState(0)
+    data = kp.data.from_arrays(
+        random.randint(256, size=(60, 9, 9), dtype="uint8"), np.arange(60) % 4
+    )
+    own = {"separable_random_labels": {"examples": 20}, "recovery": {"memorized": 20}}
+    own["class_incremental"] = {"classes_per_task": 2}
+    stream = getattr(kp.streams, name)(data, batch_size=8, **own.get(name, {}))
+    expected = next(stream[-1].batches())
+    for task in (pickle.loads(pickle.dumps(stream))[-1], pickle.loads(pickle.dumps(stream[-1]))):
+        np.testing.assert_equal(next(task.batches()), expected)

@@ -51,7 +51,8 @@ def describe_settings(
 
 def describe_stream(stream: Stream) -> dict[str, Any]:
     settings = stream._description() | _augmentation(stream)
-    return {"data": _data(stream.data), "stream": _plain(settings)}
+    widened = {"whole_numbers": True} if stream.data is not stream._given_data else {}
+    return {"data": _data(stream._given_data) | widened, "stream": _plain(settings)}
 
 
 def _data(data: Dataset) -> dict[str, Any]:

@@ -98,9 +98,9 @@ class FolderKeeper(Keeper):
                 yield
                 return
             stack.enter_context(self._signals)
-            if self._backend.is_chief:
-                self._start_writing(stack)
             try:
+                if self._backend.is_chief:
+                    self._start_writing(stack)
                 yield
                 self._finish()
             except Exception as error:
@@ -143,10 +143,11 @@ class FolderKeeper(Keeper):
         if changes := differences(earlier, settings, shared_keys_only=True):
             raise changed_run(folder.path, changes)
         rows, status = folder.rows(), folder.status()
-        complete = bool(rows) and rows[-1]["step"] == self._config["steps"]
-        finished = status.get("state") == "done" and complete
-        if status.get("state") == "done" and not complete:
+        damage = folder.damage()
+        finished = status.get("state") == "done" and not damage
+        if damage:
             stack.enter_context(folder.locked())
+            warnings.warn(f"{damage} The run goes on from a checkpoint.", stacklevel=2)
         content = newest_usable(folder.checkpoints, len(rows))
         if not (content or finished) and any(folder.checkpoints.glob("step-*.npz")):
             raise ValueError(
@@ -156,7 +157,7 @@ class FolderKeeper(Keeper):
             content = b""  # the last checkpoint is gone, so the weights alone must do
             if not zipfile.is_zipfile(folder.model_file):
                 raise ValueError(
-                    f"{folder.model_file} is missing or damaged, and so is the last checkpoint. "
+                    f"{folder.model_file} is missing, and so is the last checkpoint. "
                     f"Delete {folder.status_file} to train from what is left."
                 )
             self._model.load_weights(folder.model_file)

@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import zipfile
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
@@ -98,7 +99,26 @@ class RunFolder:
         return status
 
     def write_status(self, status: dict[str, Any]) -> None:
-        _files.write_text(self.status_file, json.dumps(status, indent=2) + "\n")
+        """On a full disk, a failure is written over the old status, which has the room."""
+        text = json.dumps(status, indent=2) + "\n"
+        try:
+            _files.write_text(self.status_file, text)
+        except OSError:
+            if status["state"] != "failed":
+                raise
+            with self.status_file.open("r+", encoding="utf-8", newline="") as file:
+                file.write(text)
+                file.truncate()
+
+    def damage(self) -> str:
+        """What is wrong with the files of a run that is done. A model may have been deleted."""
+        if (status := self.status()).get("state") != "done":
+            return ""
+        if [row.get("step") for row in self.rows()[-1:]] != [status.get("steps")]:
+            return f"{self.metrics_file} is damaged: it ends before the run does."
+        if self.model_file.exists() and not zipfile.is_zipfile(self.model_file):
+            return f"{self.model_file} is damaged: it is no whole .keras file."
+        return ""
 
     def rows(self) -> list[dict[str, Any]]:
         """The metrics, up to a line that a kill has cut short."""
@@ -113,7 +133,8 @@ class RunFolder:
 
     def append_row(self, row: dict[str, Any]) -> None:
         """On disk when this returns, so no checkpoint can count a row that is not."""
-        with self.metrics_file.open("a", encoding="utf-8", newline="") as file:
+        path = self.metrics_file
+        with _files.naming(path), path.open("a", encoding="utf-8", newline="") as file:
             file.write(_line(row))
             file.flush()
             os.fsync(file.fileno())
@@ -135,7 +156,10 @@ class RunFolder:
 
         for old in self.tensorboard.glob("events.out.tfevents.*"):
             old.unlink()
-        with contextlib.closing(Writer(str(self.tensorboard))) as writer:
+        with (
+            _files.naming(self.tensorboard),
+            contextlib.closing(Writer(str(self.tensorboard))) as writer,
+        ):
             for row in rows:
                 add(row)
             yield add
