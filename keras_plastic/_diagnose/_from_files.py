@@ -16,9 +16,10 @@ from keras_plastic._diagnose._recipe import loss_name
 from keras_plastic._keras import _model_files
 from keras_plastic._keras._models import listing, takes_raw_pixels
 from keras_plastic._keras._optimizers import as_optimizer, new_optimizer
+from keras_plastic._keras._scaling import takes_whole_numbers
 from keras_plastic.data import load
 from keras_plastic.data._account import Reading
-from keras_plastic.data._npz import array_names, read_arrays
+from keras_plastic.data._npz import array_pairs, read_arrays
 
 _RANGES = {"unit": (0, 1), "raw": (0, 255), "signed": (-1, 1)}
 _MOST_BYTES = 2**30
@@ -53,18 +54,17 @@ def read_data(
         data, notes = _from_data_set(source, model, loss, options)
     low, high = _RANGES[pixels or ("raw" if takes_raw_pixels(model) else "unit")]
 
-    def scaled(array: Array) -> Array:
-        return array * np.float32((high - low) / 255) + low if _is_image(array) else array
-
-    if any(map(_is_image, keras.tree.flatten(data["x"]))):
-        notes.append(
-            f"Pixels range from {low} to {high}. If the model expects others, use --pixels."
-        )
-    return data | {"x": keras.tree.map_structure(scaled, data["x"])}, notes
-
-
-def _is_image(array: Array) -> bool:
-    return array.dtype == np.uint8 and array.ndim > 2
+    parts = keras.tree.flatten(data["x"])
+    for place, part in enumerate(parts):
+        if part.dtype != np.uint8 or takes_whole_numbers(model, part.shape[1:], place):
+            continue
+        if part.ndim > 2 or pixels:
+            parts[place] = part * np.float32((high - low) / 255) + low
+            note = f"Pixels range from {low} to {high}. If the model expects others, use --pixels."
+        else:
+            note = "Rows of uint8 are not scaled. If they are flattened images, use --pixels."
+        notes += [note] * (note not in notes)
+    return data | {"x": keras.tree.pack_sequence_as(data["x"], parts)}, notes
 
 
 def _from_npz(path: Path, model: keras.Model, reading: Reading) -> tuple[dict[str, Any], list[str]]:
@@ -72,12 +72,14 @@ def _from_npz(path: Path, model: keras.Model, reading: Reading) -> tuple[dict[st
         raise FileNotFoundError(f"There is no file {path}.")
     reading.refuse(path, but=["splits"])
     arrays, used = read_arrays(path), ["sample_weight"]
-    train = array_names(list(arrays), reading).get("train", {})
+    pair = array_pairs(path, arrays, reading).get("train", ("x", "y"))
+    train = {key: name for key, name in zip("xy", pair, strict=True) if name in arrays}
+    train = {key: f"{key}_train" for key in "xy" if f"{key}_train" in arrays} | train
     data: dict[str, Any] = {"sample_weight": arrays.get("sample_weight")}
     for key, side in (("x", "input"), ("y", "output")):
         structure = getattr(model, side, None)
         names = _names(model, side, structure)
-        if (own := key if key in arrays else train.get(key)) and len(names) < 2:
+        if (own := train.get(key)) and len(names) < 2:
             whole = arrays[own]
             used.append(own)
             data[key] = {names[0]: whole} if isinstance(structure, dict) else whole

@@ -11,35 +11,35 @@ _LOOKUPS = (
     *(keras.layers.Embedding, keras.layers.CategoryEncoding),
     *(keras.layers.IntegerLookup, keras.layers.Hashing),
 )
-_REARRANGING = ("Reshape", "Flatten", "Identity", "Permute", "Cast", "GetItem", "Squeeze")
+_SCALINGS = ("Rescaling", "Multiply", "Divide", "TrueDivide")
 
 
 def takes_whole_numbers(model: keras.Model, shape: tuple[int, ...], place: int = 0) -> bool:
-    """Whether the input at that place, with examples of `shape`, is declared or used as integers.
+    """Whether that input, with examples of `shape`, is declared or used as integers."""
+    inputs = getattr(model, "inputs", None) or []
+    return (place < len(inputs) and "int" in inputs[place].dtype) or looks_up(model, shape, place)
+
+
+def looks_up(model: keras.Model, shape: tuple[int, ...], place: int = 0) -> bool:
+    """Whether that input reaches a table before any other layer with weights, or any scaling.
 
     A layer of the user's may hold an `Embedding` for the positions of an image's patches, so such
     a layer, or a model without a graph, counts only for examples that are no images.
     """
-    inputs = getattr(model, "inputs", None) or []
-    if place < len(inputs) and "int" in inputs[place].dtype:
-        return True
-    if not any(isinstance(layer, _LOOKUPS) for layer in all_layers(model)):
-        return False
+
+    def holds_a_table(layer: Any) -> bool:
+        parts = all_layers(layer) if isinstance(layer, keras.Layer) and len(shape) < 3 else [layer]
+        return any(isinstance(p, _LOOKUPS) or type(p).__name__ == "OneHot" for p in parts)
+
     given: list[Value] = []
     if flat_graph(model, given) is None:
-        return len(shape) < 3
-    return any(
-        isinstance(layer, _LOOKUPS)
-        or (len(shape) < 3 and any(isinstance(part, _LOOKUPS) for part in all_layers(layer)))
-        for layer in _first_readers(given[place])
-    )
-
-
-def _first_readers(value: Value) -> list[Any]:
-    layers = []
-    for call in value.readers:
-        if type(call.layer).__name__ in _REARRANGING:
-            layers += _first_readers(call.outputs[0])
-        elif isinstance(call.layer, keras.Layer):
-            layers.append(call.layer)
-    return layers
+        return holds_a_table(model)
+    waiting, seen = [call for value in given[place:][:1] for call in value.readers], set()
+    while waiting:
+        if holds_a_table((call := waiting.pop()).layer):
+            return True
+        stops = getattr(call.layer, "weights", None) or type(call.layer).__name__ in _SCALINGS
+        if not stops and call not in seen:
+            seen.add(call)
+            waiting += [reader for value in call.outputs for reader in value.readers]
+    return False

@@ -12,7 +12,8 @@ from keras_plastic._base import _checks
 from keras_plastic._base._text import printable
 
 _ROLES = {"val": "validation"} | {r: r for r in ("train", "validation", "test", "skip", "class")}
-_MISSING = ("na", "n/a", "nan", "null", "<na>", "\\n")
+SPREADSHEET_ERRORS = ("#N/A", "#NAME?", "#NULL!", "#NUM!", "#REF!", "#VALUE!", "#DIV/0!")
+_MISSING = ("", "na", "n/a", "nan", "null", "<na>", "\\n", *map(str.casefold, SPREADSHEET_ERRORS))
 _FLAGS = {"splits": "split"}
 
 
@@ -68,7 +69,9 @@ class Reading:
                 _checks.integer(name, column)
         if self.classes_from is not None:
             _checks.choice("classes_from", self.classes_from, ["folders", "table"])
-        elif any(getattr(self, name) for name in columns):
+        if any(getattr(self, name) for name in columns):
+            if self.classes_from == "folders":
+                raise ValueError("Columns are for a table, so leave `classes_from='folders'` out.")
             self.classes_from = "table"
         if self.pixel_range is not None:
             pair = _checks.ordered("pixel_range", self.pixel_range)
@@ -93,24 +96,29 @@ class Reading:
         return str((self.relabel or {}).get(name, name))
 
     def doubts_about(self, labels: Collection[str]) -> list[str]:
-        """Once `relabel` is given, the labels that it leaves are taken as they are written."""
-        if self.relabel is not None:
-            return []
+        """Of labels as they were found. One that `relabel` names has been settled."""
+        given = self.relabel or {}
         doubts = [
+            f"`relabel` names {n!r}, which is no label here." for n in given if n not in labels
+        ]
+        doubts += [
             f"The label {name!r} is read as a class, and may mean a missing one. To leave its "
             f"examples out, pass {option('relabel', {name: ''})}; to keep them, "
-            f"{option('relabel', {name: name})}."
+            f"{option('relabel', {name: name.strip() or 'none'})}."
             for name in sorted(labels)
-            if name.casefold() in _MISSING or not name.strip()
+            if name.strip().casefold() in _MISSING and name not in given
         ]
+        as_written = any(
+            old == new and old.casefold() not in _MISSING for old, new in given.items()
+        )
         firsts: dict[str, str] = {}
-        for name in sorted(labels, reverse=True):
+        for name in [] if as_written else sorted({*map(self.label, labels)}, reverse=True):
             if (other := firsts.setdefault(name.strip().casefold(), name)) != name:
                 return [
                     *doubts,
                     f"{name!r} and {other!r} are read as two classes, and may be one. To join "
-                    f"them, pass {option('relabel', {name: other})}; to keep all labels as they "
-                    f"are, {option('relabel', {name: name})}.",
+                    f"them, pass {option('relabel', {name: other})}; to keep all such labels "
+                    f"apart, {option('relabel', {name: name})}.",
                 ]
         return doubts
 

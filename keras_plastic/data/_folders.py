@@ -10,7 +10,13 @@ from pathlib import Path
 from keras_plastic._base._text import counted
 from keras_plastic.data._account import Account, Reading, option
 from keras_plastic.data._images import is_image
-from keras_plastic.data._split_names import choices_for, looks_held_out, splits_among
+from keras_plastic.data._split_names import (
+    choices_for,
+    exact_split,
+    hinted_split,
+    looks_held_out,
+    splits_among,
+)
 
 _CLUTTER = (
     *("__macosx", "icon\r", "@eadir", "#recycle", "#snapshot"),
@@ -138,7 +144,9 @@ def class_folders(root: Path, reading: Reading, known: Collection[str] = ()) -> 
         listing.notes.append(
             f"The folders in {inner}{', by date,' * bool(below_dates)} are {which}."
         )
-        if not (below_dates or reading.classes_from):
+        if below_dates:
+            classes = sorted({p for _, file, c in below_dates for p in file.parents if p.name == c})
+        if not reading.classes_from:
             _doubt_groupings(classes, known, listing)
     skipped = [folder for folder, split in roles.items() if split == "skip"]
     listing.notes += [f"{folder} is skipped, as asked." for folder in skipped]
@@ -156,7 +164,7 @@ def class_folders(root: Path, reading: Reading, known: Collection[str] = ()) -> 
     return listing
 
 
-def _subfolders(folder: Path) -> set[str]:
+def subfolders(folder: Path) -> set[str]:
     """The names of those that could be classes."""
     inside = (entry for entry in entries(wrappers(folder)[-1]) if entry.is_dir())
     return {name for name in map(_class_name, inside) if not is_date(name)}
@@ -167,20 +175,25 @@ def _roles(
 ) -> dict[Path, str]:
     """The folders that are splits, and not classes. "train" may be a class, beside "bus"."""
     names = [folder.name for folder in folders]
-    if not (splits_among(names, reading, alike=True) or any(map(looks_held_out, names))):
+    if not (reading.splits or any(hinted_split(n) or looks_held_out(n) for n in names)):
         return {}
-    inside = {folder: _subfolders(folder) for folder in folders}
+    inside = {folder: subfolders(folder) for folder in folders}
     alike = {f for f in folders if any(inside[f] & inside[o] for o in folders if o != f)}
-    found = splits_among(names, reading, alike=bool(alike))
+    doubts: list[str] = []
+    found = splits_among({f.name: inside[f] for f in folders}, reading, doubts)
     roles = {f: found[f.name] for f in folders if f.name in found and f.name not in known}
     nested = any(entry.is_dir() for folder in roles for entry in entries(folder))
     given = {folder: role for folder, role in roles.items() if reading.role(folder.name)}
     if len(roles) == len(folders) or ("train" in roles.values() and nested and len(roles) > 1):
+        listing.doubts += doubts
         return roles
-    for folder in (f for f in folders if f in roles or looks_held_out(f.name)):
+    for folder in folders:
         others = [other for other in folders if other != folder]
-        if others and inside[folder] and not reading.role(folder.name):
-            aside = [f for f in others if f not in roles and (f in alike or looks_held_out(f.name))]
+        mirrors = inside[folder] & {*names, *known} and hinted_split(folder.name)
+        suspect = mirrors or folder in roles or looks_held_out(folder.name)
+        if suspect and others and inside[folder] and not reading.role(folder.name):
+            open_ = [f for f in others if f not in roles and not reading.role(f.name)]
+            aside = [f for f in open_ if looks_held_out(f.name) or (f in alike and others == [f])]
             advice = choices_for([*aside, folder][0].name)
             message = (
                 f"{folder} can be read as a split with the classes {sorted(inside[folder])[:3]}, "
@@ -199,10 +212,10 @@ def _doubt_groupings(classes: list[Path], known: Collection[str], listing: Listi
         if _class_name(folder) not in known
     }
     for folder, inner in below.items():
-        twice = len(inner) > 1 and list(below.values()).count(inner) > 1
+        twice = len(inner) > 1 and len({f.name for f in below if below[f] == inner}) > 1
         if is_date(folder.name):
             reason = "are dates"
-        elif (twice and not splits_among(inner, Reading())) or inner & {*known}:
+        elif (twice and not any(map(exact_split, inner))) or inner & {*known}:
             reason = f"seem to hold classes themselves, such as {min(inner & {*known} or inner)!r}"
         else:
             continue

@@ -14,6 +14,7 @@ from keras_plastic._base._types import Array
 from keras_plastic.data import _images
 from keras_plastic.data._account import Account, Reading
 from keras_plastic.data._cache import Decoding, decoded
+from keras_plastic.data._deep_pixels import PixelRange
 from keras_plastic.data._folders import Listing
 from keras_plastic.data._listing import list_images
 from keras_plastic.data._reading import first_problem, readable
@@ -25,10 +26,12 @@ def read_image_folder(
 ) -> Source:
     """`root` is a folder, or a table of the labels of the images beside it."""
     listing = list_images([root], reading)
+    paths = (path for _, path, _ in listing.files)
+    pixels = PixelRange(reading.pixel_range).decided(_images.extents(paths), listing)
     source, skipped = decoded(
         f"{root.resolve()} {options}",
-        f"{_fingerprint(root.parent if root.is_file() else root, listing)} {reading.pixel_range}",
-        lambda: _start(root, listing, options, reading.pixel_range),
+        f"{_fingerprint(root.parent if root.is_file() else root, listing)} {pixels}",
+        lambda: _start(root, listing, options, pixels),
         in_memory=in_memory,
         cache_small=False,
     )
@@ -48,7 +51,7 @@ def _fingerprint(root: Path, listing: Listing) -> str:
 
 
 def _start(
-    root: Path, listing: Listing, options: _images.ImageOptions, pixel_range: _images.Range | None
+    root: Path, listing: Listing, options: _images.ImageOptions, pixels: PixelRange
 ) -> Decoding:
     skipped: list[str] = []
     files = {file[1]: file for file in listing.files}
@@ -71,7 +74,7 @@ def _start(
     index = {name: i for i, name in enumerate(sorted({files[path][2] for path in shapes}))}
 
     def examples() -> Iterator[tuple[str, Array, int]]:
-        decode = functools.partial(_images.decode, shape=shape, pixel_range=pixel_range)
+        decode = functools.partial(_images.decode, shape=shape, pixels=pixels)
         for path, image in readable(decode, list(shapes), skipped):
             split, _, name = files[path]
             yield split, image, index[name]

@@ -5,13 +5,13 @@ import dataclasses
 import functools
 from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import TypeAlias
 
 import numpy as np
 from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 
 from keras_plastic._base import _checks
 from keras_plastic._base._types import Array
+from keras_plastic.data._deep_pixels import Extent, PixelRange, extent_of, kind_of
 
 # Not every format that Pillow knows: it would hand EPS, a program, to Ghostscript.
 _FORMATS = ("AVIF", "BMP", "GIF", "HEIF", "JPEG", "PNG", "PPM", "TIFF", "WEBP")
@@ -25,7 +25,6 @@ _GREY_MODES = ("1", "L", "LA", "I", "I;16", "I;16B", "I;16L", "F")
 _MAX_PIXELS = 80_000_000
 _LARGEST_KEPT_SIDE = 256
 _FALLBACK_SIZE = (64, 64)
-Range: TypeAlias = tuple[float, float]
 
 
 class UnreadableImageError(ValueError):
@@ -106,45 +105,33 @@ def stored_shape(path: Path) -> tuple[int, int, int]:
         return height, width, 1 if image.mode in _GREY_MODES else 3
 
 
-def decode(path: Path, shape: tuple[int, int, int], pixel_range: Range | None = None) -> Array:
-    """`pixel_range` is black and white for grey images of more than 8 bits."""
+def decode(path: Path, shape: tuple[int, int, int], pixels: PixelRange | None = None) -> Array:
     with opened(path) as image:
-        if not pixel_range and (image.mode == "F" or (image.mode, image.format) == ("I", "TIFF")):
-            pixel_range = _evident_range(np.asarray(image))
         image.draft(None, (2 * max(shape[:2]),) * 2)  # JPEG decodes faster at a smaller scale
-        return _fitted(ImageOps.exif_transpose(image), shape, pixel_range)
+        return _fitted(ImageOps.exif_transpose(image), shape, kind_of(image), pixels)
 
 
-def _evident_range(values: Array) -> Range:
-    """Floats and 32-bit integers do not say what white is. A usual range must fit them well."""
-    low, high = float(values.min()), float(values.max())
-    for white in (1, 255) if values.dtype.kind == "f" else (65535,):
-        if low >= 0 and high <= white and (white == 1 or not 0 < high < white / 32):
-            return 0, white
-    raise ValueError(
-        f"its values run from {low:g} to {high:g}, and it does not say which is white. Pass "
-        "`pixel_range=(0, 255)` (--pixel-range 0 255), with the numbers for black and white"
-    )
+def extents(paths: Iterable[Path]) -> Iterator[Extent | None]:
+    """Of the TIFF files, which alone can have floats or 32 bits."""
+    for path in (path for path in paths if path.suffix.lower() in (".tif", ".tiff")):
+        with contextlib.suppress(UnreadableImageError), opened(path) as image:
+            yield extent_of(image)
 
 
 def resize(pixels: Array, shape: tuple[int, int, int]) -> Array:
     """An array of (height, width, channels) pixels as uint8, at `shape`."""
     if pixels.shape == shape and pixels.dtype == np.uint8:
         return pixels
-    return _fitted(Image.fromarray(pixels[..., 0] if pixels.shape[2] == 1 else pixels), shape)
+    image = Image.fromarray(pixels[..., 0] if pixels.shape[2] == 1 else pixels)
+    return _fitted(image, shape, kind_of(image), None)
 
 
 def _fitted(
-    image: Image.Image, shape: tuple[int, int, int], pixel_range: Range | None = None
+    image: Image.Image, shape: tuple[int, int, int], kind: str, pixels: PixelRange | None
 ) -> Array:
     """8 bits, no transparency, cropped at the centre to the aspect ratio, and resized."""
-    if image.mode.startswith("I") or image.mode == "F":  # `convert` would clip these to white
-        values = np.asarray(image, np.float32)
-        if not np.isfinite(values).all():
-            raise ValueError("it holds NaN or infinity")
-        black, white = pixel_range or (_evident_range(values) if image.mode == "F" else (0, 65535))
-        values = (values - black) * (255 / (white - black))
-        image = Image.fromarray(values.round().clip(0, 255).astype(np.uint8))
+    if kind:  # `convert` would clip these to white
+        image = Image.fromarray((pixels or PixelRange()).to_bytes(np.asarray(image), kind))
     if image.has_transparency_data:
         paper = Image.new("RGBA", image.size, "white")
         image = Image.alpha_composite(paper, image.convert("RGBA"))

@@ -9,11 +9,13 @@ import unicodedata
 from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path, PurePosixPath
 
-from keras_plastic.data._account import Reading, option
+from keras_plastic.data._account import SPREADSHEET_ERRORS, Reading, option
 from keras_plastic.data._folders import Listing
 from keras_plastic.data._images import SUFFIXES
 from keras_plastic.data._split_names import (
+    HELD_OUT,
     choices_for,
+    exact_split,
     hinted_split,
     looks_held_out,
     splits_among,
@@ -23,7 +25,6 @@ from keras_plastic.data._split_names import (
 _LABEL_HEADINGS = ("label", "labels", "classname", "class", "category", "species", "target")
 """The first of these that heads a column wins."""
 _SPLIT_HEADINGS = ("split", "set", "subset")
-_SPREADSHEET_ERRORS = ("#N/A", "#NAME?", "#NULL!", "#NUM!", "#REF!", "#VALUE!", "#DIV/0!")
 Row = tuple[int, list[str]]
 
 
@@ -49,7 +50,7 @@ class LabelTable:
                 self._index[ending].append(image)
                 self._index[ending.rpartition(".")[0]].append(image)
         tops = {self._relative(image).parts[0] for image in images if self._depth(image) > 1}
-        found = splits_among(tops, options)
+        found = splits_among({top: {top} for top in tops}, options)
         self._split_folders = found if {"train"} < {*found.values()} else {}
         self._files = functools.cache(self._find)
         text = _text_of(path)
@@ -125,9 +126,10 @@ class LabelTable:
     def _depth(self, file: Path) -> int:
         return len(self._relative(file).parts)
 
-    def require_heading(self, message: str) -> None:
-        if _column_headed(self._parted()[0], _LABEL_HEADINGS) is None:
-            raise ValueError(message)
+    def label_heading(self) -> str:
+        """The first of the usual ones that it has, or ""."""
+        headings = self._parted()[0]
+        return next((h for h in _LABEL_HEADINGS if _column_headed(headings, [h]) is not None), "")
 
     def labelled(self, own_split: str, listing: Listing) -> Iterator[tuple[str, str, Path, str]]:
         """(where, split, image, label or "") of each row. The listing is told of the others."""
@@ -137,8 +139,21 @@ class LabelTable:
             raise ValueError(f"{self.path} names no image file in its folder or below it.")
         split_column = self._split_column(headings, usable)
         label_column = self._label_column(headings, usable, {self._column, split_column})
-        if split_column is None and self._options.split_column is None and not own_split:
+        if (
+            split_column is None
+            and self._options.split_column is None
+            and own_split in ("", "train")
+        ):
             self._doubt_other_columns(headings, usable, {self._column, label_column}, listing)
+        rivals = {_column_headed(headings, [heading]) for heading in _LABEL_HEADINGS}
+        rivals -= {None, self._column, label_column}
+        sure = self._options.label_column or self.label_heading() in _LABEL_HEADINGS[:3]
+        if rivals and label_column is not None and not sure:
+            rival = headings[min(filter(None, rivals), default=0)]
+            listing.doubts.append(
+                f"The labels of {self.path} are taken from {_title(headings, label_column)}. For "
+                f"{rival!r}, pass {option('label_column', rival)}."
+            )
         columns = {"files": self._column, "labels": label_column, "splits": split_column}
         parts = [f"{k} in {_title(headings, i)}" for k, i in columns.items() if i is not None]
         whose = f", for the {own_split} split" * bool(own_split and split_column is None)
@@ -165,12 +180,15 @@ class LabelTable:
             elif cell not in listing.split_cells:
                 listing.split_cells.add(cell)
                 listing.notes += [f"Its rows of {cell!r}: {split}."] * (cell != split)
-            label = "" if label in _SPREADSHEET_ERRORS else " ".join(label.split())
+            error = label in SPREADSHEET_ERRORS and label not in (self._options.relabel or ())
+            label = "" if error else " ".join(label.split())
             yield place, split or "train", files[0], unicodedata.normalize("NFC", label)
 
     def _split_of(self, cell: str) -> str:
-        role = self._options.role(cell)
-        return role if role not in ("", "class") else hinted_split(cell)
+        """A "private_test" is held out, but "not_train" is not for training."""
+        role, hint = self._options.role(cell), hinted_split(cell)
+        usual = exact_split(cell) or hint * (hint in HELD_OUT)
+        return role if role not in ("", "class") else usual
 
     def _given(self, name: str, headings: list[str], rows: list[Row]) -> int | None:
         """The column that an option chooses."""
@@ -188,14 +206,16 @@ class LabelTable:
         column = _column_headed(headings, _SPLIT_HEADINGS)
         cells = set() if column is None else {own[column] for _, own in rows}
         certain = column == _column_headed(headings, ["split"]) and any(cells)
-        return column if certain or splits_among(cells, self._options) else None
+        taken = column == self._given("label_column", headings, rows)
+        return column if (certain or any(map(self._split_of, cells))) and not taken else None
 
     def _doubt_other_columns(
         self, headings: list[str], rows: list[Row], taken: Collection[int | None], listing: Listing
     ) -> None:
         for i in (i for i in range(len(rows[0][1])) if i not in taken):
             cells, heading = {own[i] for _, own in rows}, "".join(headings[i : i + 1])
-            flag = looks_held_out(" ".join(word for word in words(heading) if word != "is"))
+            subject = " ".join(word for word in words(heading) if word != "is")
+            flag = looks_held_out(subject) or exact_split(subject)
             named = len(cells) < 10 and any(
                 looks_held_out(c) or hinted_split(c) == "train" for c in cells
             )

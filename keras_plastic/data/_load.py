@@ -76,8 +76,7 @@ def load(
         classes_from: "folders" or "table", where both could give the classes.
         file_column, label_column, split_column: A table's heading, or a number from 1. An empty
             `split_column` says that there is none.
-        relabel: New names for labels; an empty one leaves its examples out. If it is given, the
-            other labels are taken as they are written, with no warning.
+        relabel: New names for labels; an empty one leaves its examples out.
         pixel_range: (black, white) for grey image files of more than 8 bits.
 
     Example:

@@ -4,6 +4,7 @@ import dataclasses
 import re
 import zipfile
 import zlib
+from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 
@@ -11,12 +12,15 @@ import numpy as np
 
 from keras_plastic._base._examples import label_vector
 from keras_plastic._base._types import Array
-from keras_plastic.data._account import Account, Reading, option
+from keras_plastic.data._account import Account, Reading
 from keras_plastic.data._arrays import array_source
-from keras_plastic.data._split_names import exact_split, looks_held_out
+from keras_plastic.data._dataset import SPLITS
+from keras_plastic.data._split_names import choices_for, exact_split, looks_held_out
 from keras_plastic.data._splits import Source
 
-_SIDES = {"x": "x|images", "y": "y|labels"}
+_PAIRS = {"x": "y", "images": "labels"}
+_FIRST = ["train", "val", "valid", "validation", "test", ""]
+"""Where several pairs could be one split, those with these suffixes win, in this order."""
 
 
 def read_arrays(path: Path) -> dict[str, Array]:
@@ -30,27 +34,35 @@ def read_arrays(path: Path) -> dict[str, Array]:
         raise ValueError(f"{path} is not a whole .npz file of plain arrays: {error}") from None
 
 
-def array_names(names: list[str], reading: Reading) -> dict[str, dict[str, str]]:
-    """By split, the name of its "x" and of its "y". x_train comes before x, and x before images."""
-    found: dict[str, dict[str, str]] = {}
-    for name in sorted(names, key=lambda n: (n.lower() in ("x", "y", "images", "labels"), len(n))):
-        side, rest = _parted(name)
-        split = reading.role(rest) or (exact_split(rest) if rest else "train")
-        if side and split in ("train", "validation", "test"):
-            own = found.setdefault(split, {})
-            if all(_parted(other)[1].lower() == rest.lower() for other in own.values()):
-                own.setdefault(side, name)
-    return found
+def array_pairs(path: Path, names: Collection[str], reading: Reading) -> dict[str, tuple[str, str]]:
+    """By split, the names of its inputs and of its labels."""
+    parts = {
+        (word, suffix.lower()): (name, suffix) for name in names for word, suffix in _parted(name)
+    }
+    if unknown := set(reading.splits) - {suffix for _, suffix in parts.values()}:
+        raise ValueError(f"`splits` names {min(unknown)!r}, and {path} has no x_{min(unknown)}.")
+    pairs: dict[str, tuple[str, str]] = {}
+    for key in dict.fromkeys([*_FIRST, *(key for _, key in parts)]):
+        for inputs, labels in (pair for pair in _PAIRS.items() if (pair[0], key) in parts):
+            x, suffix = parts[inputs, key]
+            split = reading.role(suffix) or (exact_split(suffix) if suffix else "train")
+            if split in pairs and reading.role(suffix):
+                raise ValueError(f"{path} has two {split} splits: {pairs[split][0]} and {x}.")
+            if split in SPLITS and split not in pairs and (labels, key) in parts:
+                pairs[split] = x, parts[labels, key][0]
+    return pairs
 
 
-def _parted(name: str) -> tuple[str, str]:
-    """("x", "test") for x_test, Xtest or test_images; ("", "") for another kind of name."""
-    for side, pattern in _SIDES.items():
-        found = re.fullmatch(rf"(?:{pattern})_?(.*)|(.*?)_?(?:{pattern})", name, re.IGNORECASE)
-        rest = (found[1] or found[2] or "") if found else ""
-        if found and ("_" in name or not rest or exact_split(rest) or looks_held_out(rest)):
-            return side, rest
-    return "", ""
+def _parted(name: str) -> list[tuple[str, str]]:
+    """[("x", "test")] for x_test, Xtest or test_x; empty for another kind of name."""
+    for word in (*_PAIRS, *_PAIRS.values()):
+        found = re.fullmatch(rf"{word}(_?)(.*)", name, re.IGNORECASE)
+        found = found or re.fullmatch(rf"(?=.*?(_?){word}$)(.*?)_?{word}", name, re.IGNORECASE)
+        if found and (
+            found[1] or not found[2] or exact_split(found[2]) or looks_held_out(found[2])
+        ):
+            return [(word, found[2])]
+    return []
 
 
 def read_npz(path: Path, reading: Reading, *, regression: bool = False) -> Source:
@@ -62,35 +74,36 @@ def read_npz(path: Path, reading: Reading, *, regression: bool = False) -> Sourc
         group, _, name = key.partition(".")
         if name and group not in stored:
             arrays.setdefault(group, {})[name] = arrays.pop(key)
-    if unknown := set(reading.splits) - {_parted(name)[1] for name in arrays}:
-        raise ValueError(f"`splits` names {min(unknown)!r}, and {path} has no x_{min(unknown)}.")
-    splits = {s: own for s, own in array_names(list(arrays), reading).items() if "x" in own}
+    splits = array_pairs(path, arrays, reading)
+    for name, (word, suffix) in ((key, part) for key in arrays for part in _parted(key)):
+        usual = word in _PAIRS and suffix.lower() in _FIRST and not reading.role(suffix)
+        if usual and (exact_split(suffix) or "train") not in splits:
+            labels = "_".join(filter(None, [_PAIRS[word], suffix][:: 1 if word == "x" else -1]))
+            raise ValueError(f"{path} has the array {name} but not {labels}.")
     if "train" not in splits:
         raise ValueError(
             f"{path} must hold the arrays x and y, or x_train and y_train. "
             f"It holds: {', '.join(stored) or 'nothing'}"
         )
     account, pairs = Account(), {}
-    for split, own in sorted(splits.items(), key=lambda item: item[0] != "train"):
-        if "y" not in own:
-            labels = re.sub("(?i)images", "labels", own["x"]).replace("x", "y").replace("X", "y")
-            raise ValueError(f"{path} has the array {own['x']} but not {labels}.")
-        pairs[split] = arrays.pop(own["x"]), arrays.pop(own["y"])
-        account.notes.append(f"{own['x']} and {own['y']} are the {split} split.")
+    for split in filter(splits.__contains__, SPLITS):
+        x, y = splits[split]
+        pairs[split] = arrays.pop(x), arrays.pop(y)
+        account.notes.append(f"{x} and {y} are the {split} split.")
     names = _class_names(arrays, path)
     for name, array in arrays.items():
-        side, rest = _parted(name)
-        if reading.role(rest) == "skip" or (np.size(array) == 1 and not isinstance(array, dict)):
+        suffix = "".join(suffix for _, suffix in _parted(name))
+        if reading.role(suffix) == "skip" or (np.size(array) == 1 and not isinstance(array, dict)):
             account.notes.append(f"The array {name} is not used.")
         else:
-            hint = f" For a split, pass {option('splits', {rest: 'test'})}, or 'skip'."
-            account.left_out.append(
-                f"the array {name}: no split takes it." + hint * bool(side and rest)
-            )
+            advice = f" {choices_for(suffix)}" if suffix else ""
+            account.left_out.append(f"the array {name}: no split takes it.{advice}")
+    if not regression and names is None:
+        found = [np.unique(label_vector(y, split)) for split, (_, y) in pairs.items()]
+        account.doubts += reading.doubts_about({str(label) for own in found for label in own})
     if not regression:
         pairs = {split: _relabelled(*pair, reading, account) for split, pair in pairs.items()}
     source = array_source(pairs, names, regression=regression)
-    account.doubts += reading.doubts_about(source.class_names) if names is None else []
     return dataclasses.replace(source, account=account)
 
 
@@ -98,7 +111,7 @@ def _class_names(arrays: dict[str, Any], path: Path) -> list[str] | None:
     """It takes them out of `arrays`."""
     if not (key := next((key for key in arrays if key.lower() == "class_names"), None)):
         return None
-    names = arrays.pop(key)
+    names = np.asarray(arrays.pop(key))
     names = names.ravel() if names.ndim == 2 and 1 in names.shape else names
     if names.ndim != 1:
         raise ValueError(

@@ -16,7 +16,11 @@ from keras_plastic.experiments._experiment import Experiment
 from keras_plastic.incremental import IncrementalClassifier
 from keras_plastic.streams import Stream, Task
 from keras_plastic.training import Result
-from keras_plastic.training._folders._description import describe_environment, describe_stream
+from keras_plastic.training._folders._description import (
+    data_checksum,
+    describe_environment,
+    describe_stream,
+)
 from keras_plastic.training._folders._run_folder import RunFolder
 from keras_plastic.training._measures import Measures, Scores, overlapping
 from keras_plastic.training._progress import Progress
@@ -35,6 +39,7 @@ def run_classifier(
         "command": command_line(),
         "names": {"data": stream.data.name, "model": "incremental_classifier"},
         "steps": len(stream),
+        "data_checksum": data_checksum(stream),
         "environment": describe_environment(_PLAN, "CPU", 1),
         "settings": describe_stream(stream)
         | {"model": experiment.config["model"], "seed": experiment.config["seed"]},

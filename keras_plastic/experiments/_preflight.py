@@ -15,8 +15,9 @@ from keras_plastic.experiments._grid import PlannedRun
 from keras_plastic.experiments._local import gpus
 from keras_plastic.experiments._manifest import Manifest
 from keras_plastic.streams import Stream
-from keras_plastic.training._folders._description import describe_stream
+from keras_plastic.training._folders._description import data_checksum, describe_stream
 from keras_plastic.training._folders._run_folder import RunFolder
+from keras_plastic.training._inputs import model_and_stream
 
 
 def preflight(
@@ -36,10 +37,10 @@ def preflight(
         return Experiment(config, root).stream(lambda: load(_text(config["data"])))
 
     models = here and not gpus()
-    parts = "data", "stream", *["model"] * models
+    parts = "data", "stream", *["model", "optimizer"] * models
     distinct = {_text([run.config[part] for part in parts]): run for run in asked}
     for _, run in sorted(distinct.items()):
-        if not imports_code({key: run.config[key] for key in ("stream", "model")}):
+        if not imports_code({key: run.config[key] for key in ("stream", "model", "optimizer")}):
             _build(run, root, stream_of, models)
         elif takes_data(run.config["stream"], root):
             load(_text(run.config["data"]))
@@ -55,9 +56,12 @@ def _build(
 ) -> None:
     try:
         stream, table = stream_of(run.config), run.config["model"]
+        experiment = Experiment(run.config, root)
         if model and table["name"] in zoo.__all__:
             shapes = {"input_shape": stream.data.input_shape, "num_classes": stream.num_classes}
-            Experiment(run.config, root).build("model", table, **shapes, seed=0)
+            model_and_stream(experiment.build("model", table, **shapes, seed=0), stream, 0)
+        if model:
+            experiment.build("optimizer", run.config["optimizer"])
     except (ValueError, TypeError) as error:
         raise ValueError(f"In the variant {run.label!r}: {error}") from None
 
@@ -71,8 +75,11 @@ def _refuse_changed_data(
         if source in sources and folder.has_work() and (stored := folder.config()):
             sources.remove(source)
             with warnings.catch_warnings(action="ignore"):  # they have been given
-                now = describe_stream(stream_of(run.config))["data"]
-            if changes := differences(stored["settings"]["data"], now, shared_keys_only=True):
+                stream = stream_of(run.config)
+            then, now = stored["settings"]["data"], describe_stream(stream)["data"]
+            if stored.get("data_checksum") is not None:
+                then["checksum"], now["checksum"] = stored["data_checksum"], data_checksum(stream)
+            if changes := differences(then, now, shared_keys_only=True):
                 raise ValueError(
                     f"{run.config['data']['name']} has changed since {folder.path} ran on it "
                     f"({'; '.join(changes)}), so new runs could not be compared with the old. "

@@ -1,3 +1,4 @@
+import dataclasses
 import hashlib
 import itertools
 import os
@@ -15,8 +16,10 @@ from keras_plastic._base._types import Array, Shape
 from keras_plastic._keras._embedding import checked_inputs, embeddings
 from keras_plastic._keras._model_files import read_model
 from keras_plastic._keras._models import input_dtype, takes_raw_pixels
-from keras_plastic.data._account import Reading
+from keras_plastic.data._account import Account, Reading
+from keras_plastic.data._deep_pixels import PixelRange
 from keras_plastic.data._folders import Listing
+from keras_plastic.data._images import extents
 from keras_plastic.data._reading import first_problem, warn_of_skipped
 from keras_plastic.exporting._export import export_checked
 from keras_plastic.incremental import _archive, _photos
@@ -80,7 +83,7 @@ class IncrementalClassifier:
         self._classes: list[Any] = []
         self._features, self._checksum = 0, ""
         self._hashes: dict[int, Any] = {}
-        self._scales, self._pixel_range = True, cast(Any, None)
+        self._scales, self._pixels = True, PixelRange()
 
     @property
     def encoder(self) -> keras.Model:
@@ -221,7 +224,7 @@ class IncrementalClassifier:
         self._checked_weights()
         header = {"classes": self._classes, "head": self.head._name, "input_shape": self._shape}
         header |= {"settings": self.head._settings(), "scales_uint8": self._scales}
-        header["pixel_range"] = self._pixel_range
+        header["pixel_range"] = dataclasses.asdict(self._pixels)
         index = {label: i for i, label in enumerate(self._classes)}
         rows = [(digest, index[label]) for digest, label in sorted(self._hashes.items())]
         state = self.head._state() | {"photos": np.array(rows, _PHOTO)}
@@ -248,7 +251,7 @@ class IncrementalClassifier:
         loaded.head._restore(state)
         loaded._classes, loaded._shape = header["classes"], tuple(header["input_shape"])
         loaded._scales = header.get("scales_uint8", True)  # version 1 has neither of these
-        loaded._pixel_range = header.get("pixel_range")
+        loaded._pixels = PixelRange(**header.get("pixel_range", {}))
         loaded._hashes = {digest: loaded._classes[i] for digest, i in state["photos"].tolist()}
         loaded._features = len(loaded.head._linears()[0].kernel)
         loaded._checksum = loaded._checked_weights()
@@ -284,23 +287,25 @@ class IncrementalClassifier:
         self._classes, self._features, self._checksum = classes, features, checksum
         self._shape, self._scales = self._shape or first.shape[1:], scales
 
-    def _form(self, pixel_range: Any = None) -> _photos.Form:
-        return _photos.Form(_photos.image_shape(self._shape), pixel_range or self._pixel_range)
+    def _form(self, paths: Sequence[Path], given: Any, account: Account) -> _photos.Form:
+        """What has been learned keeps its range of pixels, unless another is `given`."""
+        pixels = (PixelRange(given) if given else self._pixels).decided(extents(paths), account)
+        return _photos.Form(_photos.image_shape(self._shape), pixels)
 
     def _learn_files(self, listing: Listing, reading: Reading) -> _photos.NewPhotos:
+        form = self._form([path for _, path, _ in listing.files], reading.pixel_range, listing)
         listing.doubts += listing.held_out
         listing._warn_of_doubts()
-        form = self._form(reading.pixel_range)
         new = _photos.NewPhotos.read(listing, self._hashes, form)
         with new.pixels:
             if new.hashes:
                 names = _photos.labels_like(list(new.hashes.values()), self._classes)
                 labels = checked_labels(names, len(names), self._classes, "train")
-                if reading.relabel is None:
+                if not any(old == name for old, name in (reading.relabel or {}).items()):
                     _photos.warn_of_near_names(self._classes, numbered(labels, self._classes)[0])
                 self._learn(new.batches(), labels)
                 self._hashes |= zip(new.hashes, labels.tolist(), strict=True)
-                self._pixel_range = form.pixel_range
+                self._pixels = form.pixels
             elif not new.repeated:
                 raise ValueError(f"There is no image to learn.{first_problem(listing.left_out)}")
         return new
@@ -310,7 +315,9 @@ class IncrementalClassifier:
     ) -> Iterator[tuple[Path, Any, float]]:
         """(file, label, probability) of each file that can be read."""
         self._linear(task)
-        for read, images in _photos.decoded(paths, self._form(pixel_range), skipped):
+        for read, images in _photos.decoded(
+            paths, self._form(paths, pixel_range, Account()), skipped
+        ):
             for path, row in zip(read, self.predict_proba(images, task=task), strict=True):
                 yield path, self._classes[row.argmax()], float(row.max())
 
@@ -325,7 +332,7 @@ class IncrementalClassifier:
         linear = self._linear(task)
         logits: list[Array] = []
         if paths := _photos.paths_in(x):
-            batches = _photos.all_decoded(paths, self._form())
+            batches = _photos.all_decoded(paths, self._form(paths, None, Account()))
         else:
             batches = iter([self._checked_inputs(x, "test")])
         for inputs in batches:

@@ -19,6 +19,7 @@ from keras_plastic._base._text import counted, printable
 from keras_plastic._base._types import Array, Shape
 from keras_plastic.data import _folders, _images
 from keras_plastic.data._account import Reading, option
+from keras_plastic.data._deep_pixels import PixelRange
 from keras_plastic.data._label_table import is_table
 from keras_plastic.data._listing import list_images
 from keras_plastic.data._reading import first_problem, readable
@@ -34,7 +35,7 @@ class Form(NamedTuple):
     """What image files are decoded to."""
 
     shape: ImageShape
-    pixel_range: _images.Range | None
+    pixels: PixelRange
 
 
 def paths_in(x: object) -> list[Path] | None:

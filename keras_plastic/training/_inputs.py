@@ -12,7 +12,7 @@ from keras_plastic._base._examples import by_name
 from keras_plastic._base._random import derive_seed, seeded
 from keras_plastic._keras._internals import all_layers
 from keras_plastic._keras._models import check_trainable, takes_raw_pixels
-from keras_plastic._keras._scaling import takes_whole_numbers
+from keras_plastic._keras._scaling import looks_up, takes_whole_numbers
 from keras_plastic.data import Dataset
 from keras_plastic.streams import Stream
 
@@ -44,12 +44,8 @@ def _with_whole_numbers(model: keras.Model, stream: Stream) -> Stream:
     whole = []
     for name, part in parts.items():
         place = next((i for i, tensor in enumerate(inputs) if tensor is named.get(name)), 0)
-        image = part.ndim > 3 and inputs and "int" in inputs[place].dtype
-        if (
-            part.dtype == "uint8"
-            and not image
-            and takes_whole_numbers(model, part.shape[1:], place)
-        ):
+        check = looks_up if part.ndim > 3 else takes_whole_numbers
+        if part.dtype == "uint8" and check(model, part.shape[1:], place):
             whole.append(name)
     return stream._on(stream.data._unscaled(whole)) if whole else stream
 

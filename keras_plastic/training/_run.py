@@ -25,7 +25,11 @@ from keras_plastic.streams._mixing import Mixture
 from keras_plastic.streams._stream import joint_groups
 from keras_plastic.training._after import Ending, mark_of, note_use, warn_of_lost_state
 from keras_plastic.training._evaluation import Evaluator
-from keras_plastic.training._folders._description import describe_environment, describe_settings
+from keras_plastic.training._folders._description import (
+    data_checksum,
+    describe_environment,
+    describe_settings,
+)
 from keras_plastic.training._folders._earlier_defaults import keep_stored_defaults
 from keras_plastic.training._folders._keeper import FolderKeeper, Keeper
 from keras_plastic.training._folders._run_folder import RunFolder
@@ -176,6 +180,7 @@ class Run:
             "command": command_line(),
             "names": {"data": self.stream.data.name, "model": self.model.name},
             "steps": sum(self.steps),
+            "data_checksum": data_checksum(self.stream),
             "environment": describe_environment(plan.name, plan.device, self.backend.replicas),
             "settings": settings | extras,
         }

@@ -47,13 +47,21 @@ def learned(source="d", **options):
     ("train", "other"),
     [
         *(("TrainData", "TestData"), ("trainset", "testset"), ("train_v2", "test")),
-        *(("seg_train", "seg_test"), ("train2017", "test2017"), ("train_cleaned", "test")),
+        *(
+            ("seg_train", "seg_test"),
+            ("train2017", "test2017"),
+            ("train_cleaned", "test"),
+            ("Training", "PublicTest"),
+            ("train", "test_final"),
+        ),
     ],
 )
 def test_the_names_of_splits(train, other):
     make(f"d/{train}/a d/{train}/b d/{other}/a")
     assert read() == "train:a train:b test:a"
-    assert len(learned()._hashes) == 2
+    assert len(learned()._hashes) == len(learned([f"d/{other}", f"d/{train}"])._hashes) == 2
+    Path("d/labels.csv").write_text("1.png,x\n2.png,y\n3.png,x")
+    assert read() == "train:x train:y test:x"
 
 
 @pytest.mark.parametrize("inner", ["", "/2024"])
@@ -71,11 +79,67 @@ def test_train_beside_a_folder_that_is_no_known_split(other, role, expected):
     name = other.partition("/")[0]
     for reader in (read, learned):
         with pytest.raises(
-            ValueError, match=rf"as a split .* or as one class .*--split {name}=test"
+            ValueError, match=rf"as a split .* or as one class .*--split {name}=ROLE"
         ):
             reader()
     assert read(splits={name: role}) == f"train:a train:b{expected}"
     assert learned(splits={name: role}).classes == ["a", "b"]
+
+
+def test_two_long_names_that_hold_the_same_classes_are_splits_with_a_doubt():
+    make("d/train_even/a d/train_even/b d/test_skewed/a")
+    with pytest.warns(UserWarning, match="is read as the t.* split"):
+        assert read() == "train:a train:b test:a"
+    both = dict.fromkeys(["train_even", "test_skewed"], "class")
+    assert read(splits=both) == "train:train_even train:train_even train:test_skewed"
+
+
+def test_a_role_moves_no_class_and_overrules_no_column():
+    make("d/train/bus d/train/train d/test/train")
+    assert read(splits={"train": "train"}) == "train:bus train:train test:train"
+    make("e/0/1.png e/1/2.png e/0/3.png")
+    Path("e/labels.csv").write_text("file,label,is_test\n1.png,0,0\n2.png,1,0\n3.png,0,1")
+    splits = {"0": "train", "1": "test"}
+    assert read("e", split_column="is_test", splits=splits) == "train:0 train:1 test:0"
+
+
+@pytest.mark.parametrize(
+    ("tables", "message"),
+    [
+        ({"labels": "1.png,a", "holdout_labels": "2.png,a"}, "holdout_labels.csv may be held out"),
+        ({"train": "file,label,is_valid\n1.png,a,0\n2.png,a,1"}, "--split-column is_valid"),
+        ({"l": "file,label,is_train\n1.png,a,0\n2.png,a,1"}, "--split-column is_train"),
+        ({"l": "file,label,split\n1.png,a,train\n2.png,a,not_train"}, "--split not_train=ROLE"),
+        ({"l": "file,category,species\n1.png,a,x\n2.png,a,y"}, "--label-column species"),
+    ],
+)
+def test_tables_with_two_readings(tables, message):
+    make("d/1.png d/2.png")
+    for name, text in tables.items():
+        Path(f"d/{name}.csv").write_text(text)
+    with pytest.raises((ValueError, UserWarning), match=message):
+        read()
+
+
+def test_white_is_decided_once_for_a_source():
+    def write(name, dtype, *highs):
+        Path(name, "a").mkdir(parents=True)
+        for number, high in enumerate(highs):
+            Image.fromarray(np.full((2, 2), high, dtype)).save(f"{name}/a/{number}.tif")
+
+    write("d", "float32", 0.9, 100, 250)
+    data = kp.data.load("d")
+    np.testing.assert_allclose(255 * data.train.arrays()[0][:, 0, 0, 0], [1, 100, 250], atol=1e-3)
+    assert "white is 255" in str(data.account)
+    write("e", "uint16", 200, 255)
+    with pytest.warns(UserWarning, match="reach only 255"):
+        kp.data.load("e")
+    write("f", "int32", 4095, 2100)
+    with (
+        pytest.raises(ValueError, match="--pixel-range"),
+        pytest.warns(UserWarning, match="Skipped 2"),
+    ):
+        kp.data.load("f")
 
 
 def test_a_class_called_train():
@@ -87,7 +151,7 @@ def test_a_class_called_train():
 
 def test_a_test_folder_among_the_classes():
     make("d/a d/b d/test/a")
-    with pytest.raises(ValueError, match="--split test=test"):
+    with pytest.raises(ValueError, match="--split test=ROLE"):
         read()
     assert read(splits={"test": "test"}) == "train:a train:b test:a"
 
@@ -102,7 +166,7 @@ def test_splits_inside_the_classes():
 def test_a_third_folder_beside_the_splits_is_named_once():
     make("d/train/a d/test/a d/pred d/pred")
     with pytest.warns(
-        UserWarning, match="Skipped 1 in d:\n.*pred: no split has its 2 files.*--split pred=test"
+        UserWarning, match="Skipped 1 in d:\n.*pred: no split has its 2 files.*--split pred=ROLE"
     ):
         assert read() == "train:a test:a"
 
@@ -112,8 +176,7 @@ def test_several_sources_are_splits_like_the_folders_of_one():
     Path("t/train.csv").write_text("1.png,a")
     Path("t/test.csv").write_text("2.png,b")
     assert len(learned(["d/test", "d/train"])._hashes) == 2
-    with pytest.warns(UserWarning, match="no label in"):
-        assert learned(["t/test.csv", "t/train.csv"]).classes == ["a"]
+    assert learned(["t/test.csv", "t/train.csv"]).classes == ["a"]
     with pytest.raises(ValueError, match="holdout may be held out"):
         learned(["d/holdout", "d/train"])
     assert len(learned(["d/holdout", "d/train"], splits={"holdout": "train"})._hashes) == 3
@@ -161,7 +224,7 @@ def test_columns_by_heading_and_by_number():
     with pytest.warns(UserWarning, match="--split-column usage"):
         assert read(**columns) == "train:a train:b train:c"
     assert read(**columns, split_column="") == "train:a train:b train:c"
-    with pytest.raises(ValueError, match="--split fit=test"):
+    with pytest.raises(ValueError, match="--split fit=ROLE"):
         read(**columns, split_column="usage")
     with warnings.catch_warnings(action="ignore"):  # the class b has no training example
         splits = {"fit": "train", "holdout": "test"}
@@ -179,6 +242,8 @@ def test_labels_that_may_be_missing_or_slips(label):
             reader()
     assert read(relabel={label: None}) == "- train:cat train:dog"
     assert read(relabel={label: "cat"}) == "train:cat train:cat train:dog"
+    with pytest.warns(UserWarning, match="names 'cta', which is no label"):
+        read(relabel={"cta": "cat", label: ""})
     assert learned(relabel={label: label}).classes == sorted([label, "cat", "dog"])
 
 
@@ -252,12 +317,28 @@ def test_the_arrays_of_an_npz_file():
 
     np.savez("d.npz", x=X, y=np.array([*"abab", "NA", "a"]), x_holdout=X[:2], y_holdout=[*"ab"])
     with pytest.warns(
-        UserWarning, match="x_holdout: no split .*--split holdout=test|'NA'"
+        UserWarning, match="x_holdout: no split .*--split holdout=ROLE|'NA'"
     ) as caught:
         kp.data.load("d.npz")
     assert len(caught) == 2
     data = kp.data.load("d.npz", splits={"holdout": "test"}, relabel={"NA": ""})
     assert (len(data.train), len(data.test), data.class_names) == (5, 2, ["a", "b"])
+
+
+@pytest.mark.parametrize(
+    ("names", "used"),
+    [
+        ("train_labels x y", "x and y are"),
+        ("x y x_eval", "x and y are"),
+        ("y images labels", "images and labels are"),
+        ("x y x_dev y_dev x_val y_val", "x_val and y_val are"),
+        ("x y x_train y_train", "x_train and y_train are"),
+    ],
+)
+def test_spare_arrays_are_named_and_displace_nothing(names, used):
+    np.savez("d.npz", **{name: X if name[0] in "xi" else Y for name in names.split()})
+    with pytest.warns(UserWarning, match="no split takes it"):
+        assert used in str(kp.data.load("d.npz").account)
 
 
 def test_the_commands_take_the_options_and_print_one_account(capsys):

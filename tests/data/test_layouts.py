@@ -41,7 +41,7 @@ def check(source, rows, places):
         odd = {
             name: split or "skip" for _, split, name, _ in rows if name in ("holdout", "unlabeled")
         }
-        data = kp.data.load(source, validation=0, splits=odd, relabel={})
+        data = kp.data.load(source, validation=0, splits=odd)
         said = "\n".join(
             [
                 *data.account.left_out,

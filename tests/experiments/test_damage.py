@@ -62,6 +62,18 @@ def test_a_sweep_names_damage_redoes_it_and_refuses_changed_data(capsys):
     assert "Caution: the seeds of no method" in " ".join(str(kp.experiments.report("out")).split())
 
 
+def test_a_change_of_one_value_is_noticed(monkeypatch):
+    monkeypatch.setattr("keras_plastic.experiments._sweep.run_locally", lambda jobs, *_: jobs[0]())
+    x, y = np.zeros((5000, 2)), np.arange(5000) % 2
+    np.savez("d.npz", x=x, y=y)
+    config = CONFIG | {"stream": {"name": "stationary", "steps_per_task": 1}}
+    kp.experiments.sweep(config, "out", verbose=False)
+    x[1, 0] = 1
+    np.savez("d.npz", x=x, y=y)
+    with pytest.raises(ValueError, match=r"has changed since .*\(checksum: "):
+        kp.experiments.sweep(config | {"seeds": 2}, "out", verbose=False)
+
+
 def test_a_full_disk_names_the_file_and_the_status_gives_the_cause(monkeypatch):
     real, rows = pathlib.Path.open, []
 
@@ -85,6 +97,7 @@ def test_a_full_disk_names_the_file_and_the_status_gives_the_cause(monkeypatch):
     [
         ({"stream.batch_size": 0}, "batch_size"),
         ({"model.width": -1}, "width"),
+        ({"optimizer.clipnorm": 1, "optimizer.clipvalue": 1}, "clipnorm"),
         ({"stream.epochs_per_task": 1, "stream.steps_per_task": 1}, "not both"),
         ({"variants": {"a": {}, "b": {"data": {"subset": 99}}}}, "variant 'b'.*n=99"),
     ],

@@ -26,6 +26,7 @@ class Inside(keras.Model):
 def graph(dtype="float32"):
     body = [
         layers.Reshape((5,)),
+        layers.Masking(-1),
         layers.Embedding(30, 4),
         layers.Flatten(),
         layers.Dense(2, "relu"),

@@ -6,6 +6,7 @@ import importlib
 import inspect
 import os
 import platform
+import zlib
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -25,6 +26,7 @@ from keras_plastic.streams import Stream
 
 _GENERATED_KEYS = ("name", "identity", "shared_object_id")  # these differ from process to process
 _SAMPLED_ROWS = 512
+_MOST_CHECKED_BYTES = 2**30
 
 
 def describe_settings(
@@ -65,6 +67,19 @@ def _data(data: Dataset) -> dict[str, Any]:
             digest.update(split._read(slice(row, row + 1)).tobytes())
     sizes = {name: len(split) for name, split in splits.items()}
     return {**sizes, "shape": _plain(data.input_shape), "digest": digest.hexdigest()[:16]}
+
+
+def data_checksum(stream: Stream) -> int | None:
+    """Of every input, which the digest only samples. None for data that would take long to read."""
+    data, checksum = stream._given_data, 0
+    splits = data.train, data.validation, data.test
+    if sum(map(len, splits)) * data.train._read(slice(1)).nbytes > _MOST_CHECKED_BYTES:
+        return None
+    for split in splits:
+        for start in range(0, len(split), _SAMPLED_ROWS):
+            rows = split._read(slice(start, start + _SAMPLED_ROWS))
+            checksum = zlib.crc32(rows.tobytes(), checksum)
+    return checksum
 
 
 def _augmentation(stream: Stream) -> dict[str, Any]:

@@ -147,7 +147,9 @@ class FolderKeeper(Keeper):
         finished = status.get("state") == "done" and not damage
         if damage:
             stack.enter_context(folder.locked())
-            warnings.warn(f"{damage} The run goes on from a checkpoint.", stacklevel=2)
+            warnings.warn(
+                f"{damage} The run goes on from its last usable checkpoint.", stacklevel=2
+            )
         content = newest_usable(folder.checkpoints, len(rows))
         if not (content or finished) and any(folder.checkpoints.glob("step-*.npz")):
             raise ValueError(
