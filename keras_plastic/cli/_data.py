@@ -1,10 +1,9 @@
 """Download or decode a data set ahead of a run, and show how it, or a folder, is read."""
 
 import argparse
-import dataclasses
 import json
 
-from ._printing import say, say_table
+from ._printing import say, say_notes, say_table
 from ._reading_flags import add_reading_flags, reading_options
 
 
@@ -29,17 +28,15 @@ def execute(options: argparse.Namespace) -> int:
 
     shape = {"image_size": options.image_size, "channels": options.channels}
     data = kp.data.load(options.source, **shape, **reading_options(options))
+    say_notes(data.account.notes)
     counts = {
         split: np.bincount(getattr(data, split).labels, minlength=data.num_classes).tolist()
         for split in SPLITS
     }
     if options.json:
         about = {"name": data.name, "input_shape": data.input_shape}
-        about["account"] = dataclasses.asdict(data.account)
         print(json.dumps(about | {"class_names": data.class_names, "counts": counts}, indent=2))
         return 0
-    for note in data.account.notes:
-        say(note)
     rows = zip(data.class_names, *counts.values(), strict=True)
     cells = [[name, *(f"{n:,}" for n in (*row, sum(row)))] for name, *row in rows]
     say_table(["class", *SPLITS, "all"], cells, text=1)

@@ -6,7 +6,7 @@ import sys
 from pathlib import Path
 from typing import Any
 
-from ._printing import say, say_table
+from ._printing import say, say_notes, say_table
 from ._reading_flags import add_reading_flags, reading_options
 
 
@@ -58,8 +58,7 @@ def execute(options: argparse.Namespace) -> int:
         listing = _photos.listed(sources, options.name, known, reading)
         listing.doubts += listing.held_out
         listing._warn_of_doubts()
-        for note in listing.notes:
-            say(note)
+        say_notes(listing.notes)
         _say_classes([name for split, _, name in listing.files if split == "train"], known, "files")
         warn_of_skipped(listing.left_out)
         say("Nothing was learned.")
@@ -73,8 +72,9 @@ def execute(options: argparse.Namespace) -> int:
         new = clf._learn_files(listing, reading)
         if new.hashes:
             clf.save(path)
-    for note in listing.notes:
-        say(note)
+    say_notes(listing.notes)
+    for table in listing.tables:
+        say(f"The labels are from {table}.")
     _say_classes(list(new.hashes.values()), before, "photos")
     if not isinstance(clf.head, kp.incremental.MultiHead):
         _say_accuracies(clf, listing)

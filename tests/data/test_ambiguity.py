@@ -1,6 +1,5 @@
 """What can be read two ways gets a message, and an option chooses."""
 
-import json
 import pickle
 import warnings
 from pathlib import Path
@@ -12,6 +11,7 @@ from photo_files import colour_encoder
 from PIL import Image
 
 import keras_plastic as kp
+from keras_plastic._diagnose._from_files import read_data
 from keras_plastic_launcher import main
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")
@@ -349,11 +349,7 @@ def test_the_commands_take_the_options_and_print_one_account(capsys):
     flags, line = ["--split", "holdout=test"], "The folders in d/holdout are the test classes."
     for command in (["data", "d"], ["learn", "m.keras", "d", "--dry-run"]):
         assert main([*command, *flags]) == 0
-        assert line in capsys.readouterr().out
-    main(["data", "d", "--json", *flags])
-    assert line in json.loads(capsys.readouterr().out)["account"]["notes"]
-    from keras_plastic._diagnose._from_files import read_data
-
+        assert line in capsys.readouterr().err
     data, notes = read_data("d", model, None, None, {"splits": {"holdout": "test"}})
     assert (len(data["x"]), line in notes) == (4, True)
 
