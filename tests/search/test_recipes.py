@@ -54,7 +54,7 @@ def test_baselines(recipe):
 
 @pytest.mark.slow
 def test_a_search_on_two_classes_and_its_lottery(recipe):
-    assert len(recipe("prior_search", "--trials=3", "--classes", "0", "1")) == 6
+    assert len(recipe("prior_search", "--trials=4", "--classes", "0", "1")) == 6
     table = recipe("prior_lottery", "--search=prior_search/random-search-0", "--trained")
     assert [label.split(":")[0] for label in table][2:4] == ["2 random", "0 trained"]
 

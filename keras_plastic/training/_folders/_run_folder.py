@@ -149,17 +149,15 @@ class RunFolder:
             return
 
         def add(row: dict[str, Any]) -> None:
-            for key, value in row.items():
-                if isinstance(value, int | float) and key not in ("step", "task_end"):
-                    writer.add_scalar(key, value, step=row["step"])
-            writer.flush()
+            with _files.naming(self.tensorboard):
+                for key, value in row.items():
+                    if isinstance(value, int | float) and key not in ("step", "task_end"):
+                        writer.add_scalar(key, value, step=row["step"])
+                writer.flush()
 
         for old in self.tensorboard.glob("events.out.tfevents.*"):
             old.unlink()
-        with (
-            _files.naming(self.tensorboard),
-            contextlib.closing(Writer(str(self.tensorboard))) as writer,
-        ):
+        with contextlib.closing(Writer(str(self.tensorboard))) as writer:
             for row in rows:
                 add(row)
             yield add
