@@ -13,7 +13,7 @@ SIZES = {  # quick, medium, paper
     "width": (8, 8, 64),
     "learning_rate": (1e-3, 2e-2, 5e-4),
     "cosine": (None, 500, None),  # the steps in which the rate falls to 0, and then starts again
-    "strengths": ([0.0, 1e-2, 1.0], [0.0, 1e-2, 1e-1], [0.0, 1e-4, 1e-3, 1e-2, 1e-1]),
+    "strengths": ([0.0, 1e-2, 1.0], [0.0, 1e-3, 1e-2, 1e-1], [0.0, 1e-4, 1e-3, 1e-2, 1e-1]),
     "seeds": (2, 3, 10),
 }
 
