@@ -32,13 +32,13 @@ def main() -> None:
         )
         x, y = data.train.arrays()
         z = encoder.predict(x, verbose=0)
-        unchanged = keras.Sequential([keras.Input(z.shape[1:]), keras.layers.Identity()])
         figures = []
         for seed in range(options.splits):
             train, test = np.split(
                 np.random.RandomState(seed).permutation(len(y)), [len(y) * 2 // 3]
             )
-            clf = kp.IncrementalClassifier(unchanged, head=kp.incremental.ExactHead(balanced=True))
+            head = kp.incremental.ExactHead(balanced=True, standardize=False)
+            clf = kp.IncrementalClassifier(None, head=head)
             confidence = clf.learn(z[train], y[train]).predict_proba(z[test]).max(axis=1).mean()
             figures.append((100 * clf.score(z[test], y[test]), 100 * confidence))
         accuracy, confidence = np.mean(figures, axis=0)

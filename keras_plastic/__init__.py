@@ -1,5 +1,8 @@
 """Keras 3 layers, models and training loops for networks that must keep learning."""
 
+import importlib
+from typing import Any
+
 from keras_plastic import (
     callbacks,
     data,
@@ -58,3 +61,10 @@ __all__ = [
     "with_methods",
     "zoo",
 ]
+
+
+def __getattr__(name: str) -> Any:
+    """`kp.sklearn` is imported when it is first used, since scikit-learn is optional."""
+    if name == "sklearn":
+        return importlib.import_module("keras_plastic.sklearn")
+    raise AttributeError(f"module 'keras_plastic' has no attribute {name!r}")

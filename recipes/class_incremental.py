@@ -1,6 +1,7 @@
 """ReLU against Fourier features in a ResNet-18, as classes join a growing pool.
 
 python recipes/class_incremental.py                  # minutes, and no network
+python recipes/class_incremental.py --preset medium  # CIFAR-100, 2 core-hours
 python recipes/class_incremental.py --preset paper   # the Fourier paper's figure 6: GPUs
 """
 
@@ -12,17 +13,18 @@ from keras_plastic_launcher import run_recipe
 NINE_RATES = [1e-2, 5e-3, 3e-3, 2e-3, 1e-3, 5e-4, 3e-4, 2e-4, 1e-4]
 BASELINES = "L2", "L2 init", "ReDo", "Shrink and perturb", "Streaming EWC"
 SIZES = {  # quick, medium, paper
-    "data": ("fashion_mnist_small", {"name": "fashion_mnist", "validation": 2000}, "cifar100"),
-    "examples": (6000, 6000, None),
-    "classes_per_task": (None, None, 5),  # None: a fifth of them
-    "tasks": (None, 7, 80),  # None: until all have joined
-    "steps": (160, 160, 6000),
+    "data": ("fashion_mnist_small", "cifar100", "cifar100"),
+    "examples": (6000, 10000, None),
+    "validation": (None, 10000, None),  # CIFAR's; only those of the classes so far are scored
+    "classes_per_task": (None, 5, 5),  # None: a fifth of them
+    "tasks": (None, 4, 80),  # None: until all have joined
+    "steps": (160, 300, 6000),
     "batch_size": (64, 64, 250),
     "width": (8, 8, 64),
-    "learning_rate": (1e-3, 1e-3, 5e-4),
-    "rates": (None, [3e-3, 1e-3], [5e-3, 1e-3, 5e-4]),
+    "learning_rate": (1e-3, None, 5e-4),  # None: it falls to 0 on a cosine in each task
+    "rates": (None, [4e-2, 2e-2], [5e-3, 1e-3, 5e-4]),
     "strengths": ([1e-3], [1e-1, 1e-2], [1e-1, 1e-2, 1e-3]),
-    "rates_alone": (None, [1e-2, 3e-3, 1e-3, 3e-4], NINE_RATES),  # as many as rates × strengths
+    "rates_alone": (None, [8e-2, 4e-2, 2e-2, 1e-2], NINE_RATES),  # as many as rates × strengths
     "extend": (None, 1, 3),  # times that a grid may grow at the edge where its best lies
     "seeds": (2, 3, 10),
     "tuning_seeds": (None, [100], [100]),
@@ -30,8 +32,11 @@ SIZES = {  # quick, medium, paper
 
 
 def class_incremental(data: Any, size: Any) -> dict[str, Any]:
-    plain = {"grid": {"optimizer.learning_rate": size.rates_alone}}
-    rates = {"optimizer.learning_rate": size.rates}
+    rate, key = size.learning_rate, "optimizer.learning_rate"
+    if rate is None:
+        rate = {"name": "cosine_decay_restarts", "first_decay_steps": size.steps, "t_mul": 1.0}
+        key += ".initial_learning_rate"
+    plain, rates = {"grid": {key: size.rates_alone}}, {key: size.rates}
     spectral = {
         "methods": [{"name": "spectral"}],
         "grid": rates | {"methods.strength": size.strengths},
@@ -53,8 +58,12 @@ def class_incremental(data: Any, size: Any) -> dict[str, Any]:
         variants["CReLU"] = others["CReLU"] | plain
         variants |= {k: others[k] | {"grid": rates | others[k]["grid"]} for k in BASELINES}
     longer = size.name == "paper" and data.kind == "tiny imagenet"
+    table = data.table(size.examples)
+    if size.validation and data.kind == "cifar":
+        table["validation"] = size.validation
+    classes = "" if size.name == "medium" else "_all"  # its run ends before all have joined
     return {
-        "data": data.table(size.examples),
+        "data": table,
         "seeds": size.seeds,
         "tuning_seeds": size.tuning_seeds,
         "extend": size.extend,
@@ -66,9 +75,9 @@ def class_incremental(data: Any, size: Any) -> dict[str, Any]:
             "batch_size": size.batch_size,
         },
         "model": {"name": "resnet18", "width": size.width},
-        "optimizer": {"name": "adam", "learning_rate": size.learning_rate},
+        "optimizer": {"name": "adam", "learning_rate": rate},
         "variants": variants,
-        "report": {"metric": data.held_out and f"{data.held_out}_accuracy_all"},
+        "report": {"metric": data.held_out and f"{data.held_out}_accuracy{classes}"},
     }
 
 

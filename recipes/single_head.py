@@ -30,7 +30,6 @@ SIZES = {  # quick, medium, paper
 
 
 def single_head(data: Any, size: Any, flags: Any) -> dict[str, Any]:
-    import keras
 
     import keras_plastic as kp
 
@@ -47,11 +46,11 @@ def single_head(data: Any, size: Any, flags: Any) -> dict[str, Any]:
         (x, y), (x_test, y_test) = (
             (encoder.predict(s.arrays()[0], verbose=0), s.labels) for s in splits
         )
-        identity = keras.Sequential([keras.Input(x.shape[1:]), keras.layers.Identity()])
+        exact = kp.incremental.ExactHead(standardize=False)  # as on the prior itself
         heads = {k: kp.incremental.SoftmaxHead(seed=seed, **core) for k, core in core_sets.items()}
         scores: dict[str, list[float]] = {label: [] for label in [*heads, "Exact, none stored"]}
         for label, curve in scores.items():
-            clf = kp.IncrementalClassifier(identity, head=heads.get(label, "exact"))
+            clf = kp.IncrementalClassifier(None, head=heads.get(label, exact))
             for task in tasks:
                 new, seen = (y >= task.start) & (y < task.stop), y_test < task.stop
                 curve.append(clf.learn(x[new], y[new]).score(x_test[seen], y_test[seen]))

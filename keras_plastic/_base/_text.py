@@ -35,7 +35,7 @@ def aligned(rows: Sequence[Sequence[object]], right: Sequence[bool]) -> list[lis
 
 def counted(count: int, noun: str) -> str:
     """Such as "1 class" or "1,200 photos"."""
-    return f"{count:,} {noun}" + ("es" if noun.endswith("s") else "s") * (count != 1)
+    return f"{count:,} {noun}" + ("es" if noun.endswith("s") else "s") * int(count != 1)
 
 
 def gist(error: BaseException) -> str:

@@ -15,11 +15,11 @@ from keras_plastic._keras._accelerator import has_accelerator
 from keras_plastic._keras._models import input_dtype
 from keras_plastic._keras._scaling import takes_whole_numbers
 
-PRIOR_NAME = "deep_prior"
+PRIOR_NAME, PRETRAINED_NAME = "deep_prior", "pretrained"
 _VALUES_PER_BATCH = 2**23
 _VALUES_IN_CACHE = 2**21
 _MOST_EAGER_BATCHES = 2
-_LARGEST_BATCH = 256
+_LARGEST_BATCH, _PRETRAINED_BATCH = 256, 8
 _SMALLEST_BATCH = 2
 """With oneDNN, TensorFlow 2.22 can take a hundred times longer to convolve one image than two."""
 
@@ -63,17 +63,18 @@ def _fitted(x: Array, shape: Shape, name: str) -> Array:
 def embeddings(encoder: keras.Model, x: Array) -> Iterator[Array]:
     """Flat float32 outputs, batch by batch.
 
-    A deep prior with many batches is compiled for this one pass. Other encoders are called eagerly,
-    since not all can be traced.
+    The zoo's encoders are compiled if there are many batches. Others are called eagerly, since not
+    all can be traced.
     """
     size, dtype = _batch_size(encoder), input_dtype(encoder)
     if x.dtype == np.uint8 and "int" not in dtype and takes_whole_numbers(encoder, x.shape[1:]):
         dtype = "int32"
-    can_compile = encoder.name == PRIOR_NAME and keras.backend.backend() in ("tensorflow", "jax")
+    ours = encoder.name in (PRIOR_NAME, PRETRAINED_NAME) and dtype == "float32"
+    can_compile = ours and keras.backend.backend() in ("tensorflow", "jax")
     compiled = can_compile and len(x) > _MOST_EAGER_BATCHES * size
     call: Callable[[Array], Any] = functools.partial(encoder, training=False)
     if compiled:
-        call = _compiled(encoder, (size, *x.shape[1:]))
+        call = (_compiled if encoder.name == PRIOR_NAME else _kept)(encoder, (size, *x.shape[1:]))
     for start in range(0, len(x), size):
         batch = x[start : start + size]
         count, least = len(batch), size if compiled else _SMALLEST_BATCH
@@ -97,15 +98,18 @@ def _compiled(encoder: keras.Model, shape: Shape) -> Callable[[Array], Any]:
         import jax
 
         state = encoder.trainable_variables, encoder.non_trainable_variables
-        values = [[variable.value for variable in variables] for variables in state]
         program = jax.jit(lambda values, x: encoder.stateless_call(*values, x, training=False)[0])
-        return lambda batch: program(values, batch)
+        return lambda batch: program([[v.value for v in part] for part in state], batch)
     import tensorflow as tf
 
     graph = tf.function(
         lambda x: encoder(x, training=False), autograph=False, jit_compile=has_accelerator()
     ).get_concrete_function(tf.TensorSpec(shape))  # or TensorFlow would warn of retracing
     return lambda batch: graph(tf.constant(batch, "float32"))
+
+
+_kept = functools.lru_cache(1)(_compiled)
+"""Photos arrive in many small parts, and a pretrained network takes seconds to trace."""
 
 
 def stacked(batches: Iterable[Array], count: int, before: Array | None = None) -> Array:
@@ -131,6 +135,8 @@ def _as_integers(x: Array, dtype: str) -> Array:
 
 def _batch_size(encoder: keras.Model) -> int:
     """As many as keep the largest feature map small; Keras's 32 if its size is unknown."""
+    if encoder.name == PRETRAINED_NAME and not has_accelerator():
+        return _PRETRAINED_BATCH
     outputs = keras.tree.flatten([getattr(layer, "output", None) for layer in encoder.layers])
     shapes: list[Any] = [tensor.shape[1:] if tensor is not None else (None,) for tensor in outputs]
     nested = any(isinstance(layer, keras.Model) for layer in encoder.layers)

@@ -238,3 +238,12 @@ class SavedWithWeights(KerasSaveable):
 
     def __reduce__(self) -> Any:
         return type(self).from_config, (self.get_config(),)
+
+
+def restore_mask_functions() -> None:
+    """KerasHub 0.32 imports these two from where they were before Keras 3.16."""
+    from keras.src import backend
+    from keras.src.backend.common import masking
+
+    for name in ("get_keras_mask", "set_keras_mask"):
+        vars(backend).setdefault(name, getattr(masking, name))

@@ -38,6 +38,8 @@ def _scales(layer: keras.Layer) -> Iterator[Any]:
     """In the order of the graph. Keras's own walk reverses the layers of a nested model."""
     if isinstance(layer, keras.layers.Rescaling):
         yield layer.scale
+    elif type(layer).__name__ == "Intake":  # a pretrained encoder of the zoo, which takes [0, 1]
+        yield 1
     for inner in layer.layers if isinstance(layer, keras.Model) else all_layers(layer)[1:]:
         yield from _scales(inner)
 

@@ -9,10 +9,26 @@ import difflib
 import importlib.metadata
 import sys
 from collections.abc import Callable, Sequence
+from typing import Any
 
-from . import _data, _diagnose, _export, _learn, _predict, _report, _run, _search, _status, _sweep
+from . import (
+    _calibrate,
+    _corrections,
+    _data,
+    _diagnose,
+    _export,
+    _info,
+    _learn,
+    _predict,
+    _report,
+    _run,
+    _score,
+    _search,
+    _status,
+    _sweep,
+)
 
-_COMMANDS = {
+_COMMANDS: dict[str, Any] = {
     "run": _run,
     "sweep": _sweep,
     "status": _status,
@@ -21,6 +37,15 @@ _COMMANDS = {
     "diagnose": _diagnose,
     "learn": _learn,
     "predict": _predict,
+    "info": _info,
+    "score": _score,
+    "calibrate": _calibrate,
+    "forget": _corrections.forget,
+    "relabel": _corrections.relabel,
+    "rename": _corrections.rename,
+    "join": _corrections.join,
+    "drop": _corrections.drop,
+    "merge": _corrections.merge,
     "export": _export,
     "data": _data,
 }

@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from ._printing import say
+from ._reading_flags import add_unknown_flags
 
 _ALL_FORMATS = ("model.keras", "saved_model", "model.tflite")
 
@@ -32,6 +33,7 @@ def add_arguments(parser: argparse.ArgumentParser, arguments: list[str]) -> None
         help="take what the model takes, not uint8 images of any size",
     )
     parser.add_argument("--task", type=int, help="only for a classifier with a MultiHead")
+    add_unknown_flags(parser)
 
 
 def execute(options: argparse.Namespace) -> int:
@@ -53,16 +55,22 @@ def execute(options: argparse.Namespace) -> int:
 def _exporter(source: Path, options: argparse.Namespace) -> Callable[..., float]:
     import keras_plastic as kp
     from keras_plastic._keras._model_files import read_model
-    from keras_plastic.incremental import _archive
+    from keras_plastic.incremental import _answers, _archive
 
     if not _archive.is_classifier(source):
         model = read_model(source)
-        if options.task is not None:
-            raise ValueError(f"{source} is not a classifier, so leave --task out.")
+        for name in ("task", "false_alarms", "unknown"):
+            if getattr(options, name) is not None:
+                flag = name.replace("_", "-")
+                raise ValueError(f"{source} is not a classifier, so leave --{flag} out.")
         return functools.partial(kp.export, model, class_names=options.class_names)
     if options.class_names:
         raise ValueError(f"{source} has its own class names, so leave --class-names out.")
-    return functools.partial(kp.IncrementalClassifier.load(source).export, task=options.task)
+    clf = kp.IncrementalClassifier.load(source)
+    unknown = _answers.unknown_like(options.unknown, clf.classes)
+    return functools.partial(
+        clf.export, task=options.task, false_alarms=options.false_alarms, unknown=unknown
+    )
 
 
 @contextlib.contextmanager

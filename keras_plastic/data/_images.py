@@ -105,10 +105,15 @@ def stored_shape(path: Path) -> tuple[int, int, int]:
         return height, width, 1 if image.mode in _GREY_MODES else 3
 
 
-def decode(path: Path, shape: tuple[int, int, int], pixels: PixelRange | None = None) -> Array:
+def decode(
+    path: Path,
+    shape: tuple[int, int, int],
+    pixels: PixelRange | None = None,
+    interpolation: str = "bilinear",
+) -> Array:
     with opened(path) as image:
         image.draft(None, (2 * max(shape[:2]),) * 2)  # JPEG decodes faster at a smaller scale
-        return _fitted(ImageOps.exif_transpose(image), shape, kind_of(image), pixels)
+        return _fitted(ImageOps.exif_transpose(image), shape, kind_of(image), pixels, interpolation)
 
 
 def extents(paths: Iterable[Path]) -> Iterator[Extent | None]:
@@ -118,16 +123,20 @@ def extents(paths: Iterable[Path]) -> Iterator[Extent | None]:
             yield extent_of(image)
 
 
-def resize(pixels: Array, shape: tuple[int, int, int]) -> Array:
+def resize(pixels: Array, shape: tuple[int, int, int], interpolation: str = "bilinear") -> Array:
     """An array of (height, width, channels) pixels as uint8, at `shape`."""
     if pixels.shape == shape and pixels.dtype == np.uint8:
         return pixels
     image = Image.fromarray(pixels[..., 0] if pixels.shape[2] == 1 else pixels)
-    return _fitted(image, shape, kind_of(image), None)
+    return _fitted(image, shape, kind_of(image), None, interpolation)
 
 
 def _fitted(
-    image: Image.Image, shape: tuple[int, int, int], kind: str, pixels: PixelRange | None
+    image: Image.Image,
+    shape: tuple[int, int, int],
+    kind: str,
+    pixels: PixelRange | None,
+    interpolation: str,
 ) -> Array:
     """8 bits, no transparency, cropped at the centre to the aspect ratio, and resized."""
     if kind:  # `convert` would clip these to white
@@ -137,5 +146,5 @@ def _fitted(
         image = Image.alpha_composite(paper, image.convert("RGBA"))
     image = image.convert("L" if shape[2] == 1 else "RGB")
     if image.size != (shape[1], shape[0]):
-        image = ImageOps.fit(image, (shape[1], shape[0]), Image.Resampling.BILINEAR)
+        image = ImageOps.fit(image, (shape[1], shape[0]), Image.Resampling[interpolation.upper()])
     return np.asarray(image).reshape(shape)

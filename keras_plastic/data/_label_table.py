@@ -22,7 +22,7 @@ from keras_plastic.data._split_names import (
     words,
 )
 
-_LABEL_HEADINGS = ("label", "labels", "classname", "class", "category", "species", "target")
+LABEL_HEADINGS = ("label", "labels", "classname", "class", "category", "species", "target")
 """The first of these that heads a column wins."""
 _SPLIT_HEADINGS = ("split", "set", "subset")
 Row = tuple[int, list[str]]
@@ -53,7 +53,7 @@ class LabelTable:
         found = splits_among({top: {top} for top in tops}, options)
         self._split_folders = found if {"train"} < {*found.values()} else {}
         self._files = functools.cache(self._find)
-        text = _text_of(path)
+        text = text_of(path)
         readings = [self._reading(text, delimiter) for delimiter in ",;\t"]
         self.matches, _, columns, self._rows = max(readings, key=lambda found: found[:2])
         self._column, *rivals = columns
@@ -129,7 +129,7 @@ class LabelTable:
     def label_heading(self) -> str:
         """The first of the usual ones that it has, or ""."""
         headings = self._parted()[0]
-        return next((h for h in _LABEL_HEADINGS if _column_headed(headings, [h]) is not None), "")
+        return next((h for h in LABEL_HEADINGS if _column_headed(headings, [h]) is not None), "")
 
     def labelled(self, own_split: str, listing: Listing) -> Iterator[tuple[str, str, Path, str]]:
         """(where, split, image, label or "") of each row. The listing is told of the others."""
@@ -145,9 +145,9 @@ class LabelTable:
             and own_split in ("", "train")
         ):
             self._doubt_other_columns(headings, usable, {self._column, label_column}, listing)
-        rivals = {_column_headed(headings, [heading]) for heading in _LABEL_HEADINGS}
+        rivals = {_column_headed(headings, [heading]) for heading in LABEL_HEADINGS}
         rivals -= {None, self._column, label_column}
-        sure = self._options.label_column or self.label_heading() in _LABEL_HEADINGS[:3]
+        sure = self._options.label_column or self.label_heading() in LABEL_HEADINGS[:3]
         if rivals and label_column is not None and not sure:
             rival = headings[min(filter(None, rivals), default=0)]
             listing.doubts.append(
@@ -232,11 +232,11 @@ class LabelTable:
         start = next(
             number for number, name in enumerate(names) if self._files(name) or _has_suffix(name)
         )
-        if _column_headed(self._rows[start][1], _LABEL_HEADINGS) is not None:
+        if _column_headed(self._rows[start][1], LABEL_HEADINGS) is not None:
             bare = [not _has_suffix(name) for name in names[start : start + 2]]
             start += bare == [True, False]  # the heading "image" does not mean image.jpg
         above = [(number, cells) for number, (_, cells) in enumerate(self._rows[:start])]
-        headed = [row for row in above if _column_headed(row[1], _LABEL_HEADINGS) is not None]
+        headed = [row for row in above if _column_headed(row[1], LABEL_HEADINGS) is not None]
         wide = [row for row in above if sum(map(bool, row[1])) > 1]
         number, headings = (headed or wide or [(start - 1, [])])[-1]
         return headings, self._rows[number + 1 :]
@@ -251,7 +251,7 @@ class LabelTable:
             i for i in range(len(rows[0][1])) if i not in taken and any(c[i] for _, c in rows)
         ]
         free = ["" if i in taken else heading for i, heading in enumerate(headings)]
-        column = _column_headed(free, _LABEL_HEADINGS)
+        column = _column_headed(free, LABEL_HEADINGS)
         if column is None and len(others) > 1:
             shown = ", ".join(f"{(headings or rows[0][1])[i]!r:.30}" for i in others[:10])
             raise ValueError(
@@ -301,7 +301,7 @@ def _folded(name: str) -> str:
     return unicodedata.normalize("NFC", name).casefold()
 
 
-def _text_of(path: Path) -> str:
+def text_of(path: Path) -> str:
     try:
         return path.read_text(encoding="utf-8-sig").replace("\0", "")
     except UnicodeDecodeError as error:

@@ -10,8 +10,8 @@ from keras_plastic._base._text import counted, printable
 from keras_plastic.data import _folders
 from keras_plastic.data._account import Reading, option
 from keras_plastic.data._folders import Listing
-from keras_plastic.data._images import is_image
-from keras_plastic.data._label_table import LabelTable, is_table
+from keras_plastic.data._images import SUFFIXES, is_image
+from keras_plastic.data._label_table import LabelTable, is_table, text_of
 from keras_plastic.data._split_names import (
     CONTAINER,
     FILLER,
@@ -148,6 +148,17 @@ def _one_source(source: Path, reading: Reading, known: Collection[str]) -> Listi
     if problem or reading.classes_from == "table":
         raise problem or ValueError(f"No table in {source} lists its images in such a column.")
     return by_folder
+
+
+def lists_images(source: Path) -> bool:
+    """False only for a table in which no cell is an image's name, with or without its suffix."""
+    if not is_table(source):
+        return True
+    suffixes = "|".join(map(re.escape, SUFFIXES))
+    if re.search(rf"({suffixes})[\"\s]*([,;\t]|$)", text_of(source), re.I | re.M):
+        return True
+    images = _images_below(source.parent)
+    return bool(images and LabelTable(source, images, Reading()).matches)
 
 
 def _images_below(folder: Path) -> list[Path]:

@@ -55,7 +55,8 @@ def _known(kind: str) -> dict[str, Any]:
         heads = {k: v for k, v in _exports(incremental).items() if k.endswith("_head")}
         return _exports(layers, regularizers, keras.optimizers.schedules) | random | heads
     if kind == "model":
-        trained = {name: made for name, made in _exports(zoo).items() if "prior" not in name}
+        frozen = "deep_prior", "prior_cost", "encoder"
+        trained = {name: made for name, made in _exports(zoo).items() if name not in frozen}
         return trained | {"incremental_classifier": classifier_keys}
     return _exports(streams)
 

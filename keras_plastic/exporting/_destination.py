@@ -60,11 +60,12 @@ def replacing(path: Path) -> Iterator[Path]:
                 old.rename(path)
 
 
-def attach(path: Path, about: str) -> None:
+def attach(path: Path, texts: dict[str, str]) -> None:
     """TFLite's own tools also append their files to the model as a zip."""
-    if path.suffix in _FILES:
-        with zipfile.ZipFile(path, "a") as archive:
-            archive.writestr(ABOUT, about)
-    else:
-        (path / _EXTRA).mkdir(exist_ok=True)
-        (path / _EXTRA / ABOUT).write_text(about, encoding="utf-8")
+    for name, text in texts.items():
+        if path.suffix in _FILES:
+            with zipfile.ZipFile(path, "a") as archive:
+                archive.writestr(name, text)
+        else:
+            (path / _EXTRA).mkdir(exist_ok=True)
+            (path / _EXTRA / name).write_text(text, encoding="utf-8")

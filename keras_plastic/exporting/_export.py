@@ -1,3 +1,4 @@
+import dataclasses
 import os
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -14,6 +15,8 @@ from keras_plastic._keras._models import takes_raw_pixels
 from keras_plastic.exporting import _destination, _keras_file, _tensorflow
 from keras_plastic.exporting._interface import Interface
 from keras_plastic.exporting._plain import HALF_PRECISION, plain
+from keras_plastic.exporting._preprocessing import preprocessed
+from keras_plastic.layers._intake import intake_of
 
 _TOLERANCE, _HALF_PRECISION_TOLERANCE = 0.01, 0.1
 """As a share of the largest output."""
@@ -80,19 +83,22 @@ def export_checked(
     destination: str | os.PathLike[str],
     class_names: list[Any] | None,
     preprocess: bool,
+    columns: list[str] | None = None,
 ) -> float:
     """`original` computes what the export must reproduce."""
     path = _destination.checked_destination(destination)
     interface = _interface(model, class_names, _checks.flag("preprocess", preprocess))
+    interface = dataclasses.replace(interface, columns=columns)
     x, batches = interface.probes()
     expected = original(x)
     if not np.isfinite(expected).all():
         raise ValueError("The model puts out NaN or infinity, so an export cannot be checked.")
     half = any(layer.compute_dtype in HALF_PRECISION for layer in all_layers(model))
     allowed = (_HALF_PRECISION_TOLERANCE if half else _TOLERANCE) * abs(expected).max()
-    inputs = keras.Input(interface.shape, dtype=interface.dtype)
-    (outputs,) = keras.tree.flatten(plain(model)(_as_input(model, inputs)))
-    bare = keras.Model(inputs, outputs, name=f"{model.name}_plain")
+    inputs = keras.Input(interface.input_shape, dtype=interface.input_dtype, name="inputs")
+    prepared = _as_input(model, preprocessed(inputs, interface))
+    (outputs,) = keras.tree.flatten(plain(model)(prepared, training=False))
+    bare = keras.Model(inputs, outputs, name="exported")
     with _destination.replacing(path) as temporary:
         try:
             got = _written_and_run(bare, temporary, interface, batches)
@@ -113,8 +119,11 @@ def _written_and_run(
     model: keras.Model, path: Path, interface: Interface, batches: list[Array]
 ) -> Array:
     in_keras = path.suffix == ".keras"
-    (_keras_file if in_keras else _tensorflow).write(model, path, interface)
-    _destination.attach(path, interface.about())
+    if in_keras:
+        model.save(path)
+    else:
+        _tensorflow.write(model, path, interface)
+    _destination.attach(path, interface.attachments())
     outputs = _keras_file.run(model, path, batches) if in_keras else _tensorflow.run(path, batches)
     return np.concatenate(outputs)
 
@@ -145,4 +154,6 @@ def _interface(model: keras.Model, class_names: list[Any] | None, preprocess: bo
         )
     dtype = "float32" if "float" in dtype else dtype
     image = len(shape) == 3 and shape[2] in (1, 3) and dtype in ("float32", "uint8")
-    return Interface(shape, dtype, preprocess and image, class_names)
+    intake = intake_of(model)
+    stated = (intake.interpolation, intake.tokenizer) if intake else ()
+    return Interface(shape, dtype, preprocess and image, class_names, None, *stated)

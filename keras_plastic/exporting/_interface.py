@@ -8,9 +8,12 @@ import numpy as np
 
 from keras_plastic._base._examples import scaled
 from keras_plastic._base._types import Array, Shape
+from keras_plastic.data._images import resize
+from keras_plastic.layers._intake import token_ids
 
 ABOUT = "export.json"
 _PROBES, _ANY_SIDE, _MARGIN = 6, 96, 4
+_TEXTS = "Hello", "Where is my parcel?", "Set an alarm for 7, and tell me if it will rain", "No."
 
 
 @dataclasses.dataclass(frozen=True)
@@ -20,12 +23,17 @@ class Interface:
     Attributes:
         shape, dtype: Of one input of the original model.
         preprocess: Whether the export takes uint8 images of any size instead.
+        columns: The names of a table's features.
+        tokenizer: For text, the content of a tokenizer.json.
     """
 
     shape: Shape
     dtype: str
     preprocess: bool
     class_names: list[Any] | None
+    columns: list[str] | None = None
+    interpolation: str = "bilinear"
+    tokenizer: str | None = None
 
     @property
     def size(self) -> tuple[int, int] | None:
@@ -43,27 +51,44 @@ class Interface:
     def input_dtype(self) -> str:
         return "uint8" if self.preprocess else self.dtype
 
-    def about(self) -> str:
-        """The text of export.json."""
+    def attachments(self) -> dict[str, str]:
+        """The text of export.json, and of the tokenizer."""
         stamp = {"format": "keras_plastic.export", "format_version": 1}
         taken = {"input_shape": self.input_shape, "input_dtype": self.input_dtype}
         about = stamp | taken | {"resized_to": self.size, "class_names": self.class_names}
-        return json.dumps(about, indent=2)
+        about |= {"columns": self.columns} if self.columns else {}
+        tokenizer = {"tokenizer.json": self.tokenizer} if self.tokenizer else {}
+        return {ABOUT: json.dumps(about, indent=2)} | tokenizer
 
     def probes(self) -> tuple[Array, list[Array]]:
         """(inputs of the original, batches that must give its outputs in the export).
 
-        The images of one batch have margins, which the export has to crop away.
+        Images come at the model's size, with margins to crop, and smaller and larger.
         """
         random, shape = np.random.RandomState(0), [side or _ANY_SIDE for side in self.shape]
+        if self.tokenizer:
+            x = token_ids(self.tokenizer, _TEXTS)
+            return x, [x[:-2], x[-2:]]
         if not self.preprocess:
             top = {"uint8": 256}.get(self.dtype, 1 if self.dtype.startswith("float") else 2)
             x = (top * random.rand(_PROBES, *shape)).astype(self.dtype)
             return x, [x[:-2], x[-2:]]
-        colours = random.rand(_PROBES, 3, 3, shape[2])
-        rows, columns = (np.arange(side) * 3 // side for side in shape[:2])
-        blocks = colours[:, rows[:, None], columns]
-        x = (224 * blocks + 32 * random.rand(_PROBES, *shape)).astype(np.uint8)
+        height, width, channels = shape
+
+        def images(count: int, *sides: int) -> Array:
+            rows, columns = (np.arange(side) * 3 // side for side in sides)
+            blocks = random.rand(count, 3, 3, channels)[:, rows[:, None], columns]
+            return (224 * blocks + 32 * random.rand(*blocks.shape)).astype(np.uint8)
+
+        x = images(_PROBES, height, width)
         margins = (_MARGIN, _MARGIN) if self.size else (0, 0)
-        wider = np.pad(x[-2:], [(0, 0), (0, 0), margins, (0, 0)])
-        return x if self.dtype == "uint8" else scaled(x), [x[:-2], wider]
+        batches = [x[:-2], np.pad(x[-2:], [(0, 0), (0, 0), margins, (0, 0)])]
+        for sides in [(height // 7 + 2, width // 7 + 2), (2 * height + 5, 3 * width)] * bool(
+            self.size
+        ):
+            batches.append(images(2, *sides))
+            fitted = [
+                resize(one, (height, width, channels), self.interpolation) for one in batches[-1]
+            ]
+            x = np.concatenate([x, fitted])
+        return x if self.dtype == "uint8" else scaled(x), batches

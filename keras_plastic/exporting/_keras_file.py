@@ -1,4 +1,4 @@
-"""Export to a .keras file that Keras alone can load."""
+"""Running an exported .keras file, which Keras alone must be able to load."""
 
 import re
 import warnings
@@ -10,25 +10,6 @@ from keras import ops
 
 from keras_plastic._base._types import Array
 from keras_plastic._keras._internals import all_layers
-from keras_plastic.exporting._interface import Interface
-
-
-def write(model: keras.Model, path: Path, interface: Interface) -> None:
-    x = inputs = keras.Input(interface.input_shape, dtype=interface.input_dtype, name="inputs")
-    if interface.preprocess:
-        x = ops.cast(x, "float32")
-        if size := interface.size:
-            options = {
-                "data_format": "channels_last",
-                "dtype": "float32",
-                "name": "crop_and_resize",
-            }
-            resizing = keras.layers.Resizing(
-                *size, crop_to_aspect_ratio=True, antialias=True, **options
-            )
-            x = ops.round(resizing(x))
-        x = ops.cast(x, "uint8") if interface.dtype == "uint8" else x / 255
-    keras.Model(inputs, model(x, training=False), name="exported").save(path)
 
 
 def run(model: keras.Model, path: Path, batches: list[Array]) -> list[Array]:

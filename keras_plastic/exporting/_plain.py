@@ -10,6 +10,7 @@ from keras_plastic._base._types import Tensor
 from keras_plastic._keras._internals import graph_calls
 from keras_plastic.layers import LinearizedLayerNormalization
 from keras_plastic.layers._base import UnitActivation
+from keras_plastic.layers._intake import Intake
 from keras_plastic.layers._pooled_filters import PooledFilters
 from keras_plastic.layers._tokens import ClassAndPositions
 
@@ -22,6 +23,8 @@ def plain(model: keras.Model) -> keras.Model:
     numbers = itertools.count(1)
 
     def call(layer: Any, *args: Any, **kwargs: Any) -> Any:
+        if isinstance(layer, Intake):
+            return args[0]
         if isinstance(layer, UnitActivation | ClassAndPositions | PooledFilters):
             (x,) = args or [kwargs["inputs"]]
             return _spelled_out(layer, x, f"{layer.name}_ops{next(numbers)}")(x)

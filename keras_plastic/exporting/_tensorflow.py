@@ -53,12 +53,7 @@ def _write_saved_model(model: keras.Model, path: Path, interface: Interface) -> 
     import tensorflow as tf
 
     def serve(inputs: Tensor) -> dict[str, Tensor]:
-        x = inputs
-        if interface.preprocess:
-            x = tf.cast(x, "float32")
-            x = _fitted(x, *interface.size) if interface.size else x
-            x = tf.cast(x, "uint8") if interface.dtype == "uint8" else x / 255
-        outputs = {"scores": model(x, training=False)}
+        outputs = {"scores": model(inputs, training=False)}
         if interface.class_names:
             names = [str(name).encode(errors="backslashreplace") for name in interface.class_names]
             outputs["class_name"] = tf.gather(names, tf.argmax(outputs["scores"], axis=-1))
@@ -69,30 +64,6 @@ def _write_saved_model(model: keras.Model, path: Path, interface: Interface) -> 
     taken = tf.TensorSpec((None, *interface.input_shape), interface.input_dtype, "inputs")
     archive.add_endpoint("serve", tf.autograph.experimental.do_not_convert(serve), [taken])
     archive.write_out(str(path), verbose=False)
-
-
-def _fitted(images: Tensor, height: int, width: int) -> Tensor:
-    """Cropped at the centre and resized as Pillow does it, and so as in `learn`.
-
-    TFLite has no resizing with antialiasing, so this is a matrix product along each side.
-    """
-    import tensorflow as tf
-
-    own_height, own_width = (tf.cast(tf.shape(images)[axis], "float32") for axis in (1, 2))
-    step = tf.minimum(own_height / height, own_width / width)
-
-    def weights(own: Tensor, side: int) -> Tensor:
-        centres = own / 2 + (tf.range(side, dtype="float32") + (1 - side) / 2) * step
-        distances = tf.abs(tf.range(0.5, own)[:, None] - centres)
-        triangles = tf.nn.relu(1 - distances / tf.maximum(step, 1))
-        return triangles / tf.reduce_sum(triangles, axis=0)
-
-    x = tf.transpose(images, [0, 3, 1, 2])
-    for own, side in ((own_width, width), (own_height, height)):
-        rows = tf.reshape(x, [-1, tf.shape(x)[3]])
-        resized = tf.floor(rows @ weights(own, side) + 0.5)
-        x = tf.transpose(tf.reshape(resized, tf.concat([tf.shape(x)[:3], [side]], 0)), [0, 1, 3, 2])
-    return tf.reshape(tf.transpose(x, [0, 2, 3, 1]), [-1, height, width, images.shape[3]])
 
 
 def _write_in_another_process(model: keras.Model, path: Path, interface: Interface) -> None:

@@ -11,7 +11,7 @@ import numpy as np
 
 from keras_plastic._base import _checks
 from keras_plastic._base._types import Array
-from keras_plastic.incremental._head import Linear, softmax
+from keras_plastic.incremental._linear import Linear, softmax
 
 _DECAYS, _EPSILON = (0.9, 0.999), 1e-7
 

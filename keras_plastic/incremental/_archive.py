@@ -45,8 +45,10 @@ def read(path: Path) -> tuple[dict[str, Any], dict[str, Array]]:
     with zipfile.ZipFile(path) as archive:
         if _HEADER not in archive.namelist():
             raise ValueError(
-                f"{path} is not a classifier that can learn. If it is another Keras model, "
-                "pass it as the encoder of a new one."
+                f"{path} is a Keras model, and not a classifier that can learn. To add classes "
+                "to it, use `kp.add_classes`. A new classifier can take its layers below the last "
+                "as the encoder, `keras.Model(model.input, model.layers[-2].output)`, but must "
+                "then learn the old classes too."
             )
         header = json.loads(archive.read(_HEADER))
         check_version(path, header, _VERSION)

@@ -1,51 +1,52 @@
-import dataclasses
-import hashlib
-import itertools
 import os
-import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any, Self, TypeAlias, cast
+from typing import Any, Self, TypeAlias
 
 import keras
 import numpy as np
 from numpy.typing import ArrayLike
 
 from keras_plastic._base import _checks
-from keras_plastic._base._types import Array, Shape
-from keras_plastic._keras._embedding import checked_inputs, embeddings
+from keras_plastic._base._types import Array
 from keras_plastic._keras._model_files import read_model
-from keras_plastic._keras._models import input_dtype, takes_raw_pixels
-from keras_plastic.data._account import Account, Reading
-from keras_plastic.data._deep_pixels import PixelRange
-from keras_plastic.data._folders import Listing
-from keras_plastic.data._images import extents
-from keras_plastic.data._reading import first_problem, warn_of_skipped
+from keras_plastic.data._account import Reading
+from keras_plastic.data._reading import warn_of_skipped
 from keras_plastic.exporting._export import export_checked
-from keras_plastic.incremental import _archive, _photos
+from keras_plastic.incremental import _archive, _corrections, _held_out, _photos, _sources
+from keras_plastic.incremental._calibration import Calibration
 from keras_plastic.incremental._exact_head import ExactHead
-from keras_plastic.incremental._head import Head, Linear, softmax
-from keras_plastic.incremental._labels import checked_labels, numbered
+from keras_plastic.incremental._frozen import Frozen
+from keras_plastic.incremental._head import Head
+from keras_plastic.incremental._learning_files import learn_files
+from keras_plastic.incremental._ledger import Ledger
+from keras_plastic.incremental._linear import softmax
 from keras_plastic.incremental._multi_head import MultiHead
+from keras_plastic.incremental._readout import Readout
+from keras_plastic.incremental._scorecard import Scorecard, scored
 from keras_plastic.incremental._softmax_head import SoftmaxHead
+from keras_plastic.incremental._state import State
 
 _KINDS: list[type[ExactHead | SoftmaxHead | MultiHead]] = [ExactHead, SoftmaxHead, MultiHead]
 _HEADS = {kind._name: kind for kind in _KINDS}
-_PHOTO = np.dtype([("hash", "<u8"), ("class", "<u4")])
 Examples: TypeAlias = ArrayLike | _photos.AnyPath | Sequence[_photos.AnyPath]
 
 
 class IncrementalClassifier:
     """A frozen encoder and a linear head, to which classes and examples can be added at any time.
 
+    With the exact head, what it has learned can also be corrected, and it can tell what is unlike
+    anything learned. A call that raises leaves the classifier as it was.
+
     uint8 images are scaled to [0, 1], and other types are not. An encoder that takes integers, or
     looks its input up as token ids, gets it unscaled. For rows of numbers the first `learn`
     decides: if those are no pixels, uint8 rows are never scaled. Image files are cropped at the
-    centre and resized to the encoder's input.
+    centre and resized to the encoder's input. A data frame's columns count by their names.
 
     Args:
-        encoder: Any Keras model with one input and one output, such as `kp.zoo.deep_prior(...)`.
-            It is run in inference mode and never trained, and its weights must not change.
+        encoder: Any Keras model with one input and one output, such as `kp.zoo.encoder(...)` or
+            `kp.zoo.deep_prior(...)`. It is run in inference mode and never trained, and its weights
+            must not change. None takes rows that are features already.
         head: "exact", "softmax" or "multi"; or an `ExactHead`, `SoftmaxHead` or `MultiHead`, of
             which only the settings are taken.
 
@@ -60,30 +61,24 @@ class IncrementalClassifier:
     """
 
     def __init__(
-        self, encoder: keras.Model, *, head: str | ExactHead | SoftmaxHead | MultiHead = "exact"
+        self,
+        encoder: keras.Model | None,
+        *,
+        head: str | ExactHead | SoftmaxHead | MultiHead = "exact",
     ) -> None:
-        if not isinstance(encoder, keras.Model):
-            raise TypeError(
-                "`encoder` must be a Keras model, such as `kp.zoo.deep_prior('cnn_2l')`. "
-                f"Received: encoder={_checks.shown(encoder)}"
-            )
-        if len(inputs := getattr(encoder, "inputs", None) or []) > 1:
-            raise ValueError(f"An encoder must have one input, and this has {len(inputs)}.")
+        frozen = Frozen.of(encoder)
         if not isinstance(head, str | Head):
             raise TypeError(
                 f"`head` must be a name or an instance, such as `ExactHead()`. Received: {head=}"
             )
-        self._encoder = encoder
-        self._head = (
+        own = (
             type(head)(**head._settings())
             if isinstance(head, Head)
             else _HEADS[_checks.choice("head", head, _HEADS)]()
         )
-        self._shape: Shape | None = tuple(inputs[0].shape[1:]) if inputs else None
-        self._classes: list[Any] = []
-        self._features, self._checksum = 0, ""
-        self._hashes: dict[int, Any] = {}
-        self._scales, self._pixels = True, PixelRange()
+        if isinstance(own, ExactHead):
+            own._settle(pretrained=bool(frozen.source), table=frozen.is_table)
+        self._encoder, self._state = encoder, State(frozen, own)
 
     @property
     def encoder(self) -> keras.Model:
@@ -93,66 +88,186 @@ class IncrementalClassifier:
     @property
     def head(self) -> Any:
         """The `ExactHead`, `SoftmaxHead` or `MultiHead` in use."""
-        return self._head
+        return self._state.head
 
     @property
     def classes(self) -> list[Any]:
         """The labels so far, in the order of `predict_proba`'s columns.
 
-        New ones are appended, in sorted order; none ever moves.
+        New ones are appended, in sorted order. They move up only if an earlier one is removed.
         """
-        return list(self._classes)
+        return list(self._state.classes)
 
-    def learn(self, x: Examples, y: ArrayLike | None = None, **options: Any) -> Self:
+    def learn(
+        self,
+        x: Examples,
+        y: ArrayLike | None = None,
+        *,
+        sample_weight: ArrayLike | str | None = None,
+        **options: Any,
+    ) -> Self:
         """Add examples of new or known classes, and return the classifier.
 
-        If this raises, the classifier is as it was.
+        Args:
+            x: An array or data frame with one example per row, texts, or a `tf.data` set of (x, y)
+                or (x, y, weight). Or one or several paths: of a folder with one folder per class,
+                of a CSV of photos' labels, or for a classifier of tables or texts, of a CSV of
+                those. Only the training split is learned. A file that has been learned before is
+                passed over, and one that cannot be read is named in a warning.
+            y: Names or whole numbers; a one-hot row stands for the number of its column. Paths of
+                image files or folders may be given one name, or a name each.
+            sample_weight: For the exact head, how many times each example counts. For a CSV of
+                features or texts, the heading of the column that says so.
+            options: For paths, those of `kp.data.load` from `splits` on, and `columns`, the
+                headings of a CSV's features or text. A `pixel_range` is kept, for all later files.
+        """
+        state = self._state
+        if paths := _sources.paths_for(state.frozen, x, bare=y is None):
+            warn_of_skipped(learn_files(state, paths, y, sample_weight, options).account.left_out)
+        else:
+            Reading.of(options).refuse("an array")
+            state.learn(
+                _sources.in_memory(state.frozen, x, y, sample_weight, state.classes, "train")
+            )
+        return self
+
+    def forget(self, x: Examples, y: ArrayLike | None = None, **options: Any) -> Self:
+        """Take examples out, as if they had never been learned, and return the classifier.
+
+        One that was not learned is refused. A class goes with its last example.
 
         Args:
-            x: An array with one example per row. Or the path of a folder with one folder per class
-                or a CSV of labels, or several such paths. Of `train/`, `val/` and `test/`, only the
-                first is learned. A file that has been learned before is passed over, and one that
-                cannot be read is named in a warning.
-            y: For an array, names or whole numbers; a one-hot row stands for the number of its
-                column. Paths of image files or folders may be given one name, or a name each.
-            options: For paths, those of `kp.data.load` from `splits` on. A `pixel_range` is kept,
-                for all later image files.
+            x: As for `learn`. An image file is known by its content, wherever it lies now.
+            y: The labels that they were learned with. Only equal rows in different classes need
+                them, and the arrays that release 0.1.0 learned.
+            options: As for `learn`.
         """
-        reading = Reading.of(options)
-        if paths := _photos.paths_in(x):
-            listing = _photos.listed(paths, y, self._classes, reading)
-            self._learn_files(listing, reading)
-            warn_of_skipped(listing.left_out)
-        elif y is None:
-            raise ValueError("An array of examples needs its labels: `learn(x, y)`.")
-        else:
-            reading.refuse("an array")
-            inputs = self._checked_inputs(x, "train")
-            self._learn(iter([inputs]), checked_labels(y, len(inputs), self._classes, "train"))
+        examples = _sources.learned(self._state.frozen, x, y, self.classes, options)
+        _corrections.forget(self._state, examples, as_labelled=y is not None or not examples.photos)
+        warn_of_skipped(list(dict.fromkeys(examples.account.left_out)))
         return self
+
+    def relabel(self, x: Examples, y: ArrayLike | None = None, **options: Any) -> Self:
+        """Give learned examples their right labels, and return the classifier.
+
+        Args:
+            x: As for `forget`.
+            y: The right labels, of old or new classes. Folders and CSV files bring their own.
+            options: As for `learn`.
+        """
+        examples = _sources.learned(self._state.frozen, x, y, self.classes, options)
+        _corrections.relabel(self._state, examples)
+        warn_of_skipped(list(dict.fromkeys(examples.account.left_out)))
+        return self
+
+    def rename(self, names: Mapping[Any, Any]) -> Self:
+        """Rename classes, and return the classifier. Those that end with one name are joined.
+
+        Args:
+            names: From old names to new ones. A joined class has the place of its first part.
+        """
+        _corrections.rename(self._state, names)
+        return self
+
+    def drop(self, *names: Any) -> Self:
+        """Remove classes without having their examples, and return the classifier.
+
+        Their names, counts, means and hashes go. The spread of their examples about those means
+        stays in the sums, where it acts as a further penalty. `forget` leaves nothing.
+
+        Args:
+            names: The classes.
+        """
+        _corrections.drop(self._state, list(names))
+        return self
+
+    def merge(self, other: "IncrementalClassifier") -> Self:
+        """Add all that another classifier has learned, and return this one.
+
+        Args:
+            other: It must have the same encoder and expansion, and no file in common with this
+                one. It is not changed. Classes of one name are joined.
+        """
+        if not isinstance(other, IncrementalClassifier):
+            raise TypeError(
+                "`other` must be a classifier; open a file with `IncrementalClassifier.load`. "
+                f"Received: other={_checks.shown(other)}"
+            )
+        _corrections.merge(self._state, other._state)
+        return self
+
+    def calibrate(self, x: Examples, y: ArrayLike | None = None, **options: Any) -> Self:
+        """Fit the confidence to held-out examples, note their novelty, and return the classifier.
+
+        No prediction changes. Learning or correcting anything undoes it.
+
+        Args:
+            x: As for `learn`, with examples of all classes. Of files, the validation split is
+                used, or else the test split, or else all.
+            y: As for `learn`.
+            options: As for `learn`.
+        """
+        examples = self._labelled(x, y, options, _sources.VALIDATION_FIRST)
+        _held_out.calibrate(self._state, examples)
+        warn_of_skipped(examples.account.left_out)
+        return self
+
+    def embed(self, x: Examples) -> Array:
+        """What the encoder puts out for each example, as a flat row.
+
+        Args:
+            x: As for `predict`.
+        """
+        return np.concatenate(list(self._embedded(x)))
 
     def predict_proba(self, x: Examples, *, task: int | None = None) -> Array:
         """A row of probabilities for each example, with a column for each of `classes`.
 
         Args:
-            x: An array with one example per row, an image file's path, or a list of such paths.
-            task: Counts the calls of `learn` from 0. A `MultiHead` needs it, and no other takes it.
+            x: As for `predict`.
+            task: As for `predict`.
         """
-        linear, logits = self._logits(x, task)
-        probabilities = np.zeros((len(logits), len(self._classes)), np.float32)
-        probabilities[:, linear.classes] = softmax(logits)
+        readout = self._state.readout(task)
+        logits = np.concatenate(list(map(readout.logits, self._embedded(x))))
+        probabilities = np.zeros((len(logits), len(self.classes)), np.float32)
+        probabilities[:, readout.linear.classes] = softmax(logits)
         return probabilities
 
-    def predict(self, x: Examples, *, task: int | None = None) -> Array:
+    def predict(
+        self,
+        x: Examples,
+        *,
+        task: int | None = None,
+        false_alarms: float | None = None,
+        unknown: str | int | None = None,
+    ) -> Array:
         """The likeliest label of each example, as labels were given.
 
         Args:
-            x: An array with one example per row, an image file's path, or a list of such paths.
+            x: An array, a data frame, texts or a `tf.data` set; or the paths of image files or CSV
+                files. To a text encoder a string is text, and only a `pathlib.Path` is a file.
             task: Counts the calls of `learn` from 0. A `MultiHead` needs it, and no other takes it.
+            false_alarms: After `calibrate`: answer `unknown` to the most novel examples, so that
+                this share of those like the held-out ones get that answer too.
+            unknown: That answer. By default "unknown", or −1 if the classes are numbers.
         """
-        linear, logits = self._logits(x, task)
-        labels: Array = np.array(self._classes)[linear.classes[logits.argmax(axis=1)]]
+        readout = self._state.readout(task)
+        names, threshold = self._state.answers(readout, false_alarms, unknown)
+        choices = [readout.choices(z, threshold) for z in self._embedded(x)]
+        labels: Array = np.array(names)[np.concatenate(choices)]
         return labels
+
+    def novelty(self, x: Examples) -> Array:
+        """A number for each example. The higher it is, the less it is like anything learned.
+
+        It adds two squared distances: from the ridge's scores to the nearest one-hot row, and from
+        the features to the nearest class's mean, in standard deviations and per feature.
+
+        Args:
+            x: As for `predict`.
+        """
+        self._state.sums("`novelty`")
+        return np.concatenate(list(map(self._state.readout(None).novelty, self._embedded(x))))
 
     def score(
         self, x: Examples, y: ArrayLike | None = None, *, task: int | None = None, **options: Any
@@ -160,56 +275,66 @@ class IncrementalClassifier:
         """The accuracy, with an example of a class that has not been learned counted as wrong.
 
         Args:
-            x: As for `learn`. Of a folder, `test/` is scored, or else `val/`, or else all of it,
-                whether or not its files have been learned.
+            x: As for `learn`. Of files, the test split is scored, or else the validation split, or
+                else all, whether or not they have been learned.
             y: As for `learn`.
             task: As for `predict`.
             options: As for `learn`.
         """
-        reading = Reading.of(options)
-        if not (paths := _photos.paths_in(x)):
-            reading.refuse("an array")
-            if y is None:
-                raise ValueError("An array of examples needs its labels: `score(x, y)`.")
-            predicted = self.predict(x, task=task)
-            labels = checked_labels(y, len(predicted), self._classes, "test")
-            return float(np.mean(predicted == labels))
-        listing = _photos.listed(paths, y, self._classes, reading)
-        listing._warn_of_doubts()
-        splits = {"train", *(split for split, _, _ in listing.files)}
-        names = _photos.names_in(listing, min(splits, key=["test", "validation", "train"].index))
-        right = self._marks(names, task, listing.left_out, reading.pixel_range)
-        if not right:
-            raise ValueError(f"No image could be read.{first_problem(listing.left_out)}")
-        warn_of_skipped(listing.left_out)
-        return float(np.mean(right))
+        return self.scorecard(x, y, task=task, **options).accuracy
+
+    def scorecard(
+        self, x: Examples, y: ArrayLike | None = None, *, task: int | None = None, **options: Any
+    ) -> Scorecard:
+        """`score` in detail: by class, with the confusions and the worst mistakes.
+
+        Args:
+            x, y, task, options: As for `score`.
+        """
+        self._state.readout(task)
+        examples = self._labelled(x, y, options, _sources.HELD_OUT_FIRST)
+        card = scored(self._state, examples, task)
+        warn_of_skipped(examples.account.left_out)
+        assert card
+        return card
 
     def export(
-        self, path: str | os.PathLike[str], *, preprocess: bool = True, task: int | None = None
+        self,
+        path: str | os.PathLike[str],
+        *,
+        preprocess: bool = True,
+        task: int | None = None,
+        false_alarms: float | None = None,
+        unknown: str | int | None = None,
     ) -> float:
         """Write a model that runs without this package, as `kp.export` does, and check it.
 
-        It gives a probability for each class, holds the class names, and cannot learn.
+        It gives a probability for each class, holds the class names, and cannot learn. For text it
+        takes token ids, and holds the tokenizer.
 
         Args:
             path: A .keras or .tflite file, or else a SavedModel's folder.
             preprocess: For an encoder of images, the export takes uint8 images of any size. With
                 False it takes what the encoder takes.
             task: For a `MultiHead`, the one to export.
+            false_alarms: As for `predict`. It adds a last output, which is no probability: it is
+                the largest exactly where the answer is `unknown`.
+            unknown: As for `predict`.
 
         Returns:
             The largest difference from `predict_proba` on generated inputs.
         """
-        linear = self._linear(task)
-        self._checked_weights()
-        if preprocess and len(self._shape or ()) == 3:
-            self._warn_if_scaled_twice()
+        frozen, readout = self._state.frozen, self._state.readout(task)
+        names, threshold = self._state.answers(readout, false_alarms, unknown)
+        frozen.checked_weights()
+        if preprocess and len(frozen.shape or ()) == 3:
+            frozen.warn_if_scaled_twice()
 
         def original(x: Array) -> Array:
-            return self.predict_proba(x, task=task)[:, linear.classes]
+            return np.concatenate([readout.outputs(z, threshold) for z in frozen.embed(x)])
 
-        names = [self._classes[index] for index in linear.classes]
-        return export_checked(self._as_model([linear]), original, path, names, preprocess)
+        model = self._as_model([readout], threshold)
+        return export_checked(model, original, path, names, preprocess, frozen.columns)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write a .keras file, or replace it atomically.
@@ -220,15 +345,14 @@ class IncrementalClassifier:
         Args:
             path: It must end in .keras, and its folder must exist.
         """
-        model = self._as_model(self._linears())
-        self._checked_weights()
-        header = {"classes": self._classes, "head": self.head._name, "input_shape": self._shape}
-        header |= {"settings": self.head._settings(), "scales_uint8": self._scales}
-        header["pixel_range"] = dataclasses.asdict(self._pixels)
-        index = {label: i for i, label in enumerate(self._classes)}
-        rows = [(digest, index[label]) for digest, label in sorted(self._hashes.items())]
-        state = self.head._state() | {"photos": np.array(rows, _PHOTO)}
-        _archive.write(Path(path).expanduser(), model, header, state)
+        state = self._state
+        model = self._as_model(state.readouts())
+        state.frozen.checked_weights()
+        header = {"classes": state.classes, "head": self.head._name}
+        header |= {"settings": self.head._settings()} | state.frozen.header()
+        arrays = self.head._state() | state.ledger.arrays()
+        arrays |= state.calibration.arrays() if state.calibration else {}
+        _archive.write(Path(path).expanduser(), model, header, arrays)
 
     @classmethod
     def load(
@@ -245,158 +369,33 @@ class IncrementalClassifier:
             custom_objects: The encoder's own classes and functions, as for Keras's `load_model`.
             safe_mode: False lets Keras run the code of a `Lambda` layer. Only for trusted files.
         """
-        header, state = _archive.read(path := Path(path).expanduser())
+        header, arrays = _archive.read(path := Path(path).expanduser())
         model = read_model(path, custom_objects=custom_objects, safe_mode=safe_mode)
-        loaded = cls(model.layers[1], head=_HEADS[header["head"]](**header["settings"]))
-        loaded.head._restore(state)
-        loaded._classes, loaded._shape = header["classes"], tuple(header["input_shape"])
-        loaded._scales = header.get("scales_uint8", True)  # version 1 has neither of these
-        loaded._pixels = PixelRange(**header.get("pixel_range", {}))
-        loaded._hashes = {digest: loaded._classes[i] for digest, i in state["photos"].tolist()}
-        loaded._features = len(loaded.head._linears()[0].kernel)
-        loaded._checksum = loaded._checked_weights()
+        frozen, head = Frozen.restored(model, header), _HEADS[header["head"]](**header["settings"])
+        if isinstance(head, ExactHead):  # version 1 has neither setting, and had neither
+            head._settle(pretrained=False, table=False)
+        head._restore(arrays)
+        loaded = cls(frozen.model)
+        later = Ledger.restored(arrays), Calibration.restored(arrays)
+        loaded._state = State(frozen, head, header["classes"], *later)
         return loaded
 
-    def _linears(self) -> list[Linear]:
-        if not self._classes:
-            raise ValueError("This classifier has learned nothing yet. Call `learn` first.")
-        return list(self.head._linears())
+    def _labelled(
+        self, x: Examples, y: Any, options: dict[str, Any], splits: Sequence[str]
+    ) -> _sources.Examples:
+        return _sources.labelled(self._state.frozen, x, y, self.classes, options, splits)
 
-    def _linear(self, task: int | None) -> Linear:
-        linears = self._linears()
-        if not isinstance(self.head, MultiHead):
-            if task is not None:
-                raise ValueError(f"Only a `MultiHead` takes a `task`. Received: {task=}")
-        elif task is None or _checks.integer("task", task, minimum=0) >= len(linears):
-            raise ValueError(
-                f"A `MultiHead` needs the `task`, from 0 to {len(linears) - 1}. Received: {task=}"
-            )
-        return linears[task or 0]
+    def _embedded(self, x: Examples) -> Iterator[Array]:
+        frozen = self._state.frozen
+        examples = _sources.unlabelled(frozen, x)
+        if examples.photos or getattr(x, "dtype", None) is np.dtype(np.uint8):
+            frozen.warn_if_scaled_twice()
+        return examples.embedded(frozen)
 
-    def _learn(self, batches: Iterator[Array], labels: Array) -> None:
-        first = next(batches)
-        if first.dtype == np.uint8:
-            self._warn_if_scaled_twice()
-        scales = self._scales if self._classes else _may_be_pixels(first)
-        classes, indices = numbered(labels, self._classes)
-        features, checksum = self._checked_width(first), self._checked_weights()
-        embedded = (
-            z for x in itertools.chain([first], batches) for z in embeddings(self.encoder, x)
-        )
-        self.head._learn(embedded, indices, len(classes))
-        self._classes, self._features, self._checksum = classes, features, checksum
-        self._shape, self._scales = self._shape or first.shape[1:], scales
-
-    def _form(self, paths: Sequence[Path], given: Any, account: Account) -> _photos.Form:
-        """What has been learned keeps its range of pixels, unless another is `given`."""
-        pixels = (PixelRange(given) if given else self._pixels).decided(extents(paths), account)
-        return _photos.Form(_photos.image_shape(self._shape), pixels)
-
-    def _learn_files(self, listing: Listing, reading: Reading) -> _photos.NewPhotos:
-        form = self._form([path for _, path, _ in listing.files], reading.pixel_range, listing)
-        listing.doubts += listing.held_out
-        listing._warn_of_doubts()
-        new = _photos.NewPhotos.read(listing, self._hashes, form)
-        with new.pixels:
-            if new.hashes:
-                names = _photos.labels_like(list(new.hashes.values()), self._classes)
-                labels = checked_labels(names, len(names), self._classes, "train")
-                if not any(old == name for old, name in (reading.relabel or {}).items()):
-                    _photos.warn_of_near_names(self._classes, numbered(labels, self._classes)[0])
-                self._learn(new.batches(), labels)
-                self._hashes |= zip(new.hashes, labels.tolist(), strict=True)
-                self._pixels = form.pixels
-            elif not new.repeated:
-                raise ValueError(f"There is no image to learn.{first_problem(listing.left_out)}")
-        return new
-
-    def _predictions(
-        self, paths: Sequence[Path], task: int | None, skipped: list[str], pixel_range: Any = None
-    ) -> Iterator[tuple[Path, Any, float]]:
-        """(file, label, probability) of each file that can be read."""
-        self._linear(task)
-        for read, images in _photos.decoded(
-            paths, self._form(paths, pixel_range, Account()), skipped
-        ):
-            for path, row in zip(read, self.predict_proba(images, task=task), strict=True):
-                yield path, self._classes[row.argmax()], float(row.max())
-
-    def _marks(
-        self, names: dict[Path, str], task: int | None, skipped: list[str], pixel_range: Any = None
-    ) -> list[bool]:
-        """Whether each readable file is predicted to have its name."""
-        predictions = self._predictions(list(names), task, skipped, pixel_range)
-        return [_photos.is_named(label, names[path]) for path, label, _ in predictions]
-
-    def _logits(self, x: Examples, task: int | None) -> tuple[Linear, Array]:
-        linear = self._linear(task)
-        logits: list[Array] = []
-        if paths := _photos.paths_in(x):
-            batches = _photos.all_decoded(paths, self._form(paths, None, Account()))
-        else:
-            batches = iter([self._checked_inputs(x, "test")])
-        for inputs in batches:
-            if inputs.dtype == np.uint8 and not logits:
-                self._warn_if_scaled_twice()
-            self._checked_width(inputs)
-            logits += [linear.logits(z) for z in embeddings(self.encoder, inputs)]
-        return linear, np.concatenate(logits)
-
-    def _checked_inputs(self, x: Examples, split: str) -> Array:
-        raw = "int" in input_dtype(self.encoder) or takes_raw_pixels(self.encoder)
-        inputs = checked_inputs(cast(ArrayLike, x), self._shape, split, any_range=raw)
-        unscaled = inputs.dtype == np.uint8 and not self._scales
-        return inputs.astype(np.float32) if unscaled else inputs
-
-    def _warn_if_scaled_twice(self) -> None:
-        if "int" not in input_dtype(self.encoder) and takes_raw_pixels(self.encoder):
-            warnings.warn(
-                "uint8 images and image files are scaled to [0, 1], and the encoder's `Rescaling` "
-                "layer divides them again. Put `keras.layers.Rescaling(255)` in front of it.",
-                stacklevel=4,
-            )
-
-    def _checked_width(self, inputs: Array) -> int:
-        """An encoder that takes any size of image may put out another width for each."""
-        if self._features and self._shape == inputs.shape[1:]:
-            return self._features
-        features = int(next(embeddings(self.encoder, inputs[:1])).shape[1])
-        if self._features not in (0, features):
-            raise ValueError(
-                f"The head has {self._features} features, and inputs of shape {inputs.shape[1:]} "
-                f"give {features}."
-            )
-        return features
-
-    def _checked_weights(self) -> str:
-        digest = hashlib.sha256()
-        for weight in self.encoder.get_weights():
-            digest.update(weight.tobytes())
-        if self._checksum not in ("", digest.hexdigest()):
-            raise ValueError(
-                "The encoder's weights have changed since the head learned from it. Restore "
-                "them, or start a new classifier."
-            )
-        return digest.hexdigest()
-
-    def _as_model(self, linears: list[Linear]) -> keras.Model:
-        name, inputs = self.encoder.name, keras.Input(self._shape, dtype=input_dtype(self.encoder))
-        (z,) = keras.tree.flatten(self.encoder(inputs, training=False))
-        z = keras.layers.Reshape((self._features,), name=f"{name}_flat", dtype="float32")(z)
-        outputs = []
-        for task, linear in enumerate(linears):
-            options = {"name": f"{name}_head{task}", "dtype": "float32"}
-            dense = keras.layers.Dense(len(linear.bias), "softmax", **options)
-            outputs.append(dense(z))
-            dense.set_weights([linear.kernel, linear.bias])
+    def _as_model(self, readouts: list[Readout], threshold: float | None = None) -> keras.Model:
+        name, inputs, z = self._state.frozen.symbols()
+        outputs = [one.layers(f"{name}_head{i}", z, threshold) for i, one in enumerate(readouts)]
         return keras.Model(inputs, outputs if isinstance(self.head, MultiHead) else outputs[0])
 
     def __repr__(self) -> str:
-        return f"<IncrementalClassifier: {len(self._classes)} classes, {self.head!r}>"
-
-
-def _may_be_pixels(x: Array) -> bool:
-    """Rows of numbers may be flattened images only if they are bytes, or fractions from 0 to 1."""
-    if x.dtype == np.uint8 or x.ndim > 2:
-        return True
-    return bool(x.min() >= 0 and x.max() <= 1 and (x % 1).any())
+        return f"<IncrementalClassifier: {len(self.classes)} classes, {self.head!r}>"

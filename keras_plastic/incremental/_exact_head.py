@@ -5,70 +5,147 @@ import numpy as np
 
 from keras_plastic._base import _checks
 from keras_plastic._base._types import Array
-from keras_plastic.incremental._head import Head, Linear
+from keras_plastic.incremental._expansion import Expansion
+from keras_plastic.incremental._head import Head
+from keras_plastic.incremental._linear import Linear
+from keras_plastic.incremental._readout import Centres, Readout
 from keras_plastic.incremental._ridge import ridge_from_sums
-from keras_plastic.incremental._sums import Sums
+from keras_plastic.incremental._sums import MOST_FEATURES, Sums
+
+_USUAL_EXPANSION = 4096
 
 
 class ExactHead(Head):
     """Ridge regression from running sums, which keeps no example and forgets nothing.
 
     It minimizes ‖Y − ZW − b‖² + ridge·‖W‖² over all the examples so far, with one-hot Y, in
-    whatever order or groups they came. Its size grows with the square of the embedding's.
+    whatever order or groups they came. Its size grows with the square of the number of features.
 
     Args:
         ridge: The strength. By default generalized cross-validation chooses it from the sums.
         balanced: Weigh all classes equally, assuming that they spread alike about their means.
+        standardize: Divide each feature by its standard deviation, so that units do not matter.
+            By default it does so for a table: if no network, expansion or `ridge` is given.
+        expansion: The even number of seeded random Fourier features that replace the embedding,
+            or 0 for none. By default an encoder from `kp.zoo.encoder` gets 4,096, and others none.
+        bandwidth: The distance over which the expansion takes embeddings as alike. By default
+            they are scaled to length 1, so only their directions count, which suits no table.
+        seed: Of the expansion.
 
     Example:
 
-    >>> encoder = keras.Sequential([keras.Input((2,)), keras.layers.Identity()])
-    >>> clf = kp.IncrementalClassifier(encoder, head=kp.incremental.ExactHead(ridge=0.1))
+    >>> clf = kp.IncrementalClassifier(None, head=kp.incremental.ExactHead(ridge=0.1))
     >>> clf.learn([[0, 1.0]], ["up"]).learn([[1.0, 0]], ["right"]).predict([[0.1, 0.9]]).tolist()
     ['up']
+
+    Reference: Rahimi and Recht, "Random Features for Large-Scale Kernel Machines", 2007.
     """
 
     _name = "exact"
 
-    def __init__(self, *, ridge: float | None = None, balanced: bool = False) -> None:
+    def __init__(
+        self,
+        *,
+        ridge: float | None = None,
+        balanced: bool = False,
+        standardize: bool | None = None,
+        expansion: int | None = None,
+        bandwidth: float | None = None,
+        seed: int = 0,
+    ) -> None:
         self._ridge = None if ridge is None else _checks.number("ridge", ridge, minimum=1e-30)
         self._balanced = _checks.flag("balanced", balanced)
+        self._standardize = (
+            None if standardize is None else _checks.flag("standardize", standardize)
+        )
+        self._width = (
+            None if expansion is None else _checks.integer("expansion", expansion, minimum=0)
+        )
+        if self._width and (self._width % 2 or self._width > MOST_FEATURES):
+            raise ValueError(
+                f"`expansion` must be even, and at most {MOST_FEATURES:,}. Received: {expansion=}"
+            )
+        self._bandwidth = bandwidth and _checks.number("bandwidth", bandwidth, minimum=1e-30)
+        if bandwidth is not None and not (bandwidth and self._width):
+            raise ValueError(
+                f"`bandwidth` must be positive, with an `expansion`. Received: {bandwidth=}"
+            )
+        self._seed = _checks.integer("seed", seed, minimum=0)
+        self._first_rule = False
         self._sums: Sums | None = None
-        self._solution: tuple[Linear, float] | None = None
+        self._solution: tuple[Readout, float] | None = None
 
     @property
     def strength(self) -> float:
         """The ridge strength in use."""
         return self._solved()[1]
 
-    def _learn(self, batches: Iterable[Array], labels: Array, num_classes: int) -> None:
-        sums = Sums.of(batches, labels, num_classes)
+    @property
+    def _expansion(self) -> Expansion | None:
+        return Expansion(self._width, self._bandwidth, self._seed) if self._width else None
+
+    def _settle(self, *, pretrained: bool, table: bool) -> None:
+        """The defaults that depend on the encoder. A network's rare features must stay small."""
+        if self._width is None:
+            self._width = _USUAL_EXPANSION * pretrained
+        if self._standardize is None:
+            self._standardize = table and not self._width and self._ridge is None
+
+    def _features(self, batches: Iterable[Array]) -> Iterable[Array]:
+        return map(self._expansion, batches) if self._expansion else batches
+
+    def _learn(
+        self,
+        batches: Iterable[Array],
+        labels: Array,
+        num_classes: int,
+        weights: Array | None = None,
+    ) -> None:
+        sums = Sums.of(self._features(batches), labels, num_classes, weights)
         if self._sums:
             sums.include(self._sums)
+        self._hold(sums)
+
+    def _hold(self, sums: Sums | None) -> None:
         self._sums, self._solution = sums, None
 
-    def _solved(self) -> tuple[Linear, float]:
+    def _solved(self) -> tuple[Readout, float]:
         """Put off until it is needed, so that many calls of `learn` pay for one."""
         if not self._sums:
             raise ValueError("This head has learned nothing yet.")
         if not self._solution:
-            ridge = ridge_from_sums(self._sums, self._ridge)
+            scales = self._sums.inverse_spreads() if self._standardize else None
+            ridge = ridge_from_sums(self._sums, self._ridge, scales)
             if self._balanced and np.ptp(self._sums.counts):
-                ridge = ridge_from_sums(self._sums.balanced(), ridge.strength)
-            self._solution = ridge.linear(), ridge.strength
+                ridge = ridge_from_sums(self._sums.balanced(), ridge.strength, scales)
+            self._solution = (
+                self._readout(ridge.linear(first_rule=self._first_rule)),
+                ridge.strength,
+            )
         return self._solution
 
-    def _linears(self) -> list[Linear]:
+    def _readout(self, linear: Linear) -> Readout:
+        assert self._sums
+        return Readout(linear, self._expansion, Centres.of(self._sums), not self._first_rule)
+
+    def _readouts(self) -> list[Readout]:
         return [self._solved()[0]]
 
+    def _linears(self) -> list[Linear]:
+        return [self._solved()[0].linear]
+
     def _settings(self) -> dict[str, Any]:
-        return {"ridge": self._ridge, "balanced": self._balanced}
+        own = {"ridge": self._ridge, "balanced": self._balanced, "standardize": self._standardize}
+        return own | {"expansion": self._width, "bandwidth": self._bandwidth, "seed": self._seed}
 
     def _state(self) -> dict[str, Array]:
-        linear, strength = self._solved()
+        readout, strength = self._solved()
         assert self._sums
-        return self._sums.arrays() | linear.arrays("linear") | {"strength": np.array(strength)}
+        solution = {"strength": np.array(strength), "first_rule": np.array(self._first_rule)}
+        return self._sums.arrays() | readout.linear.arrays("linear") | solution
 
     def _restore(self, state: dict[str, Array]) -> None:
-        self._sums = Sums.restored(state)
-        self._solution = Linear.restored(state, "linear"), float(state["strength"])
+        """What format version 1 stored keeps its rule for probabilities, as it learns on."""
+        self._sums, self._first_rule = Sums.restored(state), bool(state.get("first_rule", True))
+        readout = self._readout(Linear.restored(state, "linear"))
+        self._solution = readout, float(state["strength"])

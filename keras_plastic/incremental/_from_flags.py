@@ -1,78 +1,88 @@
 """The classifier that `learn`'s flags `--encoder` and `--image-size` describe."""
 
-import math
 import os
-import warnings
 from pathlib import Path
 from typing import Any
 
 import keras
-import numpy as np
 
 from keras_plastic._base import _checks
-from keras_plastic._base._random import generator
-from keras_plastic._keras._embedding import embeddings
 from keras_plastic._keras._model_files import read_model
 from keras_plastic._keras._models import takes_raw_pixels
+from keras_plastic.data._listing import lists_images
 from keras_plastic.incremental import _archive
 from keras_plastic.incremental._classifier import IncrementalClassifier
 from keras_plastic.incremental._exact_head import ExactHead
-from keras_plastic.zoo import deep_prior
+from keras_plastic.incremental._frozen import Frozen
+from keras_plastic.layers._intake import intake_of
+from keras_plastic.zoo import deep_prior, encoder
+from keras_plastic.zoo._encoder import is_pretrained
 
 _DEFAULT_ENCODER = "photos"
 _USUAL_SIDE = 224
-_MANY_FEATURES = 7000
 
 
-def created(name: str | None, side: int | None) -> IncrementalClassifier:
-    encoder = _encoder(_DEFAULT_ENCODER if name is None else name, side)
-    clf = IncrementalClassifier(encoder, head=ExactHead(balanced=True))
-    shape = encoder.outputs[0].shape[1:]
-    if None not in shape and (features := math.prod(shape)) > _MANY_FEATURES:
-        warnings.warn(
-            f"This encoder puts out {features:,} features, so the classifier will take over "
-            f"{2 * features**2 // 10**6:,} MB. One that pools more would be smaller and faster.",
-            stacklevel=1,
-        )
-    return clf
+def created(
+    name: str | None, side: int | None, sources: list[Path], options: dict[str, Any]
+) -> IncrementalClassifier:
+    """With no `name`, CSV files that list no image are tables of features."""
+    if name is None:
+        photos = options.get("file_column") or any(map(lists_images, sources))
+        name = _DEFAULT_ENCODER if photos and "columns" not in options else "none"
+    return IncrementalClassifier(_encoder(name, side), head=ExactHead(balanced=True))
 
 
 def opened(path: Path, name: str | None, side: int | None) -> IncrementalClassifier:
     """A script may give the same flags every time, but not others."""
     clf = IncrementalClassifier.load(path)
-    same = side is None or (clf._shape or ())[:2] == (side, side)
-    if not same or (name is not None and not _has_encoder(clf, _encoder(name, side))):
+    if not _described(clf._state.frozen, name, side):
         raise ValueError(
             f"{path} was made with another encoder or image size, which cannot change "
-            "without its photos. Leave --encoder and --image-size out, or start a new file."
+            "without its examples. Leave --encoder and --image-size out, or start a new file."
         )
     return clf
 
 
-def _has_encoder(clf: IncrementalClassifier, encoder: keras.Model) -> bool:
-    """Equal weights are not enough: two priors may differ only in their pooling."""
-    other = IncrementalClassifier(encoder)
-    if other._checked_weights() != clf._checked_weights():
-        return False
-    if other._shape != clf._shape:  # --image-size need not be repeated
-        return True
-    shape: Any = clf._shape
-    probe = generator(0, "probe").randint(0, 256, (2, *shape)).astype("uint8")
-    theirs, own = (next(embeddings(one, probe)) for one in (encoder, clf.encoder))
-    return theirs.shape == own.shape and np.allclose(theirs, own, rtol=1e-3, atol=1e-5)
+def _described(own: Frozen, name: str | None, side: int | None) -> bool:
+    if own.source and own.model:  # by name, so that it needs no network
+        intake = intake_of(own.model)
+        named = name is None or own.source in (name, Path(name).name)
+        return bool(intake and side in (None, intake.side)) and (
+            named or _same(own, name or "", side)
+        )
+    return (side is None or (own.shape or ())[:2] == (side, side)) and (
+        name is None or _same(own, name, side)
+    )
 
 
-def _encoder(name: str, side: int | None) -> keras.Model:
+def _same(own: Frozen, name: str, side: int | None) -> bool:
+    other = Frozen.of(_encoder(name, side))
+    if other.model is None or own.model is None:
+        return other.model is own.model
+    if other.shape != own.shape or own.model.name == f"{other.model.name}_pooled":
+        return other.checked_weights() == own.checksum  # --image-size need not be repeated
+    return own.has_encoder_of(other)
+
+
+def _encoder(name: str, side: int | None) -> keras.Model | None:
     if side is not None:
         _checks.integer("--image-size", side)
     path = Path(name).expanduser()
+    if name == "none":
+        if side:
+            raise ValueError("A table has no images, so leave --image-size out.")
+        return None
     if not (os.path.isfile(path) or path.suffix in (".keras", ".h5")):
+        if is_pretrained(name):
+            return encoder(name, image_size=side)
         model = deep_prior(name)
         return deep_prior(name, input_shape=(side, side, model.input_shape[3])) if side else model
     if _archive.is_classifier(path):
         model = IncrementalClassifier.load(path).encoder
     else:
         model = read_model(path)
+    if model is None:
+        return None
     inputs = getattr(model, "inputs", None) or [keras.Input((None, None, 3))]
     shape = tuple(inputs[0].shape[1:])
     if len(inputs) == 1 and len(shape) == 3 and None in shape:

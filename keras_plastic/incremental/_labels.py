@@ -1,10 +1,11 @@
-"""Labels as the user gives them, and the class indices behind them."""
+"""Labels and weights as the user gives them, and the class indices behind them."""
 
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from keras_plastic._base import _checks
 from keras_plastic._base._examples import label_vector
 from keras_plastic._base._types import Array
 
@@ -35,3 +36,18 @@ def numbered(labels: Array, known: list[Any]) -> tuple[list[Any], Array]:
     found, places = np.unique(labels, return_inverse=True)
     index = {label: i for i, label in enumerate(dict.fromkeys([*known, *found.tolist()]))}
     return list(index), np.array([index[label] for label in found.tolist()])[places]
+
+
+def checked_weights(given: Any, count: int) -> Array:
+    weights = np.asarray(given)
+    if weights.shape != (count,) or weights.dtype.kind not in "biuf":
+        raise ValueError(
+            f"`sample_weight` must be a number for each of the {count} examples, or for a CSV file "
+            f"a column's name. Received: {_checks.shown(given)}"
+        )
+    if (odd := ~((weights >= 0) & (weights < 1e30))).any():
+        raise ValueError(
+            f"A weight must be finite and not negative. Example {odd.argmax()} has "
+            f"{weights[odd.argmax()]}."
+        )
+    return weights.astype(np.float32)

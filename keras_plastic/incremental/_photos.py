@@ -15,7 +15,7 @@ from typing import IO, Any, NamedTuple, TypeAlias, TypeVar
 import numpy as np
 
 from keras_plastic._base import _checks
-from keras_plastic._base._text import counted, printable
+from keras_plastic._base._text import counted
 from keras_plastic._base._types import Array, Shape
 from keras_plastic.data import _folders, _images
 from keras_plastic.data._account import Reading, option
@@ -36,12 +36,13 @@ class Form(NamedTuple):
 
     shape: ImageShape
     pixels: PixelRange
+    interpolation: str
 
 
-def paths_in(x: object) -> list[Path] | None:
+def paths_in(x: object, kinds: Any = str | os.PathLike) -> list[Path] | None:
     """`x` as paths, if it is one path or a list of them."""
     given: Sequence[Any] = x if isinstance(x, list | tuple) and x else [x]
-    if all(isinstance(path, str | os.PathLike) for path in given):
+    if all(isinstance(path, kinds) for path in given):
         if "" in given:
             raise ValueError("A path must not be empty. For this folder, pass '.'.")
         return [Path(path).expanduser() for path in given]
@@ -89,7 +90,7 @@ def listed(
     if listing.unlabelled and not named:
         source, problems = next(iter(listing.unlabelled.items()))
         raise ValueError(f"{source} has no labelled images.{first_problem(problems)} {advice}")
-    if listing.groupings:  # once learned, a class could not be taken back
+    if listing.groupings:
         raise ValueError(f"{next(iter(listing.groupings))} For one class, use `--class NAME`.")
     return listing
 
@@ -120,21 +121,6 @@ def decoded(
     for batch in in_batches(paths, _batch_size(form.shape), "Reading"):
         if read := list(readable(lambda path: _images.decode(path, *form), batch, skipped)):
             yield [path for path, _ in read], np.stack([image for _, image in read])
-
-
-def all_decoded(paths: Sequence[Path], form: Form) -> Iterator[Array]:
-    """Batches with a row for each path, so no file can be skipped."""
-    if folder := next(filter(Path.is_dir, paths), None):
-        raise ValueError(
-            f"{folder} is a folder. Pass a list of image files, so that you know whose each row is."
-        )
-    skipped: list[str] = []
-    for _, images in decoded(paths, form, skipped):
-        if skipped:
-            break
-        yield images
-    if skipped:
-        raise ValueError(f"Cannot read {printable(skipped[0])}.")
 
 
 def in_batches(items: Sequence[T], size: int, activity: str) -> Iterator[Sequence[T]]:
@@ -191,7 +177,7 @@ def _unlearned(
 ) -> tuple[dict[Path, tuple[int, str, list[Path]]], int]:
     """({file: (its hash, its class name, its copies)}, how many files were learned before)."""
     files = [(path, name) for split, path, name in listing.files if split == "train"]
-    hashes = dict(readable(_hash, list(dict(files)), listing.left_out))
+    hashes = hashes_of(list(dict(files)), listing.left_out)
     alike: dict[int, list[tuple[Path, str]]] = {}
     for path, name in dict.fromkeys(file for file in files if file[0] in hashes):
         alike.setdefault(hashes[path], []).append((path, name))
@@ -211,13 +197,9 @@ def _unlearned(
     return fresh, repeated
 
 
-def unseen(
-    names: dict[Path, str], learned: Mapping[int, Any], skipped: list[str]
-) -> tuple[dict[Path, str], int]:
-    """(the readable files whose content has not been learned, how many others have been)."""
-    hashes = dict(readable(_hash, list(names), skipped))
-    fresh = {path: names[path] for path, digest in hashes.items() if digest not in learned}
-    return fresh, len(hashes) - len(fresh)
+def hashes_of(paths: Sequence[Path], skipped: list[str]) -> dict[Path, int]:
+    """Of the files that are images."""
+    return dict(readable(_hash, paths, skipped))
 
 
 def _hash(path: Path) -> int:
@@ -227,7 +209,7 @@ def _hash(path: Path) -> int:
 
 
 def warn_of_near_names(known: list[Any], classes: list[Any]) -> None:
-    """A class cannot be taken back, so say when a new one looks like a slip."""
+    """Say when a new class looks like a slip."""
     seen = {str(name).strip().casefold(): name for name in known}
     for name in classes[len(known) :]:
         if (other := seen.get(str(name).strip().casefold())) is not None:

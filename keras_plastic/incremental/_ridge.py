@@ -15,7 +15,7 @@ import numpy as np
 
 from keras_plastic._base._types import Array
 from keras_plastic.incremental import _krylov
-from keras_plastic.incremental._head import Linear
+from keras_plastic.incremental._linear import Linear
 from keras_plastic.incremental._linear_algebra import accelerated, add_products, solved
 from keras_plastic.incremental._sums import Sums, precision
 
@@ -25,6 +25,9 @@ _FIRST, _STRONGEST = -2, 6
 _WEAKEST = {"float64": -12, "float32": -6}
 """Strengths are the mean eigenvalue times √10 to these powers. Below, rounding would decide."""
 _LEAST_GAIN = 1e-4
+_FLOOR, _MOST_TO_SCAN = {"float64": 1e-13, "float32": 1e-4}, 512
+_MOST_FITTED = 0.9
+"""Of the examples. Nearer to fitting all of them, the estimated error is mostly rounding."""
 _FEWEST_TO_REDUCE = 1024
 _FEWEST_TO_ITERATE, _MOST_CLASSES_TO_ITERATE, _LARGEST_SUBSPACE = 800, 26, 1024
 
@@ -44,29 +47,43 @@ class Ridge:
     strength: float
     error: float
 
-    def linear(self) -> Linear:
+    def linear(self, *, first_rule: bool = False) -> Linear:
         """The scores as logits.
 
-        Sums cannot tell the best temperature, so it is a rule of thumb, fitted to the log loss on
-        Fashion-MNIST's validation split with 2 to 10 classes and 30 to 6,000 examples.
+        Sums cannot tell the best temperature, so this is a rule of thumb. It was fitted to the log
+        loss on validation data of texts, photos and tables, with 2 to 150 classes. The
+        `first_rule` is that of format version 1, which was fitted to at most 10.
         """
         variance = 1 - self.shares @ self.shares
         explained = max(0, 1 - self.error / variance) if variance else 0
-        scale = 2.3 * math.log(np.count_nonzero(self.shares)) + 5 * explained
+        classes = np.count_nonzero(self.shares)
+        scale = max(1, 4.5 * math.log(classes) / (explained + 0.5) + 8.6 * explained - 3.7)
+        scale = 2.3 * math.log(classes) + 5 * explained if first_rule else scale
         kernel, bias = ((part * scale).astype(np.float32) for part in (self.kernel, self.bias))
         return Linear(kernel, bias, np.arange(len(bias)))
 
 
-def ridge_from_sums(sums: Sums, strength: float | None = None) -> Ridge:
-    mean, shares = sums.mean, sums.counts / sums.count
-    right = (sums.totals - sums.counts[:, None] * mean).T
-    residual = functools.partial(_primal_residual, sums.count * float(1 - shares @ shares))
-    gram, basis = sums.scatter, None
+def ridge_from_sums(
+    sums: Sums, strength: float | None = None, scales: Array | None = None
+) -> Ridge:
+    """With `scales`, the features are multiplied by them before the strength applies."""
+    mean, shares = sums.mean, sums.counts / sums.weight
+    right, gram, basis = (sums.totals - sums.counts[:, None] * mean).T, sums.scatter, None
+    spread = sums.weight * float(1 - shares @ shares)
+
+    def residual(solution: Array, right: Array, strength: float) -> float:
+        return _primal_residual(spread, solution, right, strength) * sums.count / sums.weight
+
+    if scales is not None:
+        gram, right = gram.copy("F"), right * scales[:, None]
+        gram *= scales
+        gram *= scales[:, None]
     if len(gram) >= max(3 * sums.count, _FEWEST_TO_REDUCE):
         basis, gram = _reduced(gram, sums.count)
         right = basis.T @ right
     kernel, strength, error = _solve(gram, right, sums.count, residual, strength)
     kernel = kernel if basis is None else basis @ kernel
+    kernel = kernel if scales is None else kernel * scales[:, None]
     return Ridge(kernel, shares - mean @ kernel, shares, strength, error)
 
 
@@ -163,19 +180,33 @@ def _solve(
 ) -> _Attempt:
     """The solution is (gram + λI)⁻¹ right. Only the lower triangle is read."""
 
+    fitted: dict[float, float] = {}
+
     def attempt(strength: float) -> _Attempt:
         if not (found := solved(gram, right, strength)):
             return right, strength, math.inf
         solution, trace = found
-        squares = residual(solution, right, strength)
-        return solution, strength, _error(squares, count, len(gram) - strength * trace)
+        squares, fitted[strength] = (
+            residual(solution, right, strength),
+            len(gram) - strength * trace,
+        )
+        return solution, strength, _error(squares, count, fitted[strength])
 
     unit = float(np.trace(gram, dtype=np.float64)) / min(count, len(gram)) or 1.0
     weakest = _WEAKEST[gram.dtype.name]
     if not math.isfinite(unit):
         raise ValueError("The embeddings are so large that their squares overflow.")
     if strength is None:
-        return _descend(lambda power: attempt(unit * 10 ** (power / 2)), weakest)
+        best = _descend(lambda power: attempt(unit * 10 ** (power / 2)), weakest)
+        if len(gram) > _MOST_TO_SCAN and fitted.get(best[1], 0) > min(count, len(gram)) / 20:
+            return best
+        # A few very wide directions make a plateau, below which the others are still to be fitted.
+        tried, enough = min(fitted, default=unit), min(len(gram) - 0.5, _MOST_FITTED * count)
+        while fitted.get(tried, math.inf) < enough and tried > unit * _FLOOR[gram.dtype.name]:
+            trial = attempt(tried := tried / 10)
+            if trial[2] < 0.99 * best[2] and fitted[tried] < _MOST_FITTED * count:
+                best = trial
+        return best
     best = attempt(strength)
     while math.isinf(best[2]):
         best = attempt(max(10 * best[1], unit * 10 ** (weakest / 2)))

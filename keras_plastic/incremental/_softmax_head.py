@@ -9,7 +9,8 @@ from keras_plastic._base._random import generator
 from keras_plastic._base._types import Array
 from keras_plastic._keras._embedding import stacked
 from keras_plastic.incremental._adam import Training, zeros
-from keras_plastic.incremental._head import Head, Linear
+from keras_plastic.incremental._head import Head
+from keras_plastic.incremental._linear import Linear
 
 
 class SoftmaxHead(Head):

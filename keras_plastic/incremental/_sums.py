@@ -1,5 +1,6 @@
 """All that ridge regression needs to know of its examples."""
 
+import copy
 import dataclasses
 from collections.abc import Iterable, Iterator
 from typing import Self
@@ -12,6 +13,7 @@ from keras_plastic.incremental._linear_algebra import accelerated, add_products
 MOST_FEATURES = 32768
 _MOST_IN_FLOAT64 = 4096
 _ROWS_AT_ONCE = 1024
+_PER_CLASS = "counts", "totals", "examples"
 
 
 def precision(size: int) -> type[np.floating]:
@@ -24,21 +26,31 @@ class Sums:
     """Centred sums, which lose far less to rounding than raw ones.
 
     Attributes:
-        counts: Examples of each class.
-        totals: The sum of each class's embeddings, one class per row.
-        scatter: The lower triangle of Σ (z − mean)(z − mean)ᵀ, in Fortran order.
+        counts: The weight of each class's examples.
+        totals: The weighted sum of each class's embeddings, one class per row.
+        scatter: The lower triangle of Σ weight · (z − mean)(z − mean)ᵀ, in Fortran order.
+        examples: The number of each class.
+        rounding: How far taking examples away may have put each diagonal entry of `scatter` off.
+        unowned: The examples of dropped classes, whose spread is still in `scatter`.
     """
 
     counts: Array
     totals: Array
     scatter: Array
+    examples: Array
+    rounding: Array
+    unowned: int = 0
 
     @classmethod
-    def of(cls, batches: Iterable[Array], labels: Array, num_classes: int) -> Self:
+    def of(
+        cls, batches: Iterable[Array], labels: Array, num_classes: int, weights: Array | None = None
+    ) -> Self:
         sums, done = None, 0
+        weights = np.ones(len(labels)) if weights is None else weights.astype(np.float64)
         for z in _regrouped(batches):
-            sums = sums or cls.empty(z.shape[1], num_classes)
-            sums._add(z.astype(np.float64), labels[done : (done := done + len(z))])
+            sums, rows = sums or cls.empty(z.shape[1], num_classes), slice(done, done + len(z))
+            sums._add(z.astype(np.float64), labels[rows], weights[rows])
+            done += len(z)
         assert sums
         return sums
 
@@ -50,40 +62,96 @@ class Sums:
                 f"{MOST_FEATURES:,}. The encoder puts out {features:,}: pool them."
             )
         scatter = np.zeros((features, features), precision(features), order="F")
-        return cls(np.zeros(num_classes, np.int64), np.zeros((num_classes, features)), scatter)
+        counts, totals = np.zeros(num_classes), np.zeros((num_classes, features))
+        return cls(counts, totals, scatter, counts.astype(np.int64), np.zeros(features))
+
+    @property
+    def weight(self) -> float:
+        return float(self.counts.sum())
 
     @property
     def count(self) -> int:
-        return round(float(self.counts.sum()))
+        """For cross-validation. A weight counts as repeats, but not as part of an example."""
+        return max(round(self.weight), int(self.examples.sum())) + self.unowned
 
     @property
     def mean(self) -> Array:
-        mean: Array = self.totals.sum(axis=0) / max(1, self.count)
+        mean: Array = self.totals.sum(axis=0) / (self.weight or 1)
         return mean
 
-    def _add(self, z: Array, labels: Array) -> None:
-        mean = z.mean(axis=0)
-        self._add_products(np.vstack([z - mean, self._shift(mean, len(z))]))
-        self.totals += (np.arange(len(self.counts))[:, None] == labels) @ z
-        self.counts += np.bincount(labels, minlength=len(self.counts))
+    def inverse_spreads(self) -> Array:
+        """One over each feature's standard deviation, and 0 for a constant one."""
+        squares = self.scatter.diagonal().astype(np.float64)
+        varies = squares > self.rounding + self.weight * (1e-12 * self.mean) ** 2
+        return np.sqrt(self.weight / np.where(varies, squares, np.inf))
+
+    def _add(self, z: Array, labels: Array, weights: Array) -> None:
+        mean = weights @ z / weights.sum()
+        centred = (z - mean) * np.sqrt(weights)[:, None]
+        self._add_products(np.vstack([centred, self._shift(mean, weights.sum())]))
+        members = np.arange(len(self.counts))[:, None] == labels
+        self.totals += (members * weights) @ z
+        self.counts += members @ weights
+        self.examples += members.sum(axis=1)
 
     def include(self, earlier: "Sums") -> None:
         """Add the sums of other examples, which may have fewer classes."""
-        self._add_products(self._shift(earlier.mean, earlier.count)[None])
+        self._add_products(self._shift(earlier.mean, earlier.weight)[None])
         self.scatter += earlier.scatter
-        self.totals[: len(earlier.counts)] += earlier.totals
-        self.counts[: len(earlier.counts)] += earlier.counts
+        for name in _PER_CLASS:
+            getattr(self, name)[: len(earlier.counts)] += getattr(earlier, name)
+        self.rounding += earlier.rounding
+        self.unowned += earlier.unowned
 
-    def _shift(self, mean: Array, count: int) -> Array:
-        """Its outer product is the scatter between our mean and that of `count` other examples."""
-        shift: Array = (mean - self.mean) * np.sqrt(count * self.count / (count + self.count))
+    def without(self, part: "Sums", noise: float = 0) -> "Sums":
+        """`noise` is the share by which the embeddings of `part` may differ from those learned."""
+        less = {name: getattr(self, name) - getattr(part, name) for name in _PER_CLASS}
+        rest = dataclasses.replace(self, scatter=self.scatter - part.scatter, **less)
+        shift = rest._shift(part.mean, part.weight)
+        rest._add_products(shift[None], -1)
+        lost = 20 * np.finfo(self.scatter.dtype).eps * abs(self.scatter.diagonal())
+        rest.rounding = self.rounding + lost + noise * (part.scatter.diagonal() + shift**2)
+        return rest
+
+    def without_class(self, index: int) -> "Sums":
+        """The spread of its examples about their own mean cannot be told apart, and stays."""
+        part = Sums.empty(len(self.scatter), len(self.counts))
+        for name in _PER_CLASS:
+            getattr(part, name)[index] = getattr(self, name)[index]
+        rest = self.without(part)
+        rest.unowned += int(self.examples[index]) - 1
+        return rest
+
+    def move(self, batches: Iterable[Array], old: Array, new: Array, weights: Array) -> None:
+        """Give examples other classes, in place."""
+        moves = np.subtract(
+            *(np.arange(len(self.counts))[:, None] == y for y in (new, old)), dtype="i1"
+        )
+        done = 0
+        for z in batches:
+            rows = slice(done, done := done + len(z))
+            self.totals += (moves[:, rows] * weights[rows].astype(np.float64)) @ z
+        self.counts += moves @ weights.astype(np.float64)
+        self.examples += moves.sum(axis=1)
+
+    def regrouped(self, places: Array, num_classes: int) -> "Sums":
+        """Class i becomes `places[i]`, or for −1, if it is empty, goes. The scatter is shared."""
+        members = (np.arange(num_classes)[:, None] == places).astype(np.int64)
+        return dataclasses.replace(self, **{k: members @ getattr(self, k) for k in _PER_CLASS})
+
+    def copy(self) -> "Sums":
+        return copy.deepcopy(self)
+
+    def _shift(self, mean: Array, weight: float) -> Array:
+        """Its outer product is the scatter between our mean and that of other examples."""
+        shift: Array = (mean - self.mean) * np.sqrt(weight * self.weight / (weight + self.weight))
         return shift
 
     def balanced(self) -> "Sums":
         """The sums of equally large classes with the same means, and the same spread about them."""
-        means = self.totals / self.counts[:, None]
-        counts = np.full(len(means), self.count / len(means))
-        even = Sums(counts, means * counts[:, None], self.scatter.copy("F"))
+        means, even = self.totals / self.counts[:, None], self.copy()
+        even.counts[:] = self.weight / len(means)
+        even.totals = means * even.counts[:, None]
         for sign, sums in ((-1, self), (1, even)):
             even._add_products(np.sqrt(sums.counts)[:, None] * (means - sums.mean), sign)
         return even
@@ -93,7 +161,7 @@ class Sums:
 
     def arrays(self) -> dict[str, Array]:
         columns = [self.scatter[i:, i] for i in range(len(self.scatter))]
-        return {"counts": self.counts, "totals": self.totals, "scatter": np.concatenate(columns)}
+        return vars(self) | {"scatter": np.concatenate(columns), "unowned": np.array(self.unowned)}
 
     @classmethod
     def restored(cls, arrays: dict[str, Array]) -> Self:
@@ -101,7 +169,9 @@ class Sums:
         scatter = np.zeros((features, features), packed.dtype, order="F")
         for i, column in enumerate(np.split(packed, np.cumsum(np.arange(features, 1, -1)))):
             scatter[i:, i] = column
-        return cls(arrays["counts"], arrays["totals"], scatter)
+        examples = arrays.get("examples", arrays["counts"])  # version 1 has only the first three
+        later = examples, arrays.get("rounding", np.zeros(features)), int(arrays.get("unowned", 0))
+        return cls(arrays["counts"].astype(np.float64), arrays["totals"], scatter, *later)
 
 
 def _regrouped(batches: Iterable[Array]) -> Iterator[Array]:

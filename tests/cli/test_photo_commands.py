@@ -39,6 +39,7 @@ def test_learning_says_what_it_did_and_twice_changes_nothing(capsys):
     assert [" ".join(line.split()) for line in capsys.readouterr().out.splitlines()] == [
         *("class photos", "cat 1", "ant new 4"),
         "Accuracy on 8 test photos, not learned: 75.0%",
+        "That leaves out 1 class. `score` checks all.",
         "Learned 5 photos, 3 known already, 1 skipped. m.keras has 3 classes.",
     ]
     before = MODEL.read_bytes(), MODEL.stat().st_ino
@@ -57,7 +58,7 @@ def test_held_out_photos_that_were_learned_are_not_scored(capsys):
     Path("new/test/dog/empty.png").touch()
     with pytest.warns(UserWarning, match="Skipped 1"):
         main(["learn", "m.keras", "new"])
-    assert capsys.readouterr().out.splitlines()[2:-1] == [
+    assert capsys.readouterr().out.splitlines()[2:-2] == [
         "Not scored, because the same file has been learned: 6 validation photos.",
         "Not scored, because the same file has been learned: 3 test photos.",
         "Accuracy on 2 test photos, not learned: 50.0%",
@@ -135,7 +136,7 @@ def test_a_failed_write_loses_nothing_and_the_next_keeps_link_and_mode(monkeypat
     [
         ("learn m.h5 pets", "must end in .keras"),
         ("learn m.keras \x1b[2J", r"no file or folder \x1b[2J"),
-        ("learn encoder.keras pets", "pass it as the encoder"),
+        ("learn encoder.keras pets", "use `kp.add_classes`"),
         ("learn m.keras pets --encoder lenet", "another encoder"),
         ("learn m.keras pets --image-size 9", "another encoder or image size"),
         ("learn n.keras pets --encoder photo", "Did you mean 'photos'?"),

@@ -59,7 +59,11 @@ def learned(source="d", **options):
 def test_the_names_of_splits(train, other):
     make(f"d/{train}/a d/{train}/b d/{other}/a")
     assert read() == "train:a train:b test:a"
-    assert len(learned()._hashes) == len(learned([f"d/{other}", f"d/{train}"])._hashes) == 2
+    assert (
+        len(learned()._state.ledger.photos)
+        == len(learned([f"d/{other}", f"d/{train}"])._state.ledger.photos)
+        == 2
+    )
     Path("d/labels.csv").write_text("1.png,x\n2.png,y\n3.png,x")
     assert read() == "train:x train:y test:x"
 
@@ -175,11 +179,14 @@ def test_several_sources_are_splits_like_the_folders_of_one():
     make("d/train/a d/train/b d/test/a d/holdout/b t/1.png t/2.png")
     Path("t/train.csv").write_text("1.png,a")
     Path("t/test.csv").write_text("2.png,b")
-    assert len(learned(["d/test", "d/train"])._hashes) == 2
+    assert len(learned(["d/test", "d/train"])._state.ledger.photos) == 2
     assert learned(["t/test.csv", "t/train.csv"]).classes == ["a"]
     with pytest.raises(ValueError, match="holdout may be held out"):
         learned(["d/holdout", "d/train"])
-    assert len(learned(["d/holdout", "d/train"], splits={"holdout": "train"})._hashes) == 3
+    assert (
+        len(learned(["d/holdout", "d/train"], splits={"holdout": "train"})._state.ledger.photos)
+        == 3
+    )
     with pytest.warns(UserWarning, match="'test' looks held out"):
         clf = learned("d/test")
     assert clf.score("d/test") == 1

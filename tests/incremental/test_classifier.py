@@ -157,7 +157,7 @@ def test_files_that_are_not_classifiers(tmp_path):
     with pytest.raises(ValueError, match="learned nothing"):
         clf.save(path)
     clf.encoder.save(path)
-    with pytest.raises(ValueError, match="pass it as the encoder"):
+    with pytest.raises(ValueError, match="To add classes to it, use `kp.add_classes`"):
         clf.load(path)
     with zipfile.ZipFile(path, "a") as archive:
         archive.writestr("keras_plastic/classifier.json", json.dumps({"format_version": 99}))

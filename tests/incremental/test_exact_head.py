@@ -43,7 +43,7 @@ def test_any_order_and_grouping_equals_joint_training(order, cuts, ridge, balanc
         apart.learn(X[rows], Y[rows])
     np.testing.assert_allclose(by_label(apart, X), together.learn(X, Y).predict_proba(X), atol=1e-5)
     if not balanced:
-        scores, _ = joint(X, Y, apart.head.strength)
+        scores, _ = joint(X if ridge else X / X.std(axis=0), Y, apart.head.strength)
         np.testing.assert_array_equal(apart.predict(X), scores.argmax(1))
 
 
@@ -96,7 +96,7 @@ def test_hardly_any_data(x, y):
     np.testing.assert_allclose(clf.predict_proba(X).sum(1), 1, rtol=1e-5)
 
 
-def test_memory_does_not_grow_with_the_examples():
+def test_an_example_takes_no_more_memory_than_its_hash():
     x, y = clusters(2000, features=100, classes=3)
     clf = classifier(100).learn(x, y)
     tracemalloc.start()
@@ -104,7 +104,7 @@ def test_memory_does_not_grow_with_the_examples():
         clf.learn(x, y)
     held, _ = tracemalloc.get_traced_memory()
     tracemalloc.stop()
-    assert held < x.nbytes / 2
+    assert held < 16 * 11 * len(x) + 2 * 8 * 100**2
 
 
 @pytest.mark.parametrize("balanced", [False, True])

@@ -132,7 +132,7 @@ def test_photos_of_a_failed_call_can_be_learned_later(clf, tmp_path):
     assert counts(clf.learn(new))["ant"] == 3
 
 
-@pytest.mark.parametrize(("shape", "message"), [((None, None, 3), "what size"), ((6,), "1 or 3")])
+@pytest.mark.parametrize(("shape", "message"), [((None, None, 3), "what size"), ((6, 6), "1 or 3")])
 def test_files_need_an_encoder_of_images(shape, message, tmp_path):
     encoder = keras.Sequential([keras.Input(shape), keras.layers.Identity()])
     with pytest.raises(ValueError, match=message):

@@ -1,0 +1,73 @@
+"""What the commands that change a classifier share: taking turns, and saving atomically."""
+
+import argparse
+import contextlib
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from ._printing import say, say_table
+
+
+def add_model(
+    parser: argparse.ArgumentParser, about: str = "a classifier that `learn` made"
+) -> None:
+    parser.add_argument("model", metavar="MODEL.keras", help=about)
+
+
+def add_dry_run(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--dry-run", action="store_true", help="show the result, and save nothing")
+
+
+@contextlib.contextmanager
+def alone_with(given: Path, *, dry_run: bool) -> Iterator[Path]:
+    """Yield the file to write, while no other command may."""
+    from keras_plastic._base import _files
+    from keras_plastic._base._text import printable
+    from keras_plastic.incremental import _archive
+
+    path = _archive.checked_target(given)
+    if dry_run:
+        yield path
+        return
+    _files.check_writable(path)
+    waiting = f"Waiting for another command that is changing {printable(given)}."
+    with _files.taking_turns(path, lambda: print(waiting, file=sys.stderr, flush=True)):
+        yield path
+
+
+@contextlib.contextmanager
+def changing(options: argparse.Namespace) -> Iterator[Any]:
+    """Yield the classifier. Then save it, and show the classes whose examples changed."""
+    import keras_plastic as kp
+    from keras_plastic._base._text import counted
+
+    given = Path(options.model).expanduser()
+    with alone_with(given, dry_run=options.dry_run) as path:
+        clf = kp.IncrementalClassifier.load(given)
+        before, calibration = clf._state.counts(), clf._state.calibration
+        yield clf
+        if not (after := clf._state.counts()):
+            raise ValueError(
+                f"Nothing was changed: {given} would have no class. Delete it instead."
+            )
+        if not options.dry_run:
+            clf.save(path)
+    rows = [
+        [name, *(own.get(name, "") for own in (before, after))]
+        for name in before | after
+        if before.get(name) != after.get(name)
+    ]
+    if rows:
+        say_table(["class", "before", "after"], rows, text=1)
+    if options.dry_run:
+        say(f"Nothing was saved. {given} would have {counted(len(after), 'class')}.")
+    else:
+        say(f"{given} has {counted(len(after), 'class')}.")
+        say_if_undone(calibration, clf)
+
+
+def say_if_undone(calibration: object, clf: Any) -> None:
+    if calibration and not clf._state.calibration:
+        say("Its calibration no longer holds. Run `keras-plastic calibrate` again.")

@@ -1,0 +1,109 @@
+"""The commands that correct a classifier."""
+
+import argparse
+import dataclasses
+from collections.abc import Callable
+from typing import Any
+
+from ._changing import add_dry_run, add_model, changing
+from ._reading_flags import add_example_flags, example_options, pair, paths_of
+
+
+@dataclasses.dataclass
+class Correction:
+    """It stands in for a command's module."""
+
+    add_own: Callable[[argparse.ArgumentParser], Any]
+    change: Callable[[Any, argparse.Namespace], None]
+
+    def __post_init__(self) -> None:
+        self.__doc__ = self.change.__doc__
+
+    def add_arguments(self, parser: argparse.ArgumentParser, arguments: list[str]) -> None:
+        add_model(parser)
+        add_dry_run(parser)
+        self.add_own(parser)
+
+    def execute(self, options: argparse.Namespace) -> int:
+        with changing(options) as clf:
+            self.change(clf, options)
+        return 0
+
+
+def _add_examples(parser: argparse.ArgumentParser) -> None:
+    add_example_flags(parser, "photos, folders of them, or CSV files, as for `learn`")
+
+
+def _forget(clf: Any, options: argparse.Namespace) -> None:
+    """Take photos or rows out of a classifier, as if it had never learned them."""
+    clf.forget(paths_of(options), options.name, **example_options(options))
+
+
+def _relabel(clf: Any, options: argparse.Namespace) -> None:
+    """Give learned photos or rows the labels that they have now, or that of --class."""
+    clf.relabel(paths_of(options), options.name, **example_options(options))
+
+
+def _class(clf: Any, name: str) -> Any:
+    """On the command line, 7 is the class of that number if the classes are numbers."""
+    return next((known for known in clf.classes if str(known) == name), name)
+
+
+def _renamed(clf: Any, pairs: list[tuple[str, str]]) -> dict[Any, Any]:
+    from keras_plastic.incremental._photos import labels_like
+
+    new = labels_like([name for _, name in pairs], clf.classes).tolist()
+    return {_class(clf, old): name for (old, _), name in zip(pairs, new, strict=True)}
+
+
+def _add_pairs(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("pairs", nargs="+", type=pair, metavar="OLD=NEW", help="one for each class")
+
+
+def _rename(clf: Any, options: argparse.Namespace) -> None:
+    """Rename a classifier's classes."""
+    names = _renamed(clf, options.pairs)
+    after = [names.get(name, name) for name in clf.classes]
+    if twice := [name for name in names.values() if after.count(name) > 1]:
+        raise ValueError(f"Two classes would be called {twice[0]!r}. To make them one, use `join`.")
+    clf.rename(names)
+
+
+def _add_classes(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("classes", nargs="+", metavar="CLASS", help="their names")
+
+
+def _add_joined(parser: argparse.ArgumentParser) -> None:
+    _add_classes(parser)
+    parser.add_argument("--into", metavar="NAME", help="an old or new class (default: the first)")
+
+
+def _join(clf: Any, options: argparse.Namespace) -> None:
+    """Make several classes one. Only their examples can part them again, with `relabel`."""
+    into = options.classes[0] if options.into is None else options.into
+    clf.rename(_renamed(clf, [(name, into) for name in options.classes]))
+
+
+def _drop(clf: Any, options: argparse.Namespace) -> None:
+    """Remove classes without their examples, whose spread stays in the sums."""
+    clf.drop(*(_class(clf, name) for name in options.classes))
+
+
+def _add_others(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("others", nargs="+", metavar="OTHER.keras", help="they are not changed")
+
+
+def _merge(clf: Any, options: argparse.Namespace) -> None:
+    """Add to a classifier what others with the same encoder have learned."""
+    from pathlib import Path
+
+    paths = [Path(path).expanduser().resolve() for path in (options.model, *options.others)]
+    if len(set(paths)) < len(paths):
+        raise ValueError("A classifier is named twice, so its examples would count twice.")
+    for other in options.others:
+        clf.merge(type(clf).load(other))
+
+
+forget, relabel = Correction(_add_examples, _forget), Correction(_add_examples, _relabel)
+rename, join = Correction(_add_pairs, _rename), Correction(_add_joined, _join)
+drop, merge = Correction(_add_classes, _drop), Correction(_add_others, _merge)

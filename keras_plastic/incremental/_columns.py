@@ -1,0 +1,111 @@
+"""Data frames, whose columns count by name, and lists of texts."""
+
+import collections
+import warnings
+from typing import Any
+
+import numpy as np
+
+from keras_plastic._base import _checks
+from keras_plastic._base._types import Array
+
+_FEWEST_FOR_OUTLIERS, _OUTLIER = 20, 1000
+
+
+def names_of(x: object) -> list[str] | None:
+    """None for an array, and for a frame whose columns are merely numbered from 0."""
+    columns = list(getattr(x, "columns", ()))
+    if columns == list(range(len(columns))):
+        return None
+    name, count = collections.Counter(names := list(map(str, columns))).most_common(1)[0]
+    if count > 1:
+        raise ValueError(f"{count} columns are called {name!r}. Give each a name of its own.")
+    return names
+
+
+def places_of(wanted: list[str], names: list[str], source: object) -> list[int]:
+    if missing := [name for name in wanted if name not in names]:
+        raise ValueError(
+            f"There is no column {missing[0]!r} in {source}, which has {shown(names)}. "
+            f"The classifier takes {shown(wanted)}."
+        )
+    index = {name: place for place, name in enumerate(names)}
+    return [index[name] for name in wanted]
+
+
+def shown(names: list[Any]) -> str:
+    more = f" and {len(names) - 12:,} more" if len(names) > 12 else ""
+    return ", ".join(f"{name!r:.40}" for name in names[:12]) + more
+
+
+def chosen(x: Any, wanted: list[str] | None, split: str, *, text: bool) -> Any:
+    """A frame as an array with the `wanted` columns, and anything else as it is."""
+    if not (names := names_of(x)):
+        return x
+    places = places_of(wanted or names, names, "the data frame")
+    if split == "train" and len(places) < len(names):
+        others = [name for name in names if name not in (wanted or ())]
+        warnings.warn(f"The first `learn` did not have {shown(others)}: left out.", stacklevel=5)
+    keys, columns = list(x.columns), []
+    for place in places:
+        column = np.asarray(x[keys[place]])
+        try:
+            columns.append(column if text or column.dtype.kind in "biuf" else _numbers(column))
+        except (TypeError, ValueError):
+            raise ValueError(
+                f"The column {names[place]!r} must hold numbers, with none missing. Leave it out, "
+                "or encode it, as `pandas.get_dummies` does."
+            ) from None
+    return np.column_stack(columns)
+
+
+def _numbers(column: Array) -> Array:
+    if column.dtype != object:
+        raise TypeError
+    return column.astype(np.float64)
+
+
+def texts(x: Any, split: str) -> Array:
+    """A vector of Python's strings. One string is one example."""
+    found = np.array([x] if isinstance(x, str | bytes) else x, object)
+    found = found[:, 0] if found.ndim == 2 and found.shape[1] == 1 else found
+    if found.ndim != 1 or not len(found):
+        raise ValueError(
+            f"This encoder takes a list of texts, or one column of them. Received {split} inputs "
+            f"of shape {found.shape}."
+        )
+    for row, text in enumerate(found):
+        if not isinstance(text, str | bytes):
+            raise ValueError(
+                f"This encoder takes text. Example {row} of the {split} inputs is "
+                f"{_checks.shown(text)}."
+            )
+        found[row] = text.decode() if isinstance(text, bytes) else str(text)
+    return found
+
+
+def refuse_text(x: object) -> None:
+    first = x if isinstance(x, str) else next(iter(x), 0) if np.iterable(x) else 0
+    if isinstance(first, str | bytes) and not isinstance(x, dict):
+        raise ValueError(
+            f"The inputs must be numbers, and the first is {_checks.shown(first)}. Text needs an "
+            "encoder such as `kp.zoo.encoder('sentence-transformers/all-MiniLM-L6-v2')`."
+        )
+
+
+def warn_of_outliers(x: Array, names: list[str] | None) -> None:
+    """Least squares gives up a column in which one value dwarfs all the others."""
+    if x.ndim != 2 or len(x) < _FEWEST_FOR_OUTLIERS or x.dtype.kind != "f":
+        return
+    low, high = np.quantile(x[:: 1 + len(x) // 2000], [0.1, 0.9], axis=0)
+    usual = np.where(high > low, high - low, np.inf)
+    beyond = np.maximum(x.max(axis=0) - high, low - x.min(axis=0)) / usual
+    if beyond[column := int(beyond.argmax())] > _OUTLIER:
+        row = int(abs(x[:, column] - low[column]).argmax())
+        name = names[column] if names else column
+        warnings.warn(
+            f"Example {row} has {x[row, column]:g} in column {name!r}, where most lie from "
+            f"{low[column]:g} to {high[column]:g}. That makes the column of little use. If it is "
+            "a mistake, `forget` the example; if not, take the logarithm.",
+            stacklevel=5,
+        )

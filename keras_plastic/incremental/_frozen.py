@@ -1,0 +1,257 @@
+"""A classifier's encoder, with what the first `learn` settled about its inputs."""
+
+import dataclasses
+import hashlib
+import math
+import warnings
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any, Self
+
+import keras
+import numpy as np
+
+from keras_plastic._base import _checks
+from keras_plastic._base._random import generator
+from keras_plastic._base._types import Array, Shape, Tensor
+from keras_plastic._keras._embedding import checked_inputs, embeddings
+from keras_plastic._keras._models import input_dtype, takes_raw_pixels
+from keras_plastic.data._account import Account
+from keras_plastic.data._deep_pixels import PixelRange
+from keras_plastic.data._images import extents
+from keras_plastic.incremental import _columns, _photos
+from keras_plastic.incremental._sums import MOST_FEATURES
+from keras_plastic.layers._intake import intake_of, token_ids
+
+_TEXTS_AT_ONCE, _SORTED_AT_ONCE, _ROWS_AT_ONCE = 64, 2048, 4096
+_MOST_UNPOOLED, _MOST_POOLED = 16384, 4096
+
+
+@dataclasses.dataclass(frozen=True)
+class Frozen:
+    """`fitted` returns a new one, so a `learn` that fails settles nothing.
+
+    Attributes:
+        model: None if rows are features already.
+        shape: Of one input, once it is known.
+        features: The width of an embedding; 0 until something is learned.
+        checksum: Of the model's weights at that time.
+        scales: Whether uint8 inputs are pixels.
+        columns: The names of a table's columns, in the order of the features.
+        label_column: The heading of the labels in the CSV files that were learned.
+    """
+
+    model: keras.Model | None
+    shape: Shape | None
+    features: int = 0
+    checksum: str = ""
+    scales: bool = True
+    pixels: PixelRange = dataclasses.field(default_factory=PixelRange)
+    columns: list[str] | None = None
+    label_column: str | None = None
+
+    @classmethod
+    def of(cls, encoder: object) -> Self:
+        if encoder is None:
+            return cls(None, None, scales=False)
+        if not isinstance(encoder, keras.Model):
+            raise TypeError(
+                "`encoder` must be a Keras model, such as `kp.zoo.encoder(name)` or "
+                "`kp.zoo.deep_prior(name)`, or None for rows of features. "
+                f"Received: encoder={_checks.shown(encoder)}"
+            )
+        if len(inputs := getattr(encoder, "inputs", None) or []) > 1:
+            raise ValueError(f"An encoder must have one input, and this has {len(inputs)}.")
+        return cls(encoder, tuple(inputs[0].shape[1:]) if inputs else None)
+
+    @property
+    def source(self) -> str | None:
+        """The name of a pretrained encoder."""
+        intake = self.model and intake_of(self.model)
+        return intake.source if intake else None
+
+    @property
+    def is_table(self) -> bool:
+        """Whether the features are the user's own columns."""
+        return self.model is None or (self.takes_rows and not self.model.weights)
+
+    @property
+    def takes_text(self) -> bool:
+        if self.model is None:
+            return False
+        intake = intake_of(self.model)
+        return bool(intake and intake.tokenizer) or input_dtype(self.model) == "string"
+
+    @property
+    def takes_rows(self) -> bool:
+        """Whether a CSV file holds its examples, and not the names of images."""
+        return self.model is None or self.takes_text or len(self.shape or ()) == 1
+
+    @property
+    def noise(self) -> float:
+        """A network rounds differently in batches of another size."""
+        return 1e-5 if self.model is not None and self.model.weights else 0
+
+    def checked(self, x: Any, split: str) -> Array:
+        """An array or a data frame, as `embed` takes it."""
+        if self.takes_text:
+            return _columns.texts(_columns.chosen(x, self.columns, split, text=True), split)
+        x = _columns.chosen(x, self.columns, split, text=False)
+        _columns.refuse_text(x)
+        if self.model is None:
+            return checked_inputs(x, self.shape, split, any_range=True).astype(
+                "float32", copy=False
+            )
+        raw = "int" in input_dtype(self.model) or takes_raw_pixels(self.model)
+        inputs = checked_inputs(x, self.shape, split, any_range=raw)
+        return inputs.astype(np.float32) if inputs.dtype == np.uint8 and not self.scales else inputs
+
+    def form(self, paths: Sequence[Path], given: Any, account: Account) -> _photos.Form:
+        """What has been learned keeps its range of pixels, unless another is `given`."""
+        pixels = (PixelRange(given) if given else self.pixels).decided(extents(paths), account)
+        intake = self.model and intake_of(self.model)
+        interpolation = intake.interpolation if intake else "bilinear"
+        return _photos.Form(_photos.image_shape(self.shape), pixels, interpolation)
+
+    def fitted(self, first: Array, *, pool: bool) -> Self:
+        """After learning inputs like `first`. With `pool`, a huge feature map is pooled."""
+        if self.features:
+            self.checked_weights()
+            return self
+        own, shape = self, self.shape if self.shape is not None else first.shape[1:]
+        if pool and self.model is not None and not self.takes_text:
+            own = dataclasses.replace(own, model=_pooled(self.model, shape))
+        features, scales = (
+            next(own.embed(first[:1])).shape[1],
+            self.scales and _may_be_pixels(first),
+        )
+        if pool and _MOST_UNPOOLED < features <= MOST_FEATURES:
+            warnings.warn(
+                f"The encoder puts out {features:,} features, for which the exact head takes "
+                f"{4 * features**2 / 1e9:.1f} GB, and three times that to solve. Pool them, or use "
+                "`ExactHead(expansion=4096)`.",
+                stacklevel=4,
+            )
+        own = dataclasses.replace(own, shape=shape, features=features, scales=scales)
+        return dataclasses.replace(own, checksum=own.checked_weights())  # it may be built only now
+
+    def embed(self, x: Array) -> Iterator[Array]:
+        """Flat float32 embeddings, batch by batch."""
+        for z in self._outputs(x):
+            if self.features not in (0, z.shape[1]):  # it may take any size of image
+                raise ValueError(
+                    f"The head has {self.features} features, and inputs of shape {x.shape[1:]} "
+                    f"give {z.shape[1]}."
+                )
+            yield z
+
+    def _outputs(self, x: Array) -> Iterator[Array]:
+        if self.model is None:
+            yield from (part.reshape(len(part), -1) for part in _parts(x, _ROWS_AT_ONCE))
+        elif x.dtype != object:
+            yield from embeddings(self.model, x)
+        else:
+            for texts in _parts(x, _SORTED_AT_ONCE):
+                order = np.argsort(list(map(len, texts)), kind="stable")  # for less padding
+                parts = [self._of_texts(part) for part in _parts(texts[order], _TEXTS_AT_ONCE)]
+                yield np.concatenate(parts)[np.argsort(order)]
+
+    def _of_texts(self, texts: Array) -> Array:
+        assert self.model
+        if (intake := intake_of(self.model)) and intake.tokenizer:
+            inputs = token_ids(intake.tokenizer, texts.tolist())
+        else:
+            inputs = keras.ops.convert_to_tensor(texts.reshape(-1, *self.shape or ()), "string")
+        z: Array = keras.ops.convert_to_numpy(self.model(inputs, training=False))
+        return z.astype(np.float32).reshape(len(texts), -1)
+
+    def warn_if_scaled_twice(self) -> None:
+        if self.model and "int" not in input_dtype(self.model) and takes_raw_pixels(self.model):
+            warnings.warn(
+                "uint8 images and image files are scaled to [0, 1], and the encoder's `Rescaling` "
+                "layer divides them again. Put `keras.layers.Rescaling(255)` in front of it.",
+                stacklevel=5,
+            )
+
+    def checked_weights(self) -> str:
+        digest = hashlib.sha256()
+        for weight in self.model.get_weights() if self.model else ():
+            digest.update(weight.tobytes())
+        if self.checksum not in ("", digest.hexdigest()):
+            raise ValueError(
+                "The encoder's weights have changed since the head learned from it. Restore "
+                "them, or start a new classifier."
+            )
+        return digest.hexdigest()
+
+    def has_encoder_of(self, other: "Frozen") -> bool:
+        """Equal weights are not enough: two priors may differ only in their pooling."""
+        if self.checked_weights() != other.checked_weights() or self.takes_text != other.takes_text:
+            return False
+        if self.takes_text:
+            probe = np.array(["A text", "and Another one."], object)
+        else:
+            shape = [side or 64 for side in self.shape or ()]
+            probe = generator(0, "probe").randint(0, 256, (2, *shape)).astype("uint8")
+        own, theirs = (next(one._outputs(probe)) for one in (self, other))
+        return theirs.shape == own.shape and np.allclose(theirs, own, rtol=1e-3, atol=1e-5)
+
+    def symbols(self) -> tuple[str, Tensor, Tensor]:
+        """(a name for layers, an input, its flat embedding)."""
+        model = self.model or keras.Sequential(
+            [keras.Input(self.shape), keras.layers.Identity(dtype="float32")], name="features"
+        )
+        inputs = keras.Input(self.shape, dtype=input_dtype(model))
+        (z,) = keras.tree.flatten(model(inputs, training=False))
+        flat = keras.layers.Reshape((self.features,), name=f"{model.name}_flat", dtype="float32")
+        return model.name, inputs, flat(z)
+
+    def header(self) -> dict[str, Any]:
+        own: dict[str, Any] = {"input_shape": self.shape, "scales_uint8": self.scales}
+        own |= {"pixel_range": dataclasses.asdict(self.pixels), "columns": self.columns}
+        return own | {"label_column": self.label_column, "has_encoder": self.model is not None}
+
+    @classmethod
+    def restored(cls, model: keras.Model, header: dict[str, Any]) -> Self:
+        """From the whole saved model. Version 1 has only the shape."""
+        own = cls(
+            model.layers[1] if header.get("has_encoder", True) else None,
+            tuple(header["input_shape"]),
+            model.layers[2].target_shape[0],
+            scales=header.get("scales_uint8", True),
+            pixels=PixelRange(**header.get("pixel_range", {})),
+            columns=header.get("columns"),
+            label_column=header.get("label_column"),
+        )
+        return dataclasses.replace(own, checksum=own.checked_weights())
+
+
+def _parts(x: Array, size: int) -> Iterator[Array]:
+    return (x[start : start + size] for start in range(0, len(x), size))
+
+
+def _may_be_pixels(x: Array) -> bool:
+    """Rows of numbers may be flattened images only if they are bytes, or fractions from 0 to 1."""
+    if x.dtype in (np.uint8, object) or x.ndim > 2:
+        return True
+    return bool(x.min() >= 0 and x.max() <= 1 and (x % 1).any())
+
+
+def _pooled(model: keras.Model, shape: Shape) -> keras.Model:
+    """Averaged to the finest grid that leaves few enough features."""
+    inputs = keras.Input(shape, dtype=input_dtype(model))
+    if not getattr(model, "outputs", None) or len(model.outputs) != 1:
+        return model
+    (z,) = keras.tree.flatten(model(inputs, training=False))
+    *sides, channels = z.shape[1:] or (1,)
+    if len(sides) not in (1, 2) or None in z.shape[1:] or math.prod(z.shape[1:]) <= _MOST_UNPOOLED:
+        return model
+    cells = max(1, int((_MOST_POOLED // channels) ** (1 / len(sides))))
+    kind = keras.layers.AveragePooling2D if len(sides) == 2 else keras.layers.AveragePooling1D
+    pooled = kind([math.ceil(side / cells) for side in sides], padding="same")(z)
+    warnings.warn(
+        f"The encoder puts out a map of {z.shape[1:]}, for which the exact head would take "
+        f"{4 * math.prod(z.shape[1:]) ** 2 / 1e9:.1f} GB. It is averaged to {pooled.shape[1:]}.",
+        stacklevel=5,
+    )
+    return keras.Model(inputs, pooled, name=f"{model.name}_pooled")

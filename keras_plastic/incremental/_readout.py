@@ -1,0 +1,121 @@
+"""From embeddings to probabilities and novelty, for arrays and for Keras's symbols alike."""
+
+import dataclasses
+from typing import Any, Self
+
+import keras
+import numpy as np
+from keras import ops
+
+from keras_plastic._base._types import Array, Tensor
+from keras_plastic.incremental._expansion import Expansion
+from keras_plastic.incremental._linear import Linear, softmax
+from keras_plastic.incremental._sums import Sums
+
+_LONGEST_SCORES = 2
+"""Ridge scores estimate probabilities, so a row much longer than 1 is far from every example."""
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Centres:
+    """The classes' means, in units of each feature's spread within the classes.
+
+    Attributes:
+        scale, offset: They take a row of features to u, which is centred and in those units.
+        distances: From u to ‖u − a class's mean‖² − ‖u‖².
+    """
+
+    scale: Array
+    offset: Array
+    distances: Linear
+
+    @classmethod
+    def of(cls, sums: Sums) -> Self:
+        means = sums.totals / sums.counts[:, None] - sums.mean
+        varies, overall = sums.inverse_spreads() > 0, sums.scatter.diagonal() / sums.weight
+        within = np.maximum(overall - sums.counts @ means**2 / sums.weight, 0) + overall / 10
+        scale = np.where(varies, within * varies.sum(), np.inf) ** -0.5
+        means = (means * scale).astype(np.float32)
+        distances = Linear(-2 * means.T, np.square(means).sum(axis=1), np.arange(len(means)))
+        return cls(scale.astype(np.float32), (-scale * sums.mean).astype(np.float32), distances)
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Readout:
+    """All that follows the encoder.
+
+    Attributes:
+        centres: For novelty. Only an exact head has them.
+        damped: Whether confidence falls again where the scores grow too long.
+        sharpness: What calibration multiplies the logits by.
+    """
+
+    linear: Linear
+    expansion: Expansion | None = None
+    centres: Centres | None = None
+    damped: bool = False
+    sharpness: float = 1
+
+    def logits(self, z: Array) -> Array:
+        logits: Array = self._sharpened(np, self.linear.logits(self._features(z)))
+        return logits
+
+    def novelty(self, z: Array) -> Array:
+        assert self.centres
+        features = self._features(z)
+        u = features * self.centres.scale + self.centres.offset
+        distances = self.centres.distances.logits(u)
+        novelty: Array = self._novelty(np, self.linear.logits(features), u, distances)
+        return novelty
+
+    def choices(self, z: Array, threshold: float | None = None) -> Array:
+        """The place of the likeliest class, or −1 where the novelty is beyond the `threshold`."""
+        places: Array = self.logits(z).argmax(axis=1)
+        return places if threshold is None else np.where(self.novelty(z) > threshold, -1, places)
+
+    def outputs(self, z: Array, threshold: float | None = None) -> Array:
+        """The probabilities. With a `threshold`, a last column is the largest just beyond it."""
+        probabilities = softmax(self.logits(z))
+        if threshold is None:
+            return probabilities
+        outputs: Array = _with_unknown(np, probabilities, self.novelty(z), threshold)
+        return outputs
+
+    def layers(self, name: str, z: Tensor, threshold: float | None = None) -> Tensor:
+        """`outputs` of a symbol."""
+        features = self.expansion.layers(name, z) if self.expansion else z
+        raw = self.linear.layer(name, features)
+        probabilities = ops.softmax(self._sharpened(ops, raw))
+        if threshold is None:
+            return probabilities
+        assert self.centres
+        scale, offset = self.centres.scale.tolist(), self.centres.offset.tolist()
+        u = keras.layers.Rescaling(scale, offset, name=f"{name}_units", dtype="float32")(features)
+        distances = self.centres.distances.layer(f"{name}_distances", u)
+        return _with_unknown(ops, probabilities, self._novelty(ops, raw, u, distances), threshold)
+
+    def _features(self, z: Array) -> Array:
+        return self.expansion(z) if self.expansion else z
+
+    def _scores(self, raw: Any) -> Any:
+        """Ridge scores sum to 1, so the biases sum to the factor that made logits of them."""
+        return raw / (float(self.linear.bias.sum(dtype=np.float64)) or 1.0)
+
+    def _sharpened(self, xp: Any, raw: Any) -> Any:
+        if self.damped:
+            squares = xp.sum(xp.square(self._scores(raw)), axis=1, keepdims=True)
+            excess = xp.maximum(squares / _LONGEST_SCORES**2, 1.0)
+            raw = raw / excess / excess
+        return raw if self.sharpness == 1 else raw * self.sharpness
+
+    def _novelty(self, xp: Any, raw: Any, u: Any, distances: Any) -> Any:
+        """Squared distances: of the scores to a one-hot row, and of the features to a class."""
+        scores = self._scores(raw)
+        of_scores = xp.sum(xp.square(scores), axis=1) - 2 * xp.max(scores, axis=1) + 1
+        of_features = xp.sum(xp.square(u), axis=1) + xp.min(distances, axis=1)
+        return xp.maximum(of_scores + of_features, 0.0)
+
+
+def _with_unknown(xp: Any, probabilities: Any, novelty: Any, threshold: float) -> Any:
+    unknown = xp.max(probabilities, axis=1) * 2 * novelty / (novelty + threshold)
+    return xp.concatenate([probabilities, xp.expand_dims(unknown, 1)], axis=1)

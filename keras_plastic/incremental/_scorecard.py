@@ -1,0 +1,192 @@
+"""How a classifier does on labelled examples."""
+
+import collections
+import copy
+import dataclasses
+import math
+import os
+import textwrap
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from keras_plastic._base import _files
+from keras_plastic._base._text import aligned, counted, printable
+from keras_plastic.data._reading import first_problem
+from keras_plastic.incremental import _photos
+from keras_plastic.incremental._calibration import calibration_error
+from keras_plastic.incremental._sources import Examples
+from keras_plastic.incremental._state import State
+
+_MISTAKES, _CONFUSIONS, _MISTAKES_SHOWN, _COLUMNS = 18, 10, 5, 6
+
+
+class Mistake(NamedTuple):
+    place: str
+    label: Any
+    predicted: Any
+    confidence: float
+    example: Any
+
+
+@dataclasses.dataclass(frozen=True)
+class Scorecard:
+    """Printing it shows all of this. Get one from `IncrementalClassifier.scorecard`.
+
+    Attributes:
+        per_class: For each label among the examples, (how many are right, how many there are).
+        confusions: (label, prediction, count) of every kind of mistake, the commonest first.
+        mistakes: (place, label, predicted, confidence, example) of the 18 most confident ones.
+        calibration_error: The mean gap between confidence and accuracy, in 15 bins of confidence.
+        learned: How many of the examples equal ones that have been learned.
+        untested: The classes with no example here.
+    """
+
+    per_class: dict[Any, tuple[int, int]]
+    confusions: list[tuple[Any, Any, int]]
+    mistakes: list[Mistake]
+    calibration_error: float
+    learned: int
+    untested: list[Any]
+
+    @property
+    def count(self) -> int:
+        """The number of examples."""
+        return sum(count for _, count in self.per_class.values())
+
+    @property
+    def accuracy(self) -> float:
+        """The share of all examples that are right."""
+        return sum(right for right, _ in self.per_class.values()) / self.count
+
+    def plot(self, path: str | os.PathLike[str]) -> None:
+        """Draw the most confident mistakes on images.
+
+        Args:
+            path: A .png, .pdf or .svg file.
+        """
+        import matplotlib
+        from matplotlib.figure import Figure
+
+        from keras_plastic._base._figures import STYLE
+
+        path = checked_picture(path, images=all(_is_image(one.example) for one in self.mistakes))
+        rows = max(1, math.ceil(len(self.mistakes) / _COLUMNS))
+        with matplotlib.rc_context(STYLE):
+            figure = Figure(figsize=(1.7 * _COLUMNS, 2.2 * rows + 0.3), layout="constrained")
+            figure.suptitle("The most confident mistakes" if self.mistakes else "No mistakes")
+            for number, (place, label, predicted, confidence, image) in enumerate(self.mistakes):
+                axes = figure.add_subplot(rows, _COLUMNS, number + 1, xticks=[], yticks=[])
+                low, high = (0, 255) if image.dtype == np.uint8 else (image.min(), image.max())
+                axes.imshow((image - low) / (high - low or 1), cmap="gray", vmin=0, vmax=1)
+                label, predicted = (f"{printable(name):.20}" for name in (label, predicted))
+                axes.set_title(f"{label}\ntaken for {predicted}, {confidence:.0%}", fontsize=8)
+                axes.set_xlabel(printable(place)[-28:], fontsize=6)
+            with _files.replacing(path) as temporary:
+                figure.savefig(temporary, dpi=150)
+
+    def __str__(self) -> str:
+        shares = [right / count for right, count in self.per_class.values()]
+        lines = [
+            f"Accuracy on {counted(self.count, 'example')}: {self.accuracy:.1%}, and "
+            f"{np.mean(shares):.1%} as a mean of the classes. "
+            f"Calibration error: {self.calibration_error:.1%}."
+        ]
+        if self.learned:
+            lines.append(f"{self.learned:,} of them equal learned ones, which flatters the score.")
+        if self.untested:
+            names = textwrap.shorten(", ".join(map(printable, self.untested)), 200)
+            lines.append(f"No example tests {counted(len(self.untested), 'class')}: {names}.")
+        worst_first = sorted(self.per_class.items(), key=lambda item: item[1][0] / item[1][1])
+        rows = [(name, f"{right / n:.1%}", f"{n:,}") for name, (right, n) in worst_first]
+        lines += _table(["class", "accuracy", "examples"], rows, 1)
+        lines += _table(["class", "taken for", "times"], self.confusions[:_CONFUSIONS], 2)
+        mistakes = [
+            (place + f" {x!r:.50}" if isinstance(x, str) else place, label, other, f"{sure:.1%}")
+            for place, label, other, sure, x in self.mistakes[:_MISTAKES_SHOWN]
+        ]
+        lines += _table(["mistake", "class", "taken for", "confidence"], mistakes, 3)
+        return "\n".join(lines)
+
+
+def as_json(card: Scorecard) -> dict[str, Any]:
+    whole = {"accuracy": card.accuracy, "examples": card.count, "learned": card.learned}
+    return whole | {
+        "calibration_error": card.calibration_error,
+        "classes": [
+            {"class": k, "right": r, "examples": n} for k, (r, n) in card.per_class.items()
+        ],
+        "untested": card.untested,
+        "confusions": [{"class": k, "predicted": p, "times": n} for k, p, n in card.confusions],
+        "mistakes": [
+            {"place": place, "class": label, "predicted": other, "confidence": round(sure, 6)}
+            for place, label, other, sure, _ in card.mistakes
+        ],
+    }
+
+
+def checked_picture(given: str | os.PathLike[str], *, images: bool) -> Path:
+    if (path := Path(given).expanduser()).suffix not in (".png", ".pdf", ".svg"):
+        raise ValueError(f"The picture's name must end in .png, .pdf or .svg. Received: {path}")
+    if not images:
+        raise ValueError("Only images can be drawn. The printed score lists the worst mistakes.")
+    if not path.parent.is_dir():
+        raise FileNotFoundError(f"There is no folder {path.parent}.")
+    return path
+
+
+def _table(headings: list[str], rows: list[Any], text: int) -> list[str]:
+    cells = aligned([headings, *rows], [i >= text for i in range(len(headings))])
+    return ["", *map("  ".join, cells)] if rows else []
+
+
+def _is_image(x: Any) -> bool:
+    return np.ndim(x) == 3 and x.shape[2] in (1, 3)
+
+
+def scored(
+    state: State, examples: Examples, task: int | None, *, unseen: bool = False
+) -> Scorecard | None:
+    """With `unseen`, image files that have been learned are left out, which may leave none."""
+    if examples.labels is None:
+        raise ValueError("These examples need their labels: `score(x, y)`.")
+    readout, known, labels = state.readout(task), state.classes, examples.labels.tolist()
+    if examples.labels.dtype.kind == "U":  # among numbered classes, a folder may have a name
+        labels = [_photos.labels_like([name], known).item() for name in labels]
+    learned = state.ledger.holds(examples.hashes(), photos=examples.photos)
+    outcomes: dict[int, tuple[Any, float]] = {}
+    mistakes: list[Mistake] = []
+    for places, x in examples.inputs():
+        if unseen and examples.photos:
+            places, x = places[~learned[places]], x[~learned[places]]
+        if x.dtype == np.uint8 and not outcomes:
+            state.frozen.warn_if_scaled_twice()
+        rows = (row for z in state.frozen.embed(x) for row in readout.outputs(z)) if len(x) else ()
+        for place, example, row in zip(places.tolist(), x, rows, strict=True):
+            name, sure = outcomes[place] = (
+                known[readout.linear.classes[row.argmax()]],
+                float(row.max()),
+            )
+            if name != labels[place] and (
+                len(mistakes) < _MISTAKES or sure > mistakes[-1].confidence
+            ):
+                mistakes.append(
+                    Mistake(examples.place(place), labels[place], name, sure, copy.copy(example))
+                )
+                mistakes = sorted(mistakes, key=lambda mistake: -mistake.confidence)[:_MISTAKES]
+    if not outcomes:
+        if unseen:
+            return None
+        raise ValueError(f"No image could be read.{first_problem(examples.account.left_out)}")
+    pairs = collections.Counter((labels[place], name) for place, (name, _) in outcomes.items())
+    counts = collections.Counter(labels[place] for place in outcomes)
+    marks = np.array([(sure, name == labels[place]) for place, (name, sure) in outcomes.items()])
+    return Scorecard(
+        {label: (pairs[label, label], count) for label, count in counts.items()},
+        [(label, name, count) for (label, name), count in pairs.most_common() if label != name],
+        mistakes,
+        calibration_error(*marks.T),
+        int(learned[list(outcomes)].sum()),
+        [known[i] for i in readout.linear.classes if known[i] not in counts],
+    )

@@ -1,0 +1,9 @@
+"""The exact head for scikit-learn. It needs `keras-plastic[sklearn]`."""
+
+from keras_plastic._base._extras import imported
+
+imported("sklearn", "sklearn", "`kp.sklearn`")
+
+from keras_plastic.sklearn._exact_classifier import ExactClassifier  # noqa: E402
+
+__all__ = ["ExactClassifier"]

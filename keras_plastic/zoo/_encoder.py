@@ -1,0 +1,49 @@
+import os
+from pathlib import Path
+
+import keras
+
+from keras_plastic._base import _checks
+from keras_plastic.zoo import _applications, _published
+
+
+def encoder(name: str | os.PathLike[str], *, image_size: int | None = None) -> keras.Model:
+    """A pretrained network with its publisher's preprocessing and pooling, frozen.
+
+    One for images takes them square, scaled to [0, 1], at the size from which its publisher crops.
+    One for text takes token ids, and holds its tokenizer for `IncrementalClassifier` to use.
+    The weights are downloaded once. The model can be saved, and then loads without a network.
+
+    Args:
+        name: A model on Hugging Face, or a folder with its files: a DINOv2
+            ("facebook/dinov2-small"), a ViT ("google/vit-base-patch16-224"), a timm ResNet
+            ("timm/resnet18.a1_in1k"), or a BERT ("sentence-transformers/all-MiniLM-L6-v2"). These
+            need `keras-plastic[pretrained]`. Or one of `keras.applications` ("MobileNetV2"), with
+            its ImageNet weights.
+        image_size: The side that the network sees, if not its publisher's. Half of it takes about
+            a quarter of the time. A ViT's cannot change.
+
+    Example:
+
+    >>> encoder = kp.zoo.encoder("sentence-transformers/all-MiniLM-L6-v2")
+    >>> clf = kp.IncrementalClassifier(encoder).learn(["Hi there", "Farewell"], ["hello", "bye"])
+    >>> clf.predict(["Goodbye"]).tolist()
+    ['bye']
+    """
+    if not isinstance(name, str | os.PathLike):
+        raise TypeError(f"`name` must be a name or a path. Received: name={_checks.shown(name)}")
+    side = None if image_size is None else _checks.integer("image_size", image_size)
+    if name in _applications.names():
+        model = _applications.application(str(name), side)
+    elif (folder := Path(name).expanduser()).is_dir():
+        model = _published.from_folder(folder, folder.resolve().name, side)
+    else:
+        model = _published.from_folder(_published.downloaded(name), str(name), side)
+    model.trainable = False
+    return model
+
+
+def is_pretrained(name: str) -> bool:
+    """Whether `encoder` is the one to ask for it. No deep prior has a slash in its name."""
+    holds_a_model = os.path.isfile(os.path.expanduser(os.path.join(name, "config.json")))
+    return name in _applications.names() or holds_a_model or ("/" in name and " " not in name)
