@@ -31,7 +31,7 @@ INVERSE_STRENGTHS = (1, 10, 100, 1000)
 def intents(options: argparse.Namespace) -> dict[str, Any]:
     data = json.loads(Path(options.data).read_bytes())
     clf = kp.IncrementalClassifier(kp.zoo.encoder("sentence-transformers/all-MiniLM-L6-v2"))
-    found = {}
+    found: dict[str, Any] = {}
     for split in ("train", "val", "test", "oos_test"):
         texts, labels = zip(*data[split], strict=True)
         found |= {f"x_{split}": clf.embed(texts), f"y_{split}": np.array(labels)}
@@ -41,7 +41,8 @@ def intents(options: argparse.Namespace) -> dict[str, Any]:
 def photos(options: argparse.Namespace) -> dict[str, Any]:
     """Equally many of each class, enlarged as image files are."""
     data, encoder = kp.data.load(options.data), kp.zoo.encoder("facebook/dinov2-small")
-    clf, size, found = kp.IncrementalClassifier(encoder), encoder.input_shape[1:3], {}
+    clf, size = kp.IncrementalClassifier(encoder), encoder.input_shape[1:3]
+    found: dict[str, Any] = {}
     for split, part, count in zip(
         ("train", "val", "test"),
         (data.train, data.validation, data.test),
@@ -54,7 +55,7 @@ def photos(options: argparse.Namespace) -> dict[str, Any]:
         embedded = []
         for some in np.array_split(rows, 1 + len(rows) // 256):
             images = map(Image.fromarray, np.rint(255 * x[some]).astype("uint8"))
-            embedded.append(clf.embed(np.stack([one.resize(size) for one in images])))
+            embedded.append(clf.embed(np.stack([np.asarray(one.resize(size)) for one in images])))
         found |= {f"x_{split}": np.concatenate(embedded), f"y_{split}": y[rows]}
     return found
 

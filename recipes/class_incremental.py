@@ -1,7 +1,7 @@
 """ReLU against Fourier features in a ResNet-18, as classes join a growing pool.
 
 python recipes/class_incremental.py                  # minutes, and no network
-python recipes/class_incremental.py --preset medium  # CIFAR-100, 2 core-hours
+python recipes/class_incremental.py --preset medium  # CIFAR-100, 1.5 core-hours
 python recipes/class_incremental.py --preset paper   # the Fourier paper's figure 6: GPUs
 """
 
@@ -14,11 +14,11 @@ NINE_RATES = [1e-2, 5e-3, 3e-3, 2e-3, 1e-3, 5e-4, 3e-4, 2e-4, 1e-4]
 BASELINES = "L2", "L2 init", "ReDo", "Shrink and perturb", "Streaming EWC"
 SIZES = {  # quick, medium, paper
     "data": ("fashion_mnist_small", "cifar100", "cifar100"),
-    "examples": (6000, 10000, None),
+    "examples": (6000, 5000, None),
     "validation": (None, 10000, None),  # CIFAR's; only those of the classes so far are scored
     "classes_per_task": (None, 5, 5),  # None: a fifth of them
     "tasks": (None, 4, 80),  # None: until all have joined
-    "steps": (160, 300, 6000),
+    "steps": (160, 200, 6000),
     "batch_size": (64, 64, 250),
     "width": (8, 8, 64),
     "learning_rate": (1e-3, None, 5e-4),  # None: it falls to 0 on a cosine in each task

@@ -25,7 +25,7 @@ def forget(state: State, examples: Examples, *, as_labelled: bool) -> None:
     batches = head._features(examples.embedded(state.frozen, kept))
     part = Sums.of(batches, found, len(state.classes), weights)
     rest = sums.without(part, state.frozen.noise)
-    if rest.count > 1 and rest.rounding.sum() > abs(np.trace(rest.scatter)) / 10 > 0:
+    if rest.count > 1 and rest.rounding.sum() > abs(np.trace(rest.scatter)) / 10:
         warnings.warn(
             "The forgotten examples were so much larger than the rest that its sums are mostly "
             "rounding now. Learn the rest anew if you can.",

@@ -71,7 +71,7 @@ class ExactHead(Head):
                 f"`bandwidth` must be positive, with an `expansion`. Received: {bandwidth=}"
             )
         self._seed = _checks.integer("seed", seed, minimum=0)
-        self._first_rule = False
+        self._first_rule, self._dtype = False, "float32"
         self._sums: Sums | None = None
         self._solution: tuple[Readout, float] | None = None
 
@@ -118,15 +118,15 @@ class ExactHead(Head):
             ridge = ridge_from_sums(self._sums, self._ridge, scales)
             if self._balanced and np.ptp(self._sums.counts):
                 ridge = ridge_from_sums(self._sums.balanced(), ridge.strength, scales)
-            self._solution = (
-                self._readout(ridge.linear(first_rule=self._first_rule)),
-                ridge.strength,
-            )
+            linear = ridge.linear(first_rule=self._first_rule, dtype=self._dtype)
+            self._solution = self._readout(linear), ridge.strength
         return self._solution
 
     def _readout(self, linear: Linear) -> Readout:
         assert self._sums
-        return Readout(linear, self._expansion, Centres.of(self._sums), not self._first_rule)
+        return Readout(
+            linear, self._expansion, Centres.of(self._sums, self._dtype), not self._first_rule
+        )
 
     def _readouts(self) -> list[Readout]:
         return [self._solved()[0]]

@@ -30,14 +30,14 @@ class Centres:
     distances: Linear
 
     @classmethod
-    def of(cls, sums: Sums) -> Self:
+    def of(cls, sums: Sums, dtype: str) -> Self:
         means = sums.totals / sums.counts[:, None] - sums.mean
         varies, overall = sums.inverse_spreads() > 0, sums.scatter.diagonal() / sums.weight
         within = np.maximum(overall - sums.counts @ means**2 / sums.weight, 0) + overall / 10
         scale = np.where(varies, within * varies.sum(), np.inf) ** -0.5
-        means = (means * scale).astype(np.float32)
+        means = (means * scale).astype(dtype)
         distances = Linear(-2 * means.T, np.square(means).sum(axis=1), np.arange(len(means)))
-        return cls(scale.astype(np.float32), (-scale * sums.mean).astype(np.float32), distances)
+        return cls(scale.astype(dtype), (-scale * sums.mean).astype(dtype), distances)
 
 
 @dataclasses.dataclass(frozen=True, eq=False)

@@ -47,7 +47,7 @@ class Ridge:
     strength: float
     error: float
 
-    def linear(self, *, first_rule: bool = False) -> Linear:
+    def linear(self, *, first_rule: bool = False, dtype: str = "float32") -> Linear:
         """The scores as logits.
 
         Sums cannot tell the best temperature, so this is a rule of thumb. It was fitted to the log
@@ -59,7 +59,7 @@ class Ridge:
         classes = np.count_nonzero(self.shares)
         scale = max(1, 4.5 * math.log(classes) / (explained + 0.5) + 8.6 * explained - 3.7)
         scale = 2.3 * math.log(classes) + 5 * explained if first_rule else scale
-        kernel, bias = ((part * scale).astype(np.float32) for part in (self.kernel, self.bias))
+        kernel, bias = ((part * scale).astype(dtype) for part in (self.kernel, self.bias))
         return Linear(kernel, bias, np.arange(len(bias)))
 
 
@@ -204,7 +204,8 @@ def _solve(
         tried, enough = min(fitted, default=unit), min(len(gram) - 0.5, _MOST_FITTED * count)
         while fitted.get(tried, math.inf) < enough and tried > unit * _FLOOR[gram.dtype.name]:
             trial = attempt(tried := tried / 10)
-            if trial[2] < 0.99 * best[2] and fitted[tried] < _MOST_FITTED * count:
+            least = fitted.get(best[1], 0) + 0.5
+            if trial[2] < 0.99 * best[2] and least < fitted[tried] < _MOST_FITTED * count:
                 best = trial
         return best
     best = attempt(strength)

@@ -101,7 +101,7 @@ class ExactClassifier(ClassifierMixin, BaseEstimator):
 
     def _checked(self, x: ArrayLike) -> Any:
         check_is_fitted(self, "classes_")
-        return validate_data(self, x, reset=False, dtype=np.float64) - self._origin
+        return validate_data(self, x, reset=False, dtype=np.float64)
 
     def _learn(self, x: Any, y: Any, classes: Any, weights: Any, *, anew: bool) -> None:
         x, y = validate_data(self, x, y, reset=anew, dtype=np.float64)
@@ -114,14 +114,12 @@ class ExactClassifier(ClassifierMixin, BaseEstimator):
         if anew:
             head = ExactHead(**self.get_params())
             head._settle(pretrained=False, table=True)
-            # The solution is kept in float32, in which a far mean would swamp a narrow spread.
-            origin, learned = 0 if head._width else x[kept][0], []
+            head._dtype, learned = "float64", []
         else:
-            head, origin, learned = self._head, self._origin, self._learned
+            head, learned = self._head, self._learned
         learned, labels = numbered(y[kept], learned)
-        batches = np.array_split(x[kept] - origin, 1 + len(labels) // 4096)
+        batches = np.array_split(x[kept], 1 + len(labels) // 4096)
         head._learn(batches, labels, len(learned), weights[kept])
         self._head: ExactHead = head
-        self._origin: Any = origin
         self._learned: list[Any] = learned
         self.classes_: Array = known

@@ -1,0 +1,51 @@
+import numpy as np
+import pytest
+from helpers import run_python
+from sklearn import base, datasets, linear_model, model_selection, pipeline, preprocessing
+from sklearn.utils.estimator_checks import check_estimator
+
+import keras_plastic as kp
+
+X, Y = datasets.load_wine(return_X_y=True)
+
+
+@pytest.mark.parametrize("options", [{}, {"expansion": 64, "bandwidth": 2.0}])
+def test_scikit_learns_own_checks(options):
+    results = check_estimator(kp.sklearn.ExactClassifier(**options), on_fail=None)
+    assert len(results) > 50
+    assert [(r["check_name"], r["exception"]) for r in results if r["status"] == "failed"] == []
+
+
+def test_it_is_scikit_learns_ridge_in_a_pipeline():
+    ours, theirs = (
+        pipeline.make_pipeline(preprocessing.StandardScaler(), last)
+        for last in (kp.sklearn.ExactClassifier(ridge=300), linear_model.RidgeClassifier(300))
+    )
+    scores = model_selection.cross_val_score(base.clone(ours), X, Y)
+    np.testing.assert_array_equal(scores, model_selection.cross_val_score(theirs, X, Y))
+
+
+def test_classes_may_come_one_at_a_time_in_any_order():
+    model = kp.sklearn.ExactClassifier()
+    for label in (2, 0, 1):
+        model.partial_fit(X[label == Y] + 1e9, Y[label == Y], classes=[7])
+    whole = kp.sklearn.ExactClassifier().fit(X, Y).predict_proba(X)
+    assert model.classes_.tolist() == [0, 1, 2, 7]
+    np.testing.assert_allclose(model.predict_proba(X + 1e9)[:, :3], whole, atol=1e-4)
+
+
+@pytest.mark.slow
+def test_the_package_imports_without_its_extras_and_names_them():
+    code = """
+        import sys
+        sys.modules.update(dict.fromkeys(["sklearn", "huggingface_hub", "keras_hub"]))
+        import keras_plastic as kp
+        for use in (lambda: kp.sklearn, lambda: kp.zoo.encoder("facebook/dinov2-small")):
+            try:
+                use()
+            except ImportError as error:
+                print(error)
+    """
+    first, second = run_python(code).splitlines()
+    assert first.endswith("pip install 'keras-plastic[sklearn]'")
+    assert second.endswith("needs huggingface_hub: pip install 'keras-plastic[pretrained]'")

@@ -1,0 +1,198 @@
+"""These download real models from Hugging Face, and skip where it cannot be reached."""
+
+import functools
+import http.server
+import json
+import shutil
+import threading
+import zipfile
+from pathlib import Path
+
+import keras
+import numpy as np
+import pytest
+from helpers import finish, run_python, start_python
+from matplotlib import cbook
+from PIL import Image
+
+import keras_plastic as kp
+from keras_plastic._keras._internals import all_layers
+from keras_plastic.exporting import _tensorflow
+from keras_plastic.layers._intake import token_ids
+from keras_plastic.zoo import _published
+from keras_plastic_launcher import main
+
+PUBLISHERS = np.load(Path(__file__).with_name("publishers_embeddings.npz"))
+"""From scripts/write_publishers_embeddings.py."""
+MINILM, DINO = "sentence-transformers/all-MiniLM-L6-v2", "facebook/dinov2-small"
+TEXTS = ["Where is my parcel?", "My order has not come", "I want my money back", "Refund me"]
+INTENTS = ["delivery", "delivery", "refund", "refund"]
+slow = functools.partial(pytest.param, marks=pytest.mark.slow)
+
+
+@functools.lru_cache(2)
+def encoder(name, image_size=None):
+    try:
+        return kp.zoo.encoder(name, image_size=image_size)
+    except ConnectionError as error:
+        pytest.skip(str(error))
+
+
+@pytest.fixture
+def photo(tmp_path):
+    with Image.open(cbook.get_sample_data("grace_hopper.jpg")) as image:
+        image.crop((0, 0, 512, 512)).save(tmp_path / "photo.png")
+    return tmp_path / "photo.png"
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        "timm/resnet18.a1_in1k",
+        *map(slow, [DINO, "google/vit-base-patch16-224", "timm/resnet50.a1_in1k"]),
+    ],
+)
+def test_a_photos_embedding_is_the_publishers(name, photo):
+    ours, theirs = kp.IncrementalClassifier(encoder(name)).embed(photo), PUBLISHERS[name]
+    assert np.linalg.norm(ours - theirs) < 1e-3 * np.linalg.norm(theirs)
+    assert not any("keras_hub" in type(layer).__module__ for layer in all_layers(encoder(name)))
+
+
+def test_a_texts_embedding_is_the_publishers_however_it_is_padded():
+    clf, texts = kp.IncrementalClassifier(encoder(MINILM)), PUBLISHERS["texts"]
+    np.testing.assert_allclose(clf.embed(texts), PUBLISHERS[MINILM], atol=2e-6)
+    np.testing.assert_allclose(clf.embed(str(texts[0])), PUBLISHERS[MINILM][:1], atol=2e-6)
+
+
+def test_strings_are_texts_even_if_a_file_is_called_so(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    Path("t.csv").write_text(
+        "id,text,label\n" + "".join(f"1,{t},{i}\n" for t, i in zip(TEXTS, INTENTS, strict=True))
+    )
+    clf = kp.IncrementalClassifier(encoder(MINILM), head=kp.incremental.ExactHead(expansion=64))
+    assert clf.learn("t.csv").predict(Path("t.csv")).tolist() == INTENTS
+    assert clf.predict(["t.csv", "", "."]).shape == (3,)
+    with pytest.raises(ValueError, match="takes text. Example 1"):
+        clf.predict(["a", float("nan")])
+    assert clf.forget(TEXTS[:2]).classes == ["refund"]
+
+
+@pytest.mark.slow
+@pytest.mark.tensorflow
+def test_a_saved_text_classifier_and_its_exports_need_neither_network_nor_library(tmp_path):
+    encoder(MINILM)
+    folder = shutil.copytree(_published.downloaded(MINILM), tmp_path / "minilm")
+    clf = kp.IncrementalClassifier(kp.zoo.encoder(folder)).learn(TEXTS, INTENTS)
+    assert "expansion=4096" in repr(clf)
+    clf.save(tmp_path / "m.keras")
+    shutil.rmtree(folder)
+    code = """
+        import sys
+        sys.modules.update(dict.fromkeys(["huggingface_hub", "keras_hub"]))
+        import keras_plastic as kp
+        clf = kp.IncrementalClassifier.load("m.keras")
+        for name in ("e.keras", "e.tflite", "e"):
+            clf.export(name)
+        print(clf.predict("The parcel is late")[0])
+    """
+    assert run_python(code, cwd=tmp_path).split()[-1] == "delivery"
+    ids = token_ids(zipfile.ZipFile(tmp_path / "e.tflite").read("tokenizer.json").decode(), TEXTS)
+    for name in ("e.tflite", "e"):
+        (scores,) = _tensorflow.run(tmp_path / name, [ids])
+        np.testing.assert_allclose(scores, clf.predict_proba(TEXTS), atol=1e-3)
+
+
+@pytest.mark.slow
+@pytest.mark.tensorflow
+def test_the_command_with_dinov2_and_its_exports_on_small_photos(photo, monkeypatch):
+    encoder(DINO, 56)
+    monkeypatch.chdir(photo.parent)
+    for n in range(24):
+        Path(folder := f"d/{'top' if n < 12 else 'bottom'}").mkdir(parents=True, exist_ok=True)
+        Image.open(photo).crop((9 * n, 20 * n, 9 * n + 32, 20 * n + 27)).save(f"{folder}/{n}.png")
+    for _ in range(2):
+        assert main(["learn", "m.keras", "d", "--encoder", DINO, "--image-size=56"]) == 0
+    assert main(["export", "m.keras", "e.keras", "e.tflite"]) == 0
+    files = sorted(Path().glob("d/*/*.png"))
+    np.save("x.npy", x := np.stack([Image.open(file) for file in files]))
+    code = (
+        "import keras, numpy as n; n.save('y', keras.saving.load_model('e.keras')(n.load('x.npy')))"
+    )
+    finish(start_python("-c", code, cwd="."))
+    expected = kp.IncrementalClassifier.load("m.keras").predict_proba(files)
+    for scores in (np.load("y.npy"), *_tensorflow.run(Path("e.tflite"), [x])):
+        np.testing.assert_allclose(scores, expected, atol=5e-3)
+
+
+@pytest.mark.parametrize(
+    ("name", "module"),
+    [
+        ("MobileNetV2", "mobilenet_v2"),
+        slow("ResNet50", "resnet"),
+        slow("EfficientNetB0", "efficientnet"),
+    ],
+)
+def test_an_application_gets_its_own_preprocessing(name, module, monkeypatch):
+    """With random weights, since Keras downloads the real ones from elsewhere."""
+    build, built = getattr(keras.applications, name), []
+
+    @functools.wraps(build)
+    def unweighted(**options):
+        built.append(build(**options | {"weights": None}))
+        return built[-1]
+
+    monkeypatch.setattr(keras.applications, name, unweighted)
+    model, x = kp.zoo.encoder(name, image_size=32), np.random.randint(0, 256, (2, 32, 32, 3), "u1")
+    prepared = getattr(keras.applications, module).preprocess_input(x.astype("float32"))
+    np.testing.assert_allclose(model.get_layer("colours")(x / 255), prepared, atol=1e-4)
+    np.testing.assert_allclose(
+        kp.IncrementalClassifier(model).embed(x), built[-1](prepared), 1e-3, 1e-4
+    )
+
+
+def test_an_application_without_a_network(monkeypatch):
+    def unreachable(**options):
+        raise Exception("URL fetch failure on somewhere: None -- no route")
+
+    monkeypatch.setattr(keras.applications, "VGG16", unreachable)
+    with pytest.raises(ConnectionError, match="Is there a network"):
+        kp.zoo.encoder("VGG16", image_size=32)
+
+
+@pytest.mark.slow
+def test_an_unknown_name_and_no_network_get_their_own_messages(tmp_path):
+    code = """
+        import keras_plastic as kp
+        try:
+            kp.zoo.encoder("nobody/nothing")
+        except Exception as error:
+            print(type(error).__name__, error)
+    """
+    handler = functools.partial(http.server.SimpleHTTPRequestHandler, directory=tmp_path)
+    with http.server.HTTPServer(("127.0.0.1", 0), handler) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        hub = {"HF_ENDPOINT": f"http://127.0.0.1:{server.server_port}", "HF_HOME": str(tmp_path)}
+        hub["NO_PROXY"] = hub["no_proxy"] = "127.0.0.1"
+        assert "ValueError There is no folder nobody/nothing, and" in run_python(code, **hub)
+        server.shutdown()
+    assert "ConnectionError nobody/nothing has not been" in run_python(
+        code, **hub, HF_HUB_OFFLINE="1"
+    )
+
+
+@pytest.mark.parametrize(
+    ("files", "message"),
+    [
+        ({}, "lacks its config.json"),
+        ({"config.json": {"model_type": "gpt2"}}, "kind 'gpt2'. Only DINOv2"),
+        ({"config.json": {"model_type": "vit"}}, "no model.safetensors"),
+        ({"config.json": {"model_type": "vit"}, "model.safetensors": ""}, "preprocessor_config"),
+    ],
+)
+def test_what_a_folder_lacks_is_named(files, message, tmp_path):
+    for name, content in files.items():
+        (tmp_path / name).write_text(json.dumps(content))
+    with pytest.raises((ValueError, FileNotFoundError), match=message):
+        kp.zoo.encoder(tmp_path)
+    with pytest.raises(ValueError, match="Did you mean 'MobileNetV2'"):
+        kp.zoo.encoder("mobilenetv2")
