@@ -1,6 +1,6 @@
-"""Measure the whitening statistics of the prior "photos" on crops of four colour photographs.
+"""Measure the statistics of the priors "photos" and "photos_2" on crops of four colour photographs.
 
-python scripts/calibrate_photos_prior.py FOLDER keras_plastic/zoo/statistics/photos.npz
+python scripts/calibrate_photos_prior.py FOLDER keras_plastic/zoo/statistics/NAME.npz
 
 FOLDER is `skimage/data` of scikit-image 0.26, which credits them: astronaut.png (NASA) and
 rocket.jpg (SpaceX) are in the public domain; chelsea.png (Stefan van der Walt) and coffee.png
@@ -36,7 +36,7 @@ def crops(folder: str) -> Array:
 
 
 def main(folder: str, path: str) -> None:
-    network = PriorNetwork(layers_of("photos"), SHAPE, seed=0)
+    network = PriorNetwork(layers_of(Path(path).stem), SHAPE, seed=0)
     network.calibrate(crops(folder))
     arrays: dict[str, Any] = network.statistics
     np.savez(path, **arrays)

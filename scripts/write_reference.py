@@ -33,7 +33,7 @@ _SECTIONS = r"^(Args|Attributes|Returns|Raises|Yields):\n((?:(?:    .*)?\n)+)"
 
 def public_names() -> dict[str, Any]:
     """Functions and classes, by module. The top level comes first."""
-    top = {f"kp.{name}": getattr(kp, name) for name in kp.__all__}
+    top = {f"kp.{name}": getattr(kp, name) for name in [*kp.__all__, "sklearn"]}
     found = {name: value for name, value in top.items() if callable(value)}
     for prefix, module in top.items():
         for name in module.__all__ if inspect.ismodule(module) else ():
@@ -76,7 +76,7 @@ _MADE_BY_US = {
     *(kp.Diagnosis, kp.DivergedError, kp.Result, kp.data.Dataset, kp.data.Split),
     *(kp.experiments.Report, kp.experiments.RunStatus, kp.methods.Setup, kp.methods.Step),
     *(kp.search.SearchResult, kp.streams.Stream, kp.streams.Task, kp.methods.TaskData),
-    *(kp.units.Consumer, kp.units.UnitMap, kp.units.Units),
+    *(kp.units.Consumer, kp.units.UnitMap, kp.units.Units, kp.incremental.Scorecard),
 }
 
 

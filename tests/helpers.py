@@ -1,4 +1,5 @@
 import contextlib
+import functools
 import os
 import socket
 import subprocess
@@ -9,6 +10,7 @@ from pathlib import Path
 
 import keras
 import numpy as np
+import pytest
 
 import keras_plastic as kp
 
@@ -114,3 +116,12 @@ def clusters(count, *, features, classes, noise=1.0):
 
 def identity(features):
     return keras.Sequential([keras.Input((features,)), keras.layers.Identity()])
+
+
+@functools.lru_cache(2)
+def encoder(name, image_size=None):
+    """A real one from Hugging Face. The test is skipped where that cannot be reached."""
+    try:
+        return kp.zoo.encoder(name, image_size=image_size)
+    except ConnectionError as error:
+        pytest.skip(str(error))

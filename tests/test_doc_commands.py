@@ -9,10 +9,12 @@ import re
 import runpy
 import shlex
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
-from helpers import PAGES, ROOT, small_mlp
+from helpers import PAGES, ROOT, encoder, small_mlp
+from photo_files import write_animals
 from PIL import Image
 
 import keras_plastic as kp
@@ -30,6 +32,7 @@ LINES = {
     if (words := shlex.split(re.sub(r"^(\w+=\S+ +)+|&$", "", line), comments=True))
     if words[0] not in ("make", "pip", "export", "git", "cd") and "-m" not in words
 }
+MINILM = "sentence-transformers/all-MiniLM-L6-v2"
 SHORTER = {
     "run": ["--data=small.npz"],
     "search": ["--dataset=small.npz", "--max-trials=2", "--max-flops=1e6", "--max-features=200"],
@@ -53,6 +56,20 @@ def first_step_of_the_last_run(config, out, *, overrides=None, **_):
     raise FarEnough
 
 
+def classifiers_files(arguments):
+    """Write what the line reads, and return its arguments."""
+    for word in filter(lambda word: "/" in word, arguments):
+        encoder(word)
+    write_animals(Path("cifar10"), "cat", "dog", count=1)
+    Path("train.csv").write_text("alcohol,cultivar\n11,a\n12,a\n14,b\n")
+    Path("test.csv").write_text("alcohol,cultivar\n15,b\n")
+    Path("tickets.csv").write_text("text,label\nIt is late,delivery\nPay me back,refund\n")
+    if "--text" in arguments:
+        clf = kp.IncrementalClassifier(encoder(MINILM), head=kp.incremental.ExactHead(expansion=0))
+        clf.learn("tickets.csv").save("intents.keras")
+    return arguments
+
+
 def only_the_flags(parser, *arguments):
     assert parser.parse_known_args(*arguments)[1] == []
     raise FarEnough
@@ -70,6 +87,9 @@ def test_a_command(line, tmp_path, monkeypatch):
         for number, (image, label) in enumerate(zip(x[..., 0], y, strict=True)):
             (folder := tmp_path / "this_week" / str(label)).mkdir(parents=True, exist_ok=True)
             Image.fromarray((255 * image).astype("uint8")).save(folder / f"{number}.png")
+    if first in ("learn", "predict"):
+        assert main([first, *classifiers_files(rest)]) == 0
+        return
     if first in SHORTER:
         assert main([first, *rest, *SHORTER[first]]) == 0
         return

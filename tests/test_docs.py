@@ -44,6 +44,11 @@ OUTCOMES = {
         learned(n.result) and str(n.result.tasks[-1]["test_accuracy"]) in out
     ),
     "add-classes-0": lambda n, _: accuracy(n.with_some) > 0.78 and accuracy(n.with_none) > 0.55,
+    "classifier-0": lambda n, out: (
+        n.clf.score(n.x[4000:], n.y[4000:]) > 0.75
+        and np.mean(n.answers == -1) > 0.9
+        and "taken for" in out
+    ),
     "data-0": lambda n, _: (len(n.stream), len(n.x), sum(1 for _ in n.batches)) == (5, 1000, 100),
     "deep-priors-0": lambda n, out: n.clf.classes == list(range(10)) and float(out) > 0.8,
     "export-0": lambda n, _: (

@@ -5,6 +5,7 @@ import pkgutil
 import keras
 import numpy as np
 import pytest
+from helpers import encoder
 
 import keras_plastic as kp
 
@@ -21,5 +22,7 @@ EXAMPLES = [
 @pytest.mark.parametrize("example", EXAMPLES, ids=lambda example: example.name)
 def test_example(example, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+    if example.name.endswith("_encoder.encoder"):
+        encoder("sentence-transformers/all-MiniLM-L6-v2")
     example.globs = {"keras": keras, "np": np, "kp": kp}
     assert doctest.DocTestRunner().run(example).failed == 0

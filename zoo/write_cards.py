@@ -55,7 +55,7 @@ def counts(name: str, card: dict[str, Any], arguments: dict[str, Any]) -> dict[s
         "Input": "×".join(map(str, model.input_shape[1:])),
         "Outputs": f"{model.output_shape[-1]:,}",
         "Parameters": f"{sum(math.prod(weight.shape) for weight in weights):,}",
-        "MFLOP": f"{flops(model) / 1e6:,.2f}",
+        "MFLOP": f"{(kp.zoo.prior_cost(name).flops if card.get('prior') else flops(model)) / 1e6:,.2f}",
     }
 
 

@@ -29,7 +29,7 @@ def add_arguments(parser: argparse.ArgumentParser, arguments: list[str]) -> None
         "--encoder",
         help="for a new classifier: a pretrained model's name or folder, such as "
         "facebook/dinov2-small; a .keras model that takes images scaled to [0, 1]; a deep prior; "
-        "or none, for a table (default: photos, or none)",
+        "or none, for a table (default: photos_2, or none)",
     )
     parser.add_argument(
         "--image-size",

@@ -18,7 +18,7 @@ from keras_plastic.layers._intake import intake_of
 from keras_plastic.zoo import deep_prior, encoder
 from keras_plastic.zoo._encoder import is_pretrained
 
-_DEFAULT_ENCODER = "photos"
+_DEFAULT_ENCODER = "photos_2"
 _USUAL_SIDE = 224
 
 

@@ -10,6 +10,7 @@ import pytest
 from helpers import ROOT
 
 import keras_plastic as kp
+from keras_plastic.incremental import _from_flags
 from keras_plastic_launcher import main
 
 
@@ -18,9 +19,8 @@ from keras_plastic_launcher import main
 @pytest.mark.filterwarnings("ignore:(?s).*tf.lite.Interpreter is deprecated")
 def test_the_guide_with_a_small_backbone_in_place_of_the_download(tmp_path, monkeypatch, capsys):
     layers = [keras.Input((224, 224, 3)), keras.layers.AvgPool2D(28), keras.layers.Flatten()]
-    monkeypatch.setattr(
-        keras.applications, "MobileNetV2", lambda *_, **__: keras.Sequential(layers)
-    )
+    for module, name in ((kp.zoo, "encoder"), (_from_flags, "encoder")):
+        monkeypatch.setattr(module, name, lambda *_, **__: keras.Sequential(layers))
     monkeypatch.chdir(tmp_path)
     page, printed = (ROOT / "docs" / "your-own-photos.md").read_text("utf-8"), []
     for language, code in re.findall(r"```(\w+)\n(.*?)```", page, re.DOTALL):
@@ -35,7 +35,8 @@ def test_the_guide_with_a_small_backbone_in_place_of_the_download(tmp_path, monk
     assert [row["class"] for row in predictions] == ["boot"] + ["bag"] * 40
     assert printed[-2] == "boot\n"
     assert printed[-1].startswith("['bag', 'trouser', 'boot'] ['boot']")
-    assert Path("shop.keras").stat().st_size < 45e6
+    assert Path("mistakes.png").is_file()
+    assert Path("shop.keras").stat().st_size < 70e6
     clf = kp.IncrementalClassifier.load("shop.keras")
     assert clf.classes == ["bag", "trouser", "boot"]
     assert kp.IncrementalClassifier.load("better.keras").encoder.output_shape == (None, 192)

@@ -56,6 +56,7 @@ CHECKSUMS = {
     "cnn_2l": "8b9a09852b22d7fa",
     "dp_nas": "9352bf303eb34a52",
     "photos": "ec5c6b4f924869c7",
+    "photos_2": "ef44fd5465c3530f",
 }
 
 

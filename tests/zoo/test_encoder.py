@@ -11,7 +11,7 @@ from pathlib import Path
 import keras
 import numpy as np
 import pytest
-from helpers import finish, run_python, start_python
+from helpers import encoder, finish, run_python, start_python
 from matplotlib import cbook
 from PIL import Image
 
@@ -28,14 +28,6 @@ MINILM, DINO = "sentence-transformers/all-MiniLM-L6-v2", "facebook/dinov2-small"
 TEXTS = ["Where is my parcel?", "My order has not come", "I want my money back", "Refund me"]
 INTENTS = ["delivery", "delivery", "refund", "refund"]
 slow = functools.partial(pytest.param, marks=pytest.mark.slow)
-
-
-@functools.lru_cache(2)
-def encoder(name, image_size=None):
-    try:
-        return kp.zoo.encoder(name, image_size=image_size)
-    except ConnectionError as error:
-        pytest.skip(str(error))
 
 
 @pytest.fixture
