@@ -50,12 +50,13 @@ def counts(name: str, card: dict[str, Any], arguments: dict[str, Any]) -> dict[s
     else:
         model, line = getattr(kp.zoo, name)(**arguments), f"kp.zoo.{name}({', '.join(words)})"
     weights = model.trainable_weights or model.weights
+    cost = kp.zoo.prior_cost(name).flops if card.get("prior") else flops(model)
     return {
         "Built by": f"`{line}`",
         "Input": "×".join(map(str, model.input_shape[1:])),
         "Outputs": f"{model.output_shape[-1]:,}",
         "Parameters": f"{sum(math.prod(weight.shape) for weight in weights):,}",
-        "MFLOP": f"{(kp.zoo.prior_cost(name).flops if card.get('prior') else flops(model)) / 1e6:,.2f}",
+        "MFLOP": f"{cost / 1e6:,.2f}",
     }
 
 
