@@ -32,16 +32,23 @@ class Correction:
 
 def _add_examples(parser: argparse.ArgumentParser) -> None:
     add_example_flags(parser, "photos, folders of them, or CSV files, as for `learn`")
+    parser.add_argument("--text", action="store_true", help="each PATH is a text that was learned")
+    parser.add_argument("--weight-column", metavar="HEADING", help="if it had weights of 0")
+
+
+def _examples(options: argparse.Namespace) -> dict[str, Any]:
+    given = {"x": options.folders if options.text else paths_of(options), "y": options.name}
+    return given | {"sample_weight": options.weight_column} | example_options(options)
 
 
 def _forget(clf: Any, options: argparse.Namespace) -> None:
     """Take photos or rows out of a classifier, as if it had never learned them."""
-    clf.forget(paths_of(options), options.name, **example_options(options))
+    clf.forget(**_examples(options))
 
 
 def _relabel(clf: Any, options: argparse.Namespace) -> None:
     """Give learned photos or rows the labels that they have now, or that of --class."""
-    clf.relabel(paths_of(options), options.name, **example_options(options))
+    clf.relabel(**_examples(options))
 
 
 def _class(clf: Any, name: str) -> Any:

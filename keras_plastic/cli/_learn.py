@@ -54,7 +54,7 @@ def execute(options: argparse.Namespace) -> int:
     with alone_with(given, dry_run=options.dry_run) as path:
         flags, new = (options.encoder, options.image_size), not path.exists()
         clf = (
-            _from_flags.created(*flags, sources, reading)
+            _from_flags.created(*flags, sources, reading, weighted=bool(options.weight_column))
             if new
             else _from_flags.opened(given, *flags)
         )

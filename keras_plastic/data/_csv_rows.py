@@ -44,6 +44,13 @@ class CsvRows:
         if len(rows) < 2:
             raise ValueError(f"{path} needs a line of headings, and rows below it.")
         headings = [unicodedata.normalize("NFC", cell.strip()) for cell in rows[0][1]]
+        if (
+            sum(math.isfinite(_number(name)) and "." in name for name in headings)
+            > len(headings) / 2
+        ):
+            raise ValueError(
+                f"The first line of {path} holds numbers. Put a line of headings above it."
+            )
         for name, count in collections.Counter(filter(None, headings)).items():
             if count > 1:
                 raise ValueError(f"{count} columns of {path} are headed {name!r}. Rename one.")
@@ -76,7 +83,7 @@ class CsvRows:
                 f"Line {line} of {self.path} has {cells[column]!r:.40} in the column "
                 f"{self.headings[column]!r}, which must be a number such as -1234.5.{advice}"
             )
-        return found.astype(np.float32)
+        return found
 
 
 def _number(cell: str) -> float:

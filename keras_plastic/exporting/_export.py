@@ -84,12 +84,13 @@ def export_checked(
     class_names: list[Any] | None,
     preprocess: bool,
     columns: list[str] | None = None,
+    rows: Array | None = None,
 ) -> float:
-    """`original` computes what the export must reproduce."""
+    """`original` computes what the export must reproduce. `rows` replace the generated inputs."""
     path = _destination.checked_destination(destination)
     interface = _interface(model, class_names, _checks.flag("preprocess", preprocess))
     interface = dataclasses.replace(interface, columns=columns)
-    x, batches = interface.probes()
+    x, batches = interface.probes() if rows is None else (rows, [rows[:-2], rows[-2:]])
     expected = original(x)
     if not np.isfinite(expected).all():
         raise ValueError("The model puts out NaN or infinity, so an export cannot be checked.")
@@ -110,7 +111,8 @@ def export_checked(
         if not difference <= allowed:
             raise ValueError(
                 f"{destination} was not written. Its outputs differ from the original's by "
-                f"{difference:.3g}, and {allowed:.3g} is allowed. Is the model random at inference?"
+                f"{difference:.3g}, and {allowed:.3g} is allowed. Is the model random at "
+                "inference, or does a column lie too far from 0 for float32?"
             )
     return difference
 

@@ -23,7 +23,10 @@ def preprocessed(inputs: Tensor, interface: Interface) -> Tensor:
 
 def _fitted(x: Tensor, height: int, width: int, interpolation: str) -> Tensor:
     """A symbol's sides are not known, so they are counted along a column and a row of ones."""
-    rows, columns = (ops.cumsum(line * 0 + 1, axis=0) for line in (x[0, :, :1, 0], x[0, 0, :, :1]))
+    rows, columns = (
+        ops.cumsum(ops.cast(line >= 0, "float32"), axis=0)
+        for line in (x[0, :, :1, 0], x[0, 0, :, :1])
+    )
     step = ops.minimum(ops.max(rows) / height, ops.max(columns) / width)
     x = ops.transpose(x, [0, 3, 1, 2])
     for places, side in ((columns, width), (rows, height)):

@@ -1,6 +1,7 @@
 """What `keras-plastic predict` prints: a record for each file, row or text that can be read."""
 
 import dataclasses
+import os
 from collections.abc import Iterator
 from typing import Any
 
@@ -19,10 +20,8 @@ def examples_of(frozen: Frozen, words: list[str], text: bool, pixel_range: Any) 
         examples = _sources.unlabelled(frozen, words)
         return dataclasses.replace(examples, origin=lambda i: {"text": words[i]})
     paths, reading = _photos.paths_in(words) or [], Reading(pixel_range=pixel_range)
-    if frozen.takes_text and not all(path.exists() for path in paths):
-        raise FileNotFoundError(
-            f"There is no file {next(p for p in paths if not p.exists())}. For a text, add --text."
-        )
+    if frozen.takes_text and (missing := [path for path in paths if not os.path.exists(path)]):
+        raise FileNotFoundError(f"There is no file {missing[0]}. For a text, add --text.")
     if frozen.takes_rows:
         reading.refuse("a table")
         return _sources.unlabelled_rows(frozen, paths)

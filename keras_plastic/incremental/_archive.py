@@ -47,7 +47,7 @@ def read(path: Path) -> tuple[dict[str, Any], dict[str, Array]]:
             raise ValueError(
                 f"{path} is a Keras model, and not a classifier that can learn. To add classes "
                 "to it, use `kp.add_classes`. A new classifier can take its layers below the last "
-                "as the encoder, `keras.Model(model.input, model.layers[-2].output)`, but must "
+                "as the encoder, `keras.Model(model.inputs[0], model.layers[-2].output)`, but must "
                 "then learn the old classes too."
             )
         header = json.loads(archive.read(_HEADER))

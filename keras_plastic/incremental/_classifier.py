@@ -1,4 +1,5 @@
 import os
+import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Self, TypeAlias
@@ -78,6 +79,7 @@ class IncrementalClassifier:
         )
         if isinstance(own, ExactHead):
             own._settle(pretrained=bool(frozen.source), table=frozen.is_table)
+            own._dtype = "float64" if encoder is None else "float32"
         self._encoder, self._state = encoder, State(frozen, own)
 
     @property
@@ -131,32 +133,48 @@ class IncrementalClassifier:
             )
         return self
 
-    def forget(self, x: Examples, y: ArrayLike | None = None, **options: Any) -> Self:
+    def forget(
+        self,
+        x: Examples,
+        y: ArrayLike | None = None,
+        *,
+        sample_weight: ArrayLike | str | None = None,
+        **options: Any,
+    ) -> Self:
         """Take examples out, as if they had never been learned, and return the classifier.
 
         One that was not learned is refused. A class goes with its last example.
 
         Args:
             x: As for `learn`. An image file is known by its content, wherever it lies now.
-            y: The labels that they were learned with. Only equal rows in different classes need
-                them, and the arrays that release 0.1.0 learned.
+            y: The labels that they were learned with, or one for all. Only equal rows in different
+                classes need them, and the arrays that release 0.1.0 learned.
+            sample_weight: Needed only if some were learned with a weight of 0.
             options: As for `learn`.
         """
-        examples = _sources.learned(self._state.frozen, x, y, self.classes, options)
-        _corrections.forget(self._state, examples, as_labelled=y is not None or not examples.photos)
+        examples = _sources.learned(self._state.frozen, x, y, self.classes, options, sample_weight)
+        _corrections.forget(self._state, examples, as_labelled=y is not None)
         warn_of_skipped(list(dict.fromkeys(examples.account.left_out)))
         return self
 
-    def relabel(self, x: Examples, y: ArrayLike | None = None, **options: Any) -> Self:
+    def relabel(
+        self,
+        x: Examples,
+        y: ArrayLike | None = None,
+        *,
+        was: ArrayLike | None = None,
+        sample_weight: ArrayLike | str | None = None,
+        **options: Any,
+    ) -> Self:
         """Give learned examples their right labels, and return the classifier.
 
         Args:
-            x: As for `forget`.
-            y: The right labels, of old or new classes. Folders and CSV files bring their own.
-            options: As for `learn`.
+            x, sample_weight, options: As for `forget`.
+            y: The right labels, or one for all. Folders and CSV files may bring their own.
+            was: The labels that they were learned with, where `forget` would need them.
         """
-        examples = _sources.learned(self._state.frozen, x, y, self.classes, options)
-        _corrections.relabel(self._state, examples)
+        examples = _sources.learned(self._state.frozen, x, y, self.classes, options, sample_weight)
+        _corrections.relabel(self._state, examples, was)
         warn_of_skipped(list(dict.fromkeys(examples.account.left_out)))
         return self
 
@@ -334,7 +352,9 @@ class IncrementalClassifier:
             return np.concatenate([readout.outputs(z, threshold) for z in frozen.embed(x)])
 
         model = self._as_model([readout], threshold)
-        return export_checked(model, original, path, names, preprocess, frozen.columns)
+        return export_checked(
+            model, original, path, names, preprocess, frozen.columns, self._state.typical_rows()
+        )
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write a .keras file, or replace it atomically.
@@ -388,6 +408,8 @@ class IncrementalClassifier:
     def _embedded(self, x: Examples) -> Iterator[Array]:
         frozen = self._state.frozen
         examples = _sources.unlabelled(frozen, x)
+        if frozen.takes_text and isinstance(x, str) and x.endswith(".csv") and os.path.isfile(x):
+            warnings.warn(f"{x!r} is taken as a text. For the file, pass a `Path`.", stacklevel=3)
         if examples.photos or getattr(x, "dtype", None) is np.dtype(np.uint8):
             frozen.warn_if_scaled_twice()
         return examples.embedded(frozen)

@@ -8,8 +8,10 @@ import numpy as np
 
 from keras_plastic._base import _checks
 from keras_plastic._base._types import Array
+from keras_plastic.incremental._sums import Sums
 
-_FEWEST_FOR_OUTLIERS, _OUTLIER = 20, 1000
+_FEWEST_FOR_OUTLIERS, _OUTLIER = 20, 20
+_QUANTILES = 0.1, 0.25, 0.5, 0.75, 0.9
 
 
 def names_of(x: object) -> list[str] | None:
@@ -42,6 +44,8 @@ def chosen(x: Any, wanted: list[str] | None, split: str, *, text: bool) -> Any:
     """A frame as an array with the `wanted` columns, and anything else as it is."""
     if not (names := names_of(x)):
         return x
+    if not wanted and sorted(map(str, range(len(names)))) == sorted(names):  # an array's numbers
+        wanted = list(map(str, range(len(names))))
     places = places_of(wanted or names, names, "the data frame")
     if split == "train" and len(places) < len(names):
         others = [name for name in names if name not in (wanted or ())]
@@ -93,19 +97,29 @@ def refuse_text(x: object) -> None:
         )
 
 
-def warn_of_outliers(x: Array, names: list[str] | None) -> None:
-    """Least squares gives up a column in which one value dwarfs all the others."""
-    if x.ndim != 2 or len(x) < _FEWEST_FOR_OUTLIERS or x.dtype.kind != "f":
+def warn_of_outliers(x: Array, names: list[str] | None, earlier: Sums | None) -> None:
+    """Least squares gives up a column in which one value outweighs all the others together."""
+    if x.ndim != 2 or x.dtype == object:
         return
-    low, high = np.quantile(x[:: 1 + len(x) // 2000], [0.1, 0.9], axis=0)
-    usual = np.where(high > low, high - low, np.inf)
-    beyond = np.maximum(x.max(axis=0) - high, low - x.min(axis=0)) / usual
-    if beyond[column := int(beyond.argmax())] > _OUTLIER:
-        row = int(abs(x[:, column] - low[column]).argmax())
-        name = names[column] if names else column
+    count = len(x) + (earlier.count if earlier else 0)
+    if len(x) >= _FEWEST_FOR_OUTLIERS:
+        low, lower, centre, upper, high = np.quantile(x[:: 1 + len(x) // 2000], _QUANTILES, axis=0)
+        spread = np.where(upper > lower, (high - low) / 2.56, np.inf)  # a rare flag is no outlier
+    elif earlier and count >= _FEWEST_FOR_OUTLIERS and x.shape[1] == len(earlier.mean):
+        centre, inverse = earlier.mean, earlier.inverse_spreads()
+        spread = np.where(inverse > 0, 1 / np.maximum(inverse, 1e-300), np.inf)
+    else:
+        return
+    beyond = np.maximum(x.max(axis=0) - centre, centre - x.min(axis=0)) / spread
+    if beyond[column := int(beyond.argmax())] > max(_OUTLIER, count**0.5):
+        row, name = (
+            int(abs(x[:, column] - centre[column]).argmax()),
+            names[column] if names else column,
+        )
         warnings.warn(
-            f"Example {row} has {x[row, column]:g} in column {name!r}, where most lie from "
-            f"{low[column]:g} to {high[column]:g}. That makes the column of little use. If it is "
-            "a mistake, `forget` the example; if not, take the logarithm.",
+            f"Example {row} has {x[row, column]:g} in column {name!r}, where most lie within "
+            f"{2 * spread[column]:.2g} of {centre[column]:g}. That makes the column of little use. "
+            "If it is a mistake, or stands for a missing value, `forget` the example. If not, clip "
+            "the column or take its logarithm.",
             stacklevel=5,
         )

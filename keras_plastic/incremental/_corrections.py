@@ -10,21 +10,31 @@ import numpy as np
 from keras_plastic._base import _checks
 from keras_plastic._base._text import counted, printable
 from keras_plastic._base._types import Array
-from keras_plastic.incremental import _columns
-from keras_plastic.incremental._labels import checked_labels, numbered
-from keras_plastic.incremental._ledger import Ledger
+from keras_plastic.incremental import _columns, _photos
+from keras_plastic.incremental._labels import checked_labels, for_each, numbered
+from keras_plastic.incremental._ledger import AmbiguousError, Ledger
 from keras_plastic.incremental._sources import Examples
 from keras_plastic.incremental._state import State
 from keras_plastic.incremental._sums import Sums
 
 
 def forget(state: State, examples: Examples, *, as_labelled: bool) -> None:
-    """Unless `as_labelled`, the examples' labels are not looked at."""
+    """Unless `as_labelled`, their labels only help to tell equal rows apart."""
     sums, head = state.sums("`forget`"), state.exact("`forget`")
-    ledger, kept, found, weights = _taken(state, examples, examples.labels if as_labelled else None)
+    try:
+        ledger, kept, found, weights = _taken(state, examples, examples.labels)
+    except ValueError:
+        if as_labelled or examples.labels is None:
+            raise
+        ledger, kept, found, weights = _taken(state, examples, None)
     batches = head._features(examples.embedded(state.frozen, kept))
     part = Sums.of(batches, found, len(state.classes), weights)
     rest = sums.without(part, state.frozen.noise)
+    if (rest.scatter.diagonal() < -rest.rounding - 1e-3 * sums.scatter.diagonal().mean()).any():
+        raise ValueError(
+            "Nothing was changed: these examples hold more than the classifier has learned, so "
+            "they cannot be the ones that it learned."
+        )
     if rest.count > 1 and rest.rounding.sum() > abs(np.trace(rest.scatter)) / 10:
         warnings.warn(
             "The forgotten examples were so much larger than the rest that its sums are mostly "
@@ -34,13 +44,16 @@ def forget(state: State, examples: Examples, *, as_labelled: bool) -> None:
     _settle(state, rest, state.classes, ledger)
 
 
-def relabel(state: State, examples: Examples) -> None:
+def relabel(state: State, examples: Examples, was: Any = None) -> None:
     """The scatter does not depend on the labels, so only the classes' totals move."""
     sums, head = state.sums("`relabel`"), state.exact("`relabel`")
     if examples.labels is None:
         raise ValueError("The examples need their right labels: `relabel(x, y)`, or --class NAME.")
-    ledger, kept, old, weights = _taken(state, examples, None)
+    count = len(examples.labels)
+    was = was if was is None else checked_labels(for_each(was, count), count, state.classes, "old")
+    ledger, kept, old, weights = _taken(state, examples, was)
     classes, new = numbered(examples.labels[kept], state.classes)
+    _photos.warn_of_near_names(state.classes, classes)
     ledger = ledger.added(examples.hashes()[kept], new, weights, photos=examples.photos)
     sums, moves = sums.regrouped(np.arange(len(state.classes)), len(classes)), old != new
     kept[np.flatnonzero(kept)[~moves]] = False
@@ -59,15 +72,27 @@ def _taken(
     kept = np.ones(len(hashes), bool) if examples.weights is None else examples.weights > 0
     index = {label: i for i, label in enumerate(state.classes)}
     given = None if labels is None else np.array([index.get(one, -2) for one in labels.tolist()])
-    ledger, found, weights = state.ledger.taken(hashes, given, photos=photos)
+    found, weights = np.full(len(hashes), -1), np.ones(len(hashes), np.float32)
+    try:
+        ledger, found[kept], weights[kept] = state.ledger.taken(
+            hashes[kept], None if given is None else given[kept], photos=photos, sure=True
+        )
+    except AmbiguousError as error:
+        place = examples.place(np.flatnonzero(kept)[error.args[0]])
+        raise ValueError(
+            f"Nothing was changed: {place} was learned several times, with different labels or "
+            "weights. Pass the whole batch or file in the order in which it was learned, or the "
+            "labels that it was learned with."
+        ) from None
     if photos and (found < 0).any():  # `learn` skipped the unreadable ones too
         readable = [place for places, _ in examples.inputs() for place in places]
         kept = (found >= 0) | np.isin(np.arange(len(found)), readable)
-    unlisted = state.sums("").examples - state.ledger.counts(len(state.classes))
+    unlisted = _unlisted(state)
     if given is not None and not photos:  # what version 1 learned from arrays is taken on trust
         for i in np.flatnonzero(kept & (found < 0) & ~state.ledger.holds(hashes, photos=False)):
             if given[i] >= 0 and unlisted[given[i]] > 0:
                 found[i], unlisted[given[i]] = given[i], unlisted[given[i]] - 1
+    trusted = int((_unlisted(state) - unlisted).sum())
     wrong = kept & ((found < 0) if given is None else (found != given))
     if wrong.any():
         first = int(wrong.argmax())
@@ -75,7 +100,7 @@ def _taken(
         if own < 0:
             reason = "was never learned, or has been forgotten"
             if given is None and not photos and unlisted.any():
-                reason += " (for one that release 0.1.0 learned, `forget` it with its old label)"
+                reason += " (for one that release 0.1.0 learned, give its old label)"
         elif given is not None and own != given[first]:
             reason = f"was learned as {state.classes[own]!r}"
         else:
@@ -86,6 +111,12 @@ def _taken(
         )
     if not kept.any():
         raise ValueError("Nothing was changed: none of these examples has been learned.")
+    if trusted:
+        warnings.warn(
+            f"{counted(trusted, 'example')} cannot be checked, since release 0.1.0 kept no hashes "
+            "of arrays. If one was not learned, or is corrected twice, the classifier is wrong.",
+            stacklevel=4,
+        )
     return ledger, kept, found[kept], weights[kept]
 
 
@@ -146,32 +177,53 @@ def merge(state: State, other: State) -> None:
         )
     if own.pixels != other.frozen.pixels:
         raise ValueError("The classifiers read deep images with different ranges of pixels.")
-    _refuse_repeats(state.ledger, other.ledger)
+    _refuse_repeats(state, other)
     labels = checked_labels(other.classes, len(other.classes), state.classes, "merged")
     classes, places = numbered(labels, state.classes)
     sums = theirs.regrouped(places, len(classes)).copy()
     if heads[0]._sums:
         sums.include(heads[0]._sums)
     _settle(state, sums, classes, state.ledger + other.ledger.regrouped(places))
+    own = dataclasses.replace(own, ranges_differ=own.ranges_differ or other.frozen.ranges_differ)
     state.frozen = dataclasses.replace(own, columns=own.columns or other.frozen.columns)
 
 
-def _refuse_repeats(own: Ledger, other: Ledger) -> None:
-    """Equal rows may be different examples, unless they came from the same file."""
-    equal = int(own.holds(other.rows["hash"], photos=False).sum())
-    photos, tables = own.photos.keys() & other.photos, own.tables.keys() & other.tables
-    if photos or (tables and equal):
-        both = counted(len(photos), "photo") if photos else counted(len(tables), "CSV file")
+def _refuse_repeats(state: State, other: State) -> None:
+    """Equal rows may be different examples, unless they came from one file or in one order."""
+    own, theirs = state.ledger, other.ledger
+    equal, both = int(own.holds(theirs.rows["hash"], photos=False).sum()), ""
+    if photos := own.photos.keys() & theirs.photos:
+        both = counted(len(photos), "photo")
+    elif equal and (tables := own.tables.keys() & theirs.tables):
+        both = counted(len(tables), "CSV file")
+    elif own.shares_a_run(theirs):
+        both = counted(equal, "example")
+    elif state.classes and _class_sums(state) & _class_sums(other):
+        both = "examples of a whole class"
+    if both:
         raise ValueError(
             f"Nothing was changed: both classifiers have learned the same {both}, which would "
             "count twice. `forget` them in one first."
         )
-    if equal > min(len(own.rows), len(other.rows)) / 2:
+    if equal and all(
+        len(np.unique(one.rows["hash"])) > 0.9 * len(one.rows) for one in (own, theirs)
+    ):
         warnings.warn(
             f"Both classifiers have learned {counted(equal, 'equal example')}, which now count "
             "twice. If they are the same ones, `forget` them once.",
             stacklevel=4,
         )
+
+
+def _class_sums(state: State) -> set[bytes]:
+    """Of the classes with examples that have no hash."""
+    return {totals.tobytes() for totals in state.sums("`merge`").totals[_unlisted(state) > 1]}
+
+
+def _unlisted(state: State) -> Array:
+    """How many examples of each class have no hash."""
+    counts: Array = state.sums("A correction").examples - state.ledger.counts(len(state.classes))
+    return counts
 
 
 def _settle(state: State, sums: Sums, classes: list[Any], ledger: Ledger) -> None:

@@ -147,5 +147,6 @@ class ExactHead(Head):
     def _restore(self, state: dict[str, Array]) -> None:
         """What format version 1 stored keeps its rule for probabilities, as it learns on."""
         self._sums, self._first_rule = Sums.restored(state), bool(state.get("first_rule", True))
+        self._dtype = state["linear.kernel"].dtype.name
         readout = self._readout(Linear.restored(state, "linear"))
         self._solution = readout, float(state["strength"])

@@ -16,20 +16,28 @@ from keras_plastic.incremental._exact_head import ExactHead
 from keras_plastic.incremental._frozen import Frozen
 from keras_plastic.layers._intake import intake_of
 from keras_plastic.zoo import deep_prior, encoder
+from keras_plastic.zoo._applications import names as applications
 from keras_plastic.zoo._encoder import is_pretrained
+from keras_plastic.zoo._named_priors import NAMED
 
 _DEFAULT_ENCODER = "photos_2"
+_PUBLISHED = "facebook/dinov2-small", "sentence-transformers/all-MiniLM-L6-v2"
 _USUAL_SIDE = 224
 
 
 def created(
-    name: str | None, side: int | None, sources: list[Path], options: dict[str, Any]
+    name: str | None,
+    side: int | None,
+    sources: list[Path],
+    options: dict[str, Any],
+    *,
+    weighted: bool,
 ) -> IncrementalClassifier:
     """With no `name`, CSV files that list no image are tables of features."""
     if name is None:
         photos = options.get("file_column") or any(map(lists_images, sources))
         name = _DEFAULT_ENCODER if photos and "columns" not in options else "none"
-    return IncrementalClassifier(_encoder(name, side), head=ExactHead(balanced=True))
+    return IncrementalClassifier(_encoder(name, side), head=ExactHead(balanced=not weighted))
 
 
 def opened(path: Path, name: str | None, side: int | None) -> IncrementalClassifier:
@@ -75,6 +83,13 @@ def _encoder(name: str, side: int | None) -> keras.Model | None:
     if not (os.path.isfile(path) or path.suffix in (".keras", ".h5")):
         if is_pretrained(name):
             return encoder(name, image_size=side)
+        if name and " " not in name and name not in NAMED:
+            raise ValueError(
+                f"There is no encoder {name!r}. Give a name on Hugging Face with its owner, such "
+                "as facebook/dinov2-small; one of keras.applications; a deep prior "
+                f"({', '.join(NAMED)}); a folder or a .keras file; or none."
+                + _checks.suggestion(name, [*NAMED, *applications(), *_PUBLISHED])
+            )
         model = deep_prior(name)
         return deep_prior(name, input_shape=(side, side, model.input_shape[3])) if side else model
     if _archive.is_classifier(path):

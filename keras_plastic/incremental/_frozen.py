@@ -1,5 +1,6 @@
 """A classifier's encoder, with what the first `learn` settled about its inputs."""
 
+import contextlib
 import dataclasses
 import hashlib
 import math
@@ -12,9 +13,11 @@ import keras
 import numpy as np
 
 from keras_plastic._base import _checks
+from keras_plastic._base._examples import finite_examples
 from keras_plastic._base._random import generator
 from keras_plastic._base._types import Array, Shape, Tensor
-from keras_plastic._keras._embedding import checked_inputs, embeddings
+from keras_plastic._keras._embedding import PRIOR_NAME, checked_inputs, embeddings
+from keras_plastic._keras._internals import graph_calls
 from keras_plastic._keras._models import input_dtype, takes_raw_pixels
 from keras_plastic.data._account import Account
 from keras_plastic.data._deep_pixels import PixelRange
@@ -36,7 +39,8 @@ class Frozen:
         shape: Of one input, once it is known.
         features: The width of an embedding; 0 until something is learned.
         checksum: Of the model's weights at that time.
-        scales: Whether uint8 inputs are pixels.
+        scales: Whether uint8 inputs are pixels. None, after rows of 0 and 1: only if they exceed 1.
+        ranges_differ: Whether deep images were learned with more than one range of pixels.
         columns: The names of a table's columns, in the order of the features.
         label_column: The heading of the labels in the CSV files that were learned.
     """
@@ -45,10 +49,11 @@ class Frozen:
     shape: Shape | None
     features: int = 0
     checksum: str = ""
-    scales: bool = True
+    scales: bool | None = True
     pixels: PixelRange = dataclasses.field(default_factory=PixelRange)
     columns: list[str] | None = None
     label_column: str | None = None
+    ranges_differ: bool = False
 
     @classmethod
     def of(cls, encoder: object) -> Self:
@@ -62,6 +67,13 @@ class Frozen:
             )
         if len(inputs := getattr(encoder, "inputs", None) or []) > 1:
             raise ValueError(f"An encoder must have one input, and this has {len(inputs)}.")
+        if getattr([None, *encoder.layers][-1], "activation", None) is keras.activations.softmax:
+            warnings.warn(
+                f"The encoder {encoder.name!r} ends in a softmax, so its probabilities are the "
+                "only features, and its own classes are not kept. Take the layers below, "
+                "`keras.Model(model.inputs[0], model.layers[-2].output)`, or use `kp.add_classes`.",
+                stacklevel=3,
+            )
         return cls(encoder, tuple(inputs[0].shape[1:]) if inputs else None)
 
     @property
@@ -98,13 +110,13 @@ class Frozen:
             return _columns.texts(_columns.chosen(x, self.columns, split, text=True), split)
         x = _columns.chosen(x, self.columns, split, text=False)
         _columns.refuse_text(x)
-        if self.model is None:
-            return checked_inputs(x, self.shape, split, any_range=True).astype(
-                "float32", copy=False
-            )
+        if self.model is None:  # in float32, a timestamp's mean would swamp its spread
+            rows: Array = _numbers(x)
+            return rows.reshape(checked_inputs(rows, self.shape, split, any_range=True).shape)
         raw = "int" in input_dtype(self.model) or takes_raw_pixels(self.model)
         inputs = checked_inputs(x, self.shape, split, any_range=raw)
-        return inputs.astype(np.float32) if inputs.dtype == np.uint8 and not self.scales else inputs
+        pixels = self.scales or (self.scales is None and inputs.max() > 1)
+        return inputs.astype(np.float32) if inputs.dtype == np.uint8 and not pixels else inputs
 
     def form(self, paths: Sequence[Path], given: Any, account: Account) -> _photos.Form:
         """What has been learned keeps its range of pixels, unless another is `given`."""
@@ -119,8 +131,9 @@ class Frozen:
             self.checked_weights()
             return self
         own, shape = self, self.shape if self.shape is not None else first.shape[1:]
-        if pool and self.model is not None and not self.takes_text:
-            own = dataclasses.replace(own, model=_pooled(self.model, shape))
+        poolable = None if self.takes_text or not pool else self.model
+        if poolable and (pooled := _pooled(poolable, first.shape[1:])):
+            own, shape = dataclasses.replace(own, model=pooled), first.shape[1:]
         features, scales = (
             next(own.embed(first[:1])).shape[1],
             self.scales and _may_be_pixels(first),
@@ -209,6 +222,7 @@ class Frozen:
     def header(self) -> dict[str, Any]:
         own: dict[str, Any] = {"input_shape": self.shape, "scales_uint8": self.scales}
         own |= {"pixel_range": dataclasses.asdict(self.pixels), "columns": self.columns}
+        own["ranges_differ"] = self.ranges_differ
         return own | {"label_column": self.label_column, "has_encoder": self.model is not None}
 
     @classmethod
@@ -222,6 +236,7 @@ class Frozen:
             pixels=PixelRange(**header.get("pixel_range", {})),
             columns=header.get("columns"),
             label_column=header.get("label_column"),
+            ranges_differ=header.get("ranges_differ", False),
         )
         return dataclasses.replace(own, checksum=own.checked_weights())
 
@@ -230,22 +245,39 @@ def _parts(x: Array, size: int) -> Iterator[Array]:
     return (x[start : start + size] for start in range(0, len(x), size))
 
 
-def _may_be_pixels(x: Array) -> bool:
+def _numbers(x: Any) -> Any:
+    """As floats that hold them exactly. What is no array of numbers is left for its error."""
+    with contextlib.suppress(ValueError):
+        if (given := np.asarray(x)).dtype.kind in "biuf":
+            return given.astype(np.result_type(given, np.float32), copy=False)
+    return np.asarray(finite_examples(x, "given"))
+
+
+def _may_be_pixels(x: Array) -> bool | None:
     """Rows of numbers may be flattened images only if they are bytes, or fractions from 0 to 1."""
     if x.dtype in (np.uint8, object) or x.ndim > 2:
         return True
-    return bool(x.min() >= 0 and x.max() <= 1 and (x % 1).any())
+    return bool(x.min() >= 0 and x.max() <= 1) and (True if (x % 1).any() else None)
 
 
-def _pooled(model: keras.Model, shape: Shape) -> keras.Model:
-    """Averaged to the finest grid that leaves few enough features."""
+def _pooled(model: keras.Model, shape: Shape) -> keras.Model | None:
+    """Averaged to the finest grid that leaves few enough features, unless it is small already."""
+    if model.name == PRIOR_NAME or (
+        not isinstance(model, keras.Sequential) and graph_calls(model) is None
+    ):
+        return None
     inputs = keras.Input(shape, dtype=input_dtype(model))
-    if not getattr(model, "outputs", None) or len(model.outputs) != 1:
-        return model
-    (z,) = keras.tree.flatten(model(inputs, training=False))
+    z, *others = keras.tree.flatten(model(inputs, training=False))
+    if (
+        not others
+        and isinstance(model.layers[-1], keras.layers.Flatten)
+        and z.shape[1] > _MOST_UNPOOLED
+    ):
+        *_, (_, (before,), _) = graph_calls(model) or []
+        z = keras.Model(model.inputs[0], before)(inputs, training=False)
     *sides, channels = z.shape[1:] or (1,)
     if len(sides) not in (1, 2) or None in z.shape[1:] or math.prod(z.shape[1:]) <= _MOST_UNPOOLED:
-        return model
+        return None
     cells = max(1, int((_MOST_POOLED // channels) ** (1 / len(sides))))
     kind = keras.layers.AveragePooling2D if len(sides) == 2 else keras.layers.AveragePooling1D
     pooled = kind([math.ceil(side / cells) for side in sides], padding="same")(z)

@@ -51,3 +51,8 @@ def checked_weights(given: Any, count: int) -> Array:
             f"{weights[odd.argmax()]}."
         )
     return weights.astype(np.float32)
+
+
+def for_each(labels: Any, count: int) -> Any:
+    """One label alone is that of all."""
+    return [labels] * count if np.isscalar(labels) else labels

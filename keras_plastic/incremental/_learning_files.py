@@ -106,7 +106,12 @@ def _learn_photos(state: State, paths: list[Path], y: Any, reading: Reading, dry
             state.learn(
                 Examples(inputs, lambda: np.array([*new.hashes], "u8"), labels, photos=True)
             )
-            state.frozen = dataclasses.replace(state.frozen, pixels=form.pixels)
+            differ = state.frozen.ranges_differ or bool(
+                learned and form.pixels != state.frozen.pixels
+            )
+            state.frozen = dataclasses.replace(
+                state.frozen, pixels=form.pixels, ranges_differ=differ
+            )
         elif not new.repeated:
             raise ValueError(f"There is no image to learn.{first_problem(listing.left_out)}")
     splits = {split: held_out(split) for split in HELD_OUT if _photos.names_in(listing, split)}

@@ -20,7 +20,7 @@ from keras_plastic.data._label_table import is_table
 from keras_plastic.data._reading import first_problem
 from keras_plastic.incremental import _columns, _photos, _tables
 from keras_plastic.incremental._frozen import Frozen
-from keras_plastic.incremental._labels import checked_labels, checked_weights
+from keras_plastic.incremental._labels import checked_labels, checked_weights, for_each
 from keras_plastic.incremental._ledger import hashes_of
 
 HELD_OUT_FIRST, VALIDATION_FIRST = ("test", "validation", "train"), ("validation", "test", "train")
@@ -68,7 +68,11 @@ class Examples:
 def paths_for(frozen: Frozen, x: object, *, bare: bool) -> list[Path] | None:
     """To a text encoder a string is a path only if it is `bare` of the labels that are due."""
     if frozen.takes_text:
-        named = _photos.paths_in(x) if bare and x != "" else None
+        texts = x if isinstance(x, list | tuple) else [x]
+        files = all(
+            isinstance(one, str) and one.lower().endswith((".csv", ".tsv")) for one in texts
+        )
+        named = _photos.paths_in(x) if bare and files else None
         return named if named and all(map(is_table, named)) else _photos.paths_in(x, os.PathLike)
     paths = _photos.paths_in(x)
     if (
@@ -95,7 +99,9 @@ def in_memory(
     labels = None if y is None else checked_labels(y, len(inputs), known, split)
     weights = None if weights is None else checked_weights(weights, len(inputs))
     examples = _of_array(inputs, labels, weights)
-    return dataclasses.replace(examples, columns=_columns.names_of(x))
+    names = _columns.names_of(x)
+    numbered = sorted(names or ()) == sorted(map(str, range(len(names or ()))))
+    return dataclasses.replace(examples, columns=None if numbered else names)
 
 
 def _of_array(x: Array, labels: Array | None, weights: Array | None) -> Examples:
@@ -239,12 +245,48 @@ def _first(wanted: Sequence[str], found: set[str], account: Account) -> str:
     return split
 
 
-def learned(frozen: Frozen, x: Any, y: Any, known: list[Any], options: dict[str, Any]) -> Examples:
-    """What a correction names. Image files need no labels, and each counts once."""
-    paths = paths_for(frozen, x, bare=y is None)
-    if not paths or frozen.takes_rows:
-        return labelled(frozen, x, y, known, options, ["train"])
-    reading = Reading.of(options)
+def learned(
+    frozen: Frozen, x: Any, y: Any, known: list[Any], options: dict[str, Any], weights: Any
+) -> Examples:
+    """What a correction names. It may lack labels, and each image file counts once."""
+    options = dict(options)
+    columns, reading = options.pop("columns", None), Reading.of(options)
+    if not (paths := paths_for(frozen, x, bare=y is None)):
+        reading.refuse("an array")
+        examples = in_memory(frozen, x, None if np.isscalar(y) else y, weights, known, "given")
+    elif frozen.takes_rows:
+        tables = _tables.read_tables(
+            paths,
+            frozen,
+            reading,
+            account := Account(),
+            columns=columns,
+            weights=weights,
+            labelled=None,
+        )
+        _first(["train"], {split for table in tables for split in table.splits}, account)
+        named = known if y is None and tables[0].label_column is not None else None
+        examples = of_tables(frozen, tables, [table.splits == "train" for table in tables], named)
+        examples.account = account
+    else:
+        return _learned_photos(frozen, paths, y, known, reading)
+    if y is not None and examples.labels is None:
+        count, own = (
+            len(examples.hashes()),
+            _photos.labels_like([y], known)[0] if isinstance(y, str) else y,
+        )
+        examples.labels = checked_labels(for_each(own, count), count, known, "given")
+    return examples
+
+
+def _learned_photos(
+    frozen: Frozen, paths: list[Path], y: Any, known: list[Any], reading: Reading
+) -> Examples:
+    if frozen.ranges_differ and not reading.pixel_range:
+        raise ValueError(
+            "The classifier has learned with several ranges of pixels. Pass the `pixel_range` "
+            "(--pixel-range) that these files were learned with; for 8-bit ones, any."
+        )
     inside = (
         entry for path in paths for entry in (_folders.entries(path) if path.is_dir() else [path])
     )
@@ -259,7 +301,10 @@ def learned(frozen: Frozen, x: Any, y: Any, known: list[Any], options: dict[str,
     if missing := [path for path in paths if not path.exists()]:
         raise FileNotFoundError(f"There is no file or folder {missing[0]}.")
     hashes = _photos.hashes_of(list(names), listing.left_out)
-    if not (files := list({digest: path for path, digest in hashes.items()}.values())):
+    first = {digest: path for path, digest in hashes.items()}
+    if twice := [path for path, digest in hashes.items() if names[path] != names[first[digest]]]:
+        raise ValueError(f"{twice[0]} and {first[hashes[twice[0]]]} are one photo in two classes.")
+    if not (files := list(first.values())):
         raise ValueError(f"There is no image.{first_problem(listing.left_out)}")
     labels = _labels([names[path] for path in files], known) if any(names.values()) else None
     return of_photos(frozen, files, labels, listing, reading.pixel_range)

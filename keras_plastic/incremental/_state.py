@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from keras_plastic._base import _checks
+from keras_plastic._base._types import Array
 from keras_plastic.incremental import _columns
 from keras_plastic.incremental._calibration import Calibration
 from keras_plastic.incremental._exact_head import ExactHead
@@ -86,6 +87,17 @@ class State:
             return dict(zip(self.classes, self.head._sums.examples.tolist(), strict=True))
         return dict.fromkeys(self.classes)
 
+    def typical_rows(self) -> Array | None:
+        """For a table, some between the classes' means, where the head is not saturated."""
+        head = self.head
+        if not (self.frozen.is_table and isinstance(head, ExactHead) and head._sums) or head._width:
+            return None
+        if self.frozen.shape != (self.frozen.features,):
+            return None
+        shares = np.random.RandomState(0).dirichlet(np.full(len(self.classes), 0.5), 6)
+        rows: Array = shares @ (head._sums.totals / head._sums.counts[:, None])
+        return rows.astype(np.float32)
+
     def _check_learned(self) -> None:
         if not self.classes:
             raise ValueError("This classifier has learned nothing yet. Call `learn` first.")
@@ -106,7 +118,8 @@ class State:
         if first.dtype == np.uint8:
             self.frozen.warn_if_scaled_twice()
         if self.frozen.is_table:
-            _columns.warn_of_outliers(first, self.frozen.columns or examples.columns)
+            earlier = head._sums if isinstance(head, ExactHead) and not head._width else None
+            _columns.warn_of_outliers(first, self.frozen.columns or examples.columns, earlier)
         frozen = self.frozen.fitted(first, pool=isinstance(head, ExactHead) and not head._width)
         frozen = dataclasses.replace(frozen, columns=frozen.columns or examples.columns)
         classes, indices = numbered(examples.labels[kept], self.classes)

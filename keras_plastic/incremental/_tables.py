@@ -1,6 +1,7 @@
 """The rows of CSV files as a classifier's examples: what each column is, and each row's split."""
 
 import dataclasses
+import re
 import unicodedata
 from collections.abc import Sequence
 from pathlib import Path
@@ -48,9 +49,12 @@ def read_tables(
     *,
     columns: Sequence[str] | None = None,
     weights: str | None = None,
-    labelled: bool = True,
+    labelled: bool | None = True,
 ) -> list[Table]:
-    """All have the same columns: the classifier's, or else `columns`, or else the first file's."""
+    """All have the same columns: the classifier's, or else `columns`, or else the first file's.
+
+    If `labelled` is None, a file may lack the classifier's column of labels.
+    """
     reading.refuse("a table of examples", but=_applying(reading))
     wanted = None if columns is None else list(map(str, _checks.ordered("columns", columns)))
     if wanted and frozen.columns and sorted(wanted) != sorted(frozen.columns):
@@ -66,6 +70,9 @@ def read_tables(
                 + ("is none." if path.exists() else "does not exist.")
             )
         rows = CsvRows.read(path)
+        if labelled is None:
+            likely = [frozen.label_column] if frozen.label_column else LABEL_HEADINGS
+            labelled = bool(reading.label_column or {*likely} & {*rows.headings})
         label = (
             _label_column(rows, reading.label_column or frozen.label_column) if labelled else None
         )
@@ -201,6 +208,13 @@ def _kept(
             splits.append(own if role == "train" else role)
     if skipped:
         account.notes.append(f"{counted(skipped, 'row')} of {rows.path}: skipped, as asked.")
+    if all(re.fullmatch(r"-?\d+(\.0+)?", name) for name in names):  # as pandas may write 1
+        names = [name.partition(".")[0] for name in names]
+    if len(set(names)) > max(20, len(names) / 2):
+        account.doubts.append(
+            f"{rows.headings[label]!r} has {len(set(names)):,} different labels in {len(names):,} "
+            f"rows of {rows.path}. Is it the column of classes?"
+        )
     return dataclasses.replace(rows, rows=kept), np.array(names, str), np.array(splits, str)
 
 

@@ -7,6 +7,7 @@ from sklearn.utils.multiclass import check_classification_targets, unique_labels
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from keras_plastic._base._types import Array
+from keras_plastic.incremental._columns import warn_of_outliers
 from keras_plastic.incremental._exact_head import ExactHead
 from keras_plastic.incremental._labels import checked_weights, numbered
 
@@ -117,6 +118,7 @@ class ExactClassifier(ClassifierMixin, BaseEstimator):
             head._dtype, learned = "float64", []
         else:
             head, learned = self._head, self._learned
+        warn_of_outliers(x, None, None if head._width else head._sums)
         learned, labels = numbered(y[kept], learned)
         batches = np.array_split(x[kept], 1 + len(labels) // 4096)
         head._learn(batches, labels, len(learned), weights[kept])

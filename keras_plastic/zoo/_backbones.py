@@ -36,7 +36,9 @@ def for_text(folder: Path, config: dict[str, Any]) -> keras.Model:
     first_segment = ops.convert_to_numpy(backbone.segment_embedding.embeddings)[0]
     places = ops.convert_to_numpy(backbone.position_embedding.position_embeddings) + first_segment
     x = _looked_up(ops.convert_to_numpy(backbone.token_embedding.embeddings), ids)
-    x = backbone.embeddings_layer_norm(x + _looked_up(places, ops.cumsum(ids * 0 + 1, axis=1) - 1))
+    x = backbone.embeddings_layer_norm(
+        x + _looked_up(places, ops.cumsum(ops.cast(ids >= 0, "int32"), axis=1) - 1)
+    )
     activation = keras.activations.get(config["hidden_act"])  # KerasHub approximates GELU
     for block in backbone.transformer_layers:
         block._feedforward_intermediate_dense.activation = activation

@@ -140,6 +140,7 @@ def test_a_failed_write_loses_nothing_and_the_next_keeps_link_and_mode(monkeypat
         ("learn m.keras pets --encoder lenet", "another encoder"),
         ("learn m.keras pets --image-size 9", "another encoder or image size"),
         ("learn n.keras pets --encoder photo", "Did you mean 'photos'?"),
+        ("learn n.keras pets --encoder dinov2-small", "Did you mean 'facebook/dinov2-small'?"),
         ("learn n.keras pets --encoder absent.keras", "no file absent.keras"),
         ("learn n.keras pets --encoder pets/cat/0-0.png", "not a .keras file"),
         ("learn n.keras pets --encoder=", "architecture"),

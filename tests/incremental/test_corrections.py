@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from helpers import ROOT, clusters
 from photo_files import colour_encoder, write_animals, write_photos
+from PIL import Image
 
 import keras_plastic as kp
 from keras_plastic.incremental import ExactHead, _sums
@@ -155,8 +156,39 @@ def test_merging_leaves_the_other_alone_and_warns_of_equal_rows():
     one, other = new().learn(X[:60], Y[:60]), new().learn(X[60:], Y[60:])
     assert_same(new().merge(one).merge(other), new().learn(X, Y), X)
     assert_same(other, new().learn(X[60:], Y[60:]), X)
-    with pytest.warns(UserWarning, match="60 equal examples"):
-        one.merge(new().learn(X, Y))
+    with pytest.raises(ValueError, match="the same 40 examples"):
+        one.merge(new().learn(X[20:], Y[20:]))
+    with pytest.warns(UserWarning, match="5 equal examples"):
+        one.merge(new().learn(X[55:], Y[55:]))
+
+
+def test_equal_rows_are_told_apart_by_their_batch_or_refused():
+    x = np.random.default_rng(0).integers(2, size=(400, 4))
+    y, first, second = x[:, 0] + x[:, 1], slice(200), slice(200, None)
+
+    def learned(labels, weight=1):
+        return (
+            new()
+            .learn(x[first], labels, sample_weight=np.full(200, weight))
+            .learn(x[second], y[second])
+        )
+
+    assert_same(learned(0 * y[first]).relabel(x[first], y[first]), learned(y[first]), x)
+    assert_same(learned(0 * y[first], 50).forget(x[first]), new().learn(x[second], y[second]), x)
+    with pytest.raises(ValueError, match="learned several times"):
+        learned(0 * y[first]).relabel(x[199::-1], y[199::-1])
+    assert_same(learned(0 * y[first]).relabel(x[199::-1], y[199::-1], was=0), learned(y[first]), x)
+    new().learn(x[first], y[first]).merge(new().learn(x[second], y[second]))
+
+
+def test_deep_images_of_another_range_are_not_forgotten_by_a_guess(tmp_path):
+    for folder, top in (("a/dark", 4095), ("b/light", 65535)):
+        (tmp_path / folder).mkdir(parents=True)
+        Image.fromarray(np.full((8, 8), top // 3, "uint16")).save(tmp_path / folder / "0.png")
+    clf = new(colour_encoder()).learn(tmp_path / "a", pixel_range=(0, 4095))
+    with pytest.raises(ValueError, match="several ranges"):
+        clf.learn(tmp_path / "b", pixel_range=(0, 65535)).forget(tmp_path / "a")
+    assert clf.forget(tmp_path / "a", pixel_range=(0, 4095)).classes == ["light"]
 
 
 def test_photos_are_known_by_content_wherever_they_lie(tmp_path):
@@ -190,9 +222,13 @@ def test_a_classifier_of_the_first_release_takes_every_correction(tmp_path, monk
     (x, y), more = store.examples([0, 1]), store.examples([2, 3])
     with pytest.raises(ValueError, match="the same .* photos"):
         clf.merge(other)
-    with pytest.raises(ValueError, match="with its old label"):
+    with pytest.raises(ValueError, match="give its old label"):
         clf.relabel(x[:1], y[:1])
-    clf.forget(Path("photos")).forget(x[:3], y[:3]).merge(new(clf.encoder).learn(*more))
+    with pytest.raises(ValueError, match="examples of a whole class"):
+        clf.forget(Path("photos")).merge(other)
+    with pytest.warns(UserWarning, match="cannot be checked"):
+        clf.relabel(x[:1], "odd", was=y[:1]).forget(x[:3], ["odd", *y[1:3]])
+    clf.merge(new(clf.encoder).learn(*more))
     clf.rename({"class 0": "zero"}).save(tmp_path / "m.keras")
     clf = kp.IncrementalClassifier.load(tmp_path / "m.keras").rename({"zero": "class 0"})
     right = new(clf.encoder).learn(x[3:], y[3:]).learn(*more)

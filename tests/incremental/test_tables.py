@@ -50,6 +50,48 @@ def test_a_huge_outlier_is_named_and_does_little_harm(cells):
         assert new().learn(x[TRAIN], Y[TRAIN]).score(X[TEST], Y[TEST]) > 0.9
 
 
+def test_a_code_for_missing_is_named_in_any_batch():
+    odd = np.where(np.arange(8) == 3, -999, X[:1])
+    for clf, x in ((new(), np.vstack([odd, X])), (new().learn(X, Y), odd)):
+        with pytest.warns(UserWarning, match="Example 0 has -999 in column 3"):
+            clf.learn(x, np.resize(Y, len(x)))
+
+
+def test_timestamps_keep_their_seconds_and_are_not_exported_wrongly():
+    clf = new().learn(x := X.astype(float) + 1.7e9, Y)
+    np.testing.assert_allclose(clf.predict_proba(x), new().learn(X, Y).predict_proba(X), atol=1e-3)
+    with pytest.raises(ValueError, match="too far from 0 for float32"):
+        clf.export("m.keras")
+
+
+def test_after_rows_of_0_and_1_bytes_are_pixels_only_if_they_are_larger():
+    clf = kp.IncrementalClassifier(identity(8)).learn(x := (X > 0).astype(float), Y)
+    for top in (1, 255):
+        np.testing.assert_array_equal(clf.predict_proba(np.uint8(top * x)), clf.predict_proba(x))
+
+
+def test_numbered_columns_in_another_order_and_labels_that_pandas_wrote_as_floats():
+    clf = new().learn(frame := pd.DataFrame(X), Y)
+    np.testing.assert_array_equal(clf.predict(frame[frame.columns[::-1]]), clf.predict(X))
+    FRAME.assign(label=1.0 * Y).to_csv("floats.csv", index=False)
+    assert new().learn("floats.csv").classes == ["0", "1", "2", "3"]
+
+
+def test_rows_of_a_csv_are_corrected_without_their_labels_or_after_a_renaming():
+    FRAME.assign(label=Y, w=np.arange(400) % 2).to_csv("t.csv", index=False)
+    clf = new().learn("t.csv", sample_weight="w").rename({"1": "one"})
+    FRAME[1:4:2].to_csv("two.csv", index=False)
+    assert clf.relabel("two.csv", "odd").predict_proba(X).shape[1] == 5
+    assert clf.forget("t.csv", sample_weight="w").classes == []
+
+
+def test_a_softmax_model_as_the_encoder_gets_a_warning():
+    with pytest.warns(UserWarning, match="ends in a softmax"):
+        kp.IncrementalClassifier(
+            keras.Sequential([keras.Input((8,)), keras.layers.Dense(2, "softmax")])
+        )
+
+
 def test_without_an_encoder_bytes_are_numbers():
     x = np.clip(40 * X + 128, 0, 255).astype("uint8")
     clf = new().learn(x, Y)
@@ -179,6 +221,7 @@ def test_held_out_rows_are_scored_and_not_learned():
         ("a,label\n1,x,y\n", "has 3 cells"),
         ('a,label\n1,"x\n2,y\n', "is not CSV"),
         ("a,a,label\n1,2,x\n", "2 columns of t.csv are headed 'a'"),
+        ("1.5,2.5,x\n3,4,y\n", "holds numbers"),
         ("1,2,x\n3,4,y\n", "which column of t.csv holds the labels"),
         ("a,class,label\n1,2,x\n", "which column of t.csv holds the labels"),
         ("a,label,split\n1,x,later\n", "must be train, val or test"),
@@ -192,12 +235,17 @@ def test_a_csv_that_could_be_misread_gets_a_message(text, message):
         new().learn("t.csv")
 
 
-def test_a_huge_feature_map_is_pooled_before_the_sums_are_made():
+@pytest.mark.parametrize("form", ["fixed", "any size", "flattened", "not built"])
+def test_a_huge_feature_map_is_pooled_before_the_sums_are_made(form):
     layers = [keras.layers.AvgPool2D(2), keras.layers.Conv2D(512, 1)]
-    encoder, x = keras.Sequential([keras.Input((14, 14, 3)), *layers]), np.random.rand(6, 14, 14, 3)
+    first = [keras.Input((None, None, 3) if form == "any size" else (14, 14, 3))] * (
+        form != "not built"
+    )
+    encoder = keras.Sequential([*first, *layers, *[keras.layers.Flatten()] * (form == "flattened")])
+    x = np.random.rand(6, 14, 14, 3)
     with pytest.warns(UserWarning, match=r"\(7, 7, 512\).*2.5 GB.*\(2, 2, 512\)"):
         kp.IncrementalClassifier(encoder).learn(x, [0, 1] * 3).save("m.keras")
     clf = kp.IncrementalClassifier.load("m.keras")
-    corner = np.array(encoder(x))[:, :4, :4].mean(axis=(1, 2))
+    corner = np.reshape(encoder(x), (6, 7, 7, 512))[:, :4, :4].mean(axis=(1, 2))
     np.testing.assert_allclose(clf.embed(x)[:, :512], corner, atol=1e-5)
     assert Path("m.keras").stat().st_size < 20e6
