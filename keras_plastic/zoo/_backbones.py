@@ -3,6 +3,7 @@
 So a saved classifier or an export depends neither on KerasHub nor on its version.
 """
 
+import math
 from pathlib import Path
 from typing import Any
 
@@ -73,7 +74,7 @@ def _unfolded(model: keras.Model) -> keras.Model:
             return ops.multiply(args[0], values(layer.lambda1))
         if name == "DINOV2Embedding":
             patches = layer.patch_embeddings.projection(args[0])
-            places = values(layer.interpolated_position_embeddings)[0]
+            places = _regridded(values(layer.position_embeddings)[0], patches.shape[1])
             return _tokens(patches, values(layer.cls_token), places)
         if name == "ViTPatchingAndEmbedding":
             places = values(layer.position_embedding.embeddings)
@@ -85,6 +86,21 @@ def _unfolded(model: keras.Model) -> keras.Model:
         folded = any(map(_is_theirs, model.layers))
         model = keras.models.clone_model(model, clone_function=lambda x: x, call_function=call)
     return model
+
+
+def _regridded(places: Array, side: int) -> Array:
+    """DINOv2's positions for side × side patches, after the class token's.
+
+    The publisher's cubic kernel has a = -0.75. Keras's has -0.5, which moves an embedding by 0.7%.
+    """
+    old = math.isqrt(len(places) - 1)
+    centres = (np.arange(side)[:, None] + 0.5) * old / side - 0.5
+    nearest = np.floor(centres) + np.arange(-1, 3)
+    d = np.abs(nearest - centres)
+    shares = np.where(d < 1, (1.25 * d - 2.25) * d**2 + 1, -0.75 * (d - 1) * (d - 2) ** 2)
+    blend = np.einsum("nk,nko->no", shares, np.eye(old)[nearest.clip(0, old - 1).astype(int)])
+    grid = np.einsum("yi,xj,ijc->yxc", blend, blend, places[1:].reshape(old, old, -1), optimize=True)
+    return np.vstack([places[:1], grid.reshape(side * side, -1)])
 
 
 def _is_theirs(layer: Any) -> bool:
