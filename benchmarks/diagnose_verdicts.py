@@ -1,10 +1,12 @@
-"""How often is the verdict of `kp.diagnose` right, and do its remedies help?
+"""How often is the verdict of `kp.diagnose` right, and does the remedy that it ranks first help?
 
-KERAS_BACKEND=jax python benchmarks/diagnose_verdicts.py [--remedies]
+KERAS_BACKEND=jax python benchmarks/diagnose_verdicts.py mlp fashion_mnist
+python benchmarks/diagnose_verdicts.py resnet cifar10
+KERAS_BACKEND=jax python benchmarks/diagnose_verdicts.py transformer data_full.json   # CLINC150
 
-Each model gets a history, and is then diagnosed with the default settings on 4,000 new images. The
-truth comes from really retraining it on 4,000 others, and comparing its validation accuracy with
-that of fresh models. Needs the full Fashion-MNIST. It never looks at the test split.
+Each model gets a history, and is then diagnosed on 4,000 new examples. The truth comes from really
+retraining it on 4,000 others, and comparing its validation accuracy with that of fresh models. With
+--remedies, each remedy is also followed by such a retraining. The test split is never looked at.
 """
 
 import keras_plastic_launcher
@@ -20,7 +22,7 @@ from typing import Any
 
 import keras
 import numpy as np
-from keras import layers
+import small_models
 
 import keras_plastic as kp
 from keras_plastic._base._types import Array
@@ -28,28 +30,19 @@ from keras_plastic._base._types import Array
 BEHIND = 5.0  # points of validation accuracy, from which a model has truly lost plasticity
 WEEK, STEPS, BATCH = 4000, 500, 32
 LOSS = keras.losses.SparseCategoricalCrossentropy(from_logits=True)
-DATA = kp.data.load("fashion_mnist")
+SPENT = keras.optimizers.schedules.CosineDecay(1e-3, 400)
+DATA: dict[str, tuple[Array, Array]] = {}
 
 
-def images(week: int, seed: int) -> tuple[Array, Array]:
-    """Week 0 is the history, week 1 is diagnosed on, and week 2 gives the truth."""
-    order = np.random.RandomState(seed).permutation(len(DATA.train))
-    return DATA.train.arrays(order[week * WEEK : (week + 1) * WEEK])
+def week(number: int, seed: int) -> tuple[Array, Array]:
+    """Week 0 is the history, 1 is diagnosed on, 2 gives the truth, and 3 ranks the remedies."""
+    x, y = DATA["train"]
+    rows = np.random.RandomState(seed).permutation(len(y))[number * WEEK : (number + 1) * WEEK]
+    return x[rows], y[rows]
 
 
-def network(kind: str, seed: int) -> keras.Model:
-    keras.utils.set_random_seed(seed)
-    hidden = [layers.Dense(64, activation="relu") for _ in range(3)]
-    if kind == "batch norm":
-        hidden.insert(1, layers.BatchNormalization())
-    model = keras.Sequential(
-        [keras.Input((28, 28, 1)), layers.Flatten(), *hidden, layers.Dense(10)]
-    )
-    return kp.convert(model, kind, verbose=False) if kind in ("crelu", "fourier") else model
-
-
-def learn(model: keras.Model, seed: int, rate: Any = 1e-3, scale: float = 1) -> None:
-    x, y = images(0, seed)
+def learn(model: keras.Model, seed: int, rate: Any = 1e-3, scale: int = 1) -> None:
+    x, y = week(0, seed)
     model.compile(keras.optimizers.Adam(rate), LOSS)
     model.fit(scale * x, y, batch_size=BATCH, epochs=4, verbose=0)
 
@@ -59,98 +52,123 @@ def learn_and_freeze(model: keras.Model, seed: int) -> None:
     model.layers[1].trainable = False
 
 
-def memorize(model: keras.Model, seed: int, *, rate: float = 1e-3) -> None:
-    data = kp.data.from_arrays(*(part[:256] for part in images(0, seed)), validation=0)
-    stream = kp.streams.random_labels(data, tasks=30, steps_per_task=200, batch_size=64, seed=seed)
-    kp.train(model, stream, optimizer=keras.optimizers.Adam(rate), verbose=False)
-
-
-def relabel(model: keras.Model, seed: int, *, rate: float) -> None:
-    data = kp.data.from_arrays(*images(0, seed), validation=0)
-    stream = kp.streams.permuted_labels(
-        data, tasks=40, steps_per_task=100, batch_size=BATCH, seed=seed
+def memorize(model: keras.Model, seed: int, tasks: int, rate: float) -> None:
+    x, y = week(0, seed)
+    data = kp.data.from_arrays(x[:256], y[:256] % 10, validation=0)
+    stream = kp.streams.random_labels(
+        data, tasks=tasks, steps_per_task=200, batch_size=64, seed=seed
     )
     kp.train(model, stream, optimizer=keras.optimizers.Adam(rate), verbose=False)
 
 
-SPENT = keras.optimizers.schedules.CosineDecay(1e-3, 400)
-HISTORIES: dict[str, tuple[str, Callable[[keras.Model, int], None]]] = {
-    "untrained": ("relu", lambda model, seed: None),
-    "one ordinary training": ("relu", learn),
-    "spent schedule": ("relu", functools.partial(learn, rate=SPENT)),
-    "frozen first layer": ("relu", learn_and_freeze),
-    "stale batch norm": ("batch norm", functools.partial(learn, scale=4)),
-    "40 class orders": ("relu", functools.partial(relabel, rate=1e-3)),
-    "40 class orders at 1e-2": ("relu", functools.partial(relabel, rate=1e-2)),
-    "30 random labellings": ("relu", memorize),
-    "30 random labellings at 3e-3": ("relu", functools.partial(memorize, rate=3e-3)),
-    "30 random labellings, CReLU": ("crelu", memorize),
-    "30 random labellings, Fourier": ("fourier", memorize),
-}
-AGED = ["30 random labellings at 3e-3", "40 class orders at 1e-2", "30 random labellings, Fourier"]
-REMEDIES: dict[str, Callable[[], list[Any]]] = {
-    "none": list,
-    "ContinualBackprop": lambda: [kp.methods.ContinualBackprop(1e-3, zero_moments=False)],
-    "ReDo": lambda: [kp.methods.ReDo(0.1, period=100, zero_moments=False)],
-    "ShrinkAndPerturb": lambda: [kp.methods.ShrinkAndPerturb(0.2, 0.8, every="task")],
+def relabel(model: keras.Model, seed: int, tasks: int, rate: float) -> None:
+    data = kp.data.from_arrays(*week(0, seed), validation=0)
+    stream = kp.streams.permuted_labels(
+        data, tasks=tasks, steps_per_task=100, batch_size=BATCH, seed=seed
+    )
+    kp.train(model, stream, optimizer=keras.optimizers.Adam(rate), verbose=False)
+
+
+def worn(by: Callable[..., None], tasks: int, rate: float, kind: str = "") -> dict[str, Any]:
+    what = "class orders" if by is relabel else "random labellings"
+    name = f"{tasks} {what} at {rate:g}{', ' * bool(kind)}{kind}"
+    return {name: (kind, functools.partial(by, tasks=tasks, rate=rate))}
+
+
+ORDINARY = {"untrained": ("", lambda model, seed: None), "one ordinary training": ("", learn)}
+HISTORIES: dict[str, dict[str, Any]] = {
+    "mlp": {
+        **ORDINARY,
+        "spent schedule": ("", functools.partial(learn, rate=SPENT)),
+        "frozen first layer": ("", learn_and_freeze),
+        "stale batch norm": ("batch norm", functools.partial(learn, scale=4)),
+        **worn(relabel, 40, 1e-3),
+        **worn(relabel, 40, 1e-2),
+        **worn(memorize, 30, 1e-3),
+        **worn(memorize, 30, 3e-3),
+        **worn(memorize, 30, 1e-3, "crelu"),
+        **worn(memorize, 30, 1e-3, "fourier"),
+    },
+    "resnet": {
+        **ORDINARY,
+        **worn(relabel, 10, 1e-3),
+        **worn(relabel, 10, 1e-1),
+        **worn(memorize, 4, 3e-2),
+        **worn(relabel, 20, 1e-2, "no normalization"),
+    },
+    "transformer": {
+        **ORDINARY,
+        **worn(relabel, 3, 1e-3),
+        **worn(relabel, 20, 1e-3),
+        **worn(relabel, 20, 1e-2),
+        **worn(memorize, 10, 3e-3),
+    },
 }
 
 
-def retrained(model: keras.Model, seed: int, methods: list[Any] | None = None) -> float:
+def network(family: str, kind: str, seed: int) -> keras.Model:
+    keras.utils.set_random_seed(seed)
+    return getattr(small_models, family)(kind)
+
+
+def retrained(model: keras.Model, seed: int) -> float:
     """Validation accuracy (%) after a week of plain `fit` with a new optimizer."""
-    model = kp.with_methods(model, methods or [], verbose=False)
     model.compile(keras.optimizers.Adam(1e-3), LOSS)
-    model.fit(*images(2, seed), batch_size=BATCH, epochs=STEPS * BATCH // WEEK, verbose=0)
-    x, y = DATA.validation.arrays()
+    model.fit(*week(2, seed), batch_size=BATCH, epochs=STEPS * BATCH // WEEK, verbose=0)
+    x, y = DATA["val"]
     return 100 * float(np.mean(np.array(model(x)).argmax(axis=1) == y))
 
 
 @functools.cache
-def fresh(kind: str, seed: int) -> float:
-    return retrained(network(kind, 1000 + seed), seed)
+def fresh(family: str, kind: str, seed: int) -> float:
+    return retrained(network(family, kind, 1000 + seed), seed)
 
 
-def verdicts(names: list[str], seeds: list[int]) -> None:
-    outcomes: collections.Counter[tuple[str, str]] = collections.Counter()
-    for name in names:
-        kind, history = HISTORIES[name]
+def after_remedies(model: keras.Model, found: kp.Diagnosis, seed: int) -> dict[str, float]:
+    """Each is applied by running the code that the report gives."""
+    aged, scores = model.get_weights(), {}
+    for remedy in found.remedies:
+        exec(remedy["code"], names := {"kp": kp, "model": model})
+        scores[remedy["name"]] = retrained(names["model"], seed)
+        model.set_weights(aged)
+    return scores | {"ranked first": scores[found.remedies[0]["name"]]}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawTextHelpFormatter
+    )
+    parser.add_argument("family", choices=HISTORIES)
+    parser.add_argument("data", help="CLINC150's data_full.json, or as for kp.data.load")
+    parser.add_argument("--seeds", type=int, nargs="+", default=list(range(4)))
+    parser.add_argument("--remedies", action="store_true", help="measure those too")
+    parser.add_argument("--histories", nargs="+", help="only these")
+    options = parser.parse_args()
+    family, seeds = options.family, options.seeds
+    read = small_models.intents if family == "transformer" else small_models.images
+    DATA.update(read(options.data))
+    outcomes = collections.Counter[tuple[str, str]]()
+    for name in options.histories or HISTORIES[family]:
+        (kind, history), scores = HISTORIES[family][name], []
         for seed in seeds:
-            history(model := network(kind, seed), seed)
-            found = kp.diagnose(model, *images(1, seed), seed=seed, verbose=False)
-            behind = np.mean([fresh(kind, other) for other in seeds]) - retrained(model, seed)
-            outcomes["lost" if behind >= BEHIND else "healthy", found.verdict] += 1
-            print(
-                f"{name}, seed {seed}: {behind:+.1f} points behind; {found!r}",
-                *found.look_alikes,
-                flush=True,
+            history(model := network(family, kind, seed), seed)
+            ranking: dict[str, Any] = {"validation_data": week(3, seed), "remedy_seconds": 3600}
+            found = kp.diagnose(
+                model, *week(1, seed), seed=seed, **ranking if options.remedies else {}
             )
-    for (truth, verdict), count in sorted(outcomes.items()):
-        print(f"truly {truth}, called {verdict}: {count}")
-
-
-def remedies(names: list[str], seeds: list[int]) -> None:
-    for name in names:
-        kind, history = HISTORIES[name]
-        scores = {"fresh weights": [fresh(kind, seed) for seed in seeds]}
-        for seed in seeds:
-            history(model := network(kind, seed), seed)
-            aged = model.get_weights()
-            for remedy, methods in REMEDIES.items():
-                model.set_weights(aged)
-                scores.setdefault(remedy, []).append(retrained(model, seed, methods()))
-        for remedy, values in scores.items():
+            scores += [after_remedies(model, found, seed)] if options.remedies else []
+            behind = np.mean([fresh(family, kind, s) for s in seeds]) - retrained(model, seed)
+            outcomes["lost" if behind >= BEHIND else "healthy", found.verdict] += 1
+            cells = f"{behind:+.1f} points behind; {found!r}, {found.settings['seeds']} seeds"
+            print(f"{name}, seed {seed}: {cells}", *found.look_alikes, flush=True)
+        for remedy in sorted(scores[0]) if scores else ():
+            values = [own[remedy] for own in scores]
             error = np.std(values, ddof=1) / np.sqrt(len(values))
             print(f"{name}; {remedy}: {np.mean(values):.1f} ± {error:.1f}", flush=True)
+    for (truth, verdict), count in sorted(outcomes.items()):
+        print(f"truly {truth}, called {verdict}: {count}")
+    print(f"{time.process_time() / 60:.1f} core-minutes")
 
 
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--seeds", type=int, nargs="+", default=list(range(4)))
-    parser.add_argument("--remedies", action="store_true", help="measure those instead")
-    parser.add_argument("--histories", nargs="+", choices=HISTORIES, help="only these")
-    options = parser.parse_args()
-    if options.remedies:
-        remedies(options.histories or AGED, options.seeds)
-    else:
-        verdicts(options.histories or list(HISTORIES), options.seeds)
-    print(f"{time.process_time() / 60:.1f} core-minutes")
+    main()

@@ -19,7 +19,7 @@ from keras_plastic import (
     zoo,
 )
 from keras_plastic._base._version import __version__
-from keras_plastic._fit import add_classes, pseudo_examples
+from keras_plastic._fit import add_classes, pseudo_examples, refresh
 from keras_plastic.exporting import export
 from keras_plastic.incremental import IncrementalClassifier
 from keras_plastic.training import (
@@ -51,6 +51,7 @@ __all__ = [
     "layers",
     "methods",
     "pseudo_examples",
+    "refresh",
     "regularizers",
     "search",
     "streams",

@@ -76,7 +76,13 @@ _MADE_BY_US = {
     *(kp.Diagnosis, kp.DivergedError, kp.Result, kp.data.Dataset, kp.data.Split),
     *(kp.experiments.Report, kp.experiments.RunStatus, kp.methods.Setup, kp.methods.Step),
     *(kp.search.SearchResult, kp.streams.Stream, kp.streams.Task, kp.methods.TaskData),
-    *(kp.units.Consumer, kp.units.UnitMap, kp.units.Units, kp.incremental.Scorecard),
+    *(
+        kp.units.Consumer,
+        kp.units.UnitMap,
+        kp.units.Units,
+        kp.units.Slices,
+        kp.incremental.Scorecard,
+    ),
 }
 
 

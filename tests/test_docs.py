@@ -65,6 +65,9 @@ OUTCOMES = {
     "models-1": lambda n, _: (
         len(n.model.penalties) == 2 and n.model.compiled and sum(n.model.losses) > 0
     ),
+    "own-loop-0": lambda n, _: (
+        numpy(n.loss) < 0.1 and keras.saving.load_model("network.keras").method_steps == 60
+    ),
     "recipes-0": lambda n, _: (
         list(n.config["variants"])[:: len(n.config["variants"]) - 1] == ["ReLU", "Mine"]
     ),

@@ -5,6 +5,7 @@ from typing import Any
 import keras
 import numpy as np
 
+from keras_plastic._diagnose._remedies import NOTHING
 from keras_plastic._diagnose._verdict import Comparison, paired_interval
 from keras_plastic._keras._graph import flat_graph
 from keras_plastic.units import unit_map
@@ -15,7 +16,7 @@ _DOUBTS = {
         "The twin learned too little to compare with. Raise `steps`, or pass an `optimizer` that "
         "suits training from the start."
     ),
-    "noise": "The interval includes the tolerance. Raise `seeds` to narrow it.",
+    "noise": "The interval includes the tolerance. Raise `most_seeds` to narrow it.",
 }
 _MORE_DORMANT = 0.15
 _GROWN = 2.0
@@ -28,9 +29,12 @@ def advice(
     losses: dict[str, Any],
     diagnostics: dict[str, Any],
     twin: dict[str, Any],
+    remedies: list[dict[str, Any]],
 ) -> list[str]:
     """Most promising first. `twin` has the diagnostics of a trained twin."""
     lines = [_DOUBTS[comparison.doubt]] if comparison.doubt else []
+    if len(remedies) > 2:
+        return [*_best(remedies), *lines]
     if comparison.gap > tolerance:  # even if the interval is too wide to be sure
         lines += _remedies(model, diagnostics, twin)
     elif comparison.verdict == "healthy" and losses["start"] < np.mean(losses["twin"]):
@@ -44,9 +48,22 @@ def advice(
         if low > 0:
             lines.append(
                 "It fits the training data, but its validation loss ends above the twin's. "
-                "Compare it with training from the start."
+                "`remedy_seconds` tries remedies for that."
             )
     return lines
+
+
+def _best(remedies: list[dict[str, Any]]) -> list[str]:
+    best = remedies[0]
+    if best["name"] == NOTHING:
+        return ["Keep the model as it is. No remedy reached a lower validation loss."]
+    nothing = next(remedy["loss"] for remedy in remedies if remedy["name"] == NOTHING)
+    chance = "" if best["interval"][1] < 0 else ", which may be chance"
+    return [
+        f"Run `{best['code']}`, and then train. That reached a validation loss of "
+        f"{best['loss']:.4g}, against {nothing:.4g} without{chance}. What it forgets counts only "
+        "as far as the validation data shows it."
+    ]
 
 
 def _remedies(model: keras.Model, own: dict[str, Any], twin: dict[str, Any]) -> list[str]:
@@ -54,10 +71,9 @@ def _remedies(model: keras.Model, own: dict[str, Any], twin: dict[str, Any]) -> 
     lines = [
         f"The kernels' spectral norms are {growth:.1f} times the twin's. "
         * (growth > _GROWN)
-        + "Move the weights most of the way back to fresh ones, for one fit: `model = "
-        "kp.with_methods(model, [kp.methods.ShrinkAndPerturb(0.2, 0.8, every='task')])`. It "
-        "forgets much, so train on old data too. Afterwards call `with_methods` again with your "
-        "usual methods, or with `[]`, or every later fit will do the same."
+        + "Treat the weights once, with `kp.refresh(model)`, and train again. It forgets, so train "
+        "on old data too. With `validation_data` and `remedy_seconds`, the test tries this and "
+        "other remedies on your data."
     ]
     dormant = own.get("dormant_fraction", 0) > twin.get("dormant_fraction", 0) + _MORE_DORMANT
     afresh = "Train from fresh weights, which did better here."

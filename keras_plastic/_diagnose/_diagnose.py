@@ -3,6 +3,7 @@
 import collections
 import dataclasses
 import math
+from collections.abc import Iterator
 from typing import Any
 
 import keras
@@ -17,14 +18,16 @@ from keras_plastic._diagnose._copy import Copy, working_copy
 from keras_plastic._diagnose._diagnosis import Diagnosis
 from keras_plastic._diagnose._look_alikes import look_alikes
 from keras_plastic._diagnose._recipe import loss_arguments, trial_optimizer
+from keras_plastic._diagnose._remedies import ranked
 from keras_plastic._diagnose._trials import Trials
 from keras_plastic._diagnose._verdict import compare
 from keras_plastic._keras._batches import Examples
-from keras_plastic._keras._graph import flat_graph, names_of
-from keras_plastic._keras._models import check_built, check_trainable
+from keras_plastic._keras._graph import names_of
+from keras_plastic._keras._models import check_built, check_trainable, listing, refuse_stateful
 from keras_plastic._keras._optimizers import inner_optimizer
 from keras_plastic._keras._parameters import parameters
 from keras_plastic.regularizers._attach import plain_model
+from keras_plastic.units._map import percent
 
 _SCORED, _PROBED = 1024, 256  # examples
 
@@ -39,6 +42,8 @@ def diagnose(
     steps: int = 500,
     batch_size: int = 32,
     seeds: int = 3,
+    most_seeds: int | None = None,
+    remedy_seconds: float = 0,
     loss: Any = None,
     optimizer: keras.Optimizer | str | None = None,
     shuffle_targets: bool = False,
@@ -62,6 +67,10 @@ def diagnose(
         steps: Of each run. Choose those of one real retraining.
         batch_size: The examples in each step.
         seeds: How many pairs of runs; at least 2.
+        most_seeds: While the seeds' spread leaves the verdict open, more are added up to this
+            number; by default three times `seeds`.
+        remedy_seconds: Then spend up to about this long trying remedies on copies, and rank them
+            by their loss on `validation_data`, beside doing nothing and a fresh start.
         loss: By default the compiled loss, or else cross-entropy for integer or one-hot labels.
         optimizer: By default one like the model's, at its schedule's highest rate; or else Adam.
             A plain rate below 5% of the optimizer's default is raised to that default.
@@ -86,6 +95,7 @@ def diagnose(
     """
     check_built(model, "diagnosing it")
     check_trainable(model)
+    refuse_stateful(model, "`diagnose`", "Pass a copy with `stateful=False` and the same weights.")
     settings: dict[str, Any] = {
         "steps": _checks.integer("steps", steps),
         "batch_size": _checks.integer("batch_size", batch_size),
@@ -95,6 +105,11 @@ def diagnose(
         "shuffle_targets": _checks.flag("shuffle_targets", shuffle_targets),
     }
     _checks.flag("verbose", verbose)
+    most = _checks.integer(
+        "most_seeds", 3 * seeds if most_seeds is None else most_seeds, minimum=seeds
+    )
+    if _checks.number("remedy_seconds", remedy_seconds) and validation_data is None:
+        raise ValueError("Remedies are ranked on held-out data. Pass `validation_data`.")
     for weight in model.trainable_weights:
         if not np.isfinite(weight.numpy()).all():
             raise ValueError(f"The model has diverged: {weight.path!r} holds NaN or infinity.")
@@ -114,10 +129,18 @@ def diagnose(
         }
         trials = Trials(copy, arguments, steps, batch_size)
         diagnostics = trials.diagnostics(examples[:_PROBED])
-        runs = [derive_seed(seed, "run", index) for index in range(seeds)]
-        losses, twin_diagnostics = _run(trials, examples, validation, runs, verbose)
+        runs = [derive_seed(seed, "run", index) for index in range(most)]
+        for losses, twin_diagnostics in _rounds(trials, examples, validation, runs, verbose):  # noqa: B007
+            if (done := len(losses["twin"])) >= seeds:
+                comparison = compare(losses["model"], losses["twin"], losses["baseline"], tolerance)
+                if comparison.doubt != "noise":
+                    break
+        remedies, notes = list[dict[str, Any]](), list[str]()
+        if remedy_seconds and validation:
+            remedies, notes = ranked(
+                trials, (examples, validation), runs[:done], losses, remedy_seconds
+            )
 
-    comparison = compare(losses["model"], losses["twin"], losses["baseline"], tolerance)
     trained = (p.layer for p in parameters(plain) if p.variable.trainable)
     return Diagnosis(
         verdict=comparison.verdict,
@@ -125,12 +148,15 @@ def diagnose(
         interval=comparison.interval,
         losses=losses,
         look_alikes=found,
-        advice=advice(plain, comparison, tolerance, losses, diagnostics, twin_diagnostics),
-        notes=_notes(model, copy),
+        advice=advice(
+            plain, comparison, tolerance, losses, diagnostics, twin_diagnostics, remedies
+        ),
+        remedies=remedies,
+        notes=_notes(model, copy, diagnostics) + notes,
         diagnostics=diagnostics,
         twin_diagnostics=twin_diagnostics,
         touched_layers=dict.fromkeys(names_of(plain, trained), "trained, and new in the twin"),
-        settings=settings,
+        settings=settings | {"seeds": done},
     )
 
 
@@ -153,39 +179,40 @@ def _validation(data: Any, shuffled: bool) -> Examples | None:
     return Examples.read(*keras.utils.unpack_x_y_sample_weight(data), most=_SCORED)
 
 
-def _run(
+def _rounds(
     trials: Trials, examples: Examples, validation: Examples | None, seeds: list[int], verbose: bool
-) -> tuple[dict[str, Any], dict[str, Any]]:
-    """(the losses, the diagnostics of a trained twin)."""
+) -> Iterator[tuple[dict[str, Any], dict[str, Any]]]:
+    """After each seed, (the losses so far, the diagnostics of a trained twin)."""
     scored, console = examples[:_SCORED], Console(stderr=True)
     twin_diagnostics: dict[str, Any] = {}
     start = trials.loss(scored)
     trials.reset(seeds[0], fresh=True)
     baseline = trials.loss(scored)
     finals = collections.defaultdict(list)
-    runs = [(seed, who) for seed in seeds for who in ("model", "twin")]
     hidden = not (verbose and (console.is_terminal or console.is_jupyter))
-    for seed, who in track(runs, "Training", console=console, transient=True, disable=hidden):
-        trials.reset(seed, fresh=who == "twin")
-        trials.train(examples, seed)
-        finals[who].append(trials.loss(scored))
-        if validation is not None:
-            finals[f"{who}_validation"].append(trials.loss(validation))
-        if who == "twin" and not twin_diagnostics and math.isfinite(finals[who][-1]):
+    for number, seed in enumerate(seeds, 1):
+        pair, title = ("model", "twin"), f"Training, seed {number}"
+        for who in track(pair, title, console=console, transient=True, disable=hidden):
+            trials.reset(seed, fresh=who == "twin")
+            trials.train(examples, seed)
+            finals[who].append(trials.loss(scored))
+            if validation is not None:
+                finals[f"{who}_validation"].append(trials.loss(validation))
+        if not twin_diagnostics and math.isfinite(finals["twin"][-1]):
             twin_diagnostics = trials.diagnostics(examples[:_PROBED])
             # Merely finding the targets' mean would count as most of the progress in a regression.
             baseline = min(baseline, trials.loss(scored, blind=True))
-    return {"start": start, "baseline": baseline, **finals}, twin_diagnostics
+        yield {"start": start, "baseline": baseline, **finals}, twin_diagnostics
 
 
-def _notes(model: keras.Model, copy: Copy) -> list[str]:
+def _notes(model: keras.Model, copy: Copy, diagnostics: dict[str, Any]) -> list[str]:
     plain, notes = plain_model(model), []
     if plain is not model:
         notes.append("The copies trained without the model's methods and attached regularizers.")
-    if flat_graph(plain) is None:
+    if diagnostics["coverage"] < 1:
         notes.append(
-            "The model is subclassed, so it has no graph. Only activations that are layers, or "
-            "fused into one, are measured, and its units cannot be reset or converted."
+            f"The table covers {percent(diagnostics['coverage'])} of the kernels' weights. "
+            f"No activation was found inside {listing(diagnostics['unseen'])}."
         )
     if copy.born_with is None:
         notes.append(

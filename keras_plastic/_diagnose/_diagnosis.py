@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from keras_plastic._base._text import aligned
+from keras_plastic._base._text import aligned, counted
 from keras_plastic._diagnose._verdict import CONFIDENCE, Verdict
 from keras_plastic._keras._models import listing, wrapped
 
@@ -36,6 +36,9 @@ class Diagnosis:
         look_alikes: A description of each of "spent_learning_rate", "frozen_layers" and
             "stale_normalization" that was found. The verdict does not depend on them.
         advice: What to try.
+        remedies: With `remedy_seconds`, best first: each one's "name", the "code" that applies it,
+            its validation "losses" by seed, their mean "loss", and the 90% "interval" of its
+            difference from doing nothing.
         notes: How the test differed from the model's own training.
         diagnostics: Those of the model as it is, with each layer's under "layers".
         twin_diagnostics: Those of a trained twin.
@@ -54,6 +57,7 @@ class Diagnosis:
     twin_diagnostics: dict[str, Any]
     touched_layers: dict[str, str]
     settings: dict[str, Any]
+    remedies: list[dict[str, Any]] = dataclasses.field(default_factory=list)
 
     def __repr__(self) -> str:
         low, high = self.interval
@@ -64,6 +68,7 @@ class Diagnosis:
             [f"Verdict: {self.verdict}"],
             list(map(wrapped, self._evidence())),
             self._table(),
+            self._ranking(),
         ]
         for title, items in (
             ("Look-alikes", list(self.look_alikes.values())),
@@ -98,6 +103,17 @@ class Diagnosis:
             f"{settings['optimizer']} at {settings['learning_rate']:.2g}.",
             f"Trained, and new in the twin: {listing(self.touched_layers)}.",
         ]
+
+    def _ranking(self) -> list[str]:
+        if not self.remedies:
+            return []
+        seeds = counted(len(self.remedies[0]["losses"]), "seed")
+        rows = [[f"Remedy ({seeds})", "validation loss", "against nothing"]]
+        for remedy in self.remedies:
+            (low, high), loss = remedy["interval"], f"{remedy['loss']:.4g}"
+            known = remedy["code"] and not math.isnan(low)
+            rows.append([remedy["name"], loss, f"{low:+.3f} to {high:+.3f}" if known else ""])
+        return ["   ".join(row).rstrip() for row in aligned(rows, [False, True, True])]
 
     def _table(self) -> list[str]:
         """The model's activations, with the twin's figures in brackets."""

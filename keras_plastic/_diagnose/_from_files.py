@@ -1,6 +1,7 @@
 """The arguments of `diagnose`, from what the command is given."""
 
 import runpy
+import sys
 import warnings
 from pathlib import Path
 from typing import Any
@@ -14,6 +15,7 @@ from keras_plastic._base._text import printable
 from keras_plastic._base._types import Array
 from keras_plastic._diagnose._recipe import loss_name
 from keras_plastic._keras import _model_files
+from keras_plastic._keras._batches import Examples
 from keras_plastic._keras._models import listing, takes_raw_pixels
 from keras_plastic._keras._optimizers import as_optimizer, new_optimizer
 from keras_plastic._keras._scaling import takes_whole_numbers
@@ -65,6 +67,14 @@ def read_data(
             note = "Rows of uint8 are not scaled. If they are flattened images, use --pixels."
         notes += [note] * (note not in notes)
     return data | {"x": keras.tree.pack_sequence_as(data["x"], parts)}, notes
+
+
+def with_validation(data: dict[str, Any]) -> dict[str, Any]:
+    """A random fifth becomes `validation_data`."""
+    examples = Examples.read(**data, most=sys.maxsize)
+    if not (count := len(examples) // 5):
+        raise ValueError(f"Ranking remedies takes 5 examples or more. Received: {len(examples)}")
+    return vars(examples[count:]) | {"validation_data": tuple(vars(examples[:count]).values())}
 
 
 def _from_npz(path: Path, model: keras.Model, reading: Reading) -> tuple[dict[str, Any], list[str]]:

@@ -2,11 +2,13 @@
 
 import collections
 import contextlib
+import dataclasses
 import functools
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple, Protocol
 
 import keras
+import numpy as np
 from keras import ops
 
 from keras_plastic._base import _checks
@@ -16,7 +18,15 @@ from keras_plastic._engine._backends import Backend, Batch, Observed
 from keras_plastic._engine._loss_scale import LossScale
 from keras_plastic._engine._passes import Passes
 from keras_plastic._engine._state import State
-from keras_plastic._keras._internals import all_layers, global_seeds, optimizer_knows
+from keras_plastic._engine._writing import writing
+from keras_plastic._keras._internals import (
+    all_layers,
+    batches_seen,
+    global_seeds,
+    moving_averages,
+    optimizer_knows,
+)
+from keras_plastic._keras._models import fixed_batch_size
 from keras_plastic._keras._optimizers import inner_optimizer
 from keras_plastic._keras._parameters import parameters
 from keras_plastic.methods import Method, Setup, Step, TaskData, _mistakes
@@ -90,6 +100,7 @@ class Engine:
                 "one; after unfreezing a layer under `fit`, compile the model again with it."
             )
         self._loss, self._scale, self._batch_spec = loss, LossScale(optimizer), batch_spec
+        self._is_stateful = fixed_batch_size(model) is not None
         self.passes = Passes(model, self.weights, backend)
         # "int" is int64 on TensorFlow, which keeps int32 variables off the GPU.
         self.steps = keras.Variable(0, dtype="int", trainable=False)
@@ -117,7 +128,7 @@ class Engine:
             watch=self.passes.taps.add,
             evaluate_with=self._stand_ins,
             notes=self.notes,
-            call=self.passes.call,
+            call=functools.partial(self._call, method),
             loss=self._example_losses,
             gradients=self.passes.gradients,
             _batch_spec=self._known_batch_spec,
@@ -131,6 +142,14 @@ class Engine:
         except _NoBatchYetError:
             self.unbuilt.append(place)
         return setup
+
+    def _call(self, method: Method, *args: Any, **kwargs: Any) -> Any:
+        if self._is_stateful:
+            raise ValueError(
+                f"{type(method).__name__} runs the model on batches of its own, which would change "
+                "the state of a stateful recurrent layer. Use a method that needs no such pass."
+            )
+        return self.passes.call(*args, **kwargs)
 
     def _known_batch_spec(self) -> tuple[Any, Any]:
         self.needs_batch = True
@@ -178,8 +197,26 @@ class Engine:
                     f"{len(self.weights)} gradients. Received: {_checks.shown(gradients)}"
                 )
         self.backend.apply(self.optimizer, self._scale.for_optimizer(gradients), self.weights)
-        for method in self.methods:
+        writes = any(
+            _mistakes.has_hook(m, "after_step") and m._writes_weights for m in self.methods
+        )
+        with (
+            writing(self.weights, self.optimizer, in_a_step=True)
+            if writes
+            else contextlib.nullcontext()
+        ):
+            for method in self.methods:
+                self._after_step(method, step)
+
+    def _after_step(self, method: Method, step: Step) -> None:
+        """Under gradient accumulation, some methods count updates, and act only after one."""
+        span = self.optimizer.gradient_accumulation_steps
+        if not (span and method._follows_updates):
             method.after_step(step)
+            return
+        update = dataclasses.replace(step, index=step.index // span)
+        updated = ops.equal(batches_seen(self.optimizer) % span, 0)
+        self.backend.when(updated, functools.partial(method.after_step, update))
 
     def _described(
         self, batch: Batch, whole: Batch, loss: Tensor, logits: Any, watched: list[Tensor]
@@ -207,10 +244,24 @@ class Engine:
 
     def end_task(self, task: Tensor) -> None:
         """The other half, which the driver may compile."""
-        with self._hooks_running(traced=self.backend.is_traced(self.steps.value)):
-            for method in sorted(self.methods, key=lambda method: not method._looks_first):
-                if method.uses_task_boundaries:
-                    method.end_task(task)
+        told = [method for method in self.methods if method.uses_task_boundaries]
+        if not told:
+            return
+        with (
+            self._hooks_running(traced=self.backend.is_traced(self.steps.value)),
+            writing(self.weights, self.optimizer, in_a_step=False),
+        ):
+            for method in sorted(told, key=lambda method: not method._looks_first):
+                method.end_task(task)
+
+    def stand_ins_hold(self) -> bool:
+        """Whether the weights are still those that `stand_in` gave the model."""
+        return all(np.array_equal(w.numpy(), other.numpy(), True) for w, other in self._stand_ins)
+
+    def follow_weights(self) -> None:
+        """Tell the methods that someone else has set the weights."""
+        for method in self.methods:
+            method._weights_were_set()
 
     def resets(self) -> dict[str, int]:
         """How many units or weights the methods have reset so far, if any of them does that."""
@@ -231,9 +282,16 @@ class Engine:
         )
 
     def stand_in(self, only: Iterable[keras.Variable] | None = None) -> Callable[[], None]:
-        """Give the model the weights that the methods want evaluated. Returns what undoes that."""
+        """Give the model the weights that the methods want evaluated. Returns what undoes that.
+
+        The optimizer's average gets them too, since Keras puts that in the weights' place.
+        """
         wanted = None if only is None else set(map(id, only))
         pairs = [pair for pair in self._stand_ins if wanted is None or id(pair[1]) in wanted]
+        averages = {id(weight): average for weight, average in moving_averages(self.optimizer)}
+        pairs += [
+            (averages[id(weight)], other) for weight, other in pairs if id(weight) in averages
+        ]
         own = [(weight, weight.numpy()) for weight, _ in pairs]
         for weight, stand_in in pairs:
             weight.assign(stand_in.numpy())

@@ -15,7 +15,7 @@ from keras_plastic._keras._models import check_built
 from keras_plastic.methods._classes import with_mean_from
 from keras_plastic.methods._regularize import as_methods
 from keras_plastic.regularizers._attach import RegularizedGraph, attach, plain_model
-from keras_plastic.units._map import output_dense
+from keras_plastic.units._heads import output_dense
 from keras_plastic.units._rebuild import Edit, rebuilt
 
 

@@ -6,7 +6,6 @@ from collections.abc import Iterator
 from typing import Any
 
 import keras
-import numpy as np
 
 from keras_plastic._keras._batches import Examples, as_arrays, batches_of, is_whole
 
@@ -29,8 +28,7 @@ class FitData:
             if isinstance(given["x"], Iterator):
                 given["x"] = (one for one in itertools.chain([batch], given["x"]))
             first = Examples(*map(as_arrays, keras.utils.unpack_x_y_sample_weight(batch)))
-        specs = [v if v is None else keras.tree.map_structure(_spec, v) for v in (first.x, first.y)]
-        return keras.saving.serialize_keras_object(specs)
+        return spec_of(first.x, first.y)
 
     def check_readable_again(self, method: object) -> None:
         if isinstance(self._arguments["x"], Iterator):
@@ -54,8 +52,14 @@ class FitData:
         return examples[: math.floor(len(examples) * (1 - (split or 0)))]
 
 
+def spec_of(x: Any, y: Any) -> Any:
+    """Serialized."""
+    specs = [part if part is None else keras.tree.map_structure(_spec, part) for part in (x, y)]
+    return keras.saving.serialize_keras_object(specs)
+
+
 def _spec(array: Any) -> keras.KerasTensor:
     """Types that every backend has. `fit` narrows floats too."""
     narrower = {"float64": keras.config.floatx(), "int64": "int32", "object": "string"}
-    name = np.dtype(array.dtype).name
+    name = array.dtype.name
     return keras.KerasTensor(array.shape, narrower.get(name, name))

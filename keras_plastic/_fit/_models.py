@@ -9,6 +9,7 @@ import keras
 from keras_plastic._base._types import Tensor
 from keras_plastic._fit._data import FitData
 from keras_plastic._fit._fit_events import FitEvents
+from keras_plastic._fit._own_loop import OwnLoop
 from keras_plastic._fit._runner import Runner
 from keras_plastic._fit._state import SavedState
 from keras_plastic._fit._step import CompiledLoss, stateless_step, train_step
@@ -24,7 +25,7 @@ from keras_plastic.regularizers._attach import (
 )
 
 
-class WithMethods(_Regularized):
+class WithMethods(OwnLoop, _Regularized):
     """What both kinds share. Like an optimizer's, the methods' state is not among the weights."""
 
     def __init__(self, model: keras.Model, methods: list[Method], *, seed: int = 0) -> None:
@@ -71,12 +72,16 @@ class WithMethods(_Regularized):
             data.check_readable_again(method)
         if runner.engine.needs_batch:
             runner.batch_spec = data.batch_spec()
-        events = FitEvents(runner, resumes=call.arguments.get("initial_epoch", 0) > 0)
+        verbose = bool(call.arguments.get("verbose", "auto"))
+        events = FitEvents(
+            runner, resumes=call.arguments.get("initial_epoch", 0) > 0, verbose=verbose
+        )
         given = call.arguments.get("callbacks") or []
         call.arguments["callbacks"] = [events, *keras.tree.flatten(given)]
         history = super().fit(*call.args, **call.kwargs)
+        runner.follow_weights()  # a callback may have restored others
         runner.end_fit(data.read)
-        if call.arguments.get("verbose", "auto"):  # a new key of the logs would shift a CSVLogger's
+        if verbose:  # a new key of the logs would shift a CSVLogger's
             for key, count in runner.engine.resets().items():
                 print(f"{key.replace('_', ' ').capitalize()} so far: {count}")
         return history
@@ -85,6 +90,7 @@ class WithMethods(_Regularized):
         if self._runner.engine.needs_batch and self._runner.batch_spec is None:
             whole = {"x": x, "y": y, "batch_size": sys.maxsize}
             self._runner.batch_spec = FitData(whole).batch_spec()
+        self._runner.stepped_alone = True
         return super().train_on_batch(x, y, *args, **kwargs)
 
     def get_config(self) -> dict[str, Any]:
@@ -97,7 +103,9 @@ class WithMethods(_Regularized):
     def from_config(cls, config: dict[str, Any], custom_objects: Any = None) -> Self:
         methods = keras.saving.deserialize_keras_object(config["methods"], custom_objects)
         model = model_from_config(config["model"], custom_objects)
-        return cls(model, as_methods(methods), seed=config["seed"])
+        loaded = cls(model, as_methods(methods), seed=config["seed"])
+        loaded._runner.was_loaded = True
+        return loaded
 
 
 @keras.saving.register_keras_serializable(package="keras_plastic")
@@ -113,8 +121,8 @@ class ModelWithMethods(WithMethods, RegularizedModel):
         if type(model).train_step is not keras.Model.train_step:
             raise ValueError(
                 f"{type(model).__name__} has a `train_step` of its own, which would have to be "
-                "replaced. Move its loss to `compute_loss`, which is kept, or use "
-                "`kp.regularizers.attach` on a model inside it."
+                "replaced. Move its loss to `compute_loss`, which is kept; or give the methods to "
+                "a model inside it, and call that one's `take_step` from your `train_step`."
             )
         super().__init__(model, methods, seed=seed)
         if hasattr(model, "output_names"):

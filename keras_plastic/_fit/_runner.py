@@ -1,5 +1,6 @@
 """A model's methods, kept going through `compile`, freezing, saving and loading."""
 
+import math
 import warnings
 from collections.abc import Callable
 from typing import Any
@@ -9,13 +10,21 @@ import numpy as np
 from keras import ops
 
 from keras_plastic._base._types import Array
-from keras_plastic._engine import Engine, Loss, backend_for
+from keras_plastic._engine import Engine, backend_for
 from keras_plastic._engine._carry import CARRIED, owner, take_over
 from keras_plastic._fit._state import Gathered
+from keras_plastic._fit._step import CompiledLoss
 from keras_plastic._keras._batches import Examples
 from keras_plastic._keras._models import check_trainable
 from keras_plastic._keras._parameters import parameters
 from keras_plastic.methods import SI, Joint, Method, TaskData
+
+
+def moved_by(before: list[Array], weights: list[keras.Variable]) -> float:
+    """As a share of the norm that they had."""
+    pairs = zip(before, weights, strict=False)
+    moved = sum(float(np.square(weight.numpy() - old).sum()) for old, weight in pairs)
+    return math.sqrt(moved / (sum(float(np.square(old).sum()) for old in before) or 1))
 
 
 class Runner:
@@ -23,36 +32,41 @@ class Runner:
 
     Attributes:
         batch_spec: The serialized (x, y) of a batch, once a method has needed it.
+        was_loaded: Whether the methods came from a file, so that the user may not know of them.
+        stepped_alone: Whether the last step was outside `fit`, which leaves no stand-in.
         variables: The state that is neither the model's nor the optimizer's, by name.
     """
 
-    def __init__(self, model: keras.Model, methods: list[Method], loss: Loss, seed: int) -> None:
-        self.model, self.methods, self.seed, self._loss = model, methods, seed, loss
+    def __init__(
+        self, model: keras.Model, methods: list[Method], loss: CompiledLoss, seed: int
+    ) -> None:
+        self.model, self.methods, self.seed, self.loss = model, methods, seed, loss
         if any(isinstance(method, Joint) for method in methods):
             raise ValueError(
                 "Joint shuffles a stream's tasks, and `fit` sees one at a time. Pass it all the "
                 "data at once, or use `kp.train`."
             )
         self.batch_spec: Any = None
+        self.was_loaded = self.stepped_alone = False
         self._task = self._task_start = 0
         self._unprepared: dict[str, Array] = {}
         self._prepared_at: int | None = None
         # Building at once, for an optimizer without state, reports what a method cannot handle.
-        self._build(keras.optimizers.SGD())
+        with backend_for(model).scope():
+            self._build(keras.optimizers.SGD())
 
     def _build(self, optimizer: keras.Optimizer) -> None:
         check_trainable(self.model)
         backend = backend_for(self.model)
-        if backend.distributed:
-            raise ValueError(
-                "Under a `tf.distribute` strategy, methods run in `kp.train`, but not in `fit`."
-            )
+        if backend.has_workers:
+            raise ValueError("On several workers, methods run in `kp.train`, but not in `fit`.")
         spec = keras.saving.deserialize_keras_object(self.batch_spec)
-        self.engine = Engine(
-            *(self.model, optimizer, self.methods, self._loss, backend),
-            seed=self.seed,
-            batch_spec=spec and tuple(spec),
-        )
+        with backend.scope():
+            self.engine = Engine(
+                *(self.model, optimizer, self.methods, self.loss, backend),
+                seed=self.seed,
+                batch_spec=spec and tuple(spec),
+            )
         self._optimizer, self._trainable = optimizer, self._trainable_now()
         self._built_for, self._held, self._traced = self.batch_spec, self._held_now(), False
         self.variables = {
@@ -110,7 +124,12 @@ class Runner:
             self.variables[name].assign(value)
         self.engine.stand_in(only=[self.variables[name] for name in values])
 
-    def begin_fit(self, *, resumes: bool) -> None:
+    def follow_weights(self) -> None:
+        if not (self.stepped_alone or self.engine.stand_ins_hold()):
+            self.engine.follow_weights()
+        self.stepped_alone = False
+
+    def begin_fit(self, *, resumes: bool, verbose: bool = False) -> None:
         """End the task before, if it had a step. Training from before the methods is a task too."""
         unprepared, self._unprepared = self._unprepared, {}
         steps = int(self.engine.steps.numpy())
@@ -129,9 +148,25 @@ class Runner:
                     "without. LwF needs no such history.",
                     stacklevel=2,
                 )
-            self.engine.end_task(ops.convert_to_tensor(self._task, "int32"))
+            self._end_task(verbose)
             self._unshare()
             self._task, self._task_start = self._task + 1, steps
+
+    def _end_task(self, verbose: bool) -> None:
+        """Say so if that changes the weights."""
+        told = [type(method).__name__ for method in self.methods if method.uses_task_boundaries]
+        before = [weight.numpy() for weight in self.engine.weights] if told else []
+        self.engine.end_task(ops.convert_to_tensor(self._task, "int32"))
+        if (share := moved_by(before, self.engine.weights)) > 1e-3:
+            line = f"{' and '.join(told)} moved the weights by {share:.0%}, as at every new task."
+            if self.was_loaded:
+                warnings.warn(
+                    f"{line} Each `fit` is one, and it is stored with the model. "
+                    "`kp.with_methods(model, [])` takes it out, and `kp.refresh` acts only once.",
+                    stacklevel=2,
+                )
+            elif verbose:
+                print(line)
 
     def end_fit(self, read: Callable[[int], Examples]) -> None:
         """The data is at hand only now, before it is known whether the task has ended."""

@@ -1,22 +1,28 @@
 """The engine's step as Keras's `train_step`."""
 
+from collections.abc import Callable
 from typing import Any
 
 import keras
 from keras import ops
 
 from keras_plastic._base._types import Tensor
-from keras_plastic._engine import Batch, Engine
+from keras_plastic._engine import Batch, Engine, backend_for
 from keras_plastic._keras._internals import batch_loss, example_losses, track_loss
 
 
 class CompiledLoss:
-    """The loss that `wrapper` was compiled with, as the engine takes it."""
+    """The loss that `wrapper` was compiled with, as the engine takes it.
+
+    Attributes:
+        own: From a batch's outputs to a loss, to use in its place.
+    """
 
     on_logits = False
 
     def __init__(self, wrapper: keras.Model, model: keras.Model) -> None:
-        self._wrapper, self._model = wrapper, model
+        self._wrapper, self._model, self._replicas = wrapper, model, backend_for(model).replicas
+        self.own: Callable[[Any], Tensor] | None = None
 
     def sums(self) -> bool:
         losses = keras.tree.flatten(self._wrapper.loss)
@@ -24,9 +30,17 @@ class CompiledLoss:
 
     def of_batch(self, batch: Batch, outputs: Any) -> tuple[Tensor, Tensor]:
         x, y, sample_weight = batch
+        if self.own:
+            bare = self.own(outputs)
+            if (shape := getattr(bare, "shape", None)) != ():
+                raise ValueError(f"`loss` must return a scalar tensor. Received: shape {shape}")
+            return bare + self._penalties(bare.dtype), bare
         loss = batch_loss(self._wrapper, x, y, outputs, sample_weight, training=True)
-        penalties = [ops.sum(ops.cast(penalty, loss.dtype)) for penalty in self._wrapper.losses]
-        return loss, loss - sum(penalties)
+        loss *= self._replicas  # Keras adds the replicas' losses, and the engine averages them
+        return loss, loss - self._penalties(loss.dtype)
+
+    def _penalties(self, dtype: Any) -> Tensor:
+        return sum(ops.sum(ops.cast(penalty, dtype)) for penalty in self._wrapper.losses)
 
     def of_examples(self, y: Any, outputs: Any, sample_weight: Any) -> Tensor:
         own = type(self._model).compute_loss is not keras.Model.compute_loss
@@ -41,10 +55,15 @@ class CompiledLoss:
 def train_step(model: keras.Model, engine: Engine, data: Any) -> dict[str, Tensor]:
     """Train on one batch, and return the logs. Their loss leaves out the methods' part."""
     x, y, sample_weight = batch = Batch(*keras.utils.unpack_x_y_sample_weight(data))
-    outcome = engine.step(batch)
+
+    def step(whole: Batch) -> tuple[Tensor, Any]:
+        outcome = engine.step(whole)
+        return outcome.loss, outcome.outputs
+
+    loss, outputs = engine.backend.whole_batch(step, batch)
     count = ops.shape(next(v for v in keras.tree.flatten(x) if v is not None))[0]
-    track_loss(model, outcome.loss, count)
-    logs: dict[str, Tensor] = model.compute_metrics(x, y, outcome.outputs, sample_weight)
+    track_loss(model, loss, count)
+    logs: dict[str, Tensor] = model.compute_metrics(x, y, outputs, sample_weight)
     return logs
 
 

@@ -31,11 +31,7 @@ def report(runner: Runner) -> list[str]:
     for name, method in zip(runner.engine.state.method_names, runner.methods, strict=True):
         if method.uses_task_boundaries:
             lines.append(f"{name} acts when `fit` starts on a model that has trained before.")
-    # The lines above list the layers, of which a backbone has too many for a method's own note.
-    notes = [note for note in runner.engine.notes if "unit_map" not in note]
-    if len(notes) < len(runner.engine.notes):
-        notes.append("`print(kp.units.unit_map(model))` says why other units are not reset.")
-    return lines + notes
+    return lines + runner.engine.notes
 
 
 def _by_method(runner: Runner) -> dict[str, list[str]]:
@@ -50,11 +46,8 @@ def _layers(method: Method, setup: Setup) -> list[keras.Layer]:
     if isinstance(method, Regularize):
         return [term.parameter.layer for term in method._penalty._active()]
     if "units" in vars(setup):  # a cached property, so it was asked for
-        return [
-            layer
-            for units in setup.units.resettable
-            for layer in (units.source, *units.normalizations, *(c.layer for c in units.consumers))
-        ]
+        found = setup._reset or setup.units.resettable
+        return [slices.layer for units in found for slices in (*units.incoming, *units.outgoing)]
     held = set(map(id, method.variables))
     every = has_hook(method, "gradients") or has_hook(method, "loss")
     return [p.layer for p in setup.parameters if every or id(p.variable) in held]

@@ -1,11 +1,13 @@
 """`with_methods()`."""
 
+import contextlib
 import warnings
 from collections.abc import Iterable
 
 import keras
 
 from keras_plastic._base import _checks
+from keras_plastic._engine import backend_for
 from keras_plastic._fit._models import GraphWithMethods, ModelWithMethods, WithMethods
 from keras_plastic._fit._touched import report
 from keras_plastic._keras._internals import compile_arguments
@@ -38,7 +40,9 @@ def with_methods(
 
     Returns:
         The model to use. Its `methods` are the methods, its `method_steps` counts their steps, and
-        its `touched_layers` names the methods that act on each layer.
+        its `touched_layers` names the methods that act on each layer. For a loop or a
+        `train_step` of your own it has `take_step`, `end_task` and `evaluated`;
+        see docs/own-loop.md.
 
     Example:
 
@@ -54,9 +58,12 @@ def with_methods(
     _checks.flag("verbose", verbose)
     checked = as_methods(methods)
     base = model._source.model if isinstance(model, WithMethods) else model
-    result = _wrapped(base, checked, seed) if checked else base
-    if result is not model and (arguments := compile_arguments(model)):
-        keras.Model.compile(result, **arguments, auto_scale_loss=False)
+    if checked:
+        check_trainable(base)
+    with backend_for(base).scope() if checked else contextlib.nullcontext():
+        result = _wrapped(base, checked, seed) if checked else base
+        if result is not model and (arguments := compile_arguments(model)):
+            keras.Model.compile(result, **arguments, auto_scale_loss=False)
     if not checked:
         return result
     if isinstance(model, WithMethods):
@@ -67,7 +74,6 @@ def with_methods(
 
 
 def _wrapped(model: keras.Model, methods: list[Method], seed: int) -> keras.Model:
-    check_trainable(model)
     if is_only_a_graph(model):
         return GraphWithMethods(model, methods, seed=seed)
     result = ModelWithMethods(model, methods, seed=seed)

@@ -1,12 +1,13 @@
 """A model's graph, with nested models opened up."""
 
 import dataclasses
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import keras
 
-from keras_plastic._keras._internals import all_layers, graph_calls
+from keras_plastic._keras._internals import all_layers, graph_calls, graph_nodes
+from keras_plastic._keras._opening import inside, inside_model, is_subclassed
 
 
 @dataclasses.dataclass(eq=False)
@@ -31,6 +32,7 @@ class Call:
     name: str
     inputs: list[Value]
     outputs: list[Value] = dataclasses.field(default_factory=list)
+    arguments: tuple[Any, ...] = ()
 
 
 def flat_graph(model: keras.Model, inputs: list[Value] | None = None) -> list[Call] | None:
@@ -44,6 +46,18 @@ def flat_graph(model: keras.Model, inputs: list[Value] | None = None) -> list[Ca
     inputs = [] if inputs is None else inputs
     inputs += [Value(tuple(tensor.shape)) for tensor in model.inputs]
     for place, value in enumerate(_inline(model, inputs, "", calls)):
+        value.place = place
+    return calls
+
+
+def opened_graph(model: keras.Model, closed: Callable[[Any], bool]) -> list[Call] | None:
+    """`flat_graph`, with subclassed layers and models opened up too, but for `closed` layers."""
+    graph = model if graph_calls(model) is not None else inside_model(model)
+    if graph is None:
+        return None
+    calls: list[Call] = []
+    inputs = [Value(tuple(tensor.shape)) for tensor in graph.inputs]
+    for place, value in enumerate(_inline(graph, inputs, "", calls, closed)):
         value.place = place
     return calls
 
@@ -63,7 +77,8 @@ def names_of(model: keras.Model, layers: Iterable[keras.Layer]) -> list[str]:
 
 
 def has_matrix(call: Call) -> bool:
-    return any(weight.ndim > 1 for weight in getattr(call.layer, "weights", []))
+    given = (part for part in call.arguments if isinstance(part, keras.Variable))
+    return any(weight.ndim > 1 for weight in [*getattr(call.layer, "weights", []), *given])
 
 
 def is_hidden(call: Call) -> bool:
@@ -79,14 +94,28 @@ def is_hidden(call: Call) -> bool:
     return False
 
 
-def _inline(model: keras.Model, inputs: list[Value], prefix: str, calls: list[Call]) -> list[Value]:
+def _inline(
+    model: Any,
+    inputs: list[Value],
+    prefix: str,
+    calls: list[Call],
+    closed: Callable[[Any], bool] = lambda _: True,
+) -> list[Value]:
     values = dict(zip(map(id, model.inputs), inputs, strict=True))
-    for layer, taken, made in graph_calls(model) or []:
-        arguments = [values[id(tensor)] for tensor in taken]
+    for node in graph_nodes(model) or []:
+        layer, taken, made = node.operation, node.input_tensors, node.outputs
+        arguments, graph = [values[id(tensor)] for tensor in taken], None
         if graph_calls(layer) is not None and len(layer.inputs) == len(arguments):
-            results = _inline(layer, arguments, f"{prefix}{layer.name}/", calls)
+            graph, given = layer, arguments
+        elif is_subclassed(layer) and not closed(layer):
+            graph = inside(layer, node.arguments.args, node.arguments.kwargs)
+            given = list(dict.fromkeys(arguments))
+        if graph is not None and (len(graph.inputs), len(graph.outputs)) == (len(given), len(made)):
+            results = _inline(graph, given, f"{prefix}{layer.name}/", calls, closed)
         else:
-            calls.append(call := Call(layer, prefix + layer.name, arguments))
+            calls.append(
+                call := Call(layer, prefix + layer.name, arguments, [], node.arguments.args)
+            )
             results = call.outputs = [Value(tuple(tensor.shape), call) for tensor in made]
             for value in arguments:
                 value.readers.append(call)

@@ -63,15 +63,37 @@ def last_rate(optimizer: keras.Optimizer) -> Tensor:
 
 def graph_calls(model: Any) -> list[tuple[Any, list[Tensor], list[Tensor]]] | None:
     """(layer, inputs, outputs) of each call in a model's graph, in order; None without a graph."""
+    nodes = graph_nodes(model)
+    return None if nodes is None else [(n.operation, n.input_tensors, n.outputs) for n in nodes]
+
+
+def graph_nodes(model: Any) -> list[Any] | None:
+    """The same as Keras's nodes, which also have their `arguments`."""
     graph = model._functional if isinstance(model, keras.Sequential) else model
     if not isinstance(graph, keras.Function):
         return None
-    return [
-        (node.operation, node.input_tensors, node.outputs)
-        for depth in sorted(graph._nodes_by_depth, reverse=True)
-        for node in graph._nodes_by_depth[depth]
-        if not node.is_input
-    ]
+    depths = sorted(graph._nodes_by_depth, reverse=True)
+    return [node for depth in depths for node in graph._nodes_by_depth[depth] if not node.is_input]
+
+
+def built_for(layer: keras.Layer) -> list[Any]:
+    """The shapes of the arguments of its first call."""
+    return list((layer._build_shapes_dict or {}).values())
+
+
+@contextlib.contextmanager
+def unconnected(layers: list[keras.Layer]) -> Iterator[None]:
+    """Calls on symbols meanwhile leave no node, loss or other attribute in the layers."""
+    lists = "_inbound_nodes", "_outbound_nodes", "_losses"
+    held = [(vars(one), dict(vars(one)), [list(vars(one)[k]) for k in lists]) for one in layers]
+    try:
+        yield
+    finally:
+        for attributes, before, contents in held:
+            attributes.clear()
+            attributes.update(before)
+            for name, content in zip(lists, contents, strict=True):
+                attributes[name][:] = content
 
 
 @contextlib.contextmanager
@@ -149,7 +171,8 @@ def example_losses(model: keras.Model, y: Any, outputs: Any, sample_weight: Any)
             return losses
         return keras.ops.divide_no_nan(losses, keras.ops.mean(keras.ops.cast(mask, losses.dtype)))
 
-    compiled = model._compile_loss
+    if not (compiled := model._compile_loss).built:
+        compiled.build(y, outputs)
     parts = [p._replace(loss=functools.partial(unreduced, p.loss)) for p in compiled._flat_losses]
     with (
         shadowed(compiled, "_flat_losses", parts),
@@ -247,3 +270,32 @@ def restore_mask_functions() -> None:
 
     for name in ("get_keras_mask", "set_keras_mask"):
         vars(backend).setdefault(name, getattr(masking, name))
+
+
+def moving_averages(optimizer: keras.Optimizer) -> list[tuple[keras.Variable, keras.Variable]]:
+    """(weight, its average) if the optimizer has `use_ema`."""
+    averages = (
+        getattr(optimizer, "_model_variables_moving_average", ()) if optimizer.use_ema else ()
+    )
+    pairs = zip(optimizer._trainable_variables, averages, strict=False)
+    return [(weight, average) for weight, average in pairs if average is not None]
+
+
+def batches_seen(optimizer: keras.Optimizer) -> Tensor:
+    """Unlike `iterations`, it counts the batches whose gradients were only accumulated."""
+    return optimizer._iterations.value
+
+
+def rate_variable(optimizer: keras.Optimizer) -> Any:
+    """What holds a plain learning rate."""
+    return optimizer._learning_rate
+
+
+def attention_output(attention: keras.Layer) -> keras.Layer:
+    """The projection of a `MultiHeadAttention` or `GroupQueryAttention` that reads its heads."""
+    return attention._output_dense
+
+
+def attention_inputs(attention: keras.Layer) -> list[keras.Layer]:
+    """Its projections to queries, keys and values."""
+    return [attention._query_dense, attention._key_dense, attention._value_dense]

@@ -1,5 +1,6 @@
 """What the functions that take a user's own model share."""
 
+import contextlib
 import textwrap
 from collections.abc import Iterable, Iterator
 from typing import Any
@@ -76,3 +77,40 @@ def at_least_float32(x: Tensor) -> Tensor:
     return (
         x if keras.backend.standardize_dtype(x.dtype) == "float64" else keras.ops.cast(x, "float32")
     )
+
+
+@contextlib.contextmanager
+def unchanged(model: keras.Model) -> Iterator[None]:
+    """Undo what forward passes do: to a stateful layer, a counter, a seed or a metric."""
+    trained = set(map(id, model.trainable_variables))
+    others = [v for v in [*model.variables, *model.metrics_variables] if id(v) not in trained]
+    states = (getattr(layer, "states", None) for layer in all_layers(model))
+    others += [v for v in keras.tree.flatten(list(states)) if isinstance(v, keras.Variable)]
+    values = [variable.numpy() for variable in others]
+    try:
+        yield
+    finally:
+        for variable, value in zip(others, values, strict=True):
+            variable.assign(value)
+
+
+def fixed_batch_size(model: keras.Model) -> int | None:
+    """That of a model with a stateful recurrent layer, which can take no other."""
+    stateful = (layer for layer in all_layers(model) if getattr(layer, "stateful", False))
+    states = keras.tree.flatten([getattr(layer, "states", None) for layer in stateful])
+    return next((state.shape[0] for state in states if state is not None), None)
+
+
+def whole_batch(model: keras.Model, inputs: Any) -> Any:
+    """`inputs`, cut or repeated to the model's fixed batch size if it has one."""
+    if (size := fixed_batch_size(model)) is None:
+        return inputs
+    return keras.tree.map_structure(lambda x: np.resize(x, (size, *x.shape[1:])), inputs)
+
+
+def refuse_stateful(model: keras.Model, user: str, instead: str) -> None:
+    if fixed_batch_size(model) is not None:
+        raise ValueError(
+            f"{user} shuffles the examples and evaluates in batches of its own, and a stateful "
+            f"recurrent layer needs them in order. {instead}"
+        )

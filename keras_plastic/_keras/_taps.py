@@ -12,6 +12,23 @@ from keras_plastic._keras._internals import shadowed
 from keras_plastic._keras._models import at_least_float32
 
 
+class Derived:
+    """Stands for a layer whose output is a function of what goes into or out of a real one."""
+
+    def __init__(
+        self, name: str, layer: keras.Layer, function: Callable[[Tensor], Tensor], *, inputs: bool
+    ) -> None:
+        self.name, self._layer, self._inputs = name, layer, inputs
+        self.call = function
+
+    def _from(self, values: dict[tuple[Any, bool], Tensor]) -> Tensor:
+        return self.call(values[self._layer, self._inputs])
+
+
+def _real(layer: Any) -> keras.Layer:
+    return layer._layer if isinstance(layer, Derived) else layer
+
+
 class Taps:
     def __init__(self) -> None:
         self._wanted: list[tuple[keras.Layer, bool]] = []
@@ -27,13 +44,13 @@ class Taps:
     def installed(self) -> Iterator[None]:
         """Route the layers' calls through here. They are left as they were afterwards."""
         with contextlib.ExitStack() as undo:
-            for layer in dict.fromkeys(layer for layer, _ in self._wanted):
+            for layer in dict.fromkeys(_real(layer) for layer, _ in self._wanted):
                 undo.enter_context(shadowed(layer, "call", self._recording(layer, layer.call)))
             yield
 
     def _recording(self, layer: keras.Layer, call: Callable[..., Tensor]) -> Callable[..., Tensor]:
-        def record(inputs: Tensor, *args: Any, **kwargs: Any) -> Tensor:
-            outputs = call(inputs, *args, **kwargs)
+        def record(*args: Any, **kwargs: Any) -> Tensor:
+            inputs, outputs = [*args, *kwargs.values()][0], call(*args, **kwargs)
             if hasattr(self._pass, "values"):  # any other pass goes untapped
                 self._pass.values |= {(layer, True): inputs, (layer, False): outputs}
             return outputs
@@ -47,6 +64,9 @@ class Taps:
             result = forward()
         finally:
             values = vars(self._pass).pop("values")
-        for layer, _ in set(self._wanted) - set(values):
-            raise ValueError(f"The watched layer {layer.name!r} is not called by the model.")
+        for layer, inputs in self._wanted:
+            if (_real(layer), inputs) not in values:
+                raise ValueError(f"The watched layer {layer.name!r} is not called by the model.")
+            if isinstance(layer, Derived):
+                values[layer, inputs] = layer._from(values)
         return result, [at_least_float32(values[key]) for key in self._wanted]

@@ -7,8 +7,11 @@ import keras
 import numpy as np
 
 from keras_plastic._keras._batches import Examples
+from keras_plastic._keras._models import listing, whole_batch
 from keras_plastic.diagnostics._measure import measure_unscaled
+from keras_plastic.units._map import percent
 
+_NOT_LOGGED = "layers", "coverage", "unseen"
 _MOST_EXAMPLES = 256
 
 
@@ -46,10 +49,16 @@ class Monitor(keras.callbacks.Callback):
     def on_train_begin(self, logs: dict[str, Any] | None = None) -> None:
         """Refuse inputs that do not fit the model now, and not an epoch later."""
         self._measure()
-        if "weight_magnitude" in self.diagnostics and "dead_fraction" not in self.diagnostics:
+        if self.diagnostics.get("coverage", 1) < 1:
+            warnings.warn(
+                f"Monitor sees {percent(self.diagnostics['coverage'])} of the kernels' weights. It "
+                f"finds no activation inside {listing(self.diagnostics['unseen'])}.",
+                stacklevel=2,
+            )
+        elif "weight_magnitude" in self.diagnostics and "dead_fraction" not in self.diagnostics:
             warnings.warn(
                 f"Monitor finds no hidden activation in {self.model.name!r}, so it logs only the "
-                "figures of weights. It does not see bare calls such as `keras.ops.relu`.",
+                "figures of weights.",
                 stacklevel=2,
             )
         if self._log_dir is not None:
@@ -60,7 +69,7 @@ class Monitor(keras.callbacks.Callback):
     def on_epoch_end(self, epoch: int, logs: dict[str, Any] | None = None) -> None:
         """Measure, and add the figures to `logs`."""
         self._measure()
-        figures = {key: float(v) for key, v in self.diagnostics.items() if key != "layers"}
+        figures = {key: float(v) for key, v in self.diagnostics.items() if key not in _NOT_LOGGED}
         if logs is not None:
             logs.update(figures)
         if self._writer is not None:
@@ -85,7 +94,8 @@ class Monitor(keras.callbacks.Callback):
         try:
             self.diagnostics = measure_unscaled(self.model, self._x)
         except ValueError:
-            outputs = keras.tree.flatten(self.model(self._x, training=False))
+            x = whole_batch(self.model, self._x)
+            outputs = keras.tree.flatten(self.model(x, training=False))
             tensors = map(keras.ops.convert_to_numpy, [*outputs, *self.model.trainable_weights])
             if all(np.isfinite(tensor).all() for tensor in tensors):
                 raise

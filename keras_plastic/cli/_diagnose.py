@@ -13,6 +13,11 @@ _OPTIONS: dict[str, dict[str, Any]] = {
     "steps": {"type": int, "help": "of each run (default: 500)"},
     "batch_size": {"type": int, "help": "default: 32"},
     "seeds": {"type": int, "help": "how many pairs of runs (default: 3)"},
+    "most_seeds": {"type": int, "help": "while the verdict is open (default: 3 times --seeds)"},
+    "remedy_seconds": {
+        "type": float,
+        "help": "hold out a fifth of the data, and for this long try remedies and rank them on it",
+    },
     "loss": {"help": "the name of a Keras loss (default: the model's, or cross-entropy)"},
     "tolerance": {"type": float, "help": "the largest healthy gap (default: 0.1)"},
     "seed": {"type": int, "help": "default: 0"},
@@ -62,6 +67,9 @@ def execute(options: argparse.Namespace) -> int:
         data, notes = _from_files.read_data(
             options.data, model, options.pixels, options.loss, reading_options(options)
         )
+        if options.remedy_seconds:
+            data = _from_files.with_validation(data)
+            notes.append("A fifth of the examples are held out, to rank the remedies on.")
         optimizer = _from_files.chosen_optimizer(model, options.optimizer, options.learning_rate)
         given |= {"optimizer": optimizer, "shuffle_targets": options.shuffle_targets}
         try:

@@ -12,15 +12,16 @@ from numpy.typing import ArrayLike
 from keras_plastic._base._examples import scaled
 from keras_plastic._base._types import Array, Tensor
 from keras_plastic._keras._batches import Examples
-from keras_plastic._keras._graph import flat_graph
+from keras_plastic._keras._models import unchanged, whole_batch
 from keras_plastic._keras._parameters import check_model, parameters
 from keras_plastic._keras._scaling import takes_whole_numbers
 from keras_plastic._keras._taps import Taps
 from keras_plastic.diagnostics._statistics import effective_rank, mean_entropy, rank_99
 from keras_plastic.regularizers._attach import plain_model
 from keras_plastic.units import Units, unit_map
-from keras_plastic.units._map import linear_chain
-from keras_plastic.units._observed import observed_units
+from keras_plastic.units._heads import linear_chain
+from keras_plastic.units._map import share_of
+from keras_plastic.units._observed import with_observed
 from keras_plastic.units._scores import channel_mean, dormancy_scores
 
 _DORMANT = 0.1
@@ -36,6 +37,8 @@ def measure(model: keras.Model, x: ArrayLike) -> dict[str, Any]:
 
     Returns:
         The figures of docs/diagnostics.md by name, and those of each layer under "layers".
+        "coverage" is the share of the kernels' weights that it could look into, and "unseen" names
+        the layers that hold the rest.
 
     Example:
 
@@ -64,10 +67,16 @@ def measure_unscaled(model: keras.Model, inputs: Any) -> dict[str, Any]:
     model = plain_model(model)
     if not model.built:
         model(inputs, training=False)
-    probe = Probe(model, observed_units(model, inputs) if flat_graph(model) is None else None)
-    with probe.taps.installed():
-        _, activations = probe.taps.during(lambda: model(inputs, training=False))
-    return probe.report(probe.summaries(activations))
+    inputs = whole_batch(model, inputs)
+    with unchanged(model):
+        found = unit_map(model)
+        hidden, closed = with_observed(model, found, inputs)
+        probe = Probe(model, hidden)
+        with probe.taps.installed():
+            _, activations = probe.taps.during(lambda: model(inputs, training=False))
+    unseen = [weight for layer in closed.values() for weight in getattr(layer, "weights", [])]
+    seen = 1 - share_of(model, unseen) if closed.keys() != found._closed.keys() else found.seen
+    return probe.report(probe.summaries(activations)) | {"coverage": seen, "unseen": list(closed)}
 
 
 class Probe:

@@ -2,6 +2,7 @@
 
 import dataclasses
 import json
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -25,6 +26,8 @@ class Interface:
         preprocess: Whether the export takes uint8 images of any size instead.
         columns: The names of a table's features.
         tokenizer: For text, the content of a tokenizer.json.
+        inputs: With several, (shape, dtype) of each by its name. They are not preprocessed.
+        outputs: With several, their names.
     """
 
     shape: Shape
@@ -34,6 +37,12 @@ class Interface:
     columns: list[str] | None = None
     interpolation: str = "bilinear"
     tokenizer: str | None = None
+    inputs: dict[str, tuple[Shape, str]] | None = None
+    outputs: list[str] | None = None
+
+    @property
+    def taken(self) -> dict[str, tuple[Shape, str]]:
+        return self.inputs or {"inputs": (self.input_shape, self.input_dtype)}
 
     @property
     def size(self) -> tuple[int, int] | None:
@@ -53,25 +62,31 @@ class Interface:
 
     def attachments(self) -> dict[str, str]:
         """The text of export.json, and of the tokenizer."""
-        stamp = {"format": "keras_plastic.export", "format_version": 1}
+        stamp: dict[str, Any] = {"format": "keras_plastic.export", "format_version": 1}
         taken = {"input_shape": self.input_shape, "input_dtype": self.input_dtype}
-        about = stamp | taken | {"resized_to": self.size, "class_names": self.class_names}
+        about = stamp | ({"inputs": self.inputs} if self.inputs else taken)
+        about |= {"outputs": self.outputs} if self.outputs else {}
+        about |= {"resized_to": self.size, "class_names": self.class_names}
         about |= {"columns": self.columns} if self.columns else {}
         tokenizer = {"tokenizer.json": self.tokenizer} if self.tokenizer else {}
         return {ABOUT: json.dumps(about, indent=2)} | tokenizer
 
-    def probes(self) -> tuple[Array, list[Array]]:
+    def probes(self, words: Sequence[str] = ()) -> tuple[Any, list[Any]]:
         """(inputs of the original, batches that must give its outputs in the export).
 
-        Images come at the model's size, with margins to crop, and smaller and larger.
+        Images come at the model's size, with margins to crop, and smaller and larger. Strings
+        are made of `words`.
         """
         random, shape = np.random.RandomState(0), [side or _ANY_SIDE for side in self.shape]
         if self.tokenizer:
             x = token_ids(self.tokenizer, _TEXTS)
             return x, [x[:-2], x[-2:]]
+        if self.inputs:
+            named = {name: _drawn(random, *own, words) for name, own in self.inputs.items()}
+            halves = slice(-2), slice(-2, None)
+            return named, [{name: x[rows] for name, x in named.items()} for rows in halves]
         if not self.preprocess:
-            top = {"uint8": 256}.get(self.dtype, 1 if self.dtype.startswith("float") else 2)
-            x = (top * random.rand(_PROBES, *shape)).astype(self.dtype)
+            x = _drawn(random, self.shape, self.dtype, words)
             return x, [x[:-2], x[-2:]]
         height, width, channels = shape
 
@@ -92,3 +107,14 @@ class Interface:
             ]
             x = np.concatenate([x, fitted])
         return x if self.dtype == "uint8" else scaled(x), batches
+
+
+def _drawn(random: np.random.RandomState, shape: Shape, dtype: str, words: Sequence[str]) -> Array:
+    sides = _PROBES, *(side or _ANY_SIDE for side in shape)
+    if dtype != "string":
+        top = {"uint8": 256}.get(dtype, 1 if dtype.startswith("float") else 2)
+        return (top * random.rand(*sides)).astype(dtype)
+    choices = np.array([*words, *_TEXTS][: len(words) + (1 if words else len(_TEXTS))], object)
+    texts = random.choice(choices, sides)
+    texts[::3] += " " + random.choice(choices, texts[::3].shape)
+    return texts

@@ -4,15 +4,15 @@ import re
 import warnings
 import zipfile
 from pathlib import Path
+from typing import Any
 
 import keras
 from keras import ops
 
-from keras_plastic._base._types import Array
 from keras_plastic._keras._internals import all_layers
 
 
-def run(model: keras.Model, path: Path, batches: list[Array]) -> list[Array]:
+def run(model: keras.Model, path: Path, batches: list[Any]) -> list[Any]:
     """The file's outputs. It may hold layers of others than Keras, but none of ours."""
     with zipfile.ZipFile(path) as archive:
         ours = re.findall(r'"keras_plastic>(\w+)"', archive.read("config.json").decode())
@@ -33,4 +33,14 @@ def run(model: keras.Model, path: Path, batches: list[Array]) -> list[Array]:
             "SavedModel and TFLite do not.",
             stacklevel=4,
         )
-    return [ops.convert_to_numpy(loaded(batch)) for batch in batches]
+    return [keras.tree.map_structure(ops.convert_to_numpy, loaded(tensors(x))) for x in batches]
+
+
+def tensors(x: Any) -> Any:
+    """Keras takes no NumPy array of strings."""
+    return keras.tree.map_structure(
+        lambda part: (
+            ops.convert_to_tensor(part.tolist(), "string") if part.dtype == object else part
+        ),
+        x,
+    )

@@ -13,7 +13,7 @@ from typing import Any
 import keras
 
 from keras_plastic._base._text import gist
-from keras_plastic._base._types import Array, Tensor
+from keras_plastic._base._types import Tensor
 from keras_plastic.exporting._interface import Interface
 
 
@@ -52,8 +52,10 @@ def _missing(error: Exception) -> str:
 def _write_saved_model(model: keras.Model, path: Path, interface: Interface) -> None:
     import tensorflow as tf
 
-    def serve(inputs: Tensor) -> dict[str, Tensor]:
-        outputs = {"scores": model(inputs, training=False)}
+    def serve(*inputs: Tensor) -> dict[str, Tensor]:
+        named = dict(zip(interface.taken, inputs, strict=True))
+        found = model(named if interface.inputs else inputs[0], training=False)
+        outputs: dict[str, Tensor] = found if interface.outputs else {"scores": found}
         if interface.class_names:
             names = [str(name).encode(errors="backslashreplace") for name in interface.class_names]
             outputs["class_name"] = tf.gather(names, tf.argmax(outputs["scores"], axis=-1))
@@ -61,8 +63,8 @@ def _write_saved_model(model: keras.Model, path: Path, interface: Interface) -> 
 
     archive = keras.export.ExportArchive()
     archive.track(model)
-    taken = tf.TensorSpec((None, *interface.input_shape), interface.input_dtype, "inputs")
-    archive.add_endpoint("serve", tf.autograph.experimental.do_not_convert(serve), [taken])
+    taken = [tf.TensorSpec((None, *own[0]), own[1], name) for name, own in interface.taken.items()]
+    archive.add_endpoint("serve", tf.autograph.experimental.do_not_convert(serve), taken)
     archive.write_out(str(path), verbose=False)
 
 
@@ -100,16 +102,20 @@ def write_saved(folder: str, path: str) -> None:
     write(model, Path(path), Interface(**json.loads(Path(folder, "interface.json").read_text())))
 
 
-def run(path: Path, batches: list[Array]) -> list[Array]:
+def run(path: Path, batches: list[Any]) -> list[Any]:
+    """For each batch, the scores, or several outputs by name."""
     import tensorflow as tf
 
-    serve: Any
+    named = [batch if isinstance(batch, dict) else {"inputs": batch} for batch in batches]
     if path.suffix == ".tflite":
         with warnings.catch_warnings(action="ignore"):  # it advertises its successor
             interpreter = tf.lite.Interpreter(model_content=path.read_bytes())
         serve = interpreter.get_signature_runner()
-        return [serve(inputs=batch)["scores"] for batch in batches]
-    with tf.device("CPU"):
-        loaded = tf.saved_model.load(str(path))
-        serve = loaded.signatures["serving_default"]
-        return [serve(inputs=tf.constant(batch))["scores"].numpy() for batch in batches]
+        found = [serve(**batch) for batch in named]
+    else:
+        with tf.device("CPU"):
+            loaded = tf.saved_model.load(str(path))
+            serve = loaded.signatures["serving_default"]
+            found = [serve(**tf.nest.map_structure(tf.constant, batch)) for batch in named]
+        found = tf.nest.map_structure(lambda tensor: tensor.numpy(), found)
+    return [own["scores"] if set(own) - {"class_name"} == {"scores"} else own for own in found]

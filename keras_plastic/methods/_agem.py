@@ -29,6 +29,7 @@ class AGEM(Method):
     """
 
     uses_task_boundaries = _outlasts_freezing = _remembers = True
+    _writes_weights = False
 
     def __init__(self, capacity: int = 500, *, batch_size: int | None = None) -> None:
         self.capacity = _checks.integer("capacity", capacity)

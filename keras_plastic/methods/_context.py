@@ -14,7 +14,7 @@ from keras_plastic._base._types import Tensor
 from keras_plastic._keras._batches import Examples
 from keras_plastic._keras._parameters import Parameter
 from keras_plastic.methods._noise import Noise
-from keras_plastic.units import UnitMap, unit_map
+from keras_plastic.units import UnitMap, Units, unit_map
 
 
 def _untrained(*_: Any, **__: Any) -> Any:
@@ -75,6 +75,7 @@ class Setup:
     _compile: Callable[[Callable[..., Any]], Callable[..., Any]] = _untrained
     _sums: Callable[[], bool] = _untrained
     _storage: Storage = dataclasses.field(default_factory=Storage)
+    _reset: list[Units] = dataclasses.field(default_factory=list)  # what a method has taken
 
     @property
     def batch_spec(self) -> tuple[Any, Any]:

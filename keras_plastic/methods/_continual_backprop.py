@@ -7,12 +7,12 @@ from keras import ops
 
 from keras_plastic._base import _checks
 from keras_plastic._base._types import Tensor
-from keras_plastic.layers._base import outputs_per_unit
 from keras_plastic.methods._context import Setup, Step
 from keras_plastic.methods._method import Method
 from keras_plastic.methods._own_step_count import correct_last_step, counts_steps
-from keras_plastic.methods._reset import Reset, resettable_units, rows_of
-from keras_plastic.units import Consumer, Units
+from keras_plastic.methods._reset import Reset, by_row, mean_magnitudes, resettable_units, rows_of
+from keras_plastic.units import Units
+from keras_plastic.units._map import outputs_of_each
 from keras_plastic.units._scores import channel_mean, unit_mean
 
 _TINY = 1e-12
@@ -36,6 +36,8 @@ class ContinualBackprop(Method):
         zero_moments: Also zero the optimizer's state for the weights that are reset.
         own_step_count: With Adam or AdamW, correct those moments' bias by the steps since then, as
             the authors do. Without it they move by up to 6.5 times the learning rate for a while.
+        every_kind: False resets only units between dense and ordinary convolutional layers, and
+            none inside subclassed layers.
 
     Attributes:
         resets: A variable with the number of units replaced so far.
@@ -48,7 +50,8 @@ class ContinualBackprop(Method):
     Reference: Dohare et al., "Loss of Plasticity in Deep Continual Learning".
     """
 
-    _resets_are, _changed_default = "units_reset", "own_step_count"
+    _resets_are, _changed_defaults = "units_reset", ("own_step_count", "every_kind")
+    _follows_updates = True
 
     def __init__(
         self,
@@ -59,6 +62,7 @@ class ContinualBackprop(Method):
         utility: str = "contribution",
         zero_moments: bool = True,
         own_step_count: bool = True,
+        every_kind: bool = True,
     ) -> None:
         self.replacement_rate = _checks.number("replacement_rate", replacement_rate, maximum=1)
         self.maturity = _checks.integer("maturity", maturity, minimum=0)
@@ -66,10 +70,11 @@ class ContinualBackprop(Method):
         self.utility = _checks.choice("utility", utility, ["contribution", "adaptable"])
         self.zero_moments = _checks.flag("zero_moments", zero_moments)
         self.own_step_count = _checks.flag("own_step_count", own_step_count)
+        self.every_kind = _checks.flag("every_kind", every_kind)
 
     @classmethod
     def _completed(cls, stored: dict[str, Any]) -> dict[str, Any]:
-        return cls._with_earlier(stored, own_step_count=False)
+        return cls._with_earlier(stored, own_step_count=False, every_kind=False)
 
     def build(self, setup: Setup) -> None:
         self._correct = None
@@ -99,7 +104,7 @@ class _Layer:
             return method.state(np.zeros(shape, "float32"))
 
         self._age, self._utility, self._owed = zeros(units.count), zeros(units.count), zeros()
-        self._mean = zeros(outputs_per_unit(units.activation), units.count)
+        self._mean = zeros(outputs_of_each(units), units.count)
         self._input_means = [zeros(len(consumer.owners)) for consumer in units.consumers]
 
     def _average(self, average: keras.Variable, value: Tensor) -> None:
@@ -123,29 +128,18 @@ class _Layer:
         self._age.assign(self._age + 1)
         for key, mean in zip(self._inputs, self._input_means, strict=True):
             self._average(mean, channel_mean(step.watched[key]))
-        worth = self._outgoing_magnitude()
+        worth = mean_magnitudes(units.outgoing, units.count)
         if self._method.utility == "adaptable":
-            assert units.source is not None
             self._average(self._mean, channel_mean(h))
             h = h - ops.reshape(self._mean * self._correction(), (-1,))
-            worth /= channel_mean(ops.abs(units.source.kernel)) + _TINY
+            kernels = tuple(part for part in units.incoming if part.variable.ndim > 1)
+            worth /= mean_magnitudes(kernels, units.count) + _TINY
         self._average(self._utility, unit_mean(channel_mean(ops.abs(h)), units.count) * worth)
         mature = ops.sum(ops.cast(self._mature(), "float32"))
         owed = self._owed + self._method.replacement_rate * mature
         due = ops.minimum(ops.floor(owed), mature)
         self._owed.assign(owed - due)
         return due
-
-    def _outgoing_magnitude(self) -> Tensor:
-        total, weights = 0, 0
-        for consumer in self._units.consumers:
-            kernel = _by_row(consumer)
-            own = np.flatnonzero(consumer.owners >= 0)
-            by_unit = own[np.argsort(consumer.owners[own], kind="stable")].astype("int32")
-            sums = ops.take(ops.sum(ops.abs(kernel), axis=(0, 2)), by_unit)
-            total += ops.sum(ops.reshape(sums, (self._units.count, -1)), axis=1)
-            weights += len(own) // self._units.count * kernel.shape[0] * kernel.shape[2]
-        return total / weights
 
     def replace(self, count: Tensor) -> None:
         correction = self._correction()
@@ -154,7 +148,7 @@ class _Layer:
         gone = ops.cast(chosen, "float32")
         for consumer, mean in zip(self._units.consumers, self._input_means, strict=True):
             removed = mean * rows_of(gone * correction, consumer)
-            lost = ops.einsum("r,sro->o", removed, _by_row(consumer))
+            lost = ops.einsum("r,sro->o", removed, by_row(consumer))
             if consumer.layer.bias is not None:
                 consumer.layer.bias.assign_add(lost)
             elif consumer.batch_norm is not None:
@@ -163,9 +157,3 @@ class _Layer:
         self._reset(chosen)
         for variable in (self._age, self._utility, self._mean):
             variable.assign(variable * (1 - gone))
-
-
-def _by_row(consumer: Consumer) -> Tensor:
-    """The kernel as (positions, input rows, outputs)."""
-    kernel = consumer.layer.kernel
-    return ops.reshape(kernel, (-1, *kernel.shape[-2:]))

@@ -5,16 +5,18 @@ import numpy as np
 from keras import ops
 
 from keras_plastic._base._types import Tensor
-from keras_plastic._keras._internals import optimizer_slots
+from keras_plastic._keras._internals import optimizer_slots, rate_variable
 from keras_plastic._keras._parameters import batch_statistics
 from keras_plastic.methods._context import Setup
 from keras_plastic.methods._method import Method
-from keras_plastic.units._map import head_layers
+from keras_plastic.units._heads import head_layers
 
 
 @keras.saving.register_keras_serializable(package="keras_plastic")
 class ResetOptimizer(Method):
     """Gives every task a new optimizer: new moments, and a schedule that starts again.
+
+    A plain learning rate stays what it has been set to.
 
     Example:
 
@@ -27,9 +29,11 @@ class ResetOptimizer(Method):
     def build(self, setup: Setup) -> None:
         new = type(setup.optimizer).from_config(setup.optimizer.get_config())
         new.build([parameter.variable for parameter in setup.parameters])
-        self._variables = setup.optimizer.variables
+        pairs = zip(setup.optimizer.variables, new.variables, strict=True)
+        kept = [pair for pair in pairs if pair[0] is not rate_variable(setup.optimizer)]
+        self._variables = [variable for variable, _ in kept]
         # Keras fills each of an optimizer's variables with one number.
-        self._fills = [np.ravel(variable.numpy())[0].item() for variable in new.variables]
+        self._fills = [np.ravel(fresh.numpy())[0].item() for _, fresh in kept]
 
     def end_task(self, task: Tensor) -> None:
         for variable, fill in zip(self._variables, self._fills, strict=True):

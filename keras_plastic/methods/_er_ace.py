@@ -27,6 +27,7 @@ class ERACE(Replay):
     """
 
     _classifies = True
+    _writes_weights = False
 
     def build(self, setup: Setup) -> None:
         super().build(setup)

@@ -26,6 +26,8 @@ class HareAndTortoise(Method):
     Tortoise Networks".
     """
 
+    _follows_updates = True
+
     def __init__(self, period: int = 2000, *, momentum: float = 0.999) -> None:
         self.period = _checks.integer("period", period)
         self.momentum = _checks.decay("momentum", momentum)
@@ -34,6 +36,10 @@ class HareAndTortoise(Method):
         fast = [p.variable for p in [*setup.parameters, *batch_statistics(setup.model)]]
         self._pairs = [(variable, self.state(variable)) for variable in fast]
         setup.evaluate_with.extend(self._pairs)
+
+    def _weights_were_set(self) -> None:
+        for fast, slow in self._pairs:
+            slow.assign(fast.numpy())
 
     def after_step(self, step: Step) -> None:
         def restart() -> None:

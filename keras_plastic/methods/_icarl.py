@@ -14,7 +14,7 @@ from keras_plastic.methods._context import Setup, Step, TaskData
 from keras_plastic.methods._memory import Memory, leaves
 from keras_plastic.methods._method import Method
 from keras_plastic.methods._teacher import Teacher
-from keras_plastic.units._map import output_dense
+from keras_plastic.units._heads import output_dense
 
 _BATCH = 256
 
@@ -44,6 +44,7 @@ class ICaRL(Method):
     """
 
     uses_task_boundaries = _looks_first = _outlasts_freezing = _remembers = _classifies = True
+    _writes_weights = False
 
     def __init__(
         self, capacity: int = 500, *, batch_size: int | None = None, candidates: int = 5000

@@ -31,6 +31,7 @@ class LwF(Method):
     """
 
     uses_task_boundaries = _looks_first = _outlasts_freezing = _classifies = True
+    _writes_weights = False
 
     def __init__(self, strength: float = 1.0, *, temperature: float = 2.0) -> None:
         self.strength = _checks.number("strength", strength)

@@ -44,7 +44,9 @@ class Method:
     _classifies = False  # whether it needs classes
     _looks_first = False  # whether its `end_task` must see the weights before others change them
     _resets_are: str | None = None  # the metric that its variable `resets` is reported as
-    _changed_default: str | None = None  # an argument whose default was another in release 0.1.0
+    _changed_defaults: tuple[str, ...] = ()  # the arguments whose defaults were others in 0.1.0
+    _writes_weights = True  # whether its `after_step` may
+    _follows_updates = False  # whether `after_step` waits for an update that spans several batches
     _as_given: dict[str, Any]  # the attributes that a resumed run has set back to such a default
     _arguments: tuple[tuple[Any, ...], dict[str, Any]]
 
@@ -110,6 +112,9 @@ class Method:
         Args:
             task: The index of the one that has ended, as a tensor.
         """
+
+    def _weights_were_set(self) -> None:
+        """Someone else has assigned to the model's weights, as early stopping does."""
 
     def _added_classes(self, old: int) -> None:
         """The outputs from `old` on are new, and its state has been widened with fresh values."""

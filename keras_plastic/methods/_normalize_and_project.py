@@ -5,7 +5,7 @@ from keras import ops
 from keras_plastic._base import _checks
 from keras_plastic.methods._context import Setup, Step
 from keras_plastic.methods._method import Method
-from keras_plastic.units._map import head_layers, normalized_layers
+from keras_plastic.units._heads import head_layers, normalized_layers
 
 
 @keras.saving.register_keras_serializable(package="keras_plastic")
@@ -27,6 +27,8 @@ class NormalizeAndProject(Method):
 
     Reference: Lyle et al., "Normalization and Effective Learning Rates in Reinforcement Learning".
     """
+
+    _follows_updates = True
 
     def __init__(self, period: int = 1, *, kernels: str = "normalized") -> None:
         self.period = _checks.integer("period", period)

@@ -8,14 +8,13 @@ from keras import ops
 
 from keras_plastic._base._types import Tensor
 from keras_plastic._keras._internals import last_rate, optimizer_slots
-from keras_plastic.methods._reset import rows_of
+from keras_plastic.methods._reset import entries_of
 from keras_plastic.units import Units
 
 
 def counts_steps(optimizer: keras.Optimizer) -> bool:
-    """Whether it makes one update of Adam's in each training step."""
-    adam = type(optimizer) in (keras.optimizers.Adam, keras.optimizers.AdamW)
-    return adam and not optimizer.gradient_accumulation_steps
+    """Whether its updates are Adam's."""
+    return type(optimizer) in (keras.optimizers.Adam, keras.optimizers.AdamW)
 
 
 def correct_last_step(adam: keras.Optimizer, ages: list[tuple[Units, Tensor]]) -> None:
@@ -28,15 +27,9 @@ def correct_last_step(adam: keras.Optimizer, ages: list[tuple[Units, Tensor]]) -
     weights, counts = {}, collections.defaultdict[int, list[Any]](list)
     for units, age in ages:
         count = ops.minimum(age, total)
-        for layer in filter(None, (units.source, *units.normalizations)):
-            for weight in layer.trainable_weights:
-                weights[id(weight)] = weight
-                counts[id(weight)].append(count)
-        for consumer in units.consumers:
-            kernel = consumer.layer.kernel
-            weights[id(kernel)] = kernel
-            rows = ops.where(consumer.owners >= 0, rows_of(count, consumer), total)
-            counts[id(kernel)].append(rows[:, None])
+        for slices in (*units.incoming, *units.outgoing):
+            weights[id(slices.variable)] = slices.variable
+            counts[id(slices.variable)].append(entries_of(count, slices.owners, total))
 
     def size(count: Tensor) -> Tensor:
         return ops.sqrt(1 - ops.power(adam.beta_2, count)) / (1 - ops.power(adam.beta_1, count))

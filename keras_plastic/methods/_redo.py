@@ -1,3 +1,5 @@
+from typing import Any
+
 import keras
 from keras import ops
 
@@ -22,6 +24,8 @@ class ReDo(Method):
         centred: Score by |h - mean h|, which also finds units that are constant but not zero.
         zero_moments: Also zero the optimizer's state for the weights that are reset. Adam then
             moves them by several times its learning rate for a while.
+        every_kind: False resets only units between dense and ordinary convolutional layers, and
+            none inside subclassed layers.
 
     Attributes:
         resets: A variable with the number of units reset so far.
@@ -29,12 +33,12 @@ class ReDo(Method):
     Example:
 
     >>> kp.methods.ReDo(0.01)
-    ReDo(threshold=0.01, period=1000, centred=False, zero_moments=True)
+    ReDo(threshold=0.01, period=1000, centred=False, zero_moments=True, every_kind=True)
 
     Reference: Sokar et al., "The Dormant Neuron Phenomenon in Deep Reinforcement Learning".
     """
 
-    _resets_are = "units_reset"
+    _resets_are, _changed_defaults, _follows_updates = "units_reset", ("every_kind",), True
 
     def __init__(
         self,
@@ -43,11 +47,17 @@ class ReDo(Method):
         period: int = 1000,
         centred: bool = False,
         zero_moments: bool = True,
+        every_kind: bool = True,
     ) -> None:
         self.threshold = _checks.number("threshold", threshold, maximum=1)
         self.period = _checks.integer("period", period)
         self.centred = _checks.flag("centred", centred)
         self.zero_moments = _checks.flag("zero_moments", zero_moments)
+        self.every_kind = _checks.flag("every_kind", every_kind)
+
+    @classmethod
+    def _completed(cls, stored: dict[str, Any]) -> dict[str, Any]:
+        return cls._with_earlier(stored, every_kind=False)
 
     def build(self, setup: Setup) -> None:
         found = resettable_units(setup, self)
@@ -65,6 +75,8 @@ class ReDo(Method):
             for count, key, reset in reversed(self._layers):
                 scores = dormancy_scores(step.watched[key], count, centred=self.centred)
                 dormant = scores <= self.threshold
+                if self.every_kind:
+                    reset.keep_constants(dormant)
                 reset(dormant)
                 self.resets.assign_add(ops.sum(ops.cast(dormant, self.resets.dtype)))
 

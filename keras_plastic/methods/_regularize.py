@@ -16,6 +16,7 @@ class Regularize(Method):
     """Adds a regularizer's penalty over the whole model, without changing the model."""
 
     _outlasts_freezing = True  # it has state for frozen weights too
+    _writes_weights = False
 
     def __init__(self, regularizer: keras.Regularizer) -> None:
         self.regularizer = regularizer

@@ -27,6 +27,7 @@ class Replay(Method):
     """
 
     _outlasts_freezing = _remembers = True
+    _writes_weights = False
 
     def __init__(self, capacity: int = 500, *, batch_size: int | None = None) -> None:
         self.capacity = _checks.integer("capacity", capacity)

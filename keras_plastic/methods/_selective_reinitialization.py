@@ -5,6 +5,7 @@ from keras import ops
 
 from keras_plastic._base import _checks
 from keras_plastic._base._types import Tensor
+from keras_plastic._keras._internals import moving_averages
 from keras_plastic.methods._context import Setup, Step
 from keras_plastic.methods._method import Method
 
@@ -56,7 +57,7 @@ class SelectiveReinitialization(Method):
             self.utility == "gradient" and not isinstance(p.layer, keras.layers.Embedding)
             for p in setup.parameters
         ]
-        self._random = setup.noise
+        self._random, self._optimizer = setup.noise, setup.optimizer
         self.resets = self.state(0.0, dtype="float32")  # JAX's 32-bit integers could wrap around
 
     def gradients(self, gradients: list[Tensor], step: Step) -> list[Tensor]:
@@ -67,7 +68,12 @@ class SelectiveReinitialization(Method):
                 chosen = utility < self.threshold * ops.mean(utility)
                 if self.share:
                     chosen = ops.logical_or(chosen, self._lowest(utility))
-                weight.assign(ops.where(chosen, fresh(), value))
+                drawn = fresh()
+                for variable in (
+                    weight,
+                    *(a for own, a in moving_averages(self._optimizer) if own is weight),
+                ):
+                    variable.assign(ops.where(chosen, drawn, variable.value))
                 self.resets.assign_add(ops.sum(ops.cast(chosen, "float32")))
 
         step.every(self.period, redraw)

@@ -33,7 +33,7 @@ class ShrinkAndPerturb(Method):
     Regularization".
     """
 
-    _changed_default = "perturb"
+    _changed_defaults, _follows_updates = ("perturb",), True
 
     def __init__(
         self, shrink: float | None = None, perturb: float | None = None, *, every: str = "step"

@@ -34,7 +34,7 @@ class UPGD(Method):
     Continual Learning".
     """
 
-    _changed_default = "corrected_maximum"
+    _changed_defaults = ("corrected_maximum",)
 
     def __init__(
         self,

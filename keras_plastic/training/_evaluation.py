@@ -10,6 +10,7 @@ from keras import ops
 
 from keras_plastic._base._examples import by_name
 from keras_plastic._base._types import Array, Tensor
+from keras_plastic._keras._models import fixed_batch_size, refuse_stateful
 from keras_plastic.data import Split
 from keras_plastic.diagnostics._measure import Probe
 from keras_plastic.streams import Stream, Task
@@ -23,6 +24,10 @@ class Evaluator:
         affordable = max(stream.batch_size, min(256, 2**20 // data._values))
         size = min(affordable, max(len(data.train), len(data.validation), len(data.test)))
         self._trainer, self._size = trainer, math.ceil(size / replicas) * replicas
+
+    def check(self, model: keras.Model) -> None:
+        if fixed_batch_size(model) != self._size:
+            refuse_stateful(model, "`train`", "Use `kp.with_methods` and `fit`.")
 
     def sample_outputs(self, task: Task) -> Array:
         x, _ = self._batch(task, task._train, np.arange(self._size))

@@ -188,6 +188,7 @@ class Run:
     def start(self) -> None:
         """Get ready to train, once the keeper has restored the state."""
         self._evaluator = Evaluator(self.trainer, self.stream, self.backend.replicas)
+        self._evaluator.check(self.model)
         if self.options.diagnostics:
             self._diagnose = self._evaluator.diagnostician(self.model)
         self._objective.adapt_to(self._evaluator.sample_outputs(self.stream[0]))

@@ -14,8 +14,8 @@ from keras_plastic.layers import StableFourier
 from keras_plastic.layers._base import outputs_per_unit
 from keras_plastic.layers._lookup import named_activation
 from keras_plastic.units import _kinds
-from keras_plastic.units._map import UnhandledError, consumers_of, source_of
 from keras_plastic.units._rebuild import Edit
+from keras_plastic.units._walks import UnhandledError, consumers_of, source_of
 
 _RECTIFIERS = {
     *("relu", "relu6", "leakyrelu", "prelu", "elu", "celu", "selu", "gelu"),

@@ -18,6 +18,7 @@ from keras_plastic._keras._optimizers import (
 )
 from keras_plastic.regularizers._attach import plain_model
 from keras_plastic.units._conversion import Conversion
+from keras_plastic.units._map import outputs_of_each, unit_map
 from keras_plastic.units._rebuild import rebuilt
 
 
@@ -88,7 +89,8 @@ def convert(
             f"The {activation} twin of {model.name} has fresh weights, except in frozen layers: "
             f"train it from the start. It has {twin.count_params():,} parameters, against "
             f"{plain.count_params():,}.",
-            f"Converted: {listing(plan.touched)}.",
+            f"Converted {len(plan.touched)} of {_hidden(plain, plan)} hidden activations: "
+            f"{listing(plan.touched)}.",
             *_reasons(plan.skipped),
             *["Methods and attached regularizers are not carried over."] * (plain is not model),
         ]
@@ -101,3 +103,10 @@ def _reasons(skipped: dict[str, str]) -> list[str]:
     for name, reason in skipped.items():
         by_reason[reason].append(name)
     return [f"Left alone: {listing(names)}; {reason}." for reason, names in by_reason.items()]
+
+
+def _hidden(model: keras.Model, plan: Conversion) -> int:
+    """With those inside subclassed layers, and without attention's heads."""
+    found = unit_map(model).layers
+    inside = sum(outputs_of_each(u) <= 2 and u.name not in plan.touched for u in found)
+    return len(plan.touched) + max(inside, len(plan.skipped))

@@ -2,54 +2,31 @@
 
 import collections
 import dataclasses
+import functools
 import math
+from collections.abc import Iterable
+from typing import Any
 
 import keras
 import numpy as np
+from keras import ops
 
-from keras_plastic._base._types import Array
-from keras_plastic._keras._graph import Call, Value, flat_graph, has_matrix, is_hidden
-from keras_plastic._keras._parameters import check_model
+from keras_plastic._base._text import counted
+from keras_plastic._base._types import Tensor
+from keras_plastic._keras._graph import Call, flat_graph, has_matrix, is_hidden, opened_graph
+from keras_plastic._keras._internals import all_layers, attention_inputs, attention_output
+from keras_plastic._keras._parameters import check_model, parameters
+from keras_plastic._keras._taps import Derived
 from keras_plastic.layers._base import outputs_per_unit
+from keras_plastic.layers._tokens import ClassAndPositions
 from keras_plastic.units import _kinds
+from keras_plastic.units._rules import along, is_registered
+from keras_plastic.units._units import Slices, Units
+from keras_plastic.units._walks import UnhandledError, Walk, activates, unit_count, wiring_of
 
-
-@dataclasses.dataclass(frozen=True, eq=False)
-class Consumer:
-    """A dense or convolutional layer that reads some units.
-
-    Attributes:
-        layer: The layer.
-        owners: For each input row of its kernel, the unit that feeds it, or -1.
-        batch_norm: The batch normalization that alone reads its output, if there is one.
-    """
-
-    layer: keras.Layer
-    owners: Array
-    batch_norm: keras.Layer | None
-
-
-@dataclasses.dataclass(frozen=True, eq=False)
-class Units:
-    """The units of one activation.
-
-    A Fourier or CReLU unit has two outputs.
-
-    Attributes:
-        name: The activation's name, below those of the nested models that it lies in.
-        activation: The layer whose output they are. Output j belongs to unit j % count.
-        count: How many there are.
-        source: The layer with a kernel column for each; None if they cannot be reset.
-        normalizations: The layers with an entry for each, between source and activation.
-        consumers: Every layer that reads them; empty if they cannot be reset.
-    """
-
-    name: str
-    activation: keras.Layer
-    count: int
-    source: keras.Layer | None = None
-    normalizations: tuple[keras.Layer, ...] = ()
-    consumers: tuple[Consumer, ...] = ()
+_ATTENTION = keras.layers.MultiHeadAttention, keras.layers.GroupQueryAttention
+_TABLES = keras.layers.Embedding, ClassAndPositions
+"""They hold no units, and count in no share."""
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -59,12 +36,18 @@ class UnitMap:
     `print` gives a line for each layer.
 
     Attributes:
-        layers: Every hidden activation. All of them can be measured.
+        layers: Every hidden activation, and the heads of each attention layer. All can be measured.
         skipped: Why units cannot be reset, by the name of each layer that it concerns.
+        seen: The share of the kernels' weights, without embeddings, that lie in layers whose
+            activations could be looked for.
+        reached: The share of those weights that belong to a unit that can be reset.
     """
 
     layers: list[Units]
     skipped: dict[str, str]
+    seen: float = 1.0
+    reached: float = 0.0
+    _closed: dict[str, keras.Layer] = dataclasses.field(default_factory=dict)
 
     @property
     def resettable(self) -> list[Units]:
@@ -72,169 +55,185 @@ class UnitMap:
         return [units for units in self.layers if units.source is not None]
 
     def __str__(self) -> str:
-        lines = [f"{units.name}: {units.count} units" for units in self.resettable]
-        return "\n".join(
-            lines + [f"{name}: not reset; {why}" for name, why in self.skipped.items()]
+        inexact = "; a reset changes the other units a little"
+        lines = [f"{u.name}: {u.count} units{inexact * (not u.exact)}" for u in self.resettable]
+        lines += [f"{name}: not reset; {why}" for name, why in self.skipped.items()]
+        found = counted(len(self.layers), "hidden activation")
+        total = (
+            f"Of the kernels' weights, {percent(self.seen)} were looked into, and had {found}. "
+            f"Resets reach {len(self.resettable)}, with {percent(self.reached)} of the weights."
         )
+        return "\n".join([*lines, total])
 
 
-class UnhandledError(Exception):
-    """Says why some units cannot be reset."""
+def percent(share: float) -> str:
+    """Rounded down, so that 100% is all."""
+    return f"{math.floor(100 * share + 1e-9)}%"
 
 
 def unit_map(model: keras.Model) -> UnitMap:
     """Work out the hidden units of a model from its graph, whatever its layers are called.
 
+    A subclassed layer or model is looked into if its `call` uses only layers and `keras.ops`.
+
     Args:
-        model: Any model. One that is subclassed or not built has no graph, and so no units.
+        model: Any model. One that is not built has no units.
 
     Example:
 
-    >>> print(kp.units.unit_map(kp.zoo.mlp(width=8, depth=2, activation="fourier")))
-    hidden1_activation: 4 units
-    hidden2_activation: 4 units
+    >>> found = kp.units.unit_map(kp.zoo.mlp(width=8, depth=2, activation="fourier"))
+    >>> [(units.name, units.count) for units in found.resettable], found.reached
+    ([('hidden1_activation', 4), ('hidden2_activation', 4)], 1.0)
     """
     check_model(model)
-    calls = flat_graph(model)
+    return _mapped(model, opened_graph(model, _is_closed))
+
+
+def plain_units(model: keras.Model) -> list[Units]:
+    """Those between the dense and ordinary convolutional layers of the model's own graph."""
+    return [units for units in _mapped(model, flat_graph(model)).resettable if units._plain]
+
+
+def _is_closed(layer: Any) -> bool:
+    return is_registered(layer) or _kinds.is_projection(layer) or _kinds.is_activation(layer)
+
+
+def _mapped(model: keras.Model, calls: list[Call] | None) -> UnitMap:
     if calls is None:
-        return UnitMap([], {model.name: "it is subclassed or not built, so it has no graph"})
+        why = "it is not built, or its `call` needs more than layers and `keras.ops`"
+        return UnitMap([], {model.name: why}, 0.0, 0.0, {model.name: model})
     uses = collections.Counter(id(call.layer) for call in calls)
-    found, skipped = [], {}
+    found: list[Units] = []
+    skipped: dict[str, str] = {}
     for call in calls:
-        if not _kinds.is_activation(call.layer) or not is_hidden(call):
+        attends = isinstance(call.layer, _ATTENTION) and not is_registered(call.layer)
+        if not (attends or (activates(call) and is_hidden(call))):
             continue
-        width = call.outputs[0].shape[-1]
-        if uses[id(call.layer)] > 1 or width is None:
-            skipped[call.name] = "it is used more than once" if width else "its width is unknown"
-            continue
-        units = Units(call.name, call.layer, width // outputs_per_unit(call.layer))
+        name = _name(call)
+        name += f" {len(found)}" * any(units.name == name for units in found)
         try:
-            units = _connected(units, call, uses)
+            if uses[id(call.layer)] > 1:
+                raise UnhandledError("it is used more than once")
+            found.append(_heads(call) if attends else _measured(call, name, uses))
+            found[-1] = _checked((_with_heads if attends else _connected)(found[-1], call), uses)
         except UnhandledError as reason:
-            skipped[call.name] = str(reason)
-        found.append(units)
-    sources = {id(units.source) for units in found}
-    for call in calls:
-        if not has_matrix(call) or id(call.layer) in sources or call.name in skipped:
-            continue
-        if not _kinds.is_projection(call.layer):
-            skipped[call.name] = f"the units inside a {type(call.layer).__name__} are not handled"
-        elif is_hidden(call):
-            skipped[call.name] = "it feeds no units that can be reset"
-    return UnitMap(found, skipped)
+            skipped[name] = str(reason)
+    making = {id(slices.variable) for units in found for slices in units.incoming}
+    closed = {}
+    for call in filter(has_matrix, calls):
+        layer, known = call.layer, wiring_of(call) or isinstance(call.layer, _ATTENTION + _TABLES)
+        if not known and not _kinds.is_normalization(layer, len(call.outputs[0].shape)):
+            closed[call.name] = layer
+            skipped.setdefault(
+                call.name, f"the units inside a {type(layer).__name__} are not handled"
+            )
+        elif wiring_of(call) and is_hidden(call) and not making & set(map(id, layer.weights)):
+            skipped.setdefault(call.name, "it feeds no units that can be reset")
+    held = [s.variable for units in found for s in (*units.incoming, *units.outgoing)]
+    hidden = (part for call in calls if call.name in closed for part in _weights(call))
+    return UnitMap(found, skipped, 1 - share_of(model, hidden), share_of(model, held), closed)
 
 
-def head_layers(model: keras.Model) -> list[keras.Layer]:
-    """The dense or convolutional layers after which no other comes."""
-    calls = flat_graph(model) or []
-    return [c.layer for c in calls if _kinds.is_projection(c.layer) and not is_hidden(c)]
+def _weights(call: Call) -> list[Any]:
+    return [*getattr(call.layer, "weights", []), *call.arguments]
 
 
-def output_dense(model: keras.Model, user: str) -> keras.layers.Dense:
-    """The one dense layer that makes the model's output. `user` is named if there is none."""
-    heads = head_layers(model)
-    if len(heads) != 1 or not isinstance(heads[0], keras.layers.Dense) or len(model.outputs) > 1:
-        found = ", ".join(f"{type(head).__name__} {head.name!r}" for head in heads)
-        raise ValueError(
-            f"{user} needs a Sequential or functional model whose one output comes from a `Dense` "
-            f"layer. The model {model.name!r} {f'ends in {found}' if found else 'shows no such'}."
-        )
-    return heads[0]
-
-
-def normalized_layers(model: keras.Model) -> list[keras.Layer]:
-    """The dense or convolutional layers whose output goes straight into normalizations alone."""
-    return [
-        call.layer
-        for call in flat_graph(model) or []
-        if _kinds.is_projection(call.layer) and not _kinds.is_activation(call.layer)
-        if (value := call.outputs[0]).readers and not value.is_output
-        if all(_kinds.is_normalization(reader.layer, len(value.shape)) for reader in value.readers)
+def share_of(model: keras.Model, weights: Iterable[Any]) -> float:
+    """Of the entries of the model's kernels."""
+    kernels = [
+        p for p in parameters(model) if p.role == "kernel" and not isinstance(p.layer, _TABLES)
     ]
+    sizes = {id(p.variable): math.prod(p.variable.shape) for p in kernels}
+    return sum(sizes.get(key, 0) for key in set(map(id, weights))) / max(1, sum(sizes.values()))
 
 
-def linear_chain(model: keras.Model) -> list[keras.Layer]:
-    """The dense layers, in order, if the model is a deep linear network; otherwise none."""
-    calls = flat_graph(model) or []
-    for call in calls:
-        layer = call.layer
-        plain = isinstance(layer, keras.layers.Dense | keras.layers.Activation)
-        linear = plain and layer.activation is keras.activations.linear
-        if (
-            not (linear or (_kinds.flattens(layer) and call is calls[0]))
-            or len(call.outputs[0].readers) > 1
-        ):
-            return []
-    return [call.layer for call in calls if isinstance(call.layer, keras.layers.Dense)]
+def _name(call: Call) -> str:
+    """A bare operation's own name differs from one look to the next."""
+    if isinstance(call.layer, keras.Layer):
+        return call.name
+    before = call.inputs[0].producer
+    return f"{_name(before) if before else 'input'}/{type(call.layer).__name__.lower()}"
 
 
-def _connected(units: Units, call: Call, uses: collections.Counter[int]) -> Units:
-    source, normalizations = source_of(call)
-    owners = np.tile(np.arange(units.count), outputs_per_unit(call.layer))
-    consumers = consumers_of(call.outputs[0], owners)
-    layers = [source, *normalizations, *(consumer.layer for consumer in consumers)]
-    for layer in layers:
+def _measured(call: Call, name: str, uses: collections.Counter[int]) -> Units:
+    if not (count := unit_count(call)):
+        raise UnhandledError("its width is unknown")
+    if isinstance(call.layer, keras.Layer):
+        return Units(call.name, call.layer, count)
+    function, value = call.layer.call, call.inputs[0]
+    if value.producer and _kinds.operation(split := value.producer.layer) == "Split":
+        function = functools.partial(_of_part, function, split, value.producer.outputs.index(value))
+        value = value.producer.inputs[0]
+
+    def can_be_tapped(other: Call | None) -> bool:
+        if other is None or not isinstance(other.layer, keras.Layer):
+            return False
+        return uses[id(other.layer)] == len(other.outputs) == 1
+
+    if value.producer and can_be_tapped(value.producer):
+        return Units(name, Derived(name, value.producer.layer, function, inputs=False), count)
+    for reader in call.outputs[0].readers:
+        if can_be_tapped(reader) and wiring_of(reader):
+            return Units(name, Derived(name, reader.layer, lambda h: h, inputs=True), count)
+    raise UnhandledError("it is a bare operation, with no layer beside it to watch")
+
+
+def _of_part(function: Any, split: Any, place: int, x: Tensor) -> Tensor:
+    return function(split.call(x)[place])
+
+
+def _connected(units: Units, call: Call) -> Units:
+    walk, owners = Walk(), np.arange(units.count)
+    walk.back(call, owners)
+    walk.on(call.outputs[0], np.tile(owners, outputs_per_unit(call.layer)))
+    if len({id(slices.variable) for slices in walk.outgoing}) < len(walk.outgoing):
+        raise UnhandledError("its units reach one layer along two paths")
+    return dataclasses.replace(
+        units,
+        source=walk.sources[0],
+        normalizations=tuple(walk.normalizations),
+        consumers=tuple(walk.consumers),
+        incoming=tuple(walk.incoming),
+        outgoing=tuple(walk.outgoing),
+        exact=walk.exact,
+        _plain=walk.plain and isinstance(call.layer, keras.Layer),
+    )
+
+
+def _heads(call: Call) -> Units:
+    output = attention_output(call.layer)
+    count = output.kernel.shape[0]
+
+    def side_by_side(heads: Tensor) -> Tensor:
+        joined = ops.moveaxis(heads, -2, -1)
+        return ops.reshape(joined, (ops.shape(heads)[0], -1, count * heads.shape[-1]))
+
+    return Units(call.name, Derived(call.name, output, side_by_side, inputs=True), count)
+
+
+def _with_heads(units: Units, call: Call) -> Units:
+    """Keys and values that several heads share stay as they are."""
+    output = attention_output(call.layer)
+    own = [one for one in attention_inputs(call.layer) if one.kernel.shape[-2] == units.count]
+    incoming = tuple(Slices(one, w, along(w, -2)) for one in own for w in one.weights)
+    outgoing = (Slices(output, output.kernel, along(output.kernel, 0)),)
+    return dataclasses.replace(units, source=own[0], incoming=incoming, outgoing=outgoing)
+
+
+def _checked(units: Units, uses: collections.Counter[int]) -> Units:
+    for layer in dict.fromkeys(slices.layer for slices in (*units.incoming, *units.outgoing)):
         if uses[id(layer)] > 1:
             raise UnhandledError(f"{layer.name} is used more than once")
+        if not all(part.trainable for part in all_layers(layer)):
+            raise UnhandledError(f"{layer.name} is frozen")
+    for layer in units.normalizations:
         if not layer.trainable:
             raise UnhandledError(f"{layer.name} is frozen")
-    if len(set(map(id, layers))) < len(layers):
-        raise UnhandledError("its units reach one layer along two paths")
-    return Units(units.name, call.layer, units.count, source, normalizations, tuple(consumers))
+    return units
 
 
-def source_of(call: Call) -> tuple[keras.Layer, tuple[keras.Layer, ...]]:
-    """(the source of an activation's units, the normalizations after it)."""
-    normalizations: list[keras.Layer] = []
-    activation = call
-    while not _kinds.is_projection(call.layer):
-        value = call.inputs[0]
-        if _kinds.is_normalization(call.layer, len(value.shape)):
-            normalizations.append(call.layer)
-        elif not _kinds.keeps_channels(call.layer) and (
-            call is not activation or hasattr(call.layer, "use_bias")
-        ):
-            raise UnhandledError(f"its units come from {_named(call)}")
-        if value.producer is None:
-            raise UnhandledError("its units are inputs of the model")
-        if len(value.readers) > 1 or value.is_output:
-            raise UnhandledError(f"other layers also read {value.producer.name}")
-        call = value.producer
-        if _kinds.is_activation(call.layer):
-            raise UnhandledError(f"it follows another activation, {call.name}")
-    return call.layer, tuple(normalizations)
-
-
-def consumers_of(value: Value, owners: Array) -> list[Consumer]:
-    """The layers that read `value`, whose last axis belongs to the units `owners`."""
-    if value.is_output:
-        raise UnhandledError("its units are also an output of the model")
-    consumers = []
-    for call in dict.fromkeys(value.readers):
-        layer, result, rank = call.layer, call.outputs[0], len(value.shape)
-        if _kinds.is_projection(layer):
-            consumers.append(Consumer(layer, owners, _batch_norm_after(call)))
-        elif _kinds.keeps_channels(layer) or _kinds.is_normalization(layer, rank):
-            consumers += consumers_of(result, owners)
-        elif _kinds.flattens(layer) and None not in value.shape[1:]:
-            positions = math.prod(size or 1 for size in value.shape[1:-1])
-            consumers += consumers_of(result, np.tile(owners, positions))  # channels vary fastest
-        elif _kinds.joins_channels(layer, rank):
-            parts = [owners if v is value else np.full(v.shape[-1] or 0, -1) for v in call.inputs]
-            consumers += consumers_of(result, np.concatenate(parts))
-        else:
-            raise UnhandledError(f"its units go into {_named(call)}")
-    return consumers
-
-
-def _batch_norm_after(call: Call) -> keras.Layer | None:
-    value = call.outputs[0]
-    if len(value.readers) != 1 or _kinds.is_activation(call.layer):
-        return None
-    layer = value.readers[0].layer
-    fits = _kinds.is_normalization(layer, len(value.shape)) and layer.trainable
-    return layer if fits and isinstance(layer, keras.layers.BatchNormalization) else None
-
-
-def _named(call: Call) -> str:
-    return f"{call.name} ({type(call.layer).__name__})"
+def outputs_of_each(units: Units) -> int:
+    """How many of the activation's channels belong to one unit."""
+    source = units.source
+    heads = isinstance(source, keras.layers.EinsumDense) and source.kernel.ndim > 2
+    return units.outgoing[0].variable.shape[1] if heads else outputs_per_unit(units.activation)

@@ -1,17 +1,19 @@
-"""What can be learned of a model without a graph, by watching one forward pass."""
+"""What can be learned of layers whose graph is not known, by watching one forward pass."""
 
 import collections
 import contextlib
+import dataclasses
 from collections.abc import Callable
 from typing import Any, TypeVar
 
 import keras
 
 from keras_plastic._base._types import Tensor
-from keras_plastic._keras._internals import all_layers, learnable_weights, shadowed
+from keras_plastic._keras._internals import all_layers, graph_calls, learnable_weights, shadowed
 from keras_plastic.layers._base import outputs_per_unit
 from keras_plastic.units import _kinds
-from keras_plastic.units._map import Units
+from keras_plastic.units._map import UnitMap
+from keras_plastic.units._units import Units
 
 _Note = TypeVar("_Note")
 
@@ -38,6 +40,30 @@ def observed_calls(
             undo.enter_context(shadowed(layer, "call", recording(layer, layer.call)))
         model(inputs, training=False)
     return calls
+
+
+def with_observed(
+    model: keras.Model, found: UnitMap, inputs: Any
+) -> tuple[list[Units], dict[str, keras.Layer]]:
+    """(the mapped units and those seen inside closed layers, the layers that stay closed)."""
+    if not found._closed and graph_calls(model) is not None:
+        return found.layers, {}
+    seen = observed_units(model, inputs)
+    mapped = {id(units.activation) for units in found.layers}
+    hidden, closed = list(found.layers), dict[str, keras.Layer]()
+    for name, layer in found._closed.items():
+        parts = set(map(id, all_layers(layer))) - mapped if isinstance(layer, keras.Layer) else ()
+        own = [units for units in seen if id(units.activation) in parts]
+        prefix = "" if layer is model else f"{name}/"
+        hidden += [dataclasses.replace(units, name=prefix + units.name) for units in own]
+        closed |= {} if own else {name: layer}
+    order = {id(units.activation): place for place, units in enumerate(seen)}
+    if all(id(units.activation) in order for units in hidden):
+        hidden.sort(key=lambda units: order[id(units.activation)])
+    if graph_calls(model) is None:  # in a subclassed model, layers go by their own names
+        names = {id(units.activation): units.name for units in seen}
+        hidden = [dataclasses.replace(u, name=names.get(id(u.activation), u.name)) for u in hidden]
+    return hidden, closed
 
 
 def observed_units(model: keras.Model, inputs: Any) -> list[Units]:

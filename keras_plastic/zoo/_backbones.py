@@ -99,7 +99,9 @@ def _regridded(places: Array, side: int) -> Array:
     d = np.abs(nearest - centres)
     shares = np.where(d < 1, (1.25 * d - 2.25) * d**2 + 1, -0.75 * (d - 1) * (d - 2) ** 2)
     blend = np.einsum("nk,nko->no", shares, np.eye(old)[nearest.clip(0, old - 1).astype(int)])
-    grid = np.einsum("yi,xj,ijc->yxc", blend, blend, places[1:].reshape(old, old, -1), optimize=True)
+    grid = np.einsum(
+        "yi,xj,ijc->yxc", blend, blend, places[1:].reshape(old, old, -1), optimize=True
+    )
     return np.vstack([places[:1], grid.reshape(side * side, -1)])
 
 

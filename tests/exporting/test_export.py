@@ -9,7 +9,7 @@ from photo_files import colour_encoder, write_animals
 from PIL import Image, ImageOps
 
 import keras_plastic as kp
-from keras_plastic.exporting import _export
+from keras_plastic.exporting import _export, _tensorflow
 
 IMAGES = {"input_shape": (8, 8, 3), "num_classes": 3, "seed": 0}
 WITHOUT_THE_PACKAGE = """
@@ -188,8 +188,8 @@ def test_an_export_never_replaces_the_users_files(name, tmp_path, monkeypatch):
 
 def test_models_that_cannot_be_exported(tmp_path):
     x, path = keras.Input((2,)), tmp_path / "m.keras"
-    with pytest.raises(ValueError, match="one input and one output"):
-        kp.export(keras.Model(x, [x + 1, x + 2]), path)
+    with pytest.raises(ValueError, match="are for one output"):
+        kp.export(keras.Model(x, [x + 1, x + 2]), path, class_names=["a", "b"])
     with pytest.raises(ValueError, match="1 class names"):
         kp.export(keras.Model(x, x + 1), path, class_names=["a"])
     for names in ("ab", {"a", "b"}, {0: "a", 1: "b"}, 2):
@@ -215,3 +215,43 @@ def test_the_first_rescaling_counts_inside_a_nested_model(tmp_path):
     kp.export(model, tmp_path / "m.keras")
     white = np.full((1, 2, 2, 1), 255, "uint8")
     np.testing.assert_allclose(keras.saving.load_model(tmp_path / "m.keras")(white), 2, rtol=1e-5)
+
+
+def two_in_two_out():
+    given = {"the photo": keras.Input((4, 4, 1)), "id": keras.Input((), dtype="int32")}
+    parts = keras.layers.Flatten()(given["the photo"]), keras.layers.Embedding(3, 2)(given["id"])
+    hidden = kp.layers.DeepFourier()(keras.layers.Concatenate()(list(parts)))
+    heads = [keras.layers.Dense(width, name=name) for name, width in (("size", 1), ("kind", 3))]
+    return keras.Model(given, [head(hidden) for head in heads])
+
+
+@pytest.mark.parametrize(
+    "name", ["m.keras", *(pytest.param(n, marks=pytest.mark.slow) for n in ("m", "m.tflite"))]
+)
+def test_several_inputs_and_outputs_go_by_name(name, tmp_path):
+    model, photo = two_in_two_out(), np.random.rand(3, 4, 4, 1).astype("float32")
+    kp.export(model, path := tmp_path / name)
+    x = {"the_photo": photo, "id": np.array([2, 0, 1], "int32")}
+    got = keras.saving.load_model(path)(x) if name == "m.keras" else _tensorflow.run(path, [x])[0]
+    for key, own in zip(("size", "kind"), model({"the photo": photo, "id": x["id"]}), strict=True):
+        np.testing.assert_allclose(got[key], own, atol=1e-5)
+
+
+@pytest.mark.slow
+@pytest.mark.tensorflow
+def test_a_model_that_takes_strings(tmp_path):
+    import tensorflow as tf
+
+    words = keras.layers.TextVectorization(
+        vocabulary=["good", "schlécht"], output_sequence_length=3
+    )
+    body = [words, keras.layers.Embedding(4, 4), keras.layers.Flatten(), keras.layers.Dense(2)]
+    model, texts = keras.Sequential([keras.Input((), dtype="string"), *body]), ["Good!", "schlécht"]
+    for name in ("m.keras", "m"):
+        kp.export(model, tmp_path / name, class_names=["a", "b"])
+    x = tf.constant(texts)
+    np.testing.assert_allclose(keras.saving.load_model(tmp_path / "m.keras")(x), model(x), 1e-5)
+    loaded = tf.saved_model.load(tmp_path / "m")
+    np.testing.assert_allclose(loaded.serve(x)["scores"], model(x), 1e-5)
+    with pytest.raises(ValueError, match="TFLite cannot run .*String.*Export to SavedModel"):
+        kp.export(model, tmp_path / "m.tflite")

@@ -227,16 +227,6 @@ def test_an_attached_penalty_stays_and_newer_state_is_refused(tmp_path, monkeypa
         keras.saving.load_model(tmp_path / "model.keras")
 
 
-@pytest.mark.tensorflow
-def test_a_strategy_is_refused():
-    import tensorflow as tf
-
-    with tf.distribute.MirroredStrategy(["CPU:0", "CPU:1"]).scope():
-        model = sequential()
-    with pytest.raises(ValueError, match="run in `kp.train`"):
-        wrap(model, methods.UPGD())
-
-
 class OwnStep(Subclassed):
     def train_step(self, *args):
         return super().train_step(*args)

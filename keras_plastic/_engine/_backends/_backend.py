@@ -75,6 +75,13 @@ class Backend(abc.ABC):
     ) -> None:
         optimizer.apply(gradients, weights)
 
+    def whole_batch(self, step: Callable[[Batch], tuple[Any, Any]], own: Batch) -> tuple[Any, Any]:
+        """From `train_step`, run `step` once for all replicas.
+
+        It returns (anything, a nest with a row per example), of which each replica gets its rows.
+        """
+        return step(own)
+
     def predict(self, model: Callable[[Tensor], Tensor], x: Tensor) -> Tensor:
         return model(x)
 

@@ -30,7 +30,7 @@ def strategy_of(model: keras.Model) -> Any:
         )
     if strategy is not None and not isinstance(strategy, _SUPPORTED):
         raise ValueError(
-            "`train` runs under MirroredStrategy and MultiWorkerMirroredStrategy. "
+            "Methods run under MirroredStrategy and MultiWorkerMirroredStrategy. "
             f"Received: {type(strategy).__name__}"
         )
     return strategy
@@ -66,7 +66,7 @@ class DistributedBackend(TensorFlowBackend):
 
     def _share(self, batch: Tensor) -> Tensor:
         """This replica's part. Every worker makes the whole batch, so none has to send any."""
-        parts = tf.reshape(batch, (self.replicas, -1, *batch.shape[1:]))
+        parts = tf.reshape(batch, (self.replicas, -1, *keras.ops.shape(batch)[1:]))
         return parts[tf.distribute.get_replica_context().replica_id_in_sync_group]
 
     def _means(self, parts: Any) -> list[Tensor]:
@@ -110,6 +110,21 @@ class DistributedBackend(TensorFlowBackend):
             raise ValueError("Gradient accumulation does not work under a strategy.")
         with without_all_reduce(optimizer):
             self._run(lambda: optimizer.apply(gradients, weights))
+
+    def whole_batch(self, step: Callable[[Batch], tuple[Any, Any]], own: Batch) -> tuple[Any, Any]:
+        """A batch that the replicas cannot share equally is filled up with its first examples."""
+
+        def across(_: Any, shares: Batch, count: Any) -> Any:
+            counts = self._whole(count)
+            total = tf.reduce_sum(counts)
+            rows = tf.range(total + -total % self.replicas) % total
+            return step(_each(lambda part: tf.gather(self._whole(part), rows), shares)), counts
+
+        context, count = tf.distribute.get_replica_context(), tf.shape(tf.nest.flatten(own)[0])[:1]
+        merge = tf.autograph.experimental.do_not_convert(across)
+        (common, whole), counts = context.merge_call(merge, (own, count))
+        start = tf.reduce_sum(counts[: context.replica_id_in_sync_group])
+        return common, _each(lambda rows: rows[start : start + count[0]], whole)
 
     def predict(self, model: Callable[[Tensor], Tensor], x: Tensor) -> Tensor:
         return self._whole(self._run(lambda: model(_each(self._share, x))))

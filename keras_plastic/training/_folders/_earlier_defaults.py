@@ -17,7 +17,7 @@ def completed(settings: dict[str, Any], methods: list[Method]) -> list[dict[str,
 
 def keep_stored_defaults(methods: list[Method], folder: RunFolder, backend: Backend) -> list[str]:
     """Where the caller left a default that has since changed, set it back. Returns what to say."""
-    if not any(method._changed_default for method in methods):
+    if not any(method._changed_defaults for method in methods):
         return []
     stored, notes = [], []
     with contextlib.suppress(OSError, ValueError):  # opening the run reports a damaged folder
@@ -25,14 +25,18 @@ def keep_stored_defaults(methods: list[Method], folder: RunFolder, backend: Back
             stored = completed(config["settings"], methods)
     stored = json.loads(backend.from_chief(json.dumps(stored).encode()))
     for method, earlier in zip(methods, stored, strict=False):
-        name, (args, given) = method._changed_default, method._arguments
-        if name is None or name not in earlier or earlier["class"] != type(method).__name__:
-            continue
-        now = method.get_config()
+        now, (args, given) = method.get_config(), method._arguments
         passed = dict(zip(now, args, strict=False)) | given
-        if passed.get(name) is None and earlier[name] != now.get(name, earlier[name]):
-            method._as_given = {name: getattr(method, name), "_arguments": method._arguments}
-            setattr(method, name, earlier[name])
-            method._arguments = (), passed | {name: earlier[name]}
-            notes.append(f"{earlier['class']} keeps {name}={earlier[name]}, as this run began.")
+        kept = {
+            name: earlier[name]
+            for name in method._changed_defaults
+            if name in earlier and earlier["class"] == type(method).__name__
+            if passed.get(name) is None and earlier[name] != now.get(name, earlier[name])
+        }
+        if kept:
+            method._as_given = {name: getattr(method, name) for name in [*kept, "_arguments"]}
+            vars(method).update(kept, _arguments=((), passed | kept))
+            notes += [
+                f"{earlier['class']} keeps {k}={v}, as this run began." for k, v in kept.items()
+            ]
     return notes

@@ -1,0 +1,85 @@
+"""`refresh()`."""
+
+import keras
+from keras import ops
+
+from keras_plastic._base import _checks
+from keras_plastic._base._random import derive_seed
+from keras_plastic._engine._writing import writing
+from keras_plastic._fit._runner import Runner, moved_by
+from keras_plastic._fit._step import CompiledLoss
+from keras_plastic._keras._models import check_built, check_trainable, wrapped
+from keras_plastic._keras._optimizers import inner_optimizer
+from keras_plastic._keras._parameters import batch_statistics
+from keras_plastic.methods import FIRE, Method, ResetOptimizer, _mistakes
+from keras_plastic.methods._noise import Noise
+from keras_plastic.regularizers._attach import plain_model
+
+
+def refresh(
+    model: keras.Model, remedy: Method | None = None, *, seed: int = 0, verbose: bool = True
+) -> keras.Model:
+    """Treat a worn model's weights once, in place. Nothing is added to it or to its file.
+
+    The model predicts worse until it has been trained again, and forgets what it is not then
+    trained on. The statistics of trainable batch norms start again. Frozen layers and the
+    optimizer's moments are left alone; constraints and its moving average are respected.
+
+    Args:
+        model: Any built model.
+        remedy: A method that acts between tasks and needs no data, such as
+            `ShrinkAndPerturb(0.5, 0.5, every="task")`. By default `FIRE()`.
+        seed: Of the remedy's random numbers.
+        verbose: Say how much was changed.
+
+    Returns:
+        `model`.
+
+    Example:
+
+    >>> model = kp.zoo.mlp(input_shape=(4,), num_classes=3, width=8, depth=1)
+    >>> _ = kp.refresh(model, kp.methods.ShrinkAndPerturb(0.25, 0, every="task"))
+    ShrinkAndPerturb changed 100% of the trainable weights, by 75% of their norm.
+    Train the model before you use it.
+    """
+    check_built(model, "refreshing it")
+    check_trainable(plain := plain_model(model))
+    seed = _checks.integer("seed", seed, minimum=0)
+    _checks.flag("verbose", verbose)
+    remedy = FIRE() if remedy is None else _checked(remedy)
+    engine = Runner(plain, [remedy], CompiledLoss(model, plain), seed).engine
+    before = [weight.numpy() for weight in engine.weights]
+    optimizer = getattr(model, "optimizer", None)
+    with writing(engine.weights, optimizer and inner_optimizer(optimizer), in_a_step=False):
+        engine.end_task(ops.convert_to_tensor(0, "int32"))
+    noise = Noise(derive_seed(seed, "statistics"))
+    for statistic in batch_statistics(plain):
+        statistic.variable.assign(noise.initializer(statistic)())
+    if verbose:
+        pairs = zip(before, engine.weights, strict=True)
+        changed = sum(old.size for old, weight in pairs if (old != weight.numpy()).any())
+        lines = [
+            f"{type(remedy).__name__} changed {changed / sum(old.size for old in before):.0%} of "
+            f"the trainable weights, by {moved_by(before, engine.weights):.0%} of their norm.",
+            *engine.notes,
+            "Train the model before you use it.",
+        ]
+        print(*map(wrapped, lines), sep="\n")
+    return model
+
+
+def _checked(remedy: Method) -> Method:
+    if not isinstance(remedy, Method):
+        raise TypeError(
+            f"`remedy` must be a method, such as `FIRE()`. Received: {_checks.shown(remedy)}"
+        )
+    name = type(remedy).__name__
+    if type(remedy) is ResetOptimizer:
+        raise ValueError(f"{name} changes no weight. Compile the model with a new optimizer.")
+    hooks = "prepare", "loss", "penalty", "gradients"
+    if not remedy.uses_task_boundaries or any(_mistakes.has_hook(remedy, h) for h in hooks):
+        raise ValueError(
+            f"{name} needs training steps or data, so it cannot be applied once. Give it to "
+            '`kp.with_methods`, or pass `FIRE()` or `ShrinkAndPerturb(every="task")`.'
+        )
+    return remedy
