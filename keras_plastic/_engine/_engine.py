@@ -200,13 +200,19 @@ class Engine:
         writes = any(
             _mistakes.has_hook(m, "after_step") and m._writes_weights for m in self.methods
         )
-        with (
-            writing(self.weights, self.optimizer, in_a_step=True)
-            if writes
-            else contextlib.nullcontext()
-        ):
+        # Keras averages the weights before it constrains them.
+        writes |= self.optimizer.use_ema and any(w.constraint is not None for w in self.weights)
+        with self._writing(in_a_step=True) if writes else contextlib.nullcontext():
             for method in self.methods:
                 self._after_step(method, step)
+
+    @contextlib.contextmanager
+    def _writing(self, *, in_a_step: bool) -> Iterator[None]:
+        with writing(self.weights, self.optimizer, in_a_step=in_a_step):
+            yield
+        for weight, stand_in in self._stand_ins:
+            if weight.constraint is not None:
+                stand_in.assign(weight.constraint(stand_in.value))
 
     def _after_step(self, method: Method, step: Step) -> None:
         """Under gradient accumulation, some methods count updates, and act only after one."""
@@ -249,7 +255,7 @@ class Engine:
             return
         with (
             self._hooks_running(traced=self.backend.is_traced(self.steps.value)),
-            writing(self.weights, self.optimizer, in_a_step=False),
+            self._writing(in_a_step=False),
         ):
             for method in sorted(told, key=lambda method: not method._looks_first):
                 method.end_task(task)

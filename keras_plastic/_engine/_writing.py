@@ -16,7 +16,7 @@ def writing(
     """Afterwards the weights meet their constraints, and the optimizer's average has moved too.
 
     `in_a_step` it moves as if the change had been part of the update. Otherwise it moves as far as
-    the weights. An entry that the method has set in the average itself is left alone.
+    the weights. An entry that the method has set in the average itself ends as the weight does.
     """
     pairs = moving_averages(optimizer) if optimizer is not None and optimizer.built else []
     before = [(ops.copy(weight.value), ops.copy(average.value)) for weight, average in pairs]
@@ -27,5 +27,5 @@ def writing(
     for (weight, average), (old, old_average) in zip(pairs, before, strict=True):
         assert optimizer is not None
         moved = average + (1 - optimizer.ema_momentum * in_a_step) * (weight - old)
-        moved = ops.where(ops.equal(average.value, old_average), moved, average.value)
+        moved = ops.where(ops.equal(average.value, old_average), moved, weight.value)
         average.assign(moved if weight.constraint is None else weight.constraint(moved))

@@ -5,7 +5,7 @@ import numpy as np
 from keras import ops
 
 from keras_plastic._base._types import Tensor
-from keras_plastic._keras._internals import optimizer_slots, rate_variable
+from keras_plastic._keras._internals import moving_averages, optimizer_slots, rate_variable
 from keras_plastic._keras._parameters import batch_statistics
 from keras_plastic.methods._context import Setup
 from keras_plastic.methods._method import Method
@@ -30,7 +30,9 @@ class ResetOptimizer(Method):
         new = type(setup.optimizer).from_config(setup.optimizer.get_config())
         new.build([parameter.variable for parameter in setup.parameters])
         pairs = zip(setup.optimizer.variables, new.variables, strict=True)
-        kept = [pair for pair in pairs if pair[0] is not rate_variable(setup.optimizer)]
+        # An average of the weights starts again by itself, and until then callbacks may swap it in.
+        left = [rate_variable(setup.optimizer), *(a for _, a in moving_averages(setup.optimizer))]
+        kept = [pair for pair in pairs if not any(pair[0] is variable for variable in left)]
         self._variables = [variable for variable, _ in kept]
         # Keras fills each of an optimizer's variables with one number.
         self._fills = [np.ravel(fresh.numpy())[0].item() for _, fresh in kept]

@@ -17,7 +17,7 @@ JAX = keras.backend.backend() == "jax"
 # Several methods share a column, since a run each would take half an hour.
 COLUMNS = {
     "resets": [
-        *(methods.ContinualBackprop(0.2, maturity=1), methods.EWC(1, examples=4), methods.FIRE()),
+        *(methods.ContinualBackprop(0.2, maturity=1), methods.EWC(1, examples=16), methods.FIRE()),
         *(methods.Replay(8), regularizers.L2Init(0.1), regularizers.Spectral(0.01)),
     ],
     "clipping": [

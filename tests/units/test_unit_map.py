@@ -47,9 +47,9 @@ MODELS = {
         lambda: kp.zoo.wide_resnet(
             **SHAPE, depth=10, width=4, width_factor=1, activation="leaky_relu"
         ),
-        [4, 8, 16],
+        [4, 4, 8, 8, 16, 16],
     ),
-    "vit": (lambda: kp.zoo.vit_tiny(**SHAPE, width=6, depth=1, activation="fourier"), [12]),
+    "vit": (lambda: kp.zoo.vit_tiny(**SHAPE, width=6, depth=1, activation="fourier"), [3, 12]),
 }
 
 
@@ -82,16 +82,20 @@ def test_a_reset_touches_exactly_its_units(make, counts):
         # The unit now contributes nothing, so new incoming weights must not show.
         incoming = units.source.kernel.numpy()
         reset(chosen)
-        changed = (units.source.kernel.numpy() != incoming).reshape(-1, units.count)
+        changed = units.source.kernel.numpy() != incoming
+        changed = changed.swapaxes(1, 2) if changed.ndim == 3 else changed  # attention heads
         np.testing.assert_array_equal(changed, np.broadcast_to(chosen, changed.shape))
         np.testing.assert_allclose(numpy(model(X)), silenced, atol=1e-6)
 
 
 @pytest.mark.parametrize("activation", ["relu", "fourier"])
-def test_in_a_resnet_only_each_blocks_first_convolution_is_reset(activation):
+def test_in_a_resnet_the_units_on_an_identity_shortcut_are_not_reset(activation):
     found = kp.units.unit_map(kp.zoo.resnet18(width=4, activation=activation))
     blocks = [f"stage{stage}_block{block}" for stage in range(1, 5) for block in (1, 2)]
-    assert [units.source.name for units in found.resettable] == [f"{b}_conv1" for b in blocks]
+    expected = {f"{block}_conv1" for block in blocks}
+    if activation == "relu":  # a stage's last units are read by convolutions or the head alone
+        expected |= {f"{block}_conv2" for block in blocks[1::2]}
+    assert {units.source.name for units in found.resettable} == expected
     assert len(found.layers) == 17
     assert "Add" in found.skipped["stage1_block1_activation"]
 
@@ -111,5 +115,5 @@ def test_what_cannot_be_handled_is_listed():
     class Subclassed(keras.Model):
         pass
 
-    assert "no graph" in str(kp.units.unit_map(Subclassed()))
+    assert "subclassed: not reset; it is not built" in str(kp.units.unit_map(Subclassed()))
     assert kp.units.unit_map(nested_and_branching()).layers[0].name.startswith("backbone/")
