@@ -92,15 +92,17 @@ HISTORIES: dict[str, dict[str, Any]] = {
     "resnet": {
         **ORDINARY,
         **worn(relabel, 10, 1e-3),
+        **worn(relabel, 10, 1e-2),
         **worn(relabel, 10, 1e-1),
         **worn(memorize, 4, 3e-2),
         **worn(relabel, 20, 1e-2, "no normalization"),
     },
     "transformer": {
         **ORDINARY,
-        **worn(relabel, 3, 1e-3),
         **worn(relabel, 20, 1e-3),
+        **worn(relabel, 20, 3e-3),
         **worn(relabel, 20, 1e-2),
+        **worn(memorize, 10, 1e-3),
         **worn(memorize, 10, 3e-3),
     },
 }
