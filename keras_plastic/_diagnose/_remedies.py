@@ -11,7 +11,7 @@ from keras_plastic._diagnose._trials import Trials
 from keras_plastic._diagnose._verdict import paired_interval
 from keras_plastic._fit import refresh
 from keras_plastic._keras._batches import Examples
-from keras_plastic.methods import Method, ReDo, ShrinkAndPerturb
+from keras_plastic.methods import FIRE, Method, ReDo, ShrinkAndPerturb
 
 NOTHING, FRESH = "nothing", "fresh start"
 
@@ -28,16 +28,16 @@ class _Remedy:
 def _candidates(steps: int) -> list[_Remedy]:
     """In the order in which a short budget is spent."""
 
-    def shrinking(kept: float, new: float) -> _Remedy:
-        code = f"kp.refresh(model, kp.methods.ShrinkAndPerturb({kept}, {new}, every='task'))"
-        return _Remedy(f"keep {kept:.0%}", code, ShrinkAndPerturb(kept, new, every="task"))
-
     period = max(1, steps // 5)
     redo = f"kp.methods.ReDo(period={period}, zero_moments=False)"
     return [
         _Remedy("refresh", "kp.refresh(model)"),
-        shrinking(0.2, 0.8),
-        shrinking(0.6, 0.4),
+        _Remedy("FIRE", "kp.refresh(model, kp.methods.FIRE(kernels='all'))", FIRE(kernels="all")),
+        _Remedy(
+            "keep 60%",
+            "kp.refresh(model, kp.methods.ShrinkAndPerturb(0.6, 0.4, every='task'))",
+            ShrinkAndPerturb(0.6, 0.4, every="task"),
+        ),
         _Remedy(
             "ReDo",
             f"model = kp.with_methods(model, [{redo}])",

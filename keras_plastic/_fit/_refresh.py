@@ -11,7 +11,7 @@ from keras_plastic._fit._step import CompiledLoss
 from keras_plastic._keras._models import check_built, check_trainable, wrapped
 from keras_plastic._keras._optimizers import inner_optimizer
 from keras_plastic._keras._parameters import batch_statistics
-from keras_plastic.methods import FIRE, Method, ResetOptimizer, _mistakes
+from keras_plastic.methods import Method, ResetOptimizer, ShrinkAndPerturb, _mistakes
 from keras_plastic.methods._noise import Noise
 from keras_plastic.regularizers._attach import plain_model
 
@@ -27,8 +27,9 @@ def refresh(
 
     Args:
         model: Any built model.
-        remedy: A method that acts between tasks and needs no data, such as
-            `ShrinkAndPerturb(0.5, 0.5, every="task")`. By default `FIRE()`.
+        remedy: A method that acts between tasks and needs no data, such as `FIRE()`. By
+            default `ShrinkAndPerturb(0.2, 0.8, every="task")`, which keeps a fifth of each weight
+            and [restored every kind of model](diagnose.md#which-remedies-help) that we tried.
         seed: Of the remedy's random numbers.
         verbose: Say how much was changed.
 
@@ -46,7 +47,7 @@ def refresh(
     check_trainable(plain := plain_model(model))
     seed = _checks.integer("seed", seed, minimum=0)
     _checks.flag("verbose", verbose)
-    remedy = FIRE() if remedy is None else _checked(remedy)
+    remedy = ShrinkAndPerturb(0.2, 0.8, every="task") if remedy is None else _checked(remedy)
     engine = Runner(plain, [remedy], CompiledLoss(model, plain), seed).engine
     before = [weight.numpy() for weight in engine.weights]
     optimizer = getattr(model, "optimizer", None)
