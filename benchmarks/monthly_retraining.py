@@ -80,11 +80,12 @@ def main() -> None:
     parser.add_argument("--seeds", type=int, nargs="+", default=list(range(3)))
     options = parser.parse_args()
     data = small_models.intents(options.data)
-    for policy in ("carry on", "start afresh", "follow the advice"):
-        scores = np.array([year(policy, data, seed) for seed in options.seeds])
-        for name, values in ("months 2 to 12", scores[:, 1:].mean(1)), ("month 12", scores[:, -1]):
-            error = values.std(ddof=1) / np.sqrt(len(values))
-            print(f"{policy}, {name}: {values.mean():.1f} ± {error:.1f}", flush=True)
+    policies = "carry on", "start afresh", "follow the advice"
+    means = {p: np.array([np.mean(year(p, data, s)[1:]) for s in options.seeds]) for p in policies}
+    means |= {f"the advice's lead over {p!r}": means[policies[2]] - means[p] for p in policies[:2]}
+    for name, values in means.items():
+        error = values.std(ddof=1) / np.sqrt(len(values))
+        print(f"Months 2 to {MONTHS}, {name}: {values.mean():.1f} ± {error:.1f}")
     print(f"{time.process_time() / 60:.1f} core-minutes")
 
 
