@@ -58,8 +58,11 @@ def year(policy: str, data: Month, seed: int) -> list[float]:
     keras.utils.set_random_seed(seed)
     model, scores, advised = small_models.transformer(), [], collections.Counter[str]()
     model.compile(keras.optimizers.Adam(), LOSS, steps_per_execution=32)
+    model.optimizer.build(model.trainable_variables)
+    new_optimizer = [variable.numpy() for variable in model.optimizer.variables]
     for number, month in enumerate(months(data, seed)):
         treated = model
+        model.optimizer.set_weights(new_optimizer)  # which spares a compilation
         if number and policy == "start afresh":
             kp.refresh(model, kp.methods.FreshNetwork(), seed=number, verbose=False)
         elif number and policy == "follow the advice":

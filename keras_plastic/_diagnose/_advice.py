@@ -60,7 +60,7 @@ def _best(remedies: list[dict[str, Any]]) -> list[str]:
     nothing = next(remedy["loss"] for remedy in remedies if remedy["name"] == NOTHING)
     chance = "" if best["interval"][1] < 0 else ", which may be chance"
     return [
-        f"Run `{best['code']}`, and then train. That reached a validation loss of "
+        f"Run `{best['code']}`, and train with a new optimizer. That reached a validation loss of "
         f"{best['loss']:.4g}, against {nothing:.4g} without{chance}. What it forgets counts only "
         "as far as the validation data shows it."
     ]
@@ -71,13 +71,14 @@ def _remedies(model: keras.Model, own: dict[str, Any], twin: dict[str, Any]) -> 
     lines = [
         f"The kernels' spectral norms are {growth:.1f} times the twin's. "
         * (growth > _GROWN)
-        + "Treat the weights once, with `kp.refresh(model)`, and train again. It forgets, so train "
-        "on old data too. With `validation_data` and `remedy_seconds`, the test tries this and "
+        + "Treat the weights once, with `kp.refresh(model)`, and train with a new optimizer. It "
+        "forgets, so train on old data too. "
+        "With `validation_data` and `remedy_seconds`, the test tries this and "
         "other remedies on your data."
     ]
     dormant = own.get("dormant_fraction", 0) > twin.get("dormant_fraction", 0) + _MORE_DORMANT
     afresh = "Train from fresh weights, which did better here."
-    if dormant and unit_map(model).resettable:
+    if dormant and unit_map(model).reachable:
         lines.append(
             f"{own['dormant_fraction']:.0%} of the units are dormant, against the twin's "
             f"{twin['dormant_fraction']:.0%}. To replace only those: `model = "

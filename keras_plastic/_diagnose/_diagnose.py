@@ -26,6 +26,7 @@ from keras_plastic._keras._graph import names_of
 from keras_plastic._keras._models import check_built, check_trainable, listing, refuse_stateful
 from keras_plastic._keras._optimizers import inner_optimizer
 from keras_plastic._keras._parameters import parameters
+from keras_plastic.diagnostics._measure import unseen_kernels
 from keras_plastic.regularizers._attach import plain_model
 from keras_plastic.units._map import percent
 
@@ -212,7 +213,7 @@ def _notes(model: keras.Model, copy: Copy, diagnostics: dict[str, Any]) -> list[
     if diagnostics["coverage"] < 1:
         notes.append(
             f"The table covers {percent(diagnostics['coverage'])} of the kernels' weights. "
-            f"No activation was found inside {listing(diagnostics['unseen'])}."
+            f"It may miss dead units of {listing(unseen_kernels(diagnostics))}."
         )
     if copy.born_with is None:
         notes.append(

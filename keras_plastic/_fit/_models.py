@@ -90,8 +90,20 @@ class WithMethods(OwnLoop, _Regularized):
         if self._runner.engine.needs_batch and self._runner.batch_spec is None:
             whole = {"x": x, "y": y, "batch_size": sys.maxsize}
             self._runner.batch_spec = FitData(whole).batch_spec()
-        self._runner.stepped_alone = True
+        self._runner.step_alone()
         return super().train_on_batch(x, y, *args, **kwargs)
+
+    def set_weights(self, weights: Any) -> None:
+        super().set_weights(weights)
+        if self._runner.stepped_alone:  # otherwise the next step notices
+            self._runner.engine.follow_weights()
+
+    def load_weights(self, *args: Any, **kwargs: Any) -> None:
+        runner = self._runner
+        alone, runner.stepped_alone = runner.stepped_alone, False
+        super().load_weights(*args, **kwargs)
+        if alone:
+            runner.step_alone()
 
     def get_config(self) -> dict[str, Any]:
         model = super().get_config()["model"]

@@ -51,7 +51,7 @@ class OwnLoop(keras.Layer):
                     )
                 runner.batch_spec = spec_of(x, y)
             self._make_ready()
-        runner.stepped_alone = True
+            runner.step_alone()
         step = runner.engine.backend.compile(
             lambda *batch: runner.engine.step(Batch(*batch)), "eager"
         )

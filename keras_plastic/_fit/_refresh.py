@@ -6,6 +6,7 @@ from keras import ops
 from keras_plastic._base import _checks
 from keras_plastic._base._random import derive_seed
 from keras_plastic._engine._writing import writing
+from keras_plastic._fit._models import WithMethods
 from keras_plastic._fit._runner import Runner, moved_by
 from keras_plastic._fit._step import CompiledLoss
 from keras_plastic._keras._models import check_built, check_trainable, wrapped
@@ -14,6 +15,7 @@ from keras_plastic._keras._parameters import batch_statistics
 from keras_plastic.methods import Method, ResetOptimizer, ShrinkAndPerturb, _mistakes
 from keras_plastic.methods._noise import Noise
 from keras_plastic.regularizers._attach import plain_model
+from keras_plastic.units._heads import head_layers
 
 
 def refresh(
@@ -53,12 +55,16 @@ def refresh(
     optimizer = getattr(model, "optimizer", None)
     with writing(engine.weights, optimizer and inner_optimizer(optimizer), in_a_step=False):
         engine.end_task(ops.convert_to_tensor(0, "int32"))
+    pairs = zip(before, engine.weights, strict=True)
+    moved = {id(weight): old.size for old, weight in pairs if (old != weight.numpy()).any()}
+    in_heads = {id(weight) for layer in head_layers(plain) for weight in layer.weights}
     noise = Noise(derive_seed(seed, "statistics"))
-    for statistic in batch_statistics(plain):
+    for statistic in batch_statistics(plain) if moved.keys() - in_heads else ():
         statistic.variable.assign(noise.initializer(statistic)())
+    if isinstance(model, WithMethods):
+        model._runner.engine.follow_weights()
     if verbose:
-        pairs = zip(before, engine.weights, strict=True)
-        changed = sum(old.size for old, weight in pairs if (old != weight.numpy()).any())
+        changed = sum(moved.values())
         lines = [
             f"{type(remedy).__name__} changed {changed / sum(old.size for old in before):.0%} of "
             f"the trainable weights, by {moved_by(before, engine.weights):.0%} of their norm.",

@@ -101,7 +101,7 @@ class Runner:
         unbuilt = [self.engine.state.method_names[place] for place in self.engine.unbuilt]
         values = {k: v.numpy() for k, v in self.variables.items() if owner(k) not in unbuilt}
         position = self._trainable, self._task, self._task_start, self.batch_spec
-        return Gathered(values, self._unprepared, *position, self._prepared_at)
+        return Gathered(values, self._unprepared, *position, self._prepared_at, self.stepped_alone)
 
     def restore(self, gathered: Gathered) -> None:
         """Take over what fits. A method that `gathered` does not know keeps what it has."""
@@ -109,6 +109,7 @@ class Runner:
             self.batch_spec = gathered.batch_spec
             self._build(self._optimizer)
         self._take_over(gathered)
+        self.stepped_alone = gathered.stepped_alone
 
     def _take_over(self, gathered: Gathered) -> None:
         self._task, self._task_start = gathered.task, gathered.task_start
@@ -128,6 +129,11 @@ class Runner:
         if not (self.stepped_alone or self.engine.stand_ins_hold()):
             self.engine.follow_weights()
         self.stepped_alone = False
+
+    def step_alone(self) -> None:
+        if not self.stepped_alone:
+            self.follow_weights()
+        self.stepped_alone = True
 
     def begin_fit(self, *, resumes: bool, verbose: bool = False) -> None:
         """End the task before, if it had a step. Training from before the methods is a task too."""
@@ -167,6 +173,8 @@ class Runner:
                 )
             elif verbose:
                 print(line)
+        elif told and verbose and self.was_loaded:
+            print(f"A new task begins for the stored {' and '.join(told)}.")
 
     def end_fit(self, read: Callable[[int], Examples]) -> None:
         """The data is at hand only now, before it is known whether the task has ended."""

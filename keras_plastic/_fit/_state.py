@@ -28,6 +28,7 @@ class Gathered:
         task_start: The step count when it began.
         batch_spec: As in `Runner`.
         prepared_at: The step count when `prepare` last ran.
+        stepped_alone: As in `Runner`.
     """
 
     values: dict[str, Array]
@@ -37,6 +38,7 @@ class Gathered:
     task_start: int
     batch_spec: Any
     prepared_at: int | None = None
+    stepped_alone: bool = False
 
 
 class _Owner(Protocol):

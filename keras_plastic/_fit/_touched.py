@@ -46,7 +46,7 @@ def _layers(method: Method, setup: Setup) -> list[keras.Layer]:
     if isinstance(method, Regularize):
         return [term.parameter.layer for term in method._penalty._active()]
     if "units" in vars(setup):  # a cached property, so it was asked for
-        found = setup._reset or setup.units.resettable
+        found = setup._reset or setup.units.reachable
         return [slices.layer for units in found for slices in (*units.incoming, *units.outgoing)]
     held = set(map(id, method.variables))
     every = has_hook(method, "gradients") or has_hook(method, "loss")

@@ -84,16 +84,22 @@ def built_for(layer: keras.Layer) -> list[Any]:
 @contextlib.contextmanager
 def unconnected(layers: list[keras.Layer]) -> Iterator[None]:
     """Calls on symbols meanwhile leave no node, loss or other attribute in the layers."""
-    lists = "_inbound_nodes", "_outbound_nodes", "_losses"
-    held = [(vars(one), dict(vars(one)), [list(vars(one)[k]) for k in lists]) for one in layers]
+    held: list[Any] = [vars(one) for one in layers]
+    held += [part for own in held for part in own.values() if isinstance(part, list | dict)]
+    contents = [dict(part) if isinstance(part, dict) else list(part) for part in held]
     try:
         yield
     finally:
-        for attributes, before, contents in held:
-            attributes.clear()
-            attributes.update(before)
-            for name, content in zip(lists, contents, strict=True):
-                attributes[name][:] = content
+        for part, before in zip(held, contents, strict=True):
+            if isinstance(before, list):
+                if list(map(id, part)) != list(map(id, before)):
+                    part[:] = before
+                continue
+            for key in part.keys() - before.keys():
+                del part[key]
+            for key, value in before.items():
+                if key not in part or part[key] is not value:
+                    part[key] = value
 
 
 @contextlib.contextmanager

@@ -9,7 +9,13 @@ from typing import Any
 import keras
 
 from keras_plastic._base._types import Tensor
-from keras_plastic._keras._internals import all_layers, built_for, graph_calls, unconnected
+from keras_plastic._keras._internals import (
+    all_layers,
+    built_for,
+    graph_calls,
+    shadowed,
+    unconnected,
+)
 
 _BATCH, _LENGTH = 2, 16
 """For the sides that are not known, with which `ops.shape` and a reshape would fail."""
@@ -25,7 +31,8 @@ def is_subclassed(layer: Any) -> bool:
 def inside(layer: keras.Layer, args: Any, kwargs: Any) -> keras.Function | None:
     """From the tensors among the arguments to its outputs.
 
-    None if it needs real tensors, or calls other weights in training than in inference.
+    None if it needs real tensors, calls other weights in training than in inference, or computes
+    with a weight of one of its layers.
     """
     modes: list[dict[str, bool]] = [{}]
     if "training" in inspect.signature(layer.call).parameters:
@@ -61,16 +68,34 @@ def _traced(layer: keras.Layer, args: Any, kwargs: Any) -> keras.Function | None
 
     args, kwargs = keras.tree.map_structure(symbol, (args, kwargs))
     parts, call = all_layers(layer), _as_function(layer)
+    ruled = [part for part in parts[1:] if not isinstance(part, keras.layers.Embedding)]
     with (
         unconnected(parts),
         warnings.catch_warnings(action="ignore"),
         contextlib.suppress(Exception),  # from a user's code, so of any kind
+        contextlib.ExitStack() as undo,
     ):
-        if all(part.built or not part.weights for part in parts):
-            with keras.StatelessScope(initialize_variables=False):
-                outputs = keras.tree.flatten(call(*args, **kwargs))
+        for part in (part for part in parts if not part.built):
+            undo.enter_context(shadowed(part, "build", _refuse))
+        with _Reads(initialize_variables=False) as scope:
+            outputs = keras.tree.flatten(call(*args, **kwargs))
+        if not any(id(weight) in scope.read for part in ruled for weight in part.weights):
             return keras.Function(list(made.values()), outputs)
     return None
+
+
+def _refuse(*args: Any, **kwargs: Any) -> None:
+    raise RuntimeError("Looking at a layer must not build it.")
+
+
+class _Reads(keras.StatelessScope):
+    """Notes the weights whose values are read, which then enter the graph as constants."""
+
+    read: frozenset[int] = frozenset()
+
+    def get_current_value(self, variable: keras.Variable) -> Tensor:
+        self.read |= {id(variable)}
+        return super().get_current_value(variable)
 
 
 def _as_function(layer: keras.Layer) -> Callable[..., Any]:

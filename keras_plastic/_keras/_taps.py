@@ -45,7 +45,9 @@ class Taps:
         """Route the layers' calls through here. They are left as they were afterwards."""
         with contextlib.ExitStack() as undo:
             for layer in dict.fromkeys(_real(layer) for layer, _ in self._wanted):
-                undo.enter_context(shadowed(layer, "call", self._recording(layer, layer.call)))
+                name = "quantized_call" if getattr(layer, "quantization_mode", None) else "call"
+                recording = self._recording(layer, getattr(layer, name))
+                undo.enter_context(shadowed(layer, name, recording))
             yield
 
     def _recording(self, layer: keras.Layer, call: Callable[..., Tensor]) -> Callable[..., Tensor]:

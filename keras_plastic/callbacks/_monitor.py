@@ -8,10 +8,10 @@ import numpy as np
 
 from keras_plastic._keras._batches import Examples
 from keras_plastic._keras._models import listing, whole_batch
-from keras_plastic.diagnostics._measure import measure_unscaled
+from keras_plastic.diagnostics._measure import measure_unscaled, unseen_kernels
 from keras_plastic.units._map import percent
 
-_NOT_LOGGED = "layers", "coverage", "unseen"
+_NOT_LOGGED = "layers", "coverage"
 _MOST_EXAMPLES = 256
 
 
@@ -52,7 +52,7 @@ class Monitor(keras.callbacks.Callback):
         if self.diagnostics.get("coverage", 1) < 1:
             warnings.warn(
                 f"Monitor sees {percent(self.diagnostics['coverage'])} of the kernels' weights. It "
-                f"finds no activation inside {listing(self.diagnostics['unseen'])}.",
+                f"may miss dead units of {listing(unseen_kernels(self.diagnostics))}.",
                 stacklevel=2,
             )
         elif "weight_magnitude" in self.diagnostics and "dead_fraction" not in self.diagnostics:

@@ -37,8 +37,8 @@ def measure(model: keras.Model, x: ArrayLike) -> dict[str, Any]:
 
     Returns:
         The figures of docs/diagnostics.md by name, and those of each layer under "layers".
-        "coverage" is the share of the kernels' weights that it could look into, and "unseen" names
-        the layers that hold the rest.
+        "coverage" is the share of the kernels' weights whose activations were not missed, and each
+        of the other kernels has the key "unseen".
 
     Example:
 
@@ -69,22 +69,25 @@ def measure_unscaled(model: keras.Model, inputs: Any) -> dict[str, Any]:
         model(inputs, training=False)
     inputs = whole_batch(model, inputs)
     with unchanged(model):
-        found = unit_map(model)
-        hidden, closed = with_observed(model, found, inputs)
-        probe = Probe(model, hidden)
+        probe = Probe(model, inputs)
         with probe.taps.installed():
             _, activations = probe.taps.during(lambda: model(inputs, training=False))
-    unseen = [weight for layer in closed.values() for weight in getattr(layer, "weights", [])]
-    seen = 1 - share_of(model, unseen) if closed.keys() != found._closed.keys() else found.seen
-    return probe.report(probe.summaries(activations)) | {"coverage": seen, "unseen": list(closed)}
+    return probe.report(probe.summaries(activations))
+
+
+def unseen_kernels(figures: dict[str, Any]) -> list[str]:
+    return [name for name, own in figures["layers"].items() if "unseen" in own]
 
 
 class Probe:
     """Splits the work: `summaries` can be compiled, and leaves little for `report` to do."""
 
-    def __init__(self, model: keras.Model, hidden: list[Units] | None = None) -> None:
-        self._model, self.taps = model, Taps()
-        self._units = unit_map(model).layers if hidden is None else hidden
+    def __init__(self, model: keras.Model, inputs: Any = None) -> None:
+        """With `inputs`, it watches a pass for the activations that the graph does not show."""
+        self._model, self.taps, found = model, Taps(), unit_map(model)
+        self._units, self._unseen = found.layers, found._unseen
+        if inputs is not None:
+            self._units, self._unseen = with_observed(model, found, inputs)
         self._chain = linear_chain(model)
         for units in self._units:
             self.taps.add(units.activation)
@@ -114,6 +117,8 @@ class Probe:
                 kernels.append(
                     _of_kernel(parameter.variable.numpy().reshape(parameter.matrix_shape))
                 )
+                if any(weight is parameter.variable for weight in self._unseen):
+                    kernels[-1]["unseen"] = 1.0
                 name = parameter.variable.path
                 layers[f"{name} {len(kernels)}" if name in layers else name] = kernels[-1]
         if kernels:
@@ -125,7 +130,7 @@ class Probe:
                 np.matmul, (d.kernel.numpy().astype(float) for d in self._chain)
             )
             whole["smallest_singular_value"] = float(np.linalg.svdvals(product)[-1])
-        return whole | {"layers": layers}
+        return whole | {"coverage": 1 - share_of(self._model, self._unseen), "layers": layers}
 
 
 def _summary(units: Units, h: Tensor) -> list[Tensor]:

@@ -2,7 +2,7 @@ import dataclasses
 import keyword
 import os
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -69,7 +69,9 @@ def export(
     if interface.preprocess and interface.dtype != "uint8" and takes_raw_pixels(model):
         inputs = keras.Input(interface.shape)
         raw = keras.layers.Rescaling(255, dtype="float32")(inputs)
-        model = keras.Model(inputs, model(_as_input(model, raw)), name=f"{model.name}_scaled")
+        outputs = _as_output(model(_as_input(model, raw)), interface)
+        model = keras.Model(inputs, outputs, name=f"{model.name}_scaled")
+        interface = _interface(model, None, preprocess)
 
     def original(x: Any) -> Any:
         outputs = model(_as_input(model, _keras_file.tensors(x)), training=False)
@@ -96,7 +98,10 @@ def export_checked(
     interface = _interface(model, class_names, _checks.flag("preprocess", preprocess))
     interface = dataclasses.replace(interface, columns=columns)
     probes = interface.probes(_words(model)) if rows is None else (rows, [rows[:-2], rows[-2:]])
-    expected, batches = keras.tree.flatten(original(probes[0])), probes[1]
+    # Texts are padded to the longest of their batch, so the original gets the same batches.
+    has_text = any(dtype == "string" for _, dtype in interface.taken.values())
+    batches = probes[1]
+    expected = _joined(map(original, batches if has_text else probes[:1]))
     if not all(np.isfinite(part).all() for part in expected):
         raise ValueError("The model puts out NaN or infinity, so an export cannot be checked.")
     half = any(layer.compute_dtype in HALF_PRECISION for layer in all_layers(model))
@@ -141,7 +146,11 @@ def _written_and_run(
         _tensorflow.write(model, path, interface)
     _destination.attach(path, interface.attachments())
     outputs = _keras_file.run(model, path, batches) if in_keras else _tensorflow.run(path, batches)
-    return [np.concatenate(parts) for parts in zip(*map(keras.tree.flatten, outputs), strict=True)]
+    return _joined(outputs)
+
+
+def _joined(batches: Iterable[Any]) -> list[Array]:
+    return [np.concatenate(parts) for parts in zip(*map(keras.tree.flatten, batches), strict=True)]
 
 
 def _as_input(model: keras.Model, x: Any) -> Any:

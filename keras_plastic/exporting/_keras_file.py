@@ -37,10 +37,12 @@ def run(model: keras.Model, path: Path, batches: list[Any]) -> list[Any]:
 
 
 def tensors(x: Any) -> Any:
-    """Keras takes no NumPy array of strings."""
+    """Keras takes no NumPy array of strings, and no arrays beside tensors."""
+    if all(part.dtype != object for part in keras.tree.flatten(x)):
+        return x
     return keras.tree.map_structure(
-        lambda part: (
-            ops.convert_to_tensor(part.tolist(), "string") if part.dtype == object else part
+        lambda part: ops.convert_to_tensor(
+            *((part.tolist(), "string") if part.dtype == object else (part,))
         ),
         x,
     )

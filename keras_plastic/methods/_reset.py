@@ -16,7 +16,7 @@ from keras_plastic.units._map import percent, plain_units, share_of
 def resettable_units(setup: Setup, method: Any) -> list[Units]:
     """Refuses a model that has none, since the method would silently do nothing."""
     name, whole = type(method).__name__, setup.units
-    found = whole.resettable if getattr(method, "every_kind", True) else plain_units(setup.model)
+    found = whole.reachable if getattr(method, "every_kind", True) else plain_units(setup.model)
     if not found:
         reasons = str(whole) if whole.skipped or whole.layers else "It has no hidden layer."
         raise ValueError(f"{name} finds no units to reset in the model.\n{reasons}")

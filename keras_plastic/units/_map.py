@@ -20,6 +20,7 @@ from keras_plastic._keras._taps import Derived
 from keras_plastic.layers._base import outputs_per_unit
 from keras_plastic.layers._tokens import ClassAndPositions
 from keras_plastic.units import _kinds
+from keras_plastic.units._blind_spots import goes_unwatched
 from keras_plastic.units._rules import along, is_registered
 from keras_plastic.units._units import Slices, Units
 from keras_plastic.units._walks import UnhandledError, Walk, activates, unit_count, wiring_of
@@ -38,8 +39,8 @@ class UnitMap:
     Attributes:
         layers: Every hidden activation, and the heads of each attention layer. All can be measured.
         skipped: Why units cannot be reset, by the name of each layer that it concerns.
-        seen: The share of the kernels' weights, without embeddings, that lie in layers whose
-            activations could be looked for.
+        seen: The share of the kernels' weights, without embeddings, that lie in layers none of
+            whose activations can have been missed.
         reached: The share of those weights that belong to a unit that can be reset.
     """
 
@@ -48,20 +49,26 @@ class UnitMap:
     seen: float = 1.0
     reached: float = 0.0
     _closed: dict[str, keras.Layer] = dataclasses.field(default_factory=dict)
+    _unseen: list[Any] = dataclasses.field(default_factory=list)  # weights
+
+    @property
+    def reachable(self) -> list[Units]:
+        """Those of `layers` whose units can be reset, through `incoming` and `outgoing`."""
+        return [units for units in self.layers if units.incoming]
 
     @property
     def resettable(self) -> list[Units]:
-        """Those of `layers` whose units can be reset."""
+        """Those of `reachable` that `source`, `normalizations` and `consumers` describe whole."""
         return [units for units in self.layers if units.source is not None]
 
     def __str__(self) -> str:
         inexact = "; a reset changes the other units a little"
-        lines = [f"{u.name}: {u.count} units{inexact * (not u.exact)}" for u in self.resettable]
+        lines = [f"{u.name}: {u.count} units{inexact * (not u.exact)}" for u in self.reachable]
         lines += [f"{name}: not reset; {why}" for name, why in self.skipped.items()]
         found = counted(len(self.layers), "hidden activation")
         total = (
             f"Of the kernels' weights, {percent(self.seen)} were looked into, and had {found}. "
-            f"Resets reach {len(self.resettable)}, with {percent(self.reached)} of the weights."
+            f"Resets reach {len(self.reachable)}, with {percent(self.reached)} of the weights."
         )
         return "\n".join([*lines, total])
 
@@ -82,7 +89,7 @@ def unit_map(model: keras.Model) -> UnitMap:
     Example:
 
     >>> found = kp.units.unit_map(kp.zoo.mlp(width=8, depth=2, activation="fourier"))
-    >>> [(units.name, units.count) for units in found.resettable], found.reached
+    >>> [(units.name, units.count) for units in found.reachable], found.reached
     ([('hidden1_activation', 4), ('hidden2_activation', 4)], 1.0)
     """
     check_model(model)
@@ -91,7 +98,7 @@ def unit_map(model: keras.Model) -> UnitMap:
 
 def plain_units(model: keras.Model) -> list[Units]:
     """Those between the dense and ordinary convolutional layers of the model's own graph."""
-    return [units for units in _mapped(model, flat_graph(model)).resettable if units._plain]
+    return _mapped(model, flat_graph(model)).resettable
 
 
 def _is_closed(layer: Any) -> bool:
@@ -101,37 +108,51 @@ def _is_closed(layer: Any) -> bool:
 def _mapped(model: keras.Model, calls: list[Call] | None) -> UnitMap:
     if calls is None:
         why = "it is not built, or its `call` needs more than layers and `keras.ops`"
-        return UnitMap([], {model.name: why}, 0.0, 0.0, {model.name: model})
+        return UnitMap([], {model.name: why}, 0.0, 0.0, {model.name: model}, model.weights)
     uses = collections.Counter(id(call.layer) for call in calls)
+    # A weight that an operation takes is used there too.
+    owners = {id(p.variable): id(p.layer) for p in parameters(model)}
+    uses.update(owners[id(a)] for call in calls for a in call.arguments if id(a) in owners)
     found: list[Units] = []
+    measured = set[Call]()
     skipped: dict[str, str] = {}
     for call in calls:
-        attends = isinstance(call.layer, _ATTENTION) and not is_registered(call.layer)
+        attends = _attends(call)
         if not (attends or (activates(call) and is_hidden(call))):
             continue
         name = _name(call)
         name += f" {len(found)}" * any(units.name == name for units in found)
         try:
-            if uses[id(call.layer)] > 1:
+            shared = uses[id(call.layer)] > 1
+            if shared and (call.layer.weights or outputs_per_unit(call.layer) > 1):
                 raise UnhandledError("it is used more than once")
             found.append(_heads(call) if attends else _measured(call, name, uses))
+            measured.add(call)
             found[-1] = _checked((_with_heads if attends else _connected)(found[-1], call), uses)
         except UnhandledError as reason:
             skipped[name] = str(reason)
     making = {id(slices.variable) for units in found for slices in units.incoming}
-    closed = {}
+    closed, unseen = {}, []
     for call in filter(has_matrix, calls):
         layer, known = call.layer, wiring_of(call) or isinstance(call.layer, _ATTENTION + _TABLES)
         if not known and not _kinds.is_normalization(layer, len(call.outputs[0].shape)):
             closed[call.name] = layer
+            unseen += _weights(call)
             skipped.setdefault(
                 call.name, f"the units inside a {type(layer).__name__} are not handled"
             )
+        elif (call not in measured) if _attends(call) else goes_unwatched(call, measured):
+            unseen += _weights(call)
+            skipped.setdefault(call.name, "no activation that can be measured is known to follow")
         elif wiring_of(call) and is_hidden(call) and not making & set(map(id, layer.weights)):
             skipped.setdefault(call.name, "it feeds no units that can be reset")
     held = [s.variable for units in found for s in (*units.incoming, *units.outgoing)]
-    hidden = (part for call in calls if call.name in closed for part in _weights(call))
-    return UnitMap(found, skipped, 1 - share_of(model, hidden), share_of(model, held), closed)
+    seen = 1 - share_of(model, unseen)
+    return UnitMap(found, skipped, seen, share_of(model, held), closed, unseen)
+
+
+def _attends(call: Call) -> bool:
+    return isinstance(call.layer, _ATTENTION) and not is_registered(call.layer)
 
 
 def _weights(call: Call) -> list[Any]:
@@ -158,7 +179,7 @@ def _name(call: Call) -> str:
 def _measured(call: Call, name: str, uses: collections.Counter[int]) -> Units:
     if not (count := unit_count(call)):
         raise UnhandledError("its width is unknown")
-    if isinstance(call.layer, keras.Layer):
+    if isinstance(call.layer, keras.Layer) and uses[id(call.layer)] == 1:
         return Units(call.name, call.layer, count)
     function, value = call.layer.call, call.inputs[0]
     if value.producer and _kinds.operation(split := value.producer.layer) == "Split":
@@ -175,7 +196,7 @@ def _measured(call: Call, name: str, uses: collections.Counter[int]) -> Units:
     for reader in call.outputs[0].readers:
         if can_be_tapped(reader) and wiring_of(reader):
             return Units(name, Derived(name, reader.layer, lambda h: h, inputs=True), count)
-    raise UnhandledError("it is a bare operation, with no layer beside it to watch")
+    raise UnhandledError("it is shared or a bare operation, with no layer beside it to watch")
 
 
 def _of_part(function: Any, split: Any, place: int, x: Tensor) -> Tensor:
@@ -190,13 +211,12 @@ def _connected(units: Units, call: Call) -> Units:
         raise UnhandledError("its units reach one layer along two paths")
     return dataclasses.replace(
         units,
-        source=walk.sources[0],
+        source=walk.sources[0] if walk.plain and units.activation is call.layer else None,
         normalizations=tuple(walk.normalizations),
         consumers=tuple(walk.consumers),
         incoming=tuple(walk.incoming),
         outgoing=tuple(walk.outgoing),
         exact=walk.exact,
-        _plain=walk.plain and isinstance(call.layer, keras.Layer),
     )
 
 
@@ -217,7 +237,7 @@ def _with_heads(units: Units, call: Call) -> Units:
     own = [one for one in attention_inputs(call.layer) if one.kernel.shape[-2] == units.count]
     incoming = tuple(Slices(one, w, along(w, -2)) for one in own for w in one.weights)
     outgoing = (Slices(output, output.kernel, along(output.kernel, 0)),)
-    return dataclasses.replace(units, source=own[0], incoming=incoming, outgoing=outgoing)
+    return dataclasses.replace(units, incoming=incoming, outgoing=outgoing)
 
 
 def _checked(units: Units, uses: collections.Counter[int]) -> Units:
@@ -234,6 +254,6 @@ def _checked(units: Units, uses: collections.Counter[int]) -> Units:
 
 def outputs_of_each(units: Units) -> int:
     """How many of the activation's channels belong to one unit."""
-    source = units.source
+    source = units.incoming[0].layer
     heads = isinstance(source, keras.layers.EinsumDense) and source.kernel.ndim > 2
     return units.outgoing[0].variable.shape[1] if heads else outputs_per_unit(units.activation)

@@ -42,32 +42,33 @@ def observed_calls(
     return calls
 
 
-def with_observed(
-    model: keras.Model, found: UnitMap, inputs: Any
-) -> tuple[list[Units], dict[str, keras.Layer]]:
-    """(the mapped units and those seen inside closed layers, the layers that stay closed)."""
+def with_observed(model: keras.Model, found: UnitMap, inputs: Any) -> tuple[list[Units], list[Any]]:
+    """(the mapped units and those seen inside closed layers, the weights that stay unseen)."""
     if not found._closed and graph_calls(model) is not None:
-        return found.layers, {}
-    seen = observed_units(model, inputs)
+        return found.layers, found._unseen
+    seen, explained = _observed(model, inputs)
     mapped = {id(units.activation) for units in found.layers}
-    hidden, closed = list(found.layers), dict[str, keras.Layer]()
+    hidden, cleared = list(found.layers), set[int]()
     for name, layer in found._closed.items():
         parts = set(map(id, all_layers(layer))) - mapped if isinstance(layer, keras.Layer) else ()
         own = [units for units in seen if id(units.activation) in parts]
         prefix = "" if layer is model else f"{name}/"
         hidden += [dataclasses.replace(units, name=prefix + units.name) for units in own]
-        closed |= {} if own else {name: layer}
+        cleared |= {id(w) for one in explained if id(one) in parts for w in one.weights}
     order = {id(units.activation): place for place, units in enumerate(seen)}
     if all(id(units.activation) in order for units in hidden):
         hidden.sort(key=lambda units: order[id(units.activation)])
     if graph_calls(model) is None:  # in a subclassed model, layers go by their own names
         names = {id(units.activation): units.name for units in seen}
         hidden = [dataclasses.replace(u, name=names.get(id(u.activation), u.name)) for u in hidden]
-    return hidden, closed
+    return hidden, [weight for weight in found._unseen if id(weight) not in cleared]
 
 
-def observed_units(model: keras.Model, inputs: Any) -> list[Units]:
-    """The activations that run once, before the last kernel. They can be measured, not reset."""
+def _observed(model: keras.Model, inputs: Any) -> tuple[list[Units], list[keras.Layer]]:
+    """(the activations that run once before the last kernel, the layers that make them or that).
+
+    They can be measured, not reset.
+    """
     calls = observed_calls(
         model,
         inputs,
@@ -77,11 +78,13 @@ def observed_units(model: keras.Model, inputs: Any) -> list[Units]:
     uses = collections.Counter(id(layer) for layer, _ in calls)
     head = max((i for i, (layer, _) in enumerate(calls) if _owns_kernel(layer)), default=0)
     found: dict[str, Units] = {}
-    for layer, width in calls[:head]:
+    explained = [layer for layer, _ in calls[head:] if _kinds.is_projection(layer)]
+    for place, (layer, width) in enumerate(calls[:head]):
         if width and uses[id(layer)] == 1:
+            explained.append(layer if _owns_kernel(layer) or not place else calls[place - 1][0])
             name = f"{layer.name} {len(found)}" if layer.name in found else layer.name
             found[name] = Units(name, layer, width // outputs_per_unit(layer))
-    return list(found.values())
+    return list(found.values()), explained
 
 
 def _owns_kernel(layer: keras.Layer) -> bool:

@@ -77,7 +77,7 @@ def register(kind: type, rule: Callable[[Any], Rule]) -> None:
     ...         return x @ self.w
     >>> kp.units.register(Affine, lambda a: kp.units.Rule(reads=[(a.w, 0)], makes=[(a.w, 1)]))
     >>> model = keras.Sequential([keras.Input((4,)), Affine(), keras.layers.ReLU(), Affine()])
-    >>> kp.units.unit_map(model).resettable[0].count
+    >>> kp.units.unit_map(model).reachable[0].count
     8
     """
     if not (isinstance(kind, type) and issubclass(kind, keras.Layer) and callable(rule)):

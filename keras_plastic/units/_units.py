@@ -50,7 +50,8 @@ class Units:
         activation: The layer whose output they are, to give to `setup.watch`; for a bare operation
             or for heads, a stand-in. Output j belongs to unit j % count.
         count: How many there are.
-        source: The first layer that makes them; None if they cannot be reset.
+        source: The layer with a kernel column for each, if they lie between dense or ordinary
+            convolutional layers alone and can be reset; otherwise None.
         normalizations: The layers with an entry for each, between source and activation.
         consumers: The dense and ordinary convolutional layers that read them.
         incoming: Every weight that makes them, which a reset draws anew.
@@ -68,4 +69,3 @@ class Units:
     incoming: tuple[Slices, ...] = ()
     outgoing: tuple[Slices, ...] = ()
     exact: bool = True
-    _plain: bool = False  # whether they lie between dense or ordinary convolutional layers alone

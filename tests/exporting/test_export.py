@@ -255,3 +255,26 @@ def test_a_model_that_takes_strings(tmp_path):
     np.testing.assert_allclose(loaded.serve(x)["scores"], model(x), 1e-5)
     with pytest.raises(ValueError, match="TFLite cannot run .*String.*Export to SavedModel"):
         kp.export(model, tmp_path / "m.tflite")
+
+
+@pytest.mark.slow
+@pytest.mark.tensorflow
+def test_text_of_any_length_beside_numbers(tmp_path):
+    import tensorflow as tf
+
+    text, price = keras.Input((), dtype="string", name="text"), keras.Input((2,), name="price")
+    ids = keras.layers.TextVectorization(vocabulary=["good", "bad"])(text)
+    pooled = keras.layers.GlobalAveragePooling1D()(keras.layers.Embedding(4, 2)(ids))
+    model = keras.Model([text, price], keras.layers.Dense(2)(pooled + price))
+    kp.export(model, tmp_path / "m.keras")
+    x = {"text": tf.constant(["good or bad", "bad"]), "price": tf.eye(2)}
+    got = keras.saving.load_model(tmp_path / "m.keras")(x)
+    np.testing.assert_allclose(got, model([*x.values()]), 1e-5)
+
+
+def test_outputs_keep_their_names_behind_a_rescaling(tmp_path):
+    h = keras.layers.Flatten()(keras.layers.Rescaling(1 / 255)(photo := keras.Input((4, 4, 1))))
+    model = keras.Model(photo, [keras.layers.Dense(1, name=name)(h) for name in ("kind", "age")])
+    kp.export(model, tmp_path / "m.keras")
+    got = keras.saving.load_model(tmp_path / "m.keras")(x := np.full((1, 4, 4, 1), 200, "uint8"))
+    np.testing.assert_allclose([got["kind"], got["age"]], model(x), atol=1e-5)

@@ -139,6 +139,11 @@ MODELS = {
     "block": (lambda: stack((4, 6), Block(), Block()), 4, 4),
     "gated": (lambda: stack((4, 6), Gated(), Gated(split=True)), 2, 2),
     "subclassed model": (whole, 3, 3),
+    "one ReLU twice": (
+        lambda: stack((6,), Own(lambda own, x, _: own.relu(own.b(own.relu(own.a(x)))))),
+        2,
+        2,
+    ),
     "own rule": (lambda: stack((6,), Ruled(5), layers.ReLU(), Ruled(4), layers.ReLU()), 2, 2),
     "vit": (lambda: kp.zoo.vit_tiny(input_shape=(8, 8, 3), width=6, depth=2, heads=2), 4, 4),
     "MobileNetV2": (application("MobileNetV2"), 35, 35),
@@ -170,13 +175,13 @@ def test_resetting_a_dead_unit_changes_no_output(name):
     keras.utils.set_random_seed(0)
     build, measured, reset = MODELS[name]
     found, random = kp.units.unit_map(model := build()), np.random.default_rng(0)
-    assert (len(found.layers), len(found.resettable), found.seen) == (measured, reset, 1)
-    assert all(units.exact for units in found.resettable)
+    assert (len(found.layers), len(found.reachable), found.seen) == (measured, reset, 1)
+    assert all(units.exact for units in found.reachable)
     x, taps = inputs_for(model), Taps()
     for parameter in parameters(model):
         if parameter.role in ("bias", "shift"):
             parameter.variable.assign(random.uniform(0.2, 1, parameter.variable.shape))
-    for units in found.resettable:
+    for units in found.reachable:
         kill(units, 1)
         taps.add(units.activation)
     for norm in model._flatten_layers():  # so that the input reaches a deep network's output
@@ -189,7 +194,7 @@ def test_resetting_a_dead_unit_changes_no_output(name):
             last, watched = taps.during(lambda: model(x, training=False))
         scores = [
             numpy(dormancy_scores(h, u.count))
-            for h, u in zip(watched, found.resettable, strict=True)
+            for h, u in zip(watched, found.reachable, strict=True)
         ]
         return numpy(last), np.array([own[1] for own in scores])
 
@@ -198,7 +203,7 @@ def test_resetting_a_dead_unit_changes_no_output(name):
     optimizer = keras.optimizers.SGD()
     optimizer.build(model.trainable_variables)
     setup = Setup(model, optimizer, [], Noise(0), taps.add, [], [])
-    for units in reversed(found.resettable):
+    for units in reversed(found.reachable):
         resetter, chosen = Reset(units, setup, True), ops.arange(units.count) == 1
         resetter.keep_constants(chosen)
         resetter(chosen)
@@ -220,7 +225,7 @@ def test_methods_revive_those_units_under_fit(name, method):
     keras.utils.set_random_seed(0)
     model = MODELS[name][0]()
     x = inputs_for(model)
-    for units in kp.units.unit_map(model).resettable:
+    for units in kp.units.unit_map(model).reachable:
         kill(units, 1)
     assert kp.diagnostics.measure(model, x)["dead_fraction"] > 0.09
     treated = kp.with_methods(model, [used := method()], verbose=False)
@@ -269,7 +274,72 @@ def test_what_cannot_be_looked_into_is_named_with_its_share():
     found, measured = kp.units.unit_map(model), kp.diagnostics.measure(model, inputs_for(model))
     assert (found.seen, found.reached) == pytest.approx([sizes["rest"] / sum(sizes.values())] * 2)
     assert measured["coverage"] == pytest.approx(1 - sizes["gru"] / sum(sizes.values()))
-    assert (measured["unseen"], "eager/inner" in measured["layers"]) == (["gru"], True)
+    unseen = {name.split("/")[-3] for name, own in measured["layers"].items() if "unseen" in own}
+    assert (unseen, "eager/inner" in measured["layers"]) == ({"gru"}, True)
+    assert all(np.isscalar(value) for key, value in measured.items() if key != "layers")
+
+
+class Own(keras.Layer):
+    """Two dense layers and a ReLU, which `function` wires up."""
+
+    def __init__(self, function):
+        super().__init__()
+        self.a, self.b, self.relu = layers.Dense(6), layers.Dense(6), layers.ReLU()
+        self.function, self.cache = function, {}
+
+    def call(self, x, training=False):
+        return self.function(self, x, training)
+
+
+def eagerly(own, x, _):
+    assert not isinstance(x, keras.KerasTensor)
+    return own.relu(own.b(ops.relu(own.a(x))))
+
+
+BLIND = {
+    "Lambda": (lambda: [layers.Dense(6), layers.Lambda(lambda x: ops.relu(x))], 1),
+    "maximum": (lambda: [Own(lambda own, x, _: own.relu(own.b(ops.maximum(own.a(x), 0))))], 1),
+    "partly watched": (lambda: [Own(eagerly)], 1),
+    "attention": (
+        lambda: [Own(lambda s, x, _: ops.softmax(s.a(x) @ ops.swapaxes(s.b(x), 1, 2)) @ x)],
+        2,
+    ),
+    "shared": (lambda: [Own(lambda own, x, _: own.relu(own.a(own.relu(own.a(x)))))], 1),
+}
+
+
+@pytest.mark.parametrize(("parts", "unseen"), BLIND.values(), ids=BLIND)
+def test_an_activation_that_is_missed_lowers_the_coverage(parts, unseen):
+    model = stack((4, 6), *parts())
+    total = sum(weight.numpy().size for weight in model.weights if weight.ndim == 2)
+    found = kp.diagnostics.measure(model, inputs_for(model))
+    assert found["coverage"] == pytest.approx(1 - 36 * unseen / total)
+
+
+def test_looking_builds_nothing_and_leaves_no_symbol_behind():
+    def auxiliary(own, x, training):
+        own.cache["h"] = own.a(x)
+        return own.cache["h"] + own.b(x) if training else own.cache["h"]
+
+    (model := keras.Sequential([own := Own(auxiliary), layers.Dense(3)]))(x := np.ones((2, 6)))
+    own(x)
+    kept, count = own.cache["h"], len(model.weights)
+    kp.units.unit_map(model)
+    assert (own.cache["h"] is kept, len(model.weights)) == (True, count)
+
+
+@pytest.mark.parametrize("read", [lambda kernel: kernel, ops.transpose])
+def test_units_that_a_tied_weight_reads_are_not_reset(read):
+    def tied(own, x, _):
+        return ops.matmul(own.b(own.relu(own.a(x))), read(own.b.kernel))
+
+    assert kp.units.unit_map(stack((6,), Own(tied))).reachable == []
+
+
+def test_a_quantized_model_is_measured():
+    model = stack((6,), layers.Dense(4, "relu", bias_initializer=keras.initializers.Constant(-99)))
+    model.quantize("int8")
+    assert kp.diagnostics.measure(model, inputs_for(model))["dead_fraction"] == 1
 
 
 def test_a_layer_with_weights_of_its_own_needs_a_rule_that_fits():

@@ -56,12 +56,12 @@ MODELS = {
 @pytest.mark.parametrize(("make", "counts"), MODELS.values(), ids=MODELS)
 def test_a_reset_touches_exactly_its_units(make, counts):
     model = make()
-    resettable = kp.units.unit_map(model).resettable
-    assert [units.count for units in resettable] == counts
+    reachable = kp.units.unit_map(model).reachable
+    assert [units.count for units in reachable] == counts
     optimizer = keras.optimizers.Adam()
     optimizer.build(model.trainable_variables)
     setup = kp.methods.Setup(model, optimizer, parameters(model), Noise(0), None, [], [])
-    for units in resettable:
+    for units in reachable:
         for slot in optimizer.variables[2:]:
             slot.assign(np.ones(slot.shape))
         reset, chosen = Reset(units, setup, zero_moments=True), np.arange(units.count) == 1
@@ -80,9 +80,10 @@ def test_a_reset_touches_exactly_its_units(make, counts):
             assert rows.any(0).sum() == (consumer.owners >= 0).sum() // units.count
 
         # The unit now contributes nothing, so new incoming weights must not show.
-        incoming = units.source.kernel.numpy()
+        source = next(part.layer for part in units.incoming if part.variable.name == "kernel")
+        incoming = source.kernel.numpy()
         reset(chosen)
-        changed = units.source.kernel.numpy() != incoming
+        changed = source.kernel.numpy() != incoming
         changed = changed.swapaxes(1, 2) if changed.ndim == 3 else changed  # attention heads
         np.testing.assert_array_equal(changed, np.broadcast_to(chosen, changed.shape))
         np.testing.assert_allclose(numpy(model(X)), silenced, atol=1e-6)
@@ -92,10 +93,9 @@ def test_a_reset_touches_exactly_its_units(make, counts):
 def test_in_a_resnet_the_units_on_an_identity_shortcut_are_not_reset(activation):
     found = kp.units.unit_map(kp.zoo.resnet18(width=4, activation=activation))
     blocks = [f"stage{stage}_block{block}" for stage in range(1, 5) for block in (1, 2)]
-    expected = {f"{block}_conv1" for block in blocks}
-    if activation == "relu":  # a stage's last units are read by convolutions or the head alone
-        expected |= {f"{block}_conv2" for block in blocks[1::2]}
-    assert {units.source.name for units in found.resettable} == expected
+    assert [units.source.name for units in found.resettable] == [f"{b}_conv1" for b in blocks]
+    # A stage's last units are read by convolutions or the head alone.
+    assert len(found.reachable) == {"relu": 12, "fourier": 8}[activation]
     assert len(found.layers) == 17
     assert "Add" in found.skipped["stage1_block1_activation"]
 
@@ -105,7 +105,7 @@ def test_what_cannot_be_handled_is_listed():
     x = layers.LSTM(3, name="lstm")(shared(shared(inputs)))
     x = layers.Dense(3, "relu", name="frozen", trainable=False)(x)
     found = kp.units.unit_map(keras.Model(inputs, layers.Dense(2)(x)))
-    assert found.resettable == []
+    assert found.reachable == []
     assert found.skipped == {
         "shared": "it is used more than once",
         "frozen": "frozen is frozen",
