@@ -35,7 +35,7 @@ DATA: dict[str, tuple[Array, Array]] = {}
 
 
 def week(number: int, seed: int) -> tuple[Array, Array]:
-    """Week 0 is the history, 1 is diagnosed on, 2 gives the truth, and 3 ranks the remedies."""
+    """Week 0 is the history, 1 is diagnosed on, 2 gives the truth, and 3 is held out."""
     x, y = DATA["train"]
     rows = np.random.RandomState(seed).permutation(len(y))[number * WEEK : (number + 1) * WEEK]
     return x[rows], y[rows]
@@ -154,13 +154,14 @@ def main() -> None:
         (kind, history), scores = HISTORIES[family][name], []
         for seed in seeds:
             history(model := network(family, kind, seed), seed)
-            ranking: dict[str, Any] = {"validation_data": week(3, seed), "remedy_seconds": 3600}
-            found = kp.diagnose(
-                model, *week(1, seed), seed=seed, **ranking if options.remedies else {}
-            )
+            budget = {"validation_data": week(3, seed), "remedy_seconds": 3600 * options.remedies}
+            found = kp.diagnose(model, *week(1, seed), seed=seed, **budget)
             scores += [after_remedies(model, found, seed)] if options.remedies else []
             behind = np.mean([fresh(family, kind, s) for s in seeds]) - retrained(model, seed)
-            outcomes["lost" if behind >= BEHIND else "healthy", found.verdict] += 1
+            truth = "lost" if behind >= BEHIND else "healthy"
+            alarm = found.interval[0] > found.settings["tolerance"]
+            outcomes[truth, f"{found.verdict} with validation data"] += 1
+            outcomes[truth, f"{'lost_plasticity' if alarm else found.verdict} without"] += 1
             cells = f"{behind:+.1f} points behind; {found!r}, {found.settings['seeds']} seeds"
             print(f"{name}, seed {seed}: {cells}", *found.look_alikes, flush=True)
         for remedy in sorted(scores[0]) if scores else ():

@@ -17,6 +17,10 @@ _DOUBTS = {
         "suits training from the start."
     ),
     "noise": "The interval includes the tolerance. Raise `most_seeds` to narrow it.",
+    "generalizes": (
+        "It fits more slowly than the twin, but on the validation data it is within the tolerance. "
+        "Keep it, and test again after more training."
+    ),
 }
 _MORE_DORMANT = 0.15
 _GROWN = 2.0
@@ -35,7 +39,8 @@ def advice(
     lines = [_DOUBTS[comparison.doubt]] if comparison.doubt else []
     if len(remedies) > 2:
         return [*_best(remedies), *lines]
-    if comparison.gap > tolerance:  # even if the interval is too wide to be sure
+    # Even if the interval is too wide to be sure.
+    if comparison.gap > tolerance and comparison.doubt != "generalizes":
         lines += _remedies(model, diagnostics, twin)
     elif comparison.verdict == "healthy" and losses["start"] < np.mean(losses["twin"]):
         lines.append(

@@ -20,7 +20,7 @@ from keras_plastic._diagnose._look_alikes import look_alikes
 from keras_plastic._diagnose._recipe import loss_arguments, trial_optimizer
 from keras_plastic._diagnose._remedies import ranked
 from keras_plastic._diagnose._trials import Trials
-from keras_plastic._diagnose._verdict import compare
+from keras_plastic._diagnose._verdict import compare, confirmed
 from keras_plastic._keras._batches import Examples
 from keras_plastic._keras._graph import names_of
 from keras_plastic._keras._models import check_built, check_trainable, listing, refuse_stateful
@@ -64,7 +64,8 @@ def diagnose(
             arrays, or a data set of batches, which then holds the targets too. Nothing is scaled.
         y: The targets, as `fit` takes them.
         sample_weight: A weight for each example, as `fit` takes it.
-        validation_data: (x, y) or a data set, to also compare the losses on held-out data.
+        validation_data: (x, y) or a data set, to also compare the losses on held-out data. A
+            loss of plasticity must then show there too, which prevents false alarms.
         steps: Of each run. Choose those of one real retraining.
         batch_size: The examples in each step.
         seeds: How many pairs of runs; at least 2.
@@ -136,6 +137,9 @@ def diagnose(
                 comparison = compare(losses["model"], losses["twin"], losses["baseline"], tolerance)
                 if comparison.doubt != "noise":
                     break
+        if validation:
+            held_out = losses["model_validation"], losses["twin_validation"], losses["baseline"]
+            comparison = confirmed(comparison, compare(*held_out, tolerance), tolerance)
         remedies, notes = list[dict[str, Any]](), list[str]()
         if remedy_seconds and validation:
             remedies, notes = ranked(

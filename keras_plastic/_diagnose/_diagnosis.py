@@ -25,7 +25,8 @@ class Diagnosis:
 
     Attributes:
         verdict: "lost_plasticity" if all of `interval` is above the tolerance, "healthy" if all of
-            it is below, and otherwise "inconclusive".
+            it is below, and otherwise "inconclusive". It is that too if a loss does not show on
+            the validation data.
         gap: How far the model's loss ends above the twin's, as a share of what the twin learned:
             0 if they end level, 1 if the model learns nothing, negative if it ends ahead. NaN if a
             run diverged or the twin learned too little.

@@ -9,7 +9,7 @@ import numpy as np
 from keras_plastic._base._statistics import mean_and_error
 
 Verdict = Literal["healthy", "lost_plasticity", "inconclusive"]
-Doubt = Literal["diverged", "twin_learned_nothing", "noise"]
+Doubt = Literal["diverged", "twin_learned_nothing", "noise", "generalizes"]
 
 CONFIDENCE = 0.9
 _LEAST_PROGRESS = 0.02  # of the baseline
@@ -36,6 +36,13 @@ def compare(model: list[float], twin: list[float], baseline: float, tolerance: f
     if low <= tolerance <= high:
         return Comparison("inconclusive", "noise", gap, (low, high))
     return Comparison("lost_plasticity" if gap > tolerance else "healthy", None, gap, (low, high))
+
+
+def confirmed(training: Comparison, held_out: Comparison, tolerance: float) -> Comparison:
+    """What an old model knows can make up for its fitting more slowly."""
+    if training.verdict == "lost_plasticity" and held_out.gap <= tolerance:
+        return dataclasses.replace(training, verdict="inconclusive", doubt="generalizes")
+    return training
 
 
 def paired_interval(first: list[float], second: list[float]) -> tuple[float, float, float]:

@@ -7,6 +7,7 @@ from keras import ops
 
 from keras_plastic._base._types import Array, Tensor
 from keras_plastic._keras._internals import moving_averages, optimizer_slots
+from keras_plastic._keras._models import listing
 from keras_plastic._keras._parameters import Parameter
 from keras_plastic.methods._context import Setup
 from keras_plastic.units import Consumer, Slices, Units
@@ -23,9 +24,11 @@ def resettable_units(setup: Setup, method: Any) -> list[Units]:
     setup._reset.extend(found)
     share = share_of(setup.model, [s.variable for u in found for s in (*u.incoming, *u.outgoing)])
     if share < 1 or len(found) < len(whole.layers):
+        left = f", but not in {listing(whole.skipped)}" * bool(whole.skipped)
         setup.notes.append(
             f"{name} resets {len(found)} of {len(whole.layers)} hidden activations, with "
-            f"{percent(share)} of the kernels' weights. `print(kp.units.unit_map(model))` says why."
+            f"{percent(share)} of the kernels' weights{left}. "
+            "`print(kp.units.unit_map(model))` says why."
         )
     return found
 

@@ -85,7 +85,7 @@ class Conversion:
         ):
             raise UnhandledError(f"{add.name} has no residual branch that could take it")
         self._check_free([last.layer])
-        source = self._source(Call(keras.layers.Identity(), call.name, [branch]))
+        source = self._source(Call(keras.layers.Identity(), call.name, [branch], [branch]))
         self._edit(last.layer, after=self._new(call, f"{call.layer.name}_{self._activation}"))
         self._edit(call.layer, instead=keras.layers.Identity(**_like(call, call.layer.name)))
         return f"moved before the sum {add.name}, and {self._halve(source)}"

@@ -153,7 +153,7 @@ def test_a_copy_from_before_prepare_says_so(tmp_path):
     with pytest.warns(UserWarning, match="Means.prepare has not seen the task"):
         fit_task(early, small_stream()[1])
     with warnings.catch_warnings():
-        warnings.filterwarnings("error", "Means")
+        warnings.filterwarnings("error", "Means.prepare")
         fit_task(late, small_stream()[1])
 
 

@@ -95,7 +95,8 @@ def test_a_custom_block_is_not_taken_for_an_activation():
     model = keras.Sequential([*stem, layers.Dense(8, "relu", name="hidden"), layers.Dense(1)])
     twin = convert(model)
     assert (list(twin.touched_layers), list(twin.skipped_layers)) == (["hidden"], ["block"])
-    assert [units.name for units in kp.units.unit_map(model).resettable] == ["hidden"]
+    found = kp.units.unit_map(model).resettable
+    assert [units.activation for units in found] == [model.layers[1].activation, model.layers[2]]
 
 
 def test_a_seed_fixes_the_weights():

@@ -25,7 +25,7 @@ from PIL import Image
 
 import keras_plastic as kp
 from keras_plastic._diagnose import _trials
-from keras_plastic._diagnose._verdict import compare
+from keras_plastic._diagnose._verdict import compare, confirmed
 from keras_plastic_launcher import main
 
 
@@ -149,6 +149,12 @@ def test_shuffled_targets_take_away_a_head_start():
 def test_verdicts(model, twin, verdict, doubt):
     found = compare(model, twin, baseline=2, tolerance=0.1)
     assert (found.verdict, found.doubt) == (verdict, doubt)
+
+
+@pytest.mark.parametrize(("loss", "verdict"), [(1.05, "inconclusive"), (1.2, "lost_plasticity")])
+def test_a_loss_must_show_on_validation_data_too(loss, verdict):
+    training, held_out = (compare([own] * 2, [1, 1], 2, 0.1) for own in (1.5, loss))
+    assert confirmed(training, held_out, 0.1).verdict == verdict
 
 
 @pytest.mark.parametrize(
