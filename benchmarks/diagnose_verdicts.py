@@ -155,7 +155,7 @@ def main() -> None:
         for seed in seeds:
             history(model := network(family, kind, seed), seed)
             budget = {"validation_data": week(3, seed), "remedy_seconds": 3600 * options.remedies}
-            found = kp.diagnose(model, *week(1, seed), seed=seed, **budget)
+            found = kp.diagnose(model, *week(1, seed), seed=seed, most_seeds=9, **budget)
             scores += [after_remedies(model, found, seed)] if options.remedies else []
             behind = np.mean([fresh(family, kind, s) for s in seeds]) - retrained(model, seed)
             truth = "lost" if behind >= BEHIND else "healthy"

@@ -45,7 +45,6 @@ def follow_advice(model: keras.Model, month: Month, seed: int) -> tuple[keras.Mo
         validation_data=month["val"],
         steps=STEPS,
         seeds=2,
-        most_seeds=2,
         remedy_seconds=120,
         seed=seed,
     )

@@ -70,7 +70,7 @@ def diagnose(
         batch_size: The examples in each step.
         seeds: How many pairs of runs; at least 2.
         most_seeds: While the seeds' spread leaves the verdict open, more are added up to this
-            number; by default three times `seeds`.
+            number. By default none are.
         remedy_seconds: Then spend up to about this long trying remedies on copies, and rank them
             by their loss on `validation_data`, beside doing nothing and a fresh start.
         loss: By default the compiled loss, or else cross-entropy for integer or one-hot labels.
@@ -107,9 +107,7 @@ def diagnose(
         "shuffle_targets": _checks.flag("shuffle_targets", shuffle_targets),
     }
     _checks.flag("verbose", verbose)
-    most = _checks.integer(
-        "most_seeds", 3 * seeds if most_seeds is None else most_seeds, minimum=seeds
-    )
+    most = _checks.integer("most_seeds", seeds if most_seeds is None else most_seeds, minimum=seeds)
     if _checks.number("remedy_seconds", remedy_seconds) and validation_data is None:
         raise ValueError("Remedies are ranked on held-out data. Pass `validation_data`.")
     for weight in model.trainable_weights:

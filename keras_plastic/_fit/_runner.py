@@ -164,7 +164,7 @@ class Runner:
         before = [weight.numpy() for weight in self.engine.weights] if told else []
         self.engine.end_task(ops.convert_to_tensor(self._task, "int32"))
         if (share := moved_by(before, self.engine.weights)) > 1e-3:
-            line = f"{' and '.join(told)} moved the weights by {share:.0%}, as at every new task."
+            line = f"{' or '.join(told)} moved the weights by {share:.0%}, as at every new task."
             if self.was_loaded:
                 warnings.warn(
                     f"{line} Each `fit` is one, and it is stored with the model. "

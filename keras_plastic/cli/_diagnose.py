@@ -13,7 +13,7 @@ _OPTIONS: dict[str, dict[str, Any]] = {
     "steps": {"type": int, "help": "of each run (default: 500)"},
     "batch_size": {"type": int, "help": "default: 32"},
     "seeds": {"type": int, "help": "how many pairs of runs (default: 3)"},
-    "most_seeds": {"type": int, "help": "while the verdict is open (default: 3 times --seeds)"},
+    "most_seeds": {"type": int, "help": "add seeds up to this, while the verdict is open"},
     "remedy_seconds": {
         "type": float,
         "help": "hold out a fifth of the data, and for this long try remedies and rank them on it",

@@ -51,7 +51,8 @@ def test_every_methods_state_is_kept(tmp_path):
             np.testing.assert_array_equal(now[tuple(map(slice, was.shape))], was.numpy(), name)
     wide.save(tmp_path / "wide.keras")
     wide = keras.saving.load_model(tmp_path / "wide.keras")
-    wide.fit(X, np.eye(5)[Y], verbose=0)
+    with pytest.warns(UserWarning, match="DASH moved the weights"):
+        wide.fit(X, np.eye(5)[Y], verbose=0)
     assert int(wide.methods[0]._memory.seen) == len(X) + len(OLD[0])
     assert numpy(wide.methods[3]._earlier).tolist() == [1, 1, 1, 0, 0]
 

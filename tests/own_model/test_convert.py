@@ -49,7 +49,11 @@ def test_frozen_layers_stay_and_the_twin_trains_and_reloads(tmp_path, capsys):
     before = model.get_weights()
     twin = kp.convert(kp.with_methods(model, [kp.methods.UPGD()], verbose=False), "crelu")
     said = " ".join(capsys.readouterr().out.split())
-    for part in ("fresh weights", "Converted: backbone/relu.", "backbone/frozen; it is frozen"):
+    for part in (
+        "fresh weights",
+        "of 2 hidden activations: backbone/relu.",
+        "backbone/frozen; it is frozen",
+    ):
         assert part in said
     assert not np.array_equal(twin.get_layer("kind").kernel, model.get_layer("kind").kernel)
     twin.train_on_batch(DICT_X, TWO_TARGETS)

@@ -90,3 +90,11 @@ def test_a_budget_that_is_too_short_is_kept_and_the_command_holds_data_out(tmp_p
     assert [row["name"] for row in found["remedies"]] == ["fresh start", "nothing"]
     assert found["settings"]["examples"] == 52
     assert "'ReDo' was not tried" in " ".join(found["notes"])
+
+
+def test_seeds_are_added_only_while_the_verdict_is_open():
+    options = {"steps": 25, "seeds": 2}
+    clear = kp.diagnose(dead(), X, LABELS, **options, tolerance=50, most_seeds=3)
+    assert (clear.verdict, len(clear.losses["twin"])) == ("healthy", 2)
+    close = kp.diagnose(dead(), X, LABELS, **options, tolerance=clear.gap, most_seeds=3)
+    assert (close.settings["seeds"], close.losses["twin"][:2]) == (3, clear.losses["twin"])

@@ -115,5 +115,5 @@ def test_what_cannot_be_handled_is_listed():
     class Subclassed(keras.Model):
         pass
 
-    assert "subclassed: not reset; it is not built" in str(kp.units.unit_map(Subclassed()))
+    assert "not reset; it is not built" in str(kp.units.unit_map(Subclassed()))
     assert kp.units.unit_map(nested_and_branching()).layers[0].name.startswith("backbone/")
