@@ -140,8 +140,13 @@ def main() -> None:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawTextHelpFormatter
     )
-    parser.add_argument("family", choices=HISTORIES)
-    parser.add_argument("data", help="CLINC150's data_full.json, or as for kp.data.load")
+    parser.add_argument("family", nargs="?", choices=HISTORIES, default="mlp")
+    parser.add_argument(
+        "data",
+        nargs="?",
+        default="fashion_mnist",
+        help="CLINC150's data_full.json, or as for kp.data.load",
+    )
     parser.add_argument("--seeds", type=int, nargs="+", default=list(range(4)))
     parser.add_argument("--remedies", action="store_true", help="measure those too")
     parser.add_argument("--histories", nargs="+", help="only these")

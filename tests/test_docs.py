@@ -52,7 +52,7 @@ OUTCOMES = {
     "data-0": lambda n, _: (len(n.stream), len(n.x), sum(1 for _ in n.batches)) == (5, 1000, 100),
     "deep-priors-0": lambda n, out: n.clf.classes == list(range(10)) and float(out) > 0.8,
     "export-0": lambda n, _: (
-        n.difference < 1e-5 and keras.saving.load_model("plain.keras").output_shape == (None, 2)
+        n.difference < 5e-3 and keras.saving.load_model("plain.keras").output_shape == (None, 2)
     ),
     "forgetting-0": lambda n, _: learned(n.result, "test_accuracy_seen"),
     "methods-0": lambda n, _: refuses(

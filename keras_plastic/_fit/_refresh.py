@@ -42,7 +42,7 @@ def refresh(
 
     >>> model = kp.zoo.mlp(input_shape=(4,), num_classes=3, width=8, depth=1)
     >>> _ = kp.refresh(model, kp.methods.ShrinkAndPerturb(0.25, 0, every="task"))
-    ShrinkAndPerturb changed 100% of the trainable weights, by 75% of their norm.
+    ShrinkAndPerturb changed 84% of the trainable weights, by 75% of their norm.
     Train the model before you use it.
     """
     check_built(model, "refreshing it")

@@ -25,7 +25,7 @@ def is_subclassed(layer: Any) -> bool:
     """Whether its `call` is the user's own."""
     if not isinstance(layer, keras.Layer) or graph_calls(layer) is not None:
         return False
-    return type(layer).call.__module__.partition(".")[0] not in ("keras", "keras_plastic")
+    return str(type(layer).call.__module__).split(".")[0] not in ("keras", "keras_plastic")
 
 
 def inside(layer: keras.Layer, args: Any, kwargs: Any) -> keras.Function | None:

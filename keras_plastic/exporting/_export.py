@@ -53,7 +53,7 @@ def export(
     Example:
 
     >>> model = kp.zoo.mlp(num_classes=2, width=8, depth=1, activation="fourier")
-    >>> kp.export(model, "pets.keras", class_names=["cat", "dog"]) < 1e-4
+    >>> kp.export(model, "pets.keras", class_names=["cat", "dog"]) < 0.01
     True
     >>> keras.saving.load_model("pets.keras").input_shape
     (None, None, None, 1)

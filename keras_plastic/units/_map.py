@@ -254,6 +254,6 @@ def _checked(units: Units, uses: collections.Counter[int]) -> Units:
 
 def outputs_of_each(units: Units) -> int:
     """How many of the activation's channels belong to one unit."""
-    source = units.incoming[0].layer
+    source = units.incoming[0].layer if units.incoming else None
     heads = isinstance(source, keras.layers.EinsumDense) and source.kernel.ndim > 2
     return units.outgoing[0].variable.shape[1] if heads else outputs_per_unit(units.activation)

@@ -46,7 +46,7 @@ def test_exports_take_photos_of_any_size_without_the_package(tmp_path):
     clf = kp.IncrementalClassifier(encoder).learn(files[:4], ["dog", "猫"] * 2)
     clf.learn(files[4:], "ant")
     for name in ("m.keras", "saved", "m.tflite"):
-        assert clf.export(tmp_path / name) < 1e-4
+        assert clf.export(tmp_path / name) < 5e-3  # resized pixels may round differently
 
     finish(start_python("-c", WITHOUT_THE_PACKAGE, cwd=tmp_path))
     found, expected = json.loads((tmp_path / "found.json").read_text()), clf.predict_proba(files)

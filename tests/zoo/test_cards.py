@@ -21,7 +21,7 @@ ROWS = [
 ]
 
 
-def traced_flops(model):
+def traced_flops(model, only_convolutions):
     """From the products that TensorFlow would run, where the cards go by the layers."""
     import tensorflow as tf
 
@@ -30,7 +30,7 @@ def traced_flops(model):
     for op in (
         tf.function(model, autograph=False).get_concrete_function(spec).graph.get_operations()
     ):
-        if model.name == "deep_prior" and op.type != "Conv2D":  # pooling to a grid is not counted
+        if only_convolutions and op.type != "Conv2D":
             continue
         if op.type in ("Conv2D", "MatMul", "BatchMatMulV2"):
             kernel = op.inputs[1].shape
@@ -52,11 +52,13 @@ def test_a_cards_line_builds_a_model_with_its_counts(row):
         for layer in model.layers
         if isinstance(layer, keras.layers.BatchNormalization)
     )
+    # A prior pools by products, which count only if it pools to a grid.
+    in_windows = "deep_prior" in row[0] and "gridpool" not in NAMED[row[0].split('"')[1]]
     assert row[1:] == (
         "×".join(map(str, model.input_shape[1:])),
         f"{model.output_shape[1]:,}",
         f"{model.count_params() - statistics:,}",
-        f"{traced_flops(model) / 1e6:,.2f}",
+        f"{traced_flops(model, in_windows) / 1e6:,.2f}",
     )
 
 
