@@ -241,7 +241,7 @@ def frozen():
 @pytest.mark.parametrize(
     ("make", "message"),
     [
-        (lambda: wrap(subclassed(), methods.ZeroHead()), "needs a Sequential or functional"),
+        (lambda: wrap(subclassed(), methods.ZeroHead()), "finds no trainable dense"),
         (lambda: wrap(subclassed(OwnStep), methods.UPGD()), "`train_step` of its own"),
         (lambda: wrap(Subclassed(), methods.UPGD()), "no weights yet"),
         (lambda: wrap(frozen(), methods.UPGD()), "no trainable weights"),
