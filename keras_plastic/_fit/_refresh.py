@@ -31,7 +31,7 @@ def refresh(
         model: Any built model.
         remedy: A method that acts between tasks and needs no data, such as `FIRE()`. By
             default `ShrinkAndPerturb(0.2, 0.8, every="task")`, which keeps a fifth of each weight
-            and [restored every kind of model](diagnose.md#which-remedies-help) that we tried.
+            and [helped every kind of worn model](diagnose.md#which-remedies-help) that we tried.
         seed: Of the remedy's random numbers.
         verbose: Say how much was changed.
 
