@@ -47,7 +47,7 @@ def _layers(method: Method, setup: Setup) -> list[keras.Layer]:
         return [term.parameter.layer for term in method._penalty._active()]
     if "units" in vars(setup):  # a cached property, so it was asked for
         found = setup._reset or setup.units.reachable
-        return [slices.layer for units in found for slices in (*units.incoming, *units.outgoing)]
+        return [slices.layer for units in found for slices in units._slices]
     held = set(map(id, method.variables))
     every = has_hook(method, "gradients") or has_hook(method, "loss")
     return [p.layer for p in setup.parameters if every or id(p.variable) in held]

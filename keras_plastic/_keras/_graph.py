@@ -42,21 +42,18 @@ def flat_graph(model: keras.Model, inputs: list[Value] | None = None) -> list[Ca
     """
     if graph_calls(model) is None:
         return None
-    calls: list[Call] = []
-    inputs = [] if inputs is None else inputs
-    inputs += [Value(tuple(tensor.shape)) for tensor in model.inputs]
-    for place, value in enumerate(_inline(model, inputs, "", calls)):
-        value.place = place
-    return calls
+    return _calls(model, [] if inputs is None else inputs, closed=lambda _: True)
 
 
 def opened_graph(model: keras.Model, closed: Callable[[Any], bool]) -> list[Call] | None:
     """`flat_graph`, with subclassed layers and models opened up too, but for `closed` layers."""
     graph = model if graph_calls(model) is not None else inside_model(model)
-    if graph is None:
-        return None
+    return None if graph is None else _calls(graph, [], closed)
+
+
+def _calls(graph: Any, inputs: list[Value], closed: Callable[[Any], bool]) -> list[Call]:
     calls: list[Call] = []
-    inputs = [Value(tuple(tensor.shape)) for tensor in graph.inputs]
+    inputs += [Value(tuple(tensor.shape)) for tensor in graph.inputs]
     for place, value in enumerate(_inline(graph, inputs, "", calls, closed)):
         value.place = place
     return calls
@@ -99,7 +96,7 @@ def _inline(
     inputs: list[Value],
     prefix: str,
     calls: list[Call],
-    closed: Callable[[Any], bool] = lambda _: True,
+    closed: Callable[[Any], bool],
 ) -> list[Value]:
     values = dict(zip(map(id, model.inputs), inputs, strict=True))
     for node in graph_nodes(model) or []:

@@ -287,6 +287,11 @@ def moving_averages(optimizer: keras.Optimizer) -> list[tuple[keras.Variable, ke
     return [(weight, average) for weight, average in pairs if average is not None]
 
 
+def and_its_average(optimizer: keras.Optimizer, weight: keras.Variable) -> list[keras.Variable]:
+    """The variables to set when entries of `weight` start anew."""
+    return [weight, *(average for own, average in moving_averages(optimizer) if own is weight)]
+
+
 def batches_seen(optimizer: keras.Optimizer) -> Tensor:
     """Unlike `iterations`, it counts the batches whose gradients were only accumulated."""
     return optimizer._iterations.value

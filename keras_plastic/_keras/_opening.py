@@ -3,7 +3,6 @@
 import contextlib
 import inspect
 import warnings
-from collections.abc import Callable
 from typing import Any
 
 import keras
@@ -67,7 +66,7 @@ def _traced(layer: keras.Layer, args: Any, kwargs: Any) -> keras.Function | None
         return made.setdefault(id(value), keras.KerasTensor(shape, value.dtype))
 
     args, kwargs = keras.tree.map_structure(symbol, (args, kwargs))
-    parts, call = all_layers(layer), _as_function(layer)
+    parts = all_layers(layer)
     ruled = [part for part in parts[1:] if not isinstance(part, keras.layers.Embedding)]
     with (
         unconnected(parts),
@@ -78,7 +77,8 @@ def _traced(layer: keras.Layer, args: Any, kwargs: Any) -> keras.Function | None
         for part in (part for part in parts if not part.built):
             undo.enter_context(shadowed(part, "build", _refuse))
         with _Reads(initialize_variables=False) as scope:
-            outputs = keras.tree.flatten(call(*args, **kwargs))
+            # Its class's `call`, since a tap may be shadowing its own.
+            outputs = keras.tree.flatten(type(layer).call(layer, *args, **kwargs))
         if not any(id(weight) in scope.read for part in ruled for weight in part.weights):
             return keras.Function(list(made.values()), outputs)
     return None
@@ -96,8 +96,3 @@ class _Reads(keras.StatelessScope):
     def get_current_value(self, variable: keras.Variable) -> Tensor:
         self.read |= {id(variable)}
         return super().get_current_value(variable)
-
-
-def _as_function(layer: keras.Layer) -> Callable[..., Any]:
-    """Its class's, since a tap may be shadowing its own."""
-    return lambda *args, **kwargs: type(layer).call(layer, *args, **kwargs)

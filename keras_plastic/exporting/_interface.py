@@ -114,7 +114,7 @@ def _drawn(random: np.random.RandomState, shape: Shape, dtype: str, words: Seque
     if dtype != "string":
         top = {"uint8": 256}.get(dtype, 1 if dtype.startswith("float") else 2)
         return (top * random.rand(*sides)).astype(dtype)
-    choices = np.array([*words, *_TEXTS][: len(words) + (1 if words else len(_TEXTS))], object)
+    choices = np.array([*words, _TEXTS[0]] if words else _TEXTS, object)
     texts = random.choice(choices, sides)
     texts[::3] += " " + random.choice(choices, texts[::3].shape)
     return texts

@@ -27,7 +27,6 @@ class ERACE(Replay):
     """
 
     _classifies = True
-    _writes_weights = False
 
     def build(self, setup: Setup) -> None:
         super().build(setup)

@@ -27,7 +27,7 @@ def correct_last_step(adam: keras.Optimizer, ages: list[tuple[Units, Tensor]]) -
     weights, counts = {}, collections.defaultdict[int, list[Any]](list)
     for units, age in ages:
         count = ops.minimum(age, total)
-        for slices in (*units.incoming, *units.outgoing):
+        for slices in units._slices:
             weights[id(slices.variable)] = slices.variable
             counts[id(slices.variable)].append(entries_of(count, slices.owners, total))
 

@@ -6,7 +6,7 @@ import numpy as np
 from keras import ops
 
 from keras_plastic._base._types import Array, Tensor
-from keras_plastic._keras._internals import moving_averages, optimizer_slots
+from keras_plastic._keras._internals import and_its_average, optimizer_slots
 from keras_plastic._keras._models import listing
 from keras_plastic._keras._parameters import Parameter
 from keras_plastic.methods._context import Setup
@@ -22,7 +22,7 @@ def resettable_units(setup: Setup, method: Any) -> list[Units]:
         reasons = str(whole) if whole.skipped or whole.layers else "It has no hidden layer."
         raise ValueError(f"{name} finds no units to reset in the model.\n{reasons}")
     setup._reset.extend(found)
-    share = share_of(setup.model, [s.variable for u in found for s in (*u.incoming, *u.outgoing)])
+    share = share_of(setup.model, [s.variable for u in found for s in u._slices])
     if share < 1 or len(found) < len(whole.layers):
         left = f", but not in {listing(whole.skipped)}" * bool(whole.skipped)
         setup.notes.append(
@@ -97,8 +97,7 @@ class Reset:
     def _replace(self, slices: Slices, chosen: Tensor, value: Tensor | None) -> None:
         weight, where = slices.variable, entries_of(chosen, slices.owners, False)
         zero = ops.convert_to_tensor(np.zeros((), weight.dtype))
-        averages = [average for own, average in moving_averages(self._optimizer) if own is weight]
-        for variable in (weight, *averages):
+        for variable in and_its_average(self._optimizer, weight):
             variable.assign(ops.where(where, zero if value is None else value, variable.value))
         for slot in optimizer_slots(self._optimizer, weight) if self._zero_moments else ():
             slot.assign(ops.where(where, zero, slot.value))

@@ -5,7 +5,7 @@ from keras import ops
 
 from keras_plastic._base import _checks
 from keras_plastic._base._types import Tensor
-from keras_plastic._keras._internals import moving_averages
+from keras_plastic._keras._internals import and_its_average
 from keras_plastic.methods._context import Setup, Step
 from keras_plastic.methods._method import Method
 
@@ -69,10 +69,7 @@ class SelectiveReinitialization(Method):
                 if self.share:
                     chosen = ops.logical_or(chosen, self._lowest(utility))
                 drawn = fresh()
-                for variable in (
-                    weight,
-                    *(a for own, a in moving_averages(self._optimizer) if own is weight),
-                ):
+                for variable in and_its_average(self._optimizer, weight):
                     variable.assign(ops.where(chosen, drawn, variable.value))
                 self.resets.assign_add(ops.sum(ops.cast(chosen, "float32")))
 

@@ -146,7 +146,7 @@ def _mapped(model: keras.Model, calls: list[Call] | None) -> UnitMap:
             skipped.setdefault(call.name, "no activation that can be measured is known to follow")
         elif wiring_of(call) and is_hidden(call) and not making & set(map(id, layer.weights)):
             skipped.setdefault(call.name, "it feeds no units that can be reset")
-    held = [s.variable for units in found for s in (*units.incoming, *units.outgoing)]
+    held = [s.variable for units in found for s in units._slices]
     seen = 1 - share_of(model, unseen)
     return UnitMap(found, skipped, seen, share_of(model, held), closed, unseen)
 
@@ -241,7 +241,7 @@ def _with_heads(units: Units, call: Call) -> Units:
 
 
 def _checked(units: Units, uses: collections.Counter[int]) -> Units:
-    for layer in dict.fromkeys(slices.layer for slices in (*units.incoming, *units.outgoing)):
+    for layer in dict.fromkeys(slices.layer for slices in units._slices):
         if uses[id(layer)] > 1:
             raise UnhandledError(f"{layer.name} is used more than once")
         if not all(part.trainable for part in all_layers(layer)):

@@ -69,3 +69,8 @@ class Units:
     incoming: tuple[Slices, ...] = ()
     outgoing: tuple[Slices, ...] = ()
     exact: bool = True
+
+    @property
+    def _slices(self) -> tuple[Slices, ...]:
+        """All that a reset writes."""
+        return (*self.incoming, *self.outgoing)
