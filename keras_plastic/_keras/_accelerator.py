@@ -1,4 +1,4 @@
-"""Whether there is a GPU or TPU, and float64 linear algebra on it."""
+"""Whether there is a GPU or TPU, and precise arithmetic on it."""
 
 import contextlib
 from collections.abc import Iterator
@@ -18,6 +18,25 @@ def has_accelerator() -> bool:
 
         return bool(tf.config.get_visible_devices("GPU"))
     return False
+
+
+@contextlib.contextmanager
+def full_precision() -> Iterator[None]:
+    """Float32 products keep all their bits, where a GPU would otherwise keep 10."""
+    if keras.backend.backend() == "jax":
+        import jax
+
+        with jax.default_matmul_precision("highest"):
+            yield
+        return
+    import tensorflow as tf
+
+    usual = tf.config.experimental.tensor_float_32_execution_enabled()
+    tf.config.experimental.enable_tensor_float_32_execution(False)
+    try:
+        yield
+    finally:
+        tf.config.experimental.enable_tensor_float_32_execution(usual)
 
 
 @contextlib.contextmanager

@@ -269,6 +269,13 @@ class SavedWithWeights(KerasSaveable):
         return type(self).from_config, (self.get_config(),)
 
 
+def ops_are_deterministic() -> bool:
+    """Whether TensorFlow's `enable_op_determinism` was called."""
+    from tensorflow.python.framework import config
+
+    return bool(config.is_op_determinism_enabled())
+
+
 def restore_mask_functions() -> None:
     """KerasHub 0.32 imports these two from where they were before Keras 3.16."""
     from keras.src import backend

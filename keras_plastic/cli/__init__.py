@@ -13,6 +13,7 @@ from typing import Any
 
 from . import (
     _calibrate,
+    _check,
     _corrections,
     _data,
     _diagnose,
@@ -48,6 +49,7 @@ _COMMANDS: dict[str, Any] = {
     "merge": _corrections.merge,
     "export": _export,
     "data": _data,
+    "check": _check,
 }
 
 

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from keras_plastic._base import _checks
+from keras_plastic._base._gpus import take_memory_on_demand
 from keras_plastic._base._types import Array
 from keras_plastic.data._cache import Decoding, decoded
 from keras_plastic.data._download import prepare
@@ -26,6 +27,7 @@ def read_tfds(
     name: str, options: ImageOptions, in_memory: bool | None, other_names: list[str]
 ) -> Source:
     """TFDS reads its records only in sequence, so they are decoded once into our own cache."""
+    take_memory_on_demand("tensorflow")  # another backend or process may do the training
     try:
         import tensorflow  # noqa: F401
         import tensorflow_datasets as tfds

@@ -2,13 +2,11 @@
 
 import collections
 import contextlib
-import os
-import shutil
-import subprocess
 import time
 from pathlib import Path
 
 from keras_plastic._base import _files
+from keras_plastic._base._gpus import usable_gpus
 from keras_plastic.experiments._job import ERROR_FILE, FOLDER_IN_USE, Job, thread_limits
 from keras_plastic.experiments._sweep_progress import SweepProgress
 from keras_plastic.experiments._worker import Worker
@@ -81,16 +79,5 @@ def _ended(job: Job, code: int, waiting: collections.deque[Job], progress: Sweep
 def _slots(cores: int, threads: int) -> list[dict[str, str]]:
     """The environment of each process that may run at once: one per GPU, if there are any."""
     count, limits = max(1, cores // threads), thread_limits(threads)
-    own = gpus()[:count]
+    own = usable_gpus()[:count]
     return [limits | {"CUDA_VISIBLE_DEVICES": gpu} for gpu in own] or [limits] * count
-
-
-def gpus() -> list[str]:
-    """Found without the backend, which would claim their memory for this process."""
-    if (visible := os.environ.get("CUDA_VISIBLE_DEVICES")) is not None:
-        return [gpu for gpu in visible.split(",") if gpu.strip() not in ("", "-1")]
-    if not shutil.which("nvidia-smi"):
-        return []
-    command = ["nvidia-smi", "--query-gpu=uuid", "--format=csv,noheader"]
-    listing = subprocess.run(command, capture_output=True, text=True, check=False)
-    return [] if listing.returncode else listing.stdout.split()

@@ -9,10 +9,10 @@ from typing import Any
 
 from keras_plastic import zoo
 from keras_plastic._base._differences import differences
+from keras_plastic._base._gpus import take_memory_on_demand, usable_gpus
 from keras_plastic.data import Dataset
 from keras_plastic.experiments._experiment import Experiment, imports_code, takes_data
 from keras_plastic.experiments._grid import PlannedRun
-from keras_plastic.experiments._local import gpus
 from keras_plastic.experiments._manifest import Manifest
 from keras_plastic.streams import Stream
 from keras_plastic.training._folders._description import data_checksum, describe_stream
@@ -36,7 +36,9 @@ def preflight(
     def stream_of(config: dict[str, Any]) -> Stream:
         return Experiment(config, root).stream(lambda: load(_text(config["data"])))
 
-    models = here and not gpus()
+    if gpus := usable_gpus():  # reading data or making an augmentation may start a backend
+        take_memory_on_demand("tensorflow", "jax")
+    models = here and not gpus
     parts = "data", "stream", *["model", "optimizer"] * models
     distinct = {_text([run.config[part] for part in parts]): run for run in asked}
     for _, run in sorted(distinct.items()):

@@ -2,7 +2,6 @@
 
 import dataclasses
 import json
-import os
 import subprocess
 import sys
 import tempfile
@@ -12,6 +11,7 @@ from typing import Any
 
 import keras
 
+from keras_plastic._base._gpus import child_settings
 from keras_plastic._base._text import gist
 from keras_plastic._base._types import Tensor
 from keras_plastic.exporting._interface import Interface
@@ -78,11 +78,9 @@ def _write_in_another_process(model: keras.Model, path: Path, interface: Interfa
     with tempfile.TemporaryDirectory() as folder:
         model.save(Path(folder, "model.keras"))
         Path(folder, "interface.json").write_text(json.dumps(dataclasses.asdict(interface)))
-        settings = {"KERAS_BACKEND": "tensorflow", "CUDA_VISIBLE_DEVICES": ""}
-        settings["PYTHONPATH"] = os.pathsep.join(map(os.path.abspath, sys.path))
         done = subprocess.run(
             [sys.executable, "-P", "-c", code, folder, path],
-            env=os.environ | settings,
+            env=child_settings(cpu_only=True) | {"KERAS_BACKEND": "tensorflow"},
             capture_output=True,
             text=True,
             errors="replace",

@@ -8,6 +8,7 @@ from keras import ops
 
 from keras_plastic._base import _checks
 from keras_plastic._base._types import Tensor
+from keras_plastic._keras._accelerator import has_accelerator
 from keras_plastic.methods._context import Setup, Step, TaskData
 from keras_plastic.methods._held import held_by
 
@@ -125,9 +126,12 @@ class Method:
 
         Args:
             value: A number, an array, a tensor or a variable, of which it starts as a copy.
-            dtype: By default that of `value`.
+            dtype: By default that of `value`. With TensorFlow on a GPU, int32 becomes int64, since
+                it keeps int32 variables on the host, where XLA cannot reach them.
         """
         initial = ops.convert_to_numpy(ops.convert_to_tensor(value, dtype))
+        if initial.dtype == "int32" and keras.backend.backend() == "tensorflow":
+            initial = initial.astype("int64" if has_accelerator() else "int32")
         return keras.Variable(initial, dtype=initial.dtype.name, trainable=False, autocast=False)
 
     @property

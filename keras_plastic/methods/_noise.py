@@ -35,7 +35,7 @@ class Noise:
         """float32, strictly between 0 and 1."""
         draw = ops.cast(self._draws.value, "uint32")
         self._draws.assign(self._draws + 1)
-        keys = ops.unstack(ops.cast(self.keys.value, "uint32"))
+        keys = [ops.cast(key, "uint32") for key in ops.unstack(self.keys.value)]  # as a GPU can
         offset, mask = (_mix(ops.bitwise_xor(_mix(draw), key)) for key in keys)
         positions = ops.cast(ops.arange(math.prod(shape), dtype="int32"), "uint32")
         bits = _mix(ops.bitwise_xor(_mix(positions + offset), mask))

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 from keras_plastic._base._examples import scaled
+from keras_plastic._base._gpus import take_memory_on_demand
 from keras_plastic._base._types import Array, Tensor
 
 _VALUES_PER_READ = 2**20
@@ -20,6 +21,7 @@ def batch_dataset(
 
     `one` is an example of their shapes and types.
     """
+    take_memory_on_demand("tensorflow")  # another backend may do the training
     try:
         import tensorflow as tf
     except ImportError:

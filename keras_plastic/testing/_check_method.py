@@ -12,7 +12,9 @@ import numpy as np
 
 from keras_plastic import data, streams, zoo
 from keras_plastic._base import _checks
+from keras_plastic._base._gpus import child_settings
 from keras_plastic._base._types import Array
+from keras_plastic._keras._accelerator import full_precision, has_accelerator
 from keras_plastic.methods import Method
 from keras_plastic.methods._regularize import as_methods
 from keras_plastic.training import train
@@ -74,7 +76,7 @@ def check_method(
             trial.weights([method], run_dir=folder),
             compiled,
             "A resumed run differs from an unbroken one: keep all state in the method's attributes",
-            tolerance=0,
+            tolerance=_TOLERANCE if has_accelerator() else 0,  # a GPU's sums have no fixed order
         )
     if keras.backend.backend() == "tensorflow":
         _on_two_devices(lambda: trial.check_replicas(method, compiled))
@@ -108,9 +110,9 @@ class _Trial:
 
     def trained(self, methods: list[Any], **options: Any) -> keras.Model:
         optimizer, copies = keras.optimizers.SGD(0.1, momentum=0.5), copy.deepcopy(methods)
-        return train(
-            self._model, self.stream, optimizer=optimizer, methods=copies, verbose=False, **options
-        ).model
+        options |= {"optimizer": optimizer, "methods": copies, "verbose": False}
+        with full_precision():
+            return train(self._model, self.stream, **options).model
 
     def weights(self, methods: list[Any], **options: Any) -> Array:
         return _flat(self.trained(methods, **options))
@@ -148,12 +150,11 @@ def _on_two_devices(check: Callable[[], None]) -> None:
     import cloudpickle
     import tensorflow as tf
 
-    if len(tf.config.list_logical_devices("CPU")) > 1:
+    if len(tf.config.list_logical_devices("CPU")) > 1 and not has_accelerator():
         check()
         return
     job = cloudpickle.dumps((sys.path, cloudpickle.dumps(check)))
-    done = subprocess.run(
-        [sys.executable, "-c", _ON_TWO_DEVICES], input=job, capture_output=True, check=False
-    )
+    command, settings = [sys.executable, "-c", _ON_TWO_DEVICES], child_settings(cpu_only=True)
+    done = subprocess.run(command, input=job, env=settings, capture_output=True, check=False)
     if done.returncode:
         raise AssertionError(f"On two replicas:\n{done.stderr.decode(errors='replace')[-3000:]}")

@@ -9,7 +9,7 @@ import keras
 
 from keras_plastic._base import _checks
 from keras_plastic._engine._backends._backend import Backend
-from keras_plastic._keras._internals import all_layers
+from keras_plastic._keras._internals import all_layers, ops_are_deterministic
 from keras_plastic._keras._onednn import meets_onednn_fault
 from keras_plastic.streams import Stream
 from keras_plastic.streams._augment import Augment
@@ -72,6 +72,8 @@ def choose_plan(
         name, reason = "graph", f"{replicas} replicas"
     elif steps_per_call is not None and steps_per_call > 1:
         name, reason = "xla_loop", "for steps_per_call"
+    elif tensorflow and device == "GPU" and ops_are_deterministic():
+        name, reason = "graph", "XLA lacks some deterministic kernels"
     elif not all(layer.supports_jit for layer in layers):
         name, reason = "graph" if tensorflow else "eager", "a layer does not support XLA"
     elif tensorflow and not _has_xla(augment):

@@ -25,6 +25,9 @@ from keras_plastic.training._inputs import specs_of
 from keras_plastic.training._plan import Plan
 from keras_plastic.training._storage import scaled_on_device, storage_for
 
+_MEMORY = "/memory/columns/"
+"""In the names of a replay memory's examples, which are too many to copy at every call."""
+
 
 class Trainer:
     """Holds the compiled functions, and keeps the running loss and accuracy.
@@ -64,6 +67,8 @@ class Trainer:
         self.engine.state.add("anchors", {str(i): v for i, v in enumerate(layer_anchors(model))})
 
         self.train_block = self.compile(self._loop if plan.name == "xla_loop" else self._single)
+        named = self.engine.state.named
+        backend.update_in_place(self.train_block, [named[k] for k in named if _MEMORY in k])
         self.predict, self.score = self.compile(self._predict), self.compile(self._score)
         self._end_task = self.compile(self.engine.end_task)
 

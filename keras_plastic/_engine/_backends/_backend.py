@@ -66,6 +66,13 @@ class Backend(abc.ABC):
     def on_host(self, function: Callable[[Any, Any], Any], x: Any, seed: Tensor) -> Any:
         """From compiled code, `function(x, seed)` in NumPy. It returns a nest like `x`."""
 
+    def update_in_place(self, compiled: Any, variables: Sequence[keras.Variable]) -> None:
+        """Let what `compile` gave, before its first call, write into the variables' own memory.
+
+        No tensor that they held before a call may be used after it.
+        """
+        return
+
     def shortcuts(self, layer: keras.Layer, mode: str) -> dict[str, Callable[..., Any]]:
         """Faster stand-ins for the layer's methods, by name. They agree within rounding."""
         return {}

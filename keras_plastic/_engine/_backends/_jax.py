@@ -52,6 +52,9 @@ class JaxBackend(Backend):
     def compile(self, function: Callable[..., Any], mode: str) -> "Program":
         return Program(self, function, eager=mode == "eager")
 
+    def update_in_place(self, compiled: "Program", variables: Sequence[keras.Variable]) -> None:
+        compiled.donated = list(variables)
+
     def is_traced(self, value: Tensor) -> bool:
         return isinstance(value, jax.core.Tracer)
 
@@ -108,18 +111,36 @@ class Program:
         self.backend, self._function, self._eager = backend, function, eager
         self._traced: tuple[Any, Hashable] | None = None
         self._executable: Any = None
+        self.donated: list[keras.Variable] = []
 
     def pure(self, state: list[Tensor], *args: Tensor) -> Any:
         return self.backend._pure(lambda: self._function(*args), state, changes_only=True)
+
+    def _donating(self, donated: list[Tensor], kept: list[Tensor | None], *args: Tensor) -> Any:
+        """A donated value is gone after the call, so it comes back even if it has not changed."""
+        given = iter(donated)
+        state = [next(given) if value is None else value for value in kept]
+        result, changes = self.pure(state, *args)
+        return result, [
+            old if new is None and place is None else new
+            for old, new, place in zip(state, changes, kept, strict=True)
+        ]
+
+    def _parted(self) -> tuple[list[Tensor], list[Tensor | None]]:
+        """(the donated values, the others with None in their places)."""
+        ids, variables = set(map(id, self.donated)), self.backend.variables
+        donated = [variable.value for variable in variables if id(variable) in ids] if ids else []
+        return donated, [None if id(variable) in ids else variable.value for variable in variables]
 
     def fingerprint(self, *args: Tensor) -> Hashable:
         """Equal for programs that compute the same from their variables and arguments."""
         if self._eager:
             return object()
         if self._traced is None:
-            lowered = jax.jit(self.pure, keep_unused=True).lower(self.backend._read(), *args)
+            compiled = jax.jit(self._donating, donate_argnums=0, keep_unused=True)
+            lowered = compiled.lower(*self._parted(), *args)
             text = lowered.as_text()
-            digest = hashlib.sha256(text.encode()).digest(), lowered.out_tree
+            digest = hashlib.sha256(text.encode()).digest(), lowered.in_tree, lowered.out_tree
             devices = frozenset(d for value in self.backend._read() for d in value.devices())
             # The text does not say which Python function a callback calls.
             self._traced = lowered, object() if "callback" in text else (digest, devices)
@@ -136,7 +157,7 @@ class Program:
                 fingerprint = self.fingerprint(*args)
                 assert self._traced
                 self._executable = shared(fingerprint, self._traced[0].compile)
-            result, state = self._executable(self.backend._read(), *args)
+            result, state = self._executable(*self._parted(), *args)
         self.backend._write(state)
         return result
 

@@ -1,0 +1,123 @@
+"""What `keras-plastic check` finds out."""
+
+import importlib.metadata
+import os
+import platform
+import subprocess
+import sys
+import tempfile
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import keras
+import numpy as np
+
+from keras_plastic._base._gpus import child_settings, installed_gpus, visible_gpus
+from keras_plastic._base._text import gist
+from keras_plastic._base._types import Array
+from keras_plastic._base._version import __version__
+from keras_plastic._engine import backend_for
+from keras_plastic._keras._accelerator import full_precision, has_accelerator
+from keras_plastic.testing import _device_trials
+from keras_plastic.training._plan import choose_plan
+
+_TOLERANCE = 1e-3
+_PACKAGES = "keras", "tensorflow", "jax", "numpy", "keras-tuner", "tensorflow-datasets"
+_ON_THE_CPU = """
+import sys, keras_plastic_launcher
+keras_plastic_launcher.prepare()
+from keras_plastic.testing._check_device import write_results
+write_results(sys.argv[1])
+"""
+
+
+def check_device(say: Callable[[str], None], *, needs_gpu: bool) -> bool:
+    """Whether all is well."""
+    say(f"keras-plastic {__version__}, Python {platform.python_version()}")
+    say(", ".join(f"{name} {_version(name)}" for name in _PACKAGES))
+    say(f"NVIDIA GPUs: {', '.join(installed_gpus().values()) or 'none found'}")
+    if (backend := keras.backend.backend()) not in ("tensorflow", "jax"):
+        say(f"Training does not run on {backend}. Set KERAS_BACKEND to tensorflow or jax.")
+        return False
+    stream = _device_trials.stream()
+    for kind, model in ("MLPs", _device_trials.mlp()), ("Others", _device_trials.convolutional()):
+        say(f"{kind}. {choose_plan(model, stream, backend_for(model), 'auto', None, 1000)}")
+    if not has_accelerator() and (needs_gpu or installed_gpus()):
+        say(_why_no_gpu(backend))
+        if needs_gpu:
+            return False
+    say("Trying each kind of work here, and on the CPU in another process:")
+    ours, theirs = _here_and_on_the_cpu()
+    verdicts = {name: _verdict(found, theirs[name]) for name, found in ours.items()}
+    for name, (_, text) in verdicts.items():
+        say(f"  {name:<24}{text}")
+    if well := all(passed for passed, _ in verdicts.values()):
+        say("All is well.")
+    else:
+        say("Run `pip check`, and upgrade the backend and Keras together.")
+        if has_accelerator():
+            say('Until then, CUDA_VISIBLE_DEVICES="" keeps the work on the CPU.')
+    return well
+
+
+def _version(package: str) -> str:
+    try:
+        return importlib.metadata.version(package)
+    except importlib.metadata.PackageNotFoundError:
+        return "not installed"
+
+
+def _why_no_gpu(backend: str) -> str:
+    if not installed_gpus():
+        return "No GPU is used, and nvidia-smi lists none. Install NVIDIA's driver."
+    if not visible_gpus():
+        return "No GPU is used, since CUDA_VISIBLE_DEVICES hides them. Unset it."
+    if backend == "jax" and os.environ.get("JAX_PLATFORMS") == "cpu":
+        return "No GPU is used, since JAX_PLATFORMS is cpu. Unset it."
+    extra = "cuda" if backend == "tensorflow" else "jax-cuda"
+    return (
+        f'No GPU is used, since {backend} cannot load CUDA. Install "keras-plastic[{extra}]". '
+        "If that is done, TF_CPP_MIN_LOG_LEVEL=0 shows what fails to load."
+    )
+
+
+def _results() -> dict[str, Array]:
+    """A trial that fails gives the text of its error."""
+    found = {}
+    for name, trial in _device_trials.TRIALS.items():
+        try:
+            with full_precision():
+                found[name] = trial()
+        except Exception as error:  # a device's libraries raise classes of their own
+            found[name] = np.array(f"{type(error).__name__}: {gist(error)}")
+    return found
+
+
+def write_results(path: str) -> None:
+    arrays: dict[str, Any] = _results()
+    np.savez(path, **arrays)
+
+
+def _here_and_on_the_cpu() -> tuple[dict[str, Array], dict[str, Array]]:
+    with tempfile.TemporaryDirectory() as folder, tempfile.TemporaryFile() as errors:
+        path = Path(folder, "results.npz")
+        command = [sys.executable, "-P", "-c", _ON_THE_CPU, str(path)]
+        with subprocess.Popen(command, env=child_settings(cpu_only=True), stderr=errors) as child:
+            ours = _results()
+        if child.returncode:
+            errors.seek(0)
+            last = errors.read().decode(errors="replace").strip().rpartition("\n")[2]
+            raise RuntimeError(f"The CPU's process ended with status {child.returncode}. {last}")
+        with np.load(path) as theirs:
+            return ours, dict(theirs)
+
+
+def _verdict(ours: Array, theirs: Array) -> tuple[bool, str]:
+    for place, found in ("here", ours), ("on the CPU", theirs):
+        if found.dtype.kind == "U":
+            return False, f"FAILS {place}: {found}"
+    difference = float(abs(ours - theirs).max())
+    if difference <= _TOLERANCE:
+        return True, f"agrees within {difference:.0e}" if difference else "agrees exactly"
+    return False, f"DIFFERS by {difference:.1e}"

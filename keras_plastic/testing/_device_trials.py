@@ -1,0 +1,81 @@
+"""Small seeded pieces of work, one of each kind, whose results any device should agree on."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import keras
+import numpy as np
+
+from keras_plastic import data, methods, regularizers, streams, zoo
+from keras_plastic._base._types import Array
+from keras_plastic.incremental import ExactHead, IncrementalClassifier
+from keras_plastic.training import train, with_methods
+
+_SHAPE, _CLASSES = (8, 8, 3), 4
+
+
+def _examples() -> tuple[Array, Array]:
+    return np.random.RandomState(0).randint(0, 256, (64, *_SHAPE), np.uint8), np.arange(64) % 4
+
+
+def stream() -> streams.Stream:
+    few = data.from_arrays(*_examples(), validation=0)
+    return streams.random_labels(few, tasks=2, steps_per_task=4, batch_size=16)
+
+
+def mlp(activation: str = "relu") -> keras.Model:
+    return zoo.mlp(
+        input_shape=_SHAPE, num_classes=_CLASSES, width=16, depth=1, activation=activation, seed=0
+    )
+
+
+def convolutional() -> keras.Model:
+    layers = keras.layers
+    model = keras.Sequential([keras.Input(_SHAPE), layers.Conv2D(8, 3, use_bias=False)])
+    for layer in (layers.BatchNormalization(), layers.ReLU(), layers.MaxPool2D(), layers.Flatten()):
+        model.add(layer)
+    model.add(layers.Dense(_CLASSES))
+    random = np.random.RandomState(0)
+    for weight in model.trainable_weights:
+        weight.assign(weight.numpy() * (weight.ndim == 1) + random.normal(0, 0.1, weight.shape))
+    return model
+
+
+def _weights(model: keras.Model) -> Array:
+    return np.concatenate([weight.ravel() for weight in model.get_weights()])
+
+
+def _trained(model: Callable[[], keras.Model], *chosen: Any) -> Array:
+    optimizer = keras.optimizers.SGD(0.02, momentum=0.5)
+    return _weights(
+        train(model, stream(), optimizer=optimizer, methods=chosen, verbose=False).model
+    )
+
+
+def _fitted() -> Array:
+    model, (x, y) = with_methods(mlp(), [regularizers.L2Init(0.1)], verbose=False), _examples()
+    model.compile("sgd", keras.losses.SparseCategoricalCrossentropy(from_logits=True))
+    model.fit(x / np.float32(255), y, batch_size=16, shuffle=False, verbose=0)
+    return _weights(model)
+
+
+def _exact_head() -> Array:
+    """With enough features for the sums and the solve to go to a GPU."""
+    prior = zoo.deep_prior("conv 128 3x3 centred crelu, gridpool 2, sqrt", input_shape=_SHAPE)
+    x, y = _examples()
+    clf = IncrementalClassifier(prior, head=ExactHead(ridge=1.0)).learn(x[:48], y[:48])
+    return clf.predict_proba(x[48:]).ravel()
+
+
+TRIALS: dict[str, Callable[[], Array]] = {
+    "MLP, stable Fourier": lambda: _trained(functools.partial(mlp, "stable_fourier")),
+    "Convolutional network": lambda: _trained(convolutional),
+    "Regularizer": lambda: _trained(mlp, regularizers.Spectral(0.01)),
+    "Weight noise": lambda: _trained(mlp, methods.ShrinkAndPerturb(0.99, 0.01)),
+    "Unit resets": lambda: _trained(mlp, methods.ContinualBackprop(0.05, maturity=2)),
+    "Task boundaries": lambda: _trained(mlp, methods.EWC(1.0)),
+    "Replay": lambda: _trained(mlp, methods.DarkReplay(32)),
+    "A method under fit": _fitted,
+    "Deep prior, exact head": _exact_head,
+}
