@@ -57,6 +57,19 @@ def test_exports_take_photos_of_any_size_without_the_package(tmp_path):
     assert [about["class_names"] for about in found["about"]] == [["dog", "猫", "ant"]] * 3
 
 
+@pytest.mark.parametrize("name", ["m.keras", pytest.param("m.tflite", marks=pytest.mark.slow)])
+def test_images_that_need_no_resizing_lose_only_rounding(name, tmp_path):
+    prior = "conv 4 3x3 same patches contrast fourier, gridpool 2, mirror"
+    x = np.random.default_rng(0).integers(0, 256, (12, 8, 8, 3), "uint8")
+    clf = kp.IncrementalClassifier(kp.zoo.deep_prior(prior, input_shape=(8, 8, 3), calibration=x))
+    clf.learn(x, np.arange(12) % 3).export(path := tmp_path / name)
+    if name == "m.keras":
+        found = numpy(keras.saving.load_model(path)(x))
+    else:
+        (found,) = _tensorflow.run(path, [x])
+    np.testing.assert_allclose(found, clf.predict_proba(x), atol=1e-4)
+
+
 def mixed_mlp():
     keras.config.set_dtype_policy("mixed_bfloat16")
     return kp.zoo.mlp(**IMAGES, width=4, depth=1, activation="sin")

@@ -94,6 +94,8 @@ def worker():
             train(run_dir=f"run{index}")
         kp.streams.Task._block = original
         result = train(run_dir=f"run{index}")
+        with pytest.raises(ValueError, match="On several workers"):
+            kp.with_methods(small_mlp(), [kp.methods.ReDo()]).compile("sgd", "mse")
     assert_matches(result, alone)
     np.save(f"weights{index}", np.concatenate([w.ravel() for w in result.model.get_weights()]))
 
