@@ -75,6 +75,7 @@ def leaderboard(data: Any, size: Any, flags: Any) -> dict[str, Any]:
     long, held_out = {"epochs_per_task": size.epochs}, f"{data.held_out}_accuracy"
     return {
         "tuning_seeds": size.tuning_seeds,
+        "extend": size.tuning_seeds and 2,
         "threads": 1,
         "tests": {
             "ordinary": test({"name": "stationary", "epochs_per_task": 8}, size.examples),

@@ -11,9 +11,12 @@ SIZES = {  # quick, medium, paper
     "epochs": (6, 20, 60),
     "batch_size": (64, 64, 250),
     "width": (8, 8, 64),
-    "learning_rate": (1e-3, 2e-2, 5e-4),
+    "learning_rate": (1e-3, 2e-2, 5e-4),  # medium: between the two that label_noise.py chose
     "cosine": (None, 500, None),  # the steps in which the rate falls to 0, and then starts again
-    "strengths": ([0.0, 1e-2, 1.0], [0.0, 1e-3, 1e-2, 1e-1], [0.0, 1e-4, 1e-3, 1e-2, 1e-1]),
+    "strengths": ([0.0, 1e-2, 1.0], [1e-3, 1e-2, 1e-1, 1.0], [0.0, 1e-4, 1e-3, 1e-2, 1e-1, 1.0]),
+    "rates": (None, None, [5e-3, 1e-3, 5e-4]),  # tuned for each activation and strength
+    "extend": (None, None, 3),
+    "tuning_seeds": (None, None, [100]),
     "seeds": (2, 3, 10),
 }
 
@@ -27,6 +30,8 @@ def spectral_strength(data: Any, size: Any) -> dict[str, Any]:
     return {
         "data": data.table(size.examples),
         "seeds": size.seeds,
+        "tuning_seeds": size.tuning_seeds,
+        "extend": size.extend,
         "stream": {
             "name": "label_noise",
             "tasks": size.tasks,
@@ -40,8 +45,8 @@ def spectral_strength(data: Any, size: Any) -> dict[str, Any]:
             "ReLU": {"model": {"activation": "relu"}},
             "Deep Fourier": {"model": {"activation": "fourier"}},
         },
-        "grid": {"methods.strength": size.strengths},
-        "report": {"along": "methods.strength"},
+        "grid": {"methods.strength": size.strengths, "optimizer.learning_rate": size.rates},
+        "report": {"along": "methods.strength", "also": ["train_accuracy"]},
     }
 
 

@@ -5,6 +5,7 @@ from typing import Any
 from keras_plastic_launcher import run_recipe
 
 RATES = {"optimizer.learning_rate": [5e-3, 1e-3, 5e-4]}
+NINE_RATES = {"optimizer.learning_rate": [1e-2, 5e-3, 3e-3, 2e-3, 1e-3, 5e-4, 3e-4, 2e-4, 1e-4]}
 SIZES = {  # quick, medium, paper
     "data": ("fashion_mnist_small", {"name": "fashion_mnist", "validation": 2000}, "cifar100"),
     "examples": (512, 1024, None),
@@ -13,7 +14,9 @@ SIZES = {  # quick, medium, paper
     "batch_size": (64, 64, 250),
     "width": (8, 8, 64),
     "learning_rate": (1e-3, 1e-3, 5e-4),
-    "rates": ({}, RATES, RATES),
+    "rates": ({}, RATES, NINE_RATES),
+    "joint_rates": ({}, {}, RATES),  # tried with each value of a method's own setting
+    "extend": (None, None, 3),
     "wait": (100, 100, 1000),  # steps
     "thresholds": ([0.01], [0.0, 0.01, 0.1], [0.0, 0.01, 0.1]),
     "replacement_rates": ([1e-4], [1e-3, 1e-4, 1e-5], [1e-4, 1e-5, 1e-6]),
@@ -28,6 +31,7 @@ def unit_resets(data: Any, size: Any) -> dict[str, Any]:
         "data": data.table(size.examples),
         "seeds": size.seeds,
         "tuning_seeds": size.tuning_seeds,
+        "extend": size.extend,
         "stream": {
             "name": "label_noise",
             "tasks": size.tasks,
@@ -40,11 +44,11 @@ def unit_resets(data: Any, size: Any) -> dict[str, Any]:
             "ReLU": {"model": {"activation": "relu"}, "grid": size.rates},
             "ReDo": {
                 "methods": [{"name": "redo", "period": size.wait}],
-                "grid": {"methods.threshold": size.thresholds},
+                "grid": size.joint_rates | {"methods.threshold": size.thresholds},
             },
             "Continual backprop": {
                 "methods": [{"name": "continual_backprop", "maturity": size.wait}],
-                "grid": {"methods.replacement_rate": size.replacement_rates},
+                "grid": size.joint_rates | {"methods.replacement_rate": size.replacement_rates},
             },
         },
     }

@@ -11,10 +11,17 @@ METHODS = {
     "ReLU": [],
     "Fresh network": ["fresh_network"],
     "Shrink and perturb": [{"name": "shrink_and_perturb", "every": "task"}],
-    "FIRE": ["fire"],
-    "DASH": ["dash"],
-    "Parseval": ["parseval"],
+    "FIRE": [{"name": "fire"}],
+    "DASH": [{"name": "dash"}],
+    "Parseval": [{"name": "parseval"}],
 }
+GRIDS = {
+    "Shrink and perturb": {"methods.shrink": [0.2, 0.4, 0.8]},
+    "FIRE": {"methods.iterations": [5, 10, 20]},
+    "DASH": {"methods.floor": [0.1, 0.3, 0.5]},
+    "Parseval": {"methods.strength": [1e-2, 1e-3, 1e-4]},
+}
+NINE_RATES = [1e-2, 5e-3, 3e-3, 2e-3, 1e-3, 5e-4, 3e-4, 2e-4, 1e-4]
 SIZES = {  # quick, medium, paper
     "data": ("fashion_mnist_small", {"name": "fashion_mnist", "validation": 2000}, "cifar10"),
     "examples": (1024, 4096, None),
@@ -30,6 +37,10 @@ SIZES = {  # quick, medium, paper
 def warm_start(data: Any, size: Any) -> dict[str, Any]:
     schedule = {"epochs_per_task": size.epochs, "batch_size": size.batch_size}
     variants: dict[str, Any] = {name: {"methods": methods} for name, methods in METHODS.items()}
+    variants["Stable Fourier"] = {"model": {"activation": "stable_fourier"}}
+    for name, variant in variants.items() if size.rates else ():
+        rates = size.rates if name in GRIDS else NINE_RATES
+        variant["grid"] = {"optimizer.learning_rate": rates} | GRIDS.get(name, {})
     return {
         "data": data.table(size.examples),
         "seeds": size.seeds,
@@ -37,9 +48,8 @@ def warm_start(data: Any, size: Any) -> dict[str, Any]:
         "stream": {"name": "warm_start", "share": 0.5, **schedule},
         "model": {"name": "resnet18", "width": size.width},
         "optimizer": {"name": "adam", "learning_rate": 1e-3},
-        "grid": {"optimizer.learning_rate": size.rates},
         "extend": size.rates and 2,
-        "variants": variants | {"Stable Fourier": {"model": {"activation": "stable_fourier"}}},
+        "variants": variants,
     }
 
 

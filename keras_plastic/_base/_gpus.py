@@ -10,7 +10,7 @@ _ASK_THE_BACKEND = """
 import keras_plastic_launcher
 keras_plastic_launcher.prepare()
 from keras_plastic._keras._accelerator import has_accelerator
-raise SystemExit(not has_accelerator())
+print(has_accelerator())
 """
 _ON_DEMAND = {
     "tensorflow": ("TF_FORCE_GPU_ALLOW_GROWTH", "true"),
@@ -43,9 +43,11 @@ def usable_gpus() -> list[str]:
 
 @functools.cache
 def _backend_uses_them() -> bool:
+    """If the question itself fails, each run keeps to one GPU and reports its own error."""
     settings = child_settings() | dict(_ON_DEMAND.values())
     command = [sys.executable, "-P", "-c", _ASK_THE_BACKEND]
-    return not subprocess.run(command, env=settings, capture_output=True, check=False).returncode
+    answer = subprocess.run(command, env=settings, capture_output=True, check=False)
+    return answer.stdout.split()[-1:] != [b"False"]
 
 
 def child_settings(*, cpu_only: bool = False) -> dict[str, str]:

@@ -29,7 +29,8 @@ class ContinualBackprop(Method):
     mean of what a replaced unit contributed moves into the next layer's bias or batch norm.
 
     Args:
-        replacement_rate: Usually from 1e-6 to 1e-4.
+        replacement_rate: Its authors use 1e-6 to 1e-4. Tasks of a few hundred steps need more,
+            such as 1e-3.
         maturity: A unit is safe until it is older than this many steps.
         decay: Of the moving averages.
         utility: "contribution" or "adaptable".

@@ -53,7 +53,7 @@ def check_device(say: Callable[[str], None], *, needs_gpu: bool) -> bool:
     for name, (_, text) in verdicts.items():
         say(f"  {name:<24}{text}")
     if well := all(passed for passed, _ in verdicts.values()):
-        say("All is well.")
+        say("All is well." if has_accelerator() else "All is well on the CPU. No GPU is used.")
     else:
         say("Run `pip check`, and upgrade the backend and Keras together.")
         if has_accelerator():

@@ -147,15 +147,20 @@ class Conversion:
         self._cap(source)
         return f"{source.name} goes from {width} to {width // 2} {key}"
 
-    def _cap(self, source: keras.Layer) -> None:
-        if self._activation == "stable_fourier" and source.kernel_constraint is None:
-            cap = keras.constraints.serialize(StableFourier.constraint(source.kernel.ndim))
-            self._edit(source, config={"kernel_constraint": cap})
+    def _cap(self, source: keras.Layer, replaced: Any = None) -> None:
+        """Stable Fourier features' limit on a kernel comes and goes with them."""
+        cap = keras.constraints.serialize(StableFourier.constraint(source.kernel.ndim))
+        own = source.kernel_constraint and keras.constraints.serialize(source.kernel_constraint)
+        if self._activation == "stable_fourier":
+            if own is None:
+                self._edit(source, config={"kernel_constraint": cap})
+        elif isinstance(replaced, StableFourier) and own == cap:
+            self._edit(source, config={"kernel_constraint": None})
 
     def _swap(self, call: Call) -> None:
         with contextlib.suppress(UnhandledError):
             self._check_free([source := source_of(call)[0]])
-            self._cap(source)
+            self._cap(source, call.layer)
         if _is_fused(call.layer):
             after = self._new(call, f"{call.layer.name}_{self._activation}")
             self._edit(call.layer, config={"activation": "linear"}, after=after)

@@ -28,8 +28,10 @@ def test_every_preset_is_a_valid_comparison(name, size):
 @pytest.mark.parametrize(
     ("name", "size", "count"),
     [
-        ("every_method", "paper", 3),
-        *((name, "paper", 9) for name in ("label_noise", "class_incremental")),
+        *((name, "paper", 9) for name in ("label_noise", "class_incremental", "every_method")),
+        *((name, "paper", 9) for name in ("unit_resets", "warm_start")),
+        ("wrn_widths", "paper", 4 * 9),
+        ("spectral_strength", "paper", 6 * 3),
         *((name, "medium", 4) for name in ("label_noise", "class_incremental")),
     ],
 )

@@ -132,3 +132,9 @@ def test_what_cannot_be_converted_is_refused():
     model.trainable = False
     with pytest.raises(ValueError, match="Left alone: hidden; it is frozen"):
         convert(model)
+
+
+def test_the_limit_on_a_kernel_leaves_with_stable_fourier_features():
+    stable = kp.zoo.mlp(width=8, depth=1, activation="stable_fourier")
+    assert stable.get_layer("hidden1").kernel_constraint
+    assert kp.convert(stable, activation="fourier").get_layer("hidden1").kernel_constraint is None
