@@ -17,6 +17,7 @@ def main() -> None:
     parser.add_argument("folder")
     parser.add_argument("encoders", nargs="+")
     parser.add_argument("--splits", type=int, default=10)
+    parser.add_argument("--calibrate", action="store_true", help="priors, on each training set")
     options = parser.parse_args()
     keras_plastic_launcher.prepare()
     import keras
@@ -37,6 +38,8 @@ def main() -> None:
             train, test = np.split(
                 np.random.RandomState(seed).permutation(len(y)), [len(y) * 2 // 3]
             )
+            if options.calibrate and not name.endswith(".keras"):
+                z = kp.zoo.deep_prior(name, calibration=x[train]).predict(x, verbose=0)
             head = kp.incremental.ExactHead(balanced=True, standardize=False)
             clf = kp.IncrementalClassifier(None, head=head)
             confidence = clf.learn(z[train], y[train]).predict_proba(z[test]).max(axis=1).mean()

@@ -1,4 +1,4 @@
-"""Measure the statistics of the priors "photos" and "photos_2" on crops of four colour photographs.
+"""Measure the statistics of a named prior for colour images, on crops of four colour photographs.
 
 python scripts/calibrate_photos_prior.py FOLDER keras_plastic/zoo/statistics/NAME.npz
 

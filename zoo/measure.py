@@ -1,14 +1,15 @@
 """Run a card's models, and keep what was measured in zoo/measured/.
 
 python zoo/measure.py resnet18                       # then: python zoo/write_cards.py
-python zoo/measure.py --validate "conv 64 3x3, avgpool 6/4"
+python zoo/measure.py --validate "conv 64 3x3, avgpool 6/4" --dataset cifar10
 
-Priors need the full Fashion-MNIST. It runs on Linux, where it can read the peak of memory.
+Priors need whole data sets. It runs on Linux, where it can read the peak of memory.
 """
 
 import argparse
 import functools
 import json
+import math
 import resource
 import time
 import tomllib
@@ -39,16 +40,32 @@ def growing_pool(builder: str, arguments: dict[str, Any], seed: int) -> float:
     return float(result.tasks[-1]["test_accuracy"])
 
 
-def disjoint_classes(prior: str, seed: int, *, candidate: bool = False) -> float:
-    """A candidate is calibrated on the first task, and never sees the test split."""
-    side, _, channels = (28, 28, 1) if candidate else kp.zoo.deep_prior(prior).input_shape[1:]
-    data = kp.data.load("fashion_mnist", image_size=side, channels=channels)
-    tasks = kp.streams.split_classes(data, classes_per_task=2, class_order="sorted")
-    images = tasks[0].arrays()[0] if candidate else None
-    clf = kp.IncrementalClassifier(kp.zoo.deep_prior(prior, seed=seed, calibration=images))
+def learned(
+    prior: str, data: kp.data.Dataset, seed: int, *, calibrate: bool
+) -> kp.IncrementalClassifier:
+    """After five tasks of disjoint classes. Any calibration sees only the first."""
+    each = math.ceil(data.num_classes / 5)
+    tasks = kp.streams.split_classes(data, classes_per_task=each, class_order="sorted")
+    images = tasks[0].arrays()[0] if calibrate else None
+    encoder = kp.zoo.deep_prior(prior, seed=seed, input_shape=data.input_shape, calibration=images)
+    clf = kp.IncrementalClassifier(encoder)
     for task in tasks:
         clf.learn(*task.arrays())
-    return clf.score(*(data.validation if candidate else data.test).arrays())
+    return clf
+
+
+def source(dataset: str, files: Path | None) -> str | Path:
+    return file if files and (file := files / f"{dataset}.npz").exists() else dataset
+
+
+def disjoint_classes(prior: str, dataset: str | None, files: Path | None, seed: int) -> float:
+    """A prior that was chosen for a `dataset` is calibrated there, and learns all of it."""
+    if dataset:
+        data = kp.data.load(source(dataset, files), validation=0)
+    else:
+        side, _, channels = kp.zoo.deep_prior(prior).input_shape[1:]
+        data = kp.data.load("fashion_mnist", image_size=side, channels=channels)
+    return learned(prior, data, seed, calibrate=bool(dataset)).score(*data.test.arrays())
 
 
 def over_seeds(trial: Callable[[int], float]) -> dict[str, list[float]]:
@@ -57,15 +74,17 @@ def over_seeds(trial: Callable[[int], float]) -> dict[str, list[float]]:
         start = time.perf_counter()
         found["test_accuracy"].append(round(trial(seed), 6))
         found["seconds"].append(round(time.perf_counter() - start, 1))
-        print(f"seed {seed}: {found['test_accuracy'][-1]:.2%} in {found['seconds'][-1]} s")
+        print(
+            f"seed {seed}: {found['test_accuracy'][-1]:.2%} in {found['seconds'][-1]} s", flush=True
+        )
     return found
 
 
-def measure(name: str, card: dict[str, Any]) -> dict[str, Any]:
+def measure(name: str, card: dict[str, Any], files: Path | None) -> dict[str, Any]:
     runs = [
         {"arguments": arguments}
         | over_seeds(
-            functools.partial(disjoint_classes, name)
+            functools.partial(disjoint_classes, name, arguments.get("dataset"), files)
             if card.get("prior")
             else functools.partial(growing_pool, name, arguments)
         )
@@ -91,12 +110,16 @@ def main() -> None:
     choice.add_argument("card", nargs="?", choices=cards)
     choice.add_argument("--validate", metavar="STRING", help="only score a prior that has no card")
     parser.add_argument("--out", type=Path, default=ZOO / "measured", help="the folder to write to")
+    parser.add_argument("--dataset", default="fashion_mnist", help="for --validate")
+    parser.add_argument("--files", type=Path, help="a folder whose NAME.npz replaces a download")
     options = parser.parse_args()
     if options.validate:
-        print(f"Validation accuracy: {disjoint_classes(options.validate, 0, candidate=True):.2%}")
+        data = kp.data.load(source(options.dataset, options.files))
+        clf = learned(options.validate, data, 0, calibrate=True)
+        print(f"Validation accuracy: {clf.score(*data.validation.arrays()):.2%}")
         return
     options.out.mkdir(parents=True, exist_ok=True)
-    found = json.dumps(measure(options.card, cards[options.card]), indent=1)
+    found = json.dumps(measure(options.card, cards[options.card], options.files), indent=1)
     (options.out / f"{options.card}.json").write_text(found + "\n", encoding="utf-8")
 
 

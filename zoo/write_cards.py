@@ -25,6 +25,9 @@ Nothing was tuned, and there is no regularizer. The accuracy is on all ten class
 DISJOINT_CLASSES = """The full Fashion-MNIST, with 54,000 images to train and 10,000 to test. The
 exact head learns five tasks of two classes, and stores no example. The accuracy is on all ten
 classes, at the end."""
+OWN_DATA = """The exact head learns all training images in five tasks of disjoint classes, and
+stores no example. Any statistics come from 512 images of the first task, through `calibration=`.
+The accuracy is on all classes of the 10,000 test images, at the end."""
 COUNTS = """*Parameters* are those that train; a prior has only frozen ones. *MFLOP* is for one
 image's forward pass, with two for each multiply-add of the dense, convolutional and attention
 layers."""
@@ -85,13 +88,14 @@ def card_page(name: str, card: dict[str, Any], sizes: list[dict[str, str]]) -> l
     runs, machine = found["runs"], found["environment"]
     if [run["arguments"] for run in runs] != card.get("measured", [{}]):
         raise ValueError(f"The card's models have changed. Run: {found['command']}")
-    rows = [
-        {"Built by": size["Built by"]} | scores(run)
-        for size, run in zip(sizes[-len(runs) :], runs, strict=True)
-    ]
+    chosen_for = [{"Data": f"`{run['arguments'].get('dataset')}`"} for run in runs]
+    own_data = "dataset" in runs[0]["arguments"]
+    labels = chosen_for if own_data else [{"Built by": s["Built by"]} for s in sizes[-len(runs) :]]
+    rows = [label | scores(run) for label, run in zip(labels, runs, strict=True)]
+    threads = f"{machine['threads']} thread{'s' * (machine['threads'] > 1)}"
     setting = f"""Means ± standard errors over seeds {", ".join(map(str, found["seeds"]))}, from
 `{found["command"]}` ([its output](measured/{name}.json)). Device: {machine["device"]}, with
-{machine["threads"]} threads of an {machine["cpu"]}; {machine["backend"]} and Keras
+{threads} of an {machine["cpu"]}; {machine["backend"]} and Keras
 {machine["keras"]}. The process peaked at {found["peak_bytes"] / 1e9:.1f} GB. Times include any
 other work on the machine."""
     prior = card.get("prior")
@@ -103,7 +107,7 @@ other work on the machine."""
         "[The index](README.md) says how these are counted.",
         "## Measured",
         table(rows),
-        prose(DISJOINT_CLASSES if prior else GROWING_POOL),
+        prose(OWN_DATA if own_data else DISJOINT_CLASSES if prior else GROWING_POOL),
         prose(setting),
         *([prose(card["elsewhere"])] if "elsewhere" in card else []),
         "## Not measured",
@@ -116,6 +120,7 @@ def pages() -> dict[str, str]:
     found, index = {}, []
     for name, card in tomllib.loads((ZOO / "cards.toml").read_text(encoding="utf-8")).items():
         builds = [*card.get("listed", []), *card.get("measured", [{}])]
+        builds = [{}] if card.get("prior") else builds
         sizes = [counts(name, card, arguments) for arguments in builds]
         found[f"{name}.md"] = card_page(name, card, sizes)
         link = f"[{card.get('title', f'Prior {name}')}]({name}.md)"

@@ -13,10 +13,11 @@ NAMED = {
     "dp_nas": "conv 32 5x5 same, maxpool 4/4, residual 32, conv 1024 1x1, conv 512 3x3",
     "photos": "conv 64 4x4 crelu whitened, avgpool 9/4, sqrt",
     "photos_2": "conv 224 5x5 crelu patches contrast threshold=1, gridpool 3, sqrt, mirror",
+    "cifar": "conv 455 4x4 same patches contrast fourier, gridpool 3, mirror",
 }
-INPUT_SHAPES = {"photos": (32, 32, 3), "photos_2": (32, 32, 3)}
+INPUT_SHAPES = dict.fromkeys(["photos", "photos_2", "cifar"], (32, 32, 3))
 """Of those that are not for (28, 28, 1)."""
-_CALIBRATED_CHANNELS = {"fashion_mnist": 1, "photos": 3, "photos_2": 3}
+_CALIBRATED_CHANNELS = {"fashion_mnist": 1, "photos": 3, "photos_2": 3, "cifar": 3}
 
 
 def shipped_statistics(name: str, channels: int) -> dict[str, Array]:
