@@ -1,7 +1,7 @@
 """ReLU against Fourier features in a ResNet-18, as classes join a growing pool.
 
 python recipes/class_incremental.py                  # minutes, and no network
-python recipes/class_incremental.py --preset medium  # CIFAR-100, 1.5 core-hours
+python recipes/class_incremental.py --preset medium  # CIFAR-100, 2.25 core-hours
 python recipes/class_incremental.py --preset paper   # the Fourier paper's figure 6: GPUs
 """
 
