@@ -14,6 +14,8 @@ NAMED = {
     "photos": "conv 64 4x4 crelu whitened, avgpool 9/4, sqrt",
     "photos_2": "conv 224 5x5 crelu patches contrast threshold=1, gridpool 3, sqrt, mirror",
     "cifar": "conv 455 4x4 same patches contrast fourier, gridpool 3, mirror",
+    "mnist": "conv 455 5x5 threshold=0.25, gridpool 3, sqrt, unit | "
+    "conv 455 7x7 threshold=0.25, gridpool 3, sqrt, unit",
 }
 INPUT_SHAPES = dict.fromkeys(["photos", "photos_2", "cifar"], (32, 32, 3))
 """Of those that are not for (28, 28, 1)."""

@@ -57,6 +57,7 @@ CHECKSUMS = {
     "dp_nas": "9352bf303eb34a52",
     "photos": "ec5c6b4f924869c7",
     "photos_2": "ef44fd5465c3530f",
+    "mnist": "23d99089118f30db",
     "cifar": "a75f4b3694a84f55",
 }
 
