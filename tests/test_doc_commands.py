@@ -90,6 +90,9 @@ def test_a_command(line, tmp_path, monkeypatch):
     if first in ("learn", "predict"):
         assert main([first, *classifiers_files(rest)]) == 0
         return
+    if first == "check":
+        assert main([first, *rest]) == ("--gpu" in rest)  # the tests hide any GPU
+        return
     if first in SHORTER:
         assert main([first, *rest, *SHORTER[first]]) == 0
         return
