@@ -15,7 +15,7 @@ METHODS = {
     "DASH": [{"name": "dash"}],
     "Parseval": [{"name": "parseval"}],
 }
-GRIDS = {
+GRIDS: dict[str, dict[str, Any]] = {
     "Shrink and perturb": {"methods.shrink": [0.2, 0.4, 0.8]},
     "FIRE": {"methods.iterations": [5, 10, 20]},
     "DASH": {"methods.floor": [0.1, 0.3, 0.5]},
