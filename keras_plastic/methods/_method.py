@@ -130,8 +130,12 @@ class Method:
                 it keeps int32 variables on the host, where XLA cannot reach them.
         """
         initial = ops.convert_to_numpy(ops.convert_to_tensor(value, dtype))
-        if initial.dtype == "int32" and keras.backend.backend() == "tensorflow":
-            initial = initial.astype("int64" if has_accelerator() else "int32")
+        if (
+            initial.dtype == "int32"
+            and keras.backend.backend() == "tensorflow"
+            and has_accelerator()
+        ):
+            initial = initial.astype("int64")
         return keras.Variable(initial, dtype=initial.dtype.name, trainable=False, autocast=False)
 
     @property

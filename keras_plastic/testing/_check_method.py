@@ -115,7 +115,7 @@ class _Trial:
             return train(self._model, self.stream, **options).model
 
     def weights(self, methods: list[Any], **options: Any) -> Array:
-        return _flat(self.trained(methods, **options))
+        return flat_weights(self.trained(methods, **options))
 
     def check_replicas(self, method: Method | keras.Regularizer, alone: Array) -> None:
         import tensorflow as tf
@@ -126,7 +126,7 @@ class _Trial:
         for weight in model.weights:
             first, second = map(np.asarray, strategy.experimental_local_results(weight.value))
             _require_close(first, second, f"The replicas of {weight.path} differ", tolerance=0)
-        _require_close(_flat(model), alone, "Two replicas do not match one device")
+        _require_close(flat_weights(model), alone, "Two replicas do not match one device")
 
 
 @functools.cache
@@ -134,7 +134,7 @@ def _usual_baseline(dtype_policy: str) -> Array:
     return _Trial(None, None).weights([])
 
 
-def _flat(model: keras.Model) -> Array:
+def flat_weights(model: keras.Model) -> Array:
     return np.concatenate([weight.ravel() for weight in model.get_weights()])
 
 

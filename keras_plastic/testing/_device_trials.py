@@ -10,6 +10,7 @@ import numpy as np
 from keras_plastic import data, methods, regularizers, streams, zoo
 from keras_plastic._base._types import Array
 from keras_plastic.incremental import ExactHead, IncrementalClassifier
+from keras_plastic.testing._check_method import flat_weights
 from keras_plastic.training import train, with_methods
 
 _SHAPE, _CLASSES = (8, 8, 3), 4
@@ -42,13 +43,9 @@ def convolutional() -> keras.Model:
     return model
 
 
-def _weights(model: keras.Model) -> Array:
-    return np.concatenate([weight.ravel() for weight in model.get_weights()])
-
-
 def _trained(model: Callable[[], keras.Model], *chosen: Any) -> Array:
     optimizer = keras.optimizers.SGD(0.02, momentum=0.5)
-    return _weights(
+    return flat_weights(
         train(model, stream(), optimizer=optimizer, methods=chosen, verbose=False).model
     )
 
@@ -57,7 +54,7 @@ def _fitted() -> Array:
     model, (x, y) = with_methods(mlp(), [regularizers.L2Init(0.1)], verbose=False), _examples()
     model.compile("sgd", keras.losses.SparseCategoricalCrossentropy(from_logits=True))
     model.fit(x / np.float32(255), y, batch_size=16, shuffle=False, verbose=0)
-    return _weights(model)
+    return flat_weights(model)
 
 
 def _exact_head() -> Array:

@@ -149,12 +149,14 @@ class Conversion:
 
     def _cap(self, source: keras.Layer, replaced: Any = None) -> None:
         """Stable Fourier features' limit on a kernel comes and goes with them."""
+        if self._activation != "stable_fourier" and not isinstance(replaced, StableFourier):
+            return
         cap = keras.constraints.serialize(StableFourier.constraint(source.kernel.ndim))
         own = source.kernel_constraint and keras.constraints.serialize(source.kernel_constraint)
         if self._activation == "stable_fourier":
             if own is None:
                 self._edit(source, config={"kernel_constraint": cap})
-        elif isinstance(replaced, StableFourier) and own == cap:
+        elif own == cap:
             self._edit(source, config={"kernel_constraint": None})
 
     def _swap(self, call: Call) -> None:

@@ -53,7 +53,7 @@ class JaxBackend(Backend):
         return Program(self, function, eager=mode == "eager")
 
     def update_in_place(self, compiled: "Program", variables: Sequence[keras.Variable]) -> None:
-        compiled.donated = list(variables)
+        compiled.donated_ids = set(map(id, variables))
 
     def is_traced(self, value: Tensor) -> bool:
         return isinstance(value, jax.core.Tracer)
@@ -111,7 +111,7 @@ class Program:
         self.backend, self._function, self._eager = backend, function, eager
         self._traced: tuple[Any, Hashable] | None = None
         self._executable: Any = None
-        self.donated: list[keras.Variable] = []
+        self.donated_ids: set[int] = set()
 
     def pure(self, state: list[Tensor], *args: Tensor) -> Any:
         return self.backend._pure(lambda: self._function(*args), state, changes_only=True)
@@ -128,7 +128,7 @@ class Program:
 
     def _parted(self) -> tuple[list[Tensor], list[Tensor | None]]:
         """(the donated values, the others with None in their places)."""
-        ids, variables = set(map(id, self.donated)), self.backend.variables
+        ids, variables = self.donated_ids, self.backend.variables
         donated = [variable.value for variable in variables if id(variable) in ids] if ids else []
         return donated, [None if id(variable) in ids else variable.value for variable in variables]
 
