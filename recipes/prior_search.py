@@ -11,6 +11,7 @@ from keras_plastic_launcher import SEARCH_FLAGS, run_recipe
 FLAGS = SEARCH_FLAGS | {
     "--classes": {"type": int, "nargs": "+", "help": "the only ones that searches see"},
     "--trials": {"type": int, "help": "of each search"},
+    "--examples": {"type": int, "help": "for a reward; more make it less noisy"},
 }
 PAPERS = {"space": "paper", "reward": "adam"}
 SEARCHES = (
@@ -28,8 +29,9 @@ SIZES = {  # quick, medium, paper
 def prior_search(data: Any, size: Any, flags: Any) -> dict[str, Any]:
     import numpy as np
 
+    given = {"max_trials": flags.trials, "examples": flags.examples}
     options = size.search | {"classes": flags.classes}
-    options |= {} if flags.trials is None else {"max_trials": flags.trials}
+    options |= {name: value for name, value in given.items() if value is not None}
 
     def by_q_learning(seed: int) -> Any:
         return data.search(f"q-learning-{seed}", flags, seed=seed, **options)
