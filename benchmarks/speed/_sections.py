@@ -47,7 +47,7 @@ Rows = Iterator[dict[str, str]]
 
 @dataclasses.dataclass(frozen=True)
 class Section:
-    """The entries of a heat take turns. The first is the one that the others are compared with."""
+    """The entries of a heat take turns. The others must learn like the first."""
 
     title: str
     heats: list[list[Entry]]
@@ -73,15 +73,18 @@ def _memory(measured: Measured) -> str:
 
 def _race(heat: list[Measured], flops_per_second: float) -> Rows:
     flops = max(one.found.get("step_flops", 0) for one in heat)
+    peers = [one for one in heat if CONTENDERS[one.entry[1]].library == "torch"]
+    best_peer = min(peers or heat[:1], key=lambda one: one.median)
     for one in heat:
+        halved = one.work.precision != heat[0].work.precision
         share = flops * one.work.steps / one.median / flops_per_second
         yield {
-            "Contender": CONTENDERS[one.entry[1]].title,
+            "Contender": CONTENDERS[one.entry[1]].title + ", bfloat16" * halved,
             "A step": _time(one, one.work.steps),
-            "Speed": f"{heat[0].ratio_to(one):.2f}×",
+            "Speed": f"{best_peer.ratio_to(one):.2f}×",
             "Compiling (s)": f"{max(0, one.found['seconds'][0] - one.median):.1f}",
             "Peak (GB)": _memory(one),
-            "Product rate": f"{share:.0%}" if flops else "",
+            "Product rate": f"{share:.0%}" if flops and not halved else "",
             "Loss": f"{one.found['loss']:.3f}",
         }
 
@@ -93,6 +96,17 @@ def _added_cost(heat: list[Measured], _: float) -> Rows:
             "Method": one.work.title,
             "A step": _time(one, one.work.steps),
             "Added": f"{one.ratio_to(heat[0]) - 1:+.0%}",
+        }
+
+
+def _against_relu(heat: list[Measured], _: float) -> Rows:
+    for relu, fourier in zip(heat[::2], heat[1::2], strict=False):
+        yield {
+            "Workload": relu.work.title,
+            "Backend": CONTENDERS[relu.entry[1]].title,
+            "ReLU": _time(relu, relu.work.steps),
+            "Stable Fourier": _time(fourier, fourier.work.steps),
+            "Speed": f"{relu.ratio_to(fourier):.2f}×",
         }
 
 
@@ -124,6 +138,12 @@ def _racing(workload: str, contenders: str) -> Section:
     return Section(WORKLOADS[workload].title, [[(workload, c) for c in contenders.split()]], _race)
 
 
+def _in_both_precisions(workload: str) -> Section:
+    full = [(workload, c) for c in ("torch", "compiled", "fit", "tf", "jax")]
+    half = [(f"{workload}_half", c) for c in ("torch", "compiled", "tf")]
+    return Section(WORKLOADS[workload].title, [full + half], _race)
+
+
 def _by_backend(workloads: str) -> list[list[Entry]]:
     return [[(w, backend) for w in workloads.split()] for backend in ("tf", "jax")]
 
@@ -132,9 +152,20 @@ _EVERYONE = "torch compiled fit fit_xla fit_jax tf jax"
 ON_CPU = {
     "sgd": _racing("sgd", _EVERYONE),
     "cbp": _racing("cbp", "torch fit fit_xla fit_jax tf jax"),
+    "der": _racing("der", "torch compiled tf jax"),
     "adam16": _racing("adam16", _EVERYONE),
     "adam256": _racing("adam256", _EVERYONE),
-    "resnet": _racing("resnet", _EVERYONE),
+    "resnet16": _in_both_precisions("resnet16"),
+    "resnet": _in_both_precisions("resnet"),
+    "fourier": Section(
+        "Stable Fourier features against ReLU",
+        [
+            [(w + kind, backend) for backend in ("tf", "jax") for kind in ("", "_fourier")]
+            for w in ("sgd", "adam16", "adam256", "resnet16")
+        ],
+        _against_relu,
+        False,
+    ),
     "methods": Section(
         "Methods at batch 256", _by_backend("adam256 spectral redo l2_init"), _added_cost, False
     ),

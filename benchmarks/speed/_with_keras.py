@@ -14,6 +14,7 @@ import keras_plastic as kp
 
 _METHODS: dict[str, Any] = {
     "continual_backprop": kp.methods.ContinualBackprop,
+    "der": kp.methods.DarkReplay,
     "spectral": kp.regularizers.Spectral,
     "redo": kp.methods.ReDo,
     "l2_init": kp.regularizers.L2Init,
@@ -22,7 +23,8 @@ _METHODS: dict[str, Any] = {
 
 def _model(work: Workload, seed: int) -> keras.Model:
     keras.config.set_dtype_policy(work.precision)
-    model = getattr(kp.zoo, work.model)(width=work.width)
+    depth = {"depth": work.depth} if work.model == "mlp" else {}
+    model = getattr(kp.zoo, work.model)(width=work.width, activation=work.activation, **depth)
     for layer in model.layers:
         if hasattr(layer, "kernel"):
             layer.kernel.assign(initial_kernel(layer.name, tuple(layer.kernel.shape), seed))
@@ -55,6 +57,10 @@ class _Lines(io.StringIO):
 
 def _stream(work: Workload, data: kp.data.Dataset, seed: int) -> kp.streams.Stream:
     shared: dict[str, Any] = {"batch_size": work.batch, "seed": seed}
+    if work.method == "der":
+        return kp.streams.split_classes(
+            data, class_order="sorted", steps_per_task=work.steps, **shared
+        )
     if work.model == "mlp":
         return kp.streams.permuted_pixels(
             data, tasks=work.rounds, steps_per_task=work.steps, **shared
@@ -78,7 +84,8 @@ def train(work: Workload) -> Measurement:
             model, stream, optimizer=_optimizer(work), methods=methods, eval_every=work.steps
         )
     found = {"seconds": lines.clock.seconds, "loss": _online_loss([result])}
-    return found | {"plan": result.plan, "step_flops": _step_flops(model, work.batch)}
+    rows = work.batch * (3 if work.method == "der" else 1)
+    return found | {"plan": result.plan, "step_flops": _step_flops(model, rows)}
 
 
 def train_seeds(work: Workload, vectorize: bool) -> Measurement:

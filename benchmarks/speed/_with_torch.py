@@ -1,6 +1,7 @@
 """The same workloads in PyTorch: data on the device, fused optimizers, channels last."""
 
 import itertools
+import random
 from collections.abc import Callable
 from typing import Any
 
@@ -26,10 +27,10 @@ def _initialized(layer: Any, name: str, seed: int) -> Any:
 
 
 class Mlp(nn.Module):
-    def __init__(self, width: int, seed: int) -> None:
+    def __init__(self, width: int, depth: int, seed: int) -> None:
         super().__init__()
-        sizes = itertools.pairwise([784, width, width, width, 10])
-        names = ["hidden1", "hidden2", "hidden3", "head"]
+        sizes = itertools.pairwise([784, *[width] * depth, 10])
+        names = [*(f"hidden{i + 1}" for i in range(depth)), "head"]
         self.layers: Any = nn.ModuleList(
             _initialized(nn.Linear(*size), name, seed)
             for size, name in zip(sizes, names, strict=True)
@@ -107,31 +108,65 @@ class ContinualBackprop:
         self._owed[i] -= 1
 
 
+class DarkReplay:
+    """The rule of `kp.methods.DarkReplay()`, with one pass for the three batches."""
+
+    def __init__(self, capacity: int = 500) -> None:
+        self._x, self._logits = (torch.zeros(capacity, n, device=DEVICE) for n in (784, 10))
+        self._y, self._seen = torch.zeros(capacity, dtype=torch.long, device=DEVICE), 0
+
+    def draw(self, count: int) -> tuple[Any, Any, Any, float]:
+        """(inputs of both batches, the first's labels, the second's logits, their weight)."""
+        rows = torch.randint(min(max(1, self._seen), len(self._y)), (2 * count,), device=DEVICE)
+        weight = float(self._seen > 0)
+        return self._x[rows], self._y[rows[:count]], self._logits[rows[count:]], weight
+
+    def add(self, x: Any, y: Any, logits: Any) -> None:
+        for row in range(len(y)):
+            slot = self._seen if self._seen < len(self._y) else random.randint(0, self._seen)
+            if slot < len(self._y):
+                self._x[slot], self._y[slot], self._logits[slot] = x[row], y[row], logits[row]
+            self._seen += 1
+
+
 def _on_device(x: Any, y: Any) -> tuple[Any, Any]:
     return torch.from_numpy(x).to(DEVICE) / 255, torch.from_numpy(y).to(DEVICE).long()
 
 
 def _learner(work: Workload, seed: int, compiled: bool) -> Callable[[Any, Any], float]:
     """A function that does one round, and returns its mean loss."""
-    model: Any = Mlp(work.width, seed) if work.model == "mlp" else ResNet18(work.width)
+    model: Any = Mlp(work.width, work.depth, seed) if work.model == "mlp" else ResNet18(work.width)
     model.to(DEVICE, memory_format=torch.channels_last)
     if work.optimizer == "sgd":
         optimizer: Any = torch.optim.SGD(model.parameters(), work.rate, fused=True)
     else:
         optimizer = torch.optim.Adam(model.parameters(), work.rate, eps=1e-7, fused=True)
-    method = ContinualBackprop(model, work.width) if work.method else None
+    method = ContinualBackprop(model, work.width) if work.method == "continual_backprop" else None
+    memory, tasks = DarkReplay() if work.method == "der" else None, itertools.count()
     half = work.precision != "float32"
 
-    def forward(x: Any, y: Any) -> tuple[Any, list[Any]]:
+    def forward(x: Any, y: Any) -> tuple[Any, Any, Any]:
+        """(what is minimized, the batch's own loss, what the method keeps)."""
         logits, hidden = model(x)
-        return functional.cross_entropy(logits, y), hidden if method else []
+        loss = functional.cross_entropy(logits, y)
+        return loss, loss, hidden if method else []
 
-    step = torch.compile(forward) if compiled else forward
+    def with_replay(x: Any, y: Any, old_x: Any, old_y: Any, then: Any, weight: float) -> Any:
+        logits, labelled, now = model(torch.cat([x, old_x]))[0].chunk(3)
+        loss = functional.cross_entropy(logits, y)
+        old = 0.5 * functional.cross_entropy(labelled, old_y) + functional.mse_loss(now, then)
+        return loss + weight * old, loss, logits.detach()
+
+    step: Any = with_replay if memory else forward
+    step = torch.compile(step) if compiled else step
     if half:
         step = torch.autocast(DEVICE, torch.bfloat16)(step)
 
     def one_round(x: Any, y: Any) -> float:
-        if work.model == "mlp":
+        if memory:
+            own = y // 2 == next(tasks)
+            x, y = x[own].flatten(1), y[own]
+        elif work.model == "mlp":
             x = x.flatten(1)[:, torch.randperm(784, device=DEVICE)]
         losses: list[Any] = []
         model.train()
@@ -139,12 +174,14 @@ def _learner(work: Workload, seed: int, compiled: bool) -> Callable[[Any, Any], 
             rows = torch.randperm(len(x), device=DEVICE)
             batches = zip(x[rows].split(work.batch), y[rows].split(work.batch), strict=True)
             for batch in itertools.islice(batches, work.steps - len(losses)):
-                loss, hidden = step(*batch)
+                total, loss, kept = step(*batch, *memory.draw(len(batch[1])) if memory else ())
                 optimizer.zero_grad()
-                loss.backward()
+                total.backward()
                 optimizer.step()
                 if method:
-                    method.after_step(hidden)
+                    method.after_step(kept)
+                if memory:
+                    memory.add(*batch, kept)
                 losses.append(loss.detach())
         model.eval()
         with torch.no_grad(), torch.autocast(DEVICE, torch.bfloat16, enabled=half):
@@ -157,6 +194,7 @@ def _learner(work: Workload, seed: int, compiled: bool) -> Callable[[Any, Any], 
 
 def train(work: Workload, compiled: bool) -> Measurement:
     torch.manual_seed(0)
+    random.seed(0)
     learners = [_learner(work, seed, compiled) for seed in range(work.seeds)]
     (x, y), losses, clock = _on_device(*work.data()), [], Clock()
     for _ in range(work.rounds):

@@ -21,7 +21,8 @@ Measurement = dict[str, Any]
 class Workload:
     """A round is a task: `steps` steps on newly permuted pixels, then a pass in inference mode.
 
-    A ResNet's pixels stay in place. For a search, a round is one trial on `examples` images.
+    A ResNet's pixels stay in place. With DER++ they do too, and a task has two new classes.
+    For a search, a round is one trial on `examples` images.
     """
 
     title: str
@@ -36,10 +37,13 @@ class Workload:
     rounds: int = 6
     seeds: int = 1
     precision: str = "float32"
+    activation: str = "relu"
+    depth: int = 3
 
     def shrunk(self) -> "Workload":
         """Only large enough to show that it runs."""
         sizes = {"width": 4, "batch": 4, "examples": 40, "steps": 3, "rounds": 2, "seeds": 2}
+        sizes |= {"rounds": self.rounds} if self.method == "der" else {}
         small: dict[str, Any] = {key: min(size, getattr(self, key)) for key, size in sizes.items()}
         return dataclasses.replace(self, **small)
 
@@ -55,18 +59,32 @@ class Workload:
 
 _SGD = Workload("MLP 3×100, batch 1, SGD", optimizer="sgd", rate=0.003)
 _LARGE = Workload("MLP 3×256, batch 256, Adam", width=256, batch=256, examples=4096, steps=256)
-_RESNET = Workload("ResNet-18, batch 64", "resnet18", 64, 64, examples=64, steps=3, rounds=4)
+_RESNET = Workload("ResNet-18 of width 64", "resnet18", 64, 64, examples=64, steps=3, rounds=6)
 _TRIAL = Workload("search trial", "trial", examples=4000, rounds=3)
 _like = dataclasses.replace
+_NARROW = _like(_RESNET, title="ResNet-18 of width 16", width=16, examples=256, steps=12)
+_ADAM16 = Workload("MLP 3×100, batch 16, Adam", batch=16, steps=1024)
 
 WORKLOADS = {
     "sgd": _SGD,
     "cbp": _like(
         _SGD, title="MLP 3×100, batch 1, SGD, continual backprop", method="continual_backprop"
     ),
-    "adam16": Workload("MLP 3×100, batch 16, Adam", batch=16, steps=1024),
+    "der": Workload(
+        "MLP 2×100, batch 10, SGD, DER++ on five tasks of two classes",
+        depth=2,
+        batch=10,
+        optimizer="sgd",
+        rate=0.03,
+        method="der",
+        examples=6000,
+        steps=1200,
+        rounds=5,
+    ),
+    "adam16": _ADAM16,
     "adam256": _LARGE,
     "resnet": _RESNET,
+    "resnet16": _NARROW,
     "spectral": _like(_LARGE, title="spectral", method="spectral"),
     "redo": _like(_LARGE, title="ReDo", method="redo"),
     "l2_init": _like(_LARGE, title="L2-init", method="l2_init"),
@@ -94,6 +112,10 @@ WORKLOADS = {
         precision="mixed_bfloat16",
     ),
 }
+for _name in ("resnet", "resnet16"):
+    WORKLOADS[f"{_name}_half"] = _like(WORKLOADS[_name], precision="mixed_bfloat16")
+for _name in ("sgd", "adam16", "adam256", "resnet16"):
+    WORKLOADS[f"{_name}_fourier"] = _like(WORKLOADS[_name], activation="stable_fourier")
 
 
 def _sample(split: str) -> tuple[Array, Array]:
