@@ -115,6 +115,13 @@ def shadowed(owner: object, name: str, value: Any) -> Iterator[None]:
         attributes.update(previous)
 
 
+def without_bfloat16(layer: keras.Layer) -> contextlib.AbstractContextManager[None]:
+    """For a while, a layer under "mixed_bfloat16" computes in float32."""
+    if layer.dtype_policy.name != "mixed_bfloat16":
+        return contextlib.nullcontext()
+    return shadowed(layer, "_dtype_policy", keras.DTypePolicy("float32"))
+
+
 @contextlib.contextmanager
 def global_seeds(generator: keras.random.SeedGenerator) -> Iterator[None]:
     """For a while, `keras.random` draws from `generator` where it is given no seed."""

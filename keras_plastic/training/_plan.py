@@ -8,6 +8,7 @@ import warnings
 import keras
 
 from keras_plastic._base import _checks
+from keras_plastic._base._processor import lacks_bfloat16
 from keras_plastic._engine._backends._backend import Backend
 from keras_plastic._keras._internals import all_layers, ops_are_deterministic
 from keras_plastic._keras._onednn import meets_onednn_fault
@@ -27,6 +28,7 @@ class Plan:
     device: str
     reason: str
     hint: str = ""
+    float32_for_bfloat16: bool = False
 
     @property
     def mode(self) -> str:
@@ -109,7 +111,14 @@ def choose_plan(
     elif steps_per_call > 1 and name != "xla_loop":
         raise ValueError(f"The plan {name!r} runs one step per call. Received: {steps_per_call=}")
     hint = _onednn_hint() if cpu_convolutions and name == "graph" else ""
-    return Plan(name, min(steps_per_call, longest_stretch), device, reason, hint)
+    halved = any(layer.dtype_policy.name == "mixed_bfloat16" for layer in layers)
+    if emulated := halved and device == "CPU" and name != "eager" and lacks_bfloat16():
+        warnings.warn(
+            "This processor has no bfloat16, and imitating it is slow, so training stays in "
+            "float32. The model keeps its policy.",
+            stacklevel=4,
+        )
+    return Plan(name, min(steps_per_call, longest_stretch), device, reason, hint, emulated)
 
 
 def _has_xla(augment: Augment) -> bool:

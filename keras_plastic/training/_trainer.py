@@ -14,7 +14,7 @@ from keras_plastic._base._types import Tensor
 from keras_plastic._engine import Backend, Batch, Engine
 from keras_plastic._engine._backends import Observed
 from keras_plastic._keras._batches import Examples, sample_of
-from keras_plastic._keras._internals import all_layers, shadowed
+from keras_plastic._keras._internals import all_layers, shadowed, without_bfloat16
 from keras_plastic._keras._models import at_least_float32
 from keras_plastic._keras._objective import Objective
 from keras_plastic._keras._taps import Taps
@@ -51,7 +51,7 @@ class Trainer:
         plan: Plan,
         seed: int,
     ) -> None:
-        self._objective, self._backend, self._mode = objective, backend, plan.mode
+        self._objective, self._backend, self._plan = objective, backend, plan
         optimizer, loss = _with_loss_scale(model, optimizer), _Loss(model, objective, backend)
         self.engine = Engine(
             *(model, optimizer, methods, loss, backend),
@@ -76,11 +76,13 @@ class Trainer:
         def with_shortcuts(*args: Tensor) -> Any:
             with self.engine.seeded(), contextlib.ExitStack() as undo:
                 for layer in all_layers(self.engine.model):
-                    for name, faster in self._backend.shortcuts(layer, self._mode).items():
+                    if self._plan.float32_for_bfloat16:
+                        undo.enter_context(without_bfloat16(layer))
+                    for name, faster in self._backend.shortcuts(layer, self._plan.mode).items():
                         undo.enter_context(shadowed(layer, name, faster))
                 return function(*args)
 
-        return self._backend.compile(with_shortcuts, self._mode)
+        return self._backend.compile(with_shortcuts, self._plan.mode)
 
     def _single(self, xs: list[Any], ys: Tensor, count: Tensor) -> None:
         self._step(xs, ys, 0)

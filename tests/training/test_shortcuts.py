@@ -35,7 +35,7 @@ def test_convolution_and_its_gradients(window, strides, padding):
         np.testing.assert_allclose(a, b, rtol=1e-4, atol=1e-3)
 
 
-def network():
+def network(groups=2):
     keras.utils.set_random_seed(0)
     layers = keras.layers
     return keras.Sequential(
@@ -45,7 +45,7 @@ def network():
             layers.BatchNormalization(momentum=0.5),
             layers.Conv2D(4, 3, 2, activation="tanh"),
             layers.BatchNormalization(trainable=False),
-            layers.Conv2D(4, 1, groups=2),
+            layers.Conv2D(4, 1, groups=groups),
             layers.Flatten(),
             layers.BatchNormalization(),
             layers.Dense(3),
@@ -63,3 +63,28 @@ def test_training_matches_the_eager_plan_which_takes_none():
     assert any(backend.shortcuts(layer, mode) for layer in fast.model.layers)
     assert not any(backend.shortcuts(layer, "eager") for layer in fast.model.layers)
     assert_weights_close(fast.model, plain.model, 1e-4)
+    assert fast.tasks[-1]["test_loss"] == pytest.approx(plain.tasks[-1]["test_loss"], rel=1e-4)
+
+
+def trained(policy, flags, monkeypatch, **options):
+    monkeypatch.setattr("keras_plastic._base._processor.processor", lambda: {"flags": flags})
+    keras.config.set_dtype_policy(policy)
+    stream = kp.streams.stationary(blobs(shape=(6, 6, 2)), steps_per_task=3, batch_size=8)
+    model = network(groups=1)
+    methods = [kp.methods.DarkReplay(8)]
+    return kp.train(model, stream, optimizer="sgd", methods=methods, verbose=False, **options)
+
+
+def test_a_processor_without_bfloat16_trains_in_float32_and_says_so(monkeypatch):
+    plain = trained("float32", "avx2", monkeypatch)
+    with pytest.warns(UserWarning, match="no bfloat16.*stays in float32"):
+        asked = trained("mixed_bfloat16", "avx2", monkeypatch)
+    assert_weights_close(asked.model, plain.model, 1e-5)
+    assert {layer.compute_dtype for layer in asked.model.layers} == {"bfloat16"}
+
+
+def test_with_bfloat16_the_shortcuts_agree_within_its_rounding(monkeypatch):
+    plain = trained("float32", "avx2", monkeypatch)
+    half = trained("mixed_bfloat16", "avx2 avx512_bf16", monkeypatch)
+    assert_weights_close(half.model, plain.model, 0.03)
+    assert 0 < abs(half.tasks[-1]["test_loss"] / plain.tasks[-1]["test_loss"] - 1) < 0.03

@@ -8,13 +8,13 @@ import os
 import platform
 import zlib
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Any
 
 import keras
 import numpy as np
 
 from keras_plastic._base._cores import available_cores
+from keras_plastic._base._processor import processor
 from keras_plastic._base._version import __version__
 from keras_plastic._keras._graph import flat_graph
 from keras_plastic._keras._internals import all_layers
@@ -186,11 +186,7 @@ def describe_environment(plan: str, device: str, replicas: int) -> dict[str, Any
 
 def _cpu() -> str:
     """The name, and the numbers of family and model, since virtual machines blur the name."""
-    try:
-        lines = Path("/proc/cpuinfo").read_text().split("\n\n")[0].splitlines()
-    except OSError:
-        lines = []
-    fields = {key.strip(): value.strip() for key, _, value in (x.partition(":") for x in lines)}
+    fields = processor()
     if "model name" not in fields:
         return platform.processor() or platform.machine()
     return f"{fields['model name']} ({fields.get('cpu family')}/{fields.get('model')})"
