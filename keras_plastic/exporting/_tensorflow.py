@@ -10,10 +10,12 @@ from pathlib import Path
 from typing import Any
 
 import keras
+import numpy as np
 
 from keras_plastic._base._gpus import child_settings
 from keras_plastic._base._text import gist
 from keras_plastic._base._types import Tensor
+from keras_plastic.exporting import _litert
 from keras_plastic.exporting._interface import Interface
 
 
@@ -25,6 +27,8 @@ def write(model: keras.Model, path: Path, interface: Interface) -> None:
         _write_in_another_process(model, path, interface)
     elif path.suffix != ".tflite":
         _write_saved_model(model, path, interface)
+    elif not _from_tf_lite("TFLiteConverter"):
+        path.write_bytes(_litert.converted(model, interface))
     else:
         with tempfile.TemporaryDirectory() as folder:
             _write_saved_model(
@@ -37,6 +41,13 @@ def write(model: keras.Model, path: Path, interface: Interface) -> None:
                 raise
             except Exception as error:  # its class is private
                 raise ValueError(f"TFLite cannot run this model: {_missing(error)}") from None
+
+
+def _from_tf_lite(name: str) -> Any:
+    """None once TensorFlow has given it up to LiteRT."""
+    import tensorflow as tf
+
+    return getattr(getattr(tf, "lite", None), name, None)
 
 
 def _missing(error: Exception) -> str:
@@ -106,10 +117,7 @@ def run(path: Path, batches: list[Any]) -> list[Any]:
 
     named = [batch if isinstance(batch, dict) else {"inputs": batch} for batch in batches]
     if path.suffix == ".tflite":
-        with warnings.catch_warnings(action="ignore"):  # it advertises its successor
-            interpreter = tf.lite.Interpreter(model_content=path.read_bytes())
-        serve = interpreter.get_signature_runner()
-        found = [serve(**batch) for batch in named]
+        found = _run_lite(path, named)
     else:
         with tf.device("CPU"):
             loaded = tf.saved_model.load(str(path))
@@ -117,3 +125,21 @@ def run(path: Path, batches: list[Any]) -> list[Any]:
             found = [serve(**tf.nest.map_structure(tf.constant, batch)) for batch in named]
         found = tf.nest.map_structure(lambda tensor: tensor.numpy(), found)
     return [own["scores"] if set(own) - {"class_name"} == {"scores"} else own for own in found]
+
+
+def _run_lite(path: Path, batches: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    kind = (
+        _from_tf_lite("Interpreter") or _litert.imported("ai_edge_litert.interpreter").Interpreter
+    )
+    with warnings.catch_warnings(action="ignore"):  # TensorFlow's advertises its successor
+        interpreter = kind(model_content=path.read_bytes())
+    serve = interpreter.get_signature_runner()
+    if interpreter.get_input_details()[0]["shape_signature"][0] != 1:
+        return [serve(**batch) for batch in batches]
+
+    def one_by_one(batch: dict[str, Any]) -> dict[str, Any]:
+        examples = zip(*(x[:, None] for x in batch.values()), strict=True)
+        rows = [serve(**dict(zip(batch, example, strict=True))) for example in examples]
+        return {name: np.concatenate([row[name] for row in rows]) for name in rows[0]}
+
+    return list(map(one_by_one, batches))

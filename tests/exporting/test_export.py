@@ -1,4 +1,6 @@
+import importlib.util
 import json
+import sys
 import zipfile
 
 import keras
@@ -291,3 +293,40 @@ def test_outputs_keep_their_names_behind_a_rescaling(tmp_path):
     kp.export(model, tmp_path / "m.keras")
     got = keras.saving.load_model(tmp_path / "m.keras")(x := np.full((1, 4, 4, 1), 200, "uint8"))
     np.testing.assert_allclose([got["kind"], got["age"]], model(x), atol=1e-5)
+
+
+WITHOUT_TF_LITE = """
+import keras, tensorflow as tf, keras_plastic as kp
+del tf.lite
+for name in ("resnet", "two"):
+    kp.export(keras.saving.load_model(f"{name}.keras"), f"{name}.tflite", preprocess=False)
+"""
+
+
+@pytest.mark.slow
+@pytest.mark.tensorflow
+@pytest.mark.skipif(not importlib.util.find_spec("litert_converter"), reason="the extra `litert`")
+def test_litert_converts_where_tf_lite_is_gone(tmp_path):
+    resnet, two = kp.zoo.resnet18(width=4, activation="stable_fourier", **IMAGES), two_in_two_out()
+    resnet.save(tmp_path / "resnet.keras")
+    two.save(tmp_path / "two.keras")
+    finish(start_python("-c", WITHOUT_TF_LITE, cwd=tmp_path))
+    x = np.random.default_rng(0).random((3, 8, 8, 3), "float32")
+    (scores,) = _tensorflow.run(tmp_path / "resnet.tflite", [x])  # by TensorFlow's interpreter
+    np.testing.assert_allclose(scores, resnet(x), atol=1e-4)
+    photo, ids = x[:, :4, :4, :1], np.array([2, 0, 1], "int32")
+    (got,) = _tensorflow.run(tmp_path / "two.tflite", [{"the_photo": photo, "id": ids}])
+    for key, own in zip(("size", "kind"), two({"the photo": photo, "id": ids}), strict=True):
+        np.testing.assert_allclose(got[key], own, atol=1e-5)
+
+
+@pytest.mark.tensorflow
+def test_without_tf_lite_the_message_says_what_is_needed(tmp_path, monkeypatch):
+    monkeypatch.delattr("tensorflow.lite")
+    monkeypatch.setitem(sys.modules, "litert_converter", None)
+    model = kp.zoo.mlp(depth=0, **IMAGES)
+    with pytest.raises(ValueError, match="one shape only.*preprocess=False"):
+        kp.export(model, tmp_path / "m.tflite")
+    with pytest.raises(ImportError, match=r"keras-plastic\[litert\]"):
+        kp.export(model, tmp_path / "m.tflite", preprocess=False)
+    assert not list(tmp_path.iterdir())
