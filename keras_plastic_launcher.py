@@ -7,6 +7,7 @@ A script calls `prepare()` first and imports `keras_plastic` afterwards.
 import argparse
 import contextlib
 import gc
+import importlib.abc
 import importlib.util
 import io
 import itertools
@@ -31,6 +32,7 @@ SEARCH_FLAGS: dict[str, dict[str, Any]] = {
     "--pure": {"action": "store_true", "help": "only priors that look at no data"},
 }
 """Of `keras-plastic search`, and of the recipes that search."""
+_OPTIONAL = ("jax", "matplotlib", "pandas", "scipy", "sklearn", "torch")
 _BAD_INPUT = (
     ValueError,
     TypeError,
@@ -60,8 +62,15 @@ def main(arguments: Sequence[str] | None = None) -> int:
     assert spec.loader
     cli = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
     spec.loader.exec_module(cli)
+
+    def start(brief: bool) -> None:
+        """A caller that passes `arguments` lives on, and may need all of Keras."""
+        lean = brief and arguments is None
+        with _without_optional_libraries() if lean else contextlib.nullcontext():
+            prepare()
+
     with plain_errors():
-        return int(cli.main(arguments, prepare))
+        return int(cli.main(arguments, start))
 
 
 def run_recipe(recipe: dict[str, Any]) -> None:
@@ -148,6 +157,23 @@ def _own_frames(error: BaseException) -> str:
     return "".join(
         traceback.format_list([f for f in called if not f.filename.startswith(libraries)])
     )
+
+
+@contextlib.contextmanager
+def _without_optional_libraries() -> Iterator[None]:
+    """TensorFlow and Keras import each that they find, which takes as long as they do."""
+
+    class Finder(importlib.abc.MetaPathFinder):
+        def find_spec(self, name: str, *_: Any, **__: Any) -> None:
+            on_jax = "jax" in sys.modules or (name == "jax" and "tensorflow" not in sys.modules)
+            if name in _OPTIONAL and not on_jax:
+                raise ModuleNotFoundError(name, name=name)
+
+    sys.meta_path.insert(0, finder := Finder())
+    try:
+        yield
+    finally:
+        sys.meta_path.remove(finder)
 
 
 @contextlib.contextmanager

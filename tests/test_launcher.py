@@ -2,7 +2,12 @@ import os
 import subprocess
 import sys
 
+import numpy as np
 import pytest
+from helpers import finish, start_python
+from PIL import Image
+
+import keras_plastic as kp
 
 
 @pytest.mark.slow
@@ -11,3 +16,20 @@ def test_tensorflow_starts_silently():
     clean = {key: value for key, value in os.environ.items() if not key.startswith("TF_")}
     done = subprocess.run([sys.executable, "-c", code], env=clean, capture_output=True, check=True)
     assert done.stderr == b""
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("backend", ["tensorflow", "jax"])
+def test_predict_starts_without_the_libraries_that_it_does_not_need(backend, tmp_path):
+    x = np.random.default_rng(0).integers(0, 256, (4, 8, 8, 3), "uint8")
+    Image.fromarray(x[2]).save(tmp_path / "one.png")
+    encoder = kp.zoo.deep_prior("conv 4 3x3, gridpool 2", input_shape=(8, 8, 3))
+    kp.IncrementalClassifier(encoder).learn(x, ["a", "b", "third", "d"]).save(tmp_path / "m.keras")
+    code = (
+        "import sys, keras_plastic_launcher as launcher; launcher.main()\n"
+        "print(sorted({'jax', 'pandas', 'scipy'} & set(sys.modules))); import pandas, scipy.linalg"
+    )
+    command = "-c", code, "predict", "m.keras", "one.png"
+    printed = finish(start_python(*command, cwd=tmp_path, KERAS_BACKEND=backend))
+    assert "third" in printed
+    assert ("[]" if backend == "tensorflow" else "['jax', ") in printed

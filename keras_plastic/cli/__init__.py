@@ -51,10 +51,12 @@ _COMMANDS: dict[str, Any] = {
     "data": _data,
     "check": _check,
 }
+_BRIEF = ("predict", "info")
+"""Starting is most of their time."""
 
 
-def main(arguments: Sequence[str] | None, prepare: Callable[[], None]) -> int:
-    """Run the command and return its exit status. `prepare` imports Keras."""
+def main(arguments: Sequence[str] | None, prepare: Callable[[bool], None]) -> int:
+    """Run the command and return its exit status. `prepare(brief)` imports Keras."""
     arguments = list(sys.argv[1:] if arguments is None else arguments)
     parser = argparse.ArgumentParser(
         "keras-plastic",
@@ -72,7 +74,7 @@ def main(arguments: Sequence[str] | None, prepare: Callable[[], None]) -> int:
     options, unknown = parser.parse_known_args(arguments)
     if unknown:
         parsers[options.command].error(_unknown_flag(unknown, parsers[options.command]))
-    prepare()
+    prepare(options.command in _BRIEF)
     return int(_COMMANDS[options.command].execute(options))
 
 

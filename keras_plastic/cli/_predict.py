@@ -40,7 +40,7 @@ def execute(options: argparse.Namespace) -> int:
     from keras_plastic.data._reading import first_problem, warn_of_skipped
     from keras_plastic.incremental import _answers, _photos
 
-    state = kp.IncrementalClassifier.load(options.model)._state
+    state = kp.IncrementalClassifier._load(options.model, {}, to_answer=True)._state
     examples = _answers.examples_of(state.frozen, options.files, options.text, options.pixel_range)
     unknown = _answers.unknown_like(options.unknown, state.classes)
     rows = list(_answers.answers(state, examples, options.task, options.false_alarms, unknown))

@@ -27,6 +27,7 @@ from keras_plastic.incremental._readout import Readout
 from keras_plastic.incremental._scorecard import Scorecard, scored
 from keras_plastic.incremental._softmax_head import SoftmaxHead
 from keras_plastic.incremental._state import State
+from keras_plastic.incremental._sums import with_diagonal_only
 
 _KINDS: list[type[ExactHead | SoftmaxHead | MultiHead]] = [ExactHead, SoftmaxHead, MultiHead]
 _HEADS = {kind._name: kind for kind in _KINDS}
@@ -389,8 +390,16 @@ class IncrementalClassifier:
             custom_objects: The encoder's own classes and functions, as for Keras's `load_model`.
             safe_mode: False lets Keras run the code of a `Lambda` layer. Only for trusted files.
         """
+        return cls._load(path, {"custom_objects": custom_objects, "safe_mode": safe_mode})
+
+    @classmethod
+    def _load(
+        cls, path: str | os.PathLike[str], options: dict[str, Any], *, to_answer: bool = False
+    ) -> Self:
+        """`to_answer` is quicker, but the result must not be changed or saved."""
         header, arrays = _archive.read(path := Path(path).expanduser())
-        model = read_model(path, custom_objects=custom_objects, safe_mode=safe_mode)
+        model = read_model(path, **options)
+        arrays = with_diagonal_only(arrays) if to_answer else arrays
         frozen, head = Frozen.restored(model, header), _HEADS[header["head"]](**header["settings"])
         if isinstance(head, ExactHead):  # version 1 has neither setting, and had neither
             head._settle(pretrained=False, table=False)

@@ -165,13 +165,29 @@ class Sums:
 
     @classmethod
     def restored(cls, arrays: dict[str, Array]) -> Self:
-        features, packed = arrays["totals"].shape[1], arrays["scatter"]
-        scatter = np.zeros((features, features), packed.dtype, order="F")
-        for i, column in enumerate(np.split(packed, np.cumsum(np.arange(features, 1, -1)))):
-            scatter[i:, i] = column
+        features, scatter = arrays["totals"].shape[1], arrays["scatter"]
+        if scatter.ndim == 1:
+            columns = np.split(scatter, _column_starts(features)[1:])
+            scatter = np.zeros((features, features), scatter.dtype, order="F")
+            for i, column in enumerate(columns):
+                scatter[i:, i] = column
         examples = arrays.get("examples", arrays["counts"])  # version 1 has only the first three
         later = examples, arrays.get("rounding", np.zeros(features)), int(arrays.get("unowned", 0))
         return cls(arrays["counts"].astype(np.float64), arrays["totals"], scatter, *later)
+
+
+def with_diagonal_only(arrays: dict[str, Array]) -> dict[str, Array]:
+    """The scatter becomes read-only, and right only on its diagonal. Answers need no more."""
+    if "scatter" not in arrays:
+        return arrays
+    features = arrays["totals"].shape[1]
+    diagonal = arrays["scatter"][_column_starts(features)]
+    return arrays | {"scatter": np.broadcast_to(diagonal, (features, features))}
+
+
+def _column_starts(features: int) -> Array:
+    """In a packed lower triangle."""
+    return np.cumsum([0, *range(features, 1, -1)])
 
 
 def _regrouped(batches: Iterable[Array]) -> Iterator[Array]:

@@ -103,6 +103,8 @@ def test_a_validation_split_calibrates_until_the_next_change(run):
     (grey,) = write_photos(Path("odd"), (128, 128, 128), 1)
     rows = json.loads("".join(run(f"predict m.keras {grey} pets/cat --false-alarms 0.05 --json")))
     assert [row["class"] for row in rows] == ["unknown", "cat", "cat", "cat"]
+    whole = kp.IncrementalClassifier.load("m.keras")  # the command reads less of the file
+    assert rows[0]["novelty"] == pytest.approx(whole.novelty([grey])[0], abs=1e-3)
     run("export m.keras e.keras --false-alarms 0.05")
     assert "no longer holds" in run("forget m.keras new")[-1]
     assert "Calibrated: no" in run("info m.keras")

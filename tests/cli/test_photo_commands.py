@@ -107,7 +107,7 @@ def test_two_commands_at_once_both_count(monkeypatch):
         _files, "taking_turns", lambda path, _: turns(path, lambda: arrived.wait(100))
     )
     with concurrent.futures.ThreadPoolExecutor(2) as pool:
-        list(pool.map(lambda folder: cli.main(["learn", "m.keras", folder], lambda: None), "ab"))
+        list(pool.map(lambda folder: cli.main(["learn", "m.keras", folder], lambda _: None), "ab"))
     assert sorted(kp.IncrementalClassifier.load(MODEL).classes) == ["ant", "bee", "cat", "dog"]
 
 
