@@ -99,8 +99,13 @@ class StableFourier(UnitActivation):
             z = _pulled(z, self.pull, mean)
         frequency = self.frequency or (0.5 if len(z.shape) > 3 else 0.8)
         u = z * (frequency * ops.rsqrt(mean(ops.square(z)) + _EPSILON))
-        parts = [ops.sin(u), ops.cos(u) - math.exp(-(frequency**2) / 2)]
+        sin, cos = self._sin_and_cos(u)
+        parts = [sin, cos - math.exp(-(frequency**2) / 2)]
         return ops.cast(ops.concatenate(parts, axis=-1), self.compute_dtype)
+
+    def _sin_and_cos(self, u: Tensor) -> tuple[Tensor, Tensor]:
+        """A backend may stand in for it."""
+        return ops.sin(u), ops.cos(u)
 
     def get_config(self) -> dict[str, Any]:
         """Return the settings, for `from_config`."""

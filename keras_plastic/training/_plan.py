@@ -1,6 +1,7 @@
 """Choosing how the step is executed."""
 
 import dataclasses
+import math
 import os
 import platform
 import warnings
@@ -17,6 +18,7 @@ from keras_plastic.streams._augment import Augment
 
 PLANS = ("xla_loop", "xla_step", "graph", "eager")
 _MOST_STEPS = 1000
+_MOST_SMALL = 2**18  # values, which fit a core's own cache
 _BLOCK_BYTES = {"CPU": 2**22, "GPU": 2**24, "TPU": 2**24}  # small blocks reuse warm memory
 _BLOCK_OPERATIONS = {"CPU": 1e11, "GPU": 1e13, "TPU": 1e13}  # a call should last about a second
 
@@ -29,6 +31,7 @@ class Plan:
     reason: str
     hint: str = ""
     float32_for_bfloat16: bool = False
+    small_steps: bool = False
 
     @property
     def mode(self) -> str:
@@ -118,7 +121,20 @@ def choose_plan(
             "float32. The model keeps its policy.",
             stacklevel=4,
         )
-    return Plan(name, min(steps_per_call, longest_stretch), device, reason, hint, emulated)
+    small = device == "CPU" and _is_small_mlp(model, stream.batch_size)
+    return Plan(name, min(steps_per_call, longest_stretch), device, reason, hint, emulated, small)
+
+
+def _is_small_mlp(model: keras.Model, batch_size: int) -> bool:
+    """Whether every matrix is a dense layer's, and is small, as are its inputs and outputs."""
+    small = {
+        id(layer.kernel)
+        for layer in all_layers(model)
+        if isinstance(layer, keras.layers.Dense) and layer.built
+        if len((layer.get_build_config() or {}).get("input_shape", ())) == 2
+        if max(math.prod(layer.kernel.shape), batch_size * max(layer.kernel.shape)) <= _MOST_SMALL
+    }
+    return all(id(weight) in small for weight in model.weights if weight.ndim > 1)
 
 
 def _has_xla(augment: Augment) -> bool:

@@ -69,6 +69,8 @@ class Trainer:
         self.train_block = self.compile(self._loop if plan.name == "xla_loop" else self._single)
         named = self.engine.state.named
         backend.update_in_place(self.train_block, [named[k] for k in named if _MEMORY in k])
+        if plan.small_steps:
+            backend.tune_for_small_steps(self.train_block)
         self.predict, self.score = self.compile(self._predict), self.compile(self._score)
         self._end_task = self.compile(self.engine.end_task)
 

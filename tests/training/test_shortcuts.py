@@ -7,6 +7,7 @@ from helpers import assert_weights_close, blobs
 
 import keras_plastic as kp
 from keras_plastic._engine import backend_for
+from keras_plastic.training._plan import _is_small_mlp
 
 WINDOWS = [
     (3, 1, "same"),
@@ -35,6 +36,53 @@ def test_convolution_and_its_gradients(window, strides, padding):
         np.testing.assert_allclose(a, b, rtol=1e-4, atol=1e-3)
 
 
+@pytest.mark.jax
+def test_dense_with_its_gradients_and_tangents():
+    import jax
+
+    from keras_plastic._engine._backends._jax_dense import call
+
+    layer, random = keras.layers.Dense(5, "tanh", bias_initializer="ones"), np.random.default_rng(0)
+    x, dx = random.normal(size=(2, 6, 3)).astype("float32")
+    layer.build(x.shape)
+
+    def derivatives(function):
+        def total(x, kernel):
+            with keras.StatelessScope([(layer.kernel, kernel)]):
+                return (function(x) ** 2).sum()
+
+        at, gradient = (jax.numpy.asarray(x), layer.kernel.value), jax.grad(total, (0, 1))
+        return total(*at), jax.jvp(gradient, at, (dx, at[1][::-1]))
+
+    found, expected = derivatives(lambda x: call(layer, x)), derivatives(layer.call)
+    for a, b in zip(*map(jax.tree.leaves, (found, expected)), strict=True):
+        np.testing.assert_allclose(a, b, rtol=1e-4, atol=1e-5)
+
+
+@pytest.mark.jax
+def test_sinusoids_and_their_slopes():
+    import jax
+
+    from keras_plastic._engine._backends._jax_sinusoids import sin_and_cos
+
+    u = np.float32([*np.linspace(-10, 10, 9999), *np.linspace(-1e4, 1e4, 9999)])
+    sin, cos = np.sin(u.astype(float)), np.cos(u.astype(float))
+    values, slopes = jax.jvp(jax.jit(sin_and_cos), (u,), (np.ones_like(u),))
+    np.testing.assert_allclose([*values, *slopes], [sin, cos, cos, -sin], rtol=0, atol=3e-7)
+    assert np.isnan(sin_and_cos(np.float32([np.inf, np.nan]))).all()
+
+
+def test_only_an_mlp_with_small_layers_is_tuned_for_small_steps():
+    def over(shape):
+        return keras.Sequential([keras.Input(shape), keras.layers.Dense(8)])
+
+    assert _is_small_mlp(kp.zoo.mlp(width=100, normalization="layer"), 16)
+    assert not _is_small_mlp(kp.zoo.mlp(width=100), 4096)
+    assert not _is_small_mlp(kp.zoo.mlp(width=1000), 1)
+    assert _is_small_mlp(over((4,)), 16)
+    assert not _is_small_mlp(over((500, 4)), 16)
+
+
 def network(groups=2):
     keras.utils.set_random_seed(0)
     layers = keras.layers
@@ -48,6 +96,7 @@ def network(groups=2):
             layers.Conv2D(4, 1, groups=groups),
             layers.Flatten(),
             layers.BatchNormalization(),
+            kp.layers.StableFourier(),
             layers.Dense(3),
         ]
     )

@@ -73,6 +73,10 @@ class Backend(abc.ABC):
         """
         return
 
+    def tune_for_small_steps(self, compiled: Any) -> None:
+        """Before its first call, say that what `compile` gave works within one core's cache."""
+        return
+
     def shortcuts(self, layer: keras.Layer, mode: str) -> dict[str, Callable[..., Any]]:
         """Faster stand-ins for the layer's methods, by name. They agree within rounding."""
         return {}

@@ -9,11 +9,17 @@ import jax
 import keras
 
 from keras_plastic._base._types import Tensor
-from keras_plastic._engine._backends import _jax_convolution
+from keras_plastic._engine._backends import _jax_convolution, _jax_dense, _jax_sinusoids
 from keras_plastic._engine._backends._backend import Backend, Batch, Forward, Observed
 from keras_plastic._engine._backends._programs import shared
+from keras_plastic.layers import StableFourier
 
 _SEEDS = "seeds"
+_FOR_SMALL_STEPS = {
+    # Sharing out an update takes longer than the update, and moves the weights between caches.
+    "xla_disable_hlo_passes": "cpu-parallel-task-assigner",
+    "xla_cpu_prefer_vector_width": 512,
+}
 
 
 class JaxBackend(Backend):
@@ -55,6 +61,9 @@ class JaxBackend(Backend):
     def update_in_place(self, compiled: "Program", variables: Sequence[keras.Variable]) -> None:
         compiled.donated_ids = set(map(id, variables))
 
+    def tune_for_small_steps(self, compiled: "Program") -> None:
+        compiled.options = _FOR_SMALL_STEPS
+
     def is_traced(self, value: Tensor) -> bool:
         return isinstance(value, jax.core.Tracer)
 
@@ -63,8 +72,14 @@ class JaxBackend(Backend):
         return jax.pure_callback(function, like, x, seed, vmap_method="sequential")
 
     def shortcuts(self, layer: keras.Layer, mode: str) -> dict[str, Callable[..., Any]]:
-        if mode == "xla" and self.device() == "CPU" and _jax_convolution.suits(layer):
+        if mode != "xla" or self.device() != "CPU":
+            return {}
+        if _jax_convolution.suits(layer):
             return {"convolution_op": functools.partial(_jax_convolution.convolve, layer)}
+        if _jax_dense.suits(layer):
+            return {"call": functools.partial(_jax_dense.call, layer)}
+        if type(layer) is StableFourier and layer.compute_dtype != "float64":  # its u is bounded
+            return {"_sin_and_cos": _jax_sinusoids.sin_and_cos}
         return {}
 
     def loop(self, count: Tensor, body: Callable[[Tensor], None]) -> None:
@@ -112,6 +127,7 @@ class Program:
         self._traced: tuple[Any, Hashable] | None = None
         self._executable: Any = None
         self.donated_ids: set[int] = set()
+        self.options: dict[str, Any] = {}
 
     def pure(self, state: list[Tensor], *args: Tensor) -> Any:
         return self.backend._pure(lambda: self._function(*args), state, changes_only=True)
@@ -156,7 +172,8 @@ class Program:
             if self._executable is None:
                 fingerprint = self.fingerprint(*args)
                 assert self._traced
-                self._executable = shared(fingerprint, self._traced[0].compile)
+                build = functools.partial(self._traced[0].compile, self.options or None)
+                self._executable = shared(fingerprint, build)
             result, state = self._executable(*self._parted(), *args)
         self.backend._write(state)
         return result
