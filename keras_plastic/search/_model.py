@@ -1,3 +1,4 @@
+import io
 import os
 from collections.abc import Sequence
 from pathlib import Path
@@ -93,12 +94,15 @@ class PriorClassifier(keras.Model):
 
     def _save_trial(self, path: Path) -> None:
         """Only the seed, the statistics and the head: a search's kernels would fill a disk."""
-        with _files.replacing(path) as temporary, h5py.File(temporary, "w") as file:
+        content = io.BytesIO()  # HDF5 crashes the process after a write that fails
+        with h5py.File(content, "w") as file:
             file.attrs.update(format=_MARK, format_version=_VERSION, seed=str(self._network.seed))
             file["kernel"], file["bias"] = self.head.get_weights()
             statistics = file.create_group("statistics")
             for name, value in self._network.statistics.items():
                 statistics[name] = value
+        with _files.replacing(path) as temporary:
+            temporary.write_bytes(content.getvalue())
 
     def load_weights(self, filepath: str | os.PathLike[str], *args: Any, **kwargs: Any) -> None:
         """Load a trial's checkpoint, or any file of Keras's.

@@ -9,7 +9,7 @@ from keras_tuner.engine.trial import Trial, TrialStatus
 
 from keras_plastic._base import _checks, _files
 from keras_plastic.search import _folder
-from keras_plastic.search._faults import stopping_for_faults
+from keras_plastic.search._faults import stop_for_fault_in, stopping_for_faults
 from keras_plastic.search._folder import ARCHITECTURE, SHARE
 from keras_plastic.search._layer_space import LayerSpace
 from keras_plastic.search._space import Space
@@ -135,6 +135,12 @@ class DeepPriorOracle(keras_tuner.Oracle):
             trial.status = TrialStatus.COMPLETED
             trial.message = f"The reward of trial {original.trial_id} was reused."
             self.end_trial(trial)
+
+    def end_trial(self, trial: Trial) -> None:
+        """Record how `trial` ended, unless a full disk or a lack of memory ended it."""
+        if trial.status == TrialStatus.INVALID:
+            stop_for_fault_in(trial.message or "")
+        super().end_trial(trial)
 
     def _originals(self) -> dict[tuple[str, float], Trial]:
         """For each architecture and share, the first trial to complete it: it has a checkpoint."""

@@ -115,7 +115,7 @@ class SearchResult:
                 axes.axvline(trial["trial"] - 0.5, color="0.6", linestyle="--", linewidth=0.6)
         axes.set(xlabel="Trial (dashed lines: ε changes)", ylabel="Validation accuracy (%)")
         axes.xaxis.get_major_locator().set_params(integer=True)
-        axes.legend(loc="lower right")
+        axes.legend(loc="lower left", bbox_to_anchor=(0, 1), fontsize="small", borderaxespad=0.2)
 
     def __str__(self) -> str:
         best = self.best

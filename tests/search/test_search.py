@@ -90,27 +90,42 @@ def test_bad_data_ends_the_search_at_once(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("method", "fault"),
+    ("place", "fault"),
     [
-        ("_save_trial", OSError(28, "No space left on device")),
-        ("calibrate", MemoryError("Unable to allocate")),
-        ("build", RuntimeError("RESOURCE_EXHAUSTED")),
+        ("keras_plastic.search.PriorClassifier._save_trial", OSError(28, "No space left")),
+        ("keras_plastic.search.PriorClassifier.calibrate", MemoryError("Unable to allocate")),
+        ("keras_plastic.search.PriorClassifier.build", RuntimeError("RESOURCE_EXHAUSTED")),
+        ("keras_plastic.search.DeepPriorHyperModel._subsamples", MemoryError()),
+        ("keras_tuner.Tuner._get_build_config_fname", OSError(28, "No space left")),
     ],
 )
 def test_a_fault_of_the_machine_stops_the_search_and_is_no_reward(
-    method, fault, tmp_path, monkeypatch
+    place, fault, tmp_path, monkeypatch
 ):
     def fail(*_):
         raise fault
 
     first = tuner(tmp_path, trials=1)
     with monkeypatch.context() as patch:
-        patch.setattr(kp.search.PriorClassifier, method, fail)
+        patch.setattr(place, fail)
         with pytest.raises(OSError, match=f"no prior is blamed. {type(fault).__name__}"):
             first.search(*DATA.train.arrays(), verbose=0)
     assert kp.search.results(first.project_dir).trials == []
     tuner(tmp_path, trials=1).search(*DATA.train.arrays(), verbose=0)
     assert kp.search.results(first.project_dir).trials[0]["reward"] > 0.4
+
+
+@pytest.mark.slow
+def test_a_checkpoint_that_does_not_fit_ends_the_command_with_an_error(tmp_path):
+    code = (
+        "import resource, keras_plastic_launcher as launcher; launcher.prepare()\n"
+        "resource.setrlimit(resource.RLIMIT_FSIZE, (5000, 5000)); launcher.main()"
+    )
+    flags = [*FLAGS, "--max-trials=1", f"--out={tmp_path}"]
+    assert "no prior is blamed" in finish(start_python("-c", code, *flags, cwd=tmp_path), 1)
+    assert kp.search.results(tmp_path).trials == []
+    assert main(flags) == 0
+    assert kp.search.results(tmp_path).trials[0]["reward"] > 0.3
 
 
 def test_a_share_is_scored_on_that_part_of_each_class(monkeypatch):
