@@ -70,10 +70,10 @@ def start_python(*arguments, cwd, **environment):
     )
 
 
-def finish(process, expected=0):
+def finish(process, expected=0, seconds=300):
     """What the process printed."""
     try:
-        output, _ = process.communicate(timeout=300)
+        output, _ = process.communicate(timeout=seconds)
     finally:
         process.kill()
     assert process.returncode == expected, output[-4000:]

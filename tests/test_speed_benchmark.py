@@ -11,14 +11,17 @@ BENCHMARK = ROOT / "benchmarks" / "speed"
 
 @pytest.mark.slow
 @pytest.mark.tensorflow  # it starts its own backends, so once is enough
-def test_the_gpu_mode_runs_tiny_where_jax_is_the_only_backend(tmp_path):
+def test_all_for_a_gpu_runs_tiny_where_jax_is_the_only_backend(tmp_path):
     (tmp_path / "sitecustomize.py").write_text("import sys; sys.modules['tensorflow'] = None")
-    arguments = BENCHMARK, "--gpu", "--tiny", "--only", "seeds", "trials", "--json", "times.json"
-    printed = finish(start_python(*arguments, cwd=tmp_path, PYTHONPATH=str(tmp_path)))
+    arguments = BENCHMARK.with_name("on_gpu.py"), "--tiny", "--out", "."
+    settings = {"PYTHONPATH": str(tmp_path), "KERAS_BACKEND": "jax"}
+    printed = finish(start_python(*arguments, cwd=tmp_path, **settings), seconds=900)
+    assert "All is well" in printed
+    assert "Stable Fourier" in (tmp_path / "cifar/report/table.txt").read_text()
     assert "Left out, since tensorflow is not installed" in printed
     assert "| JAX, vectorized |" in printed
-    records = json.loads((tmp_path / "times.json").read_text())
-    expected = {"jax_vectorized", "jax_trial"}
+    records = json.loads((tmp_path / "speed.json").read_text())
+    expected = {"jax", "jax_vectorized", "jax_trial"}
     expected |= {"torch", "torch_trial"} if importlib.util.find_spec("torch") else set()
     assert {record["contender"] for record in records} == expected
     assert {len(record["seconds"]) for record in records} == {2}
