@@ -4,6 +4,7 @@ python scripts/write_reference.py
 """
 
 import argparse
+import collections
 import functools
 import inspect
 import re
@@ -150,6 +151,7 @@ def api_page() -> Iterator[str]:
 def _row(action: argparse.Action) -> str:
     choices = action.choices and f"{{{','.join(map(str, action.choices))}}}"
     name = action.metavar or choices or action.dest.upper()
+    name = " ".join(name) if isinstance(name, tuple) else name
     value = {0: "", "+": f"{name} ...", "*": f"[{name} ...]", "?": f"[{name}]"}
     words = ", ".join(action.option_strings), value.get(action.nargs, str(name))
     meaning = _text((action.help or "") % vars(action)).replace("|", r"\|")
@@ -157,11 +159,21 @@ def _row(action: argparse.Action) -> str:
 
 
 def commands_page() -> Iterator[str]:
+    """An argument that several commands share is described under the first."""
     yield COMMANDS
+    first: dict[str, str] = {}
     for name, parser in parsers().items():
         yield f"## `keras-plastic {name}`"
         yield _wrapped(_text(str(parser.description)))
-        yield "\n".join(["| Argument | Meaning |", "| --- | --- |", *map(_row, parser._actions)])
+        own, shared = [], collections.defaultdict[str, list[str]](list)
+        for action in parser._actions:
+            row = _row(action)
+            if action.option_strings and (owner := first.setdefault(row, name)) != name:
+                shared[owner].append(f"`{action.option_strings[0]}`")
+            else:
+                own.append(row)
+        own += [f"| {', '.join(flags)} | as for `{owner}` |" for owner, flags in shared.items()]
+        yield "\n".join(["| Argument | Meaning |", "| --- | --- |", *own])
         if parser.epilog:
             yield _wrapped(_text(parser.epilog))
 
