@@ -1,4 +1,4 @@
-"""Measure the whitening statistics of the prior "fashion_mnist" on T-shirts and trousers.
+"""Measure the statistics of the prior that the file is named after, on T-shirts and trousers.
 
 python scripts/calibrate_fashion_mnist_prior.py keras_plastic/zoo/statistics/fashion_mnist.npz
 
@@ -6,6 +6,7 @@ Those two classes are the first task. It reads 512 of their training images in t
 """
 
 import sys
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -17,7 +18,7 @@ from keras_plastic.zoo._prior_network import PriorNetwork
 
 def main(path: str) -> None:
     train = kp.data.load("fashion_mnist_small").train
-    network = PriorNetwork(layers_of("fashion_mnist"), (28, 28, 1), seed=0)
+    network = PriorNetwork(layers_of(Path(path).stem), (28, 28, 1), seed=0)
     network.calibrate(train.arrays(np.flatnonzero(train.labels < 2))[0])
     arrays: dict[str, Any] = network.statistics
     np.savez(path, **arrays)

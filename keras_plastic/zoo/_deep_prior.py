@@ -25,9 +25,9 @@ def deep_prior(
     One architecture and seed give the same weights on every machine and backend.
 
     Args:
-        architecture: A name ("mnist", "fashion_mnist", "cifar", "photos", "photos_2", "lenet",
-            "cnn_2l" or "dp_nas"), or layers: "conv 32 5x5 same, maxpool 4/4". docs/deep-priors.md
-            has the grammar.
+        architecture: A name ("mnist", "fashion_mnist", "fashion_mnist_2", "cifar", "photos",
+            "photos_2", "lenet", "cnn_2l" or "dp_nas"), or layers: "conv 32 5x5 same, maxpool 4/4".
+            docs/deep-priors.md has the grammar.
         seed: Of the weights, which are untruncated He normal.
         input_shape: (height, width, channels), by default (28, 28, 1), or (32, 32, 3) for "cifar"
             and the two for photos. The model expects values in [0, 1].

@@ -16,10 +16,12 @@ NAMED = {
     "cifar": "conv 455 4x4 same patches contrast fourier, gridpool 3, mirror",
     "mnist": "conv 455 5x5 threshold=0.25, gridpool 3, sqrt, unit | "
     "conv 455 7x7 threshold=0.25, gridpool 3, sqrt, unit",
+    "fashion_mnist_2": "conv 122 5x5 patches contrast crelu, gridpool 5, sqrt, mirror, unit | "
+    "conv 341 5x5 patches contrast crelu threshold=0.5, gridpool 3, sqrt, mirror, unit",
 }
 INPUT_SHAPES = dict.fromkeys(["photos", "photos_2", "cifar"], (32, 32, 3))
 """Of those that are not for (28, 28, 1)."""
-_CALIBRATED_CHANNELS = {"fashion_mnist": 1, "photos": 3, "photos_2": 3, "cifar": 3}
+_CALIBRATED_CHANNELS = {"fashion_mnist": 1, "fashion_mnist_2": 1} | dict.fromkeys(INPUT_SHAPES, 3)
 
 
 def shipped_statistics(name: str, channels: int) -> dict[str, Array]:

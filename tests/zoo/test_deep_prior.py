@@ -59,6 +59,7 @@ CHECKSUMS = {
     "photos_2": "ef44fd5465c3530f",
     "mnist": "23d99089118f30db",
     "cifar": "a75f4b3694a84f55",
+    "fashion_mnist_2": "f5f3a9bc0df743a1",
 }
 
 
@@ -71,14 +72,15 @@ def test_named_priors_never_change(name):
     assert checksum(0) == CHECKSUMS[name] != checksum(1)
 
 
-def test_the_shipped_statistics_are_those_of_the_first_task_and_yield_to_others():
+@pytest.mark.parametrize("name", ["fashion_mnist", "fashion_mnist_2"])
+def test_the_shipped_statistics_are_those_of_the_first_task_and_yield_to_others(name):
     train = kp.data.load("fashion_mnist_small").train
     first, later = (train.arrays(np.flatnonzero(train.labels // 2 == task))[0] for task in (0, 4))
-    shipped = kp.zoo.deep_prior("fashion_mnist", seed=3).get_weights()
-    measured = kp.zoo.deep_prior(NAMED["fashion_mnist"], seed=3, calibration=first).get_weights()
+    shipped = kp.zoo.deep_prior(name, seed=3).get_weights()
+    measured = kp.zoo.deep_prior(NAMED[name], seed=3, calibration=first).get_weights()
     for ours, expected in zip(shipped, measured, strict=True):
         np.testing.assert_allclose(ours, expected, atol=1e-3)
-    replaced = kp.zoo.deep_prior("fashion_mnist", seed=3, calibration=later).get_weights()
+    replaced = kp.zoo.deep_prior(name, seed=3, calibration=later).get_weights()
     assert abs(replaced[0] - shipped[0]).max() > 0.1
 
 
