@@ -26,8 +26,8 @@ DISJOINT_CLASSES = """The full Fashion-MNIST, with 54,000 images to train and 10
 exact head learns five tasks of two classes, and stores no example. The accuracy is on all ten
 classes, at the end."""
 OWN_DATA = """The exact head learns all training images in five tasks of disjoint classes, and
-stores no example. A prior that takes statistics gets 512 images of the first task, through `calibration=`.
-The accuracy is on all classes of the 10,000 test images, at the end."""
+stores no example. A prior that takes statistics gets 512 images of the first task, through
+`calibration=`. The accuracy is on all classes of the 10,000 test images, at the end."""
 COUNTS = """*Parameters* are those that train; a prior has only frozen ones. *MFLOP* is for one
 image's forward pass, with two for each multiply-add of the dense, convolutional and attention
 layers."""

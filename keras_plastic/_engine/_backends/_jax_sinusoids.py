@@ -15,7 +15,7 @@ from keras_plastic._base._types import Tensor
 
 _PI_PARTS = 3.140625, 1013 / 2**20, math.pi - 3.140625 - 1013 / 2**20
 """The first two have so few bits that their multiples are exact."""
-_TAYLOR = np.float32([(-1) ** (n // 2) / math.factorial(n) for n in range(14)])
+_TAYLOR = np.array([(-1) ** (n // 2) / math.factorial(n) for n in range(14)], np.float32)
 
 
 @jax.custom_jvp
