@@ -17,7 +17,7 @@ def test_all_for_a_gpu_runs_tiny_where_jax_is_the_only_backend(tmp_path):
     settings = {"PYTHONPATH": str(tmp_path), "KERAS_BACKEND": "jax"}
     printed = finish(start_python(*arguments, cwd=tmp_path, **settings), seconds=900)
     assert "All is well" in printed
-    assert "Stable Fourier" in (tmp_path / "cifar/report/table.txt").read_text()
+    assert "Stable Fourier" in (tmp_path / "cifar/report/table.md").read_text()
     assert "Left out, since tensorflow is not installed" in printed
     assert "| JAX, vectorized |" in printed
     records = json.loads((tmp_path / "speed.json").read_text())
