@@ -63,7 +63,6 @@ _RESNET = Workload("ResNet-18 of width 64", "resnet18", 64, 64, examples=64, ste
 _TRIAL = Workload("search trial", "trial", examples=4000, rounds=3)
 _like = dataclasses.replace
 _NARROW = _like(_RESNET, title="ResNet-18 of width 16", width=16, examples=256, steps=12)
-_ADAM16 = Workload("MLP 3×100, batch 16, Adam", batch=16, steps=1024)
 
 WORKLOADS = {
     "sgd": _SGD,
@@ -81,7 +80,7 @@ WORKLOADS = {
         steps=1200,
         rounds=5,
     ),
-    "adam16": _ADAM16,
+    "adam16": Workload("MLP 3×100, batch 16, Adam", batch=16, steps=1024),
     "adam256": _LARGE,
     "resnet": _RESNET,
     "resnet16": _NARROW,

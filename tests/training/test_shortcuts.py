@@ -115,13 +115,13 @@ def test_training_matches_the_eager_plan_which_takes_none():
     assert fast.tasks[-1]["test_loss"] == pytest.approx(plain.tasks[-1]["test_loss"], rel=1e-4)
 
 
-def trained(policy, flags, monkeypatch, **options):
+def trained(policy, flags, monkeypatch):
     monkeypatch.setattr("keras_plastic._base._processor.processor", lambda: {"flags": flags})
     keras.config.set_dtype_policy(policy)
     stream = kp.streams.stationary(blobs(shape=(6, 6, 2)), steps_per_task=3, batch_size=8)
     model = network(groups=1)
     methods = [kp.methods.DarkReplay(8)]
-    return kp.train(model, stream, optimizer="sgd", methods=methods, verbose=False, **options)
+    return kp.train(model, stream, optimizer="sgd", methods=methods, verbose=False)
 
 
 def test_a_processor_without_bfloat16_trains_in_float32_and_says_so(monkeypatch):
