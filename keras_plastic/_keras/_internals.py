@@ -53,6 +53,11 @@ def optimizer_slots(optimizer: keras.Optimizer, weight: keras.Variable) -> list[
     ]
 
 
+def adam_moments(optimizer: keras.Optimizer, weight: Any) -> tuple[keras.Variable, keras.Variable]:
+    place = optimizer._get_variable_index(weight)
+    return optimizer._momentums[place], optimizer._velocities[place]
+
+
 def last_rate(optimizer: keras.Optimizer) -> Tensor:
     """The learning rate of the update that it has just made."""
     rate = optimizer._learning_rate

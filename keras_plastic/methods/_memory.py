@@ -1,5 +1,6 @@
 """A memory of past examples, drawn from inside the compiled step."""
 
+import math
 from typing import Any, NamedTuple
 
 import keras
@@ -53,7 +54,9 @@ class Memory:
         stored = one if self._storage.spec is None else one._replace(x=self._storage.spec)
         # The spare row takes the examples that do not enter.
         self._columns = [Method.state(column) for column in leaves(zeros(stored, capacity + 1))]
-        drawn = [Method.state(column) for column in leaves(zeros(one, batches * self._size))]
+        blank = leaves(zeros(one, batches * self._size))
+        self._specs = [keras.KerasTensor(column.shape, str(column.dtype)) for column in blank]
+        drawn = [Method.state(_flat(column)) for column in blank]
         self._ahead = drawn, Method.state(0, dtype="int")  # and whether they have been drawn
         self.seen = Method.state(0, dtype="int")
 
@@ -65,11 +68,12 @@ class Memory:
         batch, (drawn, ready) = self._records(step), self._ahead
         rows, empty = slice(nth * self._size, (nth + 1) * self._size), ops.equal(ready, 0)
         own = ops.arange(self._size, dtype="int32") % ops.shape(batch.weight)[0]
-        parts = iter(
-            ops.where(empty, ops.take(new, own, axis=0), column[rows])
-            for column, new in zip(drawn, _fitted(batch, drawn), strict=True)
-        )
-        records: Records = _each(lambda _: next(parts), batch)
+        parts = [column[rows] for column in drawn]
+        for i, new in enumerate(map(_flat, _fitted(batch, self._specs))):
+            new = new if new.shape[0] == self._size else ops.take(new, own, axis=0)
+            parts[i] = ops.where(empty, new, parts[i])
+        shapes = ((self._size, *spec.shape[1:]) for spec in self._specs)
+        records = self._packed(list(map(ops.reshape, parts, shapes)))
         weights = ops.unstack(ops.where(empty, 0.0, records.weight), axis=1)
         if keras.tree.is_nested(step.sample_weight):
             return records._replace(weight=keras.tree.pack_sequence_as(step.sample_weight, weights))
@@ -91,7 +95,7 @@ class Memory:
         found = self._packed([ops.take(column, rows, axis=0) for column in self._columns])
         x = self._storage.augmented(self._storage.scaled(found.x), self._noise)
         for ahead, new in zip(drawn, leaves(found._replace(x=x)), strict=True):
-            ahead.assign(new)
+            ahead.assign(_flat(new))
         ready.assign(ops.minimum(self.seen, 1))
 
     def joined_with(self, new: Examples) -> Examples:
@@ -156,7 +160,7 @@ class Reservoir(Memory):
         self.draw(random[:wanted])
 
 
-def _fitted(batch: Records, columns: list[keras.Variable]) -> list[Tensor]:
+def _fitted(batch: Records, columns: list[Any]) -> list[Tensor]:
     """The batch's part for each column, in its shape and type."""
     parts = []
     for column, new in zip(columns, leaves(batch), strict=True):
@@ -170,6 +174,14 @@ def _fitted(batch: Records, columns: list[keras.Variable]) -> list[Tensor]:
         new = ops.reshape(new, (ops.shape(new)[0], *shape))
         parts.append(ops.cast(new, column.dtype))
     return parts
+
+
+def _flat(rows: Any) -> Any:
+    """Images as vectors. XLA's CPU loops are slow over a short last axis."""
+    if len(rows.shape) < 4:
+        return rows
+    shape = -1, math.prod(rows.shape[1:])
+    return rows.reshape(shape) if isinstance(rows, np.ndarray) else ops.reshape(rows, shape)
 
 
 def leaves(nested: Any) -> list[Any]:

@@ -121,7 +121,7 @@ def choose_plan(
             "float32. The model keeps its policy.",
             stacklevel=4,
         )
-    small = device == "CPU" and _is_small_mlp(model, stream.batch_size)
+    small = not tensorflow and device == "CPU" and _is_small_mlp(model, stream.batch_size)
     return Plan(name, min(steps_per_call, longest_stretch), device, reason, hint, emulated, small)
 
 

@@ -77,11 +77,12 @@ class Trainer:
     def compile(self, function: Callable[..., Any]) -> Any:
         def with_shortcuts(*args: Tensor) -> Any:
             with self.engine.seeded(), contextlib.ExitStack() as undo:
-                for layer in all_layers(self.engine.model):
-                    if self._plan.float32_for_bfloat16:
-                        undo.enter_context(without_bfloat16(layer))
-                    for name, faster in self._backend.shortcuts(layer, self._plan.mode).items():
-                        undo.enter_context(shadowed(layer, name, faster))
+                layers = all_layers(self.engine.model)
+                for layer in layers if self._plan.float32_for_bfloat16 else ():
+                    undo.enter_context(without_bfloat16(layer))
+                for part in (*layers, self.engine.optimizer):
+                    for name, faster in self._backend.shortcuts(part, self._plan.mode).items():
+                        undo.enter_context(shadowed(part, name, faster))
                 return function(*args)
 
         return self._backend.compile(with_shortcuts, self._plan.mode)

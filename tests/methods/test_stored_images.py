@@ -17,7 +17,8 @@ def memory_after(augment, kind=kp.methods.Replay, builder=kp.streams.stationary,
     model = kp.zoo.mlp(input_shape=data.input_shape, num_classes=4, depth=0)
     kp.train(model, stream, methods=[method := kind(4, batch_size=32)], verbose=False)
     (x, y, *_), (drawn_x, drawn_y, *_) = method._memory._columns, method._memory._ahead[0]
-    return stream, x.numpy()[:4][y.numpy()[:4].argsort()], drawn_x.numpy(), drawn_y.numpy()
+    drawn = drawn_x.numpy().reshape(-1, *data.input_shape)
+    return stream, x.numpy()[:4][y.numpy()[:4].argsort()], drawn, drawn_y.numpy()
 
 
 def mirror(x, random):

@@ -36,6 +36,52 @@ def test_convolution_and_its_gradients(window, strides, padding):
         np.testing.assert_allclose(a, b, rtol=1e-4, atol=1e-3)
 
 
+@pytest.mark.tensorflow
+@pytest.mark.parametrize(("window", "strides", "padding"), WINDOWS)
+@pytest.mark.parametrize("size", [(4, 5), (5, 4)])
+def test_the_gradients_of_a_wide_convolution_on_a_small_map(window, strides, padding, size):
+    import tensorflow as tf
+
+    from keras_plastic._engine._backends._tensorflow_convolution import convolve
+
+    layer = keras.layers.Conv2D(80, window, strides, padding)
+    x = tf.constant(np.random.default_rng(0).normal(size=(2, *size, 3)), "float32")
+    layer.build(x.shape)
+
+    def with_gradients(function):
+        with tf.GradientTape() as tape:
+            tape.watch(x)
+            total = tf.reduce_sum(tf.sin(outputs := function(x, layer.kernel)))
+        return outputs, *tape.gradient(total, [x, layer.kernel.value])
+
+    ours = tf.function(lambda: with_gradients(lambda *a: convolve(layer, *a)), autograph=False)
+    assert "MatMul" in {op.type for op in ours.get_concrete_function().graph.get_operations()}
+    for a, b in zip(ours(), with_gradients(layer.convolution_op), strict=True):
+        np.testing.assert_allclose(a, b, rtol=1e-4, atol=1e-5)
+
+
+@pytest.mark.tensorflow
+@pytest.mark.parametrize(
+    ("kind", "options", "fused"),
+    [
+        ("Adam", {"beta_1": 0.5, "beta_2": 0.9, "epsilon": 0.01, "clipnorm": 0.1}, True),
+        ("AdamW", {"weight_decay": 0.5, "gradient_accumulation_steps": 2}, True),
+        ("Adam", {"amsgrad": True, "beta_2": 0.1}, False),
+    ],
+)
+def test_the_fused_update_is_keras_adam(kind, options, fused):
+    stream = kp.streams.stationary(blobs(), steps_per_task=6, batch_size=4)
+
+    def trained_by(plan):
+        rate = keras.optimizers.schedules.ExponentialDecay(0.1, 1, 0.7)
+        optimizer = getattr(keras.optimizers, kind)(rate, **options)
+        model = kp.zoo.mlp(input_shape=stream.data.input_shape, num_classes=3, width=4, seed=0)
+        assert bool(backend_for(model).shortcuts(optimizer, "graph")) == fused
+        return kp.train(model, stream, optimizer=optimizer, plan=plan, verbose=False).model
+
+    assert_weights_close(trained_by("graph"), trained_by("eager"), 1e-5)
+
+
 @pytest.mark.jax
 def test_dense_with_its_gradients_and_tangents():
     import jax
@@ -83,7 +129,7 @@ def test_only_an_mlp_with_small_layers_is_tuned_for_small_steps():
     assert not _is_small_mlp(over((500, 4)), 16)
 
 
-def network(groups=2):
+def network(groups=2, filters=4):
     keras.utils.set_random_seed(0)
     layers = keras.layers
     return keras.Sequential(
@@ -91,7 +137,7 @@ def network(groups=2):
             keras.Input((6, 6, 2)),
             layers.Conv2D(4, 3, padding="same"),
             layers.BatchNormalization(momentum=0.5),
-            layers.Conv2D(4, 3, 2, activation="tanh"),
+            layers.Conv2D(filters, 3, 2, activation="tanh"),
             layers.BatchNormalization(trainable=False),
             layers.Conv2D(4, 1, groups=groups),
             layers.Flatten(),
@@ -119,7 +165,7 @@ def trained(policy, flags, monkeypatch):
     monkeypatch.setattr("keras_plastic._base._processor.processor", lambda: {"flags": flags})
     keras.config.set_dtype_policy(policy)
     stream = kp.streams.stationary(blobs(shape=(6, 6, 2)), steps_per_task=3, batch_size=8)
-    model = network(groups=1)
+    model = network(groups=1, filters=16)
     methods = [kp.methods.DarkReplay(8)]
     return kp.train(model, stream, optimizer="sgd", methods=methods, verbose=False)
 

@@ -77,8 +77,8 @@ class Backend(abc.ABC):
         """Before its first call, say that what `compile` gave works within one core's cache."""
         return
 
-    def shortcuts(self, layer: keras.Layer, mode: str) -> dict[str, Callable[..., Any]]:
-        """Faster stand-ins for the layer's methods, by name. They agree within rounding."""
+    def shortcuts(self, part: Any, mode: str) -> dict[str, Callable[..., Any]]:
+        """Faster stand-ins for a layer's or optimizer's methods. They agree within rounding."""
         return {}
 
     def apply(

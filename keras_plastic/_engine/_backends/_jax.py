@@ -18,6 +18,7 @@ _SEEDS = "seeds"
 _FOR_SMALL_STEPS = {
     # Sharing out an update takes longer than the update, and moves the weights between caches.
     "xla_disable_hlo_passes": "cpu-parallel-task-assigner",
+    "xla_cpu_enable_concurrency_optimized_scheduler": False,
     "xla_cpu_prefer_vector_width": 512,
 }
 
@@ -71,14 +72,14 @@ class JaxBackend(Backend):
         like = jax.tree.map(jax.typeof, x)
         return jax.pure_callback(function, like, x, seed, vmap_method="sequential")
 
-    def shortcuts(self, layer: keras.Layer, mode: str) -> dict[str, Callable[..., Any]]:
+    def shortcuts(self, part: Any, mode: str) -> dict[str, Callable[..., Any]]:
         if mode != "xla" or self.device() != "CPU":
             return {}
-        if _jax_convolution.suits(layer):
-            return {"convolution_op": functools.partial(_jax_convolution.convolve, layer)}
-        if _jax_dense.suits(layer):
-            return {"call": functools.partial(_jax_dense.call, layer)}
-        if type(layer) is StableFourier and layer.compute_dtype != "float64":  # its u is bounded
+        if _jax_convolution.suits(part):
+            return {"convolution_op": functools.partial(_jax_convolution.convolve, part)}
+        if _jax_dense.suits(part):
+            return {"call": functools.partial(_jax_dense.call, part)}
+        if type(part) is StableFourier and part.compute_dtype != "float64":  # its u is bounded
             return {"_sin_and_cos": _jax_sinusoids.sin_and_cos}
         return {}
 
@@ -158,8 +159,9 @@ class Program:
             text = lowered.as_text()
             digest = hashlib.sha256(text.encode()).digest(), lowered.in_tree, lowered.out_tree
             devices = frozenset(d for value in self.backend._read() for d in value.devices())
+            same = digest, devices, frozenset(self.options.items())
             # The text does not say which Python function a callback calls.
-            self._traced = lowered, object() if "callback" in text else (digest, devices)
+            self._traced = lowered, object() if "callback" in text else same
         return self._traced[1]
 
     def __call__(self, *args: Tensor) -> Any:

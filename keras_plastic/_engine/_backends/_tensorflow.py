@@ -9,7 +9,7 @@ import numpy as np
 import tensorflow as tf
 
 from keras_plastic._base._types import Tensor
-from keras_plastic._engine._backends import _fused_batch_norm
+from keras_plastic._engine._backends import _fused_adam, _fused_batch_norm, _tensorflow_convolution
 from keras_plastic._engine._backends._backend import Backend, Batch, Forward, Observed
 
 
@@ -46,9 +46,15 @@ class TensorFlowBackend(Backend):
         pairs = zip(tf.nest.flatten(results), parts, strict=True)
         return tf.nest.pack_sequence_as(x, [tf.ensure_shape(new, old.shape) for new, old in pairs])
 
-    def shortcuts(self, layer: keras.Layer, mode: str) -> dict[str, Callable[..., Any]]:
-        if mode == "graph" and self.device() == "CPU" and _fused_batch_norm.suits(layer):
-            return {"call": functools.partial(_fused_batch_norm.normalize, layer)}
+    def shortcuts(self, part: Any, mode: str) -> dict[str, Callable[..., Any]]:
+        if mode != "graph" or self.device() != "CPU":
+            return {}
+        if _fused_batch_norm.suits(part):
+            return {"call": functools.partial(_fused_batch_norm.normalize, part)}
+        if _tensorflow_convolution.suits(part):
+            return {"convolution_op": functools.partial(_tensorflow_convolution.convolve, part)}
+        if _fused_adam.suits(part) and not self.distributed:
+            return {"update_step": functools.partial(_fused_adam.update, part)}
         return {}
 
     def loop(self, count: Tensor, body: Callable[[Tensor], None]) -> None:
