@@ -15,13 +15,15 @@ import platform
 import statistics
 import subprocess
 import sys
+import tempfile
 import time
 from pathlib import Path
 from typing import Any
 
+import PIL.Image
 from _contenders import CONTENDERS, Contender, measure
 from _sections import ON_CPU, ON_GPU, Entry, Measured, Section
-from _workloads import WORKLOADS
+from _workloads import WORKLOADS, held_out
 
 import keras_plastic_launcher
 
@@ -96,13 +98,38 @@ class Benchmark:
             done = subprocess.run([sys.executable, *arguments], capture_output=True, check=True)
             return done.stdout, time.perf_counter() - start
 
-        repeats = range(1 if self._tiny else 3)
+        repeats = range(1 if self._tiny else 5)
         added = statistics.median(float(python("-c", _IMPORT)[0]) for _ in repeats)
         launcher = str(keras_plastic_launcher.__file__)
         answer = statistics.median(python(launcher, "--help")[1] for _ in repeats)
+        with tempfile.TemporaryDirectory() as folder:
+            model, photo = _classifier_and_photo(Path(folder), small=self._tiny)
+            pairs = [
+                (python(launcher, "predict", model, photo)[1], python("-c", "import keras")[1])
+                for _ in repeats
+            ]
+        predict, keras = map(statistics.median, zip(*pairs, strict=True))
         print("\n### Starting\n")
-        times = {"`import keras_plastic`, after Keras": added, "`keras-plastic --help`": answer}
+        times = {
+            "`import keras`, the whole process": keras,
+            "`import keras_plastic`, after Keras": added,
+            "`keras-plastic --help`": answer,
+            "`keras-plastic predict` on one photo": predict,
+        }
         _print_table([{"What": what, "Seconds": f"{value:.2f}"} for what, value in times.items()])
+
+
+def _classifier_and_photo(folder: Path, *, small: bool) -> tuple[str, str]:
+    """A classifier on the default encoder, or if `small` on a narrow one."""
+    for number, (image, label) in enumerate(list(zip(*held_out(), strict=True))[:100]):
+        photo = folder / "photos" / str(label) / f"{number}.png"
+        photo.parent.mkdir(parents=True, exist_ok=True)
+        PIL.Image.fromarray(image[..., 0]).save(photo)
+    model = str(folder / "classifier.keras")
+    learn = ["learn", model, str(folder / "photos"), *["--encoder", "lenet"] * small]
+    launcher = str(keras_plastic_launcher.__file__)
+    subprocess.run([sys.executable, launcher, *learn], capture_output=True, check=True)
+    return model, str(photo)
 
 
 def _print_table(rows: list[dict[str, str]]) -> None:
