@@ -105,16 +105,23 @@ def test_dense_with_its_gradients_and_tangents():
         np.testing.assert_allclose(a, b, rtol=1e-4, atol=1e-5)
 
 
-@pytest.mark.jax
 def test_sinusoids_and_their_slopes():
-    import jax
-
-    from keras_plastic._engine._backends._jax_sinusoids import sin_and_cos
-
+    backend = backend_for(network())
+    sin_and_cos = backend.shortcuts(kp.layers.StableFourier(), "xla")["_sin_and_cos"]
     u = np.float32([*np.linspace(-10, 10, 9999), *np.linspace(-1e4, 1e4, 9999)])
+    backend.variables = [variable := keras.Variable(u)]
+
+    def with_slope(nth):
+        def forward(_):
+            values = sin_and_cos(keras.ops.convert_to_tensor(variable))[nth]
+            return keras.ops.sum(values), values
+
+        (slopes,), values = backend.gradients(forward, None, [variable])
+        return values, slopes
+
+    found = backend.compile(lambda: [*with_slope(0), *with_slope(1)], "xla")()
     sin, cos = np.sin(u.astype(float)), np.cos(u.astype(float))
-    values, slopes = jax.jvp(jax.jit(sin_and_cos), (u,), (np.ones_like(u),))
-    np.testing.assert_allclose([*values, *slopes], [sin, cos, cos, -sin], rtol=0, atol=3e-7)
+    np.testing.assert_allclose(found, [sin, cos, cos, -sin], rtol=0, atol=3e-7)
     assert np.isnan(sin_and_cos(np.float32([np.inf, np.nan]))).all()
 
 

@@ -9,10 +9,9 @@ import jax
 import keras
 
 from keras_plastic._base._types import Tensor
-from keras_plastic._engine._backends import _jax_convolution, _jax_dense, _jax_sinusoids
+from keras_plastic._engine._backends import _jax_convolution, _jax_dense, _sinusoids
 from keras_plastic._engine._backends._backend import Backend, Batch, Forward, Observed
 from keras_plastic._engine._backends._programs import shared
-from keras_plastic.layers import StableFourier
 
 _SEEDS = "seeds"
 _FOR_SMALL_STEPS = {
@@ -21,6 +20,15 @@ _FOR_SMALL_STEPS = {
     "xla_cpu_enable_concurrency_optimized_scheduler": False,
     "xla_cpu_prefer_vector_width": 512,
 }
+
+
+sin_and_cos = jax.custom_jvp(_sinusoids.sin_and_cos)
+
+
+@sin_and_cos.defjvp
+def _with_tangents(primals: tuple[Tensor], tangents: tuple[Tensor]) -> Any:
+    (sin, cos), (du,) = sin_and_cos(*primals), tangents
+    return (sin, cos), (cos * du, -sin * du)
 
 
 class JaxBackend(Backend):
@@ -79,8 +87,8 @@ class JaxBackend(Backend):
             return {"convolution_op": functools.partial(_jax_convolution.convolve, part)}
         if _jax_dense.suits(part):
             return {"call": functools.partial(_jax_dense.call, part)}
-        if type(part) is StableFourier and part.compute_dtype != "float64":  # its u is bounded
-            return {"_sin_and_cos": _jax_sinusoids.sin_and_cos}
+        if _sinusoids.suits(part):
+            return {"_sin_and_cos": sin_and_cos}
         return {}
 
     def loop(self, count: Tensor, body: Callable[[Tensor], None]) -> None:

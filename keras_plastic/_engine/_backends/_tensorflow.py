@@ -9,8 +9,24 @@ import numpy as np
 import tensorflow as tf
 
 from keras_plastic._base._types import Tensor
-from keras_plastic._engine._backends import _fused_adam, _fused_batch_norm, _tensorflow_convolution
+from keras_plastic._engine._backends import (
+    _fused_adam,
+    _fused_batch_norm,
+    _sinusoids,
+    _tensorflow_convolution,
+)
 from keras_plastic._engine._backends._backend import Backend, Batch, Forward, Observed
+
+
+def _sin_and_cos(mode: str, u: Tensor) -> Any:
+    """With a gradient that does not compute them again."""
+
+    @tf.custom_gradient
+    def both(u: Tensor) -> Any:
+        sin, cos = _sinusoids.sin_and_cos(u) if mode == "xla" else (tf.sin(u), tf.cos(u))
+        return (sin, cos), lambda for_sin, for_cos: for_sin * cos - for_cos * sin
+
+    return both(u)
 
 
 class TensorFlowBackend(Backend):
@@ -47,7 +63,11 @@ class TensorFlowBackend(Backend):
         return tf.nest.pack_sequence_as(x, [tf.ensure_shape(new, old.shape) for new, old in pairs])
 
     def shortcuts(self, part: Any, mode: str) -> dict[str, Callable[..., Any]]:
-        if mode != "graph" or self.device() != "CPU":
+        if mode == "eager" or self.device() != "CPU":
+            return {}
+        if _sinusoids.suits(part):
+            return {"_sin_and_cos": functools.partial(_sin_and_cos, mode)}
+        if mode == "xla":
             return {}
         if _fused_batch_norm.suits(part):
             return {"call": functools.partial(_fused_batch_norm.normalize, part)}

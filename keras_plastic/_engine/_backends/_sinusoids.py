@@ -1,4 +1,4 @@
-"""Sines and cosines as polynomials, for JAX on a CPU.
+"""Sines and cosines as polynomials, for XLA on a CPU.
 
 XLA calls the C library for one value at a time, and again for the gradient. For arguments of up to
 10,000 these are within 3e-7.
@@ -7,23 +7,28 @@ XLA calls the C library for one value at a time, and again for the gradient. For
 import math
 from typing import Any
 
-import jax
-import jax.numpy as jnp
 import numpy as np
+from keras import ops
 
 from keras_plastic._base._types import Tensor
+from keras_plastic.layers import StableFourier
 
 _PI_PARTS = 3.140625, 1013 / 2**20, math.pi - 3.140625 - 1013 / 2**20
 """The first two have so few bits that their multiples are exact."""
 _TAYLOR = np.array([(-1) ** (n // 2) / math.factorial(n) for n in range(14)], np.float32)
 
 
-@jax.custom_jvp
+def suits(layer: Any) -> bool:
+    """Its arguments are bounded."""
+    return type(layer) is StableFourier and layer.compute_dtype != "float64"
+
+
 def sin_and_cos(u: Tensor) -> tuple[Tensor, Tensor]:
-    half_turns = jnp.round(u / math.pi)
+    """The backends give it its derivative."""
+    half_turns = ops.round(u / math.pi)
     for part in _PI_PARTS:
         u = u - half_turns * part
-    sign, square = 1 - 2 * (half_turns - 2 * jnp.floor(half_turns / 2)), u * u
+    sign, square = 1 - 2 * (half_turns - 2 * ops.floor(half_turns / 2)), u * u
     return sign * u * _polynomial(_TAYLOR[1::2], square), sign * _polynomial(_TAYLOR[::2], square)
 
 
@@ -32,9 +37,3 @@ def _polynomial(coefficients: Any, x: Tensor) -> Tensor:
     for coefficient in coefficients[-2::-1]:
         total = x * total + coefficient
     return total
-
-
-@sin_and_cos.defjvp
-def _with_tangents(primals: tuple[Tensor], tangents: tuple[Tensor]) -> Any:
-    (sin, cos), (du,) = sin_and_cos(*primals), tangents
-    return (sin, cos), (cos * du, -sin * du)
