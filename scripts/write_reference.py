@@ -22,14 +22,13 @@ NOTICE = "<!-- Written by scripts/write_reference.py. Edit the source. -->"
 API = """# API reference
 
 These names are the public interface, and [stay compatible](formats.md#the-promises); `kp` is
-`keras_plastic`. Anything else may change. `help()` adds the types and an example. Methods that only
-implement Keras's or Keras Tuner's interfaces are left out."""
+`keras_plastic`. Anything else may change. **`help(kp.train)` has each argument's meaning, an
+example and the paper.** A class without brackets is one that only the library makes."""
 COMMANDS = """# Command reference
 
-`keras-plastic COMMAND --help` prints the same. Warnings and errors go to standard error, and
-`KERAS_PLASTIC_DEBUG=1` adds the traceback. The exit status is 0 on success, 1 for bad input or a
-failed run, 2 for a mistake in the flags, and 130 after Ctrl-C."""
-_SECTIONS = r"^(Args|Attributes|Returns|Raises|Yields):\n((?:(?:    .*)?\n)+)"
+**`keras-plastic COMMAND --help` has each argument's meaning and default.** Warnings and errors go
+to standard error, and `KERAS_PLASTIC_DEBUG=1` adds the traceback. The exit status is 0 on success,
+1 for bad input or a failed run, 2 for a mistake in the flags, and 130 after Ctrl-C."""
 
 
 def public_names() -> dict[str, Any]:
@@ -57,6 +56,7 @@ def members(kind: type) -> dict[str, Any]:
         for name, value in vars(base).items()
         if not name.startswith("_") and not name.endswith("_own_variables")
         if not any(hasattr(other, name) for other in theirs)
+        if not re.fullmatch(r"set_\w+_request", name)  # which scikit-learn adds
         if inspect.isroutine(value) or isinstance(value, property | functools.cached_property)
     }
 
@@ -111,71 +111,43 @@ def _wrapped(text: str, indent: str = "") -> str:
     return textwrap.fill(glued, 100, subsequent_indent=indent, **options).replace("\0", " ")
 
 
-def _described(value: Any) -> Iterator[str]:
-    """A docstring's paragraphs, without its example."""
-    text = re.sub(r"^(Example:\n\n|>>> )(.+\n)+", "", f"{inspect.getdoc(value)}\n", flags=re.M)
-    parts = iter(re.split(_SECTIONS, text, flags=re.M))
-    for prose in parts:
-        yield from (_wrapped(_text(part)) for part in prose.split("\n\n") if part.strip())
-        title, body = next(parts, ""), textwrap.dedent(next(parts, "")).strip()
-        if title in ("Returns", "Yields"):
-            yield _wrapped(f"{title}: {_text(body)}")
-        elif title:
-            entries = (entry.partition(": ") for entry in re.split(r"\n(?=\S)", body))
-            yield from [f"{title}:"] * (title != "Args")
-            yield "\n".join(_wrapped(f"- `{k}`: {_text(rest)}", "  ") for k, _, rest in entries)
-
-
-def _call(name: str, value: Any) -> str:
-    return f"{name}{inspect.Signature(parameters(value))}" if callable(value) else name
+def _entry(name: str, value: Any) -> str:
+    """Its signature, the first paragraph of its docstring, and its members."""
+    call = name if value in _MADE_BY_US else f"{name}{inspect.Signature(parameters(value))}"
+    summary = str(inspect.getdoc(value)).partition("\n\n")[0]
+    own = ", ".join(f"`.{member}`" for member in members(value)) if inspect.isclass(value) else ""
+    return _wrapped(f"- `{call}`: {_text(summary)}{f' Has {own}.' * bool(own)}", "  ")
 
 
 def api_page() -> Iterator[str]:
-    groups: dict[str, dict[str, Any]] = {}
-    for name, value in public_names().items():
-        groups.setdefault(name.rpartition(".")[0], {})[name] = value
+    groups = collections.defaultdict[str, list[str]](list)
+    for path, value in public_names().items():
+        group, _, name = path.rpartition(".")
+        groups[group].append(_entry(name, value))
     yield API
-    yield "\n".join(f"- [`{group}`](#{group.replace('.', '')})" for group in groups)
-    for group, values in groups.items():
+    for group, entries in groups.items():
         yield f"## `{group}`"
-        for name, value in values.items():
-            yield f"### `{name}`"
-            if value not in _MADE_BY_US:
-                yield f"```text\n{_wrapped(_call(name, value), '    ')}\n```"
-            yield from _described(value)
-            for member, function in members(value).items() if inspect.isclass(value) else ():
-                yield f"#### `.{_call(member, function)}`"
-                yield from _described(function) if inspect.getdoc(function) else ()
+        yield "\n".join(entries)
 
 
-def _row(action: argparse.Action) -> str:
-    choices = action.choices and f"{{{','.join(map(str, action.choices))}}}"
-    name = action.metavar or choices or action.dest.upper()
-    name = " ".join(name) if isinstance(name, tuple) else name
-    value = {0: "", "+": f"{name} ...", "*": f"[{name} ...]", "?": f"[{name}]"}
-    words = ", ".join(action.option_strings), value.get(action.nargs, str(name))
-    meaning = _text((action.help or "") % vars(action)).replace("|", r"\|")
-    return f"| `{' '.join(filter(None, words))}` | {meaning} |"
+def _argument(action: argparse.Action) -> str:
+    if action.option_strings:
+        return action.option_strings[0]
+    name = action.metavar or action.dest.upper()
+    return {"+": f"{name}...", "*": f"[{name}...]", "?": f"[{name}]"}.get(
+        str(action.nargs), f"{name}"
+    )
 
 
 def commands_page() -> Iterator[str]:
-    """An argument that several commands share is described under the first."""
-    yield COMMANDS
-    first: dict[str, str] = {}
+    rows = ["| `keras-plastic` | Does | Flags |", "| --- | --- | --- |"]
     for name, parser in parsers().items():
-        yield f"## `keras-plastic {name}`"
-        yield _wrapped(_text(str(parser.description)))
-        own, shared = [], collections.defaultdict[str, list[str]](list)
-        for action in parser._actions:
-            row = _row(action)
-            if action.option_strings and (owner := first.setdefault(row, name)) != name:
-                shared[owner].append(f"`{action.option_strings[0]}`")
-            else:
-                own.append(row)
-        own += [f"| {', '.join(flags)} | as for `{owner}` |" for owner, flags in shared.items()]
-        yield "\n".join(["| Argument | Meaning |", "| --- | --- |", *own])
-        if parser.epilog:
-            yield _wrapped(_text(parser.epilog))
+        words = [_argument(action) for action in parser._actions]
+        line = " ".join([name, *(word for word in words if word[0] != "-")])
+        flags = " ".join(f"`{word}`" for word in words if word[0] == "-")
+        rows.append(f"| `{line}` | {_text(str(parser.description))} | {flags} |")
+    yield COMMANDS
+    yield "\n".join(rows)
 
 
 def pages() -> dict[str, str]:

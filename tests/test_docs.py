@@ -40,9 +40,8 @@ def refuses(function, *arguments):
 # What must hold after each example, from the names that it leaves and what it printed.
 OUTCOMES = {
     "README-0": lambda n, _: accuracy(n.model) > 0.7,
-    "README-1": lambda n, out: (
-        learned(n.result) and str(n.result.tasks[-1]["test_accuracy"]) in out
-    ),
+    "README-1": lambda n, out: len(n.clf.classes) == 10 and float(out) > 0.8,
+    "README-2": lambda n, out: n.report.rows[2]["difference"] > 0.1 and "Continual backprop" in out,
     "add-classes-0": lambda n, _: accuracy(n.with_some) > 0.78 and accuracy(n.with_none) > 0.55,
     "classifier-0": lambda n, out: (
         n.clf.score(n.x[4000:], n.y[4000:]) > 0.75

@@ -19,18 +19,19 @@ from keras_plastic.zoo._named_priors import NAMED
 
 ZOO = Path(__file__).parent
 NOTICE = "<!-- Written by zoo/write_cards.py. Edit zoo/cards.toml. -->"
-GROWING_POOL = """The bundled sample of Fashion-MNIST, with 5,400 images to train and 1,000 to test.
-Each of five tasks adds two classes to the pool, and lasts 160 steps of 64 images with Adam at 1e-3.
-Nothing was tuned, and there is no regularizer. The accuracy is on all ten classes, at the end."""
-DISJOINT_CLASSES = """The full Fashion-MNIST, with 54,000 images to train and 10,000 to test. The
-exact head learns five tasks of two classes, and stores no example. The accuracy is on all ten
-classes, at the end."""
-OWN_DATA = """The exact head learns all training images in five tasks of disjoint classes, and
-stores no example. A prior that takes statistics gets 512 images of the first task, through
-`calibration=`. The accuracy is on all classes of the 10,000 test images, at the end."""
-COUNTS = """*Parameters* are those that train; a prior has only frozen ones. *MFLOP* is for one
-image's forward pass, with two for each multiply-add of the dense, convolutional and attention
-layers."""
+METHOD = [
+    """*Parameters* are those that train; a prior has only frozen ones. *MFLOP* is for one image's
+forward pass, with two for each multiply-add of the dense, convolutional and attention layers.""",
+    "## How they are measured",
+    """Accuracy is on all classes at the end, as a mean ± standard error. It comes from
+`python zoo/measure.py CARD`. Times include any other work on the machine.""",
+    """**Classifiers** get the bundled sample of Fashion-MNIST, with 5,400 images to train and 1,000
+to test. Each of five tasks adds two classes to the pool, and lasts 160 steps of 64 images with Adam
+at 1e-3. Nothing was tuned, and there is no regularizer.""",
+    """**Priors** get a whole data set, less its validation split, and 10,000 images to test. The
+exact head learns five tasks of disjoint classes, and stores no example. `fashion_mnist_2` and
+`cifar` are calibrated on 512 images of the first task.""",
+]
 
 
 def flops(model: keras.Model) -> int:
@@ -68,7 +69,6 @@ def scores(run: dict[str, Any]) -> dict[str, str]:
     error = statistics.stdev(percent) / math.sqrt(len(percent))
     return {
         "Test accuracy (%)": f"{statistics.mean(percent):.2f} ± {error:.2f}",
-        "Each seed": ", ".join(f"{value:.2f}" for value in percent),
         "Seconds a seed": f"{min(run['seconds']):.0f}–{max(run['seconds']):.0f}",
     }
 
@@ -88,30 +88,23 @@ def card_page(name: str, card: dict[str, Any], sizes: list[dict[str, str]]) -> l
     runs, machine = found["runs"], found["environment"]
     if [run["arguments"] for run in runs] != card.get("measured", [{}]):
         raise ValueError(f"The card's models have changed. Run: {found['command']}")
-    chosen_for = [{"Data": f"`{run['arguments'].get('dataset')}`"} for run in runs]
-    own_data = "dataset" in runs[0]["arguments"]
-    labels = chosen_for if own_data else [{"Built by": s["Built by"]} for s in sizes[-len(runs) :]]
+    prior = card.get("prior")
+    data = [{"Data": f"`{run['arguments'].get('dataset', 'fashion_mnist')}`"} for run in runs]
+    labels = data if prior else [{"Built by": size["Built by"]} for size in sizes[-len(runs) :]]
     rows = [label | scores(run) for label, run in zip(labels, runs, strict=True)]
     threads = f"{machine['threads']} thread{'s' * (machine['threads'] > 1)}"
-    setting = f"""Means ± standard errors over seeds {", ".join(map(str, found["seeds"]))}, from
-`{found["command"]}` ([its output](measured/{name}.json)). Device: {machine["device"]}, with
-{threads} of an {machine["cpu"]}; {machine["backend"]} and Keras
-{machine["keras"]}. The process peaked at {found["peak_bytes"] / 1e9:.1f} GB. Times include any
-other work on the machine."""
-    prior = card.get("prior")
+    setting = f"""[Seeds {", ".join(map(str, found["seeds"]))}](measured/{name}.json), by [this
+method](README.md#how-they-are-measured), on a {machine["device"]}: {threads} of an
+{machine["cpu"]}, with {machine["backend"]} and Keras {machine["keras"]}. The peak was
+{found["peak_bytes"] / 1e9:.1f} GB."""
     return [
         f"# {card.get('title', f'The prior `{name}`')}",
         prose(card["about"]),
-        f"`{NAMED[name]}`" if prior else "It puts out logits, and starts from random weights.",
-        table(sizes),
-        "[The index](README.md) says how these are counted.",
-        "## Measured",
+        f"`{NAMED[name]}`" if prior else table(sizes),
         table(rows),
-        prose(OWN_DATA if own_data else DISJOINT_CLASSES if prior else GROWING_POOL),
         prose(setting),
         *([prose(card["elsewhere"])] if "elsewhere" in card else []),
-        "## Not measured",
-        prose(card["unmeasured"]),
+        prose(f"**Not measured.** {card['unmeasured']}"),
     ]
 
 
@@ -123,17 +116,18 @@ def pages() -> dict[str, str]:
         builds = [{}] if card.get("prior") else builds
         sizes = [counts(name, card, arguments) for arguments in builds]
         found[f"{name}.md"] = card_page(name, card, sizes)
-        link = f"[{card.get('title', f'Prior {name}')}]({name}.md)"
+        link = f"[{card.get('title', name)}]({name}.md)"
         index.append({"Card": link} | sizes[builds.index({})])
     found["README.md"] = [
         "# The zoo",
         prose(
             "Each card has a model's variants, what we measured, and what we did not. No trained "
-            "weights are shipped. See the options of [the classifiers](../docs/models.md#the-zoo) "
-            "and of [the priors](../docs/deep-priors.md)."
+            "weights are shipped, and nothing was measured on a GPU. "
+            "[Classifiers](../docs/models.md#the-zoo) put out logits, and "
+            "[priors](../docs/deep-priors.md) features."
         ),
         table(index),
-        prose(COUNTS),
+        *map(prose, METHOD),
     ]
     return {file: "\n\n".join([NOTICE, *parts]) + "\n" for file, parts in found.items()}
 

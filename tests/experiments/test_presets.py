@@ -61,7 +61,8 @@ def test_every_preset_is_defined_once_and_has_a_line_in_the_manual():
     scripts = "".join(path.read_text("utf-8") for path in ROOT.glob("recipes/*.py"))
     assert sorted(re.findall(r"def (\w+)\(data: Any, size: Any\)", scripts)) == sorted(PRESETS)
     manual = (ROOT / "docs" / "recipes.md").read_text("utf-8")
-    assert sorted(re.findall(r"^\|[^|]*\| `(\w+)` \|", manual, re.M)) == sorted(PRESETS)
+    table = manual.partition("| Experiment |")[2].partition("\n\n")[0]
+    assert sorted(re.findall(r"`(\w+)`", table)) == sorted(PRESETS)
     assert len(PRESETS) >= 17
 
 

@@ -13,12 +13,10 @@ from keras_plastic.zoo._named_priors import NAMED
 
 pytestmark = pytest.mark.tensorflow
 ZOO = ROOT / "zoo"
-ROW = r"^\| `(kp\.zoo\..*)` \| ([\d×]+) \| ([\d,]+) \| ([\d,]+) \| ([\d,.]+) \|$"
-ROWS = [
-    row
-    for card in sorted(ZOO.glob("*.md"))
-    for row in re.findall(ROW, card.read_text("utf-8"), re.M)
-]
+ROW = r"\| `(kp\.zoo\..*)` \| ([\d×]+) \| ([\d,]+) \| ([\d,]+) \| ([\d,.]+) \|$"
+ROWS = sorted(
+    {row for card in ZOO.glob("*.md") for row in re.findall(ROW, card.read_text("utf-8"), re.M)}
+)
 
 
 def traced_flops(model, only_convolutions):
