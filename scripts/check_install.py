@@ -96,13 +96,14 @@ def git(box: Sandbox) -> None:
 def lowest(box: Sandbox) -> None:
     project = tomllib.loads((box.clone / "pyproject.toml").read_text(encoding="utf-8"))["project"]
     extras = project["optional-dependencies"]
-    wanted = " ".join([*project["dependencies"], *extras["jax"], *extras["heic"]])
+    tested = (line for name in ("jax", "heic", "pretrained", "sklearn") for line in extras[name])
+    wanted = " ".join([*project["dependencies"], *tested])
     pins = [f"{name}=={version}" for name, version in re.findall(r"([\w-]+)>=([\d.]+)", wanted)]
     box.run(sys.executable, "-m", "venv", box.clone / ".venv")
     python = box.clone / ".venv" / "bin" / "python"
     box.run(python, "-m", "pip", "install", "--quiet", "--editable", ".[dev]", *pins, cwd=box.clone)
     (box.clone / ".venv" / ".installed").touch()  # so that make installs nothing newer
-    box.run("make", "test", "test-all", cwd=box.clone)
+    box.run("make", "--keep-going", "test", "test-all", cwd=box.clone)
 
 
 def readme(box: Sandbox) -> None:

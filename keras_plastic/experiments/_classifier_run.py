@@ -53,6 +53,8 @@ def run_classifier(
             warnings.warn(f"{damage} The run is made again.", stacklevel=2)
         if damage or folder.status().get("state") != "done":
             _learn(experiment, stream, folder, verbose)
+        elif verbose:
+            print("This run is already finished.", flush=True)
     history, model = folder.rows(), keras.saving.load_model(folder.model_file, compile=False)
     return Result(
         history=history,

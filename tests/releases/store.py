@@ -6,6 +6,7 @@ What is expected of the files comes from objects that were never stored, and fro
 """
 
 import contextlib
+import itertools
 import json
 import runpy
 import shutil
@@ -23,6 +24,7 @@ from helpers import ROOT, numpy
 from PIL import Image
 
 import keras_plastic as kp
+from keras_plastic.layers._intake import Intake
 from keras_plastic.training._folders._keeper import FolderKeeper
 
 SHARED = {
@@ -38,9 +40,29 @@ RUN = SHARED | {
         {"name": "redo", "period": 4},
     ],
 }
+DISJOINT = {"name": "split_classes", "classes_per_task": 5, "steps_per_task": 6, "batch_size": 8}
+REPLAY_RUN = RUN | {
+    "stream": DISJOINT,
+    "model": SHARED["model"] | {"activation": "stable_fourier"},
+    "methods": [
+        *({"name": name, "capacity": 10} for name in ("replay", "dark_replay", "er_ace", "agem")),
+        *("lwf", "si", {"name": "ewc", "examples": 8}, "parseval", "fire", "dash"),
+        {"name": "selective_reinitialization", "period": 4},
+    ],
+}
 SWEEP = SHARED | {"seeds": 1, "variants": {"ReLU": {}, "Sin": {"model": {"activation": "sin"}}}}
 SEARCH = {"max_flops": 2e4, "max_features": 64, "epsilon": 0.5, "verbose": False}
 PRIOR = "conv 3 3x3 crelu whitened, avgpool 2/2, sqrt"
+CLASSIFIER_RUN = {
+    "data": SHARED["data"],
+    "stream": DISJOINT,
+    "model": {"name": "incremental_classifier", "prior": PRIOR},
+}
+EVERY_WORD = (
+    "conv 3 3x3 crelu patches contrast threshold=0.5, gridpool 2, sqrt, mirror, unit | "
+    "conv 2 3x3 centred bias=0.5, residual 2 norm, maxpool 2, fourier 4"
+)
+EXPORTS = ("export.keras", "export.tflite", "export")
 HEADS = ("exact", "softmax", "multi")
 
 
@@ -119,10 +141,13 @@ def store_models():
         kp.regularizers.Wasserstein(1),
     ]
     methods = [kp.methods.ReDo(period=4), kp.methods.ShrinkAndPerturb(), kp.regularizers.L2Init(1)]
+    memories = [kp.methods.DarkReplay(10), kp.methods.ICaRL(10), kp.methods.EWC(examples=8)]
+    stable = {"activation": "stable_fourier", "regularizer": kp.regularizers.Parseval(0.1)}
     models = {
         "layers": every_layer,
         "regularized": kp.zoo.vit_tiny(patch_size=3, heads=1, regularizer=penalties, **options),
         "methods": kp.with_methods(kp.zoo.mlp(**options), methods),
+        "memories": kp.with_methods(kp.zoo.mlp(**options, **stable), memories),
     }
     expected = {}
     for name, model in models.items():
@@ -145,7 +170,60 @@ def store_classifiers():
     return expected
 
 
-def store_run(scratch):
+def inputs_of(kind):
+    """(examples to learn first, those to learn later), each as (x, y)."""
+    if kind == "text":
+        return (["a a b", "b c", "c c a"], ["x", "y", "z"]), (["b b", "a c"], ["x", "w"])
+    pairs = examples([0, 1]), examples([2, 3])
+    return [(x[:, 2:4, 2:4].reshape(len(x), -1) if kind == "table" else x, y) for x, y in pairs]
+
+
+def corrected(clf, kind):
+    """What it answers as it is, and after learning more and forgetting an example."""
+    (x, _), later = inputs_of(kind)
+    before = [clf.predict_proba(later[0])[:2].tolist(), clf.novelty(later[0])[:2].tolist()]
+    answers = clf.predict(later[0], false_alarms=0.5).tolist()
+    return [*before, clf.learn(*later).forget(x[:1]).predict_proba(x)[:2].tolist()], answers
+
+
+def text_encoder():
+    """Laid out as `kp.zoo.encoder` does it, since a real one takes 90 MB."""
+    words = {"type": "WordLevel", "vocab": {"_": 0, "a": 1, "b": 2, "c": 3}, "unk_token": "_"}
+    padding = {"strategy": {"Fixed": 3}, "direction": "Right", "pad_token": "_", "pad_id": 0}
+    tokenizer = {
+        "version": "1.0",
+        "model": words,
+        "pre_tokenizer": {"type": "Whitespace"},
+        "padding": padding | {"pad_type_id": 0},
+    }
+    ids = Intake("letters", tokenizer=json.dumps(tokenizer))(
+        x := keras.Input((None,), dtype="int32")
+    )
+    return keras.Model(x, keras.layers.GlobalAveragePooling1D()(keras.layers.Embedding(4, 3)(ids)))
+
+
+def store_calibrated():
+    prior = kp.zoo.deep_prior(EVERY_WORD, input_shape=(6, 6, 1), calibration=examples([0, 1])[0])
+    expected = {}
+    for kind, encoder in {"images": prior, "table": None, "text": text_encoder()}.items():
+        head = kp.incremental.ExactHead(expansion=8 if kind == "text" else None)
+        (x, y), _ = inputs_of(kind)
+        clf = kp.IncrementalClassifier(encoder, head=head).learn(x, y)
+        texts = list(map(" ".join, itertools.product("abc", repeat=3)))
+        clf.calibrate(*(texts, y * 9) if kind == "text" else (0.9 * x, y))
+        clf.save(f"calibrated-{kind}.keras")
+        expected[kind] = corrected(clf, kind)
+    return expected
+
+
+def store_exports():
+    clf = kp.IncrementalClassifier.load("classifier-exact.keras")
+    for path in EXPORTS:
+        clf.export(path, preprocess=False)
+    return probabilities(clf)
+
+
+def store_run(config, name, scratch):
     def record_and_stop(keeper, row):
         record(keeper, row)
         if row["step"] == 9:
@@ -157,8 +235,8 @@ def store_run(scratch):
         mock.patch.object(FolderKeeper, "record", record_and_stop),
         contextlib.suppress(KeyboardInterrupt),
     ):
-        kp.experiments.run(RUN, "run")
-    return kp.experiments.run(RUN, scratch / "run").history
+        kp.experiments.run(config, name)
+    return kp.experiments.run(config, scratch / name).history
 
 
 def store_sweep():
@@ -168,7 +246,9 @@ def store_sweep():
 
 
 def store_search(scratch):
-    kp.search.run(data(), "search", max_trials=3, **SEARCH)
+    """Its last trials depend on `max_trials`, so the other search is extended too."""
+    for folder in ("search", scratch / "search"):
+        kp.search.run(data(), folder, max_trials=3, **SEARCH)
     return kp.search.run(data(), scratch / "search", max_trials=5, **SEARCH).trials
 
 
@@ -180,7 +260,11 @@ def main():
         expected = {
             "models": store_models(),
             "classifiers": store_classifiers(),
-            "run": store_run(Path(scratch)),
+            "calibrated": store_calibrated(),
+            "exports": store_exports(),
+            "run": store_run(RUN, "run", Path(scratch)),
+            "replay-run": store_run(REPLAY_RUN, "replay-run", Path(scratch)),
+            "classifier-run": kp.experiments.run(CLASSIFIER_RUN, "classifier-run").history,
             "sweep": store_sweep(),
             "search": store_search(Path(scratch)),
         }

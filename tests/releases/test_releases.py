@@ -28,16 +28,25 @@ def expected(request, tmp_path, monkeypatch):
     return json.loads(Path("expected.json").read_bytes())
 
 
+def stored(expected, kind):
+    if kind not in expected:
+        pytest.skip("This kind came with a later release.")
+    return expected[kind]
+
+
 def test_this_version_has_been_stored():
     assert kp.__version__ in [folder.name for folder in RELEASES] or "dev" in kp.__version__
+
+
+def positional(words):
+    return [word for word in words if not word.endswith("(keyword)") and word[0] != "*"]
 
 
 def test_its_names_arguments_and_flags_are_still_there(expected):
     now, broken = store.interface(), []
     for name, old in json.loads(Path("interface.json").read_bytes()).items():
-        positional = [word for word in old if not word.endswith("(keyword)") and word[0] != "*"]
-        new = now.get(name)
-        if new is None or new[: len(positional)] != positional or set(old) - set(new):
+        new, first = now.get(name), positional(old)
+        if new is None or positional(new)[: len(first)] != first or set(old) - set(new):
             broken.append(f"{name} had {old}, and has {new}")
         elif required := [word for word in set(new) - set(old) if not set("=*") & set(word)]:
             broken.append(f"{name} now needs {required}")
@@ -45,11 +54,12 @@ def test_its_names_arguments_and_flags_are_still_there(expected):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", ["layers", "regularized", "methods"])
+@pytest.mark.parametrize("name", ["layers", "regularized", "methods", "memories"])
 def test_a_model_predicts_and_trains_on(name, expected):
+    wanted = stored(expected["models"], name)
     model = keras.saving.load_model(f"model-{name}.keras")
     found = [numpy(model(store.probe())), store.trained_further(model)]
-    np.testing.assert_allclose(found, expected["models"][name], atol=1e-3)
+    np.testing.assert_allclose(found, wanted, atol=1e-3)
 
 
 @pytest.mark.parametrize("head", store.HEADS)
@@ -62,15 +72,58 @@ def test_a_classifier_predicts_and_learns_on(head, expected):
     np.testing.assert_allclose(store.probabilities(clf), after, atol=1e-3)
 
 
+@pytest.mark.parametrize("kind", ["images", "table", "text"])
+def test_a_calibrated_classifier_answers_and_is_corrected(kind, expected):
+    figures, answers = stored(expected, "calibrated")[kind]
+    found = store.corrected(kp.IncrementalClassifier.load(f"calibrated-{kind}.keras"), kind)
+    assert found[1] == answers
+    for ours, theirs in zip(found[0], figures, strict=True):
+        np.testing.assert_allclose(ours, theirs, rtol=1e-3, atol=1e-3)
+
+
+def test_a_prior_has_the_weights_that_its_string_had(expected):
+    stored(expected, "calibrated")
+    old, images = (
+        kp.IncrementalClassifier.load("calibrated-images.keras"),
+        store.examples([0, 1])[0],
+    )
+    new = kp.zoo.deep_prior(store.EVERY_WORD, input_shape=(6, 6, 1), calibration=images)
+    np.testing.assert_allclose(numpy(new(images)), old.embed(images), atol=1e-3)
+
+
+@pytest.mark.slow
+def test_exports_run_and_can_be_replaced(expected):
+    import tensorflow as tf
+
+    wanted, x = stored(expected, "exports"), store.probe()
+    for scores in (
+        keras.saving.load_model("export.keras")(x),
+        tf.lite.Interpreter("export.tflite").get_signature_runner()(inputs=x)["scores"],
+        (loaded := tf.saved_model.load("export")).serve(x)["scores"],
+    ):
+        np.testing.assert_allclose(scores, wanted, atol=1e-4)
+    assert "serving_default" in loaded.signatures
+    np.testing.assert_allclose(store.store_exports(), wanted, atol=1e-4)
+
+
 @pytest.mark.filterwarnings("ignore:.*bit-identical")
-def test_a_stopped_run_resumes(expected, capsys):
-    assert [(run.state, run.step) for run in kp.experiments.status("run")] == [("stopped", 9)]
-    history = kp.experiments.run(store.RUN, "run").history
+@pytest.mark.parametrize("name", ["run", pytest.param("replay-run", marks=pytest.mark.slow)])
+def test_a_stopped_run_resumes(name, expected, capsys):
+    wanted, config = stored(expected, name), store.RUN if name == "run" else store.REPLAY_RUN
+    assert [(run.state, run.step) for run in kp.experiments.status(name)] == [("stopped", 9)]
+    history = kp.experiments.run(config, name).history
     assert "Resuming from step 9" in capsys.readouterr().out
-    assert kp.experiments.run(store.RUN, "run").history == history
+    assert kp.experiments.run(config, name).history == history
     for key in ("step", "online_loss", "test_loss"):
-        theirs = [row[key] for row in expected["run"]]
+        theirs = [row[key] for row in wanted]
         assert [row[key] for row in history] == pytest.approx(theirs, rel=1e-4)
+
+
+def test_a_classifiers_run_is_done(expected, capsys):
+    history = stored(expected, "classifier-run")
+    assert kp.experiments.run(store.CLASSIFIER_RUN, "classifier-run").history == history
+    assert "already finished" in capsys.readouterr().out
+    assert len(kp.IncrementalClassifier.load("classifier-run/model.keras").classes) == 10
 
 
 def test_methods_keep_the_defaults_that_were_stored(expected):
