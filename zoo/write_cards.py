@@ -28,9 +28,9 @@ forward pass, with two for each multiply-add of the dense, convolutional and att
     """**Classifiers** get the bundled sample of Fashion-MNIST, with 5,400 images to train and 1,000
 to test. Each of five tasks adds two classes to the pool, and lasts 160 steps of 64 images with Adam
 at 1e-3. Nothing was tuned, and there is no regularizer.""",
-    """**Priors** get a whole data set, less its validation split, and 10,000 images to test. The
-exact head learns five tasks of disjoint classes, and stores no example. `fashion_mnist_2` and
-`cifar` are calibrated on 512 images of the first task.""",
+    """**Priors** learn five tasks of disjoint classes with the exact head, which stores no example,
+and are scored on 10,000 test images. `mnist`, `fashion_mnist_2` and `cifar` learn all training
+images, and the last two are calibrated on 512 of the first task. The others learn 54,000.""",
 ]
 
 

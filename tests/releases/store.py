@@ -46,7 +46,8 @@ REPLAY_RUN = RUN | {
     "model": SHARED["model"] | {"activation": "stable_fourier"},
     "methods": [
         *({"name": name, "capacity": 10} for name in ("replay", "dark_replay", "er_ace", "agem")),
-        *("lwf", "si", {"name": "ewc", "examples": 8}, "parseval", "fire", "dash"),
+        *({"name": name, "strength": 30} for name in ("lwf", "si", "ewc")),
+        *("parseval", "fire", "dash"),
         {"name": "selective_reinitialization", "period": 4},
     ],
 }
@@ -64,6 +65,24 @@ EVERY_WORD = (
 )
 EXPORTS = ("export.keras", "export.tflite", "export")
 HEADS = ("exact", "softmax", "multi")
+
+
+@keras.saving.register_keras_serializable(package="releases")
+class Subclassed(keras.Model):
+    def __init__(self, **kwargs):
+        super().__init__(**kwargs)
+        self.dense = keras.layers.Dense(10)
+
+    def build(self, shape):
+        self.dense.build((None, 36))
+
+    def call(self, x):
+        return self.dense(keras.ops.reshape(x, (-1, 36)))
+
+
+def built(model):
+    model(probe())
+    return model
 
 
 def data():
@@ -141,13 +160,16 @@ def store_models():
         kp.regularizers.Wasserstein(1),
     ]
     methods = [kp.methods.ReDo(period=4), kp.methods.ShrinkAndPerturb(), kp.regularizers.L2Init(1)]
-    memories = [kp.methods.DarkReplay(10), kp.methods.ICaRL(10), kp.methods.EWC(examples=8)]
+    memories = [kp.methods.DarkReplay(10, alpha=5), kp.methods.EWC(20, examples=8)]
     stable = {"activation": "stable_fourier", "regularizer": kp.regularizers.Parseval(0.1)}
     models = {
         "layers": every_layer,
         "regularized": kp.zoo.vit_tiny(patch_size=3, heads=1, regularizer=penalties, **options),
         "methods": kp.with_methods(kp.zoo.mlp(**options), methods),
         "memories": kp.with_methods(kp.zoo.mlp(**options, **stable), memories),
+        "exemplars": kp.with_methods(kp.zoo.mlp(**options), [kp.methods.ICaRL(10)]),
+        "wrapped": kp.with_methods(built(Subclassed()), [kp.methods.StreamingEWC(100)]),
+        "subclassed": kp.regularizers.attach(built(Subclassed()), kp.regularizers.L2Init(1)),
     }
     expected = {}
     for name, model in models.items():
@@ -182,14 +204,14 @@ def corrected(clf, kind):
     """What it answers as it is, and after learning more and forgetting an example."""
     (x, _), later = inputs_of(kind)
     before = [clf.predict_proba(later[0])[:2].tolist(), clf.novelty(later[0])[:2].tolist()]
-    answers = clf.predict(later[0], false_alarms=0.5).tolist()
+    answers = [clf.predict(rows, false_alarms=0.3).tolist() for rows in (x, later[0])]
     return [*before, clf.learn(*later).forget(x[:1]).predict_proba(x)[:2].tolist()], answers
 
 
 def text_encoder():
     """Laid out as `kp.zoo.encoder` does it, since a real one takes 90 MB."""
     words = {"type": "WordLevel", "vocab": {"_": 0, "a": 1, "b": 2, "c": 3}, "unk_token": "_"}
-    padding = {"strategy": {"Fixed": 3}, "direction": "Right", "pad_token": "_", "pad_id": 0}
+    padding = {"strategy": "BatchLongest", "direction": "Right", "pad_token": "_", "pad_id": 0}
     tokenizer = {
         "version": "1.0",
         "model": words,
@@ -216,11 +238,40 @@ def store_calibrated():
     return expected
 
 
+def pixels():
+    return (255 * probe()).round().astype("uint8")
+
+
 def store_exports():
-    clf = kp.IncrementalClassifier.load("classifier-exact.keras")
+    photos, table, text = (
+        kp.IncrementalClassifier.load(f"{name}.keras")
+        for name in ("classifier-exact", "calibrated-table", "calibrated-text")
+    )
     for path in EXPORTS:
-        clf.export(path, preprocess=False)
-    return probabilities(clf)
+        photos.export(path)
+    table.export("export-table.keras", false_alarms=0.3)
+    text.export("export-text.keras")
+    return {
+        "photos": photos.predict_proba(pixels()).tolist(),
+        "table": table.predict_proba(inputs_of("table")[0][0][:2]).tolist(),
+        "text": text.predict_proba(["a b c"]).tolist(),
+    }
+
+
+def store_classifier_run(scratch):
+    def first_task_only(clf, *examples):
+        if clf.classes:
+            raise KeyboardInterrupt
+        return learn(clf, *examples)
+
+    learn = kp.IncrementalClassifier.learn
+    with (
+        mock.patch.object(kp.IncrementalClassifier, "learn", first_task_only),
+        mock.patch("keras_plastic.experiments._classifier_run._SAVE_SECONDS", 0),
+        contextlib.suppress(KeyboardInterrupt),
+    ):
+        kp.experiments.run(CLASSIFIER_RUN, "classifier-run")
+    return kp.experiments.run(CLASSIFIER_RUN, scratch / "classifier-run").history
 
 
 def store_run(config, name, scratch):
@@ -264,7 +315,7 @@ def main():
             "exports": store_exports(),
             "run": store_run(RUN, "run", Path(scratch)),
             "replay-run": store_run(REPLAY_RUN, "replay-run", Path(scratch)),
-            "classifier-run": kp.experiments.run(CLASSIFIER_RUN, "classifier-run").history,
+            "classifier-run": store_classifier_run(Path(scratch)),
             "sweep": store_sweep(),
             "search": store_search(Path(scratch)),
         }

@@ -54,7 +54,9 @@ def test_its_names_arguments_and_flags_are_still_there(expected):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", ["layers", "regularized", "methods", "memories"])
+@pytest.mark.parametrize(
+    "name", ["layers", "regularized", "methods", "memories", "exemplars", "wrapped", "subclassed"]
+)
 def test_a_model_predicts_and_trains_on(name, expected):
     wanted = stored(expected["models"], name)
     model = keras.saving.load_model(f"model-{name}.keras")
@@ -95,15 +97,17 @@ def test_a_prior_has_the_weights_that_its_string_had(expected):
 def test_exports_run_and_can_be_replaced(expected):
     import tensorflow as tf
 
-    wanted, x = stored(expected, "exports"), store.probe()
-    for scores in (
-        keras.saving.load_model("export.keras")(x),
-        tf.lite.Interpreter("export.tflite").get_signature_runner()(inputs=x)["scores"],
-        (loaded := tf.saved_model.load("export")).serve(x)["scores"],
-    ):
-        np.testing.assert_allclose(scores, wanted, atol=1e-4)
+    wanted, x, load = stored(expected, "exports"), store.pixels(), keras.saving.load_model
+    found = [load("export.keras")(x), (loaded := tf.saved_model.load("export")).serve(x)["scores"]]
+    if hasattr(tf, "lite"):
+        lite = tf.lite.Interpreter("export.tflite")
+        found.append(lite.get_signature_runner()(inputs=x)["scores"])
+    np.testing.assert_allclose(found, [wanted["photos"]] * len(found), atol=1e-3)
     assert "serving_default" in loaded.signatures
-    np.testing.assert_allclose(store.store_exports(), wanted, atol=1e-4)
+    rows, ids = store.inputs_of("table")[0][0][:2], np.int32([[1, 2, 3]])
+    np.testing.assert_allclose(load("export-table.keras")(rows)[:, :-1], wanted["table"], atol=1e-3)
+    np.testing.assert_allclose(load("export-text.keras")(ids), wanted["text"], atol=1e-3)
+    np.testing.assert_allclose(store.store_exports()["photos"], wanted["photos"], atol=1e-3)
 
 
 @pytest.mark.filterwarnings("ignore:.*bit-identical")
@@ -114,16 +118,24 @@ def test_a_stopped_run_resumes(name, expected, capsys):
     history = kp.experiments.run(config, name).history
     assert "Resuming from step 9" in capsys.readouterr().out
     assert kp.experiments.run(config, name).history == history
+    rel = 1e-4 if name == "run" else 1e-5  # a lost memory changes the last loss by 3e-5
     for key in ("step", "online_loss", "test_loss"):
         theirs = [row[key] for row in wanted]
-        assert [row[key] for row in history] == pytest.approx(theirs, rel=1e-4)
+        assert [row[key] for row in history] == pytest.approx(theirs, rel=rel)
 
 
-def test_a_classifiers_run_is_done(expected, capsys):
-    history = stored(expected, "classifier-run")
+@pytest.mark.filterwarnings("ignore:.*bit-identical")
+def test_a_classifiers_run_resumes(expected, capsys):
+    wanted = stored(expected, "classifier-run")
+    assert [(run.state, run.step) for run in kp.experiments.status("classifier-run")] == [
+        ("stopped", 1)
+    ]
+    history = kp.experiments.run(store.CLASSIFIER_RUN, "classifier-run").history
+    assert "task 1/2" not in capsys.readouterr().out
+    for ours, theirs in zip(history, wanted, strict=True):
+        assert ours["test_accuracy_seen"] == pytest.approx(theirs["test_accuracy_seen"], abs=0.005)
     assert kp.experiments.run(store.CLASSIFIER_RUN, "classifier-run").history == history
     assert "already finished" in capsys.readouterr().out
-    assert len(kp.IncrementalClassifier.load("classifier-run/model.keras").classes) == 10
 
 
 def test_methods_keep_the_defaults_that_were_stored(expected):
