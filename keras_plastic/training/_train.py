@@ -46,7 +46,7 @@ def train(
         stream: From `kp.streams`.
         optimizer: An optimizer, its name, or a function that returns one. By default the one that
             the model was compiled with, or else Adam at 1e-3.
-        methods: Methods and regularizers, applied in this order.
+        methods: Methods and regularizers, applied in this order. With `after`, [] drops its own.
         loss: By default cross-entropy, for logits, a final softmax or one sigmoid alike; for
             regression, the mean squared error. Keras's losses get one-hot labels unless they are
             sparse ones; your own function gets integers.
