@@ -4,6 +4,7 @@ python scripts/check_install.py            # wheel and git
 python scripts/check_install.py lowest     # the tests, with each dependency at its lower bound
 python scripts/check_install.py readme     # the README's commands, word for word
 python scripts/check_install.py jax        # without TensorFlow
+python scripts/check_install.py newest     # the newest Python and libraries; needs micromamba
 
 It needs git, a package index and about 3 GB for each check. What fails is kept for inspection.
 """
@@ -29,6 +30,21 @@ for label, folder in [(1, "old/trouser"), (8, "old/bag"), (9, "new/boot")]:
     for n, image in enumerate(x[y == label][:20, ..., 0]):
         PIL.Image.fromarray((255 * image).astype("uint8")).save(f"{folder}/{n}.png")
 """
+TRAIN = """
+import importlib, platform, keras, numpy, keras_plastic as kp
+backend = importlib.import_module(keras.backend.backend())
+print("Python", platform.python_version(), "NumPy", numpy.__version__, end=" ")
+print(backend.__name__, backend.__version__)
+data = kp.data.load()
+stream = kp.streams.stationary(data, steps_per_task=150, batch_size=32)
+resnet = kp.zoo.resnet18(input_shape=data.input_shape, width=8, stem="imagenet", seed=0)
+for model in (kp.zoo.mlp(activation="stable_fourier", seed=0), resnet):
+    result = kp.train(model, stream, methods=[kp.methods.Replay()])
+    assert result.tasks[-1]["test_accuracy"] > 0.6
+model = kp.with_methods(kp.zoo.mlp(seed=0), [kp.methods.ContinualBackprop()])
+model.compile("adam", "sparse_categorical_crossentropy", metrics=["accuracy"])
+assert model.fit(*data.train.arrays(), verbose=2).history["accuracy"][-1] > 0.6
+"""
 
 
 class Sandbox:
@@ -42,6 +58,8 @@ class Sandbox:
         caches = ("KERAS_PLASTIC_CACHE", "TFDS_DATA_DIR", "KERAS_HOME", "MPLCONFIGDIR")
         self._environment = inherited | {name: str(folder / name.lower()) for name in caches}
         self.run("git", "clone", "--quiet", ROOT, self.clone)
+        settings = (self.clone / "pyproject.toml").read_text(encoding="utf-8")
+        self.project = tomllib.loads(settings)["project"]
 
     def run(self, *command: str | Path, cwd: Path | None = None, capture: bool = False) -> str:
         print("$", *command, flush=True)
@@ -55,8 +73,8 @@ class Sandbox:
         )
         return done.stdout
 
-    def install(self, *requirements: str | Path) -> None:
-        self.run(sys.executable, "-m", "venv", "env")
+    def install(self, *requirements: str | Path, python: str | Path = sys.executable) -> None:
+        self.run(python, "-m", "venv", "env")
         self.run(self.python, "-m", "pip", "install", "--quiet", *requirements)
 
     def use(self) -> None:
@@ -88,16 +106,30 @@ def wheel(box: Sandbox) -> None:
     box.use()
 
 
+def newest(box: Sandbox) -> None:
+    """The wheel on the newest Python that we claim, with the newest versions that we allow."""
+    claimed = [line.rpartition(" ")[2] for line in box.project["classifiers"] if "Python" in line]
+    version = max(claimed, key=lambda text: tuple(map(int, text.split("."))))
+    conda = ["micromamba", "create", "--yes", "--quiet", "--channel", "conda-forge"]
+    box.run(*conda, "--prefix", box.folder / "conda", f"python={version}")
+    box.run(sys.executable, "-m", "pip", "wheel", "--quiet", "--no-deps", "-w", "dist", box.clone)
+    (built,) = box.folder.glob("dist/*.whl")
+    shutil.rmtree(box.clone)
+    box.install(f"{built}[jax]", python=box.folder / "conda/bin/python")
+    box.run(box.python, "-m", "pip", "check")
+    for backend in ("tensorflow", "jax"):
+        box.run("env", f"KERAS_BACKEND={backend}", box.python, "-c", TRAIN)
+
+
 def git(box: Sandbox) -> None:
     box.install(f"git+{box.clone.as_uri()}")
     box.use()
 
 
 def lowest(box: Sandbox) -> None:
-    project = tomllib.loads((box.clone / "pyproject.toml").read_text(encoding="utf-8"))["project"]
-    extras = project["optional-dependencies"]
+    extras = box.project["optional-dependencies"]
     tested = (line for name in ("jax", "heic", "pretrained", "sklearn") for line in extras[name])
-    wanted = " ".join([*project["dependencies"], *tested])
+    wanted = " ".join([*box.project["dependencies"], *tested])
     pins = [f"{name}=={version}" for name, version in re.findall(r"([\w-]+)>=([\d.]+)", wanted)]
     box.run(sys.executable, "-m", "venv", box.clone / ".venv")
     python = box.clone / ".venv" / "bin" / "python"
@@ -126,7 +158,7 @@ def jax(box: Sandbox) -> None:
     box.run("env", "KERAS_BACKEND=jax", box.python, "-c", code)
 
 
-CHECKS = {check.__name__: check for check in (wheel, git, lowest, readme, jax)}
+CHECKS = {check.__name__: check for check in (wheel, newest, git, lowest, readme, jax)}
 
 
 def main() -> None:

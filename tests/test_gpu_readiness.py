@@ -180,6 +180,6 @@ def test_the_check_says_why_no_gpu_is_used(two_cards, monkeypatch):
     assert "CUDA_VISIBLE_DEVICES hides them" in report()
     monkeypatch.delenv("CUDA_VISIBLE_DEVICES")
     monkeypatch.delenv("JAX_PLATFORMS", raising=False)
-    extra = {"tensorflow": "cuda", "jax": "jax-cuda"}[keras.backend.backend()]
-    assert f"keras-plastic[{extra}]" in report()
+    package = {"tensorflow": '"tensorflow[and-cuda]', "jax": '"jax[cuda12]"'}
+    assert package[keras.backend.backend()] in report()
     assert "Card A, Card B" in report()

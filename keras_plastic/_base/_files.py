@@ -4,7 +4,7 @@ import contextlib
 import errno
 import os
 import re
-import shutil
+import stat
 import zipfile
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -23,15 +23,21 @@ def naming(path: Path) -> Iterator[None]:
 
 @contextlib.contextmanager
 def replacing(path: Path) -> Iterator[Path]:
-    """Yield a temporary path, with the same suffix, that becomes `path` if the block succeeds."""
+    """Yield a temporary path, with the same suffix, that becomes `path` if the block succeeds.
+
+    If `path` exists, only the owner can read the new content until it has that file's access.
+    """
     temporary = path.with_name(f".partial-{os.getpid()}-{path.name}")
     try:
         with naming(path):
+            if path.exists():
+                temporary.unlink(missing_ok=True)  # a killed writer's, whose mode would stay
+                temporary.touch(mode=0o600)
             yield temporary
         with naming(path), temporary.open("rb+") as file:
             os.fsync(file.fileno())
         if path.exists():
-            shutil.copymode(path, temporary)
+            copy_access(path, temporary)
         temporary.replace(path)
         if os.name == "posix":
             folder = os.open(path.parent, os.O_RDONLY)
@@ -46,6 +52,18 @@ def replacing(path: Path) -> Iterator[Path]:
     finally:
         with contextlib.suppress(OSError):
             temporary.unlink()
+
+
+def copy_access(source: Path, target: Path) -> None:
+    """Give `target` the group and mode of `source`, so that nobody else can read it."""
+    status = source.stat()
+    mode = stat.S_IMODE(status.st_mode)
+    if status.st_gid != target.stat().st_gid:
+        try:
+            os.chown(target, -1, status.st_gid)
+        except PermissionError:  # the group's rights would pass to another group
+            mode &= ~stat.S_IRWXG
+    target.chmod(mode)
 
 
 def write_text(path: Path, text: str) -> None:

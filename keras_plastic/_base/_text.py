@@ -47,10 +47,18 @@ def gist(error: BaseException) -> str:
 
 
 def command_line() -> str | None:
-    """How this process was started, as it would be typed. None in an interactive session."""
+    """How this process was started, as it would be typed. None in an interactive session.
+
+    It is stored, and shown in reports. So it has the arguments only of our own command and of
+    recipes: those of any other script may hold a password.
+    """
     program, *arguments = map(str, sys.argv or [""])
     if program in ("", "-", "-c") or "ipykernel" in sys.modules:
         return None
-    ours = Path(program).stem in ("keras-plastic", "keras_plastic_launcher")
-    words = ["keras-plastic"] if ours else ["python", program]
-    return printable(shlex.join([*words, *arguments]))
+    if Path(program).stem in ("keras-plastic", "keras_plastic_launcher"):
+        words = ["keras-plastic", *arguments]
+    elif hasattr(sys.modules["__main__"], "run_recipe"):
+        words = ["python", program, *arguments]
+    else:
+        words = ["python", program]
+    return printable(shlex.join(words))

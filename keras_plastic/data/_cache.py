@@ -119,7 +119,7 @@ def decoded(
             index = decoding.index(content.extend)
             return _source(np.frombuffer(content, np.uint8).reshape(index["shape"]), index)
     try:
-        entry.mkdir(parents=True, exist_ok=True)
+        entry.mkdir(mode=0o700, parents=True, exist_ok=True)  # the photos may be private
         lock = filelock.FileLock(entry / "lock").acquire()
     except OSError as error:
         raise OSError(

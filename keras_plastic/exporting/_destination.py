@@ -53,6 +53,7 @@ def replacing(path: Path) -> Iterator[Path]:
         yield new
         try:
             if path.exists():
+                _files.copy_access(path, new)
                 path.rename(old)
             new.rename(path)
         finally:

@@ -3,23 +3,17 @@
 Their converter reads StableHLO, whose shapes are fixed. So the file takes one example at a time.
 """
 
-import importlib
 from typing import Any
 
 import keras
 
+from keras_plastic._base import _extras
 from keras_plastic._base._types import Tensor
 from keras_plastic.exporting._interface import Interface
 
 
 def imported(name: str) -> Any:
-    try:
-        return importlib.import_module(name)
-    except ModuleNotFoundError as error:
-        raise ImportError(
-            "This TensorFlow lacks `tf.lite`, so a .tflite file needs LiteRT: "
-            f'pip install "keras-plastic[litert]". Missing: {error.name}'
-        ) from None
+    return _extras.imported(name, "litert", "This TensorFlow lacks `tf.lite`, so a .tflite file")
 
 
 def converted(model: keras.Model, interface: Interface) -> bytes:

@@ -1,4 +1,4 @@
-"""The exact head for scikit-learn. It needs `keras-plastic[sklearn]`."""
+"""The exact head for scikit-learn. It needs the extra `sklearn`."""
 
 from keras_plastic._base._extras import imported
 

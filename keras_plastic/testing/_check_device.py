@@ -13,6 +13,7 @@ from typing import Any
 import keras
 import numpy as np
 
+from keras_plastic._base._extras import install_command
 from keras_plastic._base._gpus import child_settings, installed_gpus, visible_gpus
 from keras_plastic._base._text import gist
 from keras_plastic._base._types import Array
@@ -77,7 +78,7 @@ def _why_no_gpu(backend: str) -> str:
         return "No GPU is used, since JAX_PLATFORMS is cpu. Unset it."
     extra = "cuda" if backend == "tensorflow" else "jax-cuda"
     return (
-        f'No GPU is used, since {backend} cannot load CUDA. Install "keras-plastic[{extra}]". '
+        f"No GPU is used, since {backend} cannot load CUDA. Run: {install_command(extra)}. "
         "If that is done, TF_CPP_MIN_LOG_LEVEL=0 shows what fails to load."
     )
 

@@ -18,7 +18,7 @@ def encoder(name: str | os.PathLike[str], *, image_size: int | None = None) -> k
         name: A model on Hugging Face, or a folder with its files: a DINOv2
             ("facebook/dinov2-small"), a ViT ("google/vit-base-patch16-224"), a timm ResNet
             ("timm/resnet18.a1_in1k"), or a BERT ("sentence-transformers/all-MiniLM-L6-v2"). These
-            need `keras-plastic[pretrained]`. Or one of `keras.applications` ("MobileNetV2"), with
+            need the extra `pretrained`. Or one of `keras.applications` ("MobileNetV2"), with
             its ImageNet weights.
         image_size: The side that the network sees, if not its publisher's. Half of it takes about
             a quarter of the time. A ViT's cannot change.

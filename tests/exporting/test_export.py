@@ -327,6 +327,6 @@ def test_without_tf_lite_the_message_says_what_is_needed(tmp_path, monkeypatch):
     model = kp.zoo.mlp(depth=0, **IMAGES)
     with pytest.raises(ValueError, match="one shape only.*preprocess=False"):
         kp.export(model, tmp_path / "m.tflite")
-    with pytest.raises(ImportError, match=r"keras-plastic\[litert\]"):
+    with pytest.raises(ImportError, match='pip install "ai-edge-litert.* "litert-converter'):
         kp.export(model, tmp_path / "m.tflite", preprocess=False)
     assert not list(tmp_path.iterdir())

@@ -47,5 +47,5 @@ def test_the_package_imports_without_its_extras_and_names_them():
                 print(error)
     """
     first, second = run_python(code).splitlines()
-    assert first.endswith("pip install 'keras-plastic[sklearn]'")
-    assert second.endswith("needs huggingface_hub: pip install 'keras-plastic[pretrained]'")
+    assert first.endswith('pip install "scikit-learn>=1.6"')
+    assert 'needs huggingface_hub: pip install "huggingface-hub>=1" "keras-hub' in second
