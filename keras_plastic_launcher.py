@@ -24,7 +24,10 @@ from typing import Any
 
 __all__ = ["SEARCH_FLAGS", "main", "plain_errors", "prepare", "run_recipe"]
 SEARCH_FLAGS: dict[str, dict[str, Any]] = {
-    "--space": {"choices": ["extended", "layers", "paper"], "help": "default: extended"},
+    "--space": {
+        "choices": ["extended", "layers", "paper"],
+        "help": "default: extended, or the folder's",
+    },
     "--learner": {
         "choices": ["progressive", "paper"],
         "help": "default: progressive, but the paper's in its space",

@@ -19,18 +19,11 @@ from keras_plastic import (
     zoo,
 )
 from keras_plastic._base._version import __version__
-from keras_plastic._fit import add_classes, pseudo_examples, refresh
+from keras_plastic._diagnose import Diagnosis, diagnose
+from keras_plastic._fit import add_classes, pseudo_examples, refresh, with_methods
 from keras_plastic.exporting import export
 from keras_plastic.incremental import IncrementalClassifier
-from keras_plastic.training import (
-    Diagnosis,
-    DivergedError,
-    Result,
-    diagnose,
-    train,
-    train_seeds,
-    with_methods,
-)
+from keras_plastic.training import DivergedError, Result, train, train_seeds
 from keras_plastic.units._convert import convert
 
 __all__ = [

@@ -19,8 +19,9 @@ SPLIT: dict[str, Any] = {  # SGD's rate and the method, as that paper tuned them
     "A-GEM": (0.1, {"name": "agem", **LARGE}),
     "ER": (0.1 / 2, {"name": "replay", **SMALL}),  # it averages two batches, and we add them
     "DER++": (0.03, DER | SMALL),
-    "ER-ACE": (0.1, {"name": "er_ace", **SMALL}),  # these two have ER's published settings
+    "ER-ACE": (0.1, {"name": "er_ace", **SMALL}),  # ER's published settings
     "iCaRL": (0.1, {"name": "icarl", **SMALL}),
+    "iCaRL, summed": (0.1, {"name": "icarl", "reduction": "sum", **SMALL}),
     "Joint": (0.03, {"name": "joint"}),
 }
 PERMUTED: dict[str, Any] = {
@@ -53,6 +54,7 @@ def der_table(data: Any, size: Any, flags: Any) -> dict[str, Any]:
     def variants(settings: dict[str, Any]) -> dict[str, Any]:
         return {
             label: {
+                "model": {"head": "cosine"} if label == "ER-ACE" else {},  # as in its authors' code
                 "methods": [method] if method else [],
                 "optimizer": {
                     "learning_rate": rate,

@@ -78,7 +78,7 @@ def _variants(size: Any) -> dict[str, Any]:
         "Shrink and perturb, per task": shrink("task", [(0.2, 0.8), (0.4, 0.1), (0.8, 0.2)]),
         "Continual backprop": tuned(*backprop),
         "Continual backprop, moments kept": tuned(*backprop, zero_moments=False),
-        "ReDo, moments kept": tuned(*redo, period=size.period, zero_moments=False),
+        "ReDo, moments zeroed": tuned(*redo, period=size.period, zero_moments=True),
         "Layer norm": {"model": normalized} | rates,
         "Normalize and project": {"model": normalized, "methods": ["normalize_and_project"]}
         | rates,

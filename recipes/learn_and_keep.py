@@ -37,7 +37,9 @@ def learn_and_keep(data: Any, size: Any) -> dict[str, Any]:
                 "methods": [replay],
                 "model": {"activation": "stable_fourier", "width": 170},  # as many weights as ReLU
             },
-            "Replay, resets": {"methods": [replay, "continual_backprop"]},
+            "Replay, resets": {
+                "methods": [replay, {"name": "continual_backprop", "replacement_rate": 1e-4}]
+            },
             "No replay, ReLU": {},
         },
         "report": {

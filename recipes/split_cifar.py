@@ -13,6 +13,7 @@ METHODS = {
     "ER-ACE": ["er_ace"],
     "DER++": [{"name": "dark_replay", "alpha": 0.2, "beta": 0.5}],
     "iCaRL": ["icarl"],
+    "iCaRL, summed": [{"name": "icarl", "reduction": "sum"}],
     "Joint": ["joint"],
 }
 SIZES = {  # quick, medium, paper
@@ -31,6 +32,7 @@ SIZES = {  # quick, medium, paper
 def split_cifar(data: Any, size: Any) -> dict[str, Any]:
     schedule = {"epochs_per_task": size.epochs, "batch_size": 32, "augment": True}
     variants: dict[str, Any] = {name: {"methods": methods} for name, methods in METHODS.items()}
+    variants["ER-ACE"]["model"] = {"head": "cosine"}  # as in its authors' code
     variants["Deep prior"] = {"model": {"name": "incremental_classifier", "prior": size.prior}}
     return {
         "data": data.table(size.examples),

@@ -42,7 +42,8 @@ OUTCOMES = {
     "README-0": lambda n, _: accuracy(n.model) > 0.7,
     "README-1": lambda n, out: len(n.clf.classes) == 10 and float(out) > 0.8,
     "README-2": lambda n, out: (
-        n.report.rows[2]["mean"] > 0.95 > n.report.rows[0]["mean"] and "Continual backprop" in out
+        n.report.rows[2]["mean"] > max(0.95, n.report.rows[0]["mean"] + 0.2)
+        and "Continual backprop" in out
     ),
     "add-classes-0": lambda n, _: accuracy(n.with_some) > 0.78 and accuracy(n.with_none) > 0.55,
     "classifier-0": lambda n, out: (

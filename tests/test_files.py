@@ -8,9 +8,9 @@ import pytest
 from PIL import Image
 
 import keras_plastic as kp
+from keras_plastic import formats
 from keras_plastic._base import _files
 from keras_plastic._base._text import command_line
-from keras_plastic._base._versions import check_version
 
 
 @pytest.mark.parametrize("name", ["missing/out.txt", "file/out.txt", "folder"])
@@ -26,7 +26,7 @@ def test_a_failed_write_names_the_file_that_was_asked_for(tmp_path, name):
 @pytest.mark.parametrize("header", [{}, [], {"format_version": "1"}])
 def test_a_header_without_a_version_is_damaged(header):
     with pytest.raises(ValueError, match="run.json is damaged"):
-        check_version(Path("run.json"), header, 1)
+        formats.check_version("run", header, Path("run.json"))
 
 
 @pytest.fixture

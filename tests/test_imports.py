@@ -40,8 +40,9 @@ def test_a_package_imports_only_from_those_above_it():
     assert wrong == []
 
 
-def test_no_module_lies_loose_at_the_root():
-    assert [path.name for path in PACKAGE.glob("*.py")] == ["__init__.py"]
+def test_only_the_formats_lie_at_the_root_and_any_package_may_import_them():
+    assert imported_packages(PACKAGE / "formats.py") == {"_base"}
+    assert sorted(path.name for path in PACKAGE.glob("*.py")) == ["__init__.py", "formats.py"]
 
 
 def test_no_files_import_each_other_in_a_circle():

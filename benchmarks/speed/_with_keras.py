@@ -13,7 +13,7 @@ from _workloads import Clock, Measurement, Workload, held_out, initial_kernel, p
 import keras_plastic as kp
 
 _METHODS: dict[str, Any] = {
-    "continual_backprop": kp.methods.ContinualBackprop,
+    "continual_backprop": lambda: kp.methods.ContinualBackprop(1e-4),
     "der": kp.methods.DarkReplay,
     "spectral": kp.regularizers.Spectral,
     "redo": kp.methods.ReDo,

@@ -77,7 +77,7 @@ class ResNet18(nn.Module):
 
 
 class ContinualBackprop:
-    """The rule of `kp.methods.ContinualBackprop()`, with all layers in one tensor."""
+    """The rule of `kp.methods.ContinualBackprop(1e-4)`, with all layers in one tensor."""
 
     def __init__(self, model: Mlp, width: int) -> None:
         self._layers = list(model.layers)

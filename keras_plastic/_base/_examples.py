@@ -1,7 +1,6 @@
 """Checks on the inputs and labels that a user passes as arrays."""
 
 import numbers
-import warnings
 from collections.abc import Mapping
 from typing import Any
 
@@ -38,7 +37,6 @@ def checked_examples(given: ArrayLike, split: str) -> Array:
     """`finite_examples`, for a model whose input is not known. Grey uint8 images get a channel."""
     x = finite_examples(given, split)
     refuse_channels_first(x, split)
-    warn_if_unscaled(x, split)
     return with_channel(x)
 
 
@@ -80,15 +78,6 @@ def refuse_channels_first(x: Array, split: str) -> None:
         raise ValueError(
             f"The {split} images seem to have their channels first; pass "
             f"`x.transpose(0, 2, 3, 1)`. Received: shape={x.shape}"
-        )
-
-
-def warn_if_unscaled(x: Array, split: str) -> None:
-    if x.dtype != np.uint8 and x.ndim > 2 and 200 < (high := x.max()) <= 255 and x.min() >= 0:
-        warnings.warn(
-            f"The {split} inputs range up to {high:g} and are not uint8, so they are not scaled. "
-            "If they are pixels, pass `x.astype('uint8')`.",
-            stacklevel=5,
         )
 
 

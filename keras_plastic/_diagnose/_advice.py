@@ -87,9 +87,9 @@ def _remedies(model: keras.Model, own: dict[str, Any], twin: dict[str, Any]) -> 
         lines.append(
             f"{own['dormant_fraction']:.0%} of the units are dormant, against the twin's "
             f"{twin['dormant_fraction']:.0%}. To replace only those: `model = "
-            "kp.with_methods(model, [kp.methods.ReDo(period=100, zero_moments=False)])`."
+            "kp.with_methods(model, [kp.methods.ReDo(period=100)])`."
         )
-        afresh += " `kp.methods.ContinualBackprop(1e-3)` can keep those healthy."
+        afresh += " `kp.methods.ContinualBackprop()` can keep those healthy."
     if dormant and flat_graph(model) is not None:
         afresh += (
             " `kp.convert(model, activation='stable_fourier')` has units that cannot die, and "

@@ -2,7 +2,6 @@
 
 import runpy
 import sys
-import warnings
 from pathlib import Path
 from typing import Any
 
@@ -16,9 +15,9 @@ from keras_plastic._base._types import Array
 from keras_plastic._diagnose._recipe import loss_name
 from keras_plastic._keras import _model_files
 from keras_plastic._keras._batches import Examples
-from keras_plastic._keras._models import listing, takes_raw_pixels
+from keras_plastic._keras._models import listing
 from keras_plastic._keras._optimizers import as_optimizer, new_optimizer
-from keras_plastic._keras._scaling import takes_whole_numbers
+from keras_plastic._keras._scaling import takes_raw_pixels, takes_whole_numbers
 from keras_plastic.data import load
 from keras_plastic.data._account import Reading
 from keras_plastic.data._npz import array_pairs, read_arrays
@@ -155,8 +154,9 @@ def _from_data_set(
     if data.num_classes > width:
         raise ValueError(counts)
     if data.num_classes < width:
-        warnings.warn(
-            f"{counts} They are numbered from 0; for other labels, use an .npz file.", stacklevel=2
+        raise ValueError(
+            f"{counts} It cannot be told which outputs they are. Pass an .npz file, whose `y` has "
+            "the index of each example's output."
         )
     one_hot = loss and "sparse" not in loss
     return {"x": x, "y": np.eye(width, dtype="float32")[y] if one_hot else y}, notes

@@ -29,10 +29,10 @@ def _candidates(steps: int) -> list[_Remedy]:
     """In the order in which a short budget is spent."""
 
     period = max(1, steps // 5)
-    redo = f"kp.methods.ReDo(period={period}, zero_moments=False)"
+    redo = f"kp.methods.ReDo(period={period})"
     return [
         _Remedy("refresh", "kp.refresh(model)"),
-        _Remedy("FIRE", "kp.refresh(model, kp.methods.FIRE(kernels='all'))", FIRE(kernels="all")),
+        _Remedy("FIRE", "kp.refresh(model, kp.methods.FIRE())", FIRE()),
         _Remedy(
             "keep 60%",
             "kp.refresh(model, kp.methods.ShrinkAndPerturb(0.6, 0.4, every='task'))",
@@ -41,7 +41,7 @@ def _candidates(steps: int) -> list[_Remedy]:
         _Remedy(
             "ReDo",
             f"model = kp.with_methods(model, [{redo}])",
-            ReDo(period=period, zero_moments=False),
+            ReDo(period=period),
         ),
     ]
 

@@ -16,8 +16,8 @@ from keras_plastic._base._types import Array, Tensor
 from keras_plastic._diagnose._copy import Copy
 from keras_plastic._fit import with_methods
 from keras_plastic._keras._batches import Examples
-from keras_plastic._keras._internals import all_layers, batch_loss, shadowed, without_penalties
-from keras_plastic._keras._onednn import meets_onednn_fault
+from keras_plastic._keras._internals import batch_loss, shadowed, without_penalties
+from keras_plastic._keras._onednn import avoiding_onednn_fault
 from keras_plastic._keras._parameters import batch_statistics, parameters
 from keras_plastic.diagnostics._measure import measure_unscaled
 from keras_plastic.methods import Method
@@ -39,8 +39,6 @@ class Trials:
         self.model, self._born_with = copy.model, copy.born_with or {}
         self.steps, self._batch_size = steps, batch_size
         self._arguments, self.seconds = arguments, 0.0
-        if meets_onednn_fault(all_layers(self.model)) and not arguments.get("run_eagerly"):
-            arguments = arguments | {"jit_compile": True}
         # A call costs more than a small step, but JAX's loops are very slow on convolutions.
         convolutional = any(weight.ndim > 2 for weight in self.model.weights)
         if keras.backend.backend() == "tensorflow" or not convolutional:
@@ -88,7 +86,8 @@ class Trials:
         else:  # `fit` is much faster on arrays
             data = vars(examples[rows]) | {"batch_size": self._batch_size}
         start = time.monotonic()
-        self.model.fit(**data, shuffle=False, verbose=0)
+        with avoiding_onednn_fault(self.model):
+            self.model.fit(**data, shuffle=False, verbose=0)
         self.seconds = time.monotonic() - start
 
     def loss(self, examples: Examples, *, blind: bool = False) -> float:

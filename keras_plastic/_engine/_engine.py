@@ -13,7 +13,7 @@ from keras import ops
 
 from keras_plastic._base import _checks
 from keras_plastic._base._random import derive_seed, seeded
-from keras_plastic._base._types import Tensor
+from keras_plastic._base._types import Array, Tensor
 from keras_plastic._engine._backends import Backend, Batch, Observed
 from keras_plastic._engine._loss_scale import LossScale
 from keras_plastic._engine._passes import Passes
@@ -67,6 +67,7 @@ class Engine:
     """A model, its optimizer and its methods, built for one another.
 
     `batch_spec` is (x, y) of a batch. Without it, a method that asks for it is left unbuilt.
+    `input_scale` is as for `Logits`.
 
     Attributes:
         state: All its variables.
@@ -88,6 +89,7 @@ class Engine:
         seed: int,
         batch_spec: tuple[Any, Any] | None,
         storage: Storage | None = None,
+        input_scale: Any = None,
     ) -> None:
         self._storage = storage or Storage()
         self.model, self.optimizer, self.methods = model, inner_optimizer(optimizer), methods
@@ -101,7 +103,7 @@ class Engine:
             )
         self._loss, self._scale, self._batch_spec = loss, LossScale(optimizer), batch_spec
         self._is_stateful = fixed_batch_size(model) is not None
-        self.passes = Passes(model, self.weights, backend)
+        self.passes = Passes(model, self.weights, backend, input_scale)
         # "int" is int64 on TensorFlow, which keeps int32 variables off the GPU.
         self.steps = keras.Variable(0, dtype="int", trainable=False)
         self._seeds = keras.random.SeedGenerator(derive_seed(seed, "unseeded"))
@@ -165,7 +167,7 @@ class Engine:
 
     def step(self, batch: Batch, stored_x: Any = None) -> Outcome:
         """Train on a batch, whose inputs a memory keeps as `stored_x`. The driver compiles this."""
-        whole = Batch(batch.x if stored_x is None else stored_x, batch.y)
+        whole = batch if stored_x is None else batch._replace(x=stored_x)
         objective = functools.partial(self._objective, whole)
         with self._hooks_running(traced=self.backend.is_traced(self.steps.value)):
             with self.passes.installed():
@@ -183,8 +185,8 @@ class Engine:
         loss, bare = self._loss.of_batch(batch, outputs)
         total, step = loss, self._described(batch, whole, bare, logits, watched)
         for method in self.methods:
-            own = _mistakes.has_hook(method, "loss")
-            if (term := type(method).loss(method, step) if own else method.penalty()) is not None:
+            # By its class, since a method may keep `setup.loss` in an attribute of that name.
+            if (term := type(method).loss(method, step)) is not None:
                 total += ops.sum(ops.cast(term, loss.dtype))
         return self._scale.scaled(total), Observed([total, loss, bare], [outputs, logits, watched])
 
@@ -228,25 +230,22 @@ class Engine:
         self, batch: Batch, whole: Batch, loss: Tensor, logits: Any, watched: list[Tensor]
     ) -> Step:
         index, (x, y, sample_weight) = ops.cast(self.steps.value, "int32"), batch
-        return Step(
-            index, x, y, loss, watched, self.backend.when, logits, sample_weight, *whole[:2]
-        )
+        return Step(index, x, y, loss, watched, self.backend.when, logits, sample_weight, *whole)
 
     def _example_losses(self, y: Any, outputs: Any, sample_weight: Any = None) -> Tensor:
         given = outputs if self._loss.on_logits else self.passes.logits.squashed(outputs)
         return self._loss.of_examples(y, given, sample_weight)
 
-    @property
-    def preparing(self) -> list[Method]:
-        """The methods that want each task's data."""
+    def readers(self, hook: str) -> list[Method]:
+        """The methods that read a task's data in `hook`, which is "prepare" or "prepare_next"."""
         needing = [method for method in self.methods if method.uses_task_boundaries]
-        return [method for method in needing if _mistakes.has_hook(method, "prepare")]
+        return [method for method in needing if _mistakes.has_hook(method, hook)]
 
-    def prepare(self, task: TaskData) -> None:
+    def read_task(self, hook: str, task: TaskData) -> None:
         """The eager half of a task's end."""
-        for method in self.preparing:
-            with self._hooks_running(traced=False), _mistakes.preparing(method):
-                type(method).prepare(method, task)
+        for method in self.readers(hook):
+            with self._hooks_running(traced=False), _mistakes.preparing(method, hook):
+                getattr(type(method), hook)(method, task)
 
     def end_task(self, task: Tensor) -> None:
         """The other half, which the driver may compile."""
@@ -287,10 +286,11 @@ class Engine:
             if name.startswith(("model/", "methods/")) and "/memory/ahead/" not in name
         )
 
-    def stand_in(self, only: Iterable[keras.Variable] | None = None) -> Callable[[], None]:
-        """Give the model the weights that the methods want evaluated. Returns what undoes that.
+    def stand_in(self, only: Iterable[keras.Variable] | None = None) -> dict[str, Array]:
+        """Give the model the weights that the methods want evaluated.
 
-        The optimizer's average gets them too, since Keras puts that in the weights' place.
+        The optimizer's average gets them too, since Keras puts that in the weights' place. Returns
+        the values that were replaced, for `State.assign`.
         """
         wanted = None if only is None else set(map(id, only))
         pairs = [pair for pair in self._stand_ins if wanted is None or id(pair[1]) in wanted]
@@ -298,15 +298,20 @@ class Engine:
         pairs += [
             (averages[id(weight)], other) for weight, other in pairs if id(weight) in averages
         ]
-        own = [(weight, weight.numpy()) for weight, _ in pairs]
+        names = {id(variable): name for name, variable in self.state.named.items()}
+        replaced = {names[id(weight)]: weight.numpy() for weight, _ in pairs}
         for weight, stand_in in pairs:
             weight.assign(stand_in.numpy())
+        return replaced
 
-        def undo() -> None:
-            for weight, value in own:
-                weight.assign(value)
-
-        return undo
+    @contextlib.contextmanager
+    def standing_in(self) -> Iterator[None]:
+        """For a while, the model has the weights that the methods want evaluated."""
+        replaced = self.stand_in()
+        try:
+            yield
+        finally:
+            self.state.assign(replaced)
 
     def seeded(self) -> contextlib.AbstractContextManager[None]:
         """For a while, unseeded `keras.random` follows the run's seed and its checkpoints."""

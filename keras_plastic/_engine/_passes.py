@@ -15,9 +15,11 @@ from keras_plastic._keras._taps import Taps
 
 
 class Passes:
-    def __init__(self, model: keras.Model, weights: list[keras.Variable], backend: Backend) -> None:
+    def __init__(
+        self, model: keras.Model, weights: list[keras.Variable], backend: Backend, input_scale: Any
+    ) -> None:
         self._model, self._weights, self._backend = model, weights, backend
-        self.logits, self.taps = Logits(model), Taps()
+        self.logits, self.taps = Logits(model, input_scale), Taps()
 
     @contextlib.contextmanager
     def installed(self) -> Iterator[None]:

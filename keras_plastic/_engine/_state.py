@@ -30,8 +30,7 @@ class State:
         methods: list[Method],
         noises: list[Noise],
     ) -> None:
-        self._model, self._optimizer = model, optimizer
-        self._methods = list(zip(methods, noises, strict=True))
+        self.model, self.optimizer, self.methods, self.noises = model, optimizer, methods, noises
         self.method_names = _numbered(
             type(m.regularizer if isinstance(m, Regularize) else m).__name__ for m in methods
         )
@@ -59,27 +58,9 @@ class State:
             self.named[name] = variable
             self.variables.append(variable)
 
-    def in_order(self, *, together: bool) -> dict[str, list[str | None]]:
-        """The names in each group of format version 1, where position stood for the name.
-
-        A method's noise was `together` with its own variables under `fit`. None marks a variable
-        that is no longer stored.
-        """
-        groups = {"model": self._model.variables, "optimizer": self._optimizer.variables}
-        if together:
-            for name, (method, noise) in zip(self.method_names, self._methods, strict=True):
-                groups[name] = [*noise.variables.values(), *method.variables]
-        else:
-            for i, (_, noise) in enumerate(self._methods):
-                groups[f"noise{i}"] = list(noise.variables.values())
-            groups |= {f"method{i}": m.variables for i, (m, _) in enumerate(self._methods)}
-        names, seen = {id(variable): name for name, variable in self.named.items()}, set[int]()
-        found: dict[str, list[str | None]] = {}
-        for group, variables in groups.items():
-            own = dict.fromkeys(key for key in map(id, variables) if key not in seen)
-            found[group] = [names.get(key) for key in own]
-            seen |= set(own)
-        return found
+    def assign(self, values: Mapping[str, Any]) -> None:
+        for name, value in values.items():
+            self.named[name].assign(value)
 
 
 def _numbered(names: Iterable[str]) -> list[str]:

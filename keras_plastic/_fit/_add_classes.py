@@ -97,7 +97,7 @@ def _carry_methods(model: WithMethods, wide: WithMethods, old: int, new: int) ->
     values, unprepared = (
         widened(part, runner.variables, old, new) for part in (gathered.values, gathered.unprepared)
     )
-    changes: dict[str, Any] = {"values": values, "unprepared": unprepared}
+    changes: dict[str, Any] = {"values": values, "unprepared": unprepared, "replaced": {}}
     runner.restore(dataclasses.replace(gathered, batch_spec=runner.batch_spec, **changes))
     for place, method in enumerate(runner.methods):
         if place not in runner.engine.unbuilt:

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from typing import Any
 
 import keras
+import numpy as np
 
 from keras_plastic._keras._batches import Examples, as_arrays, batches_of, is_whole
 
@@ -27,7 +28,7 @@ class FitData:
                 raise ValueError("The data set has no batches.")
             if isinstance(given["x"], Iterator):
                 given["x"] = (one for one in itertools.chain([batch], given["x"]))
-            first = Examples(*map(as_arrays, keras.utils.unpack_x_y_sample_weight(batch)))
+            first = _unpacked(batch)
         return spec_of(first.x, first.y)
 
     def check_readable_again(self, method: object) -> None:
@@ -38,18 +39,40 @@ class FitData:
             )
 
     def read(self, most: int) -> Examples:
+        """With the weights that `fit` gives them, and without those of weight 0."""
         given = self._arguments
         if is_whole(given["x"]):
-            part = self._training_part()
-            return Examples.read(part.x, part.y, most=most)
+            part = self._weighted(self._training_part())
+            return Examples.read(
+                part.x, part.y, part.sample_weight, most=most, skip_weightless=True
+            )
         epoch = itertools.islice(batches_of(given["x"]), given.get("steps_per_epoch"))
-        return Examples.read(epoch, most=most)
+        batches = (self._weighted(_unpacked(batch)) for batch in epoch)
+        triples = ((batch.x, batch.y, batch.sample_weight) for batch in batches)
+        return Examples.read(triples, most=most, skip_weightless=True)
 
     def _training_part(self) -> Examples:
         given = self._arguments
-        examples = Examples(as_arrays(given["x"]), as_arrays(given.get("y")))
+        examples = Examples(*(as_arrays(given.get(key)) for key in ("x", "y", "sample_weight")))
         split = given.get("validation_split") if given.get("validation_data") is None else 0
         return examples[: math.floor(len(examples) * (1 - (split or 0)))]
+
+    def _weighted(self, examples: Examples) -> Examples:
+        """With `class_weight` as sample weights. Keras takes only one of the two."""
+        class_weight = self._arguments.get("class_weight")
+        if not class_weight:
+            return examples
+        (y,) = keras.tree.flatten(examples.y)
+        is_one_hot = y.ndim > 1 and y.shape[-1] > 1
+        labels = y.argmax(axis=-1) if is_one_hot else y.reshape(len(y)).round()
+        weights = np.ones(labels.shape, "float32")
+        for label, weight in class_weight.items():
+            weights[labels == int(label)] = weight
+        return Examples(examples.x, examples.y, weights)
+
+
+def _unpacked(batch: Any) -> Examples:
+    return Examples(*map(as_arrays, keras.utils.unpack_x_y_sample_weight(batch)))
 
 
 def spec_of(x: Any, y: Any) -> Any:

@@ -1,11 +1,13 @@
 """The two kinds of model that `with_methods` returns."""
 
+import copy
 import inspect
 import sys
 from typing import Any, Self
 
 import keras
 
+from keras_plastic import formats
 from keras_plastic._base._types import Tensor
 from keras_plastic._fit._data import FitData
 from keras_plastic._fit._fit_events import FitEvents
@@ -14,7 +16,14 @@ from keras_plastic._fit._runner import Runner
 from keras_plastic._fit._state import SavedState
 from keras_plastic._fit._step import CompiledLoss, stateless_step, train_step
 from keras_plastic._fit._touched import touched_layers
-from keras_plastic._keras._internals import batch_loss, own_metrics, with_loss_of
+from keras_plastic._keras._internals import (
+    batch_loss,
+    own_metrics,
+    shadowed,
+    with_loss_of,
+    with_metrics_of,
+)
+from keras_plastic._keras._models import overrides
 from keras_plastic.methods import Method
 from keras_plastic.methods._regularize import Regularize, as_methods
 from keras_plastic.regularizers._attach import (
@@ -32,6 +41,7 @@ class WithMethods(OwnLoop, _Regularized):
         super().__init__(model, [])
         self._runner = Runner(model, methods, CompiledLoss(self, model), seed)
         self.method_state = SavedState(self._runner)
+        self._is_training = False
 
     @property
     def methods(self) -> tuple[Method | keras.Regularizer, ...]:
@@ -52,9 +62,19 @@ class WithMethods(OwnLoop, _Regularized):
 
     @property
     def non_trainable_variables(self) -> list[keras.Variable]:
-        """With the methods' state, since on JAX `fit` carries only these from step to step."""
-        runner = vars(self).get("_runner")
-        return [*super().non_trainable_variables, *(runner.variables.values() if runner else [])]
+        """On JAX, Keras carries only these from step to step, so they have the methods' state.
+
+        That is only while it trains. An export stores them all, and must not hold a replay memory.
+        """
+        own: list[keras.Variable] = super().non_trainable_variables
+        if vars(self).get("_is_training") and keras.backend.backend() == "jax":
+            return [*own, *self._runner.variables.values()]
+        return own
+
+    def export(self, *args: Any, **kwargs: Any) -> Any:
+        """Keras's `export`, without the methods' state."""
+        with shadowed(self, "_is_training", False):  # a callback may export during `fit`
+            return super().export(*args, **kwargs)
 
     def make_train_function(self, force: bool = False) -> Any:
         rebuilt = self._runner.make_ready(self.optimizer, recompiled=self.train_function is None)
@@ -68,19 +88,19 @@ class WithMethods(OwnLoop, _Regularized):
         """Keras's `fit`, with the methods."""
         call = inspect.signature(super().fit).bind(*args, **kwargs)
         runner, data = self._runner, FitData(call.arguments)
-        for method in runner.engine.preparing:
+        for method in runner.engine.readers("prepare") + runner.engine.readers("prepare_next"):
             data.check_readable_again(method)
         if runner.engine.needs_batch:
             runner.batch_spec = data.batch_spec()
         verbose = bool(call.arguments.get("verbose", "auto"))
-        events = FitEvents(
-            runner, resumes=call.arguments.get("initial_epoch", 0) > 0, verbose=verbose
-        )
+        resumes = call.arguments.get("initial_epoch", 0) > 0
+        events = FitEvents(runner, data.read, resumes=resumes, verbose=verbose)
         given = call.arguments.get("callbacks") or []
         call.arguments["callbacks"] = [events, *keras.tree.flatten(given)]
-        history = super().fit(*call.args, **call.kwargs)
+        with runner.fitting(data.read), shadowed(self, "_is_training", True):
+            history = super().fit(*call.args, **call.kwargs)
         runner.follow_weights()  # a callback may have restored others
-        runner.end_fit(data.read)
+        runner.prepare(data.read)
         if verbose:  # a new key of the logs would shift a CSVLogger's
             for key, count in runner.engine.resets().items():
                 print(f"{key.replace('_', ' ').capitalize()} so far: {count}")
@@ -91,12 +111,13 @@ class WithMethods(OwnLoop, _Regularized):
             whole = {"x": x, "y": y, "batch_size": sys.maxsize}
             self._runner.batch_spec = FitData(whole).batch_spec()
         self._runner.step_alone()
-        return super().train_on_batch(x, y, *args, **kwargs)
+        with shadowed(self, "_is_training", True):
+            return super().train_on_batch(x, y, *args, **kwargs)
 
     def set_weights(self, weights: Any) -> None:
         super().set_weights(weights)
         if self._runner.stepped_alone:  # otherwise the next step notices
-            self._runner.engine.follow_weights()
+            self._runner.weights_were_set()
 
     def load_weights(self, *args: Any, **kwargs: Any) -> None:
         runner = self._runner
@@ -109,15 +130,31 @@ class WithMethods(OwnLoop, _Regularized):
         model = super().get_config()["model"]
         model.pop("compile_config", None)  # loading would build a second optimizer
         methods = [keras.saving.serialize_keras_object(method) for method in self.methods]
-        return {"model": model, "methods": methods, "seed": self._runner.seed}
+        own = {"model": model, "methods": methods, "seed": self._runner.seed}
+        return own | {"format_version": formats.VERSIONS["methods"]}
 
     @classmethod
     def from_config(cls, config: dict[str, Any], custom_objects: Any = None) -> Self:
-        methods = keras.saving.deserialize_keras_object(config["methods"], custom_objects)
+        content = {
+            "format_version": config.get("format_version", 1),  # the first did not say
+            "methods": copy.deepcopy(config["methods"]),
+            "constructors": [_constructor(method, custom_objects) for method in config["methods"]],
+        }
+        formats.upgrade("methods", content, "The model's list of methods")
+        methods = keras.saving.deserialize_keras_object(content["methods"], custom_objects)
         model = model_from_config(config["model"], custom_objects)
         loaded = cls(model, as_methods(methods), seed=config["seed"])
         loaded._runner.was_loaded = True
         return loaded
+
+
+def _constructor(serialized: dict[str, Any], custom_objects: Any) -> str:
+    """The name of our class whose `__init__` the stored method has; empty for the user's own."""
+    kind = keras.saving.get_registered_object(serialized["registered_name"], custom_objects)
+    constructor: Any = getattr(kind, "__init__", None)
+    if not str(getattr(constructor, "__module__", "")).startswith("keras_plastic."):
+        return ""
+    return str(constructor.__qualname__).partition(".")[0]
 
 
 @keras.saving.register_keras_serializable(package="keras_plastic")
@@ -130,7 +167,7 @@ class ModelWithMethods(WithMethods, RegularizedModel):
     """A subclassed model, kept as the attribute `model`, with methods."""
 
     def __init__(self, model: keras.Model, methods: list[Method], *, seed: int = 0) -> None:
-        if type(model).train_step is not keras.Model.train_step:
+        if overrides(model, "train_step"):
             raise ValueError(
                 f"{type(model).__name__} has a `train_step` of its own, which would have to be "
                 "replaced. Move its loss to `compute_loss`, which is kept; or give the methods to "
@@ -162,3 +199,25 @@ class ModelWithMethods(WithMethods, RegularizedModel):
     ) -> Tensor:
         with with_loss_of(self.model, self):
             return batch_loss(self.model, x, y, y_pred, sample_weight, training=training)
+
+    def compute_metrics(self, x: Any, y: Any, y_pred: Any, sample_weight: Any = None) -> Any:
+        if not overrides(self.model, "compute_metrics"):
+            return super().compute_metrics(x, y, y_pred, sample_weight)
+        with with_metrics_of(self.model, self):
+            return self.model.compute_metrics(x, y, y_pred, sample_weight)
+
+    def predict(self, *args: Any, **kwargs: Any) -> Any:
+        """By the model inside, which may have a `predict_step` of its own."""
+        return self.model.predict(*args, **kwargs)
+
+    def predict_on_batch(self, x: Any) -> Any:
+        return self.model.predict_on_batch(x)
+
+    def make_test_function(self, force: bool = False) -> Any:
+        if overrides(self.model, "test_step"):
+            raise ValueError(
+                f"{type(self.model).__name__} has a `test_step` of its own, which a model with "
+                "methods cannot run. Evaluate the original, `model.model`, which shares its "
+                "weights; or move that code to `compute_loss` and `compute_metrics`."
+            )
+        return super().make_test_function(force)

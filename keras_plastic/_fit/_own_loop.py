@@ -1,7 +1,7 @@
 """Methods in a loop or a `train_step` of the user's own."""
 
 import contextlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
 
 import keras
@@ -9,7 +9,7 @@ import keras
 from keras_plastic._base._types import Tensor
 from keras_plastic._engine import Batch
 from keras_plastic._fit._data import FitData, spec_of
-from keras_plastic._fit._runner import Runner
+from keras_plastic._fit._runner import Read, Runner
 from keras_plastic._keras._internals import shadowed
 
 
@@ -59,35 +59,42 @@ class OwnLoop(keras.Layer):
             outcome = step(x, y, sample_weight)
         return outcome.loss, outcome.outputs
 
-    def end_task(self, x: Any = None, y: Any = None) -> None:
+    def end_task(
+        self, x: Any = None, y: Any = None, sample_weight: Any = None, *, next_task: Any = None
+    ) -> None:
         """Tell the methods that a task has ended, as a new call of `fit` does.
 
         Args:
-            x, y: The task's data as `fit` takes it, for the methods that read it again.
+            x, y, sample_weight: The task's data as `fit` takes it, for methods that read it again.
+            next_task: The coming task's data, for methods that read that, such as `DASH`: a data
+                set, (x, y) or (x, y, sample_weight).
         """
         runner = self._runner
-        if x is None and runner.engine.preparing:
+        if x is None and (readers := runner.engine.readers("prepare")):
             raise ValueError(
-                f"{type(runner.engine.preparing[0]).__name__} reads the task's data. Pass it to "
-                "`end_task`."
+                f"{type(readers[0]).__name__} reads the task's data. Pass it to `end_task`."
+            )
+        if next_task is None and (readers := runner.engine.readers("prepare_next")):
+            raise ValueError(
+                f"{type(readers[0]).__name__} reads the next task's data. Pass it to `end_task` as "
+                "`next_task=(x, y)`."
             )
         self._make_ready()
-        runner.end_fit(FitData({"x": x, "y": y}).read)
-        runner.begin_fit(resumes=False)
+        runner.prepare(_reader(x, y, sample_weight))
+        runner.begin_task(_reader(*keras.utils.unpack_x_y_sample_weight(next_task)))
 
-    @contextlib.contextmanager
-    def evaluated(self) -> Iterator[None]:
+    def evaluated(self) -> contextlib.AbstractContextManager[None]:
         """For a while the model has the weights that `fit` validates, such as a slow average."""
-        undo = self._runner.engine.stand_in()
-        try:
-            yield
-        finally:
-            undo()
+        return self._runner.engine.standing_in()
 
     def _make_ready(self) -> None:
         if getattr(self, "optimizer", None) is None:
             raise ValueError("The model has no optimizer. Call `model.compile(optimizer)` first.")
         self.make_train_function()
+
+
+def _reader(x: Any, y: Any, sample_weight: Any) -> Read:
+    return FitData({"x": x, "y": y, "sample_weight": sample_weight}).read
 
 
 def _outside_any_trace(x: Any) -> Any:

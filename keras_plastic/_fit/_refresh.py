@@ -62,7 +62,7 @@ def refresh(
     for statistic in batch_statistics(plain) if moved.keys() - in_heads else ():
         statistic.variable.assign(noise.initializer(statistic)())
     if isinstance(model, WithMethods):
-        model._runner.engine.follow_weights()
+        model._runner.weights_were_set()
     if verbose:
         changed = sum(moved.values())
         lines = [
@@ -83,7 +83,7 @@ def _checked(remedy: Method) -> Method:
     name = type(remedy).__name__
     if type(remedy) is ResetOptimizer:
         raise ValueError(f"{name} changes no weight. Compile the model with a new optimizer.")
-    hooks = "prepare", "loss", "penalty", "gradients"
+    hooks = "prepare", "prepare_next", "loss", "penalty", "gradients"
     if not remedy.uses_task_boundaries or any(_mistakes.has_hook(remedy, h) for h in hooks):
         raise ValueError(
             f"{name} needs training steps or data, so it cannot be applied once. Give it to "

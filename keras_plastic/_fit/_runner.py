@@ -1,9 +1,11 @@
 """A model's methods, kept going through `compile`, freezing, saving and loading."""
 
+import contextlib
+import dataclasses
 import math
 import warnings
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Iterator
+from typing import Any, TypeAlias
 
 import keras
 import numpy as np
@@ -12,12 +14,16 @@ from keras import ops
 from keras_plastic._base._types import Array
 from keras_plastic._engine import Engine, backend_for
 from keras_plastic._engine._carry import CARRIED, owner, take_over
+from keras_plastic._fit._freezing import hand_on
 from keras_plastic._fit._state import Gathered
 from keras_plastic._fit._step import CompiledLoss
 from keras_plastic._keras._batches import Examples
 from keras_plastic._keras._models import check_trainable
 from keras_plastic._keras._parameters import parameters
 from keras_plastic.methods import SI, Joint, Method, TaskData
+
+Read: TypeAlias = Callable[[int], Examples]
+"""From a number to at most that many of a task's examples."""
 
 
 def moved_by(before: list[Array], weights: list[keras.Variable]) -> float:
@@ -35,6 +41,7 @@ class Runner:
         was_loaded: Whether the methods came from a file, so that the user may not know of them.
         stepped_alone: Whether the last step was outside `fit`, which leaves no stand-in.
         variables: The state that is neither the model's nor the optimizer's, by name.
+        fit_data: The data of the call of `fit` that is running, if one is.
     """
 
     def __init__(
@@ -51,6 +58,10 @@ class Runner:
         self._task = self._task_start = 0
         self._unprepared: dict[str, Array] = {}
         self._prepared_at: int | None = None
+        self._replaced: dict[str, Array] = {}
+        self._frozen: dict[str, Array] = {}
+        self.fit_data: Read | None = None
+        self._is_in_epoch = False
         # Building at once, for an optimizer without state, reports what a method cannot handle.
         with backend_for(model).scope():
             self._build(keras.optimizers.SGD())
@@ -100,8 +111,29 @@ class Runner:
     def gathered(self) -> Gathered:
         unbuilt = [self.engine.state.method_names[place] for place in self.engine.unbuilt]
         values = {k: v.numpy() for k, v in self.variables.items() if owner(k) not in unbuilt}
-        position = self._trainable, self._task, self._task_start, self.batch_spec
-        return Gathered(values, self._unprepared, *position, self._prepared_at, self.stepped_alone)
+        return Gathered(
+            values=values,
+            unprepared=self._unprepared,
+            trainable=self._trainable,
+            task=self._task,
+            task_start=self._task_start,
+            batch_spec=self.batch_spec,
+            prepared_at=self._prepared_at,
+            stepped_alone=self.stepped_alone,
+            replaced=self._replaced,
+            frozen=self._frozen,
+        )
+
+    def gathered_for_saving(self) -> Gathered:
+        """What a callback saves after an epoch is as whole as if `fit` had ended there."""
+        if self.fit_data is None:
+            return self.gathered()
+        if self._is_in_epoch:  # the model has the trained weights, and no stand-ins
+            return dataclasses.replace(self.gathered(), stepped_alone=True)
+        self.prepare(self.fit_data)
+        gathered = self.gathered()
+        self.unprepare()
+        return gathered
 
     def restore(self, gathered: Gathered) -> None:
         """Take over what fits. A method that `gathered` does not know keeps what it has."""
@@ -113,50 +145,100 @@ class Runner:
 
     def _take_over(self, gathered: Gathered) -> None:
         self._task, self._task_start = gathered.task, gathered.task_start
-        methods = zip(self.engine.state.method_names, self.methods, strict=True)
-        refrozen = gathered.trainable != self._trainable
-        outdated = [name for name, method in methods if refrozen and not method._outlasts_freezing]
-        taken = take_over(self.variables, gathered.values, outdated)
-        self._unprepared = {k: v for k, v in gathered.unprepared.items() if k in taken}
+        self._replaced, self._frozen = gathered.replaced, gathered.frozen
+        values, unprepared, outdated = gathered.values, gathered.unprepared, list[str]()
+        if gathered.trainable != self._trainable:
+            values, outdated = self._for_other_weights(gathered)
+            kept = [name for name, method in self._named_methods() if method._outlasts_freezing]
+            unprepared = {name: v for name, v in unprepared.items() if owner(name) in kept}
+        taken = take_over(self.variables, values, outdated)
+        self._unprepared = {name: value for name, value in unprepared.items() if name in taken}
         self._prepared_at = gathered.prepared_at
 
-    def _assign(self, values: dict[str, Array]) -> None:
-        for name, value in values.items():
-            self.variables[name].assign(value)
-        self.engine.stand_in(only=[self.variables[name] for name in values])
+    def _named_methods(self) -> list[tuple[str, Method]]:
+        return list(zip(self.engine.state.method_names, self.methods, strict=True))
+
+    def _for_other_weights(self, gathered: Gathered) -> tuple[dict[str, Array], list[str]]:
+        """After freezing or unfreezing: (the values, the methods that must start anew)."""
+        values, outdated = dict(gathered.values), []
+        same_model = len(gathered.trainable) == len(self._trainable)
+        for name, method in self._named_methods():
+            prefix = f"methods/{name}/"
+            old = {key: value for key, value in values.items() if key.startswith(prefix)}
+            if old and same_model and method._state_by_weight:
+                new = {key: v for key, v in self.variables.items() if key.startswith(prefix)}
+                handed, self._frozen = hand_on(
+                    self.model, gathered.trainable, old, new, self._frozen
+                )
+                values = {key: value for key, value in values.items() if key not in old} | handed
+            elif not method._outlasts_freezing:
+                outdated.append(name)
+        return values, outdated
+
+    @contextlib.contextmanager
+    def fitting(self, data: Read) -> Iterator[None]:
+        self.fit_data = data
+        try:
+            yield
+        finally:
+            self.fit_data, self._is_in_epoch = None, False
+
+    def begin_epoch(self, *, carries_on: bool) -> None:
+        """Put back the weights that training had reached, unless someone has set others since."""
+        replaced, self._replaced = self._replaced, {}
+        if carries_on:
+            self.unprepare()
+        if carries_on and replaced and self.engine.stand_ins_hold():
+            names = self.engine.stand_in().keys() & replaced.keys()
+            self.engine.state.assign({name: replaced[name] for name in names})
+        else:
+            self.follow_weights()
+        self._is_in_epoch = True
+
+    def end_epoch(self) -> None:
+        """Give the model the weights that the methods want evaluated."""
+        if self._is_in_epoch:
+            self._replaced, self._is_in_epoch = self.engine.stand_in(), False
 
     def follow_weights(self) -> None:
         if not (self.stepped_alone or self.engine.stand_ins_hold()):
-            self.engine.follow_weights()
+            self.weights_were_set()
         self.stepped_alone = False
+
+    def weights_were_set(self) -> None:
+        self._replaced = {}
+        self.engine.follow_weights()
 
     def step_alone(self) -> None:
         if not self.stepped_alone:
             self.follow_weights()
-        self.stepped_alone = True
+        self.stepped_alone, self._replaced = True, {}
 
-    def begin_fit(self, *, resumes: bool, verbose: bool = False) -> None:
+    def begin_task(self, data: Read, *, verbose: bool = False) -> None:
         """End the task before, if it had a step. Training from before the methods is a task too."""
-        unprepared, self._unprepared = self._unprepared, {}
+        self._unprepared = {}
         steps = int(self.engine.steps.numpy())
-        if resumes:  # the task had not ended after all
-            self._assign(unprepared)
-        elif steps > self._task_start or (self._task == 0 and self._has_trained()):
-            for method in self.engine.preparing if self._prepared_at != steps else ():
-                warnings.warn(
-                    f"{type(method).__name__}.prepare has not seen the task that ends now. It runs "
-                    "as `fit` returns, so save the model after that, and not from a callback.",
-                    stacklevel=2,
-                )
-            if not steps and any(isinstance(method, SI) for method in self.methods):
-                warnings.warn(
-                    "SI protects only what was learned with it, and this model was trained "
-                    "without. LwF needs no such history.",
-                    stacklevel=2,
-                )
+        if steps > self._task_start or (self._task == 0 and self._has_trained()):
+            self._warn_of_unseen_task(steps)
+            self.engine.read_task("prepare_next", TaskData(self._task + 1, data))
             self._end_task(verbose)
             self._unshare()
             self._task, self._task_start = self._task + 1, steps
+
+    def _warn_of_unseen_task(self, steps: int) -> None:
+        for method in self.engine.readers("prepare") if self._prepared_at != steps else ():
+            cause = "was saved or stopped before its end" if steps else "was trained without it"
+            warnings.warn(
+                f"{type(method).__name__}.prepare has not seen the task that ends now, since the "
+                f"model {cause}.",
+                stacklevel=2,
+            )
+        if not steps and any(isinstance(method, SI) for method in self.methods):
+            warnings.warn(
+                "SI protects only what was learned with it, and this model was trained without. "
+                "LwF needs no such history.",
+                stacklevel=2,
+            )
 
     def _end_task(self, verbose: bool) -> None:
         """Say so if that changes the weights."""
@@ -176,16 +258,24 @@ class Runner:
         elif told and verbose and self.was_loaded:
             print(f"A new task begins for the stored {' and '.join(told)}.")
 
-    def end_fit(self, read: Callable[[int], Examples]) -> None:
+    def prepare(self, data: Read) -> None:
         """The data is at hand only now, before it is known whether the task has ended."""
-        if self.engine.preparing and int(self.engine.steps.numpy()) > self._task_start:
+        self.unprepare()
+        if self.engine.readers("prepare") and int(self.engine.steps.numpy()) > self._task_start:
             before = self.gathered().values
-            self.engine.prepare(TaskData(self._task, read))
+            self.engine.read_task("prepare", TaskData(self._task, data))
             self._prepared_at = int(self.engine.steps.numpy())
             after = self.gathered().values
             self._unprepared = {k: v for k, v in before.items() if not np.array_equal(v, after[k])}
             self.engine.stand_in(only=[self.variables[name] for name in self._unprepared])
             self._unshare()
+
+    def unprepare(self) -> None:
+        """Undo `prepare`, since the task had not ended after all."""
+        if unprepared := self._unprepared:
+            self._unprepared, self._prepared_at = {}, None
+            self.engine.state.assign(unprepared)
+            self.engine.stand_in(only=[self.variables[name] for name in unprepared])
 
     def _unshare(self) -> None:
         """On JAX an eager `a.assign(b)` leaves them one buffer, which `fit` cannot donate twice."""

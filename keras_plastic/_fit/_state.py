@@ -2,18 +2,16 @@
 
 import dataclasses
 import json
-from pathlib import Path
 from typing import Any, Protocol
 
 import numpy as np
 
+from keras_plastic import formats
 from keras_plastic._base._types import Array
-from keras_plastic._base._versions import check_version
 from keras_plastic._engine import Engine
 from keras_plastic._keras._internals import SavedWithWeights
 
-_VERSION = 2
-_ARRAYS = "values", "unprepared"
+_ARRAYS = "values", "unprepared", "replaced", "frozen"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -29,6 +27,8 @@ class Gathered:
         batch_spec: As in `Runner`.
         prepared_at: The step count when `prepare` last ran.
         stepped_alone: As in `Runner`.
+        replaced: The weights that training had reached, where a method's stand in for them.
+        frozen: What `hand_on` has put aside for the weights that are frozen now.
     """
 
     values: dict[str, Array]
@@ -39,12 +39,14 @@ class Gathered:
     batch_spec: Any
     prepared_at: int | None = None
     stepped_alone: bool = False
+    replaced: dict[str, Array] = dataclasses.field(default_factory=dict)
+    frozen: dict[str, Array] = dataclasses.field(default_factory=dict)
 
 
 class _Owner(Protocol):
     engine: Engine
 
-    def gathered(self) -> Gathered: ...
+    def gathered_for_saving(self) -> Gathered: ...
 
     def restore(self, gathered: Gathered) -> None: ...
 
@@ -56,37 +58,23 @@ class SavedState(SavedWithWeights):
         self._owner = owner
 
     def save_own_variables(self, store: Any) -> None:
-        parts = vars(self._owner.gathered())
-        header = {"format_version": _VERSION, **parts, **{k: list(parts[k]) for k in _ARRAYS}}
+        parts = vars(self._owner.gathered_for_saving())
+        header = {"format_version": formats.VERSIONS["method_state"], **parts}
+        header |= {part: list(parts[part]) for part in _ARRAYS}
         store["header"] = np.frombuffer(json.dumps(header).encode(), np.uint8)
         for part in _ARRAYS:
             for name, value in parts[part].items():
-                store[_key(part, name)] = value
+                store[formats.state_key(part, name)] = value
 
     def load_own_variables(self, store: Any) -> None:
         if "header" not in store.keys():  # noqa: SIM118 - not a dict
             return
-        header = json.loads(np.array(store["header"]).tobytes())
-        check_version(Path("method_state"), header, _VERSION)
-        if header.pop("format_version") == 1:
-            values = self._from_version_1(store, header.pop("groups"))
-            header |= {"values": values, "unprepared": {}, "batch_spec": None}
-        else:
-            header |= {k: {n: np.array(store[_key(k, n)]) for n in header[k]} for k in _ARRAYS}
-        self._owner.restore(Gathered(**header))
-
-    def _from_version_1(self, store: Any, sizes: dict[str, int]) -> dict[str, Array]:
-        """Its arrays went by position. A group that does not fit gets names that fit nothing."""
-        order = self._owner.engine.state.in_order(together=True)
-        order["loop"] = ["loop/step", "loop/seeds"]
-        values = {}
-        for group, size in sizes.items():
-            fits = len(order.get(group, [])) == size
-            for position in range(size):
-                if name := order[group][position] if fits else f"methods/{group}/{position}":
-                    values[name] = np.array(store[f"{group}.{position}"])
-        return values
-
-
-def _key(part: str, name: str) -> str:
-    return f"{part}.{name.replace('/', '.')}"
+        arrays = {key: np.array(store[key]) for key in store.keys()}  # noqa: SIM118
+        content = json.loads(arrays.pop("header").tobytes())
+        content |= {"arrays": arrays, "state": self._owner.engine.state}
+        formats.upgrade("method_state", content, "The state of the model's methods")
+        arrays = content.pop("arrays")
+        for part in _ARRAYS:
+            content[part] = {name: arrays[formats.state_key(part, name)] for name in content[part]}
+        del content["state"], content["format_version"]
+        self._owner.restore(Gathered(**content))

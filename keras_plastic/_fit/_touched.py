@@ -25,7 +25,10 @@ def report(runner: Runner) -> list[str]:
         f"{method} acts on {listing(layers) or 'no layer'}."
         for method, layers in _by_method(runner).items()
     ]
-    frozen = [p.layer for p in parameters(runner.model) if not p.variable.trainable]
+    found = parameters(runner.model)
+    # A LoRA layer has a frozen kernel, but trains.
+    training = {id(p.layer) for p in found if p.variable.trainable}
+    frozen = [p.layer for p in found if id(p.layer) not in training]
     if frozen:
         lines.append(f"Frozen, and left alone: {listing(names_of(runner.model, frozen))}.")
     for name, method in zip(runner.engine.state.method_names, runner.methods, strict=True):

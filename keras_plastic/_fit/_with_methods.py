@@ -1,7 +1,6 @@
 """`with_methods()`."""
 
 import contextlib
-import warnings
 from collections.abc import Iterable
 
 import keras
@@ -76,12 +75,4 @@ def with_methods(
 def _wrapped(model: keras.Model, methods: list[Method], seed: int) -> keras.Model:
     if is_only_a_graph(model):
         return GraphWithMethods(model, methods, seed=seed)
-    result = ModelWithMethods(model, methods, seed=seed)
-    names = "test_step", "predict_step", "compute_metrics"
-    if own := [n for n in names if getattr(type(model), n) is not getattr(keras.Model, n)]:
-        warnings.warn(
-            f"The model that `with_methods` returns does not use {type(model).__name__}'s own "
-            f"{' and '.join(own)}. The original shares its weights, and still does.",
-            stacklevel=3,
-        )
-    return result
+    return ModelWithMethods(model, methods, seed=seed)

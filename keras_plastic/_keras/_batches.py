@@ -24,8 +24,19 @@ class Examples:
     sample_weight: Any = None
 
     @classmethod
-    def read(cls, x: Any, y: Any = None, sample_weight: Any = None, *, most: int) -> Self:
-        """At most `most`, shuffled: a fixed sample of arrays, or the first of some batches."""
+    def read(
+        cls,
+        x: Any,
+        y: Any = None,
+        sample_weight: Any = None,
+        *,
+        most: int,
+        skip_weightless: bool = False,
+    ) -> Self:
+        """At most `most`, shuffled: a fixed sample of arrays, or the first of some batches.
+
+        With `skip_weightless`, those of weight 0 are left out.
+        """
         if isinstance(x, str | bytes) or not isinstance(x, Iterable | keras.utils.PyDataset):
             raise TypeError(
                 "`x` must be an array, a dict or list of arrays, or a data set of batches. "
@@ -47,11 +58,21 @@ class Examples:
                 "Every array must have one row per example, and at least one. "
                 f"Received the shapes: {', '.join(f'{k}={v}' for k, v in shapes.items())}"
             )
-        examples = examples[sample_of(len(examples), most)]
+        rows = examples.weighted_rows() if skip_weightless else np.arange(len(examples))
+        if not len(rows):
+            raise ValueError("Every sample weight is 0, so there is no example to learn from.")
+        examples = examples[rows[sample_of(len(rows), most)]]
         for name, part in vars(examples).items():
             if any(v.dtype.kind == "f" and not np.isfinite(v).all() for v in _leaves(part)):
                 raise ValueError(f"`{name}` holds NaN or infinity.")
         return examples
+
+    def weighted_rows(self) -> Array:
+        """The positions of the examples that have a weight other than 0, for any output."""
+        if self.sample_weight is None:
+            return np.arange(len(self))
+        counts = [w.any(axis=tuple(range(1, w.ndim))) for w in _leaves(self.sample_weight)]
+        return np.flatnonzero(np.any(counts, axis=0))
 
     @property
     def nbytes(self) -> int:
@@ -111,7 +132,7 @@ def _joined(batches: Any, most: int) -> list[Any]:
     for batch in batches_of(batches):
         parts = keras.utils.unpack_x_y_sample_weight(batch)
         taken.append(Examples(*map(as_arrays, parts)))
-        count += len(taken[-1])
+        count += len(taken[-1].weighted_rows())
         size += taken[-1].nbytes
         if count >= most or size >= _MOST_BYTES:
             break

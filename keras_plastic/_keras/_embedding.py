@@ -9,7 +9,7 @@ import keras
 import numpy as np
 from numpy.typing import ArrayLike
 
-from keras_plastic._base import _examples
+from keras_plastic._base import _examples, _pixels
 from keras_plastic._base._types import Array, Shape
 from keras_plastic._keras._accelerator import has_accelerator
 from keras_plastic._keras._models import input_dtype
@@ -29,7 +29,7 @@ def checked_inputs(
 ) -> Array:
     """Examples for an encoder that takes `shape`. uint8 is kept, and scaled batch by batch.
 
-    Unless `any_range`, other types that seem to hold pixels from 0 to 255 get a warning.
+    Unless `any_range`, other types that hold unscaled pixels are refused.
     """
     x = _examples.finite_examples(given, name)
     if shape is None:
@@ -37,8 +37,8 @@ def checked_inputs(
         fitted = _examples.with_channel(x)
     else:
         fitted = _fitted(x, shape, name)
-    if not any_range:
-        _examples.warn_if_unscaled(fitted, name)
+    if not any_range and _pixels.are_unscaled(fitted):
+        raise _pixels.unknown_range(fitted, name, "a deep prior takes pixels from 0 to 1")
     return fitted
 
 
@@ -60,8 +60,8 @@ def _fitted(x: Array, shape: Shape, name: str) -> Array:
     return fitted
 
 
-def embeddings(encoder: keras.Model, x: Array) -> Iterator[Array]:
-    """Flat float32 outputs, batch by batch.
+def embeddings(encoder: keras.Model, x: Array, *, raw_pixels: bool = False) -> Iterator[Array]:
+    """Flat float32 outputs, batch by batch. uint8 is scaled to [0, 1], unless `raw_pixels`.
 
     The zoo's encoders are compiled if there are many batches. Others are called eagerly, since not
     all can be traced.
@@ -79,7 +79,10 @@ def embeddings(encoder: keras.Model, x: Array) -> Iterator[Array]:
         batch = x[start : start + size]
         count, least = len(batch), size if compiled else _SMALLEST_BATCH
         batch = np.resize(batch, (least, *batch.shape[1:])) if count < least else batch
-        batch = _as_integers(batch, dtype) if "int" in dtype else _examples.scaled(batch)
+        if "int" in dtype:
+            batch = _as_integers(batch, dtype)
+        else:
+            batch = batch.astype(np.float32) if raw_pixels else _examples.scaled(batch)
         outputs = keras.tree.flatten(call(batch))
         if len(outputs) != 1:
             raise ValueError(f"An encoder must have one output, and this has {len(outputs)}.")

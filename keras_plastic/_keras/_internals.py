@@ -239,6 +239,15 @@ def with_loss_of(model: keras.Model, other: keras.Model) -> Iterator[None]:
         yield
 
 
+@contextlib.contextmanager
+def with_metrics_of(model: keras.Model, other: keras.Model) -> Iterator[None]:
+    """For a while, `model.compute_metrics` updates and reports the metrics of `other`."""
+    with contextlib.ExitStack() as undo:
+        for name in ("compiled", "_loss_tracker", "_compile_metrics", "_compile_loss"):
+            undo.enter_context(shadowed(model, name, getattr(other, name)))
+        yield
+
+
 def without_penalties(model: keras.Model) -> contextlib.AbstractContextManager[None]:
     """For a while, `model.losses` adds nothing."""
     return shadowed(model, "_losses_override", [keras.ops.zeros(())])

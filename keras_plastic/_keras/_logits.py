@@ -16,14 +16,20 @@ from keras_plastic._base._types import Tensor
 from keras_plastic._keras._graph import flat_graph
 from keras_plastic._keras._internals import all_layers, shadowed, with_mask_of
 from keras_plastic._keras._models import at_least_float32
+from keras_plastic._keras._onednn import avoiding_onednn_fault
 
 _SQUASHING = keras.activations.softmax, keras.activations.sigmoid
 
 
 class Logits:
-    """Calls a model, and notes what went into the function that squashed each output."""
+    """Calls a model, and notes what went into the function that squashed each output.
 
-    def __init__(self, model: keras.Model) -> None:
+    Every pass of training goes through here, so it also steers around oneDNN's wrong gradient.
+    `input_scale` has a factor for each input, by which it is multiplied on its way to the model.
+    """
+
+    def __init__(self, model: keras.Model, input_scale: Any = None) -> None:
+        self._input_scale = input_scale
         self._model, self._heads = model, output_calls(model)
         self._takes_training = "training" in inspect.signature(model.call).parameters
         self._names = {layer: name for layer in all_layers(model) if (name := _squashing(layer))}
@@ -38,6 +44,7 @@ class Logits:
             if not self._installed:
                 self._installed = True
                 undo.callback(setattr, self, "_installed", False)
+                undo.enter_context(avoiding_onednn_fault(self._model))
                 for layer, name in self._names.items():
                     undo.enter_context(shadowed(layer, name, self._noting(layer, name)))
             yield
@@ -55,6 +62,8 @@ class Logits:
 
     def __call__(self, x: Any, *, training: bool) -> tuple[Any, Any]:
         """(the model's outputs, their logits in float32)."""
+        if self._input_scale is not None:
+            x = keras.tree.map_structure(_times, x, self._input_scale)
         self._pass.notes = []
         try:
             with self.installed():
@@ -79,6 +88,10 @@ class Logits:
         for place, squash in self._squashes.items():
             flat[place] = with_mask_of(flat[place], squash(flat[place]))
         return keras.tree.pack_sequence_as(logits, flat)
+
+
+def _times(x: Tensor, factor: int) -> Tensor:
+    return x if factor == 1 else x * factor
 
 
 def _squashing(layer: keras.Layer) -> str | None:

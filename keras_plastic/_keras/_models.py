@@ -30,21 +30,6 @@ def check_trainable(model: keras.Model) -> None:
         raise ValueError(f"The model {model.name!r} has no trainable weights. Unfreeze a layer.")
 
 
-def takes_raw_pixels(model: keras.Model) -> bool:
-    """Whether its first `Rescaling` layer is one for pixels from 0 to 255."""
-    return bool(np.max(next(_scales(model), 1)) < 0.01)
-
-
-def _scales(layer: keras.Layer) -> Iterator[Any]:
-    """In the order of the graph. Keras's own walk reverses the layers of a nested model."""
-    if isinstance(layer, keras.layers.Rescaling):
-        yield layer.scale
-    elif type(layer).__name__ == "Intake":  # a pretrained encoder of the zoo, which takes [0, 1]
-        yield 1
-    for inner in layer.layers if isinstance(layer, keras.Model) else all_layers(layer)[1:]:
-        yield from _scales(inner)
-
-
 def input_dtype(model: keras.Model) -> str:
     inputs = getattr(model, "inputs", None)
     return str(inputs[0].dtype) if inputs else "float32"
@@ -66,10 +51,15 @@ def wrapped(line: str) -> str:
     )
 
 
+def overrides(model: keras.Model, name: str) -> bool:
+    """Whether the model's class replaces that method of Keras's."""
+    return getattr(type(model), name) is not getattr(keras.Model, name)
+
+
 def own_training_methods(model: keras.Model) -> str:
     """Names those of `fit`'s methods that the model's class replaces; empty if there are none."""
     names = "train_step", "test_step", "compute_loss"
-    return " and ".join(n for n in names if getattr(type(model), n) is not getattr(keras.Model, n))
+    return " and ".join(name for name in names if overrides(model, name))
 
 
 def at_least_float32(x: Tensor) -> Tensor:

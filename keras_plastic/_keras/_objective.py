@@ -1,8 +1,7 @@
 """The loss of a classifier on integer labels, or of a regressor."""
 
-import warnings
 from collections.abc import Callable
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import keras
 import numpy as np
@@ -10,11 +9,13 @@ from keras import ops
 
 from keras_plastic._base import _checks
 from keras_plastic._base._types import Array, Tensor
+from keras_plastic._keras._compiling import loss_object
 from keras_plastic._keras._internals import per_example
 from keras_plastic._keras._logits import output_calls
-from keras_plastic._keras._models import own_training_methods
+from keras_plastic._keras._models import overrides
 
 Loss: TypeAlias = str | keras.Loss | Callable[[Tensor, Tensor], Tensor] | None
+_CATEGORICAL = [keras.losses.SparseCategoricalCrossentropy, keras.losses.CategoricalCrossentropy]
 
 
 class Objective:
@@ -61,7 +62,7 @@ class Objective:
         self._keras_name = getattr(kind, "__name__", "").lower().replace("_", "") if own else ""
 
     def check_model(self, model: keras.Model) -> None:
-        """Refuse an output that the loss would misread, and name what of `fit`'s is not used."""
+        """Refuse an output that the loss would misread."""
         calls = output_calls(model).values()
         last = [getattr(layer, "activation", None) for layer, _ in calls]
         binary = not self.regression and _width(model) == 1
@@ -72,18 +73,6 @@ class Objective:
                 "The model ends in a sigmoid, but the default loss needs logits or a softmax. "
                 "Remove the sigmoid, or pass `loss='binary_crossentropy'`."
             )
-        compiled, usual = getattr(model, "loss", None), "cross-entropy"
-        names = ["binarycrossentropy" if binary else "categoricalcrossentropy"]
-        if self.regression:
-            names, usual = ["mse", "meansquarederror"], "the mean squared error"
-        is_default = any(name in repr(compiled).lower().replace("_", "") for name in names)
-        if self._given is None and compiled is not None and not is_default:
-            warnings.warn(
-                f"`train` uses {usual}, not the compiled loss {compiled!r}. Pass `loss=`.",
-                stacklevel=4,
-            )
-        if replaced := own_training_methods(model):
-            warnings.warn(f"`train` does not use the model's own {replaced}.", stacklevel=4)
 
     def adapt_to(self, outputs: Array) -> None:
         """Tell logits from probabilities by a batch of the model's outputs."""
@@ -140,6 +129,34 @@ class Objective:
         tasks = np.pad(masks, (0, max(0, outputs.shape[-1] - len(masks))), constant_values=-1)
         same = ops.equal(ops.take(tasks, labels)[:, None], tasks[: outputs.shape[-1]])
         return ops.where(same, outputs, -1e30)
+
+
+def compiled_loss(model: keras.Model, *, regression: bool) -> Loss:
+    """The loss that `fit` would train the model with. None if it is the default, or has none."""
+    for name in ("train_step", "compute_loss"):
+        if overrides(model, name):
+            raise ValueError(
+                f"{type(model).__name__} has its own `{name}`, which `train` cannot run. Pass the "
+                "loss to train with as `loss=`, or use `fit`."
+            )
+    compiled: Loss = keras.tree.flatten(getattr(model, "loss", None))[0]
+    loss = loss_object(compiled)
+    if regression:
+        usual = [keras.losses.MeanSquaredError]
+    elif _width(model) in (1, None):  # a subclassed model does not say
+        usual = [keras.losses.BinaryCrossentropy, *_CATEGORICAL]
+    else:
+        usual = _CATEGORICAL
+    if regression and loss is keras.losses.mean_squared_error:
+        return None
+    if type(loss) in usual and _settings(loss) == _settings(type(loss)()):
+        return None
+    return compiled
+
+
+def _settings(loss: keras.Loss) -> dict[str, Any]:
+    """Those that change what is learned."""
+    return {k: v for k, v in loss.get_config().items() if k not in ("name", "dtype", "from_logits")}
 
 
 def _width(model: keras.Model) -> int | None:

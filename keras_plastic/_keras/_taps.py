@@ -13,13 +13,22 @@ from keras_plastic._keras._models import at_least_float32
 
 
 class Derived:
-    """Stands for a layer whose output is a function of what goes into or out of a real one."""
+    """Stands for a layer whose output is a function of what goes into or out of a real one.
+
+    If that output is attention's heads side by side, each is `head_width` wide.
+    """
 
     def __init__(
-        self, name: str, layer: keras.Layer, function: Callable[[Tensor], Tensor], *, inputs: bool
+        self,
+        name: str,
+        layer: keras.Layer,
+        function: Callable[[Tensor], Tensor],
+        *,
+        inputs: bool,
+        head_width: int | None = None,
     ) -> None:
         self.name, self._layer, self._inputs = name, layer, inputs
-        self.call = function
+        self.call, self.head_width = function, head_width
 
     def _from(self, values: dict[tuple[Any, bool], Tensor]) -> Tensor:
         return self.call(values[self._layer, self._inputs])

@@ -45,7 +45,8 @@ class Job:
         try:
             _clear_the_way(RunFolder(self.folder))
             experiment = Experiment.checked(self.config, Path(self.root))
-            run_experiment(experiment, self.folder, verbose=True)
+            others = map(RunFolder, sorted(Path(self.folder).parent.glob("seed-*")))
+            run_experiment(experiment, self.folder, verbose=True, other_seeds=others)
         except DivergedError as error:
             print(error)
         except FolderInUseError:

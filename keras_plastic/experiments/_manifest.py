@@ -7,14 +7,12 @@ from typing import Any
 
 import filelock
 
+from keras_plastic import formats
 from keras_plastic._base._differences import changed_run, differences
-from keras_plastic._base._versions import read_versioned, write_versioned
 from keras_plastic.experiments._config import with_value
 from keras_plastic.experiments._experiment import essence
 from keras_plastic.experiments._grid import PlannedRun
 from keras_plastic.training._folders._run_folder import RunFolder
-
-_FORMAT_VERSION = 1
 
 
 @dataclasses.dataclass(frozen=True)
@@ -38,14 +36,13 @@ class Manifest:
 
     @classmethod
     def read(cls, out: Path) -> "Manifest | None":
-        content = read_versioned(out / "sweep.json", "sweep", _FORMAT_VERSION)
+        content = formats.read_json(out / "sweep.json", "sweep")
         if content is None:
             return None
         runs = [PlannedRun(**run) for run in content["runs"]]
         for run in runs:
             if PurePosixPath(run.folder).is_absolute() or ".." in PurePosixPath(run.folder).parts:
                 raise ValueError(f"{out / 'sweep.json'} names a run outside it: {run.folder}")
-        content.setdefault("commands", [])  # release 0.1.0 stored none
         parts = [content[k] for k in ("threads", "report", "shared", "tuning_seeds", "commands")]
         return cls(runs, *parts)
 
@@ -64,7 +61,7 @@ class Manifest:
             threads = (earlier if keep_threads else self).threads
             commands = list(dict.fromkeys([*earlier.commands, *self.commands]))
             joined = dataclasses.replace(self, runs=ordered, threads=threads, commands=commands)
-        write_versioned(out / "sweep.json", "sweep", _FORMAT_VERSION, dataclasses.asdict(joined))
+        formats.write_json(out / "sweep.json", "sweep", dataclasses.asdict(joined))
         return joined
 
     def _refuse_changes(self, earlier: "Manifest", started: list[PlannedRun], out: Path) -> None:

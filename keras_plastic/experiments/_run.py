@@ -1,7 +1,7 @@
 """`run()`."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import keras
@@ -16,6 +16,7 @@ from keras_plastic.experiments._experiment import (
     Experiment,
     essence,
 )
+from keras_plastic.experiments._registry import parameters_of, resolve
 from keras_plastic.training import Result, train
 from keras_plastic.training._folders._run_folder import RunFolder
 
@@ -47,12 +48,20 @@ def run(
     return run_experiment(Experiment.checked(*read_config(config, overrides)), out, verbose=verbose)
 
 
-def run_experiment(experiment: Experiment, out: str | os.PathLike[str], *, verbose: bool) -> Result:
+def run_experiment(
+    experiment: Experiment,
+    out: str | os.PathLike[str],
+    *,
+    verbose: bool,
+    other_seeds: Iterable[RunFolder] = (),
+) -> Result:
+    """`other_seeds` are the runs of a sweep that this one will be averaged with."""
     config, seed = experiment.config, experiment.config["seed"]
     folder = RunFolder(out, config)
     stored = (folder.config() or {}).get("experiment")
     if stored and folder.has_work() and (changes := differences(essence(stored), essence(config))):
         raise changed_run(folder.path, changes)
+    methods = _methods_as_begun(experiment, [folder, *other_seeds])
     stream = experiment.stream()
     shapes = {"input_shape": stream.data.input_shape, "num_classes": stream.num_classes}
     policy = keras.config.dtype_policy()
@@ -64,7 +73,7 @@ def run_experiment(experiment: Experiment, out: str | os.PathLike[str], *, verbo
             lambda: experiment.build("model", config["model"], **shapes, seed=seed),
             stream,
             optimizer=experiment.build("optimizer", config["optimizer"]),
-            methods=[experiment.build("method", method) for method in config["methods"]],
+            methods=[experiment.build("method", table) for table in methods],
             loss=experiment.loss(),
             run_dir=folder,
             seed=seed,
@@ -73,3 +82,26 @@ def run_experiment(experiment: Experiment, out: str | os.PathLike[str], *, verbo
         )
     finally:
         keras.config.set_dtype_policy(policy)
+
+
+def _methods_as_begun(experiment: Experiment, folders: list[RunFolder]) -> list[dict[str, Any]]:
+    """The tables of `methods`, with the defaults that the first of `folders` to have begun had.
+
+    So a run or a sweep stays one experiment, even if a default changes before it ends.
+    """
+    tables: list[dict[str, Any]] = experiment.config["methods"]
+    for folder in folders:
+        begun = folder.config() if folder.has_work() else None
+        if tables and begun and (begun["experiment"] or {}).get("methods") == tables:
+            pairs = zip(tables, begun["settings"]["methods"], strict=True)
+            return [_stored_arguments(experiment, table, stored) | table for table, stored in pairs]
+    return tables
+
+
+def _stored_arguments(
+    experiment: Experiment, table: dict[str, Any], stored: dict[str, Any]
+) -> dict[str, Any]:
+    if not table["name"].isidentifier():  # the user's own, whose arguments may be any objects
+        return {}
+    named, _ = parameters_of(resolve("method", table["name"], experiment.root))
+    return {key: value for key, value in stored.items() if key in named}

@@ -23,7 +23,7 @@ def setup_text(setup: dict[str, str]) -> str:
 def _section(config: dict[str, Any], key: str) -> dict[str, Any]:
     """A run from `train` has no configuration, only a description of what it was given."""
     given, described = (config.get("experiment") or {}).get(key), config["settings"].get(key)
-    name = config.get("names", {}).get(key, "unnamed")
+    name = config["names"].get(key, "unnamed")
     if key == "data" and described:
         sizes = {k: described[k] for k in ("train", "validation", "test", "shape")}
         own = config["settings"]["stream"]["name"] == "slowly_changing_regression"

@@ -13,7 +13,7 @@ from keras_plastic._base import _checks
 from keras_plastic._base._text import gist
 from keras_plastic._base._types import Array
 from keras_plastic._keras._internals import all_layers, graph_calls
-from keras_plastic._keras._models import takes_raw_pixels
+from keras_plastic._keras._scaling import takes_raw_pixels
 from keras_plastic.exporting import _destination, _keras_file, _tensorflow
 from keras_plastic.exporting._interface import Interface
 from keras_plastic.exporting._plain import HALF_PRECISION, plain

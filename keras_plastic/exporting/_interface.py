@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from keras_plastic import formats
 from keras_plastic._base._examples import scaled
 from keras_plastic._base._types import Array, Shape
 from keras_plastic.data._images import resize
@@ -62,7 +63,7 @@ class Interface:
 
     def attachments(self) -> dict[str, str]:
         """The text of export.json, and of the tokenizer."""
-        stamp: dict[str, Any] = {"format": "keras_plastic.export", "format_version": 1}
+        stamp: dict[str, Any] = formats.stamp("export")
         taken = {"input_shape": self.input_shape, "input_dtype": self.input_dtype}
         about = stamp | ({"inputs": self.inputs} if self.inputs else taken)
         about |= {"outputs": self.outputs} if self.outputs else {}

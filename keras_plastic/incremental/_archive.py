@@ -8,12 +8,11 @@ from typing import Any
 import keras
 import numpy as np
 
+from keras_plastic import formats
 from keras_plastic._base import _files
 from keras_plastic._base._types import Array
-from keras_plastic._base._versions import check_version
 from keras_plastic._keras._model_files import check_intact
 
-_VERSION = 2
 _FOLDER = "keras_plastic/"
 _HEADER = f"{_FOLDER}classifier.json"
 
@@ -32,8 +31,7 @@ def write(path: Path, model: keras.Model, header: dict[str, Any], state: dict[st
     with _files.replacing(path) as temporary:
         model.save(temporary)
         with zipfile.ZipFile(temporary, "a") as archive:
-            stamp = {"format": "keras_plastic.classifier", "format_version": _VERSION}
-            archive.writestr(_HEADER, json.dumps(stamp | header, indent=2))
+            archive.writestr(_HEADER, json.dumps(formats.stamp("classifier") | header, indent=2))
             for name, array in state.items():
                 with archive.open(f"{_FOLDER}{name}.npy", "w", force_zip64=True) as file:
                     np.save(file, array, allow_pickle=False)
@@ -51,13 +49,15 @@ def read(path: Path) -> tuple[dict[str, Any], dict[str, Array]]:
                 "then learn the old classes too."
             )
         header = json.loads(archive.read(_HEADER))
-        check_version(path, header, _VERSION)
+        formats.check_version("classifier", header, path)
         state = {}
         for name in archive.namelist():
             if name.startswith(_FOLDER) and name.endswith(".npy"):
                 with archive.open(name) as file:
                     state[Path(name).stem] = np.load(file, allow_pickle=False)
-    return header, state
+    header["arrays"] = state
+    formats.upgrade("classifier", header, path)
+    return header, header.pop("arrays")
 
 
 def is_classifier(path: Path) -> bool:

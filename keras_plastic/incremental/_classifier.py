@@ -40,10 +40,13 @@ class IncrementalClassifier:
     With the exact head, what it has learned can also be corrected, and it can tell what is unlike
     anything learned. A call that raises leaves the classifier as it was.
 
-    uint8 images are scaled to [0, 1], and other types are not. An encoder that takes integers, or
-    looks its input up as token ids, gets it unscaled. For rows of numbers the first `learn`
-    decides: if those are no pixels, uint8 rows are never scaled. Image files are cropped at the
-    centre and resized to the encoder's input. A data frame's columns count by their names.
+    Images of any type reach the encoder in its own range of pixels: [0, 1], or 0 to 255 if it
+    scales them itself. Those whose range cannot be told are refused. An encoder that takes
+    integers, or looks its input up as token ids, gets it unscaled.
+
+    For rows of numbers the first `learn` decides: if those are no pixels, uint8 rows are never
+    scaled. Image files are cropped at the centre and resized to the encoder's input. A data frame's
+    columns count by their names.
 
     Args:
         encoder: Any Keras model with one input and one output, such as `kp.zoo.encoder(...)` or
@@ -346,13 +349,20 @@ class IncrementalClassifier:
         frozen, readout = self._state.frozen, self._state.readout(task)
         names, threshold = self._state.answers(readout, false_alarms, unknown)
         frozen.checked_weights()
-        if preprocess and len(frozen.shape or ()) == 3:
-            frozen.warn_if_scaled_twice()
+        # An export's own preprocessing gives pixels in [0, 1].
+        is_image = (frozen.shape or ())[2:] in ((1,), (3,))
+        white = 255 if preprocess and is_image and frozen.input_range == "raw" else 1
 
         def original(x: Array) -> Array:
-            return np.concatenate([readout.outputs(z, threshold) for z in frozen.embed(x)])
+            embedded = frozen.embed(x if white == 1 else white * x)
+            return np.concatenate([readout.outputs(z, threshold) for z in embedded])
 
         model = self._as_model([readout], threshold)
+        if white != 1:
+            pixels = keras.Input(frozen.shape)
+            model = keras.Model(
+                pixels, model(keras.layers.Rescaling(white, dtype="float32")(pixels))
+            )
         return export_checked(
             model, original, path, names, preprocess, frozen.columns, self._state.typical_rows()
         )
@@ -401,10 +411,9 @@ class IncrementalClassifier:
         model = read_model(path, **options)
         arrays = with_diagonal_only(arrays) if to_answer else arrays
         frozen, head = Frozen.restored(model, header), _HEADS[header["head"]](**header["settings"])
-        if isinstance(head, ExactHead):  # version 1 has neither setting, and had neither
-            head._settle(pretrained=False, table=False)
         head._restore(arrays)
-        loaded = cls(frozen.model)
+        loaded = cls(None)
+        loaded._encoder = frozen.model
         later = Ledger.restored(arrays), Calibration.restored(arrays)
         loaded._state = State(frozen, head, header["classes"], *later)
         return loaded
@@ -419,8 +428,6 @@ class IncrementalClassifier:
         examples = _sources.unlabelled(frozen, x)
         if frozen.takes_text and isinstance(x, str) and x.endswith(".csv") and os.path.isfile(x):
             warnings.warn(f"{x!r} is taken as a text. For the file, pass a `Path`.", stacklevel=3)
-        if examples.photos or getattr(x, "dtype", None) is np.dtype(np.uint8):
-            frozen.warn_if_scaled_twice()
         return examples.embedded(frozen)
 
     def _as_model(self, readouts: list[Readout], threshold: float | None = None) -> keras.Model:

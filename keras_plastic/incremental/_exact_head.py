@@ -71,7 +71,7 @@ class ExactHead(Head):
                 f"`bandwidth` must be positive, with an `expansion`. Received: {bandwidth=}"
             )
         self._seed = _checks.integer("seed", seed, minimum=0)
-        self._first_rule, self._dtype = False, "float32"
+        self._dtype = "float32"
         self._sums: Sums | None = None
         self._solution: tuple[Readout, float] | None = None
 
@@ -118,15 +118,13 @@ class ExactHead(Head):
             ridge = ridge_from_sums(self._sums, self._ridge, scales)
             if self._balanced and np.ptp(self._sums.counts):
                 ridge = ridge_from_sums(self._sums.balanced(), ridge.strength, scales)
-            linear = ridge.linear(first_rule=self._first_rule, dtype=self._dtype)
+            linear = ridge.linear(dtype=self._dtype)
             self._solution = self._readout(linear), ridge.strength
         return self._solution
 
     def _readout(self, linear: Linear) -> Readout:
         assert self._sums
-        return Readout(
-            linear, self._expansion, Centres.of(self._sums, self._dtype), not self._first_rule
-        )
+        return Readout(linear, self._expansion, Centres.of(self._sums, self._dtype), damped=True)
 
     def _readouts(self) -> list[Readout]:
         return [self._solved()[0]]
@@ -141,12 +139,11 @@ class ExactHead(Head):
     def _state(self) -> dict[str, Array]:
         readout, strength = self._solved()
         assert self._sums
-        solution = {"strength": np.array(strength), "first_rule": np.array(self._first_rule)}
+        solution = {"strength": np.array(strength)}
         return self._sums.arrays() | readout.linear.arrays("linear") | solution
 
     def _restore(self, state: dict[str, Array]) -> None:
-        """What format version 1 stored keeps its rule for probabilities, as it learns on."""
-        self._sums, self._first_rule = Sums.restored(state), bool(state.get("first_rule", True))
+        self._sums = Sums.restored(state)
         self._dtype = state["linear.kernel"].dtype.name
         readout = self._readout(Linear.restored(state, "linear"))
         self._solution = readout, float(state["strength"])

@@ -8,7 +8,6 @@ import keras
 
 from keras_plastic._base import _checks
 from keras_plastic._keras._model_files import read_model
-from keras_plastic._keras._models import takes_raw_pixels
 from keras_plastic.data._listing import lists_images
 from keras_plastic.incremental import _archive
 from keras_plastic.incremental._classifier import IncrementalClassifier
@@ -107,8 +106,6 @@ def _encoder(name: str, side: int | None) -> keras.Model | None:
         raise ValueError(f"{path} takes inputs of shape {shape}, so leave --image-size out.")
     else:
         sized = shape
-    raw = len(inputs) == 1 and inputs[0].dtype != "uint8" and takes_raw_pixels(model)
-    if sized == shape and not raw:
+    if sized == shape:
         return model
-    scaling = [keras.layers.Rescaling(255)] if raw else []
-    return keras.Sequential([keras.Input(sized, dtype=inputs[0].dtype), *scaling, model])
+    return keras.Sequential([keras.Input(sized, dtype=inputs[0].dtype), model])

@@ -12,13 +12,14 @@ from typing import Any, Self
 import keras
 import numpy as np
 
-from keras_plastic._base import _checks
+from keras_plastic._base import _checks, _pixels
 from keras_plastic._base._examples import finite_examples
 from keras_plastic._base._random import generator
 from keras_plastic._base._types import Array, Shape, Tensor
 from keras_plastic._keras._embedding import PRIOR_NAME, checked_inputs, embeddings
 from keras_plastic._keras._internals import graph_calls
-from keras_plastic._keras._models import input_dtype, takes_raw_pixels
+from keras_plastic._keras._models import input_dtype
+from keras_plastic._keras._scaling import reads_unscaled, takes_raw_pixels
 from keras_plastic.data._account import Account
 from keras_plastic.data._deep_pixels import PixelRange
 from keras_plastic.data._images import extents
@@ -43,6 +44,8 @@ class Frozen:
         ranges_differ: Whether deep images were learned with more than one range of pixels.
         columns: The names of a table's columns, in the order of the features.
         label_column: The heading of the labels in the CSV files that were learned.
+        input_range: How the encoder gets images: "unit" for pixels in [0, 1], "raw" for 0 to 255,
+            or "other" for arrays of anything else. None while that is not known.
     """
 
     model: keras.Model | None
@@ -54,6 +57,7 @@ class Frozen:
     columns: list[str] | None = None
     label_column: str | None = None
     ranges_differ: bool = False
+    input_range: str | None = None
 
     @classmethod
     def of(cls, encoder: object) -> Self:
@@ -67,14 +71,13 @@ class Frozen:
             )
         if len(inputs := getattr(encoder, "inputs", None) or []) > 1:
             raise ValueError(f"An encoder must have one input, and this has {len(inputs)}.")
-        if getattr([None, *encoder.layers][-1], "activation", None) is keras.activations.softmax:
-            warnings.warn(
-                f"The encoder {encoder.name!r} ends in a softmax, so its probabilities are the "
-                "only features, and its own classes are not kept. Take the layers below, "
-                "`keras.Model(model.inputs[0], model.layers[-2].output)`, or use `kp.add_classes`.",
-                stacklevel=3,
-            )
-        return cls(encoder, tuple(inputs[0].shape[1:]) if inputs else None)
+        input_range = None
+        if intake_of(encoder):
+            input_range = "unit"
+        if "int" not in input_dtype(encoder) and takes_raw_pixels(encoder):
+            input_range = "raw"
+        shape = tuple(inputs[0].shape[1:]) if inputs else None
+        return cls(_without_its_classes(encoder), shape, input_range=input_range)
 
     @property
     def source(self) -> str | None:
@@ -113,10 +116,44 @@ class Frozen:
         if self.model is None:  # in float32, a timestamp's mean would swamp its spread
             rows: Array = _numbers(x)
             return rows.reshape(checked_inputs(rows, self.shape, split, any_range=True).shape)
-        raw = "int" in input_dtype(self.model) or takes_raw_pixels(self.model)
-        inputs = checked_inputs(x, self.shape, split, any_range=raw)
+        inputs = checked_inputs(x, self.shape, split, any_range=True)
+        if _pixels.are_images(inputs) and "int" not in input_dtype(self.model):
+            inputs = self._in_range(inputs, split)
         pixels = self.scales or (self.scales is None and inputs.max() > 1)
         return inputs.astype(np.float32) if inputs.dtype == np.uint8 and not pixels else inputs
+
+    def _in_range(self, images: Array, split: str) -> Array:
+        """In the range that the encoder takes, or as uint8, which `embed` brings there."""
+        assert self.model
+        is_uint8 = images.dtype == np.uint8
+        if self.input_range == "unit":
+            return _pixels.in_unit_scale(images, split)
+        if self.input_range == "raw":
+            return 255 * images if not is_uint8 and _pixels.in_unit_range(images) else images
+        if self.input_range == "other" and is_uint8:
+            raise ValueError(
+                "This classifier has learned arrays that were not pixels from 0 to 1, so it cannot "
+                f"tell how to scale uint8. Prepare the {split} images as those were prepared."
+            )
+        if self.input_range is None and self.features:  # its file does not say
+            if is_uint8 if takes_raw_pixels(self.model) else _pixels.are_unscaled(images):
+                warnings.warn(
+                    "This classifier did not record the range of the images that it learned. Its "
+                    "answers are right only if they had the type and range of these, "
+                    f"{images.dtype} up to {images.max():g}.",
+                    stacklevel=5,
+                )
+        elif self.input_range is None and _pixels.are_unscaled(images):
+            if self.model.name == PRIOR_NAME:
+                return _pixels.in_unit_scale(images, split)
+            if reads_unscaled(self.model):
+                raise _pixels.unknown_range(
+                    images,
+                    split,
+                    f"the encoder {self.model.name!r} does not scale them",
+                    " If it was trained on such values, put `keras.layers.Rescaling(1)` before it.",
+                )
+        return images
 
     def form(self, paths: Sequence[Path], given: Any, account: Account) -> _photos.Form:
         """What has been learned keeps its range of pixels, unless another is `given`."""
@@ -146,6 +183,9 @@ class Frozen:
                 stacklevel=4,
             )
         own = dataclasses.replace(own, shape=shape, features=features, scales=scales)
+        if self.model and self.input_range is None and _pixels.are_images(first):
+            is_unit = first.dtype == np.uint8 or _pixels.in_unit_range(first)
+            own = dataclasses.replace(own, input_range="unit" if is_unit else "other")
         return dataclasses.replace(own, checksum=own.checked_weights())  # it may be built only now
 
     def embed(self, x: Array) -> Iterator[Array]:
@@ -162,7 +202,7 @@ class Frozen:
         if self.model is None:
             yield from (part.reshape(len(part), -1) for part in _parts(x, _ROWS_AT_ONCE))
         elif x.dtype != object:
-            yield from embeddings(self.model, x)
+            yield from embeddings(self.model, x, raw_pixels=self.input_range == "raw")
         else:
             for texts in _parts(x, _SORTED_AT_ONCE):
                 order = np.argsort(list(map(len, texts)), kind="stable")  # for less padding
@@ -177,14 +217,6 @@ class Frozen:
             inputs = keras.ops.convert_to_tensor(texts.reshape(-1, *self.shape or ()), "string")
         z: Array = keras.ops.convert_to_numpy(self.model(inputs, training=False))
         return z.astype(np.float32).reshape(len(texts), -1)
-
-    def warn_if_scaled_twice(self) -> None:
-        if self.model and "int" not in input_dtype(self.model) and takes_raw_pixels(self.model):
-            warnings.warn(
-                "uint8 images and image files are scaled to [0, 1], and the encoder's `Rescaling` "
-                "layer divides them again. Put `keras.layers.Rescaling(255)` in front of it.",
-                stacklevel=5,
-            )
 
     def checked_weights(self) -> str:
         digest = hashlib.sha256()
@@ -222,23 +254,40 @@ class Frozen:
     def header(self) -> dict[str, Any]:
         own: dict[str, Any] = {"input_shape": self.shape, "scales_uint8": self.scales}
         own |= {"pixel_range": dataclasses.asdict(self.pixels), "columns": self.columns}
-        own["ranges_differ"] = self.ranges_differ
+        own |= {"ranges_differ": self.ranges_differ, "input_range": self.input_range}
         return own | {"label_column": self.label_column, "has_encoder": self.model is not None}
 
     @classmethod
     def restored(cls, model: keras.Model, header: dict[str, Any]) -> Self:
-        """From the whole saved model. Version 1 has only the shape."""
+        """From the whole saved model."""
         own = cls(
-            model.layers[1] if header.get("has_encoder", True) else None,
+            model.layers[1] if header["has_encoder"] else None,
             tuple(header["input_shape"]),
             model.layers[2].target_shape[0],
-            scales=header.get("scales_uint8", True),
-            pixels=PixelRange(**header.get("pixel_range", {})),
-            columns=header.get("columns"),
-            label_column=header.get("label_column"),
-            ranges_differ=header.get("ranges_differ", False),
+            scales=header["scales_uint8"],
+            pixels=PixelRange(**header["pixel_range"]),
+            columns=header["columns"],
+            label_column=header["label_column"],
+            ranges_differ=header["ranges_differ"],
+            input_range=header["input_range"],
         )
         return dataclasses.replace(own, checksum=own.checked_weights())
+
+
+def _without_its_classes(encoder: keras.Model) -> keras.Model:
+    """A classifier's probabilities say little of other classes, so take what its head reads."""
+    last: Any = [None, *encoder.layers][-1]
+    is_softmax = isinstance(last, keras.layers.Softmax)
+    if not is_softmax and getattr(last, "activation", None) is not keras.activations.softmax:
+        return encoder
+    weighted = [call for call in graph_calls(encoder) or [] if getattr(call[0], "weights", None)]
+    if len(weighted) < 2 or not isinstance(weighted[-1][0], keras.layers.Dense):
+        raise ValueError(
+            f"The encoder {encoder.name!r} ends in a softmax, whose probabilities make poor "
+            "features. Pass the model below its last layer, or use `kp.add_classes`."
+        )
+    _, (features,), _ = weighted[-1]
+    return keras.Model(encoder.inputs[0], features, name=encoder.name)
 
 
 def _parts(x: Array, size: int) -> Iterator[Array]:

@@ -139,6 +139,4 @@ class Ledger:
 
     @classmethod
     def restored(cls, arrays: dict[str, Any]) -> Self:
-        """Version 1 has only the photos."""
-        tables = dict(arrays.get("tables", np.empty(0)).tolist())
-        return cls(dict(arrays["photos"].tolist()), arrays.get("rows", np.empty(0, _ROW)), tables)
+        return cls(dict(arrays["photos"].tolist()), arrays["rows"], dict(arrays["tables"].tolist()))

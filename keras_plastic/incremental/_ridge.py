@@ -47,18 +47,16 @@ class Ridge:
     strength: float
     error: float
 
-    def linear(self, *, first_rule: bool = False, dtype: str = "float32") -> Linear:
+    def linear(self, *, dtype: str = "float32") -> Linear:
         """The scores as logits.
 
         Sums cannot tell the best temperature, so this is a rule of thumb. It was fitted to the log
-        loss on validation data of texts, photos and tables, with 2 to 150 classes. The
-        `first_rule` is that of format version 1, which was fitted to at most 10.
+        loss on validation data of texts, photos and tables, with 2 to 150 classes.
         """
         variance = 1 - self.shares @ self.shares
         explained = max(0, 1 - self.error / variance) if variance else 0
         classes = np.count_nonzero(self.shares)
         scale = max(1, 4.5 * math.log(classes) / (explained + 0.5) + 8.6 * explained - 3.7)
-        scale = 2.3 * math.log(classes) + 5 * explained if first_rule else scale
         kernel, bias = ((part * scale).astype(dtype) for part in (self.kernel, self.bias))
         return Linear(kernel, bias, np.arange(len(bias)))
 

@@ -160,8 +160,6 @@ def scored(
     for places, x in examples.inputs():
         if unseen and examples.photos:
             places, x = places[~learned[places]], x[~learned[places]]
-        if x.dtype == np.uint8 and not outcomes:
-            state.frozen.warn_if_scaled_twice()
         rows = (row for z in state.frozen.embed(x) for row in readout.outputs(z)) if len(x) else ()
         for place, example, row in zip(places.tolist(), x, rows, strict=True):
             name, sure = outcomes[place] = (

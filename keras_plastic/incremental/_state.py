@@ -115,8 +115,6 @@ class State:
             raise ValueError("Every weight is zero, so there is nothing to learn.")
         head, (_, first) = self.head, next(examples.inputs())
         exact = isinstance(head, ExactHead)
-        if first.dtype == np.uint8:
-            self.frozen.warn_if_scaled_twice()
         if self.frozen.is_table:
             earlier = head._sums if isinstance(head, ExactHead) and not head._width else None
             _columns.warn_of_outliers(first, self.frozen.columns or examples.columns, earlier)

@@ -171,8 +171,7 @@ class Sums:
             scatter = np.zeros((features, features), scatter.dtype, order="F")
             for i, column in enumerate(columns):
                 scatter[i:, i] = column
-        examples = arrays.get("examples", arrays["counts"])  # version 1 has only the first three
-        later = examples, arrays.get("rounding", np.zeros(features)), int(arrays.get("unowned", 0))
+        later = arrays["examples"], arrays["rounding"], int(arrays["unowned"])
         return cls(arrays["counts"].astype(np.float64), arrays["totals"], scatter, *later)
 
 

@@ -120,8 +120,9 @@ def _pulled(inputs: Tensor, pull: float, mean: Callable[[Tensor], Tensor]) -> Te
     """
 
     @ops.custom_gradient
-    def identity(z: Tensor) -> tuple[Tensor, Callable[[Tensor], Tensor]]:
-        def backward(gradient: Tensor) -> Tensor:
+    def identity(z: Tensor) -> tuple[Tensor, Callable[..., Tensor]]:
+        def backward(*given: Tensor, upstream: Tensor | None = None) -> Tensor:
+            gradient = given[0] if upstream is None else upstream  # PyTorch passes the keyword
             square = mean(ops.square(z)) + _EPSILON
             excess = ops.relu(square - _LEAST_SQUARE) / (square + _LEAST_SQUARE)
             # Pixels and tokens share weights, on which pulls add up and gradients mostly cancel.

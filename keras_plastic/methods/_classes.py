@@ -42,9 +42,17 @@ def one_hot(y: Any, count: int) -> Tensor:
     return ops.one_hot(ops.cast(ops.reshape(labels, (-1,)), "int32"), count, dtype="float32")
 
 
-def present(y: Any, count: int) -> Tensor:
-    """1 for each class that is in the batch, and otherwise 0."""
-    return ops.max(one_hot(ops.argmax(one_hot(y, count), axis=1), count), axis=0)
+def example_weights(sample_weight: Any) -> Tensor:
+    """A column with the weight of each example of a model with one output, or just 1."""
+    if sample_weight is None:
+        return ops.ones((1, 1))
+    return ops.reshape(ops.cast(leaves(sample_weight)[0], "float32"), (-1, 1))
+
+
+def present(y: Any, sample_weight: Any, count: int) -> Tensor:
+    """1 for each class that has an example in the batch whose weight is not 0, and otherwise 0."""
+    classes = one_hot(ops.argmax(one_hot(y, count), axis=1), count)
+    return ops.max(ops.where(ops.not_equal(example_weights(sample_weight), 0), classes, 0), axis=0)
 
 
 def with_mean_from(old: int, values: Array) -> Array:

@@ -115,6 +115,7 @@ class Step:
     sample_weight: Any = None
     _stored_x: Any = None  # of all replicas, as a memory keeps it
     _all_y: Any = None  # of all replicas
+    _all_sample_weight: Any = None  # of all replicas
 
     def every(self, period: int, action: Callable[[], None]) -> None:
         """Call `action()` in the steps number `period`, 2 × `period` and so on.
@@ -131,7 +132,9 @@ class Step:
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class TaskData:
-    """A task that has ended, as `Method.prepare` is given it.
+    """A task's training data, as `Method.prepare` and `Method.prepare_next` are given it.
+
+    Examples whose sample weight is 0 are left out.
 
     Attributes:
         index: Its place among the tasks, from 0.
@@ -149,6 +152,14 @@ class TaskData:
         """
         examples = self._examples(most)
         return examples.x, examples.y
+
+    def sample_weight(self, most: int | None = None) -> Any:
+        """Return the weights of those examples, or None if they have none.
+
+        Args:
+            most: As for `arrays`.
+        """
+        return self._examples(most).sample_weight
 
     def batches(self, size: int = 32, *, most: int | None = None) -> Iterator[tuple[Any, Any]]:
         """Yield those examples as batches of (x, y).

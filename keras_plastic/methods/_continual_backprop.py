@@ -1,5 +1,4 @@
 import functools
-from typing import Any
 
 import keras
 import numpy as np
@@ -29,16 +28,13 @@ class ContinualBackprop(Method):
     mean of what a replaced unit contributed moves into the next layer's bias or batch norm.
 
     Args:
-        replacement_rate: Its authors use 1e-6 to 1e-4. Tasks of a few hundred steps need more,
-            such as 1e-3.
+        replacement_rate: The default keeps up with tasks of a few hundred steps. The authors, whose
+            tasks are far longer, use 1e-6 to 1e-4.
         maturity: A unit is safe until it is older than this many steps.
         decay: Of the moving averages.
         utility: "contribution" or "adaptable".
-        zero_moments: Also zero the optimizer's state for the weights that are reset.
-        own_step_count: With Adam or AdamW, correct those moments' bias by the steps since then, as
-            the authors do. Without it they move by up to 6.5 times the learning rate for a while.
-        every_kind: False resets only units between dense and ordinary convolutional layers, and
-            none inside subclassed layers.
+        zero_moments: Also zero the optimizer's state for the weights that are reset. With Adam or
+            AdamW, their bias is then corrected by the steps since the reset, as the authors do.
 
     Attributes:
         resets: A variable with the number of units replaced so far.
@@ -51,35 +47,27 @@ class ContinualBackprop(Method):
     Reference: Dohare et al., "Loss of Plasticity in Deep Continual Learning".
     """
 
-    _resets_are, _changed_defaults = "units_reset", ("own_step_count", "every_kind")
+    _resets_are = "units_reset"
     _follows_updates = True
 
     def __init__(
         self,
-        replacement_rate: float = 1e-4,
+        replacement_rate: float = 1e-3,
         *,
         maturity: int = 100,
         decay: float = 0.99,
         utility: str = "contribution",
         zero_moments: bool = True,
-        own_step_count: bool = True,
-        every_kind: bool = True,
     ) -> None:
         self.replacement_rate = _checks.number("replacement_rate", replacement_rate, maximum=1)
         self.maturity = _checks.integer("maturity", maturity, minimum=0)
         self.decay = _checks.decay("decay", decay)
         self.utility = _checks.choice("utility", utility, ["contribution", "adaptable"])
         self.zero_moments = _checks.flag("zero_moments", zero_moments)
-        self.own_step_count = _checks.flag("own_step_count", own_step_count)
-        self.every_kind = _checks.flag("every_kind", every_kind)
-
-    @classmethod
-    def _completed(cls, stored: dict[str, Any]) -> dict[str, Any]:
-        return cls._with_earlier(stored, own_step_count=False, every_kind=False)
 
     def build(self, setup: Setup) -> None:
         self._correct = None
-        if self.zero_moments and self.own_step_count and counts_steps(setup.optimizer):
+        if self.zero_moments and counts_steps(setup.optimizer):
             self._correct = functools.partial(correct_last_step, setup.optimizer)
         self._layers = [_Layer(self, units, setup) for units in resettable_units(setup, self)]
         self.resets = self.state(0, dtype="int")

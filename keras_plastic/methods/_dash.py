@@ -8,6 +8,7 @@ from keras import ops
 
 from keras_plastic._base import _checks
 from keras_plastic._base._types import Array, Tensor
+from keras_plastic._keras._batches import Examples
 from keras_plastic.methods._context import Setup, TaskData
 from keras_plastic.methods._kernels import layer_kernels, note_others, stacked_shape
 from keras_plastic.methods._method import Method
@@ -17,12 +18,13 @@ _MOST_BATCHES = 20  # at the default decay, earlier ones would make up a thousan
 
 @keras.saving.register_keras_serializable(package="keras_plastic")
 class DASH(Method):
-    """Between tasks, shrinks the weights that the task's data no longer pulls on.
+    """Between tasks, shrinks the weights that the next task's data does not pull on.
 
-    It takes a moving average of the negative gradient over up to 20 batches of the task, in
-    training mode. Each unit's incoming weights are multiplied by their cosine with that, or by
-    `floor` if it is larger. In a convolution each filter's window on one input channel has its own
-    factor, and a layer's bias has one as a whole. Normalization layers are left alone.
+    It takes a moving average of the negative gradient over up to 20 batches of the data that is
+    about to be trained on, in training mode. Each unit's incoming weights are multiplied by their
+    cosine with that, or by `floor` if it is larger. In a convolution each filter's window on one
+    input channel has its own factor, and a layer's bias has one as a whole. Normalization layers
+    are left alone.
 
     Args:
         floor: λ, the least that is kept of a weight. 1 changes nothing.
@@ -63,10 +65,12 @@ class DASH(Method):
                 self._factors[place] = self.state(ops.ones(1))
         self._weights = {place: setup.parameters[place].variable for place in self._factors}
 
-    def prepare(self, task: TaskData) -> None:
+    def prepare_next(self, task: TaskData) -> None:
         pulls: dict[int, Any] = dict.fromkeys(self._factors, 0.0)
-        for x, y in task.batches(self.batch_size, most=_MOST_BATCHES * self.batch_size):
-            gradients = self._gradients(functools.partial(self._mean_loss, x, y))
+        examples = task._examples(_MOST_BATCHES * self.batch_size)
+        for start in range(0, len(examples), self.batch_size):
+            batch = examples[start : start + self.batch_size]
+            gradients = self._gradients(functools.partial(self._mean_loss, batch))
             for place, pull in pulls.items():
                 pulls[place] = self.decay * pull - ops.convert_to_numpy(gradients[place])
         for place, factors in self._factors.items():
@@ -76,9 +80,10 @@ class DASH(Method):
             )
             factors.assign(np.clip(_cosines(pull, weight), self.floor, 1))
 
-    def _mean_loss(self, x: Any, y: Any) -> Tensor:
+    def _mean_loss(self, batch: Examples) -> Tensor:
         # Given weights, the pass leaves the batch norms' statistics as they are.
-        return ops.mean(self._loss(y, self._call(x, self._values(), training=True)))
+        logits = self._call(batch.x, self._values(), training=True)
+        return ops.mean(self._loss(batch.y, logits, batch.sample_weight))
 
     def end_task(self, task: Tensor) -> None:
         for place, factors in self._factors.items():

@@ -14,6 +14,8 @@ class ERACE(Replay):
     Their logits are masked in the loss of that batch. The replayed batch has all the logits, so
     only it sets old classes against new ones. It needs no task boundaries.
 
+    Its authors also give the model a cosine head, which in the zoo is `head="cosine"`.
+
     Args:
         capacity, batch_size: As in `Replay`.
 
@@ -35,11 +37,12 @@ class ERACE(Replay):
 
     def loss(self, step: Step) -> Tensor:
         check_mean_loss(self._sums(), self)
-        absent = self._seen > present(step._all_y, self._count)
+        absent = self._seen > present(step._all_y, step._all_sample_weight, self._count)
         logits = keras.tree.map_structure(lambda z: ops.where(absent, MASKED, z), step.outputs)
         masked = ops.mean(self._loss(step.y, logits, step.sample_weight))
         return masked - step.loss + super().loss(step)
 
     def after_step(self, step: Step) -> None:
         super().after_step(step)
-        self._seen.assign(ops.maximum(self._seen, present(step.y, self._count)))
+        classes = present(step.y, step.sample_weight, self._count)
+        self._seen.assign(ops.maximum(self._seen, classes))

@@ -1,6 +1,7 @@
 from typing import Any
 
 import keras
+import numpy as np
 from keras import ops
 
 from keras_plastic._base import _checks
@@ -14,7 +15,7 @@ class EWC(Method):
     """Online elastic weight consolidation: adds `strength` · Σ F (θ - θ*)² to the loss.
 
     When a task ends, θ* becomes the weights, and F ← `decay` · F + the mean square of each
-    example's own gradient, in inference mode. It stores no example.
+    example's own gradient, in inference mode and times its sample weight. It stores no example.
 
     Args:
         strength: λ. With plain SGD, training diverges once the rate × λ × F passes 1.
@@ -29,7 +30,7 @@ class EWC(Method):
     Reference: Schwarz et al., "Progress & Compress: A scalable framework for continual learning".
     """
 
-    uses_task_boundaries = True
+    uses_task_boundaries = _state_by_weight = True
 
     def __init__(self, strength: float = 1.0, *, decay: float = 1.0, examples: int = 1000) -> None:
         self.strength = _checks.number("strength", strength)
@@ -50,8 +51,8 @@ class EWC(Method):
     def prepare(self, task: TaskData) -> None:
         examples = task._examples(self.examples)
 
-        def add(x: Any, y: Any) -> None:
-            gradients = self._gradients(lambda: ops.sum(self._loss(y, self._call(x))))
+        def add(x: Any, y: Any, root_weight: Any) -> None:
+            gradients = self._gradients(lambda: ops.sum(self._loss(y, self._call(x), root_weight)))
             for fisher, gradient in zip(self._fisher, gradients, strict=True):
                 fisher.assign_add(ops.square(gradient) / len(examples))
 
@@ -61,4 +62,11 @@ class EWC(Method):
         compiled = self._compile(add)
         for row in range(len(examples)):
             one = examples[row : row + 1]
-            compiled(one.x, one.y)
+            compiled(one.x, one.y, _roots(one.sample_weight))
+
+
+def _roots(sample_weight: Any) -> Any:
+    """The gradient is squared, so a weight's root in the loss counts as the weight in F."""
+    if sample_weight is None:
+        return None
+    return keras.tree.map_structure(lambda w: np.sqrt(np.abs(w), dtype="float32"), sample_weight)

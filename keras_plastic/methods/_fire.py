@@ -21,12 +21,13 @@ class FIRE(Method):
 
     Args:
         iterations: More bring small singular values nearer to 1, and keep less of the old weights.
-        kernels: "all", or "auto", which in a model with attention takes only queries and keys.
+        kernels: "all", or "auto", which in a model with attention takes only queries and keys, as
+            the authors do. That [did not revive](diagnose.md#which-remedies-help) worn ones.
 
     Example:
 
     >>> kp.methods.FIRE()
-    FIRE(iterations=10, kernels='auto')
+    FIRE(iterations=10, kernels='all')
 
     Reference: Han et al., "FIRE: Frobenius-Isometry Reinitialization for Balancing the
     Stability-Plasticity Tradeoff".
@@ -34,7 +35,7 @@ class FIRE(Method):
 
     uses_task_boundaries = True
 
-    def __init__(self, iterations: int = 10, *, kernels: str = "auto") -> None:
+    def __init__(self, iterations: int = 10, *, kernels: str = "all") -> None:
         self.iterations = _checks.integer("iterations", iterations)
         self.kernels = _checks.choice("kernels", kernels, ["auto", "all"])
 
@@ -45,7 +46,7 @@ class FIRE(Method):
         inner = [p for b in blocks for p in all_layers(b)[1:] if p.name in ("query", "key")]
         if self.kernels == "auto" and (chosen := [p for p in kernels if p.layer in inner]):
             kernels = chosen
-            setup.notes.append("FIRE takes only queries and keys, unless `kernels='all'`.")
+            setup.notes.append("FIRE takes only queries and keys.")
         else:
             note_others(setup, self, kernels)
         self._kernels = [(p.variable, stacked_shape(p)) for p in kernels]

@@ -1,4 +1,5 @@
 import keras
+from keras import ops
 
 from keras_plastic._base import _checks
 from keras_plastic._keras._parameters import batch_statistics
@@ -15,12 +16,13 @@ class HareAndTortoise(Method):
 
     Args:
         period: Steps between two restarts. Its authors use 10 epochs.
-        momentum: Of the average. It must be small enough for the average to keep up with a task.
+        momentum: Of the average. By default (1 + steps) / (10 + steps), up to the authors' 0.999.
+            A constant 0.999 would leave a short training mostly with its initial weights.
 
     Example:
 
     >>> kp.methods.HareAndTortoise(period=2000)
-    HareAndTortoise(period=2000, momentum=0.999)
+    HareAndTortoise(period=2000, momentum=None)
 
     Reference: Lee et al., "Slow and Steady Wins the Race: Maintaining Plasticity with Hare and
     Tortoise Networks".
@@ -28,9 +30,9 @@ class HareAndTortoise(Method):
 
     _follows_updates = True
 
-    def __init__(self, period: int = 2000, *, momentum: float = 0.999) -> None:
+    def __init__(self, period: int = 2000, *, momentum: float | None = None) -> None:
         self.period = _checks.integer("period", period)
-        self.momentum = _checks.decay("momentum", momentum)
+        self.momentum = None if momentum is None else _checks.decay("momentum", momentum)
 
     def build(self, setup: Setup) -> None:
         fast = [p.variable for p in [*setup.parameters, *batch_statistics(setup.model)]]
@@ -46,6 +48,10 @@ class HareAndTortoise(Method):
             for fast, slow in self._pairs:
                 fast.assign(slow.value)
 
+        momentum = self.momentum
+        if momentum is None:
+            steps = ops.cast(step.index, "float32")
+            momentum = ops.minimum((1 + steps) / (10 + steps), 0.999)
         for fast, slow in self._pairs:
-            slow.assign(self.momentum * slow + (1 - self.momentum) * fast)
+            slow.assign(momentum * slow + (1 - momentum) * fast)
         step.every(self.period, restart)

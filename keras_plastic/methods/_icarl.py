@@ -9,7 +9,7 @@ from keras_plastic._base import _checks
 from keras_plastic._base._types import Array, Tensor
 from keras_plastic._keras._batches import Examples
 from keras_plastic._keras._taps import Taps
-from keras_plastic.methods._classes import check_mean_loss, class_count, one_hot
+from keras_plastic.methods._classes import check_mean_loss, class_count, example_weights, one_hot
 from keras_plastic.methods._context import Setup, Step, TaskData
 from keras_plastic.methods._memory import Memory, leaves
 from keras_plastic.methods._method import Method
@@ -34,11 +34,13 @@ class ICaRL(Method):
     Args:
         capacity, batch_size: As in `Replay`. The classes share the capacity equally.
         candidates: How many of a task's examples the exemplars are chosen from.
+        reduction: "mean" averages the loss over the classes, as the authors do, so with SGD the
+            rate must grow with their number. "sum" suits a rate that was tuned for cross-entropy.
 
     Example:
 
     >>> kp.methods.ICaRL(200)
-    ICaRL(capacity=200, batch_size=None, candidates=5000)
+    ICaRL(capacity=200, batch_size=None, candidates=5000, reduction='mean')
 
     Reference: Rebuffi et al., "iCaRL: Incremental Classifier and Representation Learning".
     """
@@ -47,11 +49,17 @@ class ICaRL(Method):
     _writes_weights = False
 
     def __init__(
-        self, capacity: int = 500, *, batch_size: int | None = None, candidates: int = 5000
+        self,
+        capacity: int = 500,
+        *,
+        batch_size: int | None = None,
+        candidates: int = 5000,
+        reduction: str = "mean",
     ) -> None:
         self.capacity = _checks.integer("capacity", capacity)
         self.batch_size = None if batch_size is None else _checks.integer("batch_size", batch_size)
         self.candidates = _checks.integer("candidates", candidates)
+        self.reduction = _checks.choice("reduction", reduction, ["mean", "sum"])
 
     def build(self, setup: Setup) -> None:
         self._count, self._head = class_count(setup, self), output_dense(setup.model, "ICaRL")
@@ -75,15 +83,16 @@ class ICaRL(Method):
                 "ICaRL's class means are for the weights that it trains, so it cannot run beside a "
                 "method that is evaluated with others, such as HareAndTortoise."
             )
-        old, (weight,) = self._memory.batch(step), leaves(step.sample_weight) or [1.0]
-        new = ops.reshape(weight, (-1,)) * self._losses(step.x, step.y, step.outputs)
+        old = self._memory.batch(step)
+        new = example_weights(step.sample_weight)[:, 0] * self._losses(step.x, step.y, step.outputs)
         replayed = leaves(old.weight)[0] * self._losses(old.x, old.y, self._call(old.x, None, True))
         return ops.mean(new) + ops.mean(replayed) - step.loss
 
     def _losses(self, x: Any, y: Any, logits: Any) -> Tensor:
         answers = self._known * ops.sigmoid(self._teacher.logits(x))
         targets = ops.maximum(one_hot(y, self._count), answers)
-        return ops.sum(ops.softplus(leaves(logits)[0]) - targets * leaves(logits)[0], axis=1)
+        reduce = ops.mean if self.reduction == "mean" else ops.sum
+        return reduce(ops.softplus(leaves(logits)[0]) - targets * leaves(logits)[0], axis=1)
 
     def after_step(self, step: Step) -> None:
         self._memory.draw()
@@ -95,12 +104,13 @@ class ICaRL(Method):
         pool = self._memory.joined_with(task._stored(self.candidates))
         labels = ops.convert_to_numpy(one_hot(pool.y, self._count)).argmax(axis=1)
         features, classes = self._features(pool), np.unique(labels)
+        weights = pool.sample_weight[:, 0]
         most, chosen = math.ceil(self.capacity / len(classes)), []
         for rows in (np.flatnonzero(labels == label) for label in classes):
-            chosen += rows[_herded(features[rows], most)].tolist()
+            chosen += rows[_herded(features[rows], weights[rows], most)].tolist()
         kept = np.array(chosen)[self._memory.hold(pool[np.array(chosen)], labels[chosen])]
         known = np.isin(np.arange(self._count), classes)
-        means = _unit(np.eye(self._count)[labels[kept]].T @ features[kept])
+        means = _unit(np.eye(self._count)[labels[kept]].T @ (weights[:, None] * features)[kept])
         # An unseen class is just below the mean of the others: never predicted, yet easily learned.
         means[~known] = means[known].mean(axis=0)
         self._shown[0].assign(means.T)
@@ -128,10 +138,10 @@ def _unit(rows: Array) -> Array:
     return scaled
 
 
-def _herded(features: Array, most: int) -> list[int]:
+def _herded(features: Array, weights: Array, most: int) -> list[int]:
     """Rows in the order in which each brings the mean of those so far nearest to that of all."""
     chosen: list[int] = []
-    mean, total = features.mean(axis=0), np.zeros(features.shape[1])
+    mean, total = np.average(features, axis=0, weights=weights), np.zeros(features.shape[1])
     for count in range(1, min(most, len(features)) + 1):
         distances = np.square(features - (count * mean - total)).sum(axis=1)
         distances[chosen] = np.inf

@@ -3,7 +3,7 @@ from keras import ops
 
 from keras_plastic._base import _checks
 from keras_plastic._base._types import Tensor
-from keras_plastic.methods._classes import MASKED, class_count, present
+from keras_plastic.methods._classes import MASKED, class_count, example_weights, present
 from keras_plastic.methods._context import Setup, Step
 from keras_plastic.methods._memory import leaves
 from keras_plastic.methods._method import Method
@@ -46,10 +46,12 @@ class LwF(Method):
             ops.log_softmax(ops.where(self._earlier > 0, logits / self.temperature, MASKED))
             for logits in (self._teacher.logits(step.x), *leaves(step.outputs))
         )
-        return -self.strength * ops.mean(ops.sum(self._earlier * ops.exp(then) * now, axis=1))
+        terms = example_weights(step.sample_weight) * self._earlier * ops.exp(then) * now
+        return -self.strength * ops.mean(ops.sum(terms, axis=1))
 
     def after_step(self, step: Step) -> None:
-        self._seen.assign(ops.maximum(self._seen, present(step.y, self._count)))
+        classes = present(step.y, step.sample_weight, self._count)
+        self._seen.assign(ops.maximum(self._seen, classes))
 
     def end_task(self, task: Tensor) -> None:
         self._seen.assign(ops.maximum(self._seen, 1 - ops.max(self._seen)))

@@ -99,7 +99,7 @@ class Memory:
         ready.assign(ops.minimum(self.seen, 1))
 
     def joined_with(self, new: Examples) -> Examples:
-        """In NumPy, what it holds and then `new`."""
+        """In NumPy, what it holds and then `new`. The weights have a column for each target."""
         count = min(int(self.seen.numpy()), self._capacity)
         held = self._packed([column.numpy()[:count] for column in self._columns])
         more = iter(leaves((new.x, new.y)))
@@ -107,15 +107,20 @@ class Memory:
         def joined(old: Array) -> Array:
             return np.concatenate([old, next(more).reshape(-1, *old.shape[1:]).astype(old.dtype)])
 
-        return Examples(*_each(joined, (held.x, held.y)))
+        weights = np.ones((len(new), self._targets), "float32")
+        if new.sample_weight is not None:
+            weights *= np.stack([w.reshape(len(new)) for w in leaves(new.sample_weight)], axis=1)
+        x, y = _each(joined, (held.x, held.y))
+        return Examples(x, y, np.concatenate([held.weight, weights]))
 
     def hold(self, examples: Examples, groups: Array) -> Array:
         """Replace what it holds with the first of each group, evenly. Returns their rows."""
         order = np.argsort(groups, kind="stable")
         ranks = np.arange(len(groups)) - np.searchsorted(groups[order], groups[order])
         rows = np.sort(order[np.argsort(ranks, kind="stable")[: self._capacity]])
-        kept, weights = examples[rows], np.ones((len(rows), self._targets))
-        for column, values in zip(self._columns, leaves((kept.x, kept.y, weights)), strict=True):
+        kept = examples[rows]
+        parts = leaves((kept.x, kept.y, kept.sample_weight))
+        for column, values in zip(self._columns, parts, strict=True):
             whole = np.zeros(column.shape, column.dtype)
             whole[: len(rows)] = values
             column.assign(whole)
@@ -140,19 +145,28 @@ class Reservoir(Memory):
     """Holds every example that was ever added with equal chance (Vitter's algorithm R)."""
 
     def add(self, step: Step) -> None:
-        """As if its examples came one after another. Then draw for the next step."""
+        """As if its examples came one after another. Then draw for the next step.
+
+        Those of weight 0 are passed over.
+        """
         batch = self._records(step)._replace(x=step._stored_x)
         count, wanted = ops.shape(batch.weight)[0], self._ahead[0][0].shape[0]
         random = self._noise.uniform((2 * count + wanted,))
         places = ops.arange(count, dtype="int32")
-        earlier = self.seen + ops.cast(places, self.seen.dtype)
+        counts, before, added = None, places, count
+        if step.sample_weight is not None:
+            counts = ops.cast(ops.any(ops.not_equal(batch.weight, 0), axis=1), "int32")
+            before, added = ops.cumsum(counts) - counts, ops.sum(counts)
+        earlier = self.seen + ops.cast(before, self.seen.dtype)
         aims, chances = ops.unstack(ops.reshape(random[wanted:], (2, -1)), 2)
         enters = chances < self._capacity / ops.cast(earlier + 1, "float32")
         slots = ops.where(enters, ops.cast(aims * self._capacity, "int32"), self._capacity)
         slots = ops.where(earlier < self._capacity, ops.cast(earlier, "int32"), slots)
+        if counts is not None:
+            slots = ops.where(counts > 0, slots, self._capacity)
         # All that aim at one slot write the last of them, so the order of the writes is no matter.
         last = ops.max(ops.where(ops.equal(slots[:, None], slots), places, -1), axis=1)
-        self.seen.assign_add(ops.cast(count, self.seen.dtype))
+        self.seen.assign_add(ops.cast(added, self.seen.dtype))
         for column, new in zip(self._columns, _fitted(batch, self._columns), strict=True):
             column.assign(
                 ops.scatter_update(column.value, slots[:, None], ops.take(new, last, axis=0))

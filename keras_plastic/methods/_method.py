@@ -14,14 +14,14 @@ from keras_plastic.methods._held import held_by
 
 
 class Method:
-    """The base class of methods, which override any of its seven hooks.
+    """The base class of methods, which override any of its eight hooks.
 
-    Every hook but `build` and `prepare` is traced once and compiled, so write it with `keras.ops`
-    and keep what changes in Keras variables. Variables, seed generators and layers that the method
-    holds as attributes, or in lists, dicts and helper objects there, are its state.
+    Every hook but `build`, `prepare` and `prepare_next` is traced once and compiled, so write it
+    with `keras.ops` and keep what changes in Keras variables. Variables, seed generators and layers
+    that the method holds as attributes, or in lists, dicts and helper objects there, are its state.
 
     Attributes:
-        uses_task_boundaries: `prepare` and `end_task` are called only if this is true.
+        uses_task_boundaries: `prepare`, `prepare_next` and `end_task` are called only if it is set.
 
     Example:
 
@@ -45,10 +45,9 @@ class Method:
     _classifies = False  # whether it needs classes
     _looks_first = False  # whether its `end_task` must see the weights before others change them
     _resets_are: str | None = None  # the metric that its variable `resets` is reported as
-    _changed_defaults: tuple[str, ...] = ()  # the arguments whose defaults were others in 0.1.0
+    _state_by_weight = False  # whether its state is lists with an entry for each of the parameters
     _writes_weights = True  # whether its `after_step` may
     _follows_updates = False  # whether `after_step` waits for an update that spans several batches
-    _as_given: dict[str, Any]  # the attributes that a resumed run has set back to such a default
     _arguments: tuple[tuple[Any, ...], dict[str, Any]]
 
     def __new__(cls, *args: Any, **kwargs: Any) -> Self:
@@ -107,6 +106,13 @@ class Method:
             task: The one that has ended, with its data.
         """
 
+    def prepare_next(self, task: TaskData) -> None:
+        """Gather what `end_task` needs from the task that is about to begin, outside compiled code.
+
+        Args:
+            task: The one that follows, with its data.
+        """
+
     def end_task(self, task: Tensor) -> None:
         """Act between two tasks, once the first has been evaluated.
 
@@ -160,18 +166,7 @@ class Method:
     @classmethod
     def from_config(cls, config: dict[str, Any]) -> Self:
         """Make one from the `config` that `get_config` returned."""
-        return cls(**cls._completed(config))
-
-    @classmethod
-    def _completed(cls, stored: dict[str, Any]) -> dict[str, Any]:
-        """Stored settings, with what release 0.1.0 meant by any that it left out."""
-        return stored
-
-    @classmethod
-    def _with_earlier(cls, stored: dict[str, Any], **earlier: Any) -> dict[str, Any]:
-        """A subclass may not take those arguments."""
-        taken = inspect.signature(cls.__init__).parameters
-        return {name: value for name, value in earlier.items() if name in taken} | stored
+        return cls(**config)
 
     def __repr__(self) -> str:
         settings = ", ".join(f"{key}={value!r}" for key, value in self.get_config().items())

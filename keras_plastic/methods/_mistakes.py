@@ -17,8 +17,9 @@ from keras_plastic.methods._context import Setup
 from keras_plastic.methods._held import Path, held_by
 from keras_plastic.methods._method import Method
 
-HOOKS = ("build", "penalty", "loss", "gradients", "after_step", "prepare", "end_task")
-_EAGER = "build", "prepare"
+_BETWEEN_TASKS = ("prepare", "prepare_next", "end_task")
+HOOKS = ("build", "penalty", "loss", "gradients", "after_step", *_BETWEEN_TASKS)
+_EAGER = "build", "prepare", "prepare_next"
 _ADVICE = f"The hooks are {', '.join(HOOKS)}. Start a helper's name with _."
 _LIKE_A_HOOK = r"(before|after|pre|post|on|begin|start|end)_.*|(.*_)?(step|task|epoch)(_.*)?"
 _GROWING = list, dict, set, collections.deque
@@ -33,15 +34,14 @@ def check_hooks(method: Method) -> None:
         if unused and (near or re.fullmatch(_LIKE_A_HOOK, name)):
             hint = f" Did you mean `{near[0]}`?" if near else ""
             _warn(f"{kind}.{name} is not a hook, so it is never called.{hint} {_ADVICE}")
-        elif name in ("loss", "prepare") and not has_hook(method, name):
-            hook = "`loss(self, step)`" if name == "loss" else "`prepare(self, task)`"
-            _warn(f"{kind}.{name} is taken for a helper. Rename it, or make it the hook: {hook}.")
+        elif name in HOOKS:
+            _check_signature(method, name)
     if has_hook(method, "loss") and has_hook(method, "penalty"):
         losses = [vars(c)["loss"] for c in _classes(method) if "loss" in vars(c)]
         if not (_is_used(method, "penalty") or "super" in _names(losses[-1].__code__)):
             _warn(f"{kind}.penalty is never called, since `loss` replaces it. Add it there.")
     declared = any("uses_task_boundaries" in vars(c) for c in (method, *_classes(method)))
-    for name in ("prepare", "end_task"):
+    for name in _BETWEEN_TASKS:
         if has_hook(method, name) and not declared:
             raise ValueError(
                 f"{kind} defines `{name}`, so it must say that it needs to know where tasks end: "
@@ -49,19 +49,20 @@ def check_hooks(method: Method) -> None:
             )
 
 
-def has_hook(method: Method, name: str) -> bool:
-    """Whether its class overrides that hook.
-
-    `loss` and `prepare` were free names in release 0.1.0, so a method may have such a helper.
-    """
-    function = _functions(method).get(name)
-    if function is None or name not in ("loss", "prepare"):
-        return function is not None
+def _check_signature(method: Method, hook: str) -> None:
+    arguments = list(inspect.signature(getattr(Method, hook)).parameters)
     try:
-        arguments = list(inspect.signature(function).bind(method, None).arguments)
+        inspect.signature(getattr(type(method), hook)).bind(*arguments)
     except TypeError:
-        return False
-    return (name, arguments[-1]) == ("loss", "step") or not _is_used(method, name)
+        raise TypeError(
+            f"{type(method).__name__}.{hook} has the name of a hook, which is called as "
+            f"`{hook}({', '.join(arguments)})`. Give it those arguments, or another name."
+        ) from None
+
+
+def has_hook(method: Method, name: str) -> bool:
+    """Whether its class overrides that hook."""
+    return getattr(type(method), name) is not getattr(Method, name)
 
 
 @contextlib.contextmanager
@@ -79,8 +80,8 @@ def tracing(method: Method) -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def preparing(method: Method) -> Iterator[None]:
-    """Around its `prepare`: point out new values that its compiled hooks would never see."""
+def preparing(method: Method, hook: str) -> Iterator[None]:
+    """Around an eager `hook`: point out new values that its compiled hooks would never see."""
     attributes, sizes = dict(vars(method)), _python_state(method)
     yield
     changed = {name for name, value in vars(method).items() if value is not attributes.get(name)}
@@ -90,7 +91,7 @@ def preparing(method: Method) -> Iterator[None]:
         read = read.union(*(_names(functions.pop(name).__code__) for name in called))
     if names := changed & read:
         _warn(
-            f"{type(method).__name__}.prepare changes `{'`, `'.join(sorted(names))}` in Python, "
+            f"{type(method).__name__}.{hook} changes `{'`, `'.join(sorted(names))}` in Python, "
             "which compiled hooks do not see and checkpoints do not hold. Create a variable in "
             "`build`, and `assign` to it."
         )

@@ -1,31 +1,37 @@
-from typing import Any
+import functools
 
 import keras
+import numpy as np
 from keras import ops
 
 from keras_plastic._base import _checks
+from keras_plastic._base._types import Tensor
 from keras_plastic.layers import DeepFourier, StableFourier
 from keras_plastic.methods._context import Setup, Step
 from keras_plastic.methods._method import Method
 from keras_plastic.methods._reset import Reset, resettable_units
-from keras_plastic.units._scores import dormancy_scores
+from keras_plastic.units import Units
+from keras_plastic.units._map import outputs_of_each
+from keras_plastic.units._scores import channel_mean, relative_scores, unit_mean
 
 
 @keras.saving.register_keras_serializable(package="keras_plastic")
 class ReDo(Method):
-    """Every `period` steps, resets the units that are dormant on the current batch.
+    """Every `period` steps, resets the units that were dormant on the latest examples.
 
-    A unit's score is its mean |h| over batch and space, divided by the layer's mean. By that score
-    a Fourier unit is never dormant, because |sin| + |cos| ≥ 1; use `centred=True` for those.
+    A unit's score is its mean |h| over those examples and over space, divided by the layer's mean.
 
     Args:
         threshold: A unit is dormant if its score is at most this. 0 resets only dead units.
         period: Steps between two looks.
-        centred: Score by |h - mean h|, which also finds units that are constant but not zero.
-        zero_moments: Also zero the optimizer's state for the weights that are reset. Adam then
-            moves them by several times its learning rate for a while.
-        every_kind: False resets only units between dense and ordinary convolutional layers, and
-            none inside subclassed layers.
+        examples: The fewest to judge a unit by, since a healthy ReLU is off for about half of them.
+            Smaller batches are gathered over the steps before a look. If a whole period has too
+            few, the look waits for the next.
+        centred: Score by |h - mean h|, which also finds units that are constant but not zero. By
+            default that is done for Fourier units, whose |sin| + |cos| never falls below 1.
+        zero_moments: Also zero the optimizer's state for the weights that are reset, as the
+            authors do. Adam then moves them by several times its rate for a while, which
+            [measured much worse](results.md#every-method).
 
     Attributes:
         resets: A variable with the number of units reset so far.
@@ -33,51 +39,85 @@ class ReDo(Method):
     Example:
 
     >>> kp.methods.ReDo(0.01)
-    ReDo(threshold=0.01, period=1000, centred=False, zero_moments=True, every_kind=True)
+    ReDo(threshold=0.01, period=1000, examples=64, centred=None, zero_moments=False)
 
     Reference: Sokar et al., "The Dormant Neuron Phenomenon in Deep Reinforcement Learning".
     """
 
-    _resets_are, _changed_defaults, _follows_updates = "units_reset", ("every_kind",), True
+    _resets_are = "units_reset"
+    _follows_updates = True
 
     def __init__(
         self,
         threshold: float = 0.1,
         *,
         period: int = 1000,
-        centred: bool = False,
-        zero_moments: bool = True,
-        every_kind: bool = True,
+        examples: int = 64,
+        centred: bool | None = None,
+        zero_moments: bool = False,
     ) -> None:
         self.threshold = _checks.number("threshold", threshold, maximum=1)
         self.period = _checks.integer("period", period)
-        self.centred = _checks.flag("centred", centred)
+        self.examples = _checks.integer("examples", examples)
+        self.centred = None if centred is None else _checks.flag("centred", centred)
         self.zero_moments = _checks.flag("zero_moments", zero_moments)
-        self.every_kind = _checks.flag("every_kind", every_kind)
-
-    @classmethod
-    def _completed(cls, stored: dict[str, Any]) -> dict[str, Any]:
-        return cls._with_earlier(stored, every_kind=False)
 
     def build(self, setup: Setup) -> None:
-        found = resettable_units(setup, self)
-        fourier = any(isinstance(u.activation, DeepFourier | StableFourier) for u in found)
-        if fourier and not self.centred:
-            setup.notes.append("ReDo never finds a Fourier unit dormant unless `centred=True`.")
-        self._layers = [
-            (u.count, setup.watch(u.activation), Reset(u, setup, self.zero_moments)) for u in found
-        ]
+        self._layers = [_Layer(self, units, setup) for units in resettable_units(setup, self)]
         self.resets = self.state(0, dtype="int")
 
     def after_step(self, step: Step) -> None:
-        def recycle() -> None:
-            # Last layer first: a fresh incoming weight must not undo a zeroed outgoing one.
-            for count, key, reset in reversed(self._layers):
-                scores = dormancy_scores(step.watched[key], count, centred=self.centred)
-                dormant = scores <= self.threshold
-                if self.every_kind:
-                    reset.keep_constants(dormant)
-                reset(dormant)
-                self.resets.assign_add(ops.sum(ops.cast(dormant, self.resets.dtype)))
+        batch_size = ops.cast(ops.shape(keras.tree.flatten(step.x)[0])[0], "float32")
+        steps_left = ops.cast(self.period - 1 - step.index % self.period, "float32")
+        is_needed = steps_left * batch_size < self.examples
+        step.when(is_needed, functools.partial(self._observe, step, batch_size))
 
-        step.every(self.period, recycle)
+    def _observe(self, step: Step, batch_size: Tensor) -> None:
+        for layer in self._layers:
+            layer.observe(step, batch_size)
+        is_due = ops.equal((step.index + 1) % self.period, 0)
+        step.when(ops.logical_and(is_due, self._layers[0].seen >= self.examples), self._recycle)
+
+    def _recycle(self) -> None:
+        # Last layer first: a fresh incoming weight must not undo a zeroed outgoing one.
+        for layer in reversed(self._layers):
+            dormant = layer.recycle(self.threshold)
+            self.resets.assign_add(ops.sum(ops.cast(dormant, self.resets.dtype)))
+
+
+class _Layer:
+    """The units of one activation, with their activity since the last look.
+
+    Attributes:
+        seen: A variable that counts those examples.
+    """
+
+    def __init__(self, method: ReDo, units: Units, setup: Setup) -> None:
+        is_fourier = isinstance(units.activation, DeepFourier | StableFourier)
+        self._centred = is_fourier if method.centred is None else method.centred
+        self._count, self._output = units.count, setup.watch(units.activation)
+        self._reset = Reset(units, setup, method.zero_moments)
+        self._activity = method.state(np.zeros(units.count, "float32"))
+        self._mean = method.state(np.zeros(outputs_of_each(units) * units.count, "float32"))
+        self.seen = method.state(0.0, dtype="float32")
+
+    def observe(self, step: Step, batch_size: Tensor) -> None:
+        h = ops.cast(step.watched[self._output], "float32")
+        seen = self.seen + batch_size
+        share = batch_size / seen
+        self.seen.assign(seen)
+        if self._centred:
+            mean = self._mean + share * (channel_mean(h) - self._mean)
+            self._mean.assign(mean)
+            h = h - mean
+        activity = unit_mean(channel_mean(ops.abs(h)), self._count)
+        self._activity.assign(self._activity + share * (activity - self._activity))
+
+    def recycle(self, threshold: float) -> Tensor:
+        """Reset the dormant units, and return which they were."""
+        dormant = relative_scores(self._activity.value) <= threshold
+        self._reset.keep_constants(dormant)
+        self._reset(dormant)
+        for variable in (self._activity, self._mean, self.seen):
+            variable.assign(ops.zeros(tuple(variable.shape), variable.dtype))
+        return dormant

@@ -45,6 +45,5 @@ def as_methods(given: Iterable[Method | keras.Regularizer]) -> list[Method]:
             raise ValueError(f"`methods` lists the same object twice. Received: {item!r}")
         methods.append(item if isinstance(item, Method) else Regularize(item))
     for method in methods:
-        vars(method).update(vars(method).pop("_as_given", {}))
         check_hooks(method)
     return methods

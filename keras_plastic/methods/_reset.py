@@ -11,13 +11,13 @@ from keras_plastic._keras._models import listing
 from keras_plastic._keras._parameters import Parameter
 from keras_plastic.methods._context import Setup
 from keras_plastic.units import Consumer, Slices, Units
-from keras_plastic.units._map import percent, plain_units, share_of
+from keras_plastic.units._map import percent, share_of
 
 
-def resettable_units(setup: Setup, method: Any) -> list[Units]:
+def resettable_units(setup: Setup, method: object) -> list[Units]:
     """Refuses a model that has none, since the method would silently do nothing."""
     name, whole = type(method).__name__, setup.units
-    found = whole.reachable if getattr(method, "every_kind", True) else plain_units(setup.model)
+    found = whole.reachable
     if not found:
         reasons = str(whole) if whole.skipped or whole.layers else "It has no hidden layer."
         raise ValueError(f"{name} finds no units to reset in the model.\n{reasons}")

@@ -21,7 +21,9 @@ class ShrinkAndPerturb(Method):
         shrink: From 0 to 1. By default 0.9999 for every step, 0.4 for every task.
         perturb: By default 0.1 for every task, and 0.01 for every step, with which unused weights
             settle at 70% of their initial spread.
-        every: "step", which needs no task boundaries, or "task", which acts between tasks.
+        every: "step", which needs no task boundaries, or "task", which acts between tasks. By
+            default "step". A `shrink` below 0.9 would erase the network if it acted that often, so
+            it needs this argument.
 
     Example:
 
@@ -33,34 +35,33 @@ class ShrinkAndPerturb(Method):
     Regularization".
     """
 
-    _changed_defaults, _follows_updates = ("perturb",), True
+    _follows_updates = True
 
     def __init__(
-        self, shrink: float | None = None, perturb: float | None = None, *, every: str = "step"
+        self, shrink: float | None = None, perturb: float | None = None, *, every: str | None = None
     ) -> None:
-        self.every = _checks.choice("every", every, _DEFAULTS)
-        usual_shrink, usual_perturb = _DEFAULTS[every]
+        self.every = _checks.choice("every", "step" if every is None else every, _DEFAULTS)
+        usual_shrink, usual_perturb = _DEFAULTS[self.every]
         self.shrink = _checks.number(
             "shrink", usual_shrink if shrink is None else shrink, maximum=1
         )
         self.perturb = _checks.number("perturb", usual_perturb if perturb is None else perturb)
+        if every is None and self.shrink < 0.9:
+            raise ValueError(
+                f"Keeping only {self.shrink:g} of each weight at every step erases the network. To "
+                'do it once per task, pass `every="task"`; or else `every="step"`.'
+            )
         self.uses_task_boundaries = every == "task"
 
     def get_config(self) -> dict[str, Any]:
-        """Return the constructor's arguments. For every step, `perturb` is always a number."""
+        """Return the constructor's arguments, with the value that each default stands for."""
         config = super().get_config()
-        return config | {"perturb": self.perturb} if _leaves_it_open(config) else config
-
-    @classmethod
-    def _completed(cls, stored: dict[str, Any]) -> dict[str, Any]:
-        return stored | {"perturb": 1e-4} if _leaves_it_open(stored) else stored
+        for name in ("shrink", "perturb", "every"):
+            if name in config:  # a subclass may not take it
+                config[name] = getattr(self, name)
+        return config
 
     def build(self, setup: Setup) -> None:
-        if self.every == "step" and self.shrink < 0.9:
-            setup.notes.append(
-                f"ShrinkAndPerturb keeps only {self.shrink:g} of each weight at every step. To do "
-                'that once per task, pass `every="task"`.'
-            )
         self._weights = [(p.variable, setup.noise.initializer(p)) for p in setup.parameters]
 
     def after_step(self, step: Step) -> None:
@@ -74,7 +75,3 @@ class ShrinkAndPerturb(Method):
         for variable, fresh in self._weights:
             value = self.shrink * variable
             variable.assign(value + self.perturb * fresh() if self.perturb else value)
-
-
-def _leaves_it_open(config: dict[str, Any]) -> bool:
-    return config.get("every") == "step" and config.get("perturb", 0) is None

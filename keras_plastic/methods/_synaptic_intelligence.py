@@ -41,7 +41,7 @@ class SI(Method):
     Reference: Zenke et al., "Continual Learning Through Synaptic Intelligence".
     """
 
-    uses_task_boundaries = _looks_first = True
+    uses_task_boundaries = _looks_first = _state_by_weight = True
 
     def __init__(self, strength: float = 1.0, *, damping: float = 1.0) -> None:
         self.strength = _checks.number("strength", strength)

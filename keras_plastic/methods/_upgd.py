@@ -1,5 +1,3 @@
-from typing import Any
-
 import keras
 from keras import ops
 
@@ -23,18 +21,15 @@ class UPGD(Method):
         weight_decay: λ.
         decay: Of U.
         protection: 1 in the paper. 0 leaves only the noise and the weight decay.
-        corrected_maximum: Divide by max Û, which keeps S between 0 and 0.73 from the first step.
 
     Example:
 
     >>> kp.methods.UPGD(0.01)
-    UPGD(noise=0.01, weight_decay=0.01, decay=0.9999, protection=1.0, corrected_maximum=False)
+    UPGD(noise=0.01, weight_decay=0.01, decay=0.9999, protection=1.0)
 
     Reference: Elsayed and Mahmood, "Addressing Loss of Plasticity and Catastrophic Forgetting in
     Continual Learning".
     """
-
-    _changed_defaults = ("corrected_maximum",)
 
     def __init__(
         self,
@@ -43,17 +38,11 @@ class UPGD(Method):
         weight_decay: float = 0.01,
         decay: float = 0.9999,
         protection: float = 1.0,
-        corrected_maximum: bool = False,
     ) -> None:
         self.noise = _checks.number("noise", noise)
         self.weight_decay = _checks.number("weight_decay", weight_decay)
         self.decay = _checks.decay("decay", decay)
         self.protection = _checks.number("protection", protection, maximum=1)
-        self.corrected_maximum = _checks.flag("corrected_maximum", corrected_maximum)
-
-    @classmethod
-    def _completed(cls, stored: dict[str, Any]) -> dict[str, Any]:
-        return cls._with_earlier(stored, corrected_maximum=True)
 
     def build(self, setup: Setup) -> None:
         self._weights = [parameter.variable for parameter in setup.parameters]
@@ -64,7 +53,7 @@ class UPGD(Method):
         pairs = list(zip(gradients, self._weights, strict=True))
         utilities = self._utilities.update([-g * weight.value for g, weight in pairs])
         largest = ops.max(ops.stack([ops.max(u) for u in utilities]))
-        largest *= 1.0 if self.corrected_maximum else self._utilities.mass
+        largest *= self._utilities.mass  # the authors' maximum is not bias-corrected
         # If no weight is useful the maximum is not positive, and dividing would flip the ranking.
         largest = ops.maximum(largest, 1e-30)
         return [

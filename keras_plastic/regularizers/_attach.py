@@ -2,12 +2,12 @@
 
 import inspect
 import types
-import warnings
 from collections.abc import Sequence
 from typing import Any, Self
 
 import keras
 
+from keras_plastic._keras._compiling import compile_on_logits
 from keras_plastic._keras._models import check_built, own_training_methods
 from keras_plastic.regularizers._penalty import Penalty
 
@@ -45,10 +45,10 @@ def attach(
     if is_only_a_graph(model):
         return RegularizedGraph(model, regularizers)
     if replaced := own_training_methods(model):
-        warnings.warn(
-            f"The model that `attach` returns does not use {type(model).__name__}'s own "
-            f"{replaced}. Attach the regularizer to a model inside it instead.",
-            stacklevel=2,
+        raise ValueError(
+            f"{type(model).__name__} has its own {replaced}, which `attach` would drop. Attach the "
+            "regularizer to a model inside it, or give it to `kp.with_methods`, which keeps a "
+            "`compute_loss`."
         )
     return RegularizedModel(model, regularizers)
 
@@ -78,6 +78,7 @@ class _Regularized(keras.Layer):
     def _bind(self, model: keras.Model, regularizers: Sequence[keras.Regularizer]) -> None:
         self._source = types.SimpleNamespace(model=model, regularizers=regularizers)  # untracked
         self.dtype_policy = model.dtype_policy
+        compile_on_logits(self)
         inherited = model.penalties if isinstance(model, RegularizedGraph) else []
         self.penalties: list[Penalty] = [*inherited, *(Penalty(model, r) for r in regularizers)]
 

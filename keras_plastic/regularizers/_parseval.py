@@ -18,7 +18,8 @@ class Parseval(ModelRegularizer):
     it leaves out the output layers, if the model has a graph that shows them.
 
     Args:
-        strength: Usually from 1e-4 to 1e-2.
+        strength: Usually from 1e-4 to 1e-2. The authors also multiply it by (64 / width)², which
+            [measured worse](results.md#parsevals-strength) for wide layers, and better for narrow.
         scale: The squared length of a row. The authors use 2, with weights that start there.
 
     Example:

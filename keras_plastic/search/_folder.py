@@ -2,28 +2,25 @@
 
 import contextlib
 import json
+import math
 from pathlib import Path
 from typing import Any
 
+from keras_plastic import formats
 from keras_plastic._base._differences import changed_run, differences
-from keras_plastic._base._versions import read_versioned, write_versioned
 
 ARCHITECTURE, SHARE = "architecture", "share"
+LOSS = "val_loss"
 ENDED = ("COMPLETED", "FAILED")
-_VERSION, _REWARD_VERSION = 2, 1
 
 
 def write_oracle(folder: Path, state: dict[str, Any]) -> None:
-    write_versioned(folder / "oracle.json", "search", _VERSION, state)
+    formats.write_json(folder / "oracle.json", "search", state)
 
 
 def read_oracle(folder: Path) -> dict[str, Any] | None:
     """None if no search has started there."""
-    state = read_versioned(folder / "oracle.json", "search", _VERSION)
-    if state and state["format_version"] == 1:
-        space = state["settings"]["space"]
-        state["settings"] |= {"learner": "paper", "space": space.replace("extended", "layers")}
-    return state
+    return formats.read_json(folder / "oracle.json", "search")
 
 
 def check_input_shape(folder: Path, shape: tuple[int, int, int]) -> None:
@@ -38,11 +35,11 @@ def check_input_shape(folder: Path, shape: tuple[int, int, int]) -> None:
 
 def claim(folder: Path, settings: dict[str, Any]) -> None:
     """Record the data and the reward, which an oracle cannot see, or check them."""
-    stored = read_versioned(path := folder / "reward.json", "reward", _REWARD_VERSION)
+    stored = formats.read_json(path := folder / "reward.json", "reward")
     if stored and any(folder.glob("trial_*/checkpoint*")):
         require_same(folder, stored["settings"], settings)
     else:
-        write_versioned(path, "reward", _REWARD_VERSION, {"settings": settings})
+        formats.write_json(path, "reward", {"settings": settings})
 
 
 def require_same(folder: Path, stored: dict[str, Any], settings: dict[str, Any]) -> None:
@@ -63,6 +60,12 @@ def read_trials(folder: Path) -> list[dict[str, Any]]:
         if int(trial["trial_id"]) != number:
             raise ValueError(f"{folder} is damaged: trial {number} is missing.")
     return trials
+
+
+def loss_of(trial: dict[str, Any]) -> float:
+    """From a trial's state, the validation loss that breaks ties. Infinite if it has none."""
+    observations = trial["metrics"]["metrics"].get(LOSS, {}).get("observations")
+    return float(observations[-1]["value"][0]) if observations else math.inf
 
 
 def mend_tuner_files(folder: Path) -> None:

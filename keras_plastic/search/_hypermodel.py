@@ -21,14 +21,19 @@ from keras_plastic.incremental._ridge import ridge_from_examples
 from keras_plastic.search import _folder
 from keras_plastic.search._faults import stopping_for_faults
 from keras_plastic.search._model import PriorClassifier
+from keras_plastic.search._oracle import random_architecture
 from keras_plastic.zoo._deep_prior import image_shape
 
 _RIDGE_EXAMPLES = 4000
+_LAST_DRAW = 999_999
 _FEWEST_IN_A_SHARE = 200
 
 
 class DeepPriorHyperModel(keras_tuner.HyperModel):
     """Builds the prior that a trial names, fits a linear head, and reports "val_accuracy".
+
+    Under one of Keras Tuner's own oracles, the hyperparameter is "draw": the number of a random
+    prior from `DeepPriorOracle`'s default space and budget.
 
     Args:
         input_shape: (height, width, channels).
@@ -67,7 +72,10 @@ class DeepPriorHyperModel(keras_tuner.HyperModel):
 
     def build(self, hp: keras_tuner.HyperParameters) -> PriorClassifier:
         """The compiled model of the "architecture" in `hp`, with no statistics and a zero head."""
-        architecture = hp.Fixed(_folder.ARCHITECTURE, "conv 1 1x1")  # the oracle replaces the value
+        if _folder.ARCHITECTURE in hp:
+            architecture = hp[_folder.ARCHITECTURE]
+        else:
+            architecture = random_architecture(self._shape, hp.Int("draw", 0, _LAST_DRAW))
         with stopping_for_faults():
             model = PriorClassifier(
                 architecture,
@@ -93,7 +101,7 @@ class DeepPriorHyperModel(keras_tuner.HyperModel):
         verbose: object = None,
         **others: Any,
     ) -> dict[str, float]:
-        """Calibrate a trial's prior, fit its head, and return {"val_accuracy": the reward}.
+        """Calibrate a trial's prior, fit its head, and return "val_accuracy" and "val_loss".
 
         `tuner.search` calls this with its own arguments.
 
@@ -133,7 +141,7 @@ class DeepPriorHyperModel(keras_tuner.HyperModel):
             model.calibrate(train[0])  # on all, so that a prior is the same at every share
             share = hp.values.get(_folder.SHARE, 1)
             parts = (self._share_of(split, share) for split in (train, validation))
-            logs = {"val_accuracy": self._accuracy(model, *parts)}
+            logs = self._scores(model, *parts)
             for saver in savers:
                 model._save_trial(Path(saver.filepath))
         listeners.on_epoch_end(0, dict(logs))
@@ -168,9 +176,7 @@ class DeepPriorHyperModel(keras_tuner.HyperModel):
 
     def _subsample(self, split: Split, name: str) -> tuple[Array, Array]:
         rows = np.sort(stratified_order(split.labels, self._seed, "search")[: self._examples])
-        # `from_arrays` has warned of unscaled pixels already.
-        x = checked_inputs(split._read(rows), self._shape, name, any_range=True)
-        return x, split.labels[rows]
+        return checked_inputs(split._read(rows), self._shape, name), split.labels[rows]
 
     def _share_of(self, split: tuple[Array, Array], share: float) -> tuple[Array, Array]:
         x, labels = split
@@ -187,9 +193,9 @@ class DeepPriorHyperModel(keras_tuner.HyperModel):
         settings |= {"epochs": self._training.epochs, "num_classes": self._num_classes}
         return settings | {"data": digest.hexdigest()[:16]}
 
-    def _accuracy(
+    def _scores(
         self, model: PriorClassifier, train: tuple[Array, Array], validation: tuple[Array, Array]
-    ) -> float:
+    ) -> dict[str, float]:
         (x, labels), classes = train, self._num_classes
         both = np.concatenate([scaled(x), scaled(validation[0])])  # one pass compiles once
         z, held_out = np.split(stacked(embeddings(model.encoder, both), len(both)), [len(x)])
@@ -199,4 +205,7 @@ class DeepPriorHyperModel(keras_tuner.HyperModel):
             start, random = zeros(z.shape[1], np.arange(classes)), generator(self._seed, "reward")
             linear = self._training.fit(start, z, labels, random)
         model.head.set_weights([linear.kernel, linear.bias])
-        return float(np.mean(linear.logits(held_out).argmax(axis=1) == validation[1]))
+        logits, truth = linear.logits(held_out).astype(float), validation[1]
+        losses = np.logaddexp.reduce(logits, axis=1) - logits[np.arange(len(truth)), truth]
+        accuracy = np.mean(logits.argmax(axis=1) == truth)
+        return {"val_accuracy": float(accuracy), _folder.LOSS: float(losses.mean())}

@@ -8,15 +8,13 @@ import h5py
 import keras
 from numpy.typing import ArrayLike
 
+from keras_plastic import formats
 from keras_plastic._base import _checks, _files
 from keras_plastic._base._types import Tensor
-from keras_plastic._base._versions import check_version
 from keras_plastic._keras._embedding import checked_inputs
 from keras_plastic.zoo._architecture import text_of
 from keras_plastic.zoo._deep_prior import image_shape, layers_of
 from keras_plastic.zoo._prior_network import PriorNetwork
-
-_MARK, _VERSION = "keras_plastic.trial", 1
 
 
 @keras.saving.register_keras_serializable(package="keras_plastic")
@@ -96,7 +94,7 @@ class PriorClassifier(keras.Model):
         """Only the seed, the statistics and the head: a search's kernels would fill a disk."""
         content = io.BytesIO()  # HDF5 crashes the process after a write that fails
         with h5py.File(content, "w") as file:
-            file.attrs.update(format=_MARK, format_version=_VERSION, seed=str(self._network.seed))
+            file.attrs.update(formats.stamp("trial"), seed=str(self._network.seed))
             file["kernel"], file["bias"] = self.head.get_weights()
             statistics = file.create_group("statistics")
             for name, value in self._network.statistics.items():
@@ -117,9 +115,9 @@ class PriorClassifier(keras.Model):
 
     def _load_trial(self, path: Path) -> bool:
         with h5py.File(path) as file:
-            if file.attrs.get("format") != _MARK:
+            if file.attrs.get("format") != formats.stamp("trial")["format"]:
                 return False
-            check_version(path, dict(file.attrs), _VERSION)
+            formats.check_version("trial", dict(file.attrs), path)
             statistics = {name: value[()] for name, value in file["statistics"].items()}
             self._network.assign(int(file.attrs["seed"]), statistics)
             self.head.set_weights([file["kernel"][()], file["bias"][()]])

@@ -1,4 +1,5 @@
 import json
+import math
 import time
 from collections.abc import Sequence
 from pathlib import Path
@@ -10,7 +11,7 @@ from keras_tuner.engine.trial import Trial, TrialStatus
 from keras_plastic._base import _checks, _files
 from keras_plastic.search import _folder
 from keras_plastic.search._faults import stop_for_fault_in, stopping_for_faults
-from keras_plastic.search._folder import ARCHITECTURE, SHARE
+from keras_plastic.search._folder import ARCHITECTURE, LOSS, SHARE
 from keras_plastic.search._layer_space import LayerSpace
 from keras_plastic.search._space import Space
 from keras_plastic.search._strategies import STRATEGIES, Outcome, Strategy
@@ -28,14 +29,15 @@ class DeepPriorOracle(keras_tuner.Oracle):
 
     A trial's hyperparameters are the string "architecture" and, with the progressive learner, the
     "share" of the examples to score it on. A trial that comes up again reuses its reward and is not
-    run. A killed search carries on from its folder, by default with the folder's `learner`.
+    run. A killed search carries on from its folder, by default with its `space` and `learner`.
 
     Args:
         input_shape: (height, width, channels).
         max_trials: It can be raised later, which stretches the rest of the schedule.
-        space: "extended" has priors of one or two convolutions and a grid, as wide as the budget
-            allows. "paper" has ReLU convolutions, residual blocks and max pooling. "layers" adds
-            Fourier and CReLU units, average pooling, square roots and calibration to the paper's.
+        space: "extended", the default, has priors of one or two convolutions and a grid, as wide as
+            the budget allows. "paper" has ReLU convolutions, residual blocks and max pooling.
+            "layers" adds Fourier and CReLU units, average pooling, square roots and calibration to
+            the paper's.
         learner: "progressive" is for a few hundred trials: it shares values between similar
             decisions, scores cheaply first, and grows its best priors. "paper" is the paper's
             table, for thousands. By default the first, but the second in the paper's space.
@@ -69,7 +71,7 @@ class DeepPriorOracle(keras_tuner.Oracle):
         input_shape: Sequence[int],
         *,
         max_trials: int = 200,
-        space: str = "extended",
+        space: str | None = None,
         learner: str | None = None,
         max_flops: float | None = 5e7,
         max_features: int = 8192,
@@ -90,12 +92,14 @@ class DeepPriorOracle(keras_tuner.Oracle):
         self.seed = self._seed_state = _checks.integer("seed", seed, minimum=0)  # 0 is not random
         self._epsilon = None if epsilon is None else _checks.number("epsilon", epsilon, maximum=1)
         self._budget: tuple[Any, ...] = input_shape, max_flops, max_features, max_depth, calibrate
-        self._given_learner = learner
-        self._configure(space, "paper" if space == "paper" else "progressive")
+        self._given_space, self._given_learner = space, learner
+        self._configure("extended", "paper" if space == "paper" else "progressive")
+        self.hyperparameters.Fixed(ARCHITECTURE, "conv 1 1x1")  # each trial replaces the value
         self._opened = False
         self._started_at: dict[str, float] = {}
 
-    def _configure(self, space: str, usual_learner: str) -> None:
+    def _configure(self, usual_space: str, usual_learner: str) -> None:
+        space = usual_space if self._given_space is None else self._given_space
         learner = usual_learner if self._given_learner is None else self._given_learner
         shape, *budget = self._budget
         self._space = _SPACES[_checks.choice("space", space, _SPACES)](shape, space, *budget)
@@ -131,7 +135,10 @@ class DeepPriorOracle(keras_tuner.Oracle):
             self._started_at.setdefault(trial.trial_id, start)
             if not (original := self._originals().get(_outcome(trial)[:2])):
                 return trial
-            self.update_trial(trial.trial_id, {self.objective.name: original.score})
+            metrics = {self.objective.name: original.score}
+            if math.isfinite(loss := _outcome(original).loss):
+                metrics[LOSS] = loss
+            self.update_trial(trial.trial_id, metrics)
             trial.status = TrialStatus.COMPLETED
             trial.message = f"The reward of trial {original.trial_id} was reused."
             self.end_trial(trial)
@@ -153,12 +160,12 @@ class DeepPriorOracle(keras_tuner.Oracle):
     def get_best_trials(self, num_trials: int = 1) -> list[Trial]:
         """The best `num_trials` trials, with each architecture once and none that failed.
 
-        Those that were scored on all the examples come first.
+        Those that were scored on all the examples come first. Of equal rewards, the one with the
+        lowest validation loss wins.
         """
         best: dict[str, Trial] = {}
-        ranked = sorted(self._originals().items(), key=lambda item: (-item[0][1], -item[1].score))
-        for (architecture, _), trial in ranked:
-            best.setdefault(architecture, trial)
+        for trial in sorted(self._originals().values(), key=_standing):
+            best.setdefault(_outcome(trial).architecture, trial)
         return list(best.values())[:num_trials]
 
     def get_space(self) -> keras_tuner.HyperParameters:
@@ -198,9 +205,8 @@ class DeepPriorOracle(keras_tuner.Oracle):
         folder, self._opened = Path(self._project_dir), True
         if not (state := _folder.read_oracle(folder)):
             return
-        settings, space = state["settings"], str(self._settings["space"])
-        earlier_name = (space, settings["space"]) == ("extended", "layers")  # that of release 0.1.0
-        self._configure("layers" if earlier_name else space, settings["learner"])
+        settings = state["settings"]
+        self._configure(settings["space"], settings["learner"])
         _folder.require_same(folder, settings, self._settings)
         _folder.mend_tuner_files(folder)
         self.trials = {}
@@ -216,6 +222,22 @@ class DeepPriorOracle(keras_tuner.Oracle):
         self.set_state(state | queues | {"start_order": list(self.trials)})
 
 
+def random_architecture(input_shape: Sequence[int], draw: int) -> str:
+    """The first trial of a default search with that seed, which is a random one."""
+    return str(DeepPriorOracle(input_shape, seed=draw).populate_space("0")["values"][ARCHITECTURE])
+
+
 def _outcome(trial: Trial) -> Outcome:
     values, completed = trial.hyperparameters.values, trial.status == TrialStatus.COMPLETED
-    return Outcome(values[ARCHITECTURE], values.get(SHARE, 1.0), trial.score if completed else None)
+    has_loss = completed and trial.metrics.exists(LOSS)
+    return Outcome(
+        architecture=values[ARCHITECTURE],
+        share=values.get(SHARE, 1.0),
+        reward=trial.score if completed else None,
+        loss=float(trial.metrics.get_best_value(LOSS)) if has_loss else math.inf,
+    )
+
+
+def _standing(trial: Trial) -> tuple[float, float, float]:
+    outcome = _outcome(trial)
+    return -outcome.share, -trial.score, outcome.loss

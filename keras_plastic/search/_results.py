@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import itertools
+import math
 import os
 from pathlib import Path
 from typing import Any
@@ -31,18 +32,22 @@ class SearchResult:
             also "share", of the examples that it was scored on.
         folder: The search's folder.
         seconds: What each of those trials took; 0 where that was not recorded.
+        losses: Their validation losses, which break ties; infinite where there is none.
     """
 
     trials: list[dict[str, Any]] = dataclasses.field(repr=False)
     folder: Path
     seconds: list[float] = dataclasses.field(default_factory=list, repr=False, compare=False)
+    losses: list[float] = dataclasses.field(default_factory=list, repr=False, compare=False)
 
     @property
     def best(self) -> list[dict[str, Any]]:
         """A trial of each architecture, the best first. Those scored on all the examples lead."""
-        done = [trial for trial in self.trials if trial["reward"] is not None]
+        pairs = zip(self.trials, self.losses or [math.inf] * len(self.trials), strict=True)
+        done = [(trial, loss) for trial, loss in pairs if trial["reward"] is not None]
+        done.sort(key=lambda pair: (-_share(pair[0]), -pair[0]["reward"], pair[1]))
         firsts: dict[str, dict[str, Any]] = {}
-        for trial in sorted(done, key=lambda trial: (-_share(trial), -trial["reward"])):
+        for trial, _ in done:
             firsts.setdefault(trial["architecture"], trial)
         return list(firsts.values())
 
@@ -158,7 +163,7 @@ def results(folder: str | os.PathLike[str]) -> SearchResult:
         folder: The `out` of `run`, or Keras Tuner's `directory/project_name`.
     """
     folder = Path(folder).expanduser()
-    shape, trials, seconds = _settings(folder)["input_shape"], [], []
+    shape, trials, seconds, losses = _settings(folder)["input_shape"], [], [], []
     for stored in _folder.read_trials(folder):
         if stored["status"] in _folder.ENDED:
             values = stored["hyperparameters"]["values"]
@@ -168,4 +173,5 @@ def results(folder: str | os.PathLike[str]) -> SearchResult:
             row |= {"epsilon": stored["epsilon"], "flops": cost.flops, "features": cost.features}
             trials.append(row | {key: values[key] for key in values.keys() & {_folder.SHARE}})
             seconds.append(stored.get("seconds", 0.0))
-    return SearchResult(trials, folder, seconds)
+            losses.append(_folder.loss_of(stored))
+    return SearchResult(trials, folder, seconds, losses)

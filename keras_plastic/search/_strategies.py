@@ -1,6 +1,7 @@
 """How each learner turns the trials so far into the next one's hyperparameters."""
 
 import abc
+import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -14,11 +15,12 @@ _FIRST_SHARE, _PROMOTE_EVERY, _LAST_TO_PROMOTE = 0.25, 8, 0.04
 
 
 class Outcome(NamedTuple):
-    """Of a trial. It has no reward if it failed, or has not ended."""
+    """Of a trial. It has no reward if it failed, or has not ended. Its loss breaks ties."""
 
     architecture: str
     share: float
     reward: float | None
+    loss: float = math.inf
 
 
 class Strategy(abc.ABC):
@@ -83,7 +85,7 @@ class Progressive(Strategy):
         self, trial: int, trials: int, epsilon: float, started: Sequence[Outcome]
     ) -> dict[str, Any]:
         scored = [outcome for outcome in self._ended if outcome.reward is not None]
-        scored.sort(key=lambda outcome: -(outcome.reward or 0))
+        scored.sort(key=lambda outcome: (-(outcome.reward or 0), outcome.loss))
         promoted = {outcome.architecture for outcome in started if outcome.share == 1}
         waiting = [o.architecture for o in scored if o.architecture not in promoted]
         last = trials - trial <= max(1, _LAST_TO_PROMOTE * trials)

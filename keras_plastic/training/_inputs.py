@@ -1,20 +1,30 @@
 """Turning `train`'s arguments into objects, and refusing those that do not fit the data."""
 
 import math
-import warnings
 from collections.abc import Callable
 from typing import Any
 
 import keras
+import numpy as np
 
-from keras_plastic._base import _checks
+from keras_plastic._base import _checks, _pixels
 from keras_plastic._base._examples import by_name
 from keras_plastic._base._random import derive_seed, seeded
+from keras_plastic._base._types import Array
+from keras_plastic._fit._models import WithMethods
+from keras_plastic._keras._graph import Call
 from keras_plastic._keras._internals import all_layers
-from keras_plastic._keras._models import check_trainable, takes_raw_pixels
-from keras_plastic._keras._scaling import looks_up, takes_whole_numbers
+from keras_plastic._keras._models import check_trainable
+from keras_plastic._keras._scaling import (
+    looks_up,
+    reads_unscaled,
+    takes_raw_pixels,
+    takes_whole_numbers,
+)
 from keras_plastic.data import Dataset
 from keras_plastic.streams import Stream
+
+_SAMPLED = 1024
 
 
 def model_and_stream(
@@ -28,42 +38,82 @@ def model_and_stream(
                 "`model` must be a Keras model, or a function that returns one. "
                 f"Received: model={_checks.shown(made)}"
             )
+        if isinstance(made, WithMethods):
+            raise ValueError(
+                "The model comes from `with_methods`, whose methods run only in its `fit`. Pass "
+                "`kp.with_methods(model, [])`, and `methods=model.methods`."
+            )
         stream = _with_whole_numbers(made, stream)
         _check_fit(made, stream.data, stream.num_classes)
     if stream.batch_size == 1:
-        _warn_of_batch_norm(made)
+        _refuse_batch_norm(made)
     return made, stream
 
 
 def _with_whole_numbers(model: keras.Model, stream: Stream) -> Stream:
     """Images for an input that is only declared as an integer are left to `_check_fit`."""
-    stored = by_name(stream.data.train._read(slice(1)))
-    parts = stored if isinstance(stored, dict) else {"": stored}
-    inputs = getattr(model, "inputs", None) or []
-    named = _named_inputs(model) if inputs else {}
     whole = []
-    for name, part in parts.items():
-        place = next((i for i, tensor in enumerate(inputs) if tensor is named.get(name)), 0)
+    for name, (place, part) in _samples(model, stream.data, 1).items():
         check = looks_up if part.ndim > 3 else takes_whole_numbers
         if part.dtype == "uint8" and check(model, part.shape[1:], place):
             whole.append(name)
     return stream._on(stream.data._unscaled(whole)) if whole else stream
 
 
-def _warn_of_batch_norm(model: keras.Model) -> None:
+def _samples(model: keras.Model, data: Dataset, count: int) -> dict[str, tuple[int, Array]]:
+    """By each input's name, or "" for the only one: (its place in the model's, some examples)."""
+    rows = np.unique(np.linspace(0, len(data.train) - 1, count, dtype=int))
+    stored = by_name(data.train._read(rows))
+    inputs = getattr(model, "inputs", None) or []
+    named = _named_inputs(model) if inputs else {}
+    return {
+        name: (next((i for i, tensor in enumerate(inputs) if tensor is named.get(name)), 0), part)
+        for name, part in (stored if isinstance(stored, dict) else {"": stored}).items()
+    }
+
+
+def input_scale(model: keras.Model, data: Dataset) -> Any:
+    """For each input, what takes it from a stream's range to the model's. None if all agree.
+
+    A stream gives pixels in [0, 1], so that is 255 where the model scales them itself.
+    """
+    is_uint8 = all(part.dtype == "uint8" for _, part in _samples(model, data, 1).values())
+    factors = {}
+    for name, (place, x) in _samples(model, data, 1 if is_uint8 else _SAMPLED).items():
+        in_unit_range = x.dtype == "uint8" or (_pixels.are_images(x) and _pixels.in_unit_range(x))
+        factors[name] = 255 if in_unit_range and takes_raw_pixels(model, place) else 1
+        if _pixels.are_unscaled(x) and not all(map(_is_normalized, reads_unscaled(model, place))):
+            raise _pixels.unknown_range(
+                x,
+                "training",
+                f"the model {model.name!r} does not scale them",
+                " Or start the model with a `Rescaling` layer; with a scale of 1, it keeps them.",
+            )
+    if set(factors.values()) == {1}:
+        return None
+    return factors.get("", factors)
+
+
+def _is_normalized(call: Call) -> bool:
+    """Whether a normalization that is being trained takes away the size of its output."""
+    readers = [reader.layer for value in call.outputs for reader in value.readers]
+    return bool(readers) and all(
+        "Normalization" in type(layer).__name__ and layer.trainable for layer in readers
+    )
+
+
+def _refuse_batch_norm(model: keras.Model) -> None:
     for layer in all_layers(model):
         if isinstance(layer, keras.layers.BatchNormalization) and layer.trainable:
             shape: Any = (layer.get_build_config() or {}).get("input_shape") or (None, None, None)
             if len(shape) == 2 or (
                 None not in shape[1:] and math.prod(shape[1:]) == shape[layer.axis]
             ):
-                warnings.warn(
+                raise ValueError(
                     f"With batch_size=1, the batch normalization {layer.name!r} sees one value of "
                     "each unit, so it puts out a constant and nothing before it can learn. Use "
-                    'larger batches, or layer normalization (`normalization="layer"`).',
-                    stacklevel=5,
+                    'larger batches, or layer normalization (`normalization="layer"`).'
                 )
-                return
 
 
 def _check_fit(model: keras.Model, data: Dataset, classes: int) -> None:
@@ -106,12 +156,6 @@ def _check_fit(model: keras.Model, data: Dataset, classes: int) -> None:
                 f"The model {model.name!r} takes {taker.dtype}, but 8-bit images reach it "
                 "scaled to [0, 1], which would round them to black. Give it a float input."
             )
-    if any(part.dtype == "uint8" for part in stored) and takes_raw_pixels(model):
-        warnings.warn(
-            f"The model {model.name!r} has a `Rescaling` layer for pixels from 0 to 255, but "
-            "8-bit images reach it scaled to [0, 1]. Remove the layer, or pass float images.",
-            stacklevel=5,
-        )
 
 
 def specs_of(x: Any, count: int) -> Any:

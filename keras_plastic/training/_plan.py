@@ -12,7 +12,6 @@ from keras_plastic._base import _checks
 from keras_plastic._base._processor import lacks_bfloat16
 from keras_plastic._engine._backends._backend import Backend
 from keras_plastic._keras._internals import all_layers, ops_are_deterministic
-from keras_plastic._keras._onednn import meets_onednn_fault
 from keras_plastic.streams import Stream
 from keras_plastic.streams._augment import Augment
 
@@ -70,7 +69,6 @@ def choose_plan(
         weight.ndim >= 4 for weight in model.weights
     )
     cpu_convolutions = convolutional and device == "CPU"
-    onednn_fault = tensorflow and cpu_convolutions and meets_onednn_fault(layers)
     if _checks.choice("plan", requested, ["auto", *PLANS]) != "auto":
         name, reason = requested, "as requested"
     elif backend.distributed:
@@ -83,8 +81,6 @@ def choose_plan(
         name, reason = "graph" if tensorflow else "eager", "a layer does not support XLA"
     elif tensorflow and not _has_xla(augment):
         name, reason = "graph", "the augmentation of replayed examples does not support XLA"
-    elif onednn_fault:
-        name, reason = "xla_step", "oneDNN gets narrow strided 1×1 convolutions wrong"
     elif cpu_convolutions and tensorflow:
         name, reason = "graph", "convolutions on a CPU are faster without XLA"
     elif convolutional:
@@ -101,12 +97,6 @@ def choose_plan(
         )
     if backend.distributed and name != "graph":
         raise ValueError(f"Under a strategy the plan must be 'graph'. Received: plan={name!r}")
-    if onednn_fault and not name.startswith("xla"):
-        warnings.warn(
-            "oneDNN can miscompute the gradient of this model's strided 1×1 convolutions with "
-            "fewer than 16 input channels. Set TF_ENABLE_ONEDNN_OPTS=0 or use plan='xla_step'.",
-            stacklevel=4,
-        )
     if name == "xla_loop" and cpu_convolutions:
         warnings.warn("Convolutions inside an XLA loop on a CPU are extremely slow.", stacklevel=4)
     if steps_per_call is None:

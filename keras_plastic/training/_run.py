@@ -15,7 +15,7 @@ from keras_plastic._base._examples import by_name
 from keras_plastic._base._text import command_line
 from keras_plastic._base._types import Array
 from keras_plastic._engine import backend_for
-from keras_plastic._keras._objective import Loss, Objective
+from keras_plastic._keras._objective import Loss, Objective, compiled_loss
 from keras_plastic._keras._optimizers import as_optimizer
 from keras_plastic.data import Split
 from keras_plastic.methods import Joint, Method
@@ -30,11 +30,10 @@ from keras_plastic.training._folders._description import (
     describe_environment,
     describe_settings,
 )
-from keras_plastic.training._folders._earlier_defaults import keep_stored_defaults
 from keras_plastic.training._folders._keeper import FolderKeeper, Keeper
 from keras_plastic.training._folders._run_folder import RunFolder
 from keras_plastic.training._folders._signals import HeldSignals
-from keras_plastic.training._inputs import model_and_stream
+from keras_plastic.training._inputs import input_scale, model_and_stream
 from keras_plastic.training._measures import Matrix, Measures, Scores, check_matrix, overlapping
 from keras_plastic.training._plan import choose_plan
 from keras_plastic.training._result import DivergedError, Result
@@ -128,14 +127,18 @@ class Run:
         self._earlier = after.history if after else []
         self._shift = max(0, self._earlier[-1]["task"] + 1 - stream[0].index) if after else 0
         hooks = _checked_methods(methods, stream)
+        self.model, stream = model_and_stream(model, stream, self.seed)
+        self.stream = self._streams[-1] = stream
+        self._input_scale = input_scale(self.model, stream.data)
+        self._loss = options.loss
+        if self._loss is None:
+            self._loss = compiled_loss(self.model, regression=stream.data.regression)
         self._objective = Objective(
-            options.loss,
+            self._loss,
             regression=stream.data.regression,
             groups=joint_groups(self._streams),
             masked=stream._masks is not None,
         )
-        self.model, stream = model_and_stream(model, stream, self.seed)
-        self.stream = self._streams[-1] = stream
         self._objective.check_model(self.model)
         if after:
             after.check_model(self.model)
@@ -152,20 +155,18 @@ class Run:
             replay_augmentation(stream) if remembers else False,
         )
         folder = run_dir if isinstance(run_dir, RunFolder | None) else RunFolder(run_dir)
-        kept = [] if folder is None else keep_stored_defaults(hooks, folder, self.backend)
         with self.backend.scope():
             if after and optimizer is None:
                 optimizer = after.optimizer_for(self.model)
             self._optimizer = optimizer = as_optimizer(optimizer, self.model)
             self.trainer = Trainer(
                 *(self.model, stream, optimizer, hooks, self._objective, self.backend),
-                *(self.plan, self.seed),
+                *(self.plan, self.seed, self._input_scale),
             )
             if after:
                 after.hand_over(self.trainer.engine)
-                self.trainer.end_task(self._earlier[-1]["task"])
+                self.trainer.end_task(self._earlier[-1]["task"], stream[0])
         self.keeper = Keeper(started)
-        self.trainer.engine.notes += kept
         if folder is not None:
             config = self._config(optimizer, hooks)
             self.keeper = FolderKeeper(started, folder, config, self.trainer.engine, signals)
@@ -173,9 +174,10 @@ class Run:
     def _config(self, optimizer: keras.Optimizer, methods: list[Method]) -> dict[str, Any]:
         options, plan = self.options, self.plan
         settings = describe_settings(
-            self.model, self.stream, optimizer, methods, options.loss, options.eval_every, self.seed
+            self.model, self.stream, optimizer, methods, self._loss, options.eval_every, self.seed
         )
         extras = {"diagnostics": options.diagnostics, "accuracy_matrix": options.accuracy_matrix}
+        extras["raw_pixels"] = self._input_scale is not None
         return {
             "command": command_line(),
             "names": {"data": self.stream.data.name, "model": self.model.name},
@@ -235,16 +237,13 @@ class Run:
         loss, accuracy = self.trainer.take_online_means(since)
         row: dict[str, Any] = {"task": index, "step": call.step, "task_end": call.task_end}
         row |= {"online_loss": loss, "online_accuracy": accuracy}
-        undo = self.trainer.engine.stand_in()
-        try:
+        with self.trainer.engine.standing_in():
             row |= self._measured(call) | self.trainer.engine.resets()
             for callback in self.options.callbacks if call.task_end else ():
                 row |= _own_figures(callback(self.model, call.task, dict(row)), row)
-        finally:
-            undo()
         self.keeper.record(row)
         if call.task_end and not last:
-            self.trainer.end_task(index)
+            self.trainer.end_task(index, self.stream[call.position + 1])
         return row
 
     def _measured(self, call: Call) -> dict[str, Any]:

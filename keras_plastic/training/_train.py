@@ -47,9 +47,10 @@ def train(
         optimizer: An optimizer, its name, or a function that returns one. By default the one that
             the model was compiled with, or else Adam at 1e-3.
         methods: Methods and regularizers, applied in this order. With `after`, [] drops its own.
-        loss: By default cross-entropy, for logits, a final softmax or one sigmoid alike; for
-            regression, the mean squared error. Keras's losses get one-hot labels unless they are
-            sparse ones; your own function gets integers.
+        loss: By default the one that the model was compiled with. Without one, cross-entropy, for
+            logits, a final softmax or one sigmoid alike; for regression, the mean squared error.
+            Keras's losses get one-hot labels unless they are sparse ones; your own function gets
+            integers.
         after: An earlier call's result, to carry on from as if these tasks had followed its own.
             Its optimizer, methods and loss are the defaults, and methods of the same class keep
             their state. The new result has both histories.

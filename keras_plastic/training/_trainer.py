@@ -50,6 +50,7 @@ class Trainer:
         backend: Backend,
         plan: Plan,
         seed: int,
+        input_scale: Any,
     ) -> None:
         self._objective, self._backend, self._plan = objective, backend, plan
         optimizer, loss = _with_loss_scale(model, optimizer), _Loss(model, objective, backend)
@@ -58,6 +59,7 @@ class Trainer:
             seed=seed,
             batch_spec=specs_of(stream.data.train.arrays([0]), stream.batch_size),
             storage=storage_for(stream, backend),
+            input_scale=input_scale,
         )
         self._diverged_at = keras.Variable(0, dtype="int", trainable=False)
         self._sums = keras.Variable(np.zeros(2), dtype="float32", trainable=False)
@@ -120,14 +122,10 @@ class Trainer:
         return float(loss), None if self._objective.regression else min(float(accuracy), 1.0)
 
     def prepare(self, task: Task, index: int) -> None:
-        def read(as_inputs: Callable[[Any], Any], most: int) -> Examples:
-            x, y = task._read(task._train, sample_of(len(task._train), most))
-            return Examples(as_inputs(x), y)
+        self.engine.read_task("prepare", _task_data(task, index))
 
-        readers = (functools.partial(read, as_inputs) for as_inputs in (scaled, by_name))
-        self.engine.prepare(TaskData(index, *readers))
-
-    def end_task(self, index: int) -> None:
+    def end_task(self, index: int, following: Task) -> None:
+        self.engine.read_task("prepare_next", _task_data(following, index + 1))
         if any(method.uses_task_boundaries for method in self.engine.methods):
             self._end_task(np.array(index, np.int32))
 
@@ -189,6 +187,14 @@ class _Loss:
     def of_examples(self, y: Tensor, outputs: Any, sample_weight: Tensor | None) -> Tensor:
         losses = self._objective(y, _only(outputs))
         return losses if sample_weight is None else losses * ops.cast(sample_weight, losses.dtype)
+
+
+def _task_data(task: Task, index: int) -> TaskData:
+    def read(as_inputs: Callable[[Any], Any], most: int) -> Examples:
+        x, y = task._read(task._train, sample_of(len(task._train), most))
+        return Examples(as_inputs(x), y)
+
+    return TaskData(index, functools.partial(read, scaled), functools.partial(read, by_name))
 
 
 def _only(outputs: Any) -> Tensor:

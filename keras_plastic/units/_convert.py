@@ -18,13 +18,13 @@ from keras_plastic._keras._optimizers import (
 )
 from keras_plastic.regularizers._attach import plain_model
 from keras_plastic.units._conversion import Conversion
-from keras_plastic.units._map import outputs_of_each, unit_map
+from keras_plastic.units._map import are_heads, unit_map
 from keras_plastic.units._rebuild import rebuilt
 
 
 def convert(
     model: keras.Model,
-    activation: str = "fourier",
+    activation: str = "stable_fourier",
     *,
     seed: int | None = None,
     verbose: bool = True,
@@ -40,7 +40,7 @@ def convert(
 
     Args:
         model: A Sequential or functional model, which may have others nested in it.
-        activation: "fourier", "crelu" or "stable_fourier". The last also caps the kernels before
+        activation: "stable_fourier", "fourier" or "crelu". The first also caps the kernels before
             it, unless they have a constraint already.
         seed: Fixes the fresh weights.
         verbose: Print what was converted, and what was not.
@@ -108,5 +108,5 @@ def _reasons(skipped: dict[str, str]) -> list[str]:
 def _hidden(model: keras.Model, plan: Conversion) -> int:
     """With those inside subclassed layers, and without attention's heads."""
     found = unit_map(model).layers
-    inside = sum(outputs_of_each(u) <= 2 and u.name not in plan.touched for u in found)
+    inside = sum(not are_heads(u) and u.name not in plan.touched for u in found)
     return len(plan.touched) + max(inside, len(plan.skipped))

@@ -13,7 +13,7 @@ from keras import ops
 
 from keras_plastic._base._text import counted
 from keras_plastic._base._types import Tensor
-from keras_plastic._keras._graph import Call, flat_graph, has_matrix, is_hidden, opened_graph
+from keras_plastic._keras._graph import Call, has_matrix, is_hidden, opened_graph
 from keras_plastic._keras._internals import all_layers, attention_inputs, attention_output
 from keras_plastic._keras._parameters import check_model, parameters
 from keras_plastic._keras._taps import Derived
@@ -56,11 +56,6 @@ class UnitMap:
         """Those of `layers` whose units can be reset, through `incoming` and `outgoing`."""
         return [units for units in self.layers if units.incoming]
 
-    @property
-    def resettable(self) -> list[Units]:
-        """Those of `reachable` that `source`, `normalizations` and `consumers` describe whole."""
-        return [units for units in self.layers if units.source is not None]
-
     def __str__(self) -> str:
         inexact = "; a reset changes the other units a little"
         lines = [f"{u.name}: {u.count} units{inexact * (not u.exact)}" for u in self.reachable]
@@ -94,11 +89,6 @@ def unit_map(model: keras.Model) -> UnitMap:
     """
     check_model(model)
     return _mapped(model, opened_graph(model, _is_closed))
-
-
-def plain_units(model: keras.Model) -> list[Units]:
-    """Those between the dense and ordinary convolutional layers of the model's own graph."""
-    return _mapped(model, flat_graph(model)).resettable
 
 
 def _is_closed(layer: Any) -> bool:
@@ -211,7 +201,6 @@ def _connected(units: Units, call: Call) -> Units:
         raise UnhandledError("its units reach one layer along two paths")
     return dataclasses.replace(
         units,
-        source=walk.sources[0] if walk.plain and units.activation is call.layer else None,
         normalizations=tuple(walk.normalizations),
         consumers=tuple(walk.consumers),
         incoming=tuple(walk.incoming),
@@ -228,7 +217,8 @@ def _heads(call: Call) -> Units:
         joined = ops.moveaxis(heads, -2, -1)
         return ops.reshape(joined, (ops.shape(heads)[0], -1, count * heads.shape[-1]))
 
-    return Units(call.name, Derived(call.name, output, side_by_side, inputs=True), count)
+    heads = Derived(call.name, output, side_by_side, inputs=True, head_width=output.kernel.shape[1])
+    return Units(call.name, heads, count)
 
 
 def _with_heads(units: Units, call: Call) -> Units:
@@ -254,6 +244,9 @@ def _checked(units: Units, uses: collections.Counter[int]) -> Units:
 
 def outputs_of_each(units: Units) -> int:
     """How many of the activation's channels belong to one unit."""
-    source = units.incoming[0].layer if units.incoming else None
-    heads = isinstance(source, keras.layers.EinsumDense) and source.kernel.ndim > 2
-    return units.outgoing[0].variable.shape[1] if heads else outputs_per_unit(units.activation)
+    return units.activation.head_width if are_heads(units) else outputs_per_unit(units.activation)
+
+
+def are_heads(units: Units) -> bool:
+    """Whether they are the heads of an attention layer, and not the units of an activation."""
+    return isinstance(units.activation, Derived) and units.activation.head_width is not None

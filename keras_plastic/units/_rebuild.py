@@ -6,6 +6,7 @@ from typing import Any
 import keras
 
 from keras_plastic._base._types import Tensor
+from keras_plastic._keras._compiling import compile_on_logits
 from keras_plastic._keras._internals import all_layers, graph_calls, learnable_weights, shadowed
 
 
@@ -36,7 +37,7 @@ def rebuilt(model: keras.Model, edits: dict[int, Edit]) -> keras.Model:
         copy_trainable(old, new)
         if graph_calls(old) is None and id(old) not in edits:
             _copy_frozen_weights(old, new)
-    return twin
+    return compile_on_logits(twin)
 
 
 def copy_trainable(old: keras.Layer, new: keras.Layer) -> None:

@@ -15,9 +15,11 @@ def unit_mean(per_output: Tensor, count: int) -> Tensor:
     return ops.mean(ops.reshape(per_output, (-1, count)), axis=0)
 
 
-def dormancy_scores(activations: Tensor, count: int, *, centred: bool = False) -> Tensor:
-    """Each unit's mean |h|, or mean |h - mean h|, over the layer's mean. 0 if all are silent."""
-    if centred:
-        activations = activations - channel_mean(activations)
-    activity = unit_mean(channel_mean(ops.abs(activations)), count)
+def relative_scores(activity: Tensor) -> Tensor:
+    """Each unit's activity over the layer's mean. 0 if all are silent."""
     return activity / ops.maximum(ops.mean(activity), 1e-30)
+
+
+def dormancy_scores(activations: Tensor, count: int) -> Tensor:
+    """By each unit's mean |h|."""
+    return relative_scores(unit_mean(channel_mean(ops.abs(activations)), count))

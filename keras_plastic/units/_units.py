@@ -50,9 +50,7 @@ class Units:
         activation: The layer whose output they are, to give to `setup.watch`; for a bare operation
             or for heads, a stand-in. Output j belongs to unit j % count.
         count: How many there are.
-        source: The layer with a kernel column for each, if they lie between dense or ordinary
-            convolutional layers alone and can be reset; otherwise None.
-        normalizations: The layers with an entry for each, between source and activation.
+        normalizations: The layers with an entry for each, on the way to the activation.
         consumers: The dense and ordinary convolutional layers that read them.
         incoming: Every weight that makes them, which a reset draws anew.
         outgoing: Every weight that reads them, which a reset zeroes.
@@ -63,7 +61,6 @@ class Units:
     name: str
     activation: keras.Layer
     count: int
-    source: keras.Layer | None = None
     normalizations: tuple[keras.Layer, ...] = ()
     consumers: tuple[Consumer, ...] = ()
     incoming: tuple[Slices, ...] = ()

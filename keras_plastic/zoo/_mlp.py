@@ -14,6 +14,7 @@ def mlp(
     depth: int = 3,
     activation: Activation = "relu",
     normalization: str | None = None,
+    head: str = "linear",
     regularizer: Regularizers = None,
     seed: int | None = None,
 ) -> keras.Model:
@@ -30,6 +31,8 @@ def mlp(
             `AlphaLinear(0.5)`, which is copied for each use.
         normalization: None or "none", "batch", "layer" or "linearized_layer", before each
             activation.
+        head: "linear", or "cosine", whose logits are 10 × the cosine between the features and each
+            class's weights. That is the head of ER-ACE's authors.
         regularizer: One or a list, as for `kp.regularizers.attach`.
         seed: Fixes the initial weights on a given backend. None draws from Keras's global seed.
 
@@ -46,4 +49,4 @@ def mlp(
         name, first = f"hidden{index + 1}", index == 0
         x = parts.dense(x, parts.units(width, first=first), name)
         x = parts.activate(parts.normalize(x, name), name, first=first)
-    return parts.classifier(inputs, x, num_classes, regularizer, "mlp")
+    return parts.classifier(inputs, x, num_classes, head, regularizer, "mlp")

@@ -8,6 +8,7 @@ import keras
 from keras_plastic._base import _checks
 from keras_plastic._base._random import derive_seed
 from keras_plastic._base._types import Tensor
+from keras_plastic._keras._compiling import compile_on_logits
 from keras_plastic._keras._onednn import onednn_miscomputes
 from keras_plastic._keras._parameters import parameters
 from keras_plastic.layers import LinearizedLayerNormalization, StableFourier
@@ -18,6 +19,7 @@ from keras_plastic.regularizers import attach
 Activation: TypeAlias = str | keras.Layer
 Regularizers: TypeAlias = keras.Regularizer | Sequence[keras.Regularizer] | None
 
+_COSINE_SCALE = 10.0
 _NORMALIZATIONS: dict[str, Callable[..., keras.Layer]] = {
     # Keras's default momentum, 0.99, lags behind a task that lasts a few hundred steps.
     "batch": lambda name: keras.layers.BatchNormalization(momentum=0.9, epsilon=1e-5, name=name),
@@ -132,18 +134,33 @@ class Parts:
         return keras.layers.Dropout(rate, seed=seed, name=f"{name}_dropout")(x) if rate else x
 
     def classifier(
-        self, inputs: Tensor, x: Tensor, num_classes: int, regularizer: Regularizers, name: str
+        self,
+        inputs: Tensor,
+        x: Tensor,
+        num_classes: int,
+        head: str,
+        regularizer: Regularizers,
+        name: str,
     ) -> keras.Model:
         """The model: pooling if `x` is a feature map, and logits in full precision."""
         if len(x.shape) == 4:
             x = keras.layers.GlobalAveragePooling2D("channels_last", name="pool")(x)
-        logits = keras.layers.Dense(
+        dtype = keras.config.dtype_policy().variable_dtype
+        is_cosine = _checks.choice("head", head, ["linear", "cosine"]) == "cosine"
+        if is_cosine:
+            x = keras.layers.UnitNormalization(dtype=dtype, name="head_norm")(x)
+            x = keras.layers.Rescaling(_COSINE_SCALE, dtype=dtype, name="head_scale")(x)
+        dense = keras.layers.Dense(
             _checks.integer("num_classes", num_classes),
+            use_bias=not is_cosine,
             kernel_initializer=self._initializer("head"),
-            dtype=keras.config.dtype_policy().variable_dtype,
+            kernel_constraint=keras.constraints.UnitNorm() if is_cosine else None,
+            dtype=dtype,
             name="head",
-        )(x)
-        model = keras.Model(inputs, logits, name=name)
+        )
+        model = compile_on_logits(keras.Model(inputs, dense(x), name=name))
+        if is_cosine:  # Keras applies a constraint only after an update
+            dense.kernel.assign(dense.kernel_constraint(dense.kernel))
         return model if regularizer is None else attach(model, regularizer)
 
 

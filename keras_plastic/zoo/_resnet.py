@@ -16,6 +16,7 @@ def resnet18(
     normalization: str | None = "batch",
     stem: str = "small",
     shortcut: str = "identity",
+    head: str = "linear",
     regularizer: Regularizers = None,
     seed: int | None = None,
 ) -> keras.Model:
@@ -31,7 +32,7 @@ def resnet18(
             the channels of its residual r. "identity": `x + φ(r)`. "preactivation": `φ(z + r)`,
             where `x = φ(z)`. "projection": `φ(conv1×1(x) + r)`. Every other activation has the
             usual `φ(x + r)`. Where the size changes, a 1×1 convolution of x stands in for x or z.
-        num_classes, activation, normalization, regularizer, seed: As in `mlp`.
+        num_classes, activation, normalization, head, regularizer, seed: As in `mlp`.
 
     Example:
 
@@ -54,7 +55,7 @@ def resnet18(
             stride = 2 if stage > 0 and index == 0 else 1
             name = f"stage{stage + 1}_block{index + 1}"
             x, z = _block(parts, x, z, width * 2**stage, stride, design, name)
-    return parts.classifier(inputs, x, num_classes, regularizer, "resnet18")
+    return parts.classifier(inputs, x, num_classes, head, regularizer, "resnet18")
 
 
 def _block(

@@ -18,6 +18,7 @@ def vit_tiny(
     heads: int = 3,
     activation: Activation = "relu",
     normalization: str | None = "layer",
+    head: str = "linear",
     regularizer: Regularizers = None,
     seed: int | None = None,
 ) -> keras.Model:
@@ -30,7 +31,7 @@ def vit_tiny(
         depth: The number of blocks.
         heads: Of attention; they must divide `width`.
         activation: In the blocks' MLPs, with the values of `mlp`. The original has "gelu".
-        num_classes, normalization, regularizer, seed: As in `mlp`.
+        num_classes, normalization, head, regularizer, seed: As in `mlp`.
 
     Example:
 
@@ -54,7 +55,7 @@ def vit_tiny(
         x = _block(parts, x, heads, f"block{index + 1}", first=index == 0)
     x = keras.layers.Cropping1D((0, x.shape[1] - 1), name="class_token")(x)
     x = parts.normalize(keras.layers.Flatten("channels_last", name="flatten")(x), "final")
-    return parts.classifier(inputs, x, num_classes, regularizer, "vit_tiny")
+    return parts.classifier(inputs, x, num_classes, head, regularizer, "vit_tiny")
 
 
 def _block(parts: Parts, x: Tensor, heads: int, name: str, *, first: bool) -> Tensor:

@@ -18,6 +18,7 @@ def wide_resnet(
     normalization: str | None = "batch",
     stem: str = "small",
     dropout: float = 0.0,
+    head: str = "linear",
     regularizer: Regularizers = None,
     seed: int | None = None,
 ) -> keras.Model:
@@ -32,7 +33,7 @@ def wide_resnet(
         width: Channels of the stem.
         dropout: The rate between a block's two convolutions.
         input_shape, stem: As in `resnet18`.
-        num_classes, activation, normalization, regularizer, seed: As in `mlp`.
+        num_classes, activation, normalization, head, regularizer, seed: As in `mlp`.
 
     Example:
 
@@ -59,7 +60,7 @@ def wide_resnet(
             name = f"stage{stage + 1}_block{index + 1}"
             z = _block(parts, z, units, stride, dropout, name, first=stage == index == 0)
     x = parts.activate(parts.normalize(z, "final"), "final")
-    return parts.classifier(inputs, x, num_classes, regularizer, "wide_resnet")
+    return parts.classifier(inputs, x, num_classes, head, regularizer, "wide_resnet")
 
 
 def _block(

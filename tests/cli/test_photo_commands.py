@@ -229,8 +229,8 @@ def test_an_encoder_that_rescales_gets_raw_pixels():
     layers = [keras.layers.Rescaling(1 / 255), keras.layers.GlobalAveragePooling2D()]
     keras.Sequential([keras.Input((8, 8, 3)), *layers]).save("raw.keras")
     main(["learn", "other.keras", "pets", "--encoder=raw.keras"])
-    white = np.ones((2, 8, 8, 3), "float32")
-    embedded = kp.IncrementalClassifier.load("other.keras").encoder(white)
+    white = np.full((2, 8, 8, 3), 255, "uint8")
+    embedded = kp.IncrementalClassifier.load("other.keras").embed(white)
     np.testing.assert_allclose(embedded, 1, rtol=1e-5)
 
 

@@ -52,8 +52,7 @@ def test_subset():
 def test_uint8_is_scaled_and_floats_are_not():
     x = np.full((2, 5, 5), 255, "uint8")
     assert kp.data.from_arrays(x, [0, 1]).train.arrays()[0].max() == 1
-    with pytest.warns(UserWarning, match="not scaled"):
-        assert kp.data.from_arrays(x * 1.0, [0, 1]).train.arrays()[0].max() == 255
+    assert kp.data.from_arrays(x * 1.0, [0, 1]).train.arrays()[0].max() == 255
 
 
 @pytest.mark.parametrize(

@@ -166,7 +166,7 @@ def test_seeds_that_ran_with_other_defaults_are_pointed_out(tmp_path):
     runs = kp.experiments.status(write_sweep(tmp_path, {("A", None): [(0.5, 0.5)] * 2}))
     assert Comparison(runs, {}).mixed_settings() == []
     config = json.loads((file := runs[0].folder / "config.json").read_text())
-    config["settings"]["methods"] = [{"class": "UPGD", "corrected_maximum": False}]
+    config["settings"]["methods"] = [{"class": "UPGD", "noise": 0.5}]
     file.write_text(json.dumps(config))
     assert "the seeds of A ran with different defaults" in " ".join(
         str(kp.experiments.report(tmp_path)).split()
@@ -228,7 +228,7 @@ def test_seeds_that_draw_their_own_examples_are_one_variant(tmp_path):
 
 
 def test_a_report_on_runs_from_train_names_what_was_run(tmp_path, monkeypatch):
-    monkeypatch.setattr(sys, "argv", ["my file.py", "<b>"])
+    monkeypatch.setattr(sys, "argv", ["<b>.py", "--token=secret"])
     for rate in (0.5, 0.25):
         options = {"optimizer": keras.optimizers.SGD(rate), "run_dir": tmp_path / str(rate)}
         kp.train(small_mlp(), small_stream(tasks=1, steps_per_task=1), plan="eager", **options)
@@ -238,8 +238,8 @@ def test_a_report_on_runs_from_train_names_what_was_run(tmp_path, monkeypatch):
     assert "steps_per_task=1, batch_size=8" in stream
     assert model.startswith("Model:     mlp(")
     assert optimizer == "Optimizer: SGD, with varied learning_rate"
-    assert command == "Command:   python 'my file.py' '<b>'"
-    assert "&#x27;&lt;b&gt;&#x27;" in (tmp_path / "report" / "report.html").read_text("utf-8")
+    assert command == "Command:   python '<b>.py'"
+    assert "&#x27;&lt;b&gt;.py&#x27;" in (tmp_path / "report" / "report.html").read_text("utf-8")
 
 
 def test_what_an_older_folder_lacks_is_said_to_be_missing(report):

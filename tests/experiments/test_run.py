@@ -48,7 +48,7 @@ def test_a_file_describes_the_same_run_as_python(config, tmp_path):
     assert result.history == direct.history
     assert_weights_close(keras.saving.load_model(tmp_path / "out" / "model.keras"), direct.model, 0)
     stored = json.loads((tmp_path / "out" / "config.json").read_text())
-    assert (stored["format_version"], stored["experiment"]["seed"]) == (2, 3)
+    assert (stored["format_version"], stored["experiment"]["seed"]) == (3, 3)
 
     config.write_bytes(TOML.replace("\n", "\r\n").encode("utf-8-sig"))  # as Notepad saves it
     assert kp.experiments.run(config, tmp_path / "out").history == result.history

@@ -54,23 +54,6 @@ def test_an_encoder_of_integers_gets_them_unscaled_and_no_fractions(dtype):
         clf.predict(PIXELS / 255)
 
 
-@pytest.mark.filterwarnings("error::UserWarning")
-@pytest.mark.parametrize(
-    ("scale", "right", "wrong", "message"),
-    [
-        (1, "uint8", "float32", "are not scaled"),
-        (1 / 255, "float32", "uint8", "divides them again"),
-    ],
-)
-def test_pixels_that_are_scaled_never_or_twice_get_a_warning(scale, right, wrong, message):
-    encoder = keras.Sequential([keras.Input((1, 2, 3)), keras.layers.Rescaling(scale)])
-    clf = kp.IncrementalClassifier(encoder).learn(PIXELS.astype(right), Y)
-    for method in (clf.score, clf.learn):
-        with pytest.warns(UserWarning, match=message) as caught:
-            method(PIXELS.astype(wrong), Y)
-        assert len(caught) == 1
-
-
 def test_channels_first_is_refused_unless_the_encoder_takes_it():
     x = np.random.default_rng(0).random((4, 3, 5, 5))
     last, first = (

@@ -85,8 +85,15 @@ def test_rows_of_a_csv_are_corrected_without_their_labels_or_after_a_renaming():
     assert clf.forget("t.csv", sample_weight="w").classes == []
 
 
-def test_a_softmax_model_as_the_encoder_gets_a_warning():
-    with pytest.warns(UserWarning, match="ends in a softmax"):
+@pytest.mark.parametrize("fused", [True, False])
+def test_of_a_softmax_model_the_features_below_its_head_are_taken(fused):
+    head = [keras.layers.Dense(2, "softmax" if fused else None)]
+    head += [] if fused else [keras.layers.Softmax()]
+    hidden = keras.layers.Dense(6, "tanh")
+    clf = kp.IncrementalClassifier(keras.Sequential([keras.Input((8,)), hidden, *head]))
+    kernel, bias = hidden.get_weights()
+    np.testing.assert_allclose(clf.embed(X), np.tanh(X @ kernel + bias), atol=1e-4)
+    with pytest.raises(ValueError, match="ends in a softmax"):
         kp.IncrementalClassifier(
             keras.Sequential([keras.Input((8,)), keras.layers.Dense(2, "softmax")])
         )

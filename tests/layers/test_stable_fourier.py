@@ -81,7 +81,7 @@ def test_hidden_kernels_stay_capped_after_saving(make, tmp_path):
     *hidden, head = (longest_unit(layer) for layer in model.layers if layer.weights)
     assert hidden == pytest.approx([1.5] * len(hidden), abs=1e-4)
     assert head > 2
-    assert [units.count for units in kp.units.unit_map(model).resettable][-1] == 4
+    assert [units.count for units in kp.units.unit_map(model).reachable][-1] == 4
 
 
 def test_converting_keeps_a_constraint_and_caps_a_fourier_network():

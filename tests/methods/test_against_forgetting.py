@@ -110,8 +110,9 @@ def test_er_ace_masks_the_absent_earlier_classes(drive):
 
 
 @both_drivers
-def test_icarl_distils_and_ends_as_the_nearest_mean(drive):
-    method = ICaRL(4)
+@pytest.mark.parametrize(("options", "rate"), [({}, 0.1 / 3), ({"reduction": "sum"}, 0.1)])
+def test_icarl_distils_and_ends_as_the_nearest_mean(drive, options, rate):
+    method = ICaRL(4, **options)
     weights, found = trained(drive, method, one_example_a_task()[:2])
 
     def pull(label, teacher):
@@ -120,10 +121,10 @@ def test_icarl_distils_and_ends_as_the_nearest_mean(drive):
         return row.T @ (sigmoid(row @ weights) - np.maximum(np.eye(3)[label], answers))
 
     for _ in range(2):
-        weights -= 0.1 * pull(0, None)
+        weights -= rate * pull(0, None)
     teacher = weights.copy()
     for _ in range(2):
-        weights -= 0.1 * (pull(1, teacher) + pull(0, teacher))
+        weights -= rate * (pull(1, teacher) + pull(0, teacher))
     np.testing.assert_allclose(np.vstack([w.numpy() for w in method._trained]), weights, atol=1e-5)
     np.testing.assert_allclose(found[:-1, :2].T, X[:2] / 3**0.5, atol=1e-6)
     np.testing.assert_allclose(found[:, 2], [*X[:2].mean(axis=0) / 3**0.5, -1], atol=1e-6)
@@ -154,7 +155,7 @@ def test_si_says_that_it_cannot_protect_earlier_training():
 
 def test_herding_keeps_the_running_mean_near_the_whole():
     features = np.random.default_rng(0).normal(size=(30, 4))
-    chosen = _herded(features, 5)
+    chosen = _herded(features, np.ones(30), 5)
     for count in range(5):
         rest = [row for row in range(30) if row not in chosen[:count]]
         means = [features[[*chosen[:count], row]].mean(axis=0) for row in rest]
@@ -177,7 +178,7 @@ def test_icarl_carries_on_with_its_trained_head_if_fit_resumes():
 )
 def test_beside_resets_a_saved_model_carries_on_like_train(make, tmp_path):
     stream = kp.streams.split_classes(blobs(), classes_per_task=1, steps_per_task=4, batch_size=8)
-    model = compiled(small_mlp(), [ReDo(0.5, period=3), make()])
+    model = compiled(small_mlp(), [ReDo(0.5, period=3, examples=1), make()])
     fit_task(model, stream[0])
     model.save(tmp_path / "model.keras")
     loaded = keras.saving.load_model(tmp_path / "model.keras")

@@ -41,24 +41,27 @@ def test_fire_ends_at_the_nearest_orthogonal_matrix(drive):
         np.testing.assert_allclose(layer.kernel.numpy(), wanted, atol=1e-5)
 
 
-def test_with_attention_fire_takes_queries_and_keys():
+def test_with_attention_fire_takes_every_kernel_or_only_queries_and_keys():
     options = {"patch_size": 2, "width": 4, "heads": 2, "depth": 1, "seed": 0}
     model = kp.zoo.vit_tiny(input_shape=(4, 4, 2), num_classes=3, **options)
     before = {weight.path: weight.numpy() for weight in model.weights}
-    optimizer, fire = keras.optimizers.SGD(0.0), kp.methods.FIRE(30)
+    optimizer, fire = keras.optimizers.SGD(0.0), kp.methods.FIRE(30, kernels="auto")
     kp.train(model, stream(), optimizer=optimizer, methods=[fire], plan="eager")
     changed = {w.path: w.numpy() for w in model.weights if (w.numpy() != before[w.path]).any()}
     assert sorted(path.split("/")[-2] for path in changed) == ["key", "query"]
     for path, kernel in changed.items():
         wanted = nearest_orthogonal(before[path].reshape(4, 4))
         np.testing.assert_allclose(kernel.reshape(4, 4), wanted, atol=1e-5)
+    kp.refresh(model, kp.methods.FIRE())
+    kernels = [w for w in model.weights if w.name == "kernel"]
+    assert [(w.numpy() != before[w.path]).any() for w in kernels] == [True] * 8
 
 
 @both_drivers
 def test_dash_scales_each_window_and_leaves_the_statistics(drive):
     model, stepped, control = (convolutional() for _ in range(3))
     before = model.layers[0].kernel.numpy()
-    by_train(stepped, stream(tasks=1), [], rate=1.0)  # one step on all 8 examples
+    by_train(stepped, stream()[1:], [], rate=1.0)  # one step on all 8 examples of the next task
     pull = stepped.layers[0].kernel.numpy() - before
     lengths = np.linalg.norm(pull, axis=(0, 1)) * np.linalg.norm(before, axis=(0, 1))
     factors = ((pull * before).sum((0, 1)) / lengths).clip(0.05, 1)

@@ -23,7 +23,7 @@ ON_AND_OFF = [
     (methods.FreshNetwork(), None),
     (methods.HareAndTortoise(4, momentum=0.5), methods.HareAndTortoise(4, momentum=0)),
     (methods.NormalizeAndProject(), None),
-    (methods.ReDo(0.9, period=4), methods.ReDo(0, period=1)),
+    (methods.ReDo(0.9, period=4, examples=20), methods.ReDo(0, period=1, examples=1)),
     (methods.Replay(12), None),
     (methods.ResetOptimizer(), None),
     (methods.SelectiveReinitialization(period=3), methods.SelectiveReinitialization(0, period=1)),

@@ -1,7 +1,5 @@
 """What hooks can see, against NumPy."""
 
-import warnings
-
 import keras
 import numpy as np
 import pytest
@@ -91,7 +89,10 @@ class CallsTheModel(kp.methods.Method):
 @both_drivers
 def test_a_penalty_may_call_the_model_and_is_not_watched(drive):
     def trained(strength):
-        resets = [kp.methods.ReDo(0.5, period=1), kp.methods.ContinualBackprop(0.2, maturity=1)]
+        resets = [
+            kp.methods.ReDo(0.5, period=1, examples=1),
+            kp.methods.ContinualBackprop(0.2, maturity=1),
+        ]
         model, method = small_mlp(), CallsTheModel(strength)
         drive(model, small_stream(tasks=1, steps_per_task=1), [method, *resets])
         return model.get_weights()[-1], method.rows.numpy()
@@ -143,18 +144,24 @@ def test_a_fit_that_resumes_prepares_its_task_once():
         model.fit(task.batches())
 
 
-def test_a_copy_from_before_prepare_says_so(tmp_path):
+@pytest.mark.filterwarnings("error:Means.prepare")
+def test_a_callbacks_copy_after_an_epoch_has_what_prepare_gathers(tmp_path):
+    model, file = compiled(linear_model(), [Means()]), tmp_path / "copy.keras"
+    first, second = small_stream()
+    fit_task(model, first, epochs=2, callbacks=[keras.callbacks.ModelCheckpoint(file)])
+    copy = keras.saving.load_model(file, {"Means": Means})
+    for each in (model, copy):  # counted once, however often it was saved
+        assert each.methods[0].shares.numpy().sum() == pytest.approx(1)
+        fit_task(each, second)
+    np.testing.assert_allclose(copy.get_weights()[1], model.get_weights()[1], atol=1e-6)
+
+
+def test_a_copy_from_the_middle_of_an_epoch_says_what_it_lacks(tmp_path):
     model, file = compiled(linear_model(), [Means()]), tmp_path / "early.keras"
-    fit_task(model, small_stream()[0], callbacks=[keras.callbacks.ModelCheckpoint(file)])
-    model.save(tmp_path / "late.keras")
-    early, late = (
-        keras.saving.load_model(path, {"Means": Means}) for path in (file, tmp_path / "late.keras")
-    )
+    saver = keras.callbacks.ModelCheckpoint(file, save_freq=3)
+    fit_task(model, small_stream()[0], callbacks=[saver])
     with pytest.warns(UserWarning, match="Means.prepare has not seen the task"):
-        fit_task(early, small_stream()[1])
-    with warnings.catch_warnings():
-        warnings.filterwarnings("error", "Means.prepare")
-        fit_task(late, small_stream()[1])
+        fit_task(keras.saving.load_model(file, {"Means": Means}), small_stream()[1])
 
 
 class Fisher(kp.methods.Method):

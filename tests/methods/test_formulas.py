@@ -66,18 +66,17 @@ def test_streaming_ewc():
     assert_weights(train(methods.StreamingEWC(20, anchor_decay=0.9, fisher_decay=0.5)), weights)
 
 
-@pytest.mark.parametrize("corrected", [False, True])
-def test_upgd(corrected):
+def test_upgd():
     weights, traces = start(), [0] * 4
     for t, (x, y) in batches(small_stream()):
         gradients = gradients_of(weights, x, y)
         traces = [0.9 * u - 0.1 * g * w for u, g, w in zip(traces, gradients, weights, strict=True)]
         utilities = [u / (1 - 0.9**t) for u in traces]
-        largest = max(map(np.max, utilities if corrected else traces))
+        largest = max(map(np.max, traces))
         gates = [1 / (1 + np.exp(-u / largest)) for u in utilities]
         parts = zip(weights, gradients, gates, strict=True)
         weights = [(1 - RATE * 0.2) * w - RATE * g * (1 - s) for w, g, s in parts]
-    method = methods.UPGD(0, weight_decay=0.2, decay=0.9, corrected_maximum=corrected)
+    method = methods.UPGD(0, weight_decay=0.2, decay=0.9)
     assert_weights(train(method), weights)
 
 
@@ -131,7 +130,7 @@ def test_dash():
     for t, (x, y) in batches(stream):
         weights = descend(weights, gradients_of(weights, x, y))
         if t == 5:
-            x, y = (part[sample_of(20, 20)] for part in stream[0].arrays())
+            x, y = (part[sample_of(20, 20)] for part in stream[1].arrays())
             first, second = (gradients_of(weights, x[r], y[r]) for r in (slice(12), slice(12, 20)))
             pulls = [-0.6 * 0.4 * a - 0.4 * b for a, b in zip(first, second, strict=True)]
             cosines = [
@@ -215,7 +214,7 @@ def test_redo_resets_the_dormant_units_and_their_moments(centred, zero_moments):
     dormant = activity / activity.mean() <= (0.7 if centred else 0.15)
     assert 1 < dormant.sum() < 7
     method = methods.ReDo(
-        0.7 if centred else 0.15, period=3, centred=centred, zero_moments=zero_moments
+        0.7 if centred else 0.15, period=3, examples=8, centred=centred, zero_moments=zero_moments
     )
     kernel, bias, head, _ = train(method, model, stream, optimizer).model.get_weights()
     np.testing.assert_array_equal((kernel != before[0]).all(0), dormant)
@@ -224,6 +223,44 @@ def test_redo_resets_the_dormant_units_and_their_moments(centred, zero_moments):
     zeroed = ~optimizer._velocities[2].numpy().any(1)
     np.testing.assert_array_equal(zeroed, dormant if zero_moments else ~h.any(0))
     assert int(method.resets) == dormant.sum()
+
+
+@pytest.mark.parametrize(
+    ("batch_size", "period", "judged"),
+    [(1, 70, slice(6, 70)), (10, 9, slice(20, 90)), (8, 3, slice(0, 72))],
+    ids=["the last 64", "whole batches", "three periods"],
+)
+def test_redo_judges_units_by_64_examples_at_any_batch_size(batch_size, period, judged):
+    stream = small_stream(tasks=1, steps_per_task=judged.stop // batch_size, batch_size=batch_size)
+    before = (model := small_mlp(width=64)).get_weights()
+    x = np.concatenate([x for x, _ in stream[0].batches()])
+    activity = forward(before, x[judged])[0].mean(0)
+    dormant = activity / activity.mean() <= 0.5
+    by_one_batch = forward(before, x[-batch_size:])[0].mean(0)
+    assert (dormant != (by_one_batch / by_one_batch.mean() <= 0.5)).any()
+    method = methods.ReDo(0.5, period=period)
+    kernel = train(method, model, stream, keras.optimizers.SGD(0.0)).model.get_weights()[0]
+    np.testing.assert_array_equal((kernel != before[0]).all(0), dormant)
+    assert int(method.resets) == dormant.sum() > 0
+
+
+def test_redo_finds_a_constant_fourier_unit_at_batch_1():
+    model = small_mlp(activation="fourier")
+    kernel, bias = model.get_layer("hidden1").get_weights()
+    kernel[:, 2] = 0
+    model.get_layer("hidden1").set_weights([kernel, bias + 1])
+    stream = small_stream(tasks=1, steps_per_task=64, batch_size=1)
+    train(methods.ReDo(period=64), model, stream, keras.optimizers.SGD(0.0))
+    assert (model.get_weights()[0] != kernel).all(0).tolist() == [False, False, True, False]
+
+
+def test_by_default_the_tortoise_keeps_up_with_a_short_training():
+    weights = slow = start()
+    for t, (x, y) in batches(small_stream()):
+        weights = descend(weights, gradients_of(weights, x, y))
+        momentum = t / (9 + t)
+        slow = [momentum * s + (1 - momentum) * w for s, w in zip(slow, weights, strict=True)]
+    assert_weights(train(methods.HareAndTortoise()), slow)
 
 
 @pytest.mark.parametrize("utility", ["contribution", "adaptable"])
@@ -259,8 +296,7 @@ def test_continual_backprop(utility):
     assert int(method.resets) == result.tasks[-1]["units_reset"] == replaced > 8
 
 
-@pytest.mark.parametrize("own", [True, False])
-def test_under_adam_a_replaced_weight_counts_its_own_steps(own):
+def test_under_adam_a_replaced_weight_counts_its_own_steps():
     """Two hidden layers, so that some weights lie between units of different ages."""
 
     class Notes(methods.Method):
@@ -270,15 +306,14 @@ def test_under_adam_a_replaced_weight_counts_its_own_steps(own):
 
     noted, model = [], small_mlp(depth=2, width=4, activation="sin")
     rates = keras.optimizers.schedules.ExponentialDecay(0.01, 1, 0.9)
-    method = methods.ContinualBackprop(0.06, maturity=2, own_step_count=own)
+    method = methods.ContinualBackprop(0.06, maturity=2)
     optimizer, stream = keras.optimizers.Adam(rates), small_stream(steps_per_task=10)
     kp.train(model, stream, optimizer=optimizer, methods=[Notes(), method], plan="eager")
     mean, square, count, late = *np.zeros((3, 4, 4)), 0
     for t, ((gradients, before), (_, after)) in enumerate(itertools.pairwise(noted)):
         g, count = gradients[2], count + 1
         mean, square = 0.9 * mean + 0.1 * g, 0.999 * square + 0.001 * g**2
-        k = count if own else t + 1
-        rate = 0.01 * 0.9**t * np.sqrt(1 - 0.999**k) / (1 - 0.9**k)
+        rate = 0.01 * 0.9**t * np.sqrt(1 - 0.999**count) / (1 - 0.9**count)
         wanted = before[2] - rate * mean / (np.sqrt(square) + 1e-7)
         kept = after[2].any(axis=1)[:, None] & after[4].any(axis=1)  # reset: no outgoing weights
         np.testing.assert_allclose(after[2][kept], wanted[kept], atol=1e-6)
@@ -298,16 +333,18 @@ def test_own_step_counts_hold_late_in_a_run_and_beside_a_frozen_kernel():
 
 
 def test_an_embeddings_absent_rows_are_not_taken_for_useless():
+    """By their gradient all rows but four would go. By magnitude, only the three tiny values do."""
     words = layers.Embedding(500, 4)
     model = keras.Sequential([keras.Input((), dtype="int32"), words, layers.Dense(1)])
-    method, before = (
-        methods.SelectiveReinitialization(0, threshold=0.01, period=1),
-        words.get_weights(),
-    )
+    before = np.ones((500, 4), "float32")
+    tiny = [2, 70, 499], [0, 3, 1]
+    before[tiny] = 1e-3
+    words.set_weights([before])
+    method = methods.SelectiveReinitialization(0, threshold=0.01, period=1)
     model = kp.with_methods(model, [method])
     model.compile(keras.optimizers.SGD(0.0), "mse")
     model.train_on_batch(np.arange(4), np.ones(4))
-    assert np.mean(words.get_weights()[0] != before[0]) == pytest.approx(0.005, abs=0.005)
+    np.testing.assert_array_equal(np.nonzero(words.get_weights()[0] != before), tiny)
 
 
 def test_continual_backprop_moves_a_constant_contribution_into_the_next_batch_norm():
@@ -366,6 +403,5 @@ def test_layers_left_out_are_named(capsys):
     train(methods.ReDo(), model, plan="eager")
     printed = capsys.readouterr().out
     assert "but not in plain" in printed
-    assert "centred=True" in printed
     with pytest.raises(ValueError, match="no units to reset"):
         train(methods.ReDo(), small_mlp(depth=0))

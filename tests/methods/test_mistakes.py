@@ -83,28 +83,21 @@ def test_a_value_from_prepare_that_the_step_would_never_see():
         by_train(linear_model(), small_stream(), [Rebinds()])
 
 
-class FromTheFirstRelease(kp.methods.Method):
-    """Its helpers have names that have since become hooks, or that look like hooks."""
-
-    def build(self, setup):
-        self.prepare(setup.parameters)
-
-    def prepare(self, parameters):
-        self.bias = parameters[-1].variable
-
-    def loss(self, weight):
-        return self.task_weight() * ops.sum(weight)
-
-    def task_weight(self):
-        return 2.0
-
-    def penalty(self):
-        return self.loss(self.bias)
+@pytest.mark.parametrize("name", ["loss", "prepare"])
+def test_a_helper_with_a_hooks_name_is_refused(name):
+    method = method_with(**{name: lambda self, first, second: None})
+    with pytest.raises(TypeError, match=f"Mine.{name} has the name of a hook"):
+        kp.with_methods(linear_model(), [method])
 
 
-def test_helpers_stay_helpers():
-    with pytest.warns(UserWarning, match="is taken for a helper") as caught:
-        by_train(model := linear_model(), small_stream(), [FromTheFirstRelease()])
-    assert len([warning for warning in caught if "FromTheFirstRelease" in str(warning)]) == 2
+def test_a_hook_runs_whatever_its_argument_is_called_and_whoever_else_names_it():
+    class Shrinks(kp.methods.Method):
+        def build(self, setup):
+            self.bias, self.of_examples = setup.parameters[-1].variable, setup.loss
+
+        def loss(self, batch):
+            return 2 * ops.sum(self.bias)
+
+    by_train(model := linear_model(), small_stream(), [Shrinks()])
     # Cross-entropy leaves the sum of the biases alone.
     assert model.get_weights()[1].sum() == pytest.approx(-10 * 0.1 * 2 * 3, rel=1e-4)

@@ -16,7 +16,7 @@ from keras_plastic import methods
 )
 def test_methods_compose_on_convolutions_and_attention(build, options):
     resetters = [
-        methods.ReDo(1.0, period=2, centred=True),
+        methods.ReDo(1.0, period=2, examples=1, centred=True),
         methods.ContinualBackprop(0.1, maturity=1),
     ]
     others = [

@@ -83,7 +83,7 @@ def test_replay_keeps_the_classes_that_plain_training_forgets():
 @pytest.mark.parametrize("kind", [Replay, DarkReplay])
 def test_beside_redo_both_drivers_agree_and_resume_bit_for_bit(kind, tmp_path):
     def methods():
-        return [kind(12), ReDo(0.5, period=3)]
+        return [kind(12), ReDo(0.5, period=3, examples=1)]
 
     def train(folder):
         options = {"optimizer": keras.optimizers.SGD(0.1), "run_dir": tmp_path / folder}

@@ -29,7 +29,7 @@ def test_shrinks_every_step_or_between_tasks(every, times):
 
 def test_noise_is_a_fresh_draw_from_the_initializer_at_every_step():
     start, limit = kernel(small_mlp(width=512)), np.sqrt(6 / (6 + 512))
-    once = run([ShrinkAndPerturb(0.5, 0.25)])
+    once = run([ShrinkAndPerturb(0.5, 0.25, every="step")])
     noise = (kernel(once) - 0.5 * start) / 0.25
     assert np.abs(noise).max() == pytest.approx(limit, rel=0.01)
     assert noise.std() == pytest.approx(limit / np.sqrt(3), rel=0.05)
@@ -58,7 +58,7 @@ def test_switched_off_it_is_the_baseline():
 def test_frozen_layers_are_left_alone():
     model = small_mlp()
     model.get_layer("hidden1").trainable = False
-    run([ShrinkAndPerturb(0.5, 0.5)], model)
+    run([ShrinkAndPerturb(0.5, 0.5, every="step")], model)
     np.testing.assert_array_equal(kernel(model), kernel(small_mlp()))
 
 
@@ -77,8 +77,7 @@ def test_config_and_bad_settings():
         ShrinkAndPerturb(2)
 
 
-@pytest.mark.parametrize("every", ["step", "task"])
-def test_settings_for_a_task_at_every_step_are_pointed_out(every, capsys):
-    methods = [ShrinkAndPerturb(0.4, 0.1, every=every)]
-    kp.train(small_mlp(), small_stream(tasks=1, steps_per_task=1), methods=methods, plan="eager")
-    assert ("keeps only 0.4" in "".join(capsys.readouterr())) == (every == "step")
+def test_settings_for_a_task_are_not_taken_for_every_step():
+    with pytest.raises(ValueError, match='only 0.4 of each weight at every step.*every="task"'):
+        ShrinkAndPerturb(0.4, 0.1)
+    assert ShrinkAndPerturb(0.99).get_config() == {"shrink": 0.99, "perturb": 0.01, "every": "step"}

@@ -27,7 +27,7 @@ def test_a_partly_frozen_mobilenet_is_diagnosed_treated_and_watched():
     found = kp.diagnose(model, x, y, steps=1, seeds=2, batch_size=8)
     assert "frozen_layers" in found.look_alikes
     assert not changed()
-    treated = kp.with_methods(model, [kp.methods.ReDo(1.0, period=1)], verbose=False)
+    treated = kp.with_methods(model, [kp.methods.ReDo(1.0, period=1, examples=1)], verbose=False)
     history = treated.fit(x, y, callbacks=[kp.callbacks.Monitor(x)], verbose=0)
     assert "dead_fraction" in history.history
     last = {id(weight) for layer in [*base.layers[-4:], head] for weight in layer.weights}

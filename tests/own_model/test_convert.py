@@ -99,7 +99,7 @@ def test_a_custom_block_is_not_taken_for_an_activation():
     model = keras.Sequential([*stem, layers.Dense(8, "relu", name="hidden"), layers.Dense(1)])
     twin = convert(model)
     assert (list(twin.touched_layers), list(twin.skipped_layers)) == (["hidden"], ["block"])
-    found = kp.units.unit_map(model).resettable
+    found = kp.units.unit_map(model).reachable
     assert [units.activation for units in found] == [model.layers[1].activation, model.layers[2]]
 
 
@@ -112,15 +112,15 @@ def test_a_seed_fixes_the_weights():
 @pytest.mark.slow
 @one_backend
 @pytest.mark.parametrize(
-    ("name", "activations", "resettable"), [("ResNet50", 49, 33), ("MobileNetV2", 35, 1)]
+    ("name", "activations", "reachable"), [("ResNet50", 49, 37), ("MobileNetV2", 35, 35)]
 )
-def test_keras_applications(name, activations, resettable):
+def test_keras_applications(name, activations, reachable):
     model = getattr(keras.applications, name)(weights=None, input_shape=(32, 32, 3), classes=3)
     twin = convert(model)
     assert (len(twin.touched_layers), twin.skipped_layers) == (activations, {})
     assert not any(isinstance(layer, layers.ReLU | layers.Activation) for layer in twin.layers)
     assert numpy(twin(np.ones((1, 32, 32, 3)))).sum() == pytest.approx(1)
-    assert len(kp.units.unit_map(model).resettable) == resettable
+    assert len(kp.units.unit_map(model).reachable) == reachable
 
 
 def test_what_cannot_be_converted_is_refused():
@@ -138,3 +138,17 @@ def test_the_limit_on_a_kernel_leaves_with_stable_fourier_features():
     stable = kp.zoo.mlp(width=8, depth=1, activation="stable_fourier")
     assert stable.get_layer("hidden1").kernel_constraint
     assert kp.convert(stable, activation="fourier").get_layer("hidden1").kernel_constraint is None
+
+
+def test_the_default_is_the_stable_layer_with_its_cap():
+    twin = kp.convert(sequential(), verbose=False)
+    assert [type(layer) for layer in twin.layers[1:2]] == [kp.layers.StableFourier]
+    assert twin.get_layer("hidden").kernel.constraint.max_value == 1.5
+
+
+@pytest.mark.parametrize("head_width", [1, 2, 4])
+def test_attention_heads_of_any_width_are_not_counted_as_activations(head_width, capsys):
+    inputs = keras.Input((3, 4))
+    attended = layers.MultiHeadAttention(2, head_width)(inputs, inputs)
+    kp.convert(keras.Model(inputs, layers.Dense(2)(layers.Dense(8, "relu")(attended))))
+    assert "Converted 1 of 1 hidden activations" in capsys.readouterr().out

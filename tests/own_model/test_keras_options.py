@@ -21,7 +21,12 @@ COLUMNS = {
         *(methods.Replay(8), regularizers.L2Init(0.1), regularizers.Spectral(0.01)),
     ],
     "clipping": [
-        *(methods.ReDo(0.9, period=2), methods.SI(), methods.DarkReplay(8), methods.DASH()),
+        *(
+            methods.ReDo(0.9, period=2, examples=1),
+            methods.SI(),
+            methods.DarkReplay(8),
+            methods.DASH(),
+        ),
         *(methods.WeightClipping(0.5), methods.ResetOptimizer(), regularizers.Parseval(0.01)),
     ],
     "slow weights": [
@@ -218,7 +223,7 @@ def own_loop(name):
     model = build(name)
     for x, y in TASKS:
         if model.method_steps:
-            model.end_task(*TASKS[0])
+            model.end_task(*TASKS[0], next_task=(x, y))
         for rows in [slice(8), slice(8, 16)] * 2:
             model.take_step(x[rows], y[rows])
     if name == "class means":  # as `fit` leaves it

@@ -16,7 +16,7 @@ def treated(*methods, optimizer=None):
 
 
 def test_a_step_on_a_loss_of_ones_own_is_the_one_worked_out_by_hand():
-    model = treated(kp.methods.ShrinkAndPerturb(0.5, 0))
+    model = treated(kp.methods.ShrinkAndPerturb(0.5, 0, every="step"))
     loss, outputs = model.take_step(X, loss=lambda outputs: ops.mean(outputs[:, 0]))
     assert numpy(loss) == pytest.approx(numpy(outputs)[:, 0].mean())
     np.testing.assert_allclose(numpy(model.get_layer("head").bias), [-0.05, 0, 0], atol=1e-7)
@@ -37,7 +37,9 @@ class Outer(keras.Model):
 
 
 def test_inside_another_models_train_step():
-    inner, expected = (treated(kp.methods.Replay(8), kp.methods.ReDo(0, period=2)) for _ in "ab")
+    inner, expected = (
+        treated(kp.methods.Replay(8), kp.methods.ReDo(0, period=2, examples=1)) for _ in "ab"
+    )
     for model in (inner, expected):
         kill(model.get_layer("hidden"), slice(4))
     (outer := Outer(inner)).compile("sgd")

@@ -19,8 +19,7 @@ from own_models import (
 )
 
 import keras_plastic as kp
-from keras_plastic import methods, regularizers
-from keras_plastic._fit import _state
+from keras_plastic import formats, methods, regularizers
 
 QUIET = {"batch_size": 16, "shuffle": False, "verbose": 0}
 
@@ -107,7 +106,9 @@ def test_the_layers_listed_are_those_that_change_and_frozen_ones_do_not(capsys):
     kill_all = np.full(8, -100, "float32")
     model.get_layer("backbone").get_layer("norm").beta.assign(kill_all)
     model.compile(keras.optimizers.SGD(0.0), **TWO_LOSSES)
-    model = kp.with_methods(model, [methods.ReDo(period=1), methods.WeightClipping(0.1)])
+    model = kp.with_methods(
+        model, [methods.ReDo(period=1, examples=1), methods.WeightClipping(0.1)]
+    )
     backbone = model.get_layer("backbone")
     named = {f"backbone/{layer.name}": layer for layer in backbone.layers if layer.weights}
     named |= {name: model.get_layer(name) for name in ("kind", "size")}
@@ -222,7 +223,7 @@ def test_an_attached_penalty_stays_and_newer_state_is_refused(tmp_path, monkeypa
     model = wrap(regularizers.attach(sequential(), regularizers.L2Init(0.5)), methods.ZeroHead())
     model.get_layer("head").bias.assign([1.0, 3.0, 0.0])
     assert float(sum(reloaded(model, tmp_path).losses)) == 5
-    monkeypatch.setattr(_state, "_VERSION", 1)
+    monkeypatch.setitem(formats.VERSIONS, "method_state", 1)
     with pytest.raises(ValueError, match="format version 2"):
         keras.saving.load_model(tmp_path / "model.keras")
 

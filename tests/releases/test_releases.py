@@ -2,20 +2,22 @@
 
 import csv
 import json
+import re
 import shutil
-import warnings
 from pathlib import Path
 
 import keras
 import keras_tuner
 import numpy as np
 import pytest
-from helpers import numpy
+from helpers import ROOT, final_state, numpy, small_stream
 from releases import store
 
 import keras_plastic as kp
+from keras_plastic import formats
 from keras_plastic.experiments._config import read_config
 from keras_plastic.experiments._experiment import Experiment
+from keras_plastic.experiments._job import Job
 
 RELEASES = sorted(file.parent for file in Path(__file__).parent.glob("*/expected.json"))
 pytestmark = pytest.mark.tensorflow
@@ -24,7 +26,7 @@ pytestmark = pytest.mark.tensorflow
 @pytest.fixture(params=RELEASES, ids=lambda folder: folder.name)
 def expected(request, tmp_path, monkeypatch):
     """The test runs in a copy of the release's folder."""
-    monkeypatch.chdir(shutil.copytree(request.param, tmp_path / "copy"))
+    monkeypatch.chdir(shutil.copytree(request.param, tmp_path / request.param.name))
     return json.loads(Path("expected.json").read_bytes())
 
 
@@ -42,15 +44,38 @@ def positional(words):
     return [word for word in words if not word.endswith("(keyword)") and word[0] != "*"]
 
 
-def test_its_names_arguments_and_flags_are_still_there(expected):
-    now, broken = store.interface(), []
-    for name, old in json.loads(Path("interface.json").read_bytes()).items():
-        new, first = now.get(name), positional(old)
-        if new is None or positional(new)[: len(first)] != first or set(old) - set(new):
-            broken.append(f"{name} had {old}, and has {new}")
-        elif required := [word for word in set(new) - set(old) if not set("=*") & set(word)]:
-            broken.append(f"{name} now needs {required}")
-    assert broken == []
+def name_of(word):
+    """Of a parameter or a flag, without its default."""
+    return re.split(r"[=: ]", word)[0]
+
+
+def breaks(interface):
+    """For each change that can break a program, the words that its upgrade step must have."""
+    now = store.interface()
+    for name, old in interface.items():
+        last, new = name.rpartition(".")[2], now.get(name)
+        if new is None:
+            yield [last]
+            continue
+        first = list(map(name_of, positional(old)))
+        if list(map(name_of, positional(new)))[: len(first)] != first:
+            yield [last, *first]
+        required = [word for word in set(new) - set(old) if not set("=*") & set(word)]
+        for word in [*set(old) - set(new), *required]:
+            yield [last, name_of(word)]
+
+
+def test_whatever_changed_in_its_names_arguments_and_flags_has_an_upgrade_step(expected):
+    steps = re.findall(r"^\|.*", (ROOT / "CHANGELOG.md").read_text("utf-8"), re.M)
+    named = [set(re.findall(r"[\w-]+", " ".join(re.findall("`(.*?)`", step)))) for step in steps]
+    found = list(breaks(json.loads(Path("interface.json").read_bytes())))
+    assert [words for words in found if not any(set(words) <= step for step in named)] == []
+    assert ["ReDo", "zero_moments"] in found
+
+
+def test_every_earlier_version_of_a_format_has_an_upgrade():
+    earlier = {(kind, v) for kind, version in formats.VERSIONS.items() for v in range(1, version)}
+    assert formats.UPGRADES.keys() == earlier
 
 
 @pytest.mark.slow
@@ -64,6 +89,11 @@ def test_a_model_predicts_and_trains_on(name, expected):
     np.testing.assert_allclose(found, wanted, atol=1e-3)
 
 
+def without_temperature(probabilities):
+    logits = np.log(probabilities) - np.log(probabilities).mean(axis=1, keepdims=True)
+    return logits / np.linalg.norm(logits)
+
+
 @pytest.mark.parametrize("head", store.HEADS)
 def test_a_classifier_predicts_and_learns_on(head, expected):
     clf = kp.IncrementalClassifier.load(f"classifier-{head}.keras")
@@ -71,7 +101,10 @@ def test_a_classifier_predicts_and_learns_on(head, expected):
     assert clf.classes == ["class 0", "class 1", "class 7", "class 8"]
     np.testing.assert_allclose(store.probabilities(clf), before, atol=1e-4)
     clf.learn("photos").learn(*store.examples([2, 3]))  # it knows the photos already
-    np.testing.assert_allclose(store.probabilities(clf), after, atol=1e-3)
+    found = store.probabilities(clf)
+    if (head, Path.cwd().name) == ("exact", "0.1.0"):  # a new solution gets today's temperature
+        found, after = map(without_temperature, (found, after))
+    np.testing.assert_allclose(found, after, atol=1e-3)
 
 
 @pytest.mark.parametrize("kind", ["images", "table", "text"])
@@ -138,32 +171,88 @@ def test_a_classifiers_run_resumes(expected, capsys):
     assert "already finished" in capsys.readouterr().out
 
 
-def test_methods_keep_the_defaults_that_were_stored(expected):
-    if "corrected_maximum" in Path("run/config.json").read_text():
-        pytest.skip("This release has today's defaults.")
-    assert kp.methods.ShrinkAndPerturb().perturb == 1e-2
-    assert keras.saving.load_model("model-methods.keras").methods[1].perturb == 1e-4
-    stored = {"noise": 0.1, "weight_decay": 0.01, "decay": 0.9999, "protection": 1.0}
-    assert kp.methods.UPGD.from_config(stored).corrected_maximum
-    assert not kp.methods.UPGD.from_config(kp.methods.UPGD().get_config()).corrected_maximum
+def test_a_models_methods_keep_the_settings_that_were_stored(expected):
+    redo, shrink, _ = keras.saving.load_model("model-methods.keras").methods
+    assert (
+        repr(redo) == "ReDo(threshold=0.1, period=4, examples=1, centred=False, zero_moments=True)"
+    )
+    assert shrink.perturb == {"0.1.0": 1e-4, "0.2.0": 1e-2}[Path.cwd().name]
 
-    def train(**options):
+
+def test_train_names_the_defaults_that_have_changed_and_resumes_once_they_are_passed(expected):
+    def train(**given):
         experiment = Experiment.checked(*read_config(store.RUN, None))
         config, data = experiment.config, experiment.load_data()
-        methods = [experiment.build("method", table) for table in config["methods"]]
-        methods[3] = kp.methods.ShrinkAndPerturb(**options)
+        tables = [table | given.get(table["name"], {}) for table in config["methods"]]
+        methods = [experiment.build("method", table) for table in tables]
         stream = experiment.build("stream", config["stream"], data=data)
         model = experiment.build("model", config["model"], input_shape=data.input_shape, seed=0)
-        kp.train(model, stream, methods=methods, eval_every=3, run_dir="run")
-        return methods[3]
+        return kp.train(model, stream, methods=methods, eval_every=3, run_dir="run")
 
-    with pytest.raises(ValueError, match=r"\):\n  methods.3.perturb: 0.0001 -> 0.01\nUse another"):
-        train(perturb=0.01)
-    with warnings.catch_warnings(action="ignore"):  # of another environment
-        method = train()
-    assert method.perturb == 1e-4
-    kp.with_methods(kp.zoo.mlp(width=2), [method])
-    assert method.perturb == method.get_config()["perturb"] == 1e-2
+    with pytest.raises(ValueError, match="methods.9.replacement_rate: 0.0001 -> 0.001") as caught:
+        train()
+    stored = {
+        "continual_backprop": {"replacement_rate": 1e-4},
+        "hare_and_tortoise": {"momentum": 0.999},
+        "redo": {"examples": 1, "centred": False, "zero_moments": True},
+    }
+    if Path.cwd().name == "0.1.0":
+        stored["shrink_and_perturb"] = {"perturb": 1e-4}
+    differing = re.findall(r"methods\.\d+\.(\w+):", str(caught.value))
+    assert sorted(differing) == sorted(key for table in stored.values() for key in table)
+    with pytest.warns(UserWarning, match="another environment"):
+        assert train(**stored).history[-1]["step"] == 12
+
+
+@pytest.mark.slow
+def test_a_seed_that_joins_a_sweep_gets_the_defaults_of_the_others(expected):
+    shutil.copytree("run", "point/seed-0")
+    config = Experiment.checked(*read_config(store.RUN | {"seed": 1}, None)).config
+    Path("point/seed-1").mkdir()
+    assert Job(config, ".", "point/seed-1", [])() == 0
+    old, new = (
+        formats.read_json(Path(f"point/seed-{seed}/config.json"), "run")["settings"]["methods"]
+        for seed in (0, 1)
+    )
+    assert [method | {"keywords": []} for method in new] == [m | {"keywords": []} for m in old]
+    assert new[-1]["zero_moments"]
+
+
+def test_an_argument_that_is_gone_is_dropped_from_a_stored_configuration():
+    def tables():
+        return [{"name": "redo", "period": 4, "every_kind": False}, {"name": "mine.py:Mine"}]
+
+    sweep = {"format_version": 1, "shared": {"methods": ["upgd"]}}
+    sweep["runs"] = [{"config": {"methods": tables()}}]
+    run = {"format_version": 2, "experiment": {"methods": tables()}, "settings": {"methods": []}}
+    formats.upgrade("sweep", sweep, "a sweep")
+    formats.upgrade("run", run, "a run")
+    wanted = [{"name": "redo", "period": 4}, {"name": "mine.py:Mine"}]
+    assert sweep["runs"][0]["config"]["methods"] == run["experiment"]["methods"] == wanted
+
+
+@pytest.mark.filterwarnings("ignore:.*bit-identical")
+def test_state_for_fewer_layers_goes_to_the_layers_that_had_it(tmp_path):
+    """As a version 2 run with `every_kind=False` stored it, without the first layer."""
+
+    def train():
+        hidden = [keras.layers.Dense(width, "relu") for width in (5, 4)]
+        model = keras.Sequential([keras.Input((6,)), *hidden, keras.layers.Dense(3)])
+        methods = [kp.methods.ContinualBackprop()]
+        kp.train(model, small_stream(), methods=methods, plan="eager", run_dir=tmp_path)
+        return methods[0]
+
+    train()
+    (tmp_path / "status.json").unlink()
+    earlier, last = sorted(tmp_path.glob("checkpoints/*.npz"))
+    whole = final_state(tmp_path)
+    last.unlink()
+    with np.load(earlier) as checkpoint:
+        arrays = {k.replace("layers/1/", "layers/0/"): v for k, v in checkpoint.items()}
+    np.savez(earlier, **arrays | {"format_version": 2})
+    assert train()._layers[0]._age.numpy().tolist() == [10] * 5
+    resumed = final_state(tmp_path)
+    assert [k for k in whole if whole[k] != resumed[k] and "/layers/0/" not in k] == []
 
 
 def test_a_sweep_is_done_and_is_reported(expected, capsys):

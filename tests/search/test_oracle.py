@@ -123,9 +123,11 @@ def test_the_winner_is_offered_at_full_width(tmp_path):
         found.widened(max_flops=10)
 
 
-def test_a_folder_keeps_its_learner_and_the_space_that_extended_once_named(tmp_path):
+def test_a_folder_keeps_its_learner_and_its_space(tmp_path):
     Tuner(tmp_path / "a", max_trials=3, space="layers", learner="paper").finished()
-    Tuner(tmp_path / "a", max_trials=6, space="extended").finished()
+    Tuner(tmp_path / "a", max_trials=6, space=None).finished()
+    with pytest.raises(ValueError, match="space: 'layers' -> 'extended'"):
+        Tuner(tmp_path / "a", space="extended")
     trials = kp.search.results(tmp_path / "a").trials
     assert not any("gridpool" in trial["architecture"] or "share" in trial for trial in trials)
     with pytest.raises(ValueError, match="learner: 'paper' -> 'progressive'"):
@@ -146,3 +148,18 @@ def test_a_full_disk_under_the_oracles_own_files_stops_the_search(tmp_path, monk
         Tuner(tmp_path / "a", max_trials=4).finished()
     mended, whole = (Tuner(tmp_path / name, max_trials=4).finished() for name in "ab")
     assert outcome(mended) == outcome(whole)
+
+
+@pytest.mark.parametrize("space", ["paper", "extended"])
+def test_of_equal_rewards_the_lowest_loss_wins(space, tmp_path):
+    class Saturated(Tuner):
+        def run_trial(self, trial, **_):
+            return {"val_accuracy": 1.0, "val_loss": super().run_trial(trial)}
+
+    tuner = Saturated(tmp_path / "search", space=space).finished()
+    best = min(tuner.ran, key=lambda text: zlib.crc32(text.encode()))
+    assert best != tuner.ran[0]
+    reopened = Saturated(tmp_path / "search", space=None)
+    for oracle in (tuner.oracle, reopened.oracle):
+        assert oracle.get_best_trials()[0].hyperparameters["architecture"] == best
+    assert kp.search.results(tmp_path / "search").best[0]["architecture"] == best

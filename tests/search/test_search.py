@@ -131,7 +131,7 @@ def test_a_checkpoint_that_does_not_fit_ends_the_command_with_an_error(tmp_path)
 def test_a_share_is_scored_on_that_part_of_each_class(monkeypatch):
     seen, data = [], blobs(1200, shape=(6, 6, 1))
     hypermodel = kp.search.DeepPriorHyperModel((6, 6, 1), 3, examples=900)
-    monkeypatch.setattr(hypermodel, "_accuracy", lambda _, *splits: seen.extend(splits))
+    monkeypatch.setattr(hypermodel, "_scores", lambda _, *splits: seen.extend(splits) or {})
     values = keras_tuner.HyperParameters()
     values.Fixed("share", 0.25)
     x, y = data.train.arrays()
@@ -202,3 +202,19 @@ def test_a_chief_and_two_workers(tmp_path):
     assert "16 trials" in chief
     assert "0 failed" in chief
     assert len(set(json.loads((tmp_path / "out" / "oracle.json").read_text())["end_order"])) == 16
+
+
+@pytest.mark.slow
+def test_keras_tuners_random_search_tries_different_priors(tmp_path):
+    data = kp.data.load(image_size=8).subset(100)
+    hypermodel = kp.search.DeepPriorHyperModel(data.input_shape, data.num_classes)
+    tuner = keras_tuner.RandomSearch(
+        hypermodel, "val_accuracy", max_trials=3, seed=1, directory=tmp_path
+    )
+    x, y = data.validation.arrays()
+    tuner.search(*data.train.arrays(), validation_data=(x, y), verbose=0)
+    models, trials = tuner.get_best_models(3), tuner.oracle.get_best_trials(3)
+    assert len({model.architecture for model in models}) == 3
+    loss, accuracy = models[0].evaluate(x, y, verbose=0)
+    assert accuracy == pytest.approx(trials[0].score, abs=0.002)
+    assert loss == pytest.approx(trials[0].metrics.get_best_value("val_loss"), abs=1e-3)

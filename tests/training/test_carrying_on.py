@@ -16,7 +16,11 @@ STREAM = kp.streams.split_classes(blobs(), classes_per_task=1, steps_per_task=5,
 @pytest.mark.parametrize(
     "make",
     [
-        lambda: [methods.DarkReplay(9), methods.ReDo(0.5, period=3), kp.regularizers.L2Init(0.1)],
+        lambda: [
+            methods.DarkReplay(9),
+            methods.ReDo(0.5, period=3, examples=1),
+            kp.regularizers.L2Init(0.1),
+        ],
         pytest.param(lambda: [methods.ICaRL(9), methods.SI()], marks=pytest.mark.slow),
         pytest.param(lambda: [methods.HareAndTortoise(4), methods.AGEM(6)], marks=pytest.mark.slow),
     ],

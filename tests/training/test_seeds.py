@@ -26,7 +26,7 @@ def noisy_methods():
     """ReDo acts in the same steps for every seed, and continual backprop need not."""
     return [
         kp.methods.ShrinkAndPerturb(0.99, 0.01),
-        kp.methods.ReDo(0.5, period=3),
+        kp.methods.ReDo(0.5, period=3, examples=1),
         kp.methods.ContinualBackprop(0.1, maturity=2),
     ]
 
@@ -94,7 +94,7 @@ def test_later_seeds_compile_nothing(tmp_path):
                 lambda: keras.Sequential([layers.Dense(8, "relu"), layers.Dense(3)]),
                 lambda seed: helpers.small_stream(seed=seed),
                 seeds=seeds,
-                methods=[kp.methods.ShrinkAndPerturb(), kp.methods.ReDo(period=2)],
+                methods=[kp.methods.ShrinkAndPerturb(), kp.methods.ReDo(period=2, examples=1)],
                 verbose=False,
             )
             print(sum("before_optimizations.txt" in name for name in os.listdir("dump")))

@@ -103,12 +103,8 @@ def test_a_class_that_a_softmax_has_ruled_out_is_still_learned(fused):
     assert numpy(model(np.ones((1, 6)))).sum() == pytest.approx(1)
 
 
-def test_what_fit_would_do_differently_is_said():
+def test_the_default_loss_refuses_several_sigmoids():
     inputs = keras.Input((6,))
-    model = keras.Model(inputs, {"logits": layers.Dense(3)(inputs)})
-    model.compile("sgd", "mse")
-    with pytest.warns(UserWarning, match="not the compiled loss 'mse'"):
-        train(model, small_stream(), plan="eager")
     with pytest.raises(ValueError, match="ends in a sigmoid"):
         train(keras.Model(inputs, layers.Dense(3, "sigmoid")(inputs)), small_stream())
 
@@ -298,15 +294,9 @@ def test_a_narrow_strided_pointwise_convolution_gets_the_right_gradient():
     np.testing.assert_allclose(before - conv.kernel.numpy()[0, 0], gradient, atol=1e-5)
 
 
-def test_a_model_that_wants_pixels_up_to_255_is_pointed_out():
+def test_images_are_not_rounded_to_black_for_an_integer_input():
     data = kp.data.from_arrays(np.full((4, 2, 2), 200, "uint8"), [0, 1, 0, 1])
-
-    def train(dtype):
-        stack = [layers.Rescaling(1 / 255), layers.Flatten(), layers.Dense(2)]
-        model = keras.Sequential([keras.Input((2, 2, 1), dtype=dtype), *stack])
-        kp.train(model, kp.streams.stationary(data), plan="eager")
-
-    with pytest.warns(UserWarning, match="Remove the layer"):
-        train("float32")
+    stack = [layers.Rescaling(1 / 255), layers.Flatten(), layers.Dense(2)]
+    model = keras.Sequential([keras.Input((2, 2, 1), dtype="uint8"), *stack])
     with pytest.raises(ValueError, match="round them to black"):
-        train("uint8")
+        kp.train(model, kp.streams.stationary(data), plan="eager")

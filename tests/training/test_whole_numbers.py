@@ -76,10 +76,10 @@ def test_a_classifier_keeps_the_decision_of_its_first_rows(table, unit, tmp_path
     np.testing.assert_allclose(found, clf.predict_proba(table / unit), atol=1e-5)
 
 
-def test_batch_norm_on_one_value_is_warned_of():
+def test_batch_norm_on_one_value_is_refused():
     stream = kp.streams.stationary(
         kp.data.from_arrays(TOKENS / 30, LABELS), steps_per_task=1, batch_size=1
     )
     model = small_mlp(input_shape=(5,), num_classes=2, normalization="batch")
-    with pytest.warns(UserWarning, match="batch_size=1, the batch normalization"):
+    with pytest.raises(ValueError, match="batch_size=1, the batch normalization"):
         kp.train(model, stream, plan="eager", verbose=False)

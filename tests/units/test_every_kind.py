@@ -216,7 +216,7 @@ def test_resetting_a_dead_unit_changes_no_output(name):
 @pytest.mark.parametrize(
     "method",
     [
-        lambda: kp.methods.ReDo(period=2),
+        lambda: kp.methods.ReDo(period=2, examples=1),
         lambda: kp.methods.ContinualBackprop(0.3, maturity=1, utility="adaptable"),
     ],
     ids=["redo", "continual backprop"],

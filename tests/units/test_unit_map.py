@@ -93,7 +93,9 @@ def test_a_reset_touches_exactly_its_units(make, counts):
 def test_in_a_resnet_the_units_on_an_identity_shortcut_are_not_reset(activation):
     found = kp.units.unit_map(kp.zoo.resnet18(width=4, activation=activation))
     blocks = [f"stage{stage}_block{block}" for stage in range(1, 5) for block in (1, 2)]
-    assert [units.source.name for units in found.resettable] == [f"{b}_conv1" for b in blocks]
+    inner = [units for units in found.reachable if units.name.endswith("_conv1_activation")]
+    makers = [[slices.layer.name for slices in units.incoming] for units in inner]
+    assert makers == [[f"{b}_conv1", *[f"{b}_conv1_norm"] * 4] for b in blocks]
     # A stage's last units are read by convolutions or the head alone.
     assert len(found.reachable) == {"relu": 12, "fourier": 8}[activation]
     assert len(found.layers) == 17

@@ -10,11 +10,10 @@ from typing import Any
 import keras
 import numpy as np
 
+from keras_plastic import formats
 from keras_plastic._base import _files
 from keras_plastic._base._types import Array
-from keras_plastic._base._versions import check_version
 from keras_plastic._engine._state import State
-from keras_plastic.training._folders._run_folder import FORMAT_VERSION
 
 _KEPT = 2
 _UNFINISHED = "unfinished/"
@@ -39,7 +38,7 @@ class Checkpoint:
         arrays |= {f"{_UNFINISHED}{place}": value for place, value in unfinished.items()}
         # NumPy cannot store bfloat16 or float8, and float32 holds them exactly.
         plain = {n: a if a.dtype.isbuiltin == 1 else a.astype("float32") for n, a in arrays.items()}
-        return cls(step, rows, seconds, FORMAT_VERSION, plain)
+        return cls(step, rows, seconds, formats.VERSIONS["checkpoint"], plain)
 
     @classmethod
     def from_bytes(cls, content: bytes) -> "Checkpoint":
@@ -48,15 +47,19 @@ class Checkpoint:
                 name.removesuffix(".npy"): np.lib.format.read_array(io.BytesIO(archive.read(name)))
                 for name in archive.namelist()
             }
-        arrays.setdefault("format_version", np.array(1))
+        arrays.setdefault("format_version", np.array(1))  # the first did not say
         step, rows, seconds, version = (arrays.pop(key).item() for key in _POSITION)
         return cls(step, rows, seconds, version, arrays)
 
     def restore(self, state: State) -> dict[int, Array]:
         """Returns the `unfinished` weights that it was made with."""
-        check_version(Path("The checkpoint"), vars(self), FORMAT_VERSION)
-        variables = state.named
-        arrays = _from_version_1(self.arrays, state) if self.format_version == 1 else self.arrays
+        content: dict[str, Any] = {
+            "format_version": self.format_version,
+            "arrays": self.arrays,
+            "state": state,
+        }
+        formats.upgrade("checkpoint", content, "The checkpoint")
+        arrays, variables = content["arrays"], state.named
         saved = {
             name: array.shape for name, array in arrays.items() if not name.startswith(_UNFINISHED)
         }
@@ -87,15 +90,6 @@ class Checkpoint:
             ) from None
         for old in sorted(folder.glob("step-*.npz"))[:-_KEPT]:
             old.unlink()
-
-
-def _from_version_1(arrays: dict[str, Array], state: State) -> dict[str, Array]:
-    """Its arrays were called "group/position"."""
-    order = state.in_order(together=False)
-    order["loss_scale"] = ["loss_scale/scale", "loss_scale/good_steps"]
-    order["loop"] = [f"loop/{n}" for n in ("step", "diverged_at", "sums", "rounding", "seeds")]
-    names = {f"{group}/{i}": name for group in order for i, name in enumerate(order[group])}
-    return {name: array for old, array in arrays.items() if (name := names.get(old, old))}
 
 
 def newest_usable(folder: Path, rows: int) -> bytes:

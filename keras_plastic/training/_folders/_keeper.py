@@ -14,7 +14,6 @@ from keras_plastic._base._differences import changed_run, differences
 from keras_plastic._base._types import Array
 from keras_plastic._engine import Engine
 from keras_plastic.training._folders._checkpoints import Checkpoint, newest_usable
-from keras_plastic.training._folders._earlier_defaults import completed
 from keras_plastic.training._folders._run_folder import RunFolder
 from keras_plastic.training._folders._signals import HeldSignals
 from keras_plastic.training._result import DivergedError
@@ -81,7 +80,7 @@ class FolderKeeper(Keeper):
         super().__init__(started)
         self._folder, self._config, self._model = folder, config, engine.model
         self._state, self._backend, self._optimizer = engine.state, engine.backend, engine.optimizer
-        self._methods, self._signals = engine.methods, signals
+        self._signals = signals
         self._stored_bytes = engine.stored_bytes
         self._saved_at = self._status_at = time.monotonic()
         self._total: float | None = None
@@ -139,8 +138,7 @@ class FolderKeeper(Keeper):
         if used and isinstance(settings["optimizer"].get("learning_rate"), float):
             # A method may have changed the rate since the run began.
             settings["optimizer"].pop("learning_rate", None)
-        earlier = stored["settings"] | {"methods": completed(stored["settings"], self._methods)}
-        if changes := differences(earlier, settings, shared_keys_only=True):
+        if changes := differences(stored["settings"], settings, shared_keys_only=True):
             raise changed_run(folder.path, changes)
         rows, status = folder.rows(), folder.status()
         damage = folder.damage()

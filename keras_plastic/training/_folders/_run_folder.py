@@ -10,10 +10,9 @@ from typing import Any
 
 import filelock
 
+from keras_plastic import formats
 from keras_plastic._base import _files
-from keras_plastic._base._versions import read_versioned, write_versioned
 
-FORMAT_VERSION = 2
 _LOCK_SECONDS = 1.0  # outlasts another process's look at whether the run is alive
 
 
@@ -63,7 +62,7 @@ class RunFolder:
 
     def config(self) -> dict[str, Any] | None:
         """None if no run has started here."""
-        return read_versioned(self.config_file, "run", FORMAT_VERSION)
+        return formats.read_json(self.config_file, "run")
 
     def has_work(self) -> bool:
         """False too for a run that failed before it had anything to keep. That may start anew."""
@@ -87,9 +86,7 @@ class RunFolder:
                 f"{self.path} has {', '.join(taken)} but no config.json, so it is not a run to "
                 "resume. Choose another folder."
             )
-        write_versioned(
-            self.config_file, "run", FORMAT_VERSION, {"experiment": self._experiment} | config
-        )
+        formats.write_json(self.config_file, "run", {"experiment": self._experiment} | config)
 
     def status(self) -> dict[str, Any]:
         try:
