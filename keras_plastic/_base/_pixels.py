@@ -19,13 +19,31 @@ def in_unit_range(x: Array) -> bool:
     return bool(x.min() >= _LOWEST and x.max() <= _HIGHEST)
 
 
+def are_unit_pixels(x: Array) -> bool:
+    """Whether they are uint8, or images that lie in [0, 1]."""
+    return x.dtype == np.uint8 or (are_images(x) and in_unit_range(x))
+
+
 def are_unscaled(x: Array) -> bool:
-    """Whether they look like pixels of 8 bits or more that are not uint8, and were never scaled."""
-    if x.dtype == np.uint8:
+    """Whether they look like pixels of 8 bits or more that are not uint8, and were never scaled.
+
+    Images without a channel, or flattened ones, could be sequences or tables. Those count only if
+    they are as large as images, and lie just within 8 bits.
+    """
+    if x.dtype == np.uint8 or x.dtype.kind not in "uif":
         return False
-    if x.ndim == 3 and min(x.shape[1:]) >= 8 and x.dtype.kind in "uif":  # grey, or else sequences
-        return bool(x.min() >= 0 and _DIMMEST < x.max() <= 255 and not (x % 1).any())
-    return are_images(x) and bool(x.max() > _DIMMEST and x.min() >= -0.25 * x.max())
+    if are_images(x):
+        return bool(x.max() > _DIMMEST and x.min() >= -0.25 * x.max())
+    return x.ndim in (2, 3) and x[0].size >= 256 and bool(x.min() >= 0 and 100 < x.max() <= 255)
+
+
+def range_of(x: Array) -> str:
+    """The name of the range of a classifier's first images, by which later ones are judged."""
+    if x.dtype == np.uint8 or (x.min() >= -0.15 and x.max() <= 1.15):
+        return "unit"
+    if are_unscaled(x) and x.max() <= _BRIGHTEST:
+        return "raw"
+    return "standardized" if x.min() < 0 and x.max() <= _DIMMEST else "other"
 
 
 def in_unit_scale(x: Array, split: str) -> Array:
@@ -40,8 +58,19 @@ def in_unit_scale(x: Array, split: str) -> Array:
     raise unknown_range(x, split, "the encoder takes pixels from 0 to 1")
 
 
+def in_raw_scale(x: Array, split: str) -> Array:
+    """Images from 0 to 255, as uint8 or as floats. Refuses standardized ones."""
+    if x.dtype == np.uint8:
+        return x
+    if in_unit_range(x):
+        return 255 * x
+    if x.min() < -0.25 * x.max():
+        raise unknown_range(x, split, "the encoder takes pixels from 0 to 255")
+    return x
+
+
 def unknown_range(x: Array, split: str, problem: str, other_remedy: str = "") -> ValueError:
     return ValueError(
-        f"The {split} images range from {x.min():g} to {x.max():g}, but {problem}. Pass them as "
-        f"uint8, or divide them by the value of white, such as 255 or 65,535.{other_remedy}"
+        f"The {split} inputs range from {x.min():g} to {x.max():g}, but {problem}. If they are "
+        f"pixels, pass uint8, or divide them by the value of white, such as 255.{other_remedy}"
     )

@@ -17,7 +17,8 @@ from keras_plastic._keras import _model_files
 from keras_plastic._keras._batches import Examples
 from keras_plastic._keras._models import listing
 from keras_plastic._keras._optimizers import as_optimizer, new_optimizer
-from keras_plastic._keras._scaling import takes_raw_pixels, takes_whole_numbers
+from keras_plastic._keras._pixel_range import front_of
+from keras_plastic._keras._scaling import takes_whole_numbers
 from keras_plastic.data import load
 from keras_plastic.data._account import Reading
 from keras_plastic.data._npz import array_pairs, read_arrays
@@ -53,13 +54,13 @@ def read_data(
     else:
         loss = loss_name(loss or getattr(model, "loss", None))
         data, notes = _from_data_set(source, model, loss, options)
-    low, high = _RANGES[pixels or ("raw" if takes_raw_pixels(model) else "unit")]
-
     parts = keras.tree.flatten(data["x"])
     for place, part in enumerate(parts):
         if part.dtype != np.uint8 or takes_whole_numbers(model, part.shape[1:], place):
             continue
         if part.ndim > 2 or pixels:
+            usual = "raw" if front_of(model, part.shape[1:], place).wants_raw else "unit"
+            low, high = _RANGES[pixels or usual]
             parts[place] = part * np.float32((high - low) / 255) + low
             note = f"Pixels range from {low} to {high}. If the model expects others, use --pixels."
         else:

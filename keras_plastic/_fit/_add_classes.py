@@ -10,6 +10,7 @@ import numpy as np
 from keras_plastic._base import _checks
 from keras_plastic._engine._carry import copied_optimizer, widened
 from keras_plastic._fit._models import GraphWithMethods, WithMethods
+from keras_plastic._keras._compiling import compile_model
 from keras_plastic._keras._internals import compile_arguments
 from keras_plastic._keras._models import check_built
 from keras_plastic.methods._classes import with_mean_from
@@ -50,7 +51,7 @@ def add_classes(model: keras.Model, count: int) -> keras.Model:
         )
         for key in ("metrics", "weighted_metrics"):  # a built one may have a column for each class
             arguments[key] = keras.tree.map_structure(_unbuilt, arguments[key])
-        keras.Model.compile(wide, **arguments, auto_scale_loss=False)
+        compile_model(wide, **arguments, auto_scale_loss=False)
     if isinstance(model, WithMethods):
         _carry_methods(model, wide, old, new)
     return wide

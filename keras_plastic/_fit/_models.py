@@ -207,11 +207,14 @@ class ModelWithMethods(WithMethods, RegularizedModel):
             return self.model.compute_metrics(x, y, y_pred, sample_weight)
 
     def predict(self, *args: Any, **kwargs: Any) -> Any:
-        """By the model inside, which may have a `predict_step` of its own."""
-        return self.model.predict(*args, **kwargs)
+        return self._predictor().predict(*args, **kwargs)
 
     def predict_on_batch(self, x: Any) -> Any:
-        return self.model.predict_on_batch(x)
+        return self._predictor().predict_on_batch(x)
+
+    def _predictor(self) -> Any:
+        """The model inside, if it has a `predict_step` of its own."""
+        return self.model if overrides(self.model, "predict_step") else super()
 
     def make_test_function(self, force: bool = False) -> Any:
         if overrides(self.model, "test_step"):

@@ -9,6 +9,7 @@ from keras_plastic._base import _checks
 from keras_plastic._engine import backend_for
 from keras_plastic._fit._models import GraphWithMethods, ModelWithMethods, WithMethods
 from keras_plastic._fit._touched import report
+from keras_plastic._keras._compiling import compile_model
 from keras_plastic._keras._internals import compile_arguments
 from keras_plastic._keras._models import check_built, check_trainable, wrapped
 from keras_plastic.methods import Method
@@ -62,7 +63,7 @@ def with_methods(
     with backend_for(base).scope() if checked else contextlib.nullcontext():
         result = _wrapped(base, checked, seed) if checked else base
         if result is not model and (arguments := compile_arguments(model)):
-            keras.Model.compile(result, **arguments, auto_scale_loss=False)
+            compile_model(result, **arguments, auto_scale_loss=False)
     if not checked:
         return result
     if isinstance(model, WithMethods):

@@ -13,6 +13,7 @@ from typing import Any
 import keras
 from keras import losses, metrics
 
+from keras_plastic._keras._internals import Functional
 from keras_plastic._keras._logits import output_calls
 
 _CROSS_ENTROPIES = {
@@ -24,23 +25,48 @@ _CROSS_ENTROPIES = {
 }
 
 
-def compile_on_logits(model: keras.Model) -> keras.Model:
-    """Give `model` that `compile`. Its class stays Keras's, so that its file needs only Keras."""
-    vars(model)["compile"] = types.MethodType(_compile, model)
-    return model
-
-
-@functools.wraps(keras.Model.compile)
-def _compile(model: keras.Model, *args: Any, **kwargs: Any) -> None:
+def compile_model(model: keras.Model, *args: Any, **kwargs: Any) -> None:
+    """Keras's `compile`. For logits, a cross-entropy and the metrics' names are made to fit."""
     call = inspect.signature(keras.Model.compile).bind(model, *args, **kwargs)
     given = call.arguments
     stated = [loss_object(loss) for loss in keras.tree.flatten(given.get("loss"))]
     if any(map(_wants_probabilities, stated)) and _puts_out_logits(model):
         given["loss"] = keras.tree.map_structure(_loss_on_logits, given["loss"])
-        adapt = functools.partial(_metric_on_logits, is_binary=model.outputs[0].shape[-1] == 1)
+        adapt = functools.partial(
+            _metric_on_logits,
+            is_binary=all(type(loss).__name__.startswith("Binary") for loss in stated),
+            has_one_column=model.outputs[0].shape[-1] == 1,
+        )
         for key in given.keys() & {"metrics", "weighted_metrics"}:
             given[key] = keras.tree.map_structure(adapt, given[key])
     keras.Model.compile(*call.args, **call.kwargs)
+
+
+def compile_on_logits(model: keras.Model) -> keras.Model:
+    """Give `model` that `compile`. If its class had it, Keras would load the model uncompiled."""
+    vars(model)["compile"] = types.MethodType(compile_model, model)
+    return model
+
+
+@keras.saving.register_keras_serializable(package="keras_plastic", name="Functional")
+class ZooModel(Functional):
+    """A functional model that gets that `compile` again when it is loaded.
+
+    Keras looks a stored class up by its registered name, and failing that by its module and name.
+    Those two are Keras's own here, so without this package the file loads as a plain model.
+    """
+
+    @classmethod
+    def from_config(cls, config: dict[str, Any], custom_objects: Any = None) -> Any:
+        return compile_on_logits(super().from_config(config, custom_objects))
+
+    def __reduce__(self) -> Any:
+        """Pickle would look for this class where it is not."""
+        _, stored = super().__reduce__()
+        return keras.Model._unpickle_model, stored
+
+
+ZooModel.__module__, ZooModel.__name__ = Functional.__module__, Functional.__name__
 
 
 def _puts_out_logits(model: keras.Model) -> bool:
@@ -67,21 +93,34 @@ def _loss_on_logits(given: Any) -> Any:
     return _changed(loss, from_logits=True) if _wants_probabilities(loss) else given
 
 
-def _metric_on_logits(given: Any, *, is_binary: bool) -> Any:
-    """A probability of one half is a logit of 0."""
+def _metric_on_logits(given: Any, *, is_binary: bool, has_one_column: bool) -> Any:
+    """A name is replaced. An object is refused, since its owner may be reading its results."""
     if isinstance(given, str) and given in ("accuracy", "acc"):  # Keras chooses by the shapes
-        return metrics.BinaryAccuracy(given, threshold=0.0) if is_binary else given
+        return metrics.BinaryAccuracy(given, threshold=0.0) if has_one_column else given
     metric = metrics.get(given) if isinstance(given, str) else given
-    if not (isinstance(metric, keras.Metric) and type(metric).__module__.startswith("keras.")):
+    is_keras_own = isinstance(metric, keras.Metric) and type(metric).__module__.startswith("keras.")
+    settings = _settings_for_logits(metric) if is_keras_own else {}
+    if not settings:
         return given
+    if isinstance(given, str) and (is_binary or "Crossentropy" in type(metric).__name__):
+        return _changed(metric, **settings)
+    wanted = ", ".join(f"{key}={value}" for key, value in settings.items())
+    raise ValueError(
+        f"The model puts out logits, but the metric {metric.name!r} expects probabilities. Give it "
+        f"`{wanted}`, or end the model in a softmax or a sigmoid."
+    )
+
+
+def _settings_for_logits(metric: keras.Metric) -> dict[str, Any]:
+    """What it must change. A probability of one half is a logit of 0."""
     config = metric.get_config()
-    if config.get("from_logits") is False:
-        return _changed(metric, from_logits=True)
-    if isinstance(metric, metrics.BinaryAccuracy) and config["threshold"] == 0.5:
-        return _changed(metric, threshold=0.0)
-    if isinstance(metric, metrics.Precision | metrics.Recall) and not config["top_k"]:
-        return _changed(metric, thresholds=0.0) if config["thresholds"] is None else given
-    return given
+    if "from_logits" in config:
+        return {} if config["from_logits"] else {"from_logits": True}
+    if config.get("threshold"):
+        return {"threshold": 0.0}
+    if config.get("thresholds", 0) != 0 and not config.get("top_k"):
+        return {"thresholds": 0.0}
+    return {}
 
 
 def _changed(original: Any, **settings: Any) -> Any:

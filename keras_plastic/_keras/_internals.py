@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 import keras
+from keras.src.models.functional import Functional as Functional
 from keras.src.saving.keras_saveable import KerasSaveable
 
 from keras_plastic._base._types import Tensor

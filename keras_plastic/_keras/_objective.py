@@ -34,7 +34,8 @@ class Objective:
     ) -> None:
         if masked and loss is not None:
             raise ValueError(
-                f"A task-incremental stream masks the logits of the default loss. Received: {loss=}"
+                "A task-incremental stream masks the logits of the default loss, so it takes no "
+                f"other, given or compiled. Received: {loss=}"
             )
         self.regression, self.groups, self._given = regression, groups, loss
         self._masks = groups if masked else None

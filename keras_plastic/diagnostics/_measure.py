@@ -9,11 +9,13 @@ import numpy as np
 from keras import ops
 from numpy.typing import ArrayLike
 
+from keras_plastic._base import _pixels
 from keras_plastic._base._examples import scaled
 from keras_plastic._base._types import Array, Tensor
 from keras_plastic._keras._batches import Examples
 from keras_plastic._keras._models import unchanged, whole_batch
 from keras_plastic._keras._parameters import check_model, parameters
+from keras_plastic._keras._pixel_range import front_of
 from keras_plastic._keras._scaling import takes_whole_numbers
 from keras_plastic._keras._taps import Taps
 from keras_plastic.diagnostics._statistics import effective_rank, mean_entropy, rank_99
@@ -33,7 +35,7 @@ def measure(model: keras.Model, x: ArrayLike) -> dict[str, Any]:
     Args:
         model: Any model.
         x: Examples, which pass through it as one batch: an array, or a dict or list of arrays for
-            a model with several inputs. uint8 is scaled to [0, 1], unless it stands for integers.
+            a model with several inputs. Images are brought into the model's range, as in `train`.
 
     Returns:
         The figures of docs/diagnostics.md by name, and those of each layer under "layers".
@@ -54,12 +56,16 @@ def measure(model: keras.Model, x: ArrayLike) -> dict[str, Any]:
     has_several_inputs = len(getattr(model, "inputs", None) or []) > 1
     given = np.asarray(x) if isinstance(x, list) and not has_several_inputs else x
     inputs = Examples.read(given, most=sys.maxsize).x
-    parts = [
-        part if takes_whole_numbers(model, part.shape[1:], place) else scaled(part)
-        for place, part in enumerate(keras.tree.flatten(inputs))
-    ]
+    parts = [_in_range(model, part, i) for i, part in enumerate(keras.tree.flatten(inputs))]
     inputs = keras.tree.pack_sequence_as(inputs, parts)
     return measure_unscaled(model, inputs)
+
+
+def _in_range(model: keras.Model, x: Array, place: int) -> Any:
+    if takes_whole_numbers(model, x.shape[1:], place):
+        return x
+    is_raw = _pixels.are_unit_pixels(x) and front_of(model, x.shape[1:], place).wants_raw
+    return 255 * scaled(x) if is_raw else scaled(x)
 
 
 def measure_unscaled(model: keras.Model, inputs: Any) -> dict[str, Any]:

@@ -13,7 +13,7 @@ from keras_plastic._base import _checks
 from keras_plastic._base._text import gist
 from keras_plastic._base._types import Array
 from keras_plastic._keras._internals import all_layers, graph_calls
-from keras_plastic._keras._scaling import takes_raw_pixels
+from keras_plastic._keras._pixel_range import front_of
 from keras_plastic.exporting import _destination, _keras_file, _tensorflow
 from keras_plastic.exporting._interface import Interface
 from keras_plastic.exporting._plain import HALF_PRECISION, plain
@@ -66,7 +66,7 @@ def export(
     if class_names is not None:
         class_names = _checks.ordered("class_names", class_names)
     interface = _interface(model, None, _checks.flag("preprocess", preprocess))
-    if interface.preprocess and interface.dtype != "uint8" and takes_raw_pixels(model):
+    if interface.preprocess and interface.dtype != "uint8" and front_of(model).wants_raw:
         inputs = keras.Input(interface.shape)
         raw = keras.layers.Rescaling(255, dtype="float32")(inputs)
         outputs = _as_output(model(_as_input(model, raw)), interface)

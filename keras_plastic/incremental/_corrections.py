@@ -167,7 +167,10 @@ def merge(state: State, other: State) -> None:
             f"One classifier takes inputs of shape {own.shape}, and one {other.frozen.shape}."
         )
     if not dataclasses.replace(own, checksum=state.frozen.checksum).has_encoder_of(other.frozen):
-        raise ValueError("The classifiers have different encoders, so their sums do not add up.")
+        raise ValueError(
+            "The classifiers have different encoders, or scale their inputs differently, so their "
+            "sums do not add up."
+        )
     if heads[0]._expansion != heads[1]._expansion:
         raise ValueError(f"The heads have different expansions: {heads[0]!r} and {heads[1]!r}.")
     if own.columns and other.frozen.columns not in (None, own.columns):

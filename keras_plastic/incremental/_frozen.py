@@ -19,7 +19,7 @@ from keras_plastic._base._types import Array, Shape, Tensor
 from keras_plastic._keras._embedding import PRIOR_NAME, checked_inputs, embeddings
 from keras_plastic._keras._internals import graph_calls
 from keras_plastic._keras._models import input_dtype
-from keras_plastic._keras._scaling import reads_unscaled, takes_raw_pixels
+from keras_plastic._keras._pixel_range import Front, front_of
 from keras_plastic.data._account import Account
 from keras_plastic.data._deep_pixels import PixelRange
 from keras_plastic.data._images import extents
@@ -45,7 +45,7 @@ class Frozen:
         columns: The names of a table's columns, in the order of the features.
         label_column: The heading of the labels in the CSV files that were learned.
         input_range: How the encoder gets images: "unit" for pixels in [0, 1], "raw" for 0 to 255,
-            or "other" for arrays of anything else. None while that is not known.
+            "standardized" or "other" for arrays that are neither. None while that is not known.
     """
 
     model: keras.Model | None
@@ -71,11 +71,7 @@ class Frozen:
             )
         if len(inputs := getattr(encoder, "inputs", None) or []) > 1:
             raise ValueError(f"An encoder must have one input, and this has {len(inputs)}.")
-        input_range = None
-        if intake_of(encoder):
-            input_range = "unit"
-        if "int" not in input_dtype(encoder) and takes_raw_pixels(encoder):
-            input_range = "raw"
+        input_range = "unit" if intake_of(encoder) else None
         shape = tuple(inputs[0].shape[1:]) if inputs else None
         return cls(_without_its_classes(encoder), shape, input_range=input_range)
 
@@ -117,43 +113,63 @@ class Frozen:
             rows: Array = _numbers(x)
             return rows.reshape(checked_inputs(rows, self.shape, split, any_range=True).shape)
         inputs = checked_inputs(x, self.shape, split, any_range=True)
-        if _pixels.are_images(inputs) and "int" not in input_dtype(self.model):
+        if "int" not in input_dtype(self.model):
             inputs = self._in_range(inputs, split)
         pixels = self.scales or (self.scales is None and inputs.max() > 1)
         return inputs.astype(np.float32) if inputs.dtype == np.uint8 and not pixels else inputs
 
-    def _in_range(self, images: Array, split: str) -> Array:
-        """In the range that the encoder takes, or as uint8, which `embed` brings there."""
+    def _in_range(self, x: Array, split: str) -> Array:
+        """Images in the range that the encoder takes, or as uint8, which `embed` brings there."""
         assert self.model
-        is_uint8 = images.dtype == np.uint8
+        is_uint8, is_unscaled = x.dtype == np.uint8, _pixels.are_unscaled(x)
+        if not (_pixels.are_images(x) or is_unscaled or is_uint8):
+            return x
         if self.input_range == "unit":
-            return _pixels.in_unit_scale(images, split)
+            return _pixels.in_unit_scale(x, split)
         if self.input_range == "raw":
-            return 255 * images if not is_uint8 and _pixels.in_unit_range(images) else images
-        if self.input_range == "other" and is_uint8:
-            raise ValueError(
-                "This classifier has learned arrays that were not pixels from 0 to 1, so it cannot "
-                f"tell how to scale uint8. Prepare the {split} images as those were prepared."
-            )
-        if self.input_range is None and self.features:  # its file does not say
-            if is_uint8 if takes_raw_pixels(self.model) else _pixels.are_unscaled(images):
+            return _pixels.in_raw_scale(x, split)
+        if self.input_range:
+            if is_uint8 or (is_unscaled and self.input_range == "standardized"):
+                raise ValueError(
+                    "This classifier has learned arrays that were no pixels, so it cannot tell how "
+                    f"to scale these. Prepare the {split} images as those were prepared."
+                )
+        elif self.features:  # rows of a table, or a stored classifier whose file does not say
+            if x.ndim > 2 and (is_uint8 or is_unscaled) and self._front(x).wants_raw == is_uint8:
                 warnings.warn(
                     "This classifier did not record the range of the images that it learned. Its "
                     "answers are right only if they had the type and range of these, "
-                    f"{images.dtype} up to {images.max():g}.",
+                    f"{x.dtype} up to {x.max():g}.",
                     stacklevel=5,
                 )
-        elif self.input_range is None and _pixels.are_unscaled(images):
-            if self.model.name == PRIOR_NAME:
-                return _pixels.in_unit_scale(images, split)
-            if reads_unscaled(self.model):
-                raise _pixels.unknown_range(
-                    images,
-                    split,
-                    f"the encoder {self.model.name!r} does not scale them",
-                    " If it was trained on such values, put `keras.layers.Rescaling(1)` before it.",
-                )
-        return images
+        elif is_unscaled and self.model.name == PRIOR_NAME:
+            return _pixels.in_unit_scale(x, split)
+        elif is_unscaled and not self.is_table and self._front(x).leaves_large:
+            raise _pixels.unknown_range(
+                x,
+                split,
+                f"the encoder {self.model.name!r} does not scale them",
+                " If it was trained on such values, put `keras.layers.Rescaling(1)` before it.",
+            )
+        elif _pixels.are_unit_pixels(x) and self._front(x).wants_raw:
+            return _pixels.in_raw_scale(x, split)
+        return x
+
+    def _range_for(self, first: Array) -> str | None:
+        """What the first images settle. Rows of a table settle nothing."""
+        if self.model is None or self.takes_text or "int" in input_dtype(self.model):
+            return None
+        is_pixels = _pixels.are_unit_pixels(first) or _pixels.are_unscaled(first)
+        # A stored classifier goes on giving its encoder what it gave before.
+        if is_pixels and not self.features and self._front(first).wants_raw:
+            return "raw"
+        if _pixels.are_images(first) or (is_pixels and first.ndim > 2):
+            return _pixels.range_of(first)
+        return "unit" if first.dtype == np.uint8 and self.scales else None
+
+    def _front(self, x: Array) -> Front:
+        assert self.model
+        return Front() if self.model.name == PRIOR_NAME else front_of(self.model, x.shape[1:])
 
     def form(self, paths: Sequence[Path], given: Any, account: Account) -> _photos.Form:
         """What has been learned keeps its range of pixels, unless another is `given`."""
@@ -164,10 +180,11 @@ class Frozen:
 
     def fitted(self, first: Array, *, pool: bool) -> Self:
         """After learning inputs like `first`. With `pool`, a huge feature map is pooled."""
+        own = dataclasses.replace(self, input_range=self.input_range or self._range_for(first))
         if self.features:
             self.checked_weights()
-            return self
-        own, shape = self, self.shape if self.shape is not None else first.shape[1:]
+            return own
+        shape = self.shape if self.shape is not None else first.shape[1:]
         poolable = None if self.takes_text or not pool else self.model
         if poolable and (pooled := _pooled(poolable, first.shape[1:])):
             own, shape = dataclasses.replace(own, model=pooled), first.shape[1:]
@@ -183,9 +200,6 @@ class Frozen:
                 stacklevel=4,
             )
         own = dataclasses.replace(own, shape=shape, features=features, scales=scales)
-        if self.model and self.input_range is None and _pixels.are_images(first):
-            is_unit = first.dtype == np.uint8 or _pixels.in_unit_range(first)
-            own = dataclasses.replace(own, input_range="unit" if is_unit else "other")
         return dataclasses.replace(own, checksum=own.checked_weights())  # it may be built only now
 
     def embed(self, x: Array) -> Iterator[Array]:
@@ -202,7 +216,8 @@ class Frozen:
         if self.model is None:
             yield from (part.reshape(len(part), -1) for part in _parts(x, _ROWS_AT_ONCE))
         elif x.dtype != object:
-            yield from embeddings(self.model, x, raw_pixels=self.input_range == "raw")
+            input_range = self.input_range or (None if self.features else self._range_for(x))
+            yield from embeddings(self.model, x, raw_pixels=input_range == "raw")
         else:
             for texts in _parts(x, _SORTED_AT_ONCE):
                 order = np.argsort(list(map(len, texts)), kind="stable")  # for less padding
@@ -276,18 +291,25 @@ class Frozen:
 
 def _without_its_classes(encoder: keras.Model) -> keras.Model:
     """A classifier's probabilities say little of other classes, so take what its head reads."""
-    last: Any = [None, *encoder.layers][-1]
-    is_softmax = isinstance(last, keras.layers.Softmax)
-    if not is_softmax and getattr(last, "activation", None) is not keras.activations.softmax:
+    if not _ends_in_softmax(encoder):
         return encoder
     weighted = [call for call in graph_calls(encoder) or [] if getattr(call[0], "weights", None)]
-    if len(weighted) < 2 or not isinstance(weighted[-1][0], keras.layers.Dense):
+    if not weighted or (len(weighted) == 1 and not isinstance(weighted[0][0], keras.Model)):
         raise ValueError(
             f"The encoder {encoder.name!r} ends in a softmax, whose probabilities make poor "
             "features. Pass the model below its last layer, or use `kp.add_classes`."
         )
-    _, (features,), _ = weighted[-1]
+    head, (features, *_), _ = weighted[-1]
+    if isinstance(head, keras.Model):
+        features = _without_its_classes(head)(features)
     return keras.Model(encoder.inputs[0], features, name=encoder.name)
+
+
+def _ends_in_softmax(layer: Any) -> bool:
+    if isinstance(layer, keras.Model):
+        return any(map(_ends_in_softmax, layer.layers[-1:]))
+    is_fused = getattr(layer, "activation", None) is keras.activations.softmax
+    return is_fused or isinstance(layer, keras.layers.Softmax)
 
 
 def _parts(x: Array, size: int) -> Iterator[Array]:

@@ -12,13 +12,11 @@ from keras_plastic._base._examples import by_name
 from keras_plastic._base._random import derive_seed, seeded
 from keras_plastic._base._types import Array
 from keras_plastic._fit._models import WithMethods
-from keras_plastic._keras._graph import Call
 from keras_plastic._keras._internals import all_layers
 from keras_plastic._keras._models import check_trainable
+from keras_plastic._keras._pixel_range import Front, front_of
 from keras_plastic._keras._scaling import (
     looks_up,
-    reads_unscaled,
-    takes_raw_pixels,
     takes_whole_numbers,
 )
 from keras_plastic.data import Dataset
@@ -80,9 +78,10 @@ def input_scale(model: keras.Model, data: Dataset) -> Any:
     is_uint8 = all(part.dtype == "uint8" for _, part in _samples(model, data, 1).values())
     factors = {}
     for name, (place, x) in _samples(model, data, 1 if is_uint8 else _SAMPLED).items():
-        in_unit_range = x.dtype == "uint8" or (_pixels.are_images(x) and _pixels.in_unit_range(x))
-        factors[name] = 255 if in_unit_range and takes_raw_pixels(model, place) else 1
-        if _pixels.are_unscaled(x) and not all(map(_is_normalized, reads_unscaled(model, place))):
+        is_unit, is_unscaled = _pixels.are_unit_pixels(x), _pixels.are_unscaled(x)
+        front = front_of(model, x.shape[1:], place) if is_unit or is_unscaled else Front()
+        factors[name] = 255 if is_unit and front.wants_raw else 1
+        if is_unscaled and front.leaves_large and not front.normalizes:
             raise _pixels.unknown_range(
                 x,
                 "training",
@@ -92,14 +91,6 @@ def input_scale(model: keras.Model, data: Dataset) -> Any:
     if set(factors.values()) == {1}:
         return None
     return factors.get("", factors)
-
-
-def _is_normalized(call: Call) -> bool:
-    """Whether a normalization that is being trained takes away the size of its output."""
-    readers = [reader.layer for value in call.outputs for reader in value.readers]
-    return bool(readers) and all(
-        "Normalization" in type(layer).__name__ and layer.trainable for layer in readers
-    )
 
 
 def _refuse_batch_norm(model: keras.Model) -> None:

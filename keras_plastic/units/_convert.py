@@ -7,6 +7,7 @@ import keras
 
 from keras_plastic._base import _checks
 from keras_plastic._base._random import derive_seed, seeded
+from keras_plastic._keras._compiling import compile_model
 from keras_plastic._keras._graph import flat_graph
 from keras_plastic._keras._internals import all_layers, compile_arguments, graph_calls
 from keras_plastic._keras._models import check_built, listing, wrapped
@@ -79,9 +80,7 @@ def convert(
     if (arguments := compile_arguments(model)) and model.optimizer is not None:
         inner = inner_optimizer(model.optimizer)
         rate = {"learning_rate": usual_rate(inner)} if has_low_rate(inner) else {}
-        keras.Model.compile(
-            twin, **arguments | {"optimizer": new_optimizer(model.optimizer, **rate)}
-        )
+        compile_model(twin, **arguments | {"optimizer": new_optimizer(model.optimizer, **rate)})
     # Not by assignment, which would have Keras and TensorFlow track them as state.
     vars(twin).update(touched_layers=plan.touched, skipped_layers=plan.skipped)
     if verbose:

@@ -8,7 +8,7 @@ import keras
 from keras_plastic._base import _checks
 from keras_plastic._base._random import derive_seed
 from keras_plastic._base._types import Tensor
-from keras_plastic._keras._compiling import compile_on_logits
+from keras_plastic._keras._compiling import ZooModel, compile_on_logits
 from keras_plastic._keras._onednn import onednn_miscomputes
 from keras_plastic._keras._parameters import parameters
 from keras_plastic.layers import LinearizedLayerNormalization, StableFourier
@@ -158,7 +158,7 @@ class Parts:
             dtype=dtype,
             name="head",
         )
-        model = compile_on_logits(keras.Model(inputs, dense(x), name=name))
+        model = compile_on_logits(ZooModel(inputs, dense(x), name=name))
         if is_cosine:  # Keras applies a constraint only after an update
             dense.kernel.assign(dense.kernel_constraint(dense.kernel))
         return model if regularizer is None else attach(model, regularizer)

@@ -66,19 +66,42 @@ def test_files_and_exports_give_an_encoder_with_its_own_rescaling_raw_pixels(tmp
 def test_images_whose_white_cannot_be_told_are_refused(x):
     clf = kp.IncrementalClassifier(prior()).learn(PIXELS, NAMES)
     for use in (clf.score, clf.learn):
-        with pytest.raises(ValueError, match="images range from .* takes pixels from 0 to 1"):
+        with pytest.raises(ValueError, match="inputs range from .* takes pixels from 0 to 1"):
             use(x, NAMES)
 
 
-def test_an_encoder_of_ones_own_gets_other_values_as_they_are_and_then_no_uint8():
+def test_an_encoder_of_ones_own_gets_other_values_as_they_are_and_then_no_pixels():
     with pytest.raises(ValueError, match="does not scale them.*Rescaling"):
         kp.IncrementalClassifier(own()).learn(FORMS["floats"], NAMES)
-    standardized = PIXELS / 64 - 1.5
-    for encoder, x in ((own(), standardized), (own(layers.Rescaling(1)), FORMS["floats"])):
-        clf = kp.IncrementalClassifier(encoder).learn(x, NAMES)
-        np.testing.assert_allclose(clf.embed(x), numpy(encoder(x)), atol=1e-5)
-        with pytest.raises(ValueError, match="cannot tell how to scale uint8"):
-            clf.predict(PIXELS)
+    standardized = (PIXELS / 255 - 0.1) / 0.45
+    clf = kp.IncrementalClassifier(encoder := own()).learn(standardized, NAMES)
+    np.testing.assert_allclose(clf.embed(2 * standardized), encoder(2 * standardized), atol=1e-5)
+    for pixels in (PIXELS, FORMS["floats"]):
+        with pytest.raises(ValueError, match="cannot tell how to scale these"):
+            clf.predict(pixels)
+
+
+def test_an_encoder_that_has_learned_raw_pixels_gets_them_from_uint8_too():
+    encoder = own(layers.Rescaling(1))
+    clf = kp.IncrementalClassifier(encoder).learn(FORMS["floats"], NAMES)
+    np.testing.assert_allclose(clf.embed(PIXELS), encoder(FORMS["floats"]), atol=1e-5)
+    with pytest.raises(ValueError, match="takes pixels from 0 to 255"):
+        clf.predict(PIXELS / 64 - 1.5)
+
+
+@pytest.mark.parametrize("shape", [(16, 16), (256,)])
+def test_images_without_a_channel_are_scaled_too(shape):
+    x = np.random.default_rng(0).integers(0, 256, (12, *shape), "uint8")
+    encoder = keras.Sequential([keras.Input(shape), layers.Flatten(), layers.Dense(3)])
+    clf = kp.IncrementalClassifier(encoder).learn(x, NAMES)
+    np.testing.assert_allclose(clf.embed(x * 1.0), encoder(x / 255), atol=1e-5)
+
+
+def test_a_softmax_model_inside_another_is_cut_below_its_head():
+    inner = keras.Sequential([own(), layers.Dense(2, "softmax")])
+    outer = keras.Sequential([keras.Input((4, 4, 3)), layers.Rescaling(1 / 255), inner])
+    found = kp.IncrementalClassifier(outer).embed(PIXELS)
+    np.testing.assert_allclose(found, own()(PIXELS / 255), atol=1e-5)
 
 
 def test_a_stored_classifier_knows_its_range_if_it_learned_files():
@@ -90,3 +113,5 @@ def test_a_stored_classifier_knows_its_range_if_it_learned_files():
     np.testing.assert_array_equal(from_files.embed(x * 1.0), from_files.embed(x))
     with pytest.warns(UserWarning, match="did not record the range"):
         from_arrays.predict(x * 1.0)
+    from_arrays.learn(x, ["new"] * 3)
+    np.testing.assert_array_equal(from_arrays.embed(x * 1.0), from_arrays.embed(x))

@@ -1,7 +1,8 @@
 """What `compile`, `fit`, `export` and `train` do with default settings."""
 
 import json
-import zipfile
+import pickle
+import re
 
 import keras
 import numpy as np
@@ -25,13 +26,22 @@ def wrap(model, *chosen):
     "make",
     [
         small_mlp,
+        lambda: pickle.loads(pickle.dumps(small_mlp())),
         lambda: small_mlp(head="cosine"),
         lambda: small_mlp(regularizer=kp.regularizers.L2Init()),
         lambda: wrap(small_mlp(), methods.ReDo()),
         lambda: kp.convert(small_mlp(), verbose=False),
         lambda: kp.add_classes(small_mlp(num_classes=2), 1),
     ],
-    ids=["zoo", "cosine", "regularized", "with methods", "converted", "widened"],
+    ids=[
+        "zoo",
+        "saved and loaded",
+        "cosine",
+        "regularized",
+        "with methods",
+        "converted",
+        "widened",
+    ],
 )
 def test_a_cross_entropy_by_name_gets_the_logits(make):
     model = make()
@@ -41,6 +51,7 @@ def test_a_cross_entropy_by_name_gets_the_logits(make):
     assert model.evaluate(X, LABELS, verbose=0) == pytest.approx(wanted, abs=1e-5)
 
 
+@pytest.mark.slow
 def test_the_loss_keeps_its_settings_and_the_file_needs_only_keras(tmp_path):
     model, y = small_mlp(), np.eye(3)[LABELS]
     model.compile(loss=keras.losses.CategoricalCrossentropy(label_smoothing=0.3))
@@ -48,9 +59,32 @@ def test_the_loss_keeps_its_settings_and_the_file_needs_only_keras(tmp_path):
     wanted = -np.mean(np.sum((0.7 * y + 0.1) * np.log(softmax(numpy(model(X)))), axis=1))
     loaded = keras.saving.load_model(tmp_path / "m.keras")
     assert loaded.evaluate(X, y, verbose=0) == pytest.approx(wanted, abs=1e-5)
-    config = zipfile.ZipFile(tmp_path / "m.keras").read("config.json")
-    assert b"keras_plastic" not in config
-    assert json.loads(config)["class_name"] == "Functional"
+    code = """
+        import sys, keras
+        model = keras.saving.load_model("m.keras")
+        print("keras_plastic" in sys.modules, model.loss.get_config()["from_logits"])
+    """
+    assert run_python(code, cwd=tmp_path).split() == ["False", "True"]
+
+
+def test_a_model_that_was_compiled_before_it_got_methods_gets_the_logits_too():
+    (model := sequential()).compile("adam", "sparse_categorical_crossentropy")
+    wanted = cross_entropy(numpy(model(X)), LABELS)[0].mean()
+    found = wrap(model, methods.ReDo()).evaluate(X, LABELS, verbose=0)
+    assert found == pytest.approx(wanted, abs=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("metric", "remedy"),
+    [
+        (keras.metrics.AUC, "from_logits=True"),
+        (keras.metrics.TruePositives, "thresholds=0.0"),
+        (lambda: keras.metrics.F1Score(threshold=0.5), "threshold=0.0"),
+    ],
+)
+def test_a_metric_object_that_expects_probabilities_is_refused(metric, remedy):
+    with pytest.raises(ValueError, match=re.escape(remedy)):
+        small_mlp(num_classes=1).compile("adam", "binary_crossentropy", metrics=[metric()])
 
 
 def test_one_logit_gets_binary_metrics_at_a_probability_of_one_half():

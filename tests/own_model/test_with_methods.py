@@ -223,8 +223,8 @@ def test_an_attached_penalty_stays_and_newer_state_is_refused(tmp_path, monkeypa
     model = wrap(regularizers.attach(sequential(), regularizers.L2Init(0.5)), methods.ZeroHead())
     model.get_layer("head").bias.assign([1.0, 3.0, 0.0])
     assert float(sum(reloaded(model, tmp_path).losses)) == 5
-    monkeypatch.setitem(formats.VERSIONS, "method_state", 1)
-    with pytest.raises(ValueError, match="format version 2"):
+    monkeypatch.setitem(formats.VERSIONS, "method_state", 2)
+    with pytest.raises(ValueError, match="format version 3"):
         keras.saving.load_model(tmp_path / "model.keras")
 
 

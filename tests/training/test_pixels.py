@@ -7,10 +7,21 @@ from helpers import QUICKEST_PLAN, assert_weights_close, numpy
 from keras import layers
 
 import keras_plastic as kp
+from keras_plastic._keras._pixel_range import front_of
 
 PIXELS = np.random.default_rng(0).integers(0, 191, (24, 4, 4, 3), "uint8")
 LABELS = np.arange(24) % 3
+
+
+class Divides(layers.Layer):
+    def call(self, x):
+        return x / 255
+
+
 SCALINGS = {
+    "a layer of one's own": lambda x: Divides()(x),
+    "up and down again": lambda x: layers.Rescaling(1 / 255)(layers.Lambda(lambda v: v * 255)(x)),
+    "clipping": lambda x: layers.Lambda(lambda v: keras.ops.clip(v, 0, 1))(x),
     "Rescaling": lambda x: layers.Rescaling(1 / 255)(layers.Flatten()(x)),
     "nested": lambda x: keras.Sequential([layers.Identity(), layers.Rescaling(1 / 255)])(x),
     "division": lambda x: x / 255.0,
@@ -91,10 +102,57 @@ def test_only_the_input_that_is_rescaled_gets_raw_pixels():
 
 @pytest.mark.parametrize("x", [PIXELS * 1.0, PIXELS.astype(int), PIXELS * np.uint16(257)])
 def test_unscaled_pixels_are_refused_unless_something_takes_care_of_them(x):
-    with pytest.raises(ValueError, match="images range from 0 to .* does not scale them"):
+    with pytest.raises(ValueError, match="inputs range from 0 to .* does not scale them"):
         trained(network(), x)
     with pytest.raises(ValueError, match="a deep prior takes pixels from 0 to 1"):
         kp.zoo.deep_prior("conv 2 3x3 whitened", input_shape=(4, 4, 3), calibration=x)
     assert trained(network(back=layers.BatchNormalization()), x).tasks[-1]["step"] == 4
     kept = trained(network(layers.Rescaling(1.0)), x[:, ::-1]).model
     assert np.abs(numpy(kept(x))).max() > 100
+
+
+class Subclassed(keras.Model):
+    def __init__(self, white):
+        super().__init__()
+        self.white, self.noise = white, layers.GaussianNoise(0.0)
+        self.head = layers.Dense(3, kernel_initializer=keras.initializers.GlorotUniform(0))
+
+    def call(self, x):
+        return self.head(keras.ops.reshape(self.noise(x) / self.white, (-1, 48)))
+
+
+def test_a_subclassed_model_is_told_by_what_it_does(plain):
+    model = trained(Subclassed(255)).model
+    np.testing.assert_allclose(head_of(model), head_of(plain.model), atol=1e-5)
+    with pytest.raises(ValueError, match="does not scale them"):
+        trained(Subclassed(1), PIXELS * 1.0)
+
+
+@pytest.mark.parametrize("name", ["resnet50", "mobilenet_v2", "densenet"])
+def test_keras_applications_preprocessing_wants_raw_pixels(name):
+    prepare = getattr(keras.applications, name).preprocess_input
+    assert front_of(network(prepare)).wants_raw
+    assert not front_of(network(lambda x: prepare(255 * x))).wants_raw
+
+
+def test_flat_pixels_are_refused_but_small_sequences_of_counts_are_not():
+    def train(x):
+        model = kp.zoo.mlp(input_shape=x.shape[1:], num_classes=3, depth=0)
+        stream = kp.streams.stationary(kp.data.from_arrays(x, LABELS), steps_per_task=1)
+        return kp.train(model, stream, plan="eager").tasks[-1]["step"]
+
+    random = np.random.default_rng(0)
+    for shape in [(24, 784), (24, 28, 28)]:
+        with pytest.raises(ValueError, match="does not scale them"):
+            train(random.uniform(0, 255, shape))
+    assert train(random.poisson(25, (24, 12, 8)) * 1.0) == 1
+
+
+def test_the_diagnostics_give_it_those_pixels_too():
+    def measured(*front):
+        hidden = layers.Dense(8, "relu", kernel_initializer=keras.initializers.GlorotUniform(0))
+        model = keras.Sequential([keras.Input((4, 4, 3)), *front, hidden, layers.Dense(2)])
+        hidden.bias.assign(np.full(8, -0.1))
+        return kp.diagnostics.measure(model, PIXELS)["sign_entropy"]
+
+    assert measured(layers.Rescaling(1 / 255)) == pytest.approx(measured()) != 0

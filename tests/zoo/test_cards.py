@@ -77,7 +77,8 @@ def test_measuring_the_mlp_again_gives_its_cards_figures(tmp_path):
     """In a process of its own, since these runs are long enough to want optimized code."""
     finish(start_python(ZOO / "measure.py", "mlp", "--out", tmp_path, cwd=tmp_path, XLA_FLAGS=""))
     now, stored = (
-        [np.mean(run["test_accuracy"]) for run in json.loads(file.read_bytes())["runs"]]
+        [run["test_accuracy"] for run in json.loads(file.read_bytes())["runs"]]
         for file in (tmp_path / "mlp.json", ZOO / "measured" / "mlp.json")
     )
-    assert now == pytest.approx(stored, abs=0.025)  # rounding differs between machines
+    # Each seed to two images in a thousand. On AMD and Intel, with AVX2 and AVX-512, all are equal.
+    np.testing.assert_allclose(now, stored, rtol=0, atol=0.0025)
