@@ -65,7 +65,7 @@ def test_frozen_layers_are_left_alone():
 def test_an_lstm_keeps_its_forget_bias():
     lstm = keras.layers.LSTM(2)
     model = keras.Sequential([keras.layers.Reshape((2, 3)), lstm, keras.layers.Dense(3)])
-    run([ShrinkAndPerturb(0, 1)], model, plan="eager")
+    run([ShrinkAndPerturb(0, 1, every="step")], model, plan="eager")
     assert lstm.cell.bias.numpy().tolist() == [0, 0, 1, 1, 0, 0, 0, 0]
 
 

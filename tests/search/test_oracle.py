@@ -154,10 +154,10 @@ def test_a_full_disk_under_the_oracles_own_files_stops_the_search(tmp_path, monk
 def test_of_equal_rewards_the_lowest_loss_wins(space, tmp_path):
     class Saturated(Tuner):
         def run_trial(self, trial, **_):
-            return {"val_accuracy": 1.0, "val_loss": super().run_trial(trial)}
+            return {"val_accuracy": 1.0, "val_loss": 1 - super().run_trial(trial)}
 
     tuner = Saturated(tmp_path / "search", space=space).finished()
-    best = min(tuner.ran, key=lambda text: zlib.crc32(text.encode()))
+    best = max(tuner.ran, key=lambda text: zlib.crc32(text.encode()))
     assert best != tuner.ran[0]
     reopened = Saturated(tmp_path / "search", space=None)
     for oracle in (tuner.oracle, reopened.oracle):

@@ -236,7 +236,7 @@ def test_other_files_and_newer_formats_are_left_alone(tmp_path, finished):
     with pytest.raises(FileExistsError, match="model.keras but no config.json"):
         train(tmp_path)
     config = finished / "config.json"
-    config.write_text(config.read_text().replace('"format_version": 2', '"format_version": 9'))
+    config.write_text(json.dumps({**json.loads(config.read_text()), "format_version": 9}))
     with pytest.raises(ValueError, match="format version 9"):
         train(finished)
 
