@@ -25,7 +25,7 @@ import numpy as np
 import small_models
 
 import keras_plastic as kp
-from keras_plastic._base._types import Array
+from keras_plastic._base.types import Array
 
 BEHIND = 5.0  # points of validation accuracy, from which a model has truly lost plasticity
 WEEK, STEPS, BATCH = 4000, 500, 32

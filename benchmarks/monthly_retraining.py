@@ -20,7 +20,7 @@ import numpy as np
 import small_models
 
 import keras_plastic as kp
-from keras_plastic._base._types import Array
+from keras_plastic._base.types import Array
 
 MONTHS, IN_USE, NEW, QUERIES, STEPS = 12, 40, 10, 25, 480
 LOSS = keras.losses.SparseCategoricalCrossentropy(from_logits=True)

@@ -11,7 +11,7 @@ import numpy as np
 from keras import layers
 
 import keras_plastic as kp
-from keras_plastic._base._types import Array, Tensor
+from keras_plastic._base.types import Array, Tensor
 
 WORDS, LENGTH, WIDTH = 2000, 12, 32
 

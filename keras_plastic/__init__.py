@@ -18,7 +18,7 @@ from keras_plastic import (
     units,
     zoo,
 )
-from keras_plastic._base._version import __version__
+from keras_plastic._base.version import __version__
 from keras_plastic._diagnose import Diagnosis, diagnose
 from keras_plastic._fit import add_classes, pseudo_examples, refresh, with_methods
 from keras_plastic.exporting import export

@@ -14,7 +14,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from keras_plastic._base import _files
+from keras_plastic._base import file_io
 
 Content: TypeAlias = dict[str, Any]
 
@@ -58,7 +58,7 @@ def upgrade(kind: str, content: Content, source: object) -> None:
 
 
 def write_json(path: Path, kind: str, content: Content) -> None:
-    _files.write_text(path, json.dumps(stamp(kind) | content, indent=2, ensure_ascii=False) + "\n")
+    file_io.write_text(path, json.dumps(stamp(kind) | content, indent=2, ensure_ascii=False) + "\n")
 
 
 def read_json(path: Path, kind: str) -> Content | None:

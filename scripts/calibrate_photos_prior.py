@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from keras_plastic._base._types import Array
+from keras_plastic._base.types import Array
 from keras_plastic.data._images import resize
 from keras_plastic.zoo._deep_prior import layers_of
 from keras_plastic.zoo._prior_network import PriorNetwork

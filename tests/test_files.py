@@ -9,8 +9,8 @@ from PIL import Image
 
 import keras_plastic as kp
 from keras_plastic import formats
-from keras_plastic._base import _files
-from keras_plastic._base._text import command_line
+from keras_plastic._base import file_io
+from keras_plastic._base.text import command_line
 
 
 @pytest.mark.parametrize("name", ["missing/out.txt", "file/out.txt", "folder"])
@@ -18,7 +18,7 @@ def test_a_failed_write_names_the_file_that_was_asked_for(tmp_path, name):
     (tmp_path / "file").touch()
     (tmp_path / "folder").mkdir()
     with pytest.raises(OSError, match=f"{name}'$") as caught:
-        _files.write_text(tmp_path / name, "text")
+        file_io.write_text(tmp_path / name, "text")
     assert "partial" not in str(caught.value)
     assert sorted(path.name for path in tmp_path.iterdir()) == ["file", "folder"]
 
@@ -43,10 +43,10 @@ def mode_of(path):
 @pytest.mark.parametrize("mode", [0o600, 0o640, 0o644])
 def test_a_replacement_is_private_until_it_has_the_old_mode(mode, tmp_path, usual_umask):
     path = tmp_path / "model.keras"
-    _files.write_text(path, "old")
+    file_io.write_text(path, "old")
     assert mode_of(path) == 0o644
     path.chmod(mode)
-    with _files.replacing(path) as temporary:
+    with file_io.replacing(path) as temporary:
         kp.zoo.mlp(width=2, depth=1).save(temporary)
         assert mode_of(temporary) == 0o600
     assert mode_of(path) == mode
@@ -59,10 +59,10 @@ def test_a_replacement_keeps_the_group_or_gives_no_group_access(tmp_path, monkey
 
     (path := tmp_path / "shared.txt").touch(mode=0o640)
     os.chown(path, -1, 4321)
-    _files.write_text(path, "new")
+    file_io.write_text(path, "new")
     assert (path.stat().st_gid, mode_of(path)) == (4321, 0o640)
     monkeypatch.setattr(os, "chown", refuse)
-    _files.write_text(path, "newer")
+    file_io.write_text(path, "newer")
     assert (path.stat().st_gid, mode_of(path)) == (os.getegid(), 0o600)
 
 

@@ -9,9 +9,9 @@ import pytest
 from helpers import blobs, run_python, small_mlp, small_stream
 
 import keras_plastic as kp
-from keras_plastic._base import _gpus
+from keras_plastic._base import hardware
 from keras_plastic._engine import backend_for
-from keras_plastic._keras._accelerator import full_precision
+from keras_plastic._keras.devices import full_precision
 from keras_plastic.experiments._local import _slots
 from keras_plastic.methods._noise import Noise
 from keras_plastic.testing import _check_device, _check_method, _device_trials
@@ -29,7 +29,7 @@ def two_cards(tmp_path, monkeypatch):
 
 
 def test_each_usable_gpu_gets_one_process(two_cards, monkeypatch):
-    monkeypatch.setattr(_gpus, "_backend_uses_them", lambda: True)
+    monkeypatch.setattr(hardware, "_backend_uses_them", lambda: True)
     assert [slot["CUDA_VISIBLE_DEVICES"] for slot in _slots(8, 1)] == ["GPU-a", "GPU-b"]
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "3")
     assert [slot["CUDA_VISIBLE_DEVICES"] for slot in _slots(8, 1)] == ["3"]

@@ -48,7 +48,8 @@ def test_only_the_formats_lie_at_the_root_and_any_package_may_import_them():
 def test_no_files_import_each_other_in_a_circle():
     files = {
         ".".join(path.relative_to(ROOT).with_suffix("").parts): path
-        for path in PACKAGE.rglob("_*.py")
+        for path in PACKAGE.rglob("*.py")
+        if path.name != "__init__.py"
     }
     graph = {name: set(imported(path)) & set(files) for name, path in files.items()}
     order = list(graphlib.TopologicalSorter(graph).static_order())  # raises for a circle

@@ -8,7 +8,7 @@ import pytest
 from helpers import PAGES, ROOT
 from packaging.requirements import Requirement
 
-from keras_plastic._base._extras import install_command
+from keras_plastic._base.checks import install_command
 
 PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text("utf-8"))["project"]
 EXTRAS = PROJECT["optional-dependencies"]

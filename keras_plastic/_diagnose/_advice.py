@@ -7,7 +7,7 @@ import numpy as np
 
 from keras_plastic._diagnose._remedies import NOTHING
 from keras_plastic._diagnose._verdict import Comparison, paired_interval
-from keras_plastic._keras._graph import flat_graph
+from keras_plastic._keras.graph import flat_graph
 from keras_plastic.units import unit_map
 
 _DOUBTS = {

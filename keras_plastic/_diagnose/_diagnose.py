@@ -11,8 +11,8 @@ import numpy as np
 from rich.console import Console
 from rich.progress import track
 
-from keras_plastic._base import _checks
-from keras_plastic._base._random import derive_seed, generator, seeded
+from keras_plastic._base import checks
+from keras_plastic._base.seeds import derive_seed, generator, seeded
 from keras_plastic._diagnose._advice import advice
 from keras_plastic._diagnose._copy import Copy, working_copy
 from keras_plastic._diagnose._diagnosis import Diagnosis
@@ -21,11 +21,11 @@ from keras_plastic._diagnose._recipe import loss_arguments, trial_optimizer
 from keras_plastic._diagnose._remedies import ranked
 from keras_plastic._diagnose._trials import Trials
 from keras_plastic._diagnose._verdict import compare, confirmed
-from keras_plastic._keras._batches import Examples
-from keras_plastic._keras._graph import names_of
-from keras_plastic._keras._models import check_built, check_trainable, listing, refuse_stateful
-from keras_plastic._keras._optimizers import inner_optimizer
-from keras_plastic._keras._parameters import parameters
+from keras_plastic._keras.batches import Examples
+from keras_plastic._keras.graph import names_of
+from keras_plastic._keras.models import check_built, check_trainable, listing, refuse_stateful
+from keras_plastic._keras.optimizers import inner_optimizer
+from keras_plastic._keras.parameters import parameters
 from keras_plastic.diagnostics._measure import unseen_kernels
 from keras_plastic.regularizers._attach import plain_model
 from keras_plastic.units._map import percent
@@ -99,16 +99,16 @@ def diagnose(
     check_trainable(model)
     refuse_stateful(model, "`diagnose`", "Pass a copy with `stateful=False` and the same weights.")
     settings: dict[str, Any] = {
-        "steps": _checks.integer("steps", steps),
-        "batch_size": _checks.integer("batch_size", batch_size),
-        "seeds": _checks.integer("seeds", seeds, minimum=2),
-        "seed": _checks.integer("seed", seed, minimum=0),
-        "tolerance": _checks.number("tolerance", tolerance),
-        "shuffle_targets": _checks.flag("shuffle_targets", shuffle_targets),
+        "steps": checks.integer("steps", steps),
+        "batch_size": checks.integer("batch_size", batch_size),
+        "seeds": checks.integer("seeds", seeds, minimum=2),
+        "seed": checks.integer("seed", seed, minimum=0),
+        "tolerance": checks.number("tolerance", tolerance),
+        "shuffle_targets": checks.flag("shuffle_targets", shuffle_targets),
     }
-    _checks.flag("verbose", verbose)
-    most = _checks.integer("most_seeds", seeds if most_seeds is None else most_seeds, minimum=seeds)
-    if _checks.number("remedy_seconds", remedy_seconds) and validation_data is None:
+    checks.flag("verbose", verbose)
+    most = checks.integer("most_seeds", seeds if most_seeds is None else most_seeds, minimum=seeds)
+    if checks.number("remedy_seconds", remedy_seconds) and validation_data is None:
         raise ValueError("Remedies are ranked on held-out data. Pass `validation_data`.")
     for weight in model.trainable_weights:
         if not np.isfinite(weight.numpy()).all():
@@ -177,7 +177,7 @@ def _validation(data: Any, shuffled: bool) -> Examples | None:
         raise ValueError("With `shuffle_targets`, a validation loss means nothing. Leave one out.")
     if isinstance(data, dict) or hasattr(data, "shape"):
         raise ValueError(
-            f"`validation_data` must be (x, y) or a data set. Received: {_checks.shown(data)}"
+            f"`validation_data` must be (x, y) or a data set. Received: {checks.shown(data)}"
         )
     return Examples.read(*keras.utils.unpack_x_y_sample_weight(data), most=_SCORED)
 

@@ -8,17 +8,16 @@ from typing import Any
 import keras
 import numpy as np
 
-from keras_plastic._base import _checks
-from keras_plastic._base._random import generator
-from keras_plastic._base._text import printable
-from keras_plastic._base._types import Array
+from keras_plastic._base import checks
+from keras_plastic._base.seeds import generator
+from keras_plastic._base.text import printable
+from keras_plastic._base.types import Array
 from keras_plastic._diagnose._recipe import loss_name
-from keras_plastic._keras import _model_files
-from keras_plastic._keras._batches import Examples
-from keras_plastic._keras._models import listing
-from keras_plastic._keras._optimizers import as_optimizer, new_optimizer
-from keras_plastic._keras._pixel_range import front_of
-from keras_plastic._keras._scaling import takes_whole_numbers
+from keras_plastic._keras import models
+from keras_plastic._keras.batches import Examples
+from keras_plastic._keras.inputs import front_of, takes_whole_numbers
+from keras_plastic._keras.models import listing
+from keras_plastic._keras.optimizers import as_optimizer, new_optimizer
 from keras_plastic.data import load
 from keras_plastic.data._account import Reading
 from keras_plastic.data._npz import array_pairs, read_arrays
@@ -34,14 +33,14 @@ def read_model(path: str, imports: list[str]) -> keras.Model:
             raise FileNotFoundError(f"There is no file {file}.")
     known = {k: v for file in imports for k, v in runpy.run_path(file).items() if callable(v)}
     remedy = " If it has custom objects, name the file that defines them with --import."
-    return _model_files.read_model(Path(path), remedy=remedy, compile=True, custom_objects=known)
+    return models.read_model(Path(path), remedy=remedy, compile=True, custom_objects=known)
 
 
 def chosen_optimizer(model: keras.Model, name: str | None, rate: float | None) -> Any:
     """None if neither is given."""
     if rate is None:
         return name
-    rate = _checks.number("learning_rate", rate, minimum=1e-12)
+    rate = checks.number("learning_rate", rate, minimum=1e-12)
     return new_optimizer(as_optimizer(name, model), learning_rate=rate)
 
 

@@ -7,11 +7,11 @@ import keras
 import numpy as np
 from keras import ops
 
-from keras_plastic._base._types import Array
+from keras_plastic._base.types import Array
 from keras_plastic._diagnose._recipe import spent_rate
-from keras_plastic._keras._graph import names_of
-from keras_plastic._keras._models import listing
-from keras_plastic._keras._parameters import parameters
+from keras_plastic._keras.graph import names_of
+from keras_plastic._keras.models import listing
+from keras_plastic._keras.parameters import parameters
 from keras_plastic.regularizers._attach import plain_model
 from keras_plastic.units._observed import observed_calls
 

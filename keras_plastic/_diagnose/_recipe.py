@@ -6,13 +6,13 @@ import keras
 import numpy as np
 from keras import ops
 
-from keras_plastic._base._examples import is_one_hot
-from keras_plastic._base._types import Array
+from keras_plastic._base.example_arrays import is_one_hot
+from keras_plastic._base.types import Array
 from keras_plastic._diagnose._copy import outputs_of
-from keras_plastic._keras._batches import Examples
-from keras_plastic._keras._internals import compile_arguments, rate_schedule
-from keras_plastic._keras._objective import Objective
-from keras_plastic._keras._optimizers import (
+from keras_plastic._keras.batches import Examples
+from keras_plastic._keras.internals import compile_arguments, rate_schedule
+from keras_plastic._keras.objective import Objective
+from keras_plastic._keras.optimizers import (
     SPENT_SHARE,
     as_optimizer,
     has_low_rate,

@@ -10,7 +10,7 @@ import numpy as np
 from keras_plastic._diagnose._trials import Trials
 from keras_plastic._diagnose._verdict import paired_interval
 from keras_plastic._fit import refresh
-from keras_plastic._keras._batches import Examples
+from keras_plastic._keras.batches import Examples
 from keras_plastic.methods import FIRE, Method, ReDo, ShrinkAndPerturb
 
 NOTHING, FRESH = "nothing", "fresh start"

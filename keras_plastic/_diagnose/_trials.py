@@ -11,14 +11,14 @@ import keras
 import numpy as np
 from keras import ops
 
-from keras_plastic._base._random import derive_seed, generator
-from keras_plastic._base._types import Array, Tensor
+from keras_plastic._base.seeds import derive_seed, generator
+from keras_plastic._base.types import Array, Tensor
 from keras_plastic._diagnose._copy import Copy
 from keras_plastic._fit import with_methods
-from keras_plastic._keras._batches import Examples
-from keras_plastic._keras._internals import batch_loss, shadowed, without_penalties
-from keras_plastic._keras._onednn import avoiding_onednn_fault
-from keras_plastic._keras._parameters import batch_statistics, parameters
+from keras_plastic._keras.batches import Examples
+from keras_plastic._keras.devices import avoiding_onednn_fault
+from keras_plastic._keras.internals import batch_loss, shadowed, without_penalties
+from keras_plastic._keras.parameters import batch_statistics, parameters
 from keras_plastic.diagnostics._measure import measure_unscaled
 from keras_plastic.methods import Method
 from keras_plastic.methods._noise import Noise

@@ -6,7 +6,7 @@ from typing import Literal
 
 import numpy as np
 
-from keras_plastic._base._statistics import mean_and_error
+from keras_plastic._base.statistics import mean_and_error
 
 Verdict = Literal["healthy", "lost_plasticity", "inconclusive"]
 Doubt = Literal["diverged", "twin_learned_nothing", "noise", "generalizes"]

@@ -8,9 +8,9 @@ from typing import Any
 import keras
 import numpy as np
 
-from keras_plastic._base._types import Array
+from keras_plastic._base.types import Array
 from keras_plastic._engine._state import State
-from keras_plastic._keras._optimizers import inner_optimizer, new_optimizer
+from keras_plastic._keras.optimizers import inner_optimizer, new_optimizer
 from keras_plastic.methods._classes import with_mean_from
 
 CARRIED = "loop/step", "loop/seeds", "noise/", "methods/"

@@ -11,24 +11,24 @@ import keras
 import numpy as np
 from keras import ops
 
-from keras_plastic._base import _checks
-from keras_plastic._base._random import derive_seed, seeded
-from keras_plastic._base._types import Array, Tensor
+from keras_plastic._base import checks
+from keras_plastic._base.seeds import derive_seed, seeded
+from keras_plastic._base.types import Array, Tensor
 from keras_plastic._engine._backends import Backend, Batch, Observed
 from keras_plastic._engine._loss_scale import LossScale
 from keras_plastic._engine._passes import Passes
 from keras_plastic._engine._state import State
 from keras_plastic._engine._writing import writing
-from keras_plastic._keras._internals import (
+from keras_plastic._keras.internals import (
     all_layers,
     batches_seen,
     global_seeds,
     moving_averages,
     optimizer_knows,
 )
-from keras_plastic._keras._models import fixed_batch_size
-from keras_plastic._keras._optimizers import inner_optimizer
-from keras_plastic._keras._parameters import parameters
+from keras_plastic._keras.models import fixed_batch_size
+from keras_plastic._keras.optimizers import inner_optimizer
+from keras_plastic._keras.parameters import parameters
 from keras_plastic.methods import Method, Setup, Step, TaskData, _mistakes
 from keras_plastic.methods._context import Storage
 from keras_plastic.methods._noise import Noise
@@ -196,7 +196,7 @@ class Engine:
             if not isinstance(gradients, list | tuple) or len(gradients) != len(self.weights):
                 raise ValueError(
                     f"{type(method).__name__}.gradients must return a list of "
-                    f"{len(self.weights)} gradients. Received: {_checks.shown(gradients)}"
+                    f"{len(self.weights)} gradients. Received: {checks.shown(gradients)}"
                 )
         self.backend.apply(self.optimizer, self._scale.for_optimizer(gradients), self.weights)
         writes = any(

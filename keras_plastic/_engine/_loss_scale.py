@@ -10,7 +10,7 @@ import keras
 import numpy as np
 from keras import ops
 
-from keras_plastic._base._types import Tensor
+from keras_plastic._base.types import Tensor
 from keras_plastic._engine._backends import Backend
 
 _SMALLEST = 2.0**-14

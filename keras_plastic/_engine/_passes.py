@@ -7,11 +7,11 @@ from typing import Any
 import keras
 from keras import ops
 
-from keras_plastic._base import _checks
-from keras_plastic._base._types import Tensor
+from keras_plastic._base import checks
+from keras_plastic._base.types import Tensor
 from keras_plastic._engine._backends import Backend, Batch, Observed
-from keras_plastic._keras._logits import Logits
-from keras_plastic._keras._taps import Taps
+from keras_plastic._keras.logits import Logits
+from keras_plastic._keras.taps import Taps
 
 
 class Passes:
@@ -53,7 +53,7 @@ class Passes:
         def forward(_: Batch) -> tuple[Tensor, Observed]:
             value = function()
             if getattr(value, "shape", None) != ():
-                shape = getattr(value, "shape", None) or _checks.shown(value)
+                shape = getattr(value, "shape", None) or checks.shown(value)
                 raise ValueError(f"`setup.gradients` needs a scalar. Received: {shape}")
             return value, Observed([], [])
 

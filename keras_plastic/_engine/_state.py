@@ -7,7 +7,7 @@ from typing import Any
 
 import keras
 
-from keras_plastic._keras._internals import all_layers
+from keras_plastic._keras.internals import all_layers
 from keras_plastic.methods import Method, Setup
 from keras_plastic.methods._held import held_by
 from keras_plastic.methods._noise import Noise

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 import keras
 from keras import ops
 
-from keras_plastic._keras._internals import moving_averages
+from keras_plastic._keras.internals import moving_averages
 
 
 @contextlib.contextmanager

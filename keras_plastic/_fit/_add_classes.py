@@ -7,12 +7,12 @@ from typing import Any
 import keras
 import numpy as np
 
-from keras_plastic._base import _checks
+from keras_plastic._base import checks
 from keras_plastic._engine._carry import copied_optimizer, widened
 from keras_plastic._fit._models import GraphWithMethods, WithMethods
-from keras_plastic._keras._compiling import compile_model
-from keras_plastic._keras._internals import compile_arguments
-from keras_plastic._keras._models import check_built
+from keras_plastic._keras.compiling import compile_model
+from keras_plastic._keras.internals import compile_arguments
+from keras_plastic._keras.models import check_built
 from keras_plastic.methods._classes import with_mean_from
 from keras_plastic.methods._regularize import as_methods
 from keras_plastic.regularizers._attach import RegularizedGraph, attach, plain_model
@@ -37,7 +37,7 @@ def add_classes(model: keras.Model, count: int) -> keras.Model:
     (None, 10)
     """
     check_built(model, "adding classes")
-    count, head = _checks.integer("count", count), output_dense(plain_model(model), "`add_classes`")
+    count, head = checks.integer("count", count), output_dense(plain_model(model), "`add_classes`")
     if head.units == 1:
         raise ValueError(
             f"The layer {head.name!r} has one output, and not one for each class. Train a model "

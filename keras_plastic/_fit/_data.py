@@ -8,7 +8,7 @@ from typing import Any
 import keras
 import numpy as np
 
-from keras_plastic._keras._batches import Examples, as_arrays, batches_of, is_whole
+from keras_plastic._keras.batches import Examples, as_arrays, batches_of, is_whole
 
 
 class FitData:

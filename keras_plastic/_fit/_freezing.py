@@ -6,8 +6,8 @@ from typing import Any
 
 import keras
 
-from keras_plastic._base._types import Array
-from keras_plastic._keras._parameters import parameters
+from keras_plastic._base.types import Array
+from keras_plastic._keras.parameters import parameters
 
 _ENTRY = re.compile(r"(methods/[^/]+/[^/]+/)(\d+)(.*)")
 

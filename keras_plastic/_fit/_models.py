@@ -8,7 +8,7 @@ from typing import Any, Self
 import keras
 
 from keras_plastic import formats
-from keras_plastic._base._types import Tensor
+from keras_plastic._base.types import Tensor
 from keras_plastic._fit._data import FitData
 from keras_plastic._fit._fit_events import FitEvents
 from keras_plastic._fit._own_loop import OwnLoop
@@ -16,14 +16,14 @@ from keras_plastic._fit._runner import Runner
 from keras_plastic._fit._state import SavedState
 from keras_plastic._fit._step import CompiledLoss, stateless_step, train_step
 from keras_plastic._fit._touched import touched_layers
-from keras_plastic._keras._internals import (
+from keras_plastic._keras.internals import (
     batch_loss,
     own_metrics,
     shadowed,
     with_loss_of,
     with_metrics_of,
 )
-from keras_plastic._keras._models import overrides
+from keras_plastic._keras.models import overrides
 from keras_plastic.methods import Method
 from keras_plastic.methods._regularize import Regularize, as_methods
 from keras_plastic.regularizers._attach import (

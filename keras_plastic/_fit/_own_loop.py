@@ -6,11 +6,11 @@ from typing import Any
 
 import keras
 
-from keras_plastic._base._types import Tensor
+from keras_plastic._base.types import Tensor
 from keras_plastic._engine import Batch
 from keras_plastic._fit._data import FitData, spec_of
 from keras_plastic._fit._runner import Read, Runner
-from keras_plastic._keras._internals import shadowed
+from keras_plastic._keras.internals import shadowed
 
 
 class OwnLoop(keras.Layer):

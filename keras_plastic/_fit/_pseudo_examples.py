@@ -5,14 +5,14 @@ import numpy as np
 from keras import ops
 from numpy.typing import ArrayLike
 
-from keras_plastic._base import _checks
-from keras_plastic._base._examples import finite_examples
-from keras_plastic._base._random import generator
-from keras_plastic._base._types import Array, Tensor
+from keras_plastic._base import checks
+from keras_plastic._base.example_arrays import finite_examples
+from keras_plastic._base.seeds import generator
+from keras_plastic._base.types import Array, Tensor
 from keras_plastic._engine import Batch, backend_for
 from keras_plastic._engine._backends import Observed
-from keras_plastic._keras._logits import Logits
-from keras_plastic._keras._models import check_built, input_dtype
+from keras_plastic._keras.logits import Logits
+from keras_plastic._keras.models import check_built, input_dtype
 from keras_plastic.regularizers._attach import plain_model
 
 _BATCH = 256
@@ -41,14 +41,14 @@ def pseudo_examples(
     ([5, 5, 5, 5], True)
     """
     check_built(model, "making examples")
-    model, distance = plain_model(model), _checks.number("distance", distance, maximum=1)
+    model, distance = plain_model(model), checks.number("distance", distance, maximum=1)
     if "float" not in input_dtype(model):
         raise ValueError(f"Only float inputs can be moved. The model takes {input_dtype(model)}.")
     start, logits = finite_examples(x, "given").astype("float32"), Logits(model)
     shapes = [tuple(z.shape[1:]) for z in keras.tree.flatten(logits(start[:1], training=False)[1])]
     if len(shapes) > 1 or len(shapes[0]) != 1 or shapes[0][0] < 2:
         raise ValueError(f"The model needs one output, with a column for each class, not {shapes}.")
-    random = generator(_checks.integer("seed", seed, minimum=0), "pseudo-examples")
+    random = generator(checks.integer("seed", seed, minimum=0), "pseudo-examples")
     labels = random.permutation(np.arange(len(start), dtype="int32") % shapes[0][0])
     low, high, backend = start.min(), start.max(), backend_for(model)
 

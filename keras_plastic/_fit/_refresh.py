@@ -3,15 +3,15 @@
 import keras
 from keras import ops
 
-from keras_plastic._base import _checks
-from keras_plastic._base._random import derive_seed
+from keras_plastic._base import checks
+from keras_plastic._base.seeds import derive_seed
 from keras_plastic._engine._writing import writing
 from keras_plastic._fit._models import WithMethods
 from keras_plastic._fit._runner import Runner, moved_by
 from keras_plastic._fit._step import CompiledLoss
-from keras_plastic._keras._models import check_built, check_trainable, wrapped
-from keras_plastic._keras._optimizers import inner_optimizer
-from keras_plastic._keras._parameters import batch_statistics
+from keras_plastic._keras.models import check_built, check_trainable, wrapped
+from keras_plastic._keras.optimizers import inner_optimizer
+from keras_plastic._keras.parameters import batch_statistics
 from keras_plastic.methods import Method, ResetOptimizer, ShrinkAndPerturb, _mistakes
 from keras_plastic.methods._noise import Noise
 from keras_plastic.regularizers._attach import plain_model
@@ -47,8 +47,8 @@ def refresh(
     """
     check_built(model, "refreshing it")
     check_trainable(plain := plain_model(model))
-    seed = _checks.integer("seed", seed, minimum=0)
-    _checks.flag("verbose", verbose)
+    seed = checks.integer("seed", seed, minimum=0)
+    checks.flag("verbose", verbose)
     remedy = ShrinkAndPerturb(0.2, 0.8, every="task") if remedy is None else _checked(remedy)
     engine = Runner(plain, [remedy], CompiledLoss(model, plain), seed).engine
     before = [weight.numpy() for weight in engine.weights]
@@ -78,7 +78,7 @@ def refresh(
 def _checked(remedy: Method) -> Method:
     if not isinstance(remedy, Method):
         raise TypeError(
-            f"`remedy` must be a method, such as `FIRE()`. Received: {_checks.shown(remedy)}"
+            f"`remedy` must be a method, such as `FIRE()`. Received: {checks.shown(remedy)}"
         )
     name = type(remedy).__name__
     if type(remedy) is ResetOptimizer:

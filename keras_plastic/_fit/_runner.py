@@ -11,15 +11,15 @@ import keras
 import numpy as np
 from keras import ops
 
-from keras_plastic._base._types import Array
+from keras_plastic._base.types import Array
 from keras_plastic._engine import Engine, backend_for
 from keras_plastic._engine._carry import CARRIED, owner, take_over
 from keras_plastic._fit._freezing import hand_on
 from keras_plastic._fit._state import Gathered
 from keras_plastic._fit._step import CompiledLoss
-from keras_plastic._keras._batches import Examples
-from keras_plastic._keras._models import check_trainable
-from keras_plastic._keras._parameters import parameters
+from keras_plastic._keras.batches import Examples
+from keras_plastic._keras.models import check_trainable
+from keras_plastic._keras.parameters import parameters
 from keras_plastic.methods import SI, Joint, Method, TaskData
 
 Read: TypeAlias = Callable[[int], Examples]

@@ -7,9 +7,9 @@ from typing import Any, Protocol
 import numpy as np
 
 from keras_plastic import formats
-from keras_plastic._base._types import Array
+from keras_plastic._base.types import Array
 from keras_plastic._engine import Engine
-from keras_plastic._keras._internals import SavedWithWeights
+from keras_plastic._keras.internals import SavedWithWeights
 
 _ARRAYS = "values", "unprepared", "replaced", "frozen"
 

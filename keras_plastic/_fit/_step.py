@@ -6,9 +6,9 @@ from typing import Any
 import keras
 from keras import ops
 
-from keras_plastic._base._types import Tensor
+from keras_plastic._base.types import Tensor
 from keras_plastic._engine import Batch, Engine, backend_for
-from keras_plastic._keras._internals import batch_loss, example_losses, track_loss
+from keras_plastic._keras.internals import batch_loss, example_losses, track_loss
 
 
 class CompiledLoss:

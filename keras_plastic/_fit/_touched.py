@@ -3,9 +3,9 @@
 import keras
 
 from keras_plastic._fit._runner import Runner
-from keras_plastic._keras._graph import names_of
-from keras_plastic._keras._models import listing
-from keras_plastic._keras._parameters import parameters
+from keras_plastic._keras.graph import names_of
+from keras_plastic._keras.models import listing
+from keras_plastic._keras.parameters import parameters
 from keras_plastic.methods import Method, Setup
 from keras_plastic.methods._mistakes import has_hook
 from keras_plastic.methods._regularize import Regularize

@@ -5,13 +5,13 @@ from collections.abc import Iterable
 
 import keras
 
-from keras_plastic._base import _checks
+from keras_plastic._base import checks
 from keras_plastic._engine import backend_for
 from keras_plastic._fit._models import GraphWithMethods, ModelWithMethods, WithMethods
 from keras_plastic._fit._touched import report
-from keras_plastic._keras._compiling import compile_model
-from keras_plastic._keras._internals import compile_arguments
-from keras_plastic._keras._models import check_built, check_trainable, wrapped
+from keras_plastic._keras.compiling import compile_model
+from keras_plastic._keras.internals import compile_arguments
+from keras_plastic._keras.models import check_built, check_trainable, wrapped
 from keras_plastic.methods import Method
 from keras_plastic.methods._regularize import as_methods
 from keras_plastic.regularizers._attach import is_only_a_graph
@@ -54,8 +54,8 @@ def with_methods(
     (2, 'ReDo')
     """
     check_built(model, "adding methods")
-    seed = _checks.integer("seed", seed, minimum=0)
-    _checks.flag("verbose", verbose)
+    seed = checks.integer("seed", seed, minimum=0)
+    checks.flag("verbose", verbose)
     checked = as_methods(methods)
     base = model._source.model if isinstance(model, WithMethods) else model
     if checked:

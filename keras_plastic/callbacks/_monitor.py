@@ -6,8 +6,8 @@ from typing import Any
 import keras
 import numpy as np
 
-from keras_plastic._keras._batches import Examples
-from keras_plastic._keras._models import listing, whole_batch
+from keras_plastic._keras.batches import Examples
+from keras_plastic._keras.models import listing, whole_batch
 from keras_plastic.diagnostics._measure import measure_unscaled, unseen_kernels
 from keras_plastic.units._map import percent
 

@@ -23,17 +23,17 @@ def add_dry_run(parser: argparse.ArgumentParser) -> None:
 @contextlib.contextmanager
 def alone_with(given: Path, *, dry_run: bool) -> Iterator[Path]:
     """Yield the file to write, while no other command may."""
-    from keras_plastic._base import _files
-    from keras_plastic._base._text import printable
+    from keras_plastic._base import file_io
+    from keras_plastic._base.text import printable
     from keras_plastic.incremental import _archive
 
     path = _archive.checked_target(given)
     if dry_run:
         yield path
         return
-    _files.check_writable(path)
+    file_io.check_writable(path)
     waiting = f"Waiting for another command that is changing {printable(given)}."
-    with _files.taking_turns(path, lambda: print(waiting, file=sys.stderr, flush=True)):
+    with file_io.taking_turns(path, lambda: print(waiting, file=sys.stderr, flush=True)):
         yield path
 
 
@@ -41,7 +41,7 @@ def alone_with(given: Path, *, dry_run: bool) -> Iterator[Path]:
 def changing(options: argparse.Namespace) -> Iterator[Any]:
     """Yield the classifier. Then save it, and show the classes whose examples changed."""
     import keras_plastic as kp
-    from keras_plastic._base._text import counted
+    from keras_plastic._base.text import counted
 
     given = Path(options.model).expanduser()
     with alone_with(given, dry_run=options.dry_run) as path:

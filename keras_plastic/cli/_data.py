@@ -23,7 +23,7 @@ def execute(options: argparse.Namespace) -> int:
     import numpy as np
 
     import keras_plastic as kp
-    from keras_plastic._base._text import counted
+    from keras_plastic._base.text import counted
     from keras_plastic.data._dataset import SPLITS
 
     shape = {"image_size": options.image_size, "channels": options.channels}

@@ -58,7 +58,7 @@ def add_arguments(parser: argparse.ArgumentParser, arguments: list[str]) -> None
 
 def execute(options: argparse.Namespace) -> int:
     import keras_plastic as kp
-    from keras_plastic._base._text import gist
+    from keras_plastic._base.text import gist
     from keras_plastic._diagnose import _from_files
 
     given = {name: value for name in _OPTIONS if (value := getattr(options, name)) is not None}

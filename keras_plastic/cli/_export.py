@@ -54,7 +54,7 @@ def execute(options: argparse.Namespace) -> int:
 
 def _exporter(source: Path, options: argparse.Namespace) -> Callable[..., float]:
     import keras_plastic as kp
-    from keras_plastic._keras._model_files import read_model
+    from keras_plastic._keras.models import read_model
     from keras_plastic.incremental import _answers, _archive
 
     if not _archive.is_classifier(source):

@@ -42,7 +42,7 @@ def add_arguments(parser: argparse.ArgumentParser, arguments: list[str]) -> None
 
 
 def execute(options: argparse.Namespace) -> int:
-    from keras_plastic._base._text import counted
+    from keras_plastic._base.text import counted
     from keras_plastic.data._reading import warn_of_skipped
     from keras_plastic.incremental import MultiHead, _from_flags, _learning_files
 
@@ -105,7 +105,7 @@ def _say_classes(names: list[str], known: list[Any], unit: str) -> None:
 
 def _say_accuracies(state: Any, lesson: Any, unit: str) -> None:
     """A held-out file may be a copy of one that was learned, by this command or an earlier one."""
-    from keras_plastic._base._text import counted
+    from keras_plastic._base.text import counted
     from keras_plastic.incremental._scorecard import scored
 
     for split, held_out in lesson.held_out.items():

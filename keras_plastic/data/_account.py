@@ -8,8 +8,8 @@ import warnings
 from collections.abc import Collection, Mapping
 from typing import Any
 
-from keras_plastic._base import _checks
-from keras_plastic._base._text import printable
+from keras_plastic._base import checks
+from keras_plastic._base.text import printable
 
 _ROLES = {"val": "validation"} | {r: r for r in ("train", "validation", "test", "skip", "class")}
 SPREADSHEET_ERRORS = ("#N/A", "#NAME?", "#NULL!", "#NUM!", "#REF!", "#VALUE!", "#DIV/0!")
@@ -55,28 +55,28 @@ class Reading:
     @classmethod
     def of(cls, options: Mapping[str, Any]) -> "Reading":
         for name in options:
-            _checks.choice("option", name, [field.name for field in dataclasses.fields(cls)])
+            checks.choice("option", name, [field.name for field in dataclasses.fields(cls)])
         return cls(**options)
 
     def __post_init__(self) -> None:
         self.splits = {
-            name: _ROLES[_checks.choice(f"splits[{name!r}]", role, _ROLES)]
+            name: _ROLES[checks.choice(f"splits[{name!r}]", role, _ROLES)]
             for name, role in _texts("splits", self.splits or {}).items()
         }
         self.relabel = None if self.relabel is None else _texts("relabel", self.relabel)
         for name in (columns := ("file_column", "label_column", "split_column")):
             if not isinstance(column := getattr(self, name), str | None):
-                _checks.integer(name, column)
+                checks.integer(name, column)
         if self.classes_from is not None:
-            _checks.choice("classes_from", self.classes_from, ["folders", "table"])
+            checks.choice("classes_from", self.classes_from, ["folders", "table"])
         if any(getattr(self, name) for name in columns):
             if self.classes_from == "folders":
                 raise ValueError("Columns are for a table, so leave `classes_from='folders'` out.")
             self.classes_from = "table"
         if self.pixel_range is not None:
-            pair = _checks.ordered("pixel_range", self.pixel_range)
+            pair = checks.ordered("pixel_range", self.pixel_range)
             self.pixel_range = tuple(
-                _checks.number("pixel_range", v, minimum=-math.inf) for v in pair
+                checks.number("pixel_range", v, minimum=-math.inf) for v in pair
             )
             if len(pair) != 2 or pair[0] >= pair[1]:
                 raise ValueError(f"`pixel_range` must be (black, white). Received: {pair}")
@@ -134,5 +134,5 @@ def _texts(name: str, table: object) -> dict[str, str]:
     if not isinstance(table, Mapping) or not all(
         isinstance(key, str) and isinstance(value, str | None) for key, value in table.items()
     ):
-        raise TypeError(f"`{name}` must map names to names. Received: {_checks.shown(table)}")
+        raise TypeError(f"`{name}` must map names to names. Received: {checks.shown(table)}")
     return {unicodedata.normalize("NFC", key): value or "" for key, value in table.items()}

@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from keras_plastic._base import _checks
-from keras_plastic._base._examples import as_records, checked_examples, label_vector
-from keras_plastic._base._types import Array
+from keras_plastic._base import checks
+from keras_plastic._base.example_arrays import as_records, checked_examples, label_vector
+from keras_plastic._base.types import Array
 from keras_plastic.data._dataset import Dataset, Split
 from keras_plastic.data._splits import Source, assemble
 
@@ -60,7 +60,7 @@ def array_source(
     pairs: Mapping[str, Pair], class_names: Sequence[str] | None = None, *, regression: bool = False
 ) -> Source:
     """Check the (x, y) of each split and number their labels together."""
-    if _checks.flag("regression", regression) and class_names is not None:
+    if checks.flag("regression", regression) and class_names is not None:
         raise ValueError("Regression has no classes, so leave `class_names` out.")
     inputs, labels = {}, {}
     for split, pair in pairs.items():
@@ -120,7 +120,7 @@ def _targets(given: ArrayLike, split: str) -> Array:
 
 
 def _names(class_names: Sequence[str]) -> list[str]:
-    names = [str(name) for name in _checks.ordered("class_names", class_names)]
+    names = [str(name) for name in checks.ordered("class_names", class_names)]
     if repeated := [name for name, count in collections.Counter(names).items() if count > 1]:
         raise ValueError(f"`class_names` must not repeat. Received {repeated[0]!r} twice.")
     return names
@@ -152,7 +152,7 @@ def _number(
         index = {name: i for i, name in enumerate(found if names is None else names)}
         if unknown := [name for name in found if name not in index]:
             raise ValueError(
-                f"The label {unknown[0]!r} is not in `class_names`, {_checks.shown(names)}."
+                f"The label {unknown[0]!r} is not in `class_names`, {checks.shown(names)}."
             )
         return list(index), {s: np.array([index[v] for v in y.tolist()]) for s, y in labels.items()}
     largest = int(found[-1])

@@ -14,8 +14,8 @@ from typing import Any
 import filelock
 import numpy as np
 
-from keras_plastic._base import _files
-from keras_plastic._base._types import Array
+from keras_plastic._base import file_io
+from keras_plastic._base.types import Array
 from keras_plastic.data._dataset import Rows, Split
 from keras_plastic.data._splits import Source
 
@@ -143,11 +143,11 @@ def _index(entry: Path, version: str) -> dict[str, Any] | None:
 
 
 def _write(entry: Path, version: str, decoding: Decoding) -> dict[str, Any]:
-    _files.remove_partial_files(entry)
+    file_io.remove_partial_files(entry)
     (entry / "index.json").unlink(missing_ok=True)
-    with _files.replacing(entry / "images") as temporary, temporary.open("wb") as file:
+    with file_io.replacing(entry / "images") as temporary, temporary.open("wb") as file:
         index = {**decoding.index(file.write), "version": version}
-    _files.write_text(entry / "index.json", json.dumps(index))
+    file_io.write_text(entry / "index.json", json.dumps(index))
     return index
 
 

@@ -9,7 +9,7 @@ from pathlib import Path, PurePosixPath
 
 import numpy as np
 
-from keras_plastic._base._types import Array
+from keras_plastic._base.types import Array
 from keras_plastic.data._arrays import array_source
 from keras_plastic.data._safe_pickle import load_plain
 from keras_plastic.data._splits import Source

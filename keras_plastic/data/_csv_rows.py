@@ -11,7 +11,7 @@ from typing import Self
 
 import numpy as np
 
-from keras_plastic._base._types import Array
+from keras_plastic._base.types import Array
 from keras_plastic.data._label_table import Row, text_of
 
 _LARGEST = float(np.finfo(np.float32).max)

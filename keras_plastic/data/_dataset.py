@@ -7,10 +7,10 @@ from typing import Any, Protocol, Self
 
 import numpy as np
 
-from keras_plastic._base import _checks
-from keras_plastic._base._examples import scaled
-from keras_plastic._base._random import generator
-from keras_plastic._base._types import Array
+from keras_plastic._base import checks
+from keras_plastic._base.example_arrays import scaled
+from keras_plastic._base.seeds import generator
+from keras_plastic._base.types import Array
 from keras_plastic.data._account import Account
 
 SPLITS = ("train", "validation", "test")
@@ -67,7 +67,7 @@ class Split:
         if not isinstance(indices, slice) and np.ndim(indices) != 1:
             raise ValueError(
                 "`indices` must be a slice or a list, such as `[0]` or `slice(100)`. "
-                f"Received: indices={_checks.shown(indices)}"
+                f"Received: indices={checks.shown(indices)}"
             )
         chosen = np.arange(len(self))[list(indices) if isinstance(indices, tuple) else indices]
         return scaled(self._read(chosen)), self.labels[chosen]
@@ -156,11 +156,11 @@ class Dataset:
             n: How many training examples to keep.
             seed: Fixes which ones.
         """
-        if _checks.integer("n", n) > len(self.train):
+        if checks.integer("n", n) > len(self.train):
             raise ValueError(
                 f"{self.name} has only {len(self.train)} training examples. Received: n={n}"
             )
-        seed = _checks.integer("seed", seed, minimum=0)
+        seed = checks.integer("seed", seed, minimum=0)
         order = stratified_order(self.train._strata, seed, "subset")
         return dataclasses.replace(self, train=self.train._select(np.sort(order[:n])))
 

@@ -7,7 +7,7 @@ from typing import Self
 import numpy as np
 from PIL import Image
 
-from keras_plastic._base._types import Array
+from keras_plastic._base.types import Array
 from keras_plastic.data._account import Account
 
 _USUAL_WHITES = {"floats": (1, 255), "32-bit integers": (65535,), "16-bit integers": (65535,)}

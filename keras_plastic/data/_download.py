@@ -10,7 +10,7 @@ from typing import Any
 
 import filelock
 
-from keras_plastic._base import _checks
+from keras_plastic._base import checks
 
 _ANSWER_SECONDS = 7.0
 _STALL_SECONDS = 60.0
@@ -69,7 +69,7 @@ def _seconds_to_answer() -> float:
     seconds: str | float = os.environ.get("KERAS_PLASTIC_TIMEOUT") or _ANSWER_SECONDS
     with contextlib.suppress(ValueError):
         seconds = float(seconds)
-    return _checks.number("KERAS_PLASTIC_TIMEOUT", seconds, minimum=0.001)
+    return checks.number("KERAS_PLASTIC_TIMEOUT", seconds, minimum=0.001)
 
 
 def _require_answer(url: str, seconds: float) -> None:

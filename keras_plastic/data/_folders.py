@@ -7,7 +7,7 @@ import unicodedata
 from collections.abc import Collection
 from pathlib import Path
 
-from keras_plastic._base._text import counted
+from keras_plastic._base.text import counted
 from keras_plastic.data._account import Account, Reading, option
 from keras_plastic.data._images import is_image
 from keras_plastic.data._split_names import (

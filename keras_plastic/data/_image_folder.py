@@ -9,8 +9,8 @@ import warnings
 from collections.abc import Iterator
 from pathlib import Path
 
-from keras_plastic._base._text import printable
-from keras_plastic._base._types import Array
+from keras_plastic._base.text import printable
+from keras_plastic._base.types import Array
 from keras_plastic.data import _images
 from keras_plastic.data._account import Account, Reading
 from keras_plastic.data._cache import Decoding, decoded

@@ -9,8 +9,8 @@ from pathlib import Path
 import numpy as np
 from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 
-from keras_plastic._base import _checks
-from keras_plastic._base._types import Array
+from keras_plastic._base import checks
+from keras_plastic._base.types import Array
 from keras_plastic.data._deep_pixels import Extent, PixelRange, extent_of, kind_of
 
 # Not every format that Pillow knows: it would hand EPS, a program, to Ghostscript.
@@ -40,13 +40,13 @@ class ImageOptions:
 
     @classmethod
     def checked(cls, size: int | tuple[int, int] | None, channels: int | None) -> "ImageOptions":
-        channels = None if channels is None else _checks.integer("channels", channels)
+        channels = None if channels is None else checks.integer("channels", channels)
         if channels not in (None, 1, 3):
             raise ValueError(f"`channels` must be 1 or 3. Received: channels={channels}")
         if size is None:
             return cls(None, channels)
         pair = size if isinstance(size, tuple | list) and len(size) == 2 else (size, size)
-        height, width = (_checks.integer("image_size", side) for side in pair)
+        height, width = (checks.integer("image_size", side) for side in pair)
         return cls((height, width), channels)
 
     def shape_for(self, shapes: Iterable[tuple[int | None, ...]]) -> tuple[int, int, int]:

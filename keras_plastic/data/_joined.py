@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from keras_plastic._base import _checks
-from keras_plastic._base._types import Array
+from keras_plastic._base import checks
+from keras_plastic._base.types import Array
 from keras_plastic.data._dataset import SPLITS, Dataset, Split
 
 
@@ -33,7 +33,7 @@ def joined(datasets: Sequence[Dataset]) -> Dataset:
         and all(isinstance(d, Dataset) for d in datasets)
     ):
         raise TypeError(
-            f"`datasets` must be a list of data sets. Received: {_checks.shown(datasets)}"
+            f"`datasets` must be a list of data sets. Received: {checks.shown(datasets)}"
         )
     kinds = [
         f"{data.train._rows.dtype} of shape {data.input_shape}"

@@ -6,7 +6,7 @@ import unicodedata
 from collections.abc import Collection, Sequence
 from pathlib import Path
 
-from keras_plastic._base._text import counted, printable
+from keras_plastic._base.text import counted, printable
 from keras_plastic.data import _folders
 from keras_plastic.data._account import Reading, option
 from keras_plastic.data._folders import Listing

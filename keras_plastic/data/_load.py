@@ -8,8 +8,8 @@ from pathlib import Path
 
 import numpy as np
 
-from keras_plastic._base import _checks
-from keras_plastic._base._text import printable
+from keras_plastic._base import checks
+from keras_plastic._base.text import printable
 from keras_plastic.data import _cifar, _idx
 from keras_plastic.data._account import Reading
 from keras_plastic.data._dataset import Dataset, Split
@@ -88,14 +88,14 @@ def load(
     if not isinstance(source, str | os.PathLike) or not os.fspath(source):
         raise ValueError(
             "`source` must be a name or a path; for arrays use `kp.data.from_arrays`. "
-            f"Received: source={_checks.shown(source)}"
+            f"Received: source={checks.shown(source)}"
         )
     if in_memory is not None:
-        _checks.flag("in_memory", in_memory)
+        checks.flag("in_memory", in_memory)
     options = ImageOptions.checked(image_size, channels)
     columns = file_column, label_column, split_column
     reading = Reading(splits, classes_from, *columns, relabel, pixel_range)
-    if not _checks.flag("regression", regression):
+    if not checks.flag("regression", regression):
         read = _read(source, options, in_memory, reading)
     elif os.fspath(source).lower().endswith(".npz"):
         read = read_npz(Path(source).expanduser(), reading, regression=True)

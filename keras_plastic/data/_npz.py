@@ -10,8 +10,8 @@ from typing import Any
 
 import numpy as np
 
-from keras_plastic._base._examples import label_vector
-from keras_plastic._base._types import Array
+from keras_plastic._base.example_arrays import label_vector
+from keras_plastic._base.types import Array
 from keras_plastic.data._account import Account, Reading
 from keras_plastic.data._arrays import array_source
 from keras_plastic.data._dataset import SPLITS

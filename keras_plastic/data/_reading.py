@@ -8,8 +8,8 @@ from typing import TypeVar
 
 from PIL import Image
 
-from keras_plastic._base._cores import available_cores
-from keras_plastic._base._text import printable
+from keras_plastic._base.hardware import available_cores
+from keras_plastic._base.text import printable
 from keras_plastic.data._images import UnreadableImageError, formats
 
 T = TypeVar("T")

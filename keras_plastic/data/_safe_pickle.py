@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from keras_plastic._base._types import Array
+from keras_plastic._base.types import Array
 
 
 class _Dtype:

@@ -6,7 +6,7 @@ import warnings
 
 import numpy as np
 
-from keras_plastic._base import _checks
+from keras_plastic._base import checks
 from keras_plastic.data._account import Account
 from keras_plastic.data._dataset import Dataset, Split, stratified_order
 from keras_plastic.data._reading import first_problem
@@ -25,7 +25,7 @@ class Source:
 
 def assemble(name: str, source: Source, validation: float | None, validation_from: str) -> Dataset:
     """Complete the splits. The arguments are those of `load`."""
-    _checks.choice("validation_from", validation_from, ["train", "test"])
+    checks.choice("validation_from", validation_from, ["train", "test"])
     if not len(source.train):
         raise ValueError(
             f"{name} has no training examples.{first_problem(source.account.left_out)}"
@@ -65,9 +65,9 @@ def _hold_out(split: Split, size: float | None) -> tuple[Split, Split]:
     if size is None:
         count = min(len(split) // 10, len(spare))
     elif isinstance(size, numbers.Integral):
-        count = _checks.integer("validation", size, minimum=0)
+        count = checks.integer("validation", size, minimum=0)
     else:
-        count = round(len(split) * _checks.number("validation", size, maximum=1))
+        count = round(len(split) * checks.number("validation", size, maximum=1))
     if count > len(spare):
         raise ValueError(
             f"At most {len(spare)} of these {len(split)} examples can be held out for validation. "

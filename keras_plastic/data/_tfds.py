@@ -6,9 +6,9 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from keras_plastic._base import _checks
-from keras_plastic._base._gpus import take_memory_on_demand
-from keras_plastic._base._types import Array
+from keras_plastic._base import checks
+from keras_plastic._base.hardware import take_memory_on_demand
+from keras_plastic._base.types import Array
 from keras_plastic.data._cache import Decoding, decoded
 from keras_plastic.data._download import prepare
 from keras_plastic.data._images import ImageOptions, resize
@@ -44,7 +44,7 @@ def read_tfds(
             raise ValueError(f"Cannot load {name!r}: {str(error).splitlines()[0]}") from None
         raise FileNotFoundError(
             f"{name!r} is not a file, a folder or the name of a data set."
-            + _checks.suggestion(name, known)
+            + checks.suggestion(name, known)
         ) from None
     if builder.info.full_name.startswith("emnist/letters"):
         builder = _with_all_letters(builder, name)

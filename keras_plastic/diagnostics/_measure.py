@@ -9,15 +9,14 @@ import numpy as np
 from keras import ops
 from numpy.typing import ArrayLike
 
-from keras_plastic._base import _pixels
-from keras_plastic._base._examples import scaled
-from keras_plastic._base._types import Array, Tensor
-from keras_plastic._keras._batches import Examples
-from keras_plastic._keras._models import unchanged, whole_batch
-from keras_plastic._keras._parameters import check_model, parameters
-from keras_plastic._keras._pixel_range import front_of
-from keras_plastic._keras._scaling import takes_whole_numbers
-from keras_plastic._keras._taps import Taps
+from keras_plastic._base import pixel_ranges
+from keras_plastic._base.example_arrays import scaled
+from keras_plastic._base.types import Array, Tensor
+from keras_plastic._keras.batches import Examples
+from keras_plastic._keras.inputs import front_of, takes_whole_numbers
+from keras_plastic._keras.models import unchanged, whole_batch
+from keras_plastic._keras.parameters import check_model, parameters
+from keras_plastic._keras.taps import Taps
 from keras_plastic.diagnostics._statistics import effective_rank, mean_entropy, rank_99
 from keras_plastic.regularizers._attach import plain_model
 from keras_plastic.units import Units, unit_map
@@ -64,7 +63,7 @@ def measure(model: keras.Model, x: ArrayLike) -> dict[str, Any]:
 def _in_range(model: keras.Model, x: Array, place: int) -> Any:
     if takes_whole_numbers(model, x.shape[1:], place):
         return x
-    is_raw = _pixels.are_unit_pixels(x) and front_of(model, x.shape[1:], place).wants_raw
+    is_raw = pixel_ranges.are_unit_pixels(x) and front_of(model, x.shape[1:], place).wants_raw
     return 255 * scaled(x) if is_raw else scaled(x)
 
 

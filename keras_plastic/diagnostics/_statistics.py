@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import ArrayLike
 
-from keras_plastic._base._types import Array
+from keras_plastic._base.types import Array
 
 
 def sign_entropy(features: ArrayLike) -> float:

@@ -3,8 +3,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from keras_plastic._base import _checks
-from keras_plastic._base._types import Array
+from keras_plastic._base import checks
+from keras_plastic._base.types import Array
 
 
 class OverlappingMatrix(np.ndarray[Any, Any]):
@@ -47,12 +47,12 @@ def transfer(
     if r.ndim != 2 or r.shape[0] != r.shape[1] or not r.size:
         raise ValueError(
             "`accuracies` must be a square matrix, such as `result.accuracy_matrix` after "
-            f"`accuracy_matrix=True`. Received: accuracies={_checks.shown(accuracies)}"
+            f"`accuracy_matrix=True`. Received: accuracies={checks.shown(accuracies)}"
         )
     if untrained is not None and _numbers(untrained).shape not in ((), (len(r),)):
         raise ValueError(
             f"`untrained` must be one accuracy, or one for each of the {len(r)} tasks. "
-            f"Received: untrained={_checks.shown(untrained)}"
+            f"Received: untrained={checks.shown(untrained)}"
         )
     best = np.array([np.fmax.reduce(r[task:-1, task]) for task in range(len(r) - 1)])
     before = np.broadcast_to(np.nan if untrained is None else _numbers(untrained), len(r))

@@ -9,9 +9,9 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from keras_plastic._base import _checks
-from keras_plastic._base._statistics import mean_and_error
-from keras_plastic._base._types import Array
+from keras_plastic._base import checks
+from keras_plastic._base.statistics import mean_and_error
+from keras_plastic._base.types import Array
 from keras_plastic.experiments._config import check_keys
 from keras_plastic.experiments._status import RunStatus
 from keras_plastic.streams._random_labels import MEMORIZED
@@ -33,16 +33,16 @@ def check_report_options(options: Any) -> None:
         raise ValueError(f"`report` must be a table. Received: report={options!r}")
     keys = ["baseline", "metric", "select", "over", "along", "also", "colours"]
     check_keys(options, keys, "report")
-    for name in _checks.ordered("also", options.get("also", [])):
-        _checks.choice("also", name, [*METRICS, *COSTS])
+    for name in checks.ordered("also", options.get("also", [])):
+        checks.choice("also", name, [*METRICS, *COSTS])
     for key in ("metric", "select"):
-        _checks.choice(key, options.get(key, "val_accuracy"), METRICS)
+        checks.choice(key, options.get(key, "val_accuracy"), METRICS)
     colours = options.get("colours", {})
     if not isinstance(colours, dict) or not all(
         re.fullmatch("#[0-9a-fA-F]{6}", str(c)) for c in colours.values()
     ):
         raise ValueError(f'`colours` must map labels to such as "#0072B2". Received: {colours!r}')
-    _checks.choice("over", options.get("over", "last"), ["last", "mean"])
+    checks.choice("over", options.get("over", "last"), ["last", "mean"])
     if str(options.get("select")).startswith(_TEST_FIGURES):
         raise ValueError(
             f"Settings are never chosen on test data. Received: select={options['select']!r}"
@@ -55,7 +55,7 @@ def check_along(along: Any, settings: Iterable[dict[str, Any]]) -> None:
             raise ValueError(
                 f"`along` names a key of the grid, and there is none. Received: {along=}"
             )
-        _checks.choice("along", along, keys)
+        checks.choice("along", along, keys)
 
 
 def group_of(label: str, settings: dict[str, Any], along: str | None) -> Group:
@@ -114,7 +114,7 @@ class Comparison:
         self.over, self.along = options.get("over", "last"), options.get("along")
         check_along(self.along, (run.settings for run in runs))
         self.labels = list(dict.fromkeys(run.label for run in runs))
-        self.baseline = _checks.choice(
+        self.baseline = checks.choice(
             "baseline", options.get("baseline", self.labels[0]), self.labels
         )
         self.colours: dict[str, str] = options.get("colours", {})
@@ -162,7 +162,7 @@ class Comparison:
             wider = (f"{split}_{kind}_{ending}" for split in ("test", "val") for ending in endings)
             usual = [m for m in wider if all(row.get(m) is not None for row in ends)] + usual
         default = next(metric for metric in usual if metric in self.metrics)
-        self.metric = _checks.choice("metric", options.get("metric", default), self.metrics)
+        self.metric = checks.choice("metric", options.get("metric", default), self.metrics)
         twin = "val_" + re.sub("^(test|val)_", "", self.metric)
         held_out = twin if self.metric.startswith(("test_", "val_")) or twin in measured else None
         fallback = "train_accuracy" if memorizing else held_out or f"val_{kind}"
@@ -173,7 +173,7 @@ class Comparison:
             m for m in options.get("also", forgets and [*forgets, *COSTS]) if m != self.metric
         ]
         for name in self.also if rows else ():
-            _checks.choice("also", name, [*self.metrics, *COSTS, *forgets])
+            checks.choice("also", name, [*self.metrics, *COSTS, *forgets])
         if self.tuned and rows and self.select not in self.metrics:
             raise ValueError(
                 f"Settings are chosen on {self.select}, which these runs lack. Give `select` as "

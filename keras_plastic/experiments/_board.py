@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from keras_plastic._base import _files
-from keras_plastic._base._statistics import mean_and_error
-from keras_plastic._base._text import command_line
+from keras_plastic._base import file_io
+from keras_plastic._base.statistics import mean_and_error
+from keras_plastic._base.text import command_line
 from keras_plastic.experiments._analysis import Candidate, Comparison
 from keras_plastic.experiments._config import read_config
 from keras_plastic.experiments._grid import expand, tuning_seeds_of
@@ -78,7 +78,7 @@ def board(config: dict[str, Any], data: str, out: Path) -> int:
     table = table_of(entries, first, config["seeds"], ranked=ranked, published=published)
     text = f"{setup_text({'data': data, 'command': command_line() or ''})}\n\n{table.text()}\n"
     for name, content in {"txt": text, "md": table.markdown(), "tex": table.latex()}.items():
-        _files.write_text(out / f"table.{name}", content)
+        file_io.write_text(out / f"table.{name}", content)
     _draw(entries, out / "figure")
     print(f"\n{text}figure.png and the tables are in {out}, and each test's report is below it.")
     return int(failed)
@@ -145,13 +145,13 @@ def _draw(entries: list[Entry], stem: Path) -> None:
     import matplotlib
     from matplotlib.colors import PowerNorm
 
-    from keras_plastic._base import _figures
+    from keras_plastic._base import plotting
 
     columns = list(entries[0].scores)
     means = 100 * np.array([[entry.mean(column) for column in columns] for entry in entries])
     gaps = np.nanmax(means, axis=0) - means
-    with matplotlib.rc_context(_figures.STYLE | {"axes.grid": False}):
-        figure, (axes,) = _figures.panels(1)
+    with matplotlib.rc_context(plotting.STYLE | {"axes.grid": False}):
+        figure, (axes,) = plotting.panels(1)
         figure.set_size_inches(3.2 + 0.75 * len(columns), max(2.4, 0.9 + 0.23 * len(entries)))
         image = axes.imshow(gaps, "Oranges", PowerNorm(0.5, 0, 50), aspect="auto")
         for (row, place), mean in np.ndenumerate(means):
@@ -168,4 +168,4 @@ def _draw(entries: list[Entry], stem: Path) -> None:
         axes.spines[:].set_visible(False)
         axes.set_xlabel("Accuracy (%)")
         figure.colorbar(image, label="Points behind the best", ticks=[0, 1, 5, 20, 50], aspect=40)
-        _figures.save(figure, stem)
+        plotting.save(figure, stem)

@@ -7,11 +7,11 @@ import keras
 import numpy as np
 
 from keras_plastic import zoo
-from keras_plastic._base import _checks
-from keras_plastic._base._examples import scaled
-from keras_plastic._base._random import derive_seed, seeded
-from keras_plastic._keras._batches import sample_of
-from keras_plastic._keras._model_files import read_model
+from keras_plastic._base import checks
+from keras_plastic._base.example_arrays import scaled
+from keras_plastic._base.seeds import derive_seed, seeded
+from keras_plastic._keras.batches import sample_of
+from keras_plastic._keras.models import read_model
 from keras_plastic.experiments._registry import folded, parameters_of, resolve
 from keras_plastic.streams import Task
 
@@ -32,7 +32,7 @@ def check_classifier(config: dict[str, Any], root: Path) -> None:
         )
     head = table.get("head", "exact")
     name = head["name"] if isinstance(head, dict) else head
-    _checks.choice("head", str(name).removesuffix("_head"), ["exact", "softmax"])
+    checks.choice("head", str(name).removesuffix("_head"), ["exact", "softmax"])
     if ":" in table.get("encoder", ""):
         resolve("encoder", table["encoder"], root)
     if unused := [

@@ -7,9 +7,8 @@ from typing import Any
 import keras
 import numpy as np
 
-from keras_plastic._base._differences import changed_run, differences
-from keras_plastic._base._text import command_line
-from keras_plastic._base._types import Array
+from keras_plastic._base.text import changed_run, command_line, differences
+from keras_plastic._base.types import Array
 from keras_plastic.data import Split
 from keras_plastic.experiments._classifier import encoder_for
 from keras_plastic.experiments._experiment import Experiment

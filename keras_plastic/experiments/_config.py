@@ -8,7 +8,7 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any, TypeAlias
 
-from keras_plastic._base import _checks
+from keras_plastic._base import checks
 
 Config: TypeAlias = Mapping[str, Any] | str | os.PathLike[str]
 SECTIONS = ("data", "stream", "model", "optimizer")
@@ -27,12 +27,12 @@ def read_config(config: Config, overrides: Mapping[str, Any] | None) -> tuple[di
     else:
         raise TypeError(
             "`config` must be a dict or the path of a TOML file. "
-            f"Received: config={_checks.shown(config)}"
+            f"Received: config={checks.shown(config)}"
         )
     if not isinstance(overrides, Mapping | None):
         raise TypeError(
             "`overrides` must be a dict such as {'model.width': 64}. "
-            f"Received: overrides={_checks.shown(overrides)}"
+            f"Received: overrides={checks.shown(overrides)}"
         )
     tables = with_tables(_plain(content))
     if set(_LENGTHS) <= set(overrides or ()):
@@ -70,7 +70,7 @@ def _plain(content: Mapping[str, Any]) -> dict[str, Any]:
         raise ValueError(
             "A configuration holds only numbers, text, lists and tables. Name your own class or "
             "function by its import path, such as 'my_file.py:MyMethod'. "
-            f"Received: {_checks.shown(value)}"
+            f"Received: {checks.shown(value)}"
         )
 
     plain: dict[str, Any] = json.loads(json.dumps(dict(content), default=convert))
@@ -143,7 +143,7 @@ def check_keys(table: Iterable[str], valid: Iterable[str], where: str) -> None:
     valid = list(valid)
     for key in table:
         if key not in valid:
-            hint = _checks.suggestion("learning_rate" if key == "lr" else key, valid)
+            hint = checks.suggestion("learning_rate" if key == "lr" else key, valid)
             raise ValueError(
                 f"Unknown key {key!r} in {where}.{hint} Valid keys: {', '.join(valid) or 'none'}."
             )

@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import Any
 
 from keras_plastic import data, zoo
-from keras_plastic._base import _checks
-from keras_plastic._keras._objective import Objective
+from keras_plastic._base import checks
+from keras_plastic._keras.objective import Objective
 from keras_plastic.experiments._classifier import check_classifier, is_classifier
 from keras_plastic.experiments._config import SECTIONS, check_keys
 from keras_plastic.experiments._registry import canonical, parameters_of, resolve
@@ -45,8 +45,8 @@ class Experiment:
         check_keys(given, KEYS, "the configuration")
         config: dict[str, Any] = {"methods": [], "seed": 0, "precision": "float32"}
         config |= copy.deepcopy(given)
-        _checks.integer("seed", config["seed"], minimum=0)
-        _checks.choice("precision", config["precision"], _PRECISIONS)
+        checks.integer("seed", config["seed"], minimum=0)
+        checks.choice("precision", config["precision"], _PRECISIONS)
         for section, name in _DEFAULT_NAMES.items():
             config[section] = {"name": name} | config.get(section, {})
         experiment = cls({key: config[key] for key in KEYS if config.get(key) is not None}, root)
@@ -62,10 +62,10 @@ class Experiment:
     def _check_values(self) -> None:
         """Those that can be checked without data, and without claiming a device's memory."""
         config, model = self.config, self.config["model"]
-        _checks.choice("plan", config.get("plan", "auto"), ["auto", *PLANS])
+        checks.choice("plan", config.get("plan", "auto"), ["auto", *PLANS])
         for key in ("eval_every", "checkpoint_every", "steps_per_call"):
-            _checks.integer(key, config.get(key, 1))
-        _checks.flag("diagnostics", config.get("diagnostics", False))
+            checks.integer(key, config.get(key, 1))
+        checks.flag("diagnostics", config.get("diagnostics", False))
         check_matrix(config.get("accuracy_matrix", False))
         Objective(self.loss())
         unused = not takes_data(config["stream"], self.root)
@@ -88,9 +88,9 @@ class Experiment:
             if key == "name" or value is None or _is_object(value):
                 continue
             if isinstance(named[key].default, bool):
-                _checks.flag(key, value)
+                checks.flag(key, value)
             elif key == "learning_rate" or isinstance(value, str | bool):
-                _checks.number(key, value)
+                checks.number(key, value)
 
     def _check(self, kind: str, table: dict[str, Any]) -> None:
         named, open_ended = parameters_of(resolve(kind, table.get("name"), self.root))

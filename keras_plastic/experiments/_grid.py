@@ -11,7 +11,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from keras_plastic._base import _checks
+from keras_plastic._base import checks
 from keras_plastic.experiments._classifier import is_classifier
 from keras_plastic.experiments._config import (
     SECTIONS,
@@ -179,7 +179,7 @@ def _variants(config: dict[str, Any]) -> tuple[dict[str, list[Any]], dict[str, d
     ):
         raise ValueError(
             '`variants` must hold one table for each, as in [variants."My method"]. '
-            f"Received: variants={_checks.shown(variants)}"
+            f"Received: variants={checks.shown(variants)}"
         )
     for label in variants:
         if not label.strip() or any(unicodedata.category(c) == "Cc" for c in label):
@@ -234,8 +234,8 @@ def tuning_seeds_of(config: dict[str, Any]) -> list[int]:
 
 def _seeds(seeds: Any) -> list[int]:
     if not isinstance(seeds, list):
-        return list(range(_checks.integer("seeds", seeds)))
-    checked = [_checks.integer("seeds", seed, minimum=0) for seed in seeds]
+        return list(range(checks.integer("seeds", seeds)))
+    checked = [checks.integer("seeds", seed, minimum=0) for seed in seeds]
     if not checked or len(set(checked)) != len(checked):
         raise ValueError(f"`seeds` must be a count, or a list without repeats. Received: {seeds=}")
     return checked

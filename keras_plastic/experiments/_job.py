@@ -14,7 +14,7 @@ from typing import Any
 
 import keras
 
-from keras_plastic._base import _files
+from keras_plastic._base import file_io
 from keras_plastic.experiments._experiment import Experiment
 from keras_plastic.experiments._run import run_experiment
 from keras_plastic.training import DivergedError
@@ -53,7 +53,7 @@ class Job:
             return FOLDER_IN_USE
         except Exception as error:
             with contextlib.suppress(OSError):  # the disk may be the cause, and the status says so
-                _files.write_text(error_file, f"{type(error).__name__}: {error}\n")
+                file_io.write_text(error_file, f"{type(error).__name__}: {error}\n")
                 traceback.print_exc()
             return 1
         return 0

@@ -5,8 +5,8 @@ import contextlib
 import time
 from pathlib import Path
 
-from keras_plastic._base import _files
-from keras_plastic._base._gpus import usable_gpus
+from keras_plastic._base import file_io
+from keras_plastic._base.hardware import usable_gpus
 from keras_plastic.experiments._job import ERROR_FILE, FOLDER_IN_USE, Job, thread_limits
 from keras_plastic.experiments._sweep_progress import SweepProgress
 from keras_plastic.experiments._worker import Worker
@@ -72,7 +72,7 @@ def _ended(job: Job, code: int, waiting: collections.deque[Job], progress: Sweep
     if code and not (known or error_file.exists()):
         cause = f"was ended by signal {-code}" if code < 0 else f"exited with status {code}"
         with contextlib.suppress(OSError):  # a full disk must not stop the other runs
-            _files.write_text(error_file, f"Its process {cause}; see log.txt.\n")
+            file_io.write_text(error_file, f"Its process {cause}; see log.txt.\n")
     progress.ended(job)
 
 

@@ -8,7 +8,7 @@ from typing import Any
 import filelock
 
 from keras_plastic import formats
-from keras_plastic._base._differences import changed_run, differences
+from keras_plastic._base.text import changed_run, differences
 from keras_plastic.experiments._config import with_value
 from keras_plastic.experiments._experiment import essence
 from keras_plastic.experiments._grid import PlannedRun

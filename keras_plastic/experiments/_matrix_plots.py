@@ -4,9 +4,9 @@ import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from keras_plastic._base._figures import Style, add_legend, draw_band, panels
-from keras_plastic._base._statistics import mean_and_error
-from keras_plastic._base._types import Array
+from keras_plastic._base.plotting import Style, add_legend, draw_band, panels
+from keras_plastic._base.statistics import mean_and_error
+from keras_plastic._base.types import Array
 from keras_plastic.experiments._analysis import Comparison, Group
 
 _NEW, _EARLIER = "Accuracy on the new task (%)", "Accuracy on earlier tasks (%)"

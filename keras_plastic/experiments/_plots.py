@@ -11,7 +11,7 @@ from matplotlib.colors import to_hex, to_rgb
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from keras_plastic._base._figures import STYLE, Style, add_legend, draw_band, panels, save, styles
+from keras_plastic._base.plotting import STYLE, Style, add_legend, draw_band, panels, save, styles
 from keras_plastic.experiments._analysis import Candidate, Comparison, Group
 from keras_plastic.experiments._grid import settings_text
 from keras_plastic.experiments._matrix_plots import matrix_figures

@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import Any
 
 from keras_plastic import zoo
-from keras_plastic._base._differences import differences
-from keras_plastic._base._gpus import take_memory_on_demand, usable_gpus
+from keras_plastic._base.hardware import take_memory_on_demand, usable_gpus
+from keras_plastic._base.text import differences
 from keras_plastic.data import Dataset
 from keras_plastic.experiments._experiment import Experiment, imports_code, takes_data
 from keras_plastic.experiments._grid import PlannedRun

@@ -10,7 +10,7 @@ from pathlib import Path
 from types import SimpleNamespace
 from typing import Any, TypeAlias
 
-from keras_plastic._base import _checks
+from keras_plastic._base import checks
 from keras_plastic.experiments._board import board
 from keras_plastic.experiments._recipe_data import RecipeData
 from keras_plastic.experiments._report import report
@@ -44,9 +44,9 @@ def preset(
     """
     if not isinstance(dataset, str | os.PathLike | None):
         raise TypeError(
-            f"`dataset` must be a name or a path. Received: dataset={_checks.shown(dataset)}"
+            f"`dataset` must be a name or a path. Received: dataset={checks.shown(dataset)}"
         )
-    flags = argparse.Namespace(preset=_checks.choice("size", size, _SIZES), dataset=dataset)
+    flags = argparse.Namespace(preset=checks.choice("size", size, _SIZES), dataset=dataset)
     own = isinstance(name, str) and name.endswith(".py")
     recipe, function = _find(runpy.run_path(name), None) if own else _find({}, name)
     if not _is_sweep(function):
@@ -106,7 +106,7 @@ def _find(recipe: Recipe, name: str | None) -> tuple[Recipe, Callable[..., Any]]
     if name in own or (own and name is None):
         return recipe, own[name or next(iter(own))]
     files = shipped_sweeps()
-    path = files[_checks.choice("name", name, [*own, *files])]
+    path = files[checks.choice("name", name, [*own, *files])]
     return _find(runpy.run_path(str(path)), name)
 
 

@@ -15,8 +15,8 @@ from typing import Any
 import keras
 
 from keras_plastic import incremental, layers, methods, regularizers, streams, zoo
-from keras_plastic._base import _checks
-from keras_plastic._keras._optimizers import optimizer_classes
+from keras_plastic._base import checks
+from keras_plastic._keras.optimizers import optimizer_classes
 
 _NOT_CHOICES = ("Method", "Setup", "Step", "Stream", "Task", "TaskData", "attach", "from_datasets")
 
@@ -73,7 +73,7 @@ def resolve(kind: str, name: object, root: Path) -> Callable[..., Any]:
             choice: Callable[..., Any] = found
             return choice
     raise ValueError(
-        f"Unknown {kind} {name!r}.{_checks.suggestion(name, known)} Built in: {', '.join(known)}. "
+        f"Unknown {kind} {name!r}.{checks.suggestion(name, known)} Built in: {', '.join(known)}. "
         "Name your own as 'file.py:Name' or 'module:Name'."
     )
 
@@ -94,7 +94,7 @@ def _imported(name: str, root: Path) -> Callable[..., Any]:
         raise ImportError(f"Cannot import {name}: {type(error).__name__}: {error}") from error
     found = getattr(module, attribute, None)
     if not callable(found):
-        hint = _checks.suggestion(attribute, vars(module))
+        hint = checks.suggestion(attribute, vars(module))
         raise ValueError(f"{where} has no class or function {attribute!r}.{hint}")
     choice: Callable[..., Any] = found
     return choice

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from keras_plastic._base import _files
+from keras_plastic._base import file_io
 from keras_plastic.experiments._analysis import Comparison
 from keras_plastic.experiments._manifest import Manifest
 from keras_plastic.experiments._page import page
@@ -102,6 +102,6 @@ def report(
         "setup.txt": f"{setup_text(setup)}\n",
     }
     for name, text in texts.items():
-        _files.write_text(target / name, text)
+        file_io.write_text(target / name, text)
     text = f"{setup_text(setup)}\n\n{table.text()}"
     return Report(rows=rows, metric=comparison.metric, folder=target, _text=text)

@@ -6,7 +6,7 @@ from typing import Any
 
 import keras
 
-from keras_plastic._base._differences import changed_run, differences
+from keras_plastic._base.text import changed_run, differences
 from keras_plastic.experiments._classifier import is_classifier
 from keras_plastic.experiments._classifier_run import run_classifier
 from keras_plastic.experiments._config import Config, read_config

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from typing import Any
 
-from keras_plastic._base._text import printable
+from keras_plastic._base.text import printable
 from keras_plastic.experiments._grid import settings_text
 
 _SECTIONS = ("data", "stream", "model", "optimizer")

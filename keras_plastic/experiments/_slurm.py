@@ -5,7 +5,7 @@ import subprocess
 from pathlib import Path
 from typing import Any
 
-from keras_plastic._base import _checks, _files
+from keras_plastic._base import checks, file_io
 from keras_plastic.experiments._config import check_keys
 from keras_plastic.experiments._job import ERROR_FILE, Job, thread_limits
 
@@ -31,7 +31,7 @@ def check_options(options: Any) -> None:
     check_keys(options, _OPTIONS, "slurm")
     if type(options.get("time", 0)) is not int:
         raise ValueError(f"`slurm.time` is a number of minutes. Received: {options['time']!r}")
-    _checks.integer("slurm.cpus_per_task", options.get("cpus_per_task", 1))
+    checks.integer("slurm.cpus_per_task", options.get("cpus_per_task", 1))
     if not isinstance(options.get("setup", []), list):
         raise ValueError(f"`slurm.setup` is a list of commands. Received: {options['setup']!r}")
 
@@ -54,7 +54,7 @@ def submit(jobs: list[Job], out: Path, options: dict[str, Any], threads: int) ->
             Path(job.folder).mkdir(parents=True, exist_ok=True)
             (Path(job.folder) / ERROR_FILE).unlink(missing_ok=True)
         for job, submitted in zip(batch, executor.submit_array(batch), strict=True):
-            _files.write_text(Path(job.folder) / _JOB_FILE, f"{submitted.job_id}\n")
+            file_io.write_text(Path(job.folder) / _JOB_FILE, f"{submitted.job_id}\n")
 
 
 def jobs_in_queue(folders: list[Path]) -> set[Path]:

@@ -10,9 +10,9 @@ from typing import Any
 
 import numpy as np
 
-from keras_plastic._base import _files
-from keras_plastic._base._statistics import mean_and_error
-from keras_plastic._base._text import command_line
+from keras_plastic._base import file_io
+from keras_plastic._base.statistics import mean_and_error
+from keras_plastic._base.text import command_line
 from keras_plastic.experiments._recipe_data import RecipeData
 from keras_plastic.experiments._setup import setup_text
 from keras_plastic.experiments._tables import Table, figure_text
@@ -36,7 +36,7 @@ def study(config: dict[str, Any], data: RecipeData, flags: argparse.Namespace, f
         for seed in config["seeds"]:
             if (key := f"{scope}: {label}, seed {seed}") not in known:
                 known[key] = function(seed)
-                _files.write_text(
+                file_io.write_text(
                     results, json.dumps(known, indent=1, default=lambda v: v.tolist())
                 )
                 print(f"{label}, seed {seed}: done", flush=True)
@@ -50,7 +50,7 @@ def study(config: dict[str, Any], data: RecipeData, flags: argparse.Namespace, f
     table = Table.of({"Variant": (False, list(rows)), title: (True, ends)}, caption)
     setup = {"data": data.name} | {key: config[key] for key in ("stream", "model", "optimizer")}
     text = f"{setup_text(setup | {'command': command_line() or ''})}\n\n{table.text()}\n"
-    _files.write_text(flags.out / "table.txt", text)
+    file_io.write_text(flags.out / "table.txt", text)
     _draw(rows, title, options["along"], flags.out / "figure")
     print(f"\n{text}figure.png and table.txt are in {flags.out}")
 
@@ -59,17 +59,17 @@ def _draw(rows: dict[str, list[Any]], title: str, along: str, stem: Path) -> Non
     """The curves, or if there is none a dot for each seed."""
     import matplotlib
 
-    from keras_plastic._base import _figures
+    from keras_plastic._base import plotting
 
-    with matplotlib.rc_context(_figures.STYLE):
-        figure, (axes,) = _figures.panels(1)
+    with matplotlib.rc_context(plotting.STYLE):
+        figure, (axes,) = plotting.panels(1)
         percent = {name: 100 * np.transpose(row) for name, row in rows.items()}
         if (longest := max(map(len, percent.values()))) > 1:
             curves = [name for name in rows if len(percent[name]) == longest]
-            styles = _figures.styles(curves, baseline=curves[-1])
+            styles = plotting.styles(curves, baseline=curves[-1])
             for name in curves:
-                _figures.draw_band(axes, range(1, longest + 1), percent[name], styles[name])
-            _figures.add_legend(figure, [(name, styles[name]) for name in curves])
+                plotting.draw_band(axes, range(1, longest + 1), percent[name], styles[name])
+            plotting.add_legend(figure, [(name, styles[name]) for name in curves])
             axes.set(xlabel=along, ylabel=title)
             axes.locator_params("x", integer=True)
         else:
@@ -78,4 +78,4 @@ def _draw(rows: dict[str, list[Any]], title: str, along: str, stem: Path) -> Non
             figure.set_size_inches(7, 1 + 0.4 * len(rows))
             axes.set(xlabel=title)
             axes.invert_yaxis()
-        _figures.save(figure, stem)
+        plotting.save(figure, stem)

@@ -8,9 +8,9 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from keras_plastic._base import _checks
-from keras_plastic._base._cores import available_cores
-from keras_plastic._base._text import command_line, printable
+from keras_plastic._base import checks
+from keras_plastic._base.hardware import available_cores
+from keras_plastic._base.text import command_line, printable
 from keras_plastic.experiments import _slurm
 from keras_plastic.experiments._analysis import check_along, check_report_options
 from keras_plastic.experiments._config import Config, read_config
@@ -55,25 +55,25 @@ def sweep(
     Returns:
         The status of each run.
     """
-    slurm, wait = _checks.flag("slurm", slurm), _checks.flag("wait", wait)
+    slurm, wait = checks.flag("slurm", slurm), checks.flag("wait", wait)
     content, root = read_config(config, overrides)
     options, report = content.get("slurm", {}), content.get("report", {})
     _slurm.check_options(options)
     check_report_options(report)
-    extend = _checks.integer("extend", content.get("extend", 0), minimum=0)
+    extend = checks.integer("extend", content.get("extend", 0), minimum=0)
     plan = functools.partial(expand, content, root, overrides)
     tuning = Tuning(plan, tuning_seeds_of(content), report, extend)
     out, planned = Path(out).expanduser(), tuning.planned
     check_along(report.get("along"), (run.settings for run in planned))
     if "baseline" in report:
         labels = dict.fromkeys(run.label for run in planned)
-        _checks.choice("report.baseline", report["baseline"], labels)
+        checks.choice("report.baseline", report["baseline"], labels)
     tuning.take_up(out)
     tuning.refuse_dropped_trials(out)
-    cores = available_cores() if cores is None else _checks.integer("cores", cores)
+    cores = available_cores() if cores is None else checks.integer("cores", cores)
     cores = min(cores, available_cores())
     fair_share = options.get("cpus_per_task", 1) if slurm else max(1, cores // len(planned))
-    asked_threads = _checks.integer("threads", content.get("threads", fair_share))
+    asked_threads = checks.integer("threads", content.get("threads", fair_share))
 
     def carry_out(runs: list[PlannedRun]) -> list[RunStatus]:
         with sweep_lock(out):

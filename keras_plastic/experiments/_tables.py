@@ -9,8 +9,8 @@ import textwrap
 import unicodedata
 from typing import Any
 
-from keras_plastic._base._statistics import mean_and_error
-from keras_plastic._base._text import aligned, printable
+from keras_plastic._base.statistics import mean_and_error
+from keras_plastic._base.text import aligned, printable
 from keras_plastic.experiments._analysis import Candidate, Comparison
 from keras_plastic.experiments._grid import settings_text
 from keras_plastic.experiments._status import RunStatus

@@ -7,7 +7,7 @@ import zipfile
 from collections.abc import Iterator
 from pathlib import Path
 
-from keras_plastic._base import _files
+from keras_plastic._base import file_io
 from keras_plastic.exporting._interface import ABOUT
 
 _FILES = (".keras", ".tflite")
@@ -27,13 +27,13 @@ def checked_destination(given: str | os.PathLike[str]) -> Path:
     if path.exists() and not _replaceable(path):
         raise FileExistsError(f"{path} exists and is not an earlier export. Choose another name.")
     path = path.resolve() if path.resolve().suffix == path.suffix else path
-    _files.check_writable(path)
+    file_io.check_writable(path)
     return path
 
 
 def _replaceable(path: Path) -> bool:
     if path.suffix in _FILES:
-        return _files.zip_has(path, ABOUT)
+        return file_io.zip_has(path, ABOUT)
     if not path.is_dir() or path.samefile("."):
         return False
     inside = {entry.name for entry in path.iterdir()}
@@ -45,7 +45,7 @@ def replacing(path: Path) -> Iterator[Path]:
     """Yield a temporary path, of a file or a folder, that becomes `path` if the block succeeds."""
     path.parent.mkdir(parents=True, exist_ok=True)
     if path.suffix in _FILES:
-        with _files.replacing(path) as temporary:
+        with file_io.replacing(path) as temporary:
             yield temporary
         return
     with tempfile.TemporaryDirectory(prefix=".partial-", dir=path.parent) as folder:
@@ -53,7 +53,7 @@ def replacing(path: Path) -> Iterator[Path]:
         yield new
         try:
             if path.exists():
-                _files.copy_access(path, new)
+                file_io.copy_access(path, new)
                 path.rename(old)
             new.rename(path)
         finally:

@@ -9,11 +9,11 @@ from typing import Any
 import keras
 import numpy as np
 
-from keras_plastic._base import _checks
-from keras_plastic._base._text import gist
-from keras_plastic._base._types import Array
-from keras_plastic._keras._internals import all_layers, graph_calls
-from keras_plastic._keras._pixel_range import front_of
+from keras_plastic._base import checks
+from keras_plastic._base.text import gist
+from keras_plastic._base.types import Array
+from keras_plastic._keras.inputs import front_of
+from keras_plastic._keras.internals import all_layers, graph_calls
 from keras_plastic.exporting import _destination, _keras_file, _tensorflow
 from keras_plastic.exporting._interface import Interface
 from keras_plastic.exporting._plain import HALF_PRECISION, plain
@@ -61,11 +61,11 @@ def export(
     if not isinstance(model, keras.Model):
         raise TypeError(
             "`model` must be a Keras model; a classifier has its own `export`. "
-            f"Received: model={_checks.shown(model)}"
+            f"Received: model={checks.shown(model)}"
         )
     if class_names is not None:
-        class_names = _checks.ordered("class_names", class_names)
-    interface = _interface(model, None, _checks.flag("preprocess", preprocess))
+        class_names = checks.ordered("class_names", class_names)
+    interface = _interface(model, None, checks.flag("preprocess", preprocess))
     if interface.preprocess and interface.dtype != "uint8" and front_of(model).wants_raw:
         inputs = keras.Input(interface.shape)
         raw = keras.layers.Rescaling(255, dtype="float32")(inputs)
@@ -95,7 +95,7 @@ def export_checked(
 ) -> float:
     """`original` computes what the export must reproduce. `rows` replace the generated inputs."""
     path = _destination.checked_destination(destination)
-    interface = _interface(model, class_names, _checks.flag("preprocess", preprocess))
+    interface = _interface(model, class_names, checks.flag("preprocess", preprocess))
     interface = dataclasses.replace(interface, columns=columns)
     probes = interface.probes(_words(model)) if rows is None else (rows, [rows[:-2], rows[-2:]])
     # Texts are padded to the longest of their batch, so the original gets the same batches.

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from keras_plastic import formats
-from keras_plastic._base._examples import scaled
-from keras_plastic._base._types import Array, Shape
+from keras_plastic._base.example_arrays import scaled
+from keras_plastic._base.types import Array, Shape
 from keras_plastic.data._images import resize
 from keras_plastic.layers._intake import token_ids
 

@@ -9,7 +9,7 @@ from typing import Any
 import keras
 from keras import ops
 
-from keras_plastic._keras._internals import all_layers
+from keras_plastic._keras.internals import all_layers
 
 
 def run(model: keras.Model, path: Path, batches: list[Any]) -> list[Any]:

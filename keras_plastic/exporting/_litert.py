@@ -7,13 +7,13 @@ from typing import Any
 
 import keras
 
-from keras_plastic._base import _extras
-from keras_plastic._base._types import Tensor
+from keras_plastic._base import checks
+from keras_plastic._base.types import Tensor
 from keras_plastic.exporting._interface import Interface
 
 
 def imported(name: str) -> Any:
-    return _extras.imported(name, "litert", "This TensorFlow lacks `tf.lite`, so a .tflite file")
+    return checks.imported(name, "litert", "This TensorFlow lacks `tf.lite`, so a .tflite file")
 
 
 def converted(model: keras.Model, interface: Interface) -> bytes:

@@ -6,8 +6,8 @@ from typing import Any
 import keras
 from keras import ops
 
-from keras_plastic._base._types import Tensor
-from keras_plastic._keras._internals import graph_calls
+from keras_plastic._base.types import Tensor
+from keras_plastic._keras.internals import graph_calls
 from keras_plastic.layers import LinearizedLayerNormalization
 from keras_plastic.layers._base import UnitActivation
 from keras_plastic.layers._intake import Intake

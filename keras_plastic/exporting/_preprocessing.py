@@ -7,7 +7,7 @@ a matrix product.
 import numpy as np
 from keras import ops
 
-from keras_plastic._base._types import Tensor
+from keras_plastic._base.types import Tensor
 from keras_plastic.exporting._interface import Interface
 
 

@@ -12,9 +12,9 @@ from typing import Any
 import keras
 import numpy as np
 
-from keras_plastic._base._gpus import child_settings
-from keras_plastic._base._text import gist
-from keras_plastic._base._types import Tensor
+from keras_plastic._base.hardware import child_settings
+from keras_plastic._base.text import gist
+from keras_plastic._base.types import Tensor
 from keras_plastic.exporting import _litert
 from keras_plastic.exporting._interface import Interface
 

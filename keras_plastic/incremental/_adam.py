@@ -9,8 +9,8 @@ import math
 
 import numpy as np
 
-from keras_plastic._base import _checks
-from keras_plastic._base._types import Array
+from keras_plastic._base import checks
+from keras_plastic._base.types import Array
 from keras_plastic.incremental._linear import Linear, softmax
 
 _DECAYS, _EPSILON = (0.9, 0.999), 1e-7
@@ -27,9 +27,9 @@ class Training:
     @classmethod
     def checked(cls, epochs: int, batch_size: int, learning_rate: float) -> "Training":
         return cls(
-            _checks.integer("epochs", epochs),
-            _checks.integer("batch_size", batch_size),
-            _checks.number("learning_rate", learning_rate, minimum=1e-30),
+            checks.integer("epochs", epochs),
+            checks.integer("batch_size", batch_size),
+            checks.number("learning_rate", learning_rate, minimum=1e-30),
         )
 
     def fit(

@@ -9,9 +9,9 @@ import keras
 import numpy as np
 
 from keras_plastic import formats
-from keras_plastic._base import _files
-from keras_plastic._base._types import Array
-from keras_plastic._keras._model_files import check_intact
+from keras_plastic._base import file_io
+from keras_plastic._base.types import Array
+from keras_plastic._keras.models import check_intact
 
 _FOLDER = "keras_plastic/"
 _HEADER = f"{_FOLDER}classifier.json"
@@ -27,8 +27,8 @@ def checked_target(path: Path) -> Path:
 
 
 def write(path: Path, model: keras.Model, header: dict[str, Any], state: dict[str, Array]) -> None:
-    _files.check_writable(path := checked_target(path))
-    with _files.replacing(path) as temporary:
+    file_io.check_writable(path := checked_target(path))
+    with file_io.replacing(path) as temporary:
         model.save(temporary)
         with zipfile.ZipFile(temporary, "a") as archive:
             archive.writestr(_HEADER, json.dumps(formats.stamp("classifier") | header, indent=2))
@@ -61,4 +61,4 @@ def read(path: Path) -> tuple[dict[str, Any], dict[str, Array]]:
 
 
 def is_classifier(path: Path) -> bool:
-    return _files.zip_has(path, _HEADER)
+    return file_io.zip_has(path, _HEADER)

@@ -6,8 +6,8 @@ from typing import Self
 
 import numpy as np
 
-from keras_plastic._base import _checks
-from keras_plastic._base._types import Array
+from keras_plastic._base import checks
+from keras_plastic._base.types import Array
 
 _BINS, _MOST_SHARPNESS = 15, 20
 
@@ -41,7 +41,7 @@ class Calibration:
 
     def threshold(self, false_alarms: float) -> float:
         """Split conformal: examples like the held-out ones exceed it at that rate at most."""
-        rate = _checks.number("false_alarms", false_alarms, minimum=1e-9, maximum=0.5)
+        rate = checks.number("false_alarms", false_alarms, minimum=1e-9, maximum=0.5)
         rank = math.ceil((len(self.novelties) + 1) * (1 - rate) - 1e-9)
         if rank > len(self.novelties):
             raise ValueError(

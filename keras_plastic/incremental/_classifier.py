@@ -8,9 +8,9 @@ import keras
 import numpy as np
 from numpy.typing import ArrayLike
 
-from keras_plastic._base import _checks
-from keras_plastic._base._types import Array
-from keras_plastic._keras._model_files import read_model
+from keras_plastic._base import checks
+from keras_plastic._base.types import Array
+from keras_plastic._keras.models import read_model
 from keras_plastic.data._account import Reading
 from keras_plastic.data._reading import warn_of_skipped
 from keras_plastic.exporting._export import export_checked
@@ -79,7 +79,7 @@ class IncrementalClassifier:
         own = (
             type(head)(**head._settings())
             if isinstance(head, Head)
-            else _HEADS[_checks.choice("head", head, _HEADS)]()
+            else _HEADS[checks.choice("head", head, _HEADS)]()
         )
         if isinstance(own, ExactHead):
             own._settle(pretrained=bool(frozen.source), table=frozen.is_table)
@@ -213,7 +213,7 @@ class IncrementalClassifier:
         if not isinstance(other, IncrementalClassifier):
             raise TypeError(
                 "`other` must be a classifier; open a file with `IncrementalClassifier.load`. "
-                f"Received: other={_checks.shown(other)}"
+                f"Received: other={checks.shown(other)}"
             )
         _corrections.merge(self._state, other._state)
         return self

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from keras_plastic._base import _checks
-from keras_plastic._base._types import Array
+from keras_plastic._base import checks
+from keras_plastic._base.types import Array
 from keras_plastic.incremental._sums import Sums
 
 _FEWEST_FOR_OUTLIERS, _OUTLIER = 20, 20
@@ -82,7 +82,7 @@ def texts(x: Any, split: str) -> Array:
         if not isinstance(text, str | bytes):
             raise ValueError(
                 f"This encoder takes text. Example {row} of the {split} inputs is "
-                f"{_checks.shown(text)}."
+                f"{checks.shown(text)}."
             )
         found[row] = text.decode() if isinstance(text, bytes) else str(text)
     return found
@@ -92,7 +92,7 @@ def refuse_text(x: object) -> None:
     first = x if isinstance(x, str) else next(iter(x), 0) if np.iterable(x) else 0
     if isinstance(first, str | bytes) and not isinstance(x, dict):
         raise ValueError(
-            f"The inputs must be numbers, and the first is {_checks.shown(first)}. Text needs an "
+            f"The inputs must be numbers, and the first is {checks.shown(first)}. Text needs an "
             "encoder such as `kp.zoo.encoder('sentence-transformers/all-MiniLM-L6-v2')`."
         )
 

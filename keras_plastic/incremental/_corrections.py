@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from keras_plastic._base import _checks
-from keras_plastic._base._text import counted, printable
-from keras_plastic._base._types import Array
+from keras_plastic._base import checks
+from keras_plastic._base.text import counted, printable
+from keras_plastic._base.types import Array
 from keras_plastic.incremental import _columns, _photos
 from keras_plastic.incremental._labels import checked_labels, for_each, numbered
 from keras_plastic.incremental._ledger import AmbiguousError, Ledger
@@ -122,7 +122,7 @@ def _taken(
 
 def rename(state: State, names: Mapping[Any, Any]) -> None:
     if not isinstance(names, Mapping):
-        raise TypeError(f"`names` must map old names to new ones. Received: {_checks.shown(names)}")
+        raise TypeError(f"`names` must map old names to new ones. Received: {checks.shown(names)}")
     new = list(state.classes)
     for old, name in names.items():
         if isinstance(name, str) and not name.strip():
@@ -147,7 +147,7 @@ def drop(state: State, names: list[Any]) -> None:
 
 def _place(state: State, name: Any) -> int:
     if not np.isscalar(name) or name not in state.classes:
-        near = _checks.suggestion(name, [one for one in state.classes if isinstance(one, str)])
+        near = checks.suggestion(name, [one for one in state.classes if isinstance(one, str)])
         known = _columns.shown(state.classes) or "none"
         raise ValueError(printable(f"There is no class {name!r}.{near} The classes are {known}."))
     return state.classes.index(name)

@@ -3,8 +3,8 @@ from typing import Any
 
 import numpy as np
 
-from keras_plastic._base import _checks
-from keras_plastic._base._types import Array
+from keras_plastic._base import checks
+from keras_plastic._base.types import Array
 from keras_plastic.incremental._expansion import Expansion
 from keras_plastic.incremental._head import Head
 from keras_plastic.incremental._linear import Linear
@@ -53,24 +53,22 @@ class ExactHead(Head):
         bandwidth: float | None = None,
         seed: int = 0,
     ) -> None:
-        self._ridge = None if ridge is None else _checks.number("ridge", ridge, minimum=1e-30)
-        self._balanced = _checks.flag("balanced", balanced)
-        self._standardize = (
-            None if standardize is None else _checks.flag("standardize", standardize)
-        )
+        self._ridge = None if ridge is None else checks.number("ridge", ridge, minimum=1e-30)
+        self._balanced = checks.flag("balanced", balanced)
+        self._standardize = None if standardize is None else checks.flag("standardize", standardize)
         self._width = (
-            None if expansion is None else _checks.integer("expansion", expansion, minimum=0)
+            None if expansion is None else checks.integer("expansion", expansion, minimum=0)
         )
         if self._width and (self._width % 2 or self._width > MOST_FEATURES):
             raise ValueError(
                 f"`expansion` must be even, and at most {MOST_FEATURES:,}. Received: {expansion=}"
             )
-        self._bandwidth = bandwidth and _checks.number("bandwidth", bandwidth, minimum=1e-30)
+        self._bandwidth = bandwidth and checks.number("bandwidth", bandwidth, minimum=1e-30)
         if bandwidth is not None and not (bandwidth and self._width):
             raise ValueError(
                 f"`bandwidth` must be positive, with an `expansion`. Received: {bandwidth=}"
             )
-        self._seed = _checks.integer("seed", seed, minimum=0)
+        self._seed = checks.integer("seed", seed, minimum=0)
         self._dtype = "float32"
         self._sums: Sums | None = None
         self._solution: tuple[Readout, float] | None = None

@@ -8,8 +8,8 @@ import keras
 import numpy as np
 from keras import ops
 
-from keras_plastic._base._random import generator
-from keras_plastic._base._types import Array, Tensor
+from keras_plastic._base.seeds import generator
+from keras_plastic._base.types import Array, Tensor
 from keras_plastic.incremental._linear import Linear
 
 

@@ -6,8 +6,8 @@ from typing import Any
 
 import keras
 
-from keras_plastic._base import _checks
-from keras_plastic._keras._model_files import read_model
+from keras_plastic._base import checks
+from keras_plastic._keras.models import read_model
 from keras_plastic.data._listing import lists_images
 from keras_plastic.incremental import _archive
 from keras_plastic.incremental._classifier import IncrementalClassifier
@@ -73,7 +73,7 @@ def _same(own: Frozen, name: str, side: int | None) -> bool:
 
 def _encoder(name: str, side: int | None) -> keras.Model | None:
     if side is not None:
-        _checks.integer("--image-size", side)
+        checks.integer("--image-size", side)
     path = Path(name).expanduser()
     if name == "none":
         if side:
@@ -87,7 +87,7 @@ def _encoder(name: str, side: int | None) -> keras.Model | None:
                 f"There is no encoder {name!r}. Give a name on Hugging Face with its owner, such "
                 "as facebook/dinov2-small; one of keras.applications; a deep prior "
                 f"({', '.join(NAMED)}); a folder or a .keras file; or none."
-                + _checks.suggestion(name, [*NAMED, *applications(), *_PUBLISHED])
+                + checks.suggestion(name, [*NAMED, *applications(), *_PUBLISHED])
             )
         model = deep_prior(name)
         return deep_prior(name, input_shape=(side, side, model.input_shape[3])) if side else model

@@ -12,14 +12,14 @@ from typing import Any, Self
 import keras
 import numpy as np
 
-from keras_plastic._base import _checks, _pixels
-from keras_plastic._base._examples import finite_examples
-from keras_plastic._base._random import generator
-from keras_plastic._base._types import Array, Shape, Tensor
-from keras_plastic._keras._embedding import PRIOR_NAME, checked_inputs, embeddings
-from keras_plastic._keras._internals import graph_calls
-from keras_plastic._keras._models import input_dtype
-from keras_plastic._keras._pixel_range import Front, front_of
+from keras_plastic._base import checks, pixel_ranges
+from keras_plastic._base.example_arrays import finite_examples
+from keras_plastic._base.seeds import generator
+from keras_plastic._base.types import Array, Shape, Tensor
+from keras_plastic._keras.embedding import PRIOR_NAME, checked_inputs, embeddings
+from keras_plastic._keras.inputs import Front, front_of
+from keras_plastic._keras.internals import graph_calls
+from keras_plastic._keras.models import input_dtype
 from keras_plastic.data._account import Account
 from keras_plastic.data._deep_pixels import PixelRange
 from keras_plastic.data._images import extents
@@ -67,7 +67,7 @@ class Frozen:
             raise TypeError(
                 "`encoder` must be a Keras model, such as `kp.zoo.encoder(name)` or "
                 "`kp.zoo.deep_prior(name)`, or None for rows of features. "
-                f"Received: encoder={_checks.shown(encoder)}"
+                f"Received: encoder={checks.shown(encoder)}"
             )
         if len(inputs := getattr(encoder, "inputs", None) or []) > 1:
             raise ValueError(f"An encoder must have one input, and this has {len(inputs)}.")
@@ -121,13 +121,13 @@ class Frozen:
     def _in_range(self, x: Array, split: str) -> Array:
         """Images in the range that the encoder takes, or as uint8, which `embed` brings there."""
         assert self.model
-        is_uint8, is_unscaled = x.dtype == np.uint8, _pixels.are_unscaled(x)
-        if not (_pixels.are_images(x) or is_unscaled or is_uint8):
+        is_uint8, is_unscaled = x.dtype == np.uint8, pixel_ranges.are_unscaled(x)
+        if not (pixel_ranges.are_images(x) or is_unscaled or is_uint8):
             return x
         if self.input_range == "unit":
-            return _pixels.in_unit_scale(x, split)
+            return pixel_ranges.in_unit_scale(x, split)
         if self.input_range == "raw":
-            return _pixels.in_raw_scale(x, split)
+            return pixel_ranges.in_raw_scale(x, split)
         if self.input_range:
             if is_uint8 or (is_unscaled and self.input_range == "standardized"):
                 raise ValueError(
@@ -143,28 +143,28 @@ class Frozen:
                     stacklevel=5,
                 )
         elif is_unscaled and self.model.name == PRIOR_NAME:
-            return _pixels.in_unit_scale(x, split)
+            return pixel_ranges.in_unit_scale(x, split)
         elif is_unscaled and not self.is_table and self._front(x).leaves_large:
-            raise _pixels.unknown_range(
+            raise pixel_ranges.unknown_range(
                 x,
                 split,
                 f"the encoder {self.model.name!r} does not scale them",
                 " If it was trained on such values, put `keras.layers.Rescaling(1)` before it.",
             )
-        elif _pixels.are_unit_pixels(x) and self._front(x).wants_raw:
-            return _pixels.in_raw_scale(x, split)
+        elif pixel_ranges.are_unit_pixels(x) and self._front(x).wants_raw:
+            return pixel_ranges.in_raw_scale(x, split)
         return x
 
     def _range_for(self, first: Array) -> str | None:
         """What the first images settle. Rows of a table settle nothing."""
         if self.model is None or self.takes_text or "int" in input_dtype(self.model):
             return None
-        is_pixels = _pixels.are_unit_pixels(first) or _pixels.are_unscaled(first)
+        is_pixels = pixel_ranges.are_unit_pixels(first) or pixel_ranges.are_unscaled(first)
         # A stored classifier goes on giving its encoder what it gave before.
         if is_pixels and not self.features and self._front(first).wants_raw:
             return "raw"
-        if _pixels.are_images(first) or (is_pixels and first.ndim > 2):
-            return _pixels.range_of(first)
+        if pixel_ranges.are_images(first) or (is_pixels and first.ndim > 2):
+            return pixel_ranges.range_of(first)
         return "unit" if first.dtype == np.uint8 and self.scales else None
 
     def _front(self, x: Array) -> Front:

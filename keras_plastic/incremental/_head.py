@@ -4,7 +4,7 @@ import abc
 from collections.abc import Iterable
 from typing import Any, ClassVar
 
-from keras_plastic._base._types import Array
+from keras_plastic._base.types import Array
 from keras_plastic.incremental._linear import Linear
 from keras_plastic.incremental._readout import Readout
 

@@ -4,7 +4,7 @@ import warnings
 
 import numpy as np
 
-from keras_plastic._base._text import counted
+from keras_plastic._base.text import counted
 from keras_plastic.incremental._calibration import Calibration
 from keras_plastic.incremental._sources import Examples
 from keras_plastic.incremental._state import State

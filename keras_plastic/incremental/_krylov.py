@@ -10,8 +10,8 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from keras_plastic._base._random import generator
-from keras_plastic._base._types import Array
+from keras_plastic._base.seeds import generator
+from keras_plastic._base.types import Array
 
 PROBES = 6
 _VALUES_IN_CACHE = 2**18

@@ -5,9 +5,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from keras_plastic._base import _checks
-from keras_plastic._base._examples import label_vector
-from keras_plastic._base._types import Array
+from keras_plastic._base import checks
+from keras_plastic._base.example_arrays import label_vector
+from keras_plastic._base.types import Array
 
 
 def checked_labels(y: ArrayLike, count: int, known: list[Any], split: str) -> Array:
@@ -43,7 +43,7 @@ def checked_weights(given: Any, count: int) -> Array:
     if weights.shape != (count,) or weights.dtype.kind not in "biuf":
         raise ValueError(
             f"`sample_weight` must be a number for each of the {count} examples, or for a CSV file "
-            f"a column's name. Received: {_checks.shown(given)}"
+            f"a column's name. Received: {checks.shown(given)}"
         )
     if (odd := ~((weights >= 0) & (weights < 1e30))).any():
         raise ValueError(

@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from keras_plastic._base._text import counted
-from keras_plastic._base._types import Array
+from keras_plastic._base.text import counted
+from keras_plastic._base.types import Array
 from keras_plastic.data._account import Account, Reading
 from keras_plastic.data._reading import first_problem
 from keras_plastic.data._split_names import HELD_OUT, choices_for, exact_split

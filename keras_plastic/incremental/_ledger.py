@@ -7,8 +7,8 @@ from typing import Any, Self
 
 import numpy as np
 
-from keras_plastic._base._examples import scaled
-from keras_plastic._base._types import Array
+from keras_plastic._base.example_arrays import scaled
+from keras_plastic._base.types import Array
 
 _PHOTO = np.dtype([("hash", "<u8"), ("class", "<u4")])
 _ROW = np.dtype([("hash", "<u8"), ("class", "<u4"), ("weight", "<f4")])

@@ -3,7 +3,7 @@ import dataclasses
 import keras
 import numpy as np
 
-from keras_plastic._base._types import Array, Tensor
+from keras_plastic._base.types import Array, Tensor
 
 
 @dataclasses.dataclass(frozen=True, eq=False)

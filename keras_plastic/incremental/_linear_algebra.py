@@ -4,15 +4,15 @@ import math
 
 import numpy as np
 
-from keras_plastic._base._types import Array
-from keras_plastic._keras import _accelerator
+from keras_plastic._base.types import Array
+from keras_plastic._keras import devices
 
 _FEWEST_FOR_ACCELERATOR = 1024
 
 
 def accelerated(size: int) -> bool:
     """Whether a Gram matrix with that many rows is worth the transfer."""
-    return size >= _FEWEST_FOR_ACCELERATOR and _accelerator.has_accelerator()
+    return size >= _FEWEST_FOR_ACCELERATOR and devices.has_accelerator()
 
 
 def add_products(gram: Array, rows: Array, sign: float = 1) -> Array:
@@ -20,7 +20,7 @@ def add_products(gram: Array, rows: Array, sign: float = 1) -> Array:
     from scipy.linalg import get_blas_funcs
 
     if accelerated(len(gram)):
-        with _accelerator.in_float64() as device:
+        with devices.in_float64() as device:
             there = device.array(rows)
             gram += np.asarray(sign * device.transpose(there) @ there).T
             return gram
@@ -34,7 +34,7 @@ def solved(gram: Array, right: Array, strength: float) -> tuple[Array, float] | 
     from scipy.linalg import cho_solve, lapack
 
     if accelerated(len(gram)):
-        with _accelerator.in_float64() as device:
+        with devices.in_float64() as device:
             identity = device.eye(len(gram))
             factor = device.cholesky(device.array(gram) + strength * identity)
             inverse = device.solve_lower(factor, identity)

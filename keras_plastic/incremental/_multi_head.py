@@ -4,10 +4,10 @@ from typing import Any
 
 import numpy as np
 
-from keras_plastic._base import _checks
-from keras_plastic._base._random import generator
-from keras_plastic._base._types import Array
-from keras_plastic._keras._embedding import stacked
+from keras_plastic._base import checks
+from keras_plastic._base.seeds import generator
+from keras_plastic._base.types import Array
+from keras_plastic._keras.embedding import stacked
 from keras_plastic.incremental._adam import Training, zeros
 from keras_plastic.incremental._head import Head
 from keras_plastic.incremental._linear import Linear
@@ -40,7 +40,7 @@ class MultiHead(Head):
         self, *, epochs: int = 30, batch_size: int = 128, learning_rate: float = 1e-3, seed: int = 0
     ) -> None:
         self._training = Training.checked(epochs, batch_size, learning_rate)
-        self._seed = _checks.integer("seed", seed, minimum=0)
+        self._seed = checks.integer("seed", seed, minimum=0)
         self._heads: list[Linear] = []
 
     def _learn(self, batches: Iterable[Array], labels: Array, num_classes: int) -> None:

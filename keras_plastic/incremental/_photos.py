@@ -14,9 +14,9 @@ from typing import IO, Any, NamedTuple, TypeAlias, TypeVar
 
 import numpy as np
 
-from keras_plastic._base import _checks
-from keras_plastic._base._text import counted
-from keras_plastic._base._types import Array, Shape
+from keras_plastic._base import checks
+from keras_plastic._base.text import counted
+from keras_plastic._base.types import Array, Shape
 from keras_plastic.data import _folders, _images
 from keras_plastic.data._account import Reading, option
 from keras_plastic.data._deep_pixels import PixelRange
@@ -74,7 +74,7 @@ def listed(
     if given is not None and not named:
         raise ValueError(
             "Paths take no label, one name for all, or a name for each. "
-            f"Received: {_checks.shown(given)}, for {counted(len(sources), 'path')}"
+            f"Received: {checks.shown(given)}, for {counted(len(sources), 'path')}"
         )
     advice = (
         "Use one folder for each class, or a CSV of labels. If all are of one class, name it: "

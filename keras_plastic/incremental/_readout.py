@@ -7,7 +7,7 @@ import keras
 import numpy as np
 from keras import ops
 
-from keras_plastic._base._types import Array, Tensor
+from keras_plastic._base.types import Array, Tensor
 from keras_plastic.incremental._expansion import Expansion
 from keras_plastic.incremental._linear import Linear, softmax
 from keras_plastic.incremental._sums import Sums

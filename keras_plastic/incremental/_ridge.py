@@ -13,7 +13,7 @@ from typing import TypeAlias
 
 import numpy as np
 
-from keras_plastic._base._types import Array
+from keras_plastic._base.types import Array
 from keras_plastic.incremental import _krylov
 from keras_plastic.incremental._linear import Linear
 from keras_plastic.incremental._linear_algebra import accelerated, add_products, solved

@@ -11,8 +11,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from keras_plastic._base import _files
-from keras_plastic._base._text import aligned, counted, printable
+from keras_plastic._base import file_io
+from keras_plastic._base.text import aligned, counted, printable
 from keras_plastic.data._reading import first_problem
 from keras_plastic.incremental import _photos
 from keras_plastic.incremental._calibration import calibration_error
@@ -69,7 +69,7 @@ class Scorecard:
         import matplotlib
         from matplotlib.figure import Figure
 
-        from keras_plastic._base._figures import STYLE
+        from keras_plastic._base.plotting import STYLE
 
         path = checked_picture(path, images=all(_is_image(one.example) for one in self.mistakes))
         rows = max(1, math.ceil(len(self.mistakes) / _COLUMNS))
@@ -83,7 +83,7 @@ class Scorecard:
                 label, predicted = (f"{printable(name):.20}" for name in (label, predicted))
                 axes.set_title(f"{label}\ntaken for {predicted}, {confidence:.0%}", fontsize=8)
                 axes.set_xlabel(printable(place)[-28:], fontsize=6)
-            with _files.replacing(path) as temporary:
+            with file_io.replacing(path) as temporary:
                 figure.savefig(temporary, dpi=150)
 
     def __str__(self) -> str:

@@ -4,10 +4,10 @@ from typing import Any
 
 import numpy as np
 
-from keras_plastic._base import _checks
-from keras_plastic._base._random import generator
-from keras_plastic._base._types import Array
-from keras_plastic._keras._embedding import stacked
+from keras_plastic._base import checks
+from keras_plastic._base.seeds import generator
+from keras_plastic._base.types import Array
+from keras_plastic._keras.embedding import stacked
 from keras_plastic.incremental._adam import Training, zeros
 from keras_plastic.incremental._head import Head
 from keras_plastic.incremental._linear import Linear
@@ -53,12 +53,12 @@ class SoftmaxHead(Head):
         seed: int = 0,
     ) -> None:
         self._core_set, self._memory = (
-            None if size is None else _checks.integer(name, size, minimum=0)
+            None if size is None else checks.integer(name, size, minimum=0)
             for name, size in (("core_set", core_set), ("memory", memory))
         )
-        self._replay = _checks.choice("replay", replay, ["balanced", "uniform"])
+        self._replay = checks.choice("replay", replay, ["balanced", "uniform"])
         self._training = Training.checked(epochs, batch_size, learning_rate)
-        self._seed = _checks.integer("seed", seed, minimum=0)
+        self._seed = checks.integer("seed", seed, minimum=0)
         self._linear: Linear | None = None
         self._core: Array = np.empty((0, 0), np.float32)
         self._core_labels: Array = np.empty(0, np.int64)

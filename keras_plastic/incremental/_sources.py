@@ -12,8 +12,8 @@ from typing import Any
 
 import numpy as np
 
-from keras_plastic._base._text import printable
-from keras_plastic._base._types import Array
+from keras_plastic._base.text import printable
+from keras_plastic._base.types import Array
 from keras_plastic.data import _folders
 from keras_plastic.data._account import Account, Reading
 from keras_plastic.data._label_table import is_table

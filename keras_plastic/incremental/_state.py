@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from keras_plastic._base import _checks
-from keras_plastic._base._types import Array
+from keras_plastic._base import checks
+from keras_plastic._base.types import Array
 from keras_plastic.incremental import _columns
 from keras_plastic.incremental._calibration import Calibration
 from keras_plastic.incremental._exact_head import ExactHead
@@ -40,7 +40,7 @@ class State:
         if not isinstance(self.head, MultiHead):
             if task is not None:
                 raise ValueError(f"Only a `MultiHead` takes a `task`. Received: {task=}")
-        elif task is None or _checks.integer("task", task, minimum=0) >= len(readouts):
+        elif task is None or checks.integer("task", task, minimum=0) >= len(readouts):
             raise ValueError(
                 f"A `MultiHead` needs the `task`, from 0 to {len(readouts) - 1}. Received: {task=}"
             )

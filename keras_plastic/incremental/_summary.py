@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from keras_plastic._base._text import counted
+from keras_plastic._base.text import counted
 from keras_plastic.incremental._exact_head import ExactHead
 from keras_plastic.incremental._state import State
 

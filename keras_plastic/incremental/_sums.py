@@ -7,7 +7,7 @@ from typing import Self
 
 import numpy as np
 
-from keras_plastic._base._types import Array
+from keras_plastic._base.types import Array
 from keras_plastic.incremental._linear_algebra import accelerated, add_products
 
 MOST_FEATURES = 32768

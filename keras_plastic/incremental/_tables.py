@@ -8,9 +8,9 @@ from pathlib import Path
 
 import numpy as np
 
-from keras_plastic._base import _checks
-from keras_plastic._base._text import counted
-from keras_plastic._base._types import Array
+from keras_plastic._base import checks
+from keras_plastic._base.text import counted
+from keras_plastic._base.types import Array
 from keras_plastic.data._account import SPREADSHEET_ERRORS, Account, Reading, option
 from keras_plastic.data._csv_rows import CsvRows
 from keras_plastic.data._label_table import LABEL_HEADINGS, is_table
@@ -56,7 +56,7 @@ def read_tables(
     If `labelled` is None, a file may lack the classifier's column of labels.
     """
     reading.refuse("a table of examples", but=_applying(reading))
-    wanted = None if columns is None else list(map(str, _checks.ordered("columns", columns)))
+    wanted = None if columns is None else list(map(str, checks.ordered("columns", columns)))
     if wanted and frozen.columns and sorted(wanted) != sorted(frozen.columns):
         raise ValueError(
             f"The classifier takes {_columns.shown(frozen.columns)}, and that cannot change. "

@@ -4,9 +4,9 @@ from typing import Any, Self
 import keras
 from keras import ops
 
-from keras_plastic._base import _checks
-from keras_plastic._base._types import Shape, Tensor
-from keras_plastic._keras._models import at_least_float32
+from keras_plastic._base import checks
+from keras_plastic._base.types import Shape, Tensor
+from keras_plastic._keras.models import at_least_float32
 from keras_plastic.layers._base import UnitActivation, outputs_per_unit
 from keras_plastic.layers._lookup import named_activation
 
@@ -36,7 +36,7 @@ class AlphaLinear(UnitActivation):
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
-        self.alpha = _checks.number("alpha", alpha, maximum=1)
+        self.alpha = checks.number("alpha", alpha, maximum=1)
         if isinstance(activation, type):
             raise ValueError(
                 f"`activation` must be an instance, as in `{activation.__name__}()`. "

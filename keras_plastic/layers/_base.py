@@ -4,7 +4,7 @@ from typing import Any
 
 import keras
 
-from keras_plastic._base._types import Shape
+from keras_plastic._base.types import Shape
 
 
 class UnitActivation(keras.Layer):

@@ -1,7 +1,7 @@
 import keras
 from keras import ops
 
-from keras_plastic._base._types import Tensor
+from keras_plastic._base.types import Tensor
 from keras_plastic.layers._base import UnitActivation
 
 

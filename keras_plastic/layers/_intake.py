@@ -5,9 +5,9 @@ from typing import Any
 import keras
 import numpy as np
 
-from keras_plastic._base._extras import imported
-from keras_plastic._base._types import Array, Shape, Tensor
-from keras_plastic._keras._internals import all_layers
+from keras_plastic._base.checks import imported
+from keras_plastic._base.types import Array, Shape, Tensor
+from keras_plastic._keras.internals import all_layers
 
 
 @keras.saving.register_keras_serializable(package="keras_plastic")

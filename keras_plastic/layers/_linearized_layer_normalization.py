@@ -3,8 +3,8 @@ from typing import Any
 import keras
 from keras import ops
 
-from keras_plastic._base._types import Tensor
-from keras_plastic._keras._models import at_least_float32
+from keras_plastic._base.types import Tensor
+from keras_plastic._keras.models import at_least_float32
 
 
 @keras.saving.register_keras_serializable(package="keras_plastic")

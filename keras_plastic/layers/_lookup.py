@@ -4,7 +4,7 @@ from typing import Any
 
 import keras
 
-from keras_plastic._base import _checks
+from keras_plastic._base import checks
 from keras_plastic.layers._crelu import CReLU
 from keras_plastic.layers._deep_fourier import DeepFourier
 from keras_plastic.layers._sine import Sine
@@ -22,6 +22,6 @@ def activation_names() -> list[str]:
 
 def named_activation(activation: str, **kwargs: Any) -> keras.Layer:
     """A new layer for `activation`; `kwargs` are those of any Keras layer."""
-    if _checks.choice("activation", activation, activation_names()) in _OWN:
+    if checks.choice("activation", activation, activation_names()) in _OWN:
         return _OWN[activation](**kwargs)
     return keras.layers.Activation(activation, **kwargs)

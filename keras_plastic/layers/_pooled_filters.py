@@ -7,7 +7,7 @@ import keras
 import numpy as np
 from keras import ops
 
-from keras_plastic._base._types import Array, Shape, Tensor
+from keras_plastic._base.types import Array, Shape, Tensor
 
 _FILTERS_AT_ONCE = 128
 

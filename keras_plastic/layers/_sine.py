@@ -1,8 +1,8 @@
 import keras
 from keras import ops
 
-from keras_plastic._base._types import Tensor
-from keras_plastic._keras._models import at_least_float32
+from keras_plastic._base.types import Tensor
+from keras_plastic._keras.models import at_least_float32
 from keras_plastic.layers._base import UnitActivation
 
 

@@ -6,9 +6,9 @@ from typing import Any
 import keras
 from keras import ops
 
-from keras_plastic._base import _checks
-from keras_plastic._base._types import Shape, Tensor
-from keras_plastic._keras._models import at_least_float32
+from keras_plastic._base import checks
+from keras_plastic._base.types import Shape, Tensor
+from keras_plastic._keras.models import at_least_float32
 from keras_plastic.layers._base import UnitActivation
 
 _EPSILON = 1e-5
@@ -56,12 +56,12 @@ class StableFourier(UnitActivation):
     ) -> None:
         super().__init__(**kwargs)
         self.frequency = (
-            None if frequency is None else _checks.number("frequency", frequency, minimum=1e-3)
+            None if frequency is None else checks.number("frequency", frequency, minimum=1e-3)
         )
-        self.pull = _checks.number("pull", pull, maximum=1)
+        self.pull = checks.number("pull", pull, maximum=1)
         listed = axis if isinstance(axis, Sequence) else [axis]
         self.axis = (
-            None if axis is None else tuple(_checks.integer("axis", a, minimum=-9) for a in listed)
+            None if axis is None else tuple(checks.integer("axis", a, minimum=-9) for a in listed)
         )
 
     @staticmethod
@@ -71,7 +71,7 @@ class StableFourier(UnitActivation):
         Args:
             rank: Of that layer's kernel: 2 for `Dense`, 4 for `Conv2D`.
         """
-        axes = list(range(_checks.integer("rank", rank, minimum=2) - 1))
+        axes = list(range(checks.integer("rank", rank, minimum=2) - 1))
         return keras.constraints.MaxNorm(_MOST_NORM, axes)
 
     def _axes(self, rank: int) -> list[int]:

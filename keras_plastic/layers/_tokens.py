@@ -3,7 +3,7 @@ from typing import Any
 import keras
 from keras import ops
 
-from keras_plastic._base._types import Shape, Tensor
+from keras_plastic._base.types import Shape, Tensor
 
 
 @keras.saving.register_keras_serializable(package="keras_plastic")

@@ -2,8 +2,8 @@ import keras
 import numpy as np
 from keras import ops
 
-from keras_plastic._base import _checks
-from keras_plastic._base._types import Tensor
+from keras_plastic._base import checks
+from keras_plastic._base.types import Tensor
 from keras_plastic.methods._context import Setup, Step, TaskData
 from keras_plastic.methods._memory import Memory
 from keras_plastic.methods._method import Method
@@ -32,8 +32,8 @@ class AGEM(Method):
     _writes_weights = False
 
     def __init__(self, capacity: int = 500, *, batch_size: int | None = None) -> None:
-        self.capacity = _checks.integer("capacity", capacity)
-        self.batch_size = None if batch_size is None else _checks.integer("batch_size", batch_size)
+        self.capacity = checks.integer("capacity", capacity)
+        self.batch_size = None if batch_size is None else checks.integer("batch_size", batch_size)
 
     def build(self, setup: Setup) -> None:
         self._memory = Memory(setup, self.capacity, self.batch_size)

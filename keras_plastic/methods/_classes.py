@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from keras import ops
 
-from keras_plastic._base._types import Array, Tensor
+from keras_plastic._base.types import Array, Tensor
 from keras_plastic.methods._context import Setup
 from keras_plastic.methods._memory import leaves, zeros
 from keras_plastic.methods._method import Method

@@ -9,10 +9,10 @@ from typing import Any
 import keras
 from keras import ops
 
-from keras_plastic._base import _checks
-from keras_plastic._base._types import Tensor
-from keras_plastic._keras._batches import Examples
-from keras_plastic._keras._parameters import Parameter
+from keras_plastic._base import checks
+from keras_plastic._base.types import Tensor
+from keras_plastic._keras.batches import Examples
+from keras_plastic._keras.parameters import Parameter
 from keras_plastic.methods._noise import Noise
 from keras_plastic.units import UnitMap, Units, unit_map
 
@@ -124,7 +124,7 @@ class Step:
             period: A Python integer.
             action: A function of no arguments that assigns to variables.
         """
-        if _checks.integer("period", period) == 1:
+        if checks.integer("period", period) == 1:
             action()
         else:
             self.when(ops.equal((self.index + 1) % period, 0), action)
@@ -169,7 +169,7 @@ class TaskData:
             most: As for `arrays`.
         """
         examples = self._examples(most)
-        for start in range(0, len(examples), _checks.integer("size", size)):
+        for start in range(0, len(examples), checks.integer("size", size)):
             batch = examples[start : start + size]
             yield batch.x, batch.y
 
@@ -178,4 +178,4 @@ class TaskData:
         return (self._read_stored or self._read)(most)
 
     def _examples(self, most: int | None) -> Examples:
-        return self._read(sys.maxsize if most is None else _checks.integer("most", most))
+        return self._read(sys.maxsize if most is None else checks.integer("most", most))

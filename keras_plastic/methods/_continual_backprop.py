@@ -4,8 +4,8 @@ import keras
 import numpy as np
 from keras import ops
 
-from keras_plastic._base import _checks
-from keras_plastic._base._types import Tensor
+from keras_plastic._base import checks
+from keras_plastic._base.types import Tensor
 from keras_plastic.methods._context import Setup, Step
 from keras_plastic.methods._method import Method
 from keras_plastic.methods._own_step_count import correct_last_step, counts_steps
@@ -59,11 +59,11 @@ class ContinualBackprop(Method):
         utility: str = "contribution",
         zero_moments: bool = True,
     ) -> None:
-        self.replacement_rate = _checks.number("replacement_rate", replacement_rate, maximum=1)
-        self.maturity = _checks.integer("maturity", maturity, minimum=0)
-        self.decay = _checks.decay("decay", decay)
-        self.utility = _checks.choice("utility", utility, ["contribution", "adaptable"])
-        self.zero_moments = _checks.flag("zero_moments", zero_moments)
+        self.replacement_rate = checks.number("replacement_rate", replacement_rate, maximum=1)
+        self.maturity = checks.integer("maturity", maturity, minimum=0)
+        self.decay = checks.decay("decay", decay)
+        self.utility = checks.choice("utility", utility, ["contribution", "adaptable"])
+        self.zero_moments = checks.flag("zero_moments", zero_moments)
 
     def build(self, setup: Setup) -> None:
         self._correct = None

@@ -4,9 +4,9 @@ import keras
 import numpy as np
 from keras import ops
 
-from keras_plastic._base._types import Tensor
-from keras_plastic._keras._internals import moving_averages, optimizer_slots, rate_variable
-from keras_plastic._keras._parameters import batch_statistics
+from keras_plastic._base.types import Tensor
+from keras_plastic._keras.internals import moving_averages, optimizer_slots, rate_variable
+from keras_plastic._keras.parameters import batch_statistics
 from keras_plastic.methods._context import Setup
 from keras_plastic.methods._method import Method
 from keras_plastic.units._heads import head_layers

@@ -1,8 +1,8 @@
 import keras
 from keras import ops
 
-from keras_plastic._base import _checks
-from keras_plastic._base._types import Tensor
+from keras_plastic._base import checks
+from keras_plastic._base.types import Tensor
 from keras_plastic.methods._classes import with_mean_from
 from keras_plastic.methods._context import Setup, Step
 from keras_plastic.methods._memory import Reservoir
@@ -39,7 +39,7 @@ class DarkReplay(Replay):
         beta: float = 0.5,
     ) -> None:
         super().__init__(capacity, batch_size=batch_size)
-        self.alpha, self.beta = _checks.number("alpha", alpha), _checks.number("beta", beta)
+        self.alpha, self.beta = checks.number("alpha", alpha), checks.number("beta", beta)
 
     def build(self, setup: Setup) -> None:
         self._memory = Reservoir(setup, self.capacity, self.batch_size, batches=2, outputs=True)

@@ -6,9 +6,9 @@ import keras
 import numpy as np
 from keras import ops
 
-from keras_plastic._base import _checks
-from keras_plastic._base._types import Array, Tensor
-from keras_plastic._keras._batches import Examples
+from keras_plastic._base import checks
+from keras_plastic._base.types import Array, Tensor
+from keras_plastic._keras.batches import Examples
 from keras_plastic.methods._context import Setup, TaskData
 from keras_plastic.methods._kernels import layer_kernels, note_others, stacked_shape
 from keras_plastic.methods._method import Method
@@ -43,9 +43,9 @@ class DASH(Method):
     uses_task_boundaries = True
 
     def __init__(self, floor: float = 0.3, *, decay: float = 0.7, batch_size: int = 256) -> None:
-        self.floor = _checks.number("floor", floor, maximum=1)
-        self.decay = _checks.decay("decay", decay)
-        self.batch_size = _checks.integer("batch_size", batch_size)
+        self.floor = checks.number("floor", floor, maximum=1)
+        self.decay = checks.decay("decay", decay)
+        self.batch_size = checks.integer("batch_size", batch_size)
 
     def build(self, setup: Setup) -> None:
         kernels = layer_kernels(setup, self)

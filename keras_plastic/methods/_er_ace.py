@@ -1,7 +1,7 @@
 import keras
 from keras import ops
 
-from keras_plastic._base._types import Tensor
+from keras_plastic._base.types import Tensor
 from keras_plastic.methods._classes import MASKED, check_mean_loss, class_count, present
 from keras_plastic.methods._context import Setup, Step
 from keras_plastic.methods._replay import Replay

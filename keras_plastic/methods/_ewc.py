@@ -4,8 +4,8 @@ import keras
 import numpy as np
 from keras import ops
 
-from keras_plastic._base import _checks
-from keras_plastic._base._types import Tensor
+from keras_plastic._base import checks
+from keras_plastic._base.types import Tensor
 from keras_plastic.methods._context import Setup, TaskData
 from keras_plastic.methods._method import Method
 
@@ -33,9 +33,9 @@ class EWC(Method):
     uses_task_boundaries = _state_by_weight = True
 
     def __init__(self, strength: float = 1.0, *, decay: float = 1.0, examples: int = 1000) -> None:
-        self.strength = _checks.number("strength", strength)
-        self.decay = _checks.number("decay", decay, maximum=1)
-        self.examples = _checks.integer("examples", examples)
+        self.strength = checks.number("strength", strength)
+        self.decay = checks.number("decay", decay, maximum=1)
+        self.examples = checks.integer("examples", examples)
 
     def build(self, setup: Setup) -> None:
         self._weights = [parameter.variable for parameter in setup.parameters]

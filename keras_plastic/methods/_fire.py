@@ -3,9 +3,9 @@ import math
 import keras
 from keras import layers, ops
 
-from keras_plastic._base import _checks
-from keras_plastic._base._types import Tensor
-from keras_plastic._keras._internals import all_layers
+from keras_plastic._base import checks
+from keras_plastic._base.types import Tensor
+from keras_plastic._keras.internals import all_layers
 from keras_plastic.methods._context import Setup
 from keras_plastic.methods._kernels import layer_kernels, note_others, stacked_shape
 from keras_plastic.methods._method import Method
@@ -36,8 +36,8 @@ class FIRE(Method):
     uses_task_boundaries = True
 
     def __init__(self, iterations: int = 10, *, kernels: str = "all") -> None:
-        self.iterations = _checks.integer("iterations", iterations)
-        self.kernels = _checks.choice("kernels", kernels, ["auto", "all"])
+        self.iterations = checks.integer("iterations", iterations)
+        self.kernels = checks.choice("kernels", kernels, ["auto", "all"])
 
     def build(self, setup: Setup) -> None:
         kernels = layer_kernels(setup, self)

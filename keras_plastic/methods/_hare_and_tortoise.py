@@ -1,8 +1,8 @@
 import keras
 from keras import ops
 
-from keras_plastic._base import _checks
-from keras_plastic._keras._parameters import batch_statistics
+from keras_plastic._base import checks
+from keras_plastic._keras.parameters import batch_statistics
 from keras_plastic.methods._context import Setup, Step
 from keras_plastic.methods._method import Method
 
@@ -31,8 +31,8 @@ class HareAndTortoise(Method):
     _follows_updates = True
 
     def __init__(self, period: int = 2000, *, momentum: float | None = None) -> None:
-        self.period = _checks.integer("period", period)
-        self.momentum = None if momentum is None else _checks.decay("momentum", momentum)
+        self.period = checks.integer("period", period)
+        self.momentum = None if momentum is None else checks.decay("momentum", momentum)
 
     def build(self, setup: Setup) -> None:
         fast = [p.variable for p in [*setup.parameters, *batch_statistics(setup.model)]]

@@ -5,10 +5,10 @@ import keras
 import numpy as np
 from keras import ops
 
-from keras_plastic._base import _checks
-from keras_plastic._base._types import Array, Tensor
-from keras_plastic._keras._batches import Examples
-from keras_plastic._keras._taps import Taps
+from keras_plastic._base import checks
+from keras_plastic._base.types import Array, Tensor
+from keras_plastic._keras.batches import Examples
+from keras_plastic._keras.taps import Taps
 from keras_plastic.methods._classes import check_mean_loss, class_count, example_weights, one_hot
 from keras_plastic.methods._context import Setup, Step, TaskData
 from keras_plastic.methods._memory import Memory, leaves
@@ -56,10 +56,10 @@ class ICaRL(Method):
         candidates: int = 5000,
         reduction: str = "mean",
     ) -> None:
-        self.capacity = _checks.integer("capacity", capacity)
-        self.batch_size = None if batch_size is None else _checks.integer("batch_size", batch_size)
-        self.candidates = _checks.integer("candidates", candidates)
-        self.reduction = _checks.choice("reduction", reduction, ["mean", "sum"])
+        self.capacity = checks.integer("capacity", capacity)
+        self.batch_size = None if batch_size is None else checks.integer("batch_size", batch_size)
+        self.candidates = checks.integer("candidates", candidates)
+        self.reduction = checks.choice("reduction", reduction, ["mean", "sum"])
 
     def build(self, setup: Setup) -> None:
         self._count, self._head = class_count(setup, self), output_dense(setup.model, "ICaRL")

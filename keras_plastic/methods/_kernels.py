@@ -4,9 +4,9 @@ import math
 
 from keras import layers
 
-from keras_plastic._keras._graph import names_of
-from keras_plastic._keras._models import listing
-from keras_plastic._keras._parameters import Parameter
+from keras_plastic._keras.graph import names_of
+from keras_plastic._keras.models import listing
+from keras_plastic._keras.parameters import Parameter
 from keras_plastic.methods._context import Setup
 
 _LINEAR_MAPS = (

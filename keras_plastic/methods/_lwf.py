@@ -1,8 +1,8 @@
 import keras
 from keras import ops
 
-from keras_plastic._base import _checks
-from keras_plastic._base._types import Tensor
+from keras_plastic._base import checks
+from keras_plastic._base.types import Tensor
 from keras_plastic.methods._classes import MASKED, class_count, example_weights, present
 from keras_plastic.methods._context import Setup, Step
 from keras_plastic.methods._memory import leaves
@@ -34,8 +34,8 @@ class LwF(Method):
     _writes_weights = False
 
     def __init__(self, strength: float = 1.0, *, temperature: float = 2.0) -> None:
-        self.strength = _checks.number("strength", strength)
-        self.temperature = _checks.number("temperature", temperature, minimum=1e-3)
+        self.strength = checks.number("strength", strength)
+        self.temperature = checks.number("temperature", temperature, minimum=1e-3)
 
     def build(self, setup: Setup) -> None:
         self._count, self._teacher = class_count(setup, self), Teacher(setup)

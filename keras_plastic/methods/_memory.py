@@ -7,8 +7,8 @@ import keras
 import numpy as np
 from keras import ops
 
-from keras_plastic._base._types import Array, Tensor
-from keras_plastic._keras._batches import Examples
+from keras_plastic._base.types import Array, Tensor
+from keras_plastic._keras.batches import Examples
 from keras_plastic.methods._context import Setup, Step
 from keras_plastic.methods._method import Method
 

@@ -6,9 +6,9 @@ from typing import Any, Self
 import keras
 from keras import ops
 
-from keras_plastic._base import _checks
-from keras_plastic._base._types import Tensor
-from keras_plastic._keras._accelerator import has_accelerator
+from keras_plastic._base import checks
+from keras_plastic._base.types import Tensor
+from keras_plastic._keras.devices import has_accelerator
 from keras_plastic.methods._context import Setup, Step, TaskData
 from keras_plastic.methods._held import held_by
 
@@ -52,7 +52,7 @@ class Method:
 
     def __new__(cls, *args: Any, **kwargs: Any) -> Self:
         if cls.__init__ is object.__init__ and (args or kwargs):  # Python would drop them
-            received = _checks.shown(kwargs or args)
+            received = checks.shown(kwargs or args)
             raise TypeError(f"{cls.__name__} takes no arguments. Received: {received}")
         method = super().__new__(cls)
         method._arguments = args, kwargs

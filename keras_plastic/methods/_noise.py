@@ -8,10 +8,10 @@ import keras
 import numpy as np
 from keras import initializers, ops
 
-from keras_plastic._base._random import derive_seed
-from keras_plastic._base._types import Tensor
-from keras_plastic._keras._internals import fans
-from keras_plastic._keras._parameters import Parameter
+from keras_plastic._base.seeds import derive_seed
+from keras_plastic._base.types import Tensor
+from keras_plastic._keras.internals import fans
+from keras_plastic._keras.parameters import Parameter
 
 _TRUNCATED_SPREAD = 0.87962566103423978  # of a unit normal that is cut off at ±2
 

@@ -2,7 +2,7 @@ import keras
 import numpy as np
 from keras import ops
 
-from keras_plastic._base import _checks
+from keras_plastic._base import checks
 from keras_plastic.methods._context import Setup, Step
 from keras_plastic.methods._method import Method
 from keras_plastic.units._heads import head_layers, normalized_layers
@@ -31,8 +31,8 @@ class NormalizeAndProject(Method):
     _follows_updates = True
 
     def __init__(self, period: int = 1, *, kernels: str = "normalized") -> None:
-        self.period = _checks.integer("period", period)
-        self.kernels = _checks.choice("kernels", kernels, ["normalized", "hidden"])
+        self.period = checks.integer("period", period)
+        self.kernels = checks.choice("kernels", kernels, ["normalized", "hidden"])
 
     def build(self, setup: Setup) -> None:
         kernels = [p for p in setup.parameters if p.role == "kernel"]

@@ -6,8 +6,8 @@ from typing import Any
 import keras
 from keras import ops
 
-from keras_plastic._base._types import Tensor
-from keras_plastic._keras._internals import last_rate, optimizer_slots
+from keras_plastic._base.types import Tensor
+from keras_plastic._keras.internals import last_rate, optimizer_slots
 from keras_plastic.methods._reset import entries_of
 from keras_plastic.units import Units
 

@@ -4,8 +4,8 @@ import keras
 import numpy as np
 from keras import ops
 
-from keras_plastic._base import _checks
-from keras_plastic._base._types import Tensor
+from keras_plastic._base import checks
+from keras_plastic._base.types import Tensor
 from keras_plastic.layers import DeepFourier, StableFourier
 from keras_plastic.methods._context import Setup, Step
 from keras_plastic.methods._method import Method
@@ -56,11 +56,11 @@ class ReDo(Method):
         centred: bool | None = None,
         zero_moments: bool = False,
     ) -> None:
-        self.threshold = _checks.number("threshold", threshold, maximum=1)
-        self.period = _checks.integer("period", period)
-        self.examples = _checks.integer("examples", examples)
-        self.centred = None if centred is None else _checks.flag("centred", centred)
-        self.zero_moments = _checks.flag("zero_moments", zero_moments)
+        self.threshold = checks.number("threshold", threshold, maximum=1)
+        self.period = checks.integer("period", period)
+        self.examples = checks.integer("examples", examples)
+        self.centred = None if centred is None else checks.flag("centred", centred)
+        self.zero_moments = checks.flag("zero_moments", zero_moments)
 
     def build(self, setup: Setup) -> None:
         self._layers = [_Layer(self, units, setup) for units in resettable_units(setup, self)]

@@ -4,8 +4,8 @@ from collections.abc import Iterable
 
 import keras
 
-from keras_plastic._base import _checks
-from keras_plastic._base._types import Tensor
+from keras_plastic._base import checks
+from keras_plastic._base.types import Tensor
 from keras_plastic.methods._context import Setup, Step
 from keras_plastic.methods._method import Method
 from keras_plastic.methods._mistakes import check_hooks
@@ -39,7 +39,7 @@ def as_methods(given: Iterable[Method | keras.Regularizer]) -> list[Method]:
         if not isinstance(item, Method | keras.Regularizer):
             raise TypeError(
                 "`methods` must list instances of methods or regularizers, such as "
-                f"`[kp.methods.ShrinkAndPerturb()]`. Received: {_checks.shown(item)}"
+                f"`[kp.methods.ShrinkAndPerturb()]`. Received: {checks.shown(item)}"
             )
         if any(item is method for method in methods):
             raise ValueError(f"`methods` lists the same object twice. Received: {item!r}")

@@ -1,7 +1,7 @@
 import keras
 
-from keras_plastic._base import _checks
-from keras_plastic._base._types import Tensor
+from keras_plastic._base import checks
+from keras_plastic._base.types import Tensor
 from keras_plastic.methods._context import Setup, Step
 from keras_plastic.methods._memory import Reservoir
 from keras_plastic.methods._method import Method
@@ -30,8 +30,8 @@ class Replay(Method):
     _writes_weights = False
 
     def __init__(self, capacity: int = 500, *, batch_size: int | None = None) -> None:
-        self.capacity = _checks.integer("capacity", capacity)
-        self.batch_size = None if batch_size is None else _checks.integer("batch_size", batch_size)
+        self.capacity = checks.integer("capacity", capacity)
+        self.batch_size = None if batch_size is None else checks.integer("batch_size", batch_size)
 
     def build(self, setup: Setup) -> None:
         self._memory = Reservoir(setup, self.capacity, self.batch_size)

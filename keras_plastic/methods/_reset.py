@@ -5,10 +5,10 @@ from typing import Any
 import numpy as np
 from keras import ops
 
-from keras_plastic._base._types import Array, Tensor
-from keras_plastic._keras._internals import and_its_average, optimizer_slots
-from keras_plastic._keras._models import listing
-from keras_plastic._keras._parameters import Parameter
+from keras_plastic._base.types import Array, Tensor
+from keras_plastic._keras.internals import and_its_average, optimizer_slots
+from keras_plastic._keras.models import listing
+from keras_plastic._keras.parameters import Parameter
 from keras_plastic.methods._context import Setup
 from keras_plastic.units import Consumer, Slices, Units
 from keras_plastic.units._map import percent, share_of

@@ -3,9 +3,9 @@ import math
 import keras
 from keras import ops
 
-from keras_plastic._base import _checks
-from keras_plastic._base._types import Tensor
-from keras_plastic._keras._internals import and_its_average
+from keras_plastic._base import checks
+from keras_plastic._base.types import Tensor
+from keras_plastic._keras.internals import and_its_average
 from keras_plastic.methods._context import Setup, Step
 from keras_plastic.methods._method import Method
 
@@ -46,10 +46,10 @@ class SelectiveReinitialization(Method):
         period: int = 1000,
         utility: str = "gradient",
     ) -> None:
-        self.share = _checks.number("share", share, maximum=1)
-        self.threshold = _checks.number("threshold", threshold, maximum=1)
-        self.period = _checks.integer("period", period)
-        self.utility = _checks.choice("utility", utility, ["gradient", "magnitude"])
+        self.share = checks.number("share", share, maximum=1)
+        self.threshold = checks.number("threshold", threshold, maximum=1)
+        self.period = checks.integer("period", period)
+        self.utility = checks.choice("utility", utility, ["gradient", "magnitude"])
 
     def build(self, setup: Setup) -> None:
         self._weights = [(p.variable, setup.noise.initializer(p)) for p in setup.parameters]

@@ -2,8 +2,8 @@ from typing import Any
 
 import keras
 
-from keras_plastic._base import _checks
-from keras_plastic._base._types import Tensor
+from keras_plastic._base import checks
+from keras_plastic._base.types import Tensor
 from keras_plastic.methods._context import Setup, Step
 from keras_plastic.methods._method import Method
 
@@ -40,12 +40,10 @@ class ShrinkAndPerturb(Method):
     def __init__(
         self, shrink: float | None = None, perturb: float | None = None, *, every: str | None = None
     ) -> None:
-        self.every = _checks.choice("every", "step" if every is None else every, _DEFAULTS)
+        self.every = checks.choice("every", "step" if every is None else every, _DEFAULTS)
         usual_shrink, usual_perturb = _DEFAULTS[self.every]
-        self.shrink = _checks.number(
-            "shrink", usual_shrink if shrink is None else shrink, maximum=1
-        )
-        self.perturb = _checks.number("perturb", usual_perturb if perturb is None else perturb)
+        self.shrink = checks.number("shrink", usual_shrink if shrink is None else shrink, maximum=1)
+        self.perturb = checks.number("perturb", usual_perturb if perturb is None else perturb)
         if every is None and self.shrink < 0.9:
             raise ValueError(
                 f"Keeping only {self.shrink:g} of each weight at every step erases the network. To "

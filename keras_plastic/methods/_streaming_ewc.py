@@ -1,8 +1,8 @@
 import keras
 from keras import ops
 
-from keras_plastic._base import _checks
-from keras_plastic._base._types import Tensor
+from keras_plastic._base import checks
+from keras_plastic._base.types import Tensor
 from keras_plastic.methods._averages import Averages
 from keras_plastic.methods._context import Setup, Step
 from keras_plastic.methods._method import Method
@@ -31,9 +31,9 @@ class StreamingEWC(Method):
     def __init__(
         self, strength: float = 0.01, *, anchor_decay: float = 0.999, fisher_decay: float = 0.999
     ) -> None:
-        self.strength = _checks.number("strength", strength)
-        self.anchor_decay = _checks.decay("anchor_decay", anchor_decay)
-        self.fisher_decay = _checks.decay("fisher_decay", fisher_decay)
+        self.strength = checks.number("strength", strength)
+        self.anchor_decay = checks.decay("anchor_decay", anchor_decay)
+        self.fisher_decay = checks.decay("fisher_decay", fisher_decay)
 
     def build(self, setup: Setup) -> None:
         self._weights = [parameter.variable for parameter in setup.parameters]

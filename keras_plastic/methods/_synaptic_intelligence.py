@@ -3,8 +3,8 @@ from typing import NamedTuple
 import keras
 from keras import ops
 
-from keras_plastic._base import _checks
-from keras_plastic._base._types import Tensor
+from keras_plastic._base import checks
+from keras_plastic._base.types import Tensor
 from keras_plastic.methods._context import Setup, Step
 from keras_plastic.methods._method import Method
 
@@ -44,8 +44,8 @@ class SI(Method):
     uses_task_boundaries = _looks_first = _state_by_weight = True
 
     def __init__(self, strength: float = 1.0, *, damping: float = 1.0) -> None:
-        self.strength = _checks.number("strength", strength)
-        self.damping = _checks.number("damping", damping, minimum=1e-12)
+        self.strength = checks.number("strength", strength)
+        self.damping = checks.number("damping", damping, minimum=1e-12)
 
     def build(self, setup: Setup) -> None:
         self._synapses = [

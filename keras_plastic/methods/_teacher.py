@@ -4,7 +4,7 @@ from typing import Any
 
 from keras import ops
 
-from keras_plastic._base._types import Tensor
+from keras_plastic._base.types import Tensor
 from keras_plastic.methods._context import Setup
 from keras_plastic.methods._memory import leaves
 from keras_plastic.methods._method import Method

@@ -1,8 +1,8 @@
 import keras
 from keras import ops
 
-from keras_plastic._base import _checks
-from keras_plastic._base._types import Tensor
+from keras_plastic._base import checks
+from keras_plastic._base.types import Tensor
 from keras_plastic.methods._averages import Averages
 from keras_plastic.methods._context import Setup, Step
 from keras_plastic.methods._method import Method
@@ -39,10 +39,10 @@ class UPGD(Method):
         decay: float = 0.9999,
         protection: float = 1.0,
     ) -> None:
-        self.noise = _checks.number("noise", noise)
-        self.weight_decay = _checks.number("weight_decay", weight_decay)
-        self.decay = _checks.decay("decay", decay)
-        self.protection = _checks.number("protection", protection, maximum=1)
+        self.noise = checks.number("noise", noise)
+        self.weight_decay = checks.number("weight_decay", weight_decay)
+        self.decay = checks.decay("decay", decay)
+        self.protection = checks.number("protection", protection, maximum=1)
 
     def build(self, setup: Setup) -> None:
         self._weights = [parameter.variable for parameter in setup.parameters]

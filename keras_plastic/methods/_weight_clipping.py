@@ -3,7 +3,7 @@ import math
 import keras
 from keras import ops
 
-from keras_plastic._base import _checks
+from keras_plastic._base import checks
 from keras_plastic.methods._context import Setup, Step
 from keras_plastic.methods._method import Method
 from keras_plastic.methods._noise import spread_of
@@ -29,7 +29,7 @@ class WeightClipping(Method):
     """
 
     def __init__(self, factor: float = 2.0) -> None:
-        self.factor = _checks.number("factor", factor, minimum=1e-6)
+        self.factor = checks.number("factor", factor, minimum=1e-6)
 
     def build(self, setup: Setup) -> None:
         self._limits = []

@@ -8,7 +8,7 @@ from typing import Any
 import keras
 import numpy as np
 
-from keras_plastic._base._types import Array, Tensor
+from keras_plastic._base.types import Array, Tensor
 
 
 @dataclasses.dataclass(eq=False)

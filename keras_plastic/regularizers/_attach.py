@@ -7,8 +7,8 @@ from typing import Any, Self
 
 import keras
 
-from keras_plastic._keras._compiling import compile_on_logits
-from keras_plastic._keras._models import check_built, own_training_methods
+from keras_plastic._keras.compiling import compile_on_logits
+from keras_plastic._keras.models import check_built, own_training_methods
 from keras_plastic.regularizers._penalty import Penalty
 
 

@@ -5,10 +5,10 @@ from typing import Any
 import keras
 from keras import ops
 
-from keras_plastic._base import _checks
-from keras_plastic._base._types import Array, Tensor
-from keras_plastic._keras._models import at_least_float32
-from keras_plastic._keras._parameters import Parameter, parameters
+from keras_plastic._base import checks
+from keras_plastic._base.types import Array, Tensor
+from keras_plastic._keras.models import at_least_float32
+from keras_plastic._keras.parameters import Parameter, parameters
 
 
 class ModelRegularizer(keras.Regularizer):
@@ -21,7 +21,7 @@ class ModelRegularizer(keras.Regularizer):
     """The parameters that it covers."""
 
     def __init__(self, strength: float) -> None:
-        self.strength = _checks.number("strength", strength)
+        self.strength = checks.number("strength", strength)
 
     def _covered(self, model: keras.Layer) -> list[Parameter]:
         return [parameter for parameter in parameters(model) if parameter.role in self._roles]

@@ -5,9 +5,9 @@ from typing import Any, ClassVar, Self
 import keras
 from keras import ops
 
-from keras_plastic._base._types import Array, Tensor
-from keras_plastic._keras._internals import SavedWithWeights
-from keras_plastic._keras._parameters import Parameter
+from keras_plastic._base.types import Array, Tensor
+from keras_plastic._keras.internals import SavedWithWeights
+from keras_plastic._keras.parameters import Parameter
 from keras_plastic.regularizers._anchors import Anchors
 from keras_plastic.regularizers._base import ModelRegularizer, full_precision
 

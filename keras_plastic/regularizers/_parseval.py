@@ -3,10 +3,10 @@ from typing import Any
 import keras
 from keras import ops
 
-from keras_plastic._base import _checks
-from keras_plastic._base._types import Tensor
-from keras_plastic._keras._graph import flat_graph, is_hidden
-from keras_plastic._keras._parameters import Parameter
+from keras_plastic._base import checks
+from keras_plastic._base.types import Tensor
+from keras_plastic._keras.graph import flat_graph, is_hidden
+from keras_plastic._keras.parameters import Parameter
 from keras_plastic.regularizers._base import ModelRegularizer, full_precision
 
 
@@ -34,7 +34,7 @@ class Parseval(ModelRegularizer):
 
     def __init__(self, strength: float = 1e-3, *, scale: float = 1.0) -> None:
         super().__init__(strength)
-        self.scale = _checks.number("scale", scale)
+        self.scale = checks.number("scale", scale)
 
     def __call__(self, weight: Tensor) -> Tensor:
         if len(weight.shape) < 2:

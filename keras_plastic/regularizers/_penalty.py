@@ -5,10 +5,10 @@ from typing import Any
 import keras
 from keras import ops
 
-from keras_plastic._base import _checks
-from keras_plastic._base._types import Tensor
-from keras_plastic._keras._internals import WeightPenaltyLayer
-from keras_plastic._keras._parameters import Parameter
+from keras_plastic._base import checks
+from keras_plastic._base.types import Tensor
+from keras_plastic._keras.internals import WeightPenaltyLayer
+from keras_plastic._keras.parameters import Parameter
 from keras_plastic.regularizers._base import ModelRegularizer, full_precision
 
 
@@ -40,7 +40,7 @@ class Penalty(WeightPenaltyLayer):
         if not isinstance(regularizer, keras.Regularizer):
             raise TypeError(
                 "Expected a regularizer, such as `kp.regularizers.L2Init(1e-3)`. "
-                f"Received: {_checks.shown(regularizer)}"
+                f"Received: {checks.shown(regularizer)}"
             )
         super().__init__(dtype="float32", autocast=False)
         self.regularizer = regularizer

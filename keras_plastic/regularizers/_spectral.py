@@ -4,9 +4,9 @@ import keras
 import numpy as np
 from keras import ops
 
-from keras_plastic._base import _checks
-from keras_plastic._base._types import Array, Tensor
-from keras_plastic._keras._parameters import Parameter
+from keras_plastic._base import checks
+from keras_plastic._base.types import Array, Tensor
+from keras_plastic._keras.parameters import Parameter
 from keras_plastic.regularizers._base import ModelRegularizer, full_precision
 
 _TINY = 1e-30
@@ -42,7 +42,7 @@ class Spectral(ModelRegularizer):
 
     def __init__(self, strength: float = 1e-4, *, exponent: int = 2) -> None:
         super().__init__(strength)
-        self.exponent = _checks.integer("exponent", exponent)
+        self.exponent = checks.integer("exponent", exponent)
 
     def __call__(self, weight: Tensor) -> Tensor:
         weight = full_precision(weight)

@@ -2,8 +2,8 @@ import keras
 import numpy as np
 from keras import ops
 
-from keras_plastic._base._types import Array, Tensor
-from keras_plastic._keras._parameters import Parameter
+from keras_plastic._base.types import Array, Tensor
+from keras_plastic._keras.parameters import Parameter
 from keras_plastic.regularizers._base import ModelRegularizer, full_precision
 
 

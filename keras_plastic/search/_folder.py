@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from keras_plastic import formats
-from keras_plastic._base._differences import changed_run, differences
+from keras_plastic._base.text import changed_run, differences
 
 ARCHITECTURE, SHARE = "architecture", "share"
 LOSS = "val_loss"

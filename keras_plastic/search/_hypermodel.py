@@ -9,11 +9,11 @@ import keras_tuner
 import numpy as np
 from numpy.typing import ArrayLike
 
-from keras_plastic._base import _checks
-from keras_plastic._base._examples import label_vector, scaled
-from keras_plastic._base._random import generator
-from keras_plastic._base._types import Array
-from keras_plastic._keras._embedding import checked_inputs, embeddings, stacked
+from keras_plastic._base import checks
+from keras_plastic._base.example_arrays import label_vector, scaled
+from keras_plastic._base.seeds import generator
+from keras_plastic._base.types import Array
+from keras_plastic._keras.embedding import checked_inputs, embeddings, stacked
 from keras_plastic.data import Split, from_arrays
 from keras_plastic.data._dataset import stratified_order
 from keras_plastic.incremental._adam import Training, zeros
@@ -61,14 +61,14 @@ class DeepPriorHyperModel(keras_tuner.HyperModel):
     ) -> None:
         super().__init__()
         self._shape = image_shape(input_shape)
-        self._num_classes = _checks.integer("num_classes", num_classes, minimum=2)
-        self._reward = _checks.choice("reward", reward, ["ridge", "adam"])
+        self._num_classes = checks.integer("num_classes", num_classes, minimum=2)
+        self._reward = checks.choice("reward", reward, ["ridge", "adam"])
         usual = _RIDGE_EXAMPLES if reward == "ridge" else None
         self._examples = (
-            usual if examples is None else _checks.integer("examples", examples, minimum=2)
+            usual if examples is None else checks.integer("examples", examples, minimum=2)
         )
-        self._training = Training(_checks.integer("epochs", epochs))
-        self._seed = _checks.integer("seed", seed, minimum=0)
+        self._training = Training(checks.integer("epochs", epochs))
+        self._seed = checks.integer("seed", seed, minimum=0)
 
     def build(self, hp: keras_tuner.HyperParameters) -> PriorClassifier:
         """The compiled model of the "architecture" in `hp`, with no statistics and a zero head."""

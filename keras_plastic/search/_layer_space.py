@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from keras_plastic._base._types import Array
+from keras_plastic._base.types import Array
 from keras_plastic.search._space import Space
 from keras_plastic.zoo._architecture import LIMITS, POOLS, Cost, Layer
 

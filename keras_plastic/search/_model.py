@@ -9,9 +9,9 @@ import keras
 from numpy.typing import ArrayLike
 
 from keras_plastic import formats
-from keras_plastic._base import _checks, _files
-from keras_plastic._base._types import Tensor
-from keras_plastic._keras._embedding import checked_inputs
+from keras_plastic._base import checks, file_io
+from keras_plastic._base.types import Tensor
+from keras_plastic._keras.embedding import checked_inputs
 from keras_plastic.zoo._architecture import text_of
 from keras_plastic.zoo._deep_prior import image_shape, layers_of
 from keras_plastic.zoo._prior_network import PriorNetwork
@@ -49,11 +49,11 @@ class PriorClassifier(keras.Model):
         super().__init__(**{"dtype": "float32", **kwargs})
         layers, shape = layers_of(architecture), image_shape(input_shape)
         self.architecture = text_of(layers)
-        self._network = PriorNetwork(layers, shape, _checks.integer("seed", seed, minimum=0))
+        self._network = PriorNetwork(layers, shape, checks.integer("seed", seed, minimum=0))
         self._ready = not any(layer.calibrated for layer in layers)
         self.encoder = self._network.model
         self.head = keras.layers.Dense(
-            _checks.integer("num_classes", num_classes), kernel_initializer="zeros", dtype="float32"
+            checks.integer("num_classes", num_classes), kernel_initializer="zeros", dtype="float32"
         )
         self.build((None, *shape))
 
@@ -99,7 +99,7 @@ class PriorClassifier(keras.Model):
             statistics = file.create_group("statistics")
             for name, value in self._network.statistics.items():
                 statistics[name] = value
-        with _files.replacing(path) as temporary:
+        with file_io.replacing(path) as temporary:
             temporary.write_bytes(content.getvalue())
 
     def load_weights(self, filepath: str | os.PathLike[str], *args: Any, **kwargs: Any) -> None:

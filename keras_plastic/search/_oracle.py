@@ -8,7 +8,7 @@ from typing import Any
 import keras_tuner
 from keras_tuner.engine.trial import Trial, TrialStatus
 
-from keras_plastic._base import _checks, _files
+from keras_plastic._base import checks, file_io
 from keras_plastic.search import _folder
 from keras_plastic.search._faults import stop_for_fault_in, stopping_for_faults
 from keras_plastic.search._folder import ARCHITECTURE, LOSS, SHARE
@@ -85,12 +85,12 @@ class DeepPriorOracle(keras_tuner.Oracle):
     ) -> None:
         super().__init__(
             keras_tuner.Objective(objective, "max"),
-            _checks.integer("max_trials", max_trials),
+            checks.integer("max_trials", max_trials),
             max_retries_per_trial=max_retries_per_trial,
             max_consecutive_failed_trials=max_consecutive_failed_trials,
         )
-        self.seed = self._seed_state = _checks.integer("seed", seed, minimum=0)  # 0 is not random
-        self._epsilon = None if epsilon is None else _checks.number("epsilon", epsilon, maximum=1)
+        self.seed = self._seed_state = checks.integer("seed", seed, minimum=0)  # 0 is not random
+        self._epsilon = None if epsilon is None else checks.number("epsilon", epsilon, maximum=1)
         self._budget: tuple[Any, ...] = input_shape, max_flops, max_features, max_depth, calibrate
         self._given_space, self._given_learner = space, learner
         self._configure("extended", "paper" if space == "paper" else "progressive")
@@ -102,8 +102,8 @@ class DeepPriorOracle(keras_tuner.Oracle):
         space = usual_space if self._given_space is None else self._given_space
         learner = usual_learner if self._given_learner is None else self._given_learner
         shape, *budget = self._budget
-        self._space = _SPACES[_checks.choice("space", space, _SPACES)](shape, space, *budget)
-        strategy = STRATEGIES[_checks.choice("learner", learner, STRATEGIES)]
+        self._space = _SPACES[checks.choice("space", space, _SPACES)](shape, space, *budget)
+        strategy = STRATEGIES[checks.choice("learner", learner, STRATEGIES)]
         self._strategy = strategy(self._space, self.seed)
         self._settings = self._space.settings | {"epsilon": self._epsilon, "seed": self.seed}
         self._settings |= {"objective": self.objective.name, "learner": learner}
@@ -195,7 +195,7 @@ class DeepPriorOracle(keras_tuner.Oracle):
             own["seconds"] = round(time.monotonic() - self._started_at[trial.trial_id], 3)
         with stopping_for_faults():
             path = Path(self._get_trial_dir(trial.trial_id), "trial.json")
-            _files.write_text(path, json.dumps(trial.get_state() | own))
+            file_io.write_text(path, json.dumps(trial.get_state() | own))
 
     def reload(self) -> None:
         """Carry on from the search folder, if a search has started there.

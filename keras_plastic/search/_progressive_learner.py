@@ -13,7 +13,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from keras_plastic._base._random import generator
+from keras_plastic._base.seeds import generator
 from keras_plastic.search._space import Space
 from keras_plastic.zoo._architecture import Layer, text_of
 

@@ -5,8 +5,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from keras_plastic._base._random import generator
-from keras_plastic._base._types import Array
+from keras_plastic._base.seeds import generator
+from keras_plastic._base.types import Array
 from keras_plastic.search._space import Space
 from keras_plastic.zoo._architecture import Layer
 

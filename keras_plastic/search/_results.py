@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from keras_plastic._base import _checks
+from keras_plastic._base import checks
 from keras_plastic.search import _folder
 from keras_plastic.zoo import prior_cost
 from keras_plastic.zoo._architecture import text_of
@@ -70,11 +70,11 @@ class SearchResult:
             max_flops: For one image.
             rank: Its place in `best`.
         """
-        if _checks.integer("rank", rank, minimum=0) >= len(best := self.best):
+        if checks.integer("rank", rank, minimum=0) >= len(best := self.best):
             raise ValueError(f"The search has scored {len(best)} priors. Received: {rank=}")
         budget = (
-            _checks.integer("max_features", max_features),
-            _checks.number("max_flops", max_flops),
+            checks.integer("max_features", max_features),
+            checks.number("max_flops", max_flops),
         )
         shape = image_shape(_settings(self.folder)["input_shape"])
         return text_of(widened(layers_of(best[rank]["architecture"]), shape, *budget))
@@ -87,7 +87,7 @@ class SearchResult:
         """
         import matplotlib
 
-        from keras_plastic._base._figures import STYLE, panels, save
+        from keras_plastic._base.plotting import STYLE, panels, save
 
         stem = Path(path).expanduser()
         stem = stem.with_suffix("") if stem.suffix in (".png", ".pdf") else stem

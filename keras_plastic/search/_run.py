@@ -10,8 +10,8 @@ from typing import Any
 
 import numpy as np
 
-from keras_plastic._base import _checks, _files
-from keras_plastic._base._types import Array
+from keras_plastic._base import checks, file_io
+from keras_plastic._base.types import Array
 from keras_plastic.data import Dataset, Split
 from keras_plastic.search._folder import ARCHITECTURE, SHARE
 from keras_plastic.search._results import SearchResult, results
@@ -52,7 +52,7 @@ def run(
     from keras_plastic.search._oracle import DeepPriorOracle
 
     if not isinstance(data, Dataset):
-        raise TypeError(f"`data` must come from `kp.data`. Received: data={_checks.shown(data)}")
+        raise TypeError(f"`data` must come from `kp.data`. Received: data={checks.shown(data)}")
     kept, shape, out = _checked_classes(data, classes), data.input_shape, Path(out).expanduser()
     train, validation = (_of_classes(split, kept) for split in (data.train, data.validation))
     if not len(validation[1]):
@@ -93,7 +93,7 @@ def run(
 def _checked_classes(data: Dataset, classes: Sequence[int] | None) -> list[int]:
     present: list[int] = np.unique(data.train.labels).tolist()
     kept = (
-        present if classes is None else [_checks.integer("classes", c, minimum=0) for c in classes]
+        present if classes is None else [checks.integer("classes", c, minimum=0) for c in classes]
     )
     if len(set(kept)) < 2 or not set(kept) <= set(present):
         raise ValueError(
@@ -113,4 +113,4 @@ def _write_table(found: SearchResult, path: Path) -> None:
     writer = csv.DictWriter(text, list(found.trials[0]))
     writer.writeheader()
     writer.writerows(found.trials)
-    _files.write_text(path, text.getvalue())
+    file_io.write_text(path, text.getvalue())

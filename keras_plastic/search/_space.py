@@ -6,8 +6,8 @@ from typing import Any, Generic, NoReturn, Protocol, TypeVar
 
 import numpy as np
 
-from keras_plastic._base import _checks
-from keras_plastic._base._types import Array
+from keras_plastic._base import checks
+from keras_plastic._base.types import Array
 from keras_plastic.zoo._architecture import LIMITS, Layer
 from keras_plastic.zoo._deep_prior import image_shape
 
@@ -50,13 +50,13 @@ class Space(abc.ABC, Generic[P]):
         calibrate: bool,
     ) -> None:
         self._shape = image_shape(input_shape)
-        flops = LIMITS["flops"] if max_flops is None else _checks.number("max_flops", max_flops)
+        flops = LIMITS["flops"] if max_flops is None else checks.number("max_flops", max_flops)
         self._flops = min(flops, LIMITS["flops"])
-        self._features = _checks.integer("max_features", max_features)
-        self._depth = _checks.integer("max_depth", max_depth)
+        self._features = checks.integer("max_features", max_features)
+        self._depth = checks.integer("max_depth", max_depth)
         if self._depth > 32:
             raise ValueError(f"`max_depth` must be at most 32. Received: {max_depth=}")
-        self._calibrate = _checks.flag("calibrate", calibrate) and space != "paper"
+        self._calibrate = checks.flag("calibrate", calibrate) and space != "paper"
         self.settings: dict[str, Any] = {
             "input_shape": list(self._shape),
             "space": space,

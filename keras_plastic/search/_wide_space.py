@@ -11,7 +11,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from keras_plastic._base._types import Array
+from keras_plastic._base.types import Array
 from keras_plastic.search._space import Space
 from keras_plastic.zoo._architecture import BESIDE, Layer, branches_of, cost_of
 from keras_plastic.zoo._widening import widened, with_filters, within

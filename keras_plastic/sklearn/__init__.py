@@ -1,6 +1,6 @@
 """The exact head for scikit-learn. It needs the extra `sklearn`."""
 
-from keras_plastic._base._extras import imported
+from keras_plastic._base.checks import imported
 
 imported("sklearn", "sklearn", "`kp.sklearn`")
 

@@ -8,11 +8,11 @@ import keras
 import numpy as np
 from keras import ops
 
-from keras_plastic._base import _checks
-from keras_plastic._base._examples import as_records, scaled
-from keras_plastic._base._random import generator
-from keras_plastic._base._types import Array, Tensor
-from keras_plastic._keras._internals import seed_states
+from keras_plastic._base import checks
+from keras_plastic._base.example_arrays import as_records, scaled
+from keras_plastic._base.seeds import generator
+from keras_plastic._base.types import Array, Tensor
+from keras_plastic._keras.internals import seed_states
 from keras_plastic.data import Dataset
 
 Augment: TypeAlias = bool | keras.Layer | Callable[[Any, np.random.RandomState], Any]
@@ -24,7 +24,7 @@ def checked_augment(augment: Any, data: Dataset) -> Augment:
         if not isinstance(augment, bool | np.bool_):
             raise ValueError(
                 "`augment` must be True or False, a Keras layer, or a function of (x, random). "
-                f"Received: augment={_checks.shown(augment)}"
+                f"Received: augment={checks.shown(augment)}"
             )
         if augment and (isinstance(data.input_shape, dict) or len(data.input_shape) != 3):
             raise ValueError(

@@ -1,6 +1,6 @@
 from collections.abc import Sequence
 
-from keras_plastic._base import _checks
+from keras_plastic._base import checks
 from keras_plastic.data import Dataset
 from keras_plastic.streams._augment import Augment
 from keras_plastic.streams._class_order import PerTask, arrivals
@@ -50,7 +50,7 @@ def class_incremental(
     """
     schedule = Schedule.checked(data, epochs_per_task, steps_per_task, batch_size, augment, seed)
     groups, settings = arrivals(data, class_order, classes_per_task, schedule.seed)
-    count = len(groups) if tasks is None else _checks.integer("tasks", tasks)
+    count = len(groups) if tasks is None else checks.integer("tasks", tasks)
 
     def change(task: int) -> Change:
         pool = sorted(c for group in groups[: task + 1] for c in group)

@@ -7,8 +7,8 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from keras_plastic._base import _checks
-from keras_plastic._base._random import generator
+from keras_plastic._base import checks
+from keras_plastic._base.seeds import generator
 from keras_plastic.data import Dataset
 
 PerTask: TypeAlias = int | Sequence[int] | Sequence[Sequence[int]]
@@ -21,10 +21,10 @@ def arrivals(
     data._require_classes("A stream of classes")
     if isinstance(classes_per_task, str) or not np.iterable(classes_per_task):
         order = _order(data, class_order, seed)
-        counts: Any = _checks.integer("classes_per_task", classes_per_task)
+        counts: Any = checks.integer("classes_per_task", classes_per_task)
         sizes = [counts] * math.ceil(len(order) / counts)
     else:
-        given = _checks.ordered("classes_per_task", classes_per_task)
+        given = checks.ordered("classes_per_task", classes_per_task)
         if given and all(np.iterable(one) and not isinstance(one, str) for one in given):
             if not (isinstance(class_order, str) and class_order == "shuffled"):
                 raise ValueError(
@@ -34,7 +34,7 @@ def arrivals(
             order = _order(data, class_order, seed, "classes_per_task")
         else:
             order = _order(data, class_order, seed)
-        counts = sizes = [_checks.integer(f"classes_per_task[{i}]", n) for i, n in enumerate(given)]
+        counts = sizes = [checks.integer(f"classes_per_task[{i}]", n) for i, n in enumerate(given)]
     if not 0 < np.sum(counts) <= len(order):
         raise ValueError(
             f"There are only {len(order)} classes to train on. Received: {classes_per_task=}"
@@ -48,14 +48,14 @@ def _order(
 ) -> list[int]:
     present: list[int] = np.unique(data.train.labels).tolist()
     if isinstance(class_order, str):
-        if _checks.choice("class_order", class_order, ["shuffled", "sorted"]) == "shuffled":
+        if checks.choice("class_order", class_order, ["shuffled", "sorted"]) == "shuffled":
             generator(seed, "class order").shuffle(present)
         return present
-    given = _checks.ordered("class_order", class_order)
-    order = [_checks.integer(f"{name}[{i}]", c, minimum=0) for i, c in enumerate(given)]
+    given = checks.ordered("class_order", class_order)
+    order = [checks.integer(f"{name}[{i}]", c, minimum=0) for i, c in enumerate(given)]
     if len(set(order)) != len(order) or not set(order) <= set(present):
         raise ValueError(
             f"`{name}` must list classes that have training examples, each once. "
-            f"Received: {name}={_checks.shown(order)}"
+            f"Received: {name}={checks.shown(order)}"
         )
     return order

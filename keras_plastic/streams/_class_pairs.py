@@ -1,7 +1,7 @@
 import numpy as np
 
-from keras_plastic._base import _checks
-from keras_plastic._base._random import generator
+from keras_plastic._base import checks
+from keras_plastic._base.seeds import generator
 from keras_plastic.data import Dataset
 from keras_plastic.streams._augment import Augment
 from keras_plastic.streams._schedule import Epochs, Schedule, Steps
@@ -47,5 +47,5 @@ def class_pairs(
             labels_other_classes=False,
         )
 
-    count = _checks.integer("tasks", tasks)
+    count = checks.integer("tasks", tasks)
     return Stream("class_pairs", data, schedule, range(count), change, num_classes=2)

@@ -1,8 +1,8 @@
 import numpy as np
 
-from keras_plastic._base import _checks
-from keras_plastic._base._random import generator
-from keras_plastic._base._types import Array
+from keras_plastic._base import checks
+from keras_plastic._base.seeds import generator
+from keras_plastic._base.types import Array
 from keras_plastic.data import Dataset
 from keras_plastic.streams._augment import Augment
 from keras_plastic.streams._schedule import Epochs, Schedule, Steps
@@ -43,9 +43,9 @@ def label_noise(
     0.5
     """
     schedule = Schedule.checked(data, epochs_per_task, steps_per_task, batch_size, augment, seed)
-    count = _checks.integer("tasks", tasks)
-    initial_noise = _checks.number("initial_noise", initial_noise, maximum=1)
-    growing = _checks.flag("growing", growing)
+    count = checks.integer("tasks", tasks)
+    initial_noise = checks.number("initial_noise", initial_noise, maximum=1)
+    growing = checks.flag("growing", growing)
     data._require_classes("The stream label_noise")
     if data.num_classes < 2:
         raise ValueError(f"A wrong label needs a second class. The data has {data.class_names}.")

@@ -5,8 +5,8 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from keras_plastic._base._random import generator
-from keras_plastic._base._types import Array
+from keras_plastic._base.seeds import generator
+from keras_plastic._base.types import Array
 from keras_plastic.streams._task import Task
 
 

@@ -2,9 +2,9 @@ import math
 
 import numpy as np
 
-from keras_plastic._base import _checks
-from keras_plastic._base._random import generator
-from keras_plastic._base._types import Array
+from keras_plastic._base import checks
+from keras_plastic._base.seeds import generator
+from keras_plastic._base.types import Array
 from keras_plastic.data import Dataset
 from keras_plastic.streams._augment import Augment
 from keras_plastic.streams._schedule import Epochs, Schedule, Steps
@@ -52,5 +52,5 @@ def permuted_pixels(
 
         return Change(transform=transform, scrambles=True)
 
-    count = _checks.integer("tasks", tasks)
+    count = checks.integer("tasks", tasks)
     return Stream("permuted_pixels", data, schedule, range(count), change, {"blur": blur})

@@ -4,9 +4,9 @@ import math
 from collections.abc import Callable
 from typing import Any
 
-from keras_plastic._base._examples import scaled
-from keras_plastic._base._gpus import take_memory_on_demand
-from keras_plastic._base._types import Array, Tensor
+from keras_plastic._base.example_arrays import scaled
+from keras_plastic._base.hardware import take_memory_on_demand
+from keras_plastic._base.types import Array, Tensor
 
 _VALUES_PER_READ = 2**20
 

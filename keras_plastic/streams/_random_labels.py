@@ -2,9 +2,9 @@ from collections.abc import Callable
 
 import numpy as np
 
-from keras_plastic._base import _checks
-from keras_plastic._base._random import generator
-from keras_plastic._base._types import Array
+from keras_plastic._base import checks
+from keras_plastic._base.seeds import generator
+from keras_plastic._base.types import Array
 from keras_plastic.data import Dataset
 from keras_plastic.streams._augment import Augment
 from keras_plastic.streams._schedule import Epochs, Schedule, Steps
@@ -44,7 +44,7 @@ def random_labels(
     def change(task: int) -> Change:
         return Change(relabel=random_labelling(data.num_classes, schedule.seed, task))
 
-    return Stream("random_labels", data, schedule, range(_checks.integer("tasks", tasks)), change)
+    return Stream("random_labels", data, schedule, range(checks.integer("tasks", tasks)), change)
 
 
 def random_labelling(classes: int, seed: int, task: int) -> Callable[[str, Array], Array]:

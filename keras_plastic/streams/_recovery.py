@@ -2,8 +2,8 @@ import dataclasses
 
 import numpy as np
 
-from keras_plastic._base import _checks
-from keras_plastic._base._random import generator
+from keras_plastic._base import checks
+from keras_plastic._base.seeds import generator
 from keras_plastic.data import Dataset
 from keras_plastic.streams._augment import Augment
 from keras_plastic.streams._random_labels import random_labelling
@@ -44,13 +44,13 @@ def recovery(
     [2, 2, 22]
     """
     schedule = Schedule.checked(data, epochs_per_task, steps_per_task, batch_size, augment, seed)
-    count = _checks.integer("random_tasks", random_tasks, minimum=0)
-    memorized = _checks.integer("memorized", memorized)
+    count = checks.integer("random_tasks", random_tasks, minimum=0)
+    memorized = checks.integer("memorized", memorized)
     if memorized > len(data.train):
         raise ValueError(
             f"The data has only {len(data.train)} training examples. Received: {memorized=}"
         )
-    true_epochs = _checks.number("true_epochs", true_epochs, minimum=1e-6)
+    true_epochs = checks.number("true_epochs", true_epochs, minimum=1e-6)
     last = dataclasses.replace(schedule, epochs_per_task=true_epochs, steps_per_task=None)
     few = np.sort(generator(schedule.seed, "memorized").permutation(len(data.train))[:memorized])
     examples = {"train": few, "validation": few[:0], "test": few[:0]}

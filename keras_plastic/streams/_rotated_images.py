@@ -1,8 +1,8 @@
 from collections.abc import Sequence
 
-from keras_plastic._base import _checks
-from keras_plastic._base._random import generator
-from keras_plastic._base._types import Array
+from keras_plastic._base import checks
+from keras_plastic._base.seeds import generator
+from keras_plastic._base.types import Array
 from keras_plastic.data import Dataset
 from keras_plastic.streams._augment import Augment
 from keras_plastic.streams._schedule import Epochs, Schedule, Steps
@@ -47,11 +47,11 @@ def rotated_images(
             f"The data has the shape {data.input_shape}."
         )
     if angles is None:
-        count = _checks.integer("tasks", 10 if tasks is None else tasks)
+        count = checks.integer("tasks", 10 if tasks is None else tasks)
         degrees = generator(schedule.seed, "angles").uniform(0, 180, count).tolist()
     else:
-        listed = enumerate(_checks.ordered("angles", angles))
-        degrees = [_checks.number(f"angles[{i}]", a, minimum=-360, maximum=360) for i, a in listed]
+        listed = enumerate(checks.ordered("angles", angles))
+        degrees = [checks.number(f"angles[{i}]", a, minimum=-360, maximum=360) for i, a in listed]
         if not degrees or tasks not in (None, len(degrees)):
             raise ValueError(f"Each task needs one angle. Received: {tasks=}, angles={degrees}")
 

@@ -7,7 +7,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from keras_plastic._base import _checks
+from keras_plastic._base import checks
 from keras_plastic.data import Dataset
 from keras_plastic.streams._augment import Augment, checked_augment
 
@@ -19,7 +19,7 @@ def check_data(data: object) -> None:
     if not isinstance(data, Dataset):
         raise TypeError(
             "`data` must come from `kp.data.load` or `kp.data.from_arrays`. "
-            f"Received: data={_checks.shown(data)}"
+            f"Received: data={checks.shown(data)}"
         )
 
 
@@ -46,16 +46,16 @@ class Schedule:
         check_data(data)
         if steps_per_task is None:
             epochs = 1 if epochs_per_task is None else epochs_per_task
-            epochs_per_task = _each(_checks.number, "epochs_per_task", epochs, minimum=1e-6)
+            epochs_per_task = _each(checks.number, "epochs_per_task", epochs, minimum=1e-6)
         elif epochs_per_task is None:
-            steps_per_task = _each(_checks.integer, "steps_per_task", steps_per_task)
+            steps_per_task = _each(checks.integer, "steps_per_task", steps_per_task)
         else:
             raise ValueError(
                 "Give a task's length in epochs or in steps, not both. "
                 f"Received: {epochs_per_task=}, {steps_per_task=}"
             )
-        batch_size = _checks.integer("batch_size", batch_size)
-        seed = _checks.integer("seed", seed, minimum=0)
+        batch_size = checks.integer("batch_size", batch_size)
+        seed = checks.integer("seed", seed, minimum=0)
         return cls(
             epochs_per_task, steps_per_task, batch_size, checked_augment(augment, data), seed
         )
@@ -65,7 +65,7 @@ class Schedule:
             if isinstance(lengths := getattr(self, name), list) and len(lengths) != tasks:
                 raise ValueError(
                     f"`{name}` must have a length for each of the {tasks} tasks. "
-                    f"Received: {name}={_checks.shown(lengths)}"
+                    f"Received: {name}={checks.shown(lengths)}"
                 )
 
     def steps(self, task: int, examples: int) -> int:

@@ -2,7 +2,7 @@ import math
 
 import numpy as np
 
-from keras_plastic._base import _checks
+from keras_plastic._base import checks
 from keras_plastic.data import Dataset
 from keras_plastic.streams._random_labels import random_labels
 from keras_plastic.streams._schedule import Epochs, Steps, check_data
@@ -35,7 +35,7 @@ def separable_random_labels(
     256
     """
     check_data(data)
-    if _checks.integer("examples", examples) > len(data.train):
+    if checks.integer("examples", examples) > len(data.train):
         raise ValueError(
             f"{data.name} has only {len(data.train)} training examples. Received: {examples=}"
         )

@@ -1,8 +1,8 @@
 import numpy as np
 
-from keras_plastic._base import _checks
-from keras_plastic._base._random import generator
-from keras_plastic._base._types import Array
+from keras_plastic._base import checks
+from keras_plastic._base.seeds import generator
+from keras_plastic._base.types import Array
 from keras_plastic.data import from_arrays
 from keras_plastic.data._dataset import SPLITS
 from keras_plastic.streams._schedule import Schedule, Steps
@@ -44,11 +44,11 @@ def slowly_changing_regression(
 
     Reference: Dohare et al., "Loss of plasticity in deep continual learning".
     """
-    count, bits = _checks.integer("tasks", tasks), _checks.integer("bits", bits)
-    if (held := _checks.integer("held_bits", held_bits)) > bits:
+    count, bits = checks.integer("tasks", tasks), checks.integer("bits", bits)
+    if (held := checks.integer("held_bits", held_bits)) > bits:
         raise ValueError(f"Only {bits} bits can be held. Received: {held_bits=}")
-    units = _checks.integer("teacher_units", teacher_units)
-    random = generator(_checks.integer("seed", seed, minimum=0), "slowly changing regression")
+    units = checks.integer("teacher_units", teacher_units)
+    random = generator(checks.integer("seed", seed, minimum=0), "slowly changing regression")
     inner, outer = (random.choice([-1.0, 1.0], shape) for shape in ((bits + 1, units), units + 1))
     thresholds = _THRESHOLD * (bits + 1) - (inner < 0).sum(axis=0)
     x = {split: random.randint(0, 2, (_ROWS[split], bits)).astype("float32") for split in SPLITS}

@@ -2,7 +2,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from keras_plastic._base import _checks
+from keras_plastic._base import checks
 from keras_plastic.data import Dataset
 from keras_plastic.streams._augment import Augment
 from keras_plastic.streams._class_order import PerTask, arrivals
@@ -45,7 +45,7 @@ def split_classes(
     """
     schedule = Schedule.checked(data, epochs_per_task, steps_per_task, batch_size, augment, seed)
     groups, settings = arrivals(data, class_order, classes_per_task, schedule.seed)
-    settings["task_incremental"] = _checks.flag("task_incremental", task_incremental)
+    settings["task_incremental"] = checks.flag("task_incremental", task_incremental)
     owners = np.full(data.num_classes, -1, np.int32)
     for task, group in enumerate(groups):
         owners[group] = task

@@ -8,8 +8,8 @@ from typing import Any, overload
 
 import numpy as np
 
-from keras_plastic._base import _checks
-from keras_plastic._base._types import Array
+from keras_plastic._base import checks
+from keras_plastic._base.types import Array
 from keras_plastic.data import Dataset
 from keras_plastic.streams._mixing import Blur
 from keras_plastic.streams._schedule import Schedule
@@ -59,7 +59,7 @@ class Stream(Sequence[Task]):
         self._schedule, self._tasks, self._change = schedule, tasks, change
         self._settings, self._groups, self._count = settings or {}, groups, len(tasks)
         self.num_classes = num_classes or data.num_classes or int(data.train.labels.shape[1])
-        self._blur = _checks.number("blur", self._settings.get("blur", 0), maximum=1)
+        self._blur = checks.number("blur", self._settings.get("blur", 0), maximum=1)
 
     @property
     def batch_size(self) -> int:
@@ -84,7 +84,7 @@ class Stream(Sequence[Task]):
             part._tasks = self._tasks[index]
             return part
         if not isinstance(index, numbers.Integral):
-            raise TypeError(f"A stream is indexed by task number. Received: {_checks.shown(index)}")
+            raise TypeError(f"A stream is indexed by task number. Received: {checks.shown(index)}")
         if not -len(self) <= index < len(self):
             raise IndexError(f"The stream has {len(self)} tasks. Received: index={index}")
         return self._task(self._tasks[index])

@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from keras_plastic._base import _checks
-from keras_plastic._base._examples import scaled
-from keras_plastic._base._random import derive_seed, generator
-from keras_plastic._base._types import Array
+from keras_plastic._base import checks
+from keras_plastic._base.example_arrays import scaled
+from keras_plastic._base.seeds import derive_seed, generator
+from keras_plastic._base.types import Array
 from keras_plastic.data import Dataset, Split
 from keras_plastic.data._dataset import SPLITS
 from keras_plastic.streams._augment import augmented_rows, crop_and_flip, draw_moves
@@ -90,7 +90,7 @@ class Task:
         Args:
             split: "train", "validation" or "test".
         """
-        examples = self._examples(_checks.choice("split", split, SPLITS))
+        examples = self._examples(checks.choice("split", split, SPLITS))
         x, y = self._read(examples, slice(None))
         return scaled(x), y
 
@@ -108,7 +108,7 @@ class Task:
                 sees it. For "validation" and "test" it is every example once, in order.
         """
         size = self.batch_size
-        examples = self._examples(_checks.choice("split", split, SPLITS))
+        examples = self._examples(checks.choice("split", split, SPLITS))
         total = self.steps * size if split == "train" else len(examples)
 
         def read(start: int, stop: int) -> tuple[Array, Array]:

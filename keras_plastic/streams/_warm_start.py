@@ -1,7 +1,7 @@
 import numpy as np
 
-from keras_plastic._base import _checks
-from keras_plastic._base._random import generator
+from keras_plastic._base import checks
+from keras_plastic._base.seeds import generator
 from keras_plastic.data import Dataset
 from keras_plastic.streams._augment import Augment
 from keras_plastic.streams._schedule import Epochs, Schedule, Steps
@@ -35,7 +35,7 @@ def warm_start(
     [27, 54]
     """
     schedule = Schedule.checked(data, epochs_per_task, steps_per_task, batch_size, augment, seed)
-    share, size = _checks.number("share", share, maximum=1), len(data.train)
+    share, size = checks.number("share", share, maximum=1), len(data.train)
     if not (count := round(share * size)):
         raise ValueError(f"The first task has none of the {size} examples. Received: {share=}")
     part = np.sort(generator(schedule.seed, "warm start").permutation(size)[:count])

@@ -13,13 +13,13 @@ from typing import Any
 import keras
 import numpy as np
 
-from keras_plastic._base._extras import install_command
-from keras_plastic._base._gpus import child_settings, installed_gpus, visible_gpus
-from keras_plastic._base._text import gist
-from keras_plastic._base._types import Array
-from keras_plastic._base._version import __version__
+from keras_plastic._base.checks import install_command
+from keras_plastic._base.hardware import child_settings, installed_gpus, visible_gpus
+from keras_plastic._base.text import gist
+from keras_plastic._base.types import Array
+from keras_plastic._base.version import __version__
 from keras_plastic._engine import backend_for
-from keras_plastic._keras._accelerator import full_precision, has_accelerator
+from keras_plastic._keras.devices import full_precision, has_accelerator
 from keras_plastic.testing import _device_trials
 from keras_plastic.training._plan import choose_plan
 

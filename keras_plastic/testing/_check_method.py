@@ -11,10 +11,10 @@ import keras
 import numpy as np
 
 from keras_plastic import data, streams, zoo
-from keras_plastic._base import _checks
-from keras_plastic._base._gpus import child_settings
-from keras_plastic._base._types import Array
-from keras_plastic._keras._accelerator import full_precision, has_accelerator
+from keras_plastic._base import checks
+from keras_plastic._base.hardware import child_settings
+from keras_plastic._base.types import Array
+from keras_plastic._keras.devices import full_precision, has_accelerator
 from keras_plastic.methods import Method
 from keras_plastic.methods._regularize import as_methods
 from keras_plastic.training import train
@@ -89,7 +89,7 @@ class _Trial:
         if isinstance(model, keras.Layer):
             raise TypeError(
                 "Each trial needs a new model, so `model` must be a function that makes one. "
-                f"Received: model={_checks.shown(model)}"
+                f"Received: model={checks.shown(model)}"
             )
         if stream is None:
             x = np.random.RandomState(0).normal(size=(48, 6))
@@ -97,7 +97,7 @@ class _Trial:
             stream = streams.random_labels(few, tasks=3, steps_per_task=6, batch_size=8)
         if not isinstance(stream, streams.Stream) or len(stream) < 2:
             raise ValueError(
-                f"`stream` must have two tasks or more. Received: stream={_checks.shown(stream)}"
+                f"`stream` must have two tasks or more. Received: stream={checks.shown(stream)}"
             )
         self.stream, self._model = stream, model or self._mlp
 

@@ -8,7 +8,7 @@ import keras
 import numpy as np
 
 from keras_plastic import data, methods, regularizers, streams, zoo
-from keras_plastic._base._types import Array
+from keras_plastic._base.types import Array
 from keras_plastic._fit import with_methods
 from keras_plastic.incremental import ExactHead, IncrementalClassifier
 from keras_plastic.testing._check_method import flat_weights

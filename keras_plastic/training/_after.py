@@ -9,11 +9,11 @@ from typing import Any
 import keras
 import numpy as np
 
-from keras_plastic._base import _checks
-from keras_plastic._base._types import Array
+from keras_plastic._base import checks
+from keras_plastic._base.types import Array
 from keras_plastic._engine import Engine
 from keras_plastic._engine._carry import CARRIED, copied_optimizer, take_over, widened
-from keras_plastic._keras._objective import Loss
+from keras_plastic._keras.objective import Loss
 from keras_plastic.methods import Method
 from keras_plastic.methods._regularize import Regularize
 from keras_plastic.streams import Stream
@@ -49,7 +49,7 @@ class Ending:
         if not isinstance(result, Result) or "_ending" not in vars(result):
             raise TypeError(
                 "`after` must be what `train` returned in this process, and no copy of it. "
-                f"Received: after={_checks.shown(result)}"
+                f"Received: after={checks.shown(result)}"
             )
         ending: Ending = vars(result)["_ending"]
         if not ending.has_state:

@@ -8,9 +8,9 @@ import keras
 import numpy as np
 from keras import ops
 
-from keras_plastic._base._examples import by_name
-from keras_plastic._base._types import Array, Tensor
-from keras_plastic._keras._models import fixed_batch_size, refuse_stateful
+from keras_plastic._base.example_arrays import by_name
+from keras_plastic._base.types import Array, Tensor
+from keras_plastic._keras.models import fixed_batch_size, refuse_stateful
 from keras_plastic.data import Split
 from keras_plastic.diagnostics._measure import Probe
 from keras_plastic.streams import Stream, Task

@@ -7,18 +7,19 @@ from typing import Any
 import keras
 import numpy as np
 
-from keras_plastic._base import _checks, _pixels
-from keras_plastic._base._examples import by_name
-from keras_plastic._base._random import derive_seed, seeded
-from keras_plastic._base._types import Array
+from keras_plastic._base import checks, pixel_ranges
+from keras_plastic._base.example_arrays import by_name
+from keras_plastic._base.seeds import derive_seed, seeded
+from keras_plastic._base.types import Array
 from keras_plastic._fit._models import WithMethods
-from keras_plastic._keras._internals import all_layers
-from keras_plastic._keras._models import check_trainable
-from keras_plastic._keras._pixel_range import Front, front_of
-from keras_plastic._keras._scaling import (
+from keras_plastic._keras.inputs import (
+    Front,
+    front_of,
     looks_up,
     takes_whole_numbers,
 )
+from keras_plastic._keras.internals import all_layers
+from keras_plastic._keras.models import check_trainable
 from keras_plastic.data import Dataset
 from keras_plastic.streams import Stream
 
@@ -34,7 +35,7 @@ def model_and_stream(
         if not isinstance(made, keras.Model):
             raise TypeError(
                 "`model` must be a Keras model, or a function that returns one. "
-                f"Received: model={_checks.shown(made)}"
+                f"Received: model={checks.shown(made)}"
             )
         if isinstance(made, WithMethods):
             raise ValueError(
@@ -78,11 +79,11 @@ def input_scale(model: keras.Model, data: Dataset) -> Any:
     is_uint8 = all(part.dtype == "uint8" for _, part in _samples(model, data, 1).values())
     factors = {}
     for name, (place, x) in _samples(model, data, 1 if is_uint8 else _SAMPLED).items():
-        is_unit, is_unscaled = _pixels.are_unit_pixels(x), _pixels.are_unscaled(x)
+        is_unit, is_unscaled = pixel_ranges.are_unit_pixels(x), pixel_ranges.are_unscaled(x)
         front = front_of(model, x.shape[1:], place) if is_unit or is_unscaled else Front()
         factors[name] = 255 if is_unit and front.wants_raw else 1
         if is_unscaled and front.leaves_large and not front.normalizes:
-            raise _pixels.unknown_range(
+            raise pixel_ranges.unknown_range(
                 x,
                 "training",
                 f"the model {model.name!r} does not scale them",

@@ -8,8 +8,8 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from keras_plastic._base import _checks
-from keras_plastic._base._types import Array
+from keras_plastic._base import checks
+from keras_plastic._base.types import Array
 from keras_plastic.data import Split
 from keras_plastic.diagnostics import transfer
 from keras_plastic.streams import Stream, Task
@@ -26,7 +26,7 @@ def check_matrix(value: object) -> None:
     if not (isinstance(value, bool | np.bool_) or (isinstance(value, str) and value == "seen")):
         raise ValueError(
             '`accuracy_matrix` must be True or False, or "seen". '
-            f"Received: accuracy_matrix={_checks.shown(value)}"
+            f"Received: accuracy_matrix={checks.shown(value)}"
         )
 
 

@@ -8,10 +8,10 @@ import warnings
 
 import keras
 
-from keras_plastic._base import _checks
-from keras_plastic._base._processor import lacks_bfloat16
+from keras_plastic._base import checks
+from keras_plastic._base.hardware import lacks_bfloat16
 from keras_plastic._engine._backends._backend import Backend
-from keras_plastic._keras._internals import all_layers, ops_are_deterministic
+from keras_plastic._keras.internals import all_layers, ops_are_deterministic
 from keras_plastic.streams import Stream
 from keras_plastic.streams._augment import Augment
 
@@ -62,14 +62,14 @@ def choose_plan(
             f"Received: batch_size={stream.batch_size}"
         )
     if steps_per_call is not None:
-        steps_per_call = _checks.integer("steps_per_call", steps_per_call)
+        steps_per_call = checks.integer("steps_per_call", steps_per_call)
     tensorflow = keras.backend.backend() == "tensorflow"
     layers = all_layers(model)
     convolutional = any("Conv" in type(layer).__name__ for layer in layers) or any(
         weight.ndim >= 4 for weight in model.weights
     )
     cpu_convolutions = convolutional and device == "CPU"
-    if _checks.choice("plan", requested, ["auto", *PLANS]) != "auto":
+    if checks.choice("plan", requested, ["auto", *PLANS]) != "auto":
         name, reason = requested, "as requested"
     elif backend.distributed:
         name, reason = "graph", f"{replicas} replicas"

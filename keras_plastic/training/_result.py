@@ -6,7 +6,7 @@ from typing import Any
 import keras
 import numpy as np
 
-from keras_plastic._base._types import Array
+from keras_plastic._base.types import Array
 from keras_plastic.diagnostics._transfer import OverlappingMatrix
 
 TRANSFER = "average_accuracy", "forgetting", "backward_transfer", "forward_transfer"

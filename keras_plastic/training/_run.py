@@ -10,13 +10,13 @@ from typing import Any, TypeAlias
 import keras
 import numpy as np
 
-from keras_plastic._base import _checks
-from keras_plastic._base._examples import by_name
-from keras_plastic._base._text import command_line
-from keras_plastic._base._types import Array
+from keras_plastic._base import checks
+from keras_plastic._base.example_arrays import by_name
+from keras_plastic._base.text import command_line
+from keras_plastic._base.types import Array
 from keras_plastic._engine import backend_for
-from keras_plastic._keras._objective import Loss, Objective, compiled_loss
-from keras_plastic._keras._optimizers import as_optimizer
+from keras_plastic._keras.objective import Loss, Objective, compiled_loss
+from keras_plastic._keras.optimizers import as_optimizer
 from keras_plastic.data import Split
 from keras_plastic.methods import Joint, Method
 from keras_plastic.methods._regularize import as_methods
@@ -59,8 +59,8 @@ class Options:
     def __post_init__(self) -> None:
         for name in ("eval_every", "checkpoint_every"):
             if getattr(self, name) is not None:
-                setattr(self, name, _checks.integer(name, getattr(self, name)))
-        _checks.flag("diagnostics", self.diagnostics)
+                setattr(self, name, checks.integer(name, getattr(self, name)))
+        checks.flag("diagnostics", self.diagnostics)
         check_matrix(self.accuracy_matrix)
         given: Any = [self.callbacks] if callable(self.callbacks) else self.callbacks
         self.callbacks = list(given) if isinstance(given, Iterable) else [given]
@@ -68,7 +68,7 @@ class Options:
             if not callable(callback):
                 raise TypeError(
                     "`callbacks` must list functions of (model, task, row). Keras's callbacks are "
-                    f"for `fit`. Received: {_checks.shown(callback)}"
+                    f"for `fit`. Received: {checks.shown(callback)}"
                 )
 
 
@@ -110,7 +110,7 @@ class Run:
         started = time.monotonic()
         if not isinstance(stream, Stream):
             raise TypeError(
-                f"`stream` must come from `kp.streams`. Received: stream={_checks.shown(stream)}"
+                f"`stream` must come from `kp.streams`. Received: stream={checks.shown(stream)}"
             )
         if not stream:
             raise ValueError(f"The stream has no tasks. Received: stream={stream!r}")
@@ -120,7 +120,7 @@ class Run:
                 f"Received: checkpoint_every={options.checkpoint_every}"
             )
         self.stream, self.options = stream, options
-        self.seed = _checks.integer("seed", seed, minimum=0)
+        self.seed = checks.integer("seed", seed, minimum=0)
         self.error: DivergedError | None = None
         self._after = after
         self._streams = [*(after.streams if after else []), stream]

@@ -11,8 +11,8 @@ from typing import Any, Literal
 
 import keras
 
-from keras_plastic._base import _checks
-from keras_plastic._keras._objective import Loss
+from keras_plastic._base import checks
+from keras_plastic._keras.objective import Loss
 from keras_plastic.methods import Method
 from keras_plastic.methods._regularize import as_methods
 from keras_plastic.streams import Stream
@@ -79,10 +79,10 @@ def train_seeds(
     if isinstance(model, keras.Layer) or not callable(model):
         raise TypeError(
             "Each seed needs a model of its own, so `model` must be a function such as "
-            f"`lambda seed: kp.zoo.mlp(seed=seed)`. Received: model={_checks.shown(model)}"
+            f"`lambda seed: kp.zoo.mlp(seed=seed)`. Received: model={checks.shown(model)}"
         )
     on_jax = keras.backend.backend() == "jax"
-    if vectorize is not None and _checks.flag("vectorize", vectorize) and not on_jax:
+    if vectorize is not None and checks.flag("vectorize", vectorize) and not on_jax:
         raise ValueError(f"Only JAX can vectorize; set KERAS_BACKEND=jax. Received: {vectorize=}")
     measuring = eval_every, diagnostics, accuracy_matrix
     options = Options(loss, *measuring, checkpoint_every, plan, steps_per_call, callbacks)
@@ -123,11 +123,11 @@ def train_seeds(
 
 
 def _checked_seeds(seeds: int | Iterable[int]) -> list[int]:
-    given = seeds if isinstance(seeds, Iterable) else range(_checks.integer("seeds", seeds))
-    found = [_checks.integer("seed", seed, minimum=0) for seed in given]
+    given = seeds if isinstance(seeds, Iterable) else range(checks.integer("seeds", seeds))
+    found = [checks.integer("seed", seed, minimum=0) for seed in given]
     if not found or len(set(found)) < len(found):
         raise ValueError(
-            f"`seeds` must list one or more, each once. Received: seeds={_checks.shown(seeds)}"
+            f"`seeds` must list one or more, each once. Received: seeds={checks.shown(seeds)}"
         )
     return found
 

@@ -6,7 +6,7 @@ from typing import Any
 import keras
 from keras import ops
 
-from keras_plastic._base._examples import by_name
+from keras_plastic._base.example_arrays import by_name
 from keras_plastic._engine import Backend
 from keras_plastic.methods._context import Storage
 from keras_plastic.methods._noise import Noise

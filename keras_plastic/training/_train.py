@@ -6,7 +6,7 @@ from typing import Literal
 
 import keras
 
-from keras_plastic._keras._objective import Loss
+from keras_plastic._keras.objective import Loss
 from keras_plastic.methods import Method
 from keras_plastic.streams import Stream
 from keras_plastic.training._after import Ending

@@ -2,8 +2,7 @@
 
 from keras import layers
 
-from keras_plastic._keras._graph import Call, has_matrix, is_hidden
-from keras_plastic._keras._opening import is_subclassed
+from keras_plastic._keras.graph import Call, has_matrix, is_hidden, is_subclassed
 from keras_plastic.units import _kinds
 from keras_plastic.units._walks import activates
 

@@ -8,8 +8,8 @@ from typing import Any
 import keras
 import numpy as np
 
-from keras_plastic._keras._graph import Call, Value, is_hidden
-from keras_plastic._keras._internals import all_layers, learnable_weights
+from keras_plastic._keras.graph import Call, Value, is_hidden
+from keras_plastic._keras.internals import all_layers, learnable_weights
 from keras_plastic.layers import StableFourier
 from keras_plastic.layers._base import outputs_per_unit
 from keras_plastic.layers._lookup import named_activation

@@ -5,13 +5,13 @@ import contextlib
 
 import keras
 
-from keras_plastic._base import _checks
-from keras_plastic._base._random import derive_seed, seeded
-from keras_plastic._keras._compiling import compile_model
-from keras_plastic._keras._graph import flat_graph
-from keras_plastic._keras._internals import all_layers, compile_arguments, graph_calls
-from keras_plastic._keras._models import check_built, listing, wrapped
-from keras_plastic._keras._optimizers import (
+from keras_plastic._base import checks
+from keras_plastic._base.seeds import derive_seed, seeded
+from keras_plastic._keras.compiling import compile_model
+from keras_plastic._keras.graph import flat_graph
+from keras_plastic._keras.internals import all_layers, compile_arguments, graph_calls
+from keras_plastic._keras.models import check_built, listing, wrapped
+from keras_plastic._keras.optimizers import (
     has_low_rate,
     inner_optimizer,
     new_optimizer,
@@ -59,9 +59,9 @@ def convert(
     {'hidden': 'replaced, and hidden goes from 16 to 8 units'}
     """
     check_built(model, "converting it")
-    _checks.choice("activation", activation, ["fourier", "crelu", "stable_fourier"])
-    seed = None if seed is None else _checks.integer("seed", seed, minimum=0)
-    _checks.flag("verbose", verbose)
+    checks.choice("activation", activation, ["fourier", "crelu", "stable_fourier"])
+    seed = None if seed is None else checks.integer("seed", seed, minimum=0)
+    checks.flag("verbose", verbose)
     plain = plain_model(model)
     if (calls := flat_graph(plain)) is None:
         parts = listing(part.name for part in all_layers(plain) if graph_calls(part) is not None)

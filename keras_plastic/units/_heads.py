@@ -2,7 +2,7 @@
 
 import keras
 
-from keras_plastic._keras._graph import flat_graph, is_hidden
+from keras_plastic._keras.graph import flat_graph, is_hidden
 from keras_plastic.units import _kinds
 
 

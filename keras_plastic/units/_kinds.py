@@ -5,7 +5,7 @@ from typing import Any
 import keras
 from keras import layers
 
-from keras_plastic._keras._graph import Call
+from keras_plastic._keras.graph import Call
 from keras_plastic.layers._base import UnitActivation
 
 _RANKS = ("1D", "2D", "3D")

@@ -11,12 +11,12 @@ import keras
 import numpy as np
 from keras import ops
 
-from keras_plastic._base._text import counted
-from keras_plastic._base._types import Tensor
-from keras_plastic._keras._graph import Call, has_matrix, is_hidden, opened_graph
-from keras_plastic._keras._internals import all_layers, attention_inputs, attention_output
-from keras_plastic._keras._parameters import check_model, parameters
-from keras_plastic._keras._taps import Derived
+from keras_plastic._base.text import counted
+from keras_plastic._base.types import Tensor
+from keras_plastic._keras.graph import Call, has_matrix, is_hidden, opened_graph
+from keras_plastic._keras.internals import all_layers, attention_inputs, attention_output
+from keras_plastic._keras.parameters import check_model, parameters
+from keras_plastic._keras.taps import Derived
 from keras_plastic.layers._base import outputs_per_unit
 from keras_plastic.layers._tokens import ClassAndPositions
 from keras_plastic.units import _kinds

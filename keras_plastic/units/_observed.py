@@ -8,8 +8,8 @@ from typing import Any, TypeVar
 
 import keras
 
-from keras_plastic._base._types import Tensor
-from keras_plastic._keras._internals import all_layers, graph_calls, learnable_weights, shadowed
+from keras_plastic._base.types import Tensor
+from keras_plastic._keras.internals import all_layers, graph_calls, learnable_weights, shadowed
 from keras_plastic.layers._base import outputs_per_unit
 from keras_plastic.units import _kinds
 from keras_plastic.units._map import UnitMap

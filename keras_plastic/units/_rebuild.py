@@ -5,9 +5,9 @@ from typing import Any
 
 import keras
 
-from keras_plastic._base._types import Tensor
-from keras_plastic._keras._compiling import compile_on_logits
-from keras_plastic._keras._internals import all_layers, graph_calls, learnable_weights, shadowed
+from keras_plastic._base.types import Tensor
+from keras_plastic._keras.compiling import compile_on_logits
+from keras_plastic._keras.internals import all_layers, graph_calls, learnable_weights, shadowed
 
 
 @dataclasses.dataclass(frozen=True)

@@ -8,8 +8,8 @@ import keras
 import numpy as np
 from keras import layers
 
-from keras_plastic._base import _checks
-from keras_plastic._base._types import Array
+from keras_plastic._base import checks
+from keras_plastic._base.types import Array
 from keras_plastic.units import _kinds
 
 Channels: TypeAlias = list[tuple[keras.Variable, Array]]
@@ -83,7 +83,7 @@ def register(kind: type, rule: Callable[[Any], Rule]) -> None:
     if not (isinstance(kind, type) and issubclass(kind, keras.Layer) and callable(rule)):
         raise TypeError(
             "`register` takes a layer's class, and a function from such a layer to its `Rule`. "
-            f"Received: {_checks.shown(kind)} and {_checks.shown(rule)}"
+            f"Received: {checks.shown(kind)} and {checks.shown(rule)}"
         )
     _REGISTERED[kind] = rule
 
@@ -145,7 +145,7 @@ def _mixes_the_last_axis(layer: Any) -> bool:
 def _spelled_out(layer: Any, rule: Rule, widths: tuple[int | None, int | None]) -> Wiring:
     title = f"The rule for {type(layer).__name__}"
     if not isinstance(rule, Rule):
-        raise TypeError(f"{title} must return a `kp.units.Rule`. Received: {_checks.shown(rule)}")
+        raise TypeError(f"{title} must return a `kp.units.Rule`. Received: {checks.shown(rule)}")
     if rule.passes and rule.reads:
         raise ValueError(f"{title} passes its channels on, so it cannot also have `reads`.")
     for name, width in zip(("reads", "makes"), widths, strict=True):

@@ -2,7 +2,7 @@
 
 from keras import ops
 
-from keras_plastic._base._types import Tensor
+from keras_plastic._base.types import Tensor
 
 
 def channel_mean(values: Tensor) -> Tensor:

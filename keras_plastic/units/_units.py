@@ -5,7 +5,7 @@ from typing import Any
 
 import keras
 
-from keras_plastic._base._types import Array
+from keras_plastic._base.types import Array
 
 
 @dataclasses.dataclass(frozen=True, eq=False)

@@ -7,8 +7,8 @@ from typing import Any
 import keras
 import numpy as np
 
-from keras_plastic._base._types import Array
-from keras_plastic._keras._graph import Call, Value
+from keras_plastic._base.types import Array
+from keras_plastic._keras.graph import Call, Value
 from keras_plastic.layers._base import outputs_per_unit
 from keras_plastic.units import _kinds
 from keras_plastic.units._rules import Channels, Wiring, along, is_registered, wiring

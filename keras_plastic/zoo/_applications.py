@@ -5,8 +5,8 @@ import importlib
 import keras
 import numpy as np
 
-from keras_plastic._base._text import gist
-from keras_plastic._keras._embedding import PRETRAINED_NAME
+from keras_plastic._base.text import gist
+from keras_plastic._keras.embedding import PRETRAINED_NAME
 from keras_plastic.layers._intake import Intake
 
 

@@ -11,10 +11,10 @@ import keras
 import numpy as np
 from keras import ops
 
-from keras_plastic._base._extras import imported
-from keras_plastic._base._text import gist
-from keras_plastic._base._types import Array, Tensor
-from keras_plastic._keras._internals import all_layers, restore_mask_functions
+from keras_plastic._base.checks import imported
+from keras_plastic._base.text import gist
+from keras_plastic._base.types import Array, Tensor
+from keras_plastic._keras.internals import all_layers, restore_mask_functions
 from keras_plastic.layers._tokens import ClassAndPositions
 
 

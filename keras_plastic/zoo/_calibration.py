@@ -4,8 +4,8 @@ from collections.abc import Iterable, Iterator
 
 import numpy as np
 
-from keras_plastic._base._examples import scaled
-from keras_plastic._base._types import Array
+from keras_plastic._base.example_arrays import scaled
+from keras_plastic._base.types import Array
 
 _MOST_IMAGES = 512
 _PATCHES_PER_IMAGE = 128

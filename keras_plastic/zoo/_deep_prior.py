@@ -4,8 +4,8 @@ from collections.abc import Sequence
 import keras
 from numpy.typing import ArrayLike
 
-from keras_plastic._base import _checks
-from keras_plastic._keras._embedding import checked_inputs
+from keras_plastic._base import checks
+from keras_plastic._keras.embedding import checked_inputs
 from keras_plastic.zoo._architecture import Cost, ImageShape, Layer, cost_of
 from keras_plastic.zoo._named_priors import INPUT_SHAPES, NAMED, shipped_statistics
 from keras_plastic.zoo._parts import check_image_shape
@@ -43,7 +43,7 @@ def deep_prior(
     Reference: Mundt, Pliushch and Ramesh, "Neural Architecture Search of Deep Priors".
     """
     layers, shape = layers_of(architecture), _shape_for(architecture, input_shape)
-    seed = _checks.integer("seed", seed, minimum=0)
+    seed = checks.integer("seed", seed, minimum=0)
     images = None if calibration is None else checked_inputs(calibration, shape, "calibration")
     network = PriorNetwork(layers, shape, seed)
     if images is not None:
@@ -80,14 +80,14 @@ def prior_cost(architecture: str, *, input_shape: Sequence[int] | None = None) -
 def layers_of(architecture: str) -> tuple[Layer, ...]:
     if not isinstance(architecture, str):
         raise TypeError(
-            f"`architecture` must be a string. Received: architecture={_checks.shown(architecture)}"
+            f"`architecture` must be a string. Received: architecture={checks.shown(architecture)}"
         )
     if re.fullmatch(r"[\w-]*", architecture) and architecture not in BARE_KINDS:
         if architecture not in NAMED:
             raise ValueError(
                 f"`architecture` must be one of {', '.join(NAMED)}, or layers such as "
-                f"'conv 32 3x3, maxpool 2/2'. Received: architecture={_checks.shown(architecture)}."
-                + _checks.suggestion(architecture, NAMED)
+                f"'conv 32 3x3, maxpool 2/2'. Received: architecture={checks.shown(architecture)}."
+                + checks.suggestion(architecture, NAMED)
             )
         architecture = NAMED[architecture]
     return parse(architecture)
@@ -100,5 +100,5 @@ def _shape_for(architecture: str, input_shape: Sequence[int] | None) -> ImageSha
 
 def image_shape(input_shape: Sequence[int]) -> ImageShape:
     check_image_shape(input_shape)
-    height, width, channels = (_checks.integer("input_shape", side) for side in input_shape)
+    height, width, channels = (checks.integer("input_shape", side) for side in input_shape)
     return height, width, channels

@@ -3,7 +3,7 @@ from pathlib import Path
 
 import keras
 
-from keras_plastic._base import _checks
+from keras_plastic._base import checks
 from keras_plastic.zoo import _applications, _published
 
 
@@ -31,8 +31,8 @@ def encoder(name: str | os.PathLike[str], *, image_size: int | None = None) -> k
     ['bye']
     """
     if not isinstance(name, str | os.PathLike):
-        raise TypeError(f"`name` must be a name or a path. Received: name={_checks.shown(name)}")
-    side = None if image_size is None else _checks.integer("image_size", image_size)
+        raise TypeError(f"`name` must be a name or a path. Received: name={checks.shown(name)}")
+    side = None if image_size is None else checks.integer("image_size", image_size)
     if name in _applications.names():
         model = _applications.application(str(name), side)
     elif (folder := Path(name).expanduser()).is_dir():

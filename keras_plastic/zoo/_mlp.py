@@ -2,7 +2,7 @@ from collections.abc import Sequence
 
 import keras
 
-from keras_plastic._base import _checks
+from keras_plastic._base import checks
 from keras_plastic.zoo._parts import Activation, Parts, Regularizers, any_input
 
 
@@ -41,7 +41,7 @@ def mlp(
     >>> kp.zoo.mlp(input_shape=(8,), width=4, depth=1, activation="fourier").count_params()
     68
     """
-    width, depth = _checks.integer("width", width), _checks.integer("depth", depth, minimum=0)
+    width, depth = checks.integer("width", width), checks.integer("depth", depth, minimum=0)
     parts = Parts(activation, normalization, seed)
     inputs = any_input(input_shape)
     x = keras.layers.Flatten("channels_last", name="flatten")(inputs)

@@ -4,7 +4,7 @@ from importlib import resources
 
 import numpy as np
 
-from keras_plastic._base._types import Array
+from keras_plastic._base.types import Array
 
 NAMED = {
     "fashion_mnist": "conv 128 4x4 crelu whitened, avgpool 5/4, sqrt",

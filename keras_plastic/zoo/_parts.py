@@ -5,12 +5,12 @@ from typing import Any, TypeAlias
 
 import keras
 
-from keras_plastic._base import _checks
-from keras_plastic._base._random import derive_seed
-from keras_plastic._base._types import Tensor
-from keras_plastic._keras._compiling import ZooModel, compile_on_logits
-from keras_plastic._keras._onednn import onednn_miscomputes
-from keras_plastic._keras._parameters import parameters
+from keras_plastic._base import checks
+from keras_plastic._base.seeds import derive_seed
+from keras_plastic._base.types import Tensor
+from keras_plastic._keras.compiling import ZooModel, compile_on_logits
+from keras_plastic._keras.devices import onednn_miscomputes
+from keras_plastic._keras.parameters import parameters
 from keras_plastic.layers import LinearizedLayerNormalization, StableFourier
 from keras_plastic.layers._base import outputs_per_unit
 from keras_plastic.layers._lookup import activation_names, named_activation
@@ -33,12 +33,12 @@ class Parts:
 
     def __init__(self, activation: Activation, normalization: str | None, seed: int | None) -> None:
         if not isinstance(activation, keras.Layer):
-            _checks.choice("activation", activation, ["shallow_fourier", *activation_names()])
+            checks.choice("activation", activation, ["shallow_fourier", *activation_names()])
         if normalization is not None:
-            _checks.choice("normalization", normalization, [*_NORMALIZATIONS, "none"])
+            checks.choice("normalization", normalization, [*_NORMALIZATIONS, "none"])
         self._activation = activation
         self._normalization = _NORMALIZATIONS.get(normalization or "none")
-        self._seed = None if seed is None else _checks.integer("seed", seed, minimum=0)
+        self._seed = None if seed is None else checks.integer("seed", seed, minimum=0)
 
     def _new_activation(self, name: str, first: bool) -> keras.Layer:
         activation = self._activation
@@ -123,7 +123,7 @@ class Parts:
 
     def stem(self, x: Tensor, width: int, stem: str) -> Tensor:
         """The first convolution, up to its pre-activation."""
-        large = _checks.choice("stem", stem, ["small", "imagenet"]) == "imagenet"
+        large = checks.choice("stem", stem, ["small", "imagenet"]) == "imagenet"
         return self.conv(x, self.units(width, first=True), *((7, 2) if large else (3, 1)), "stem")
 
     def stem_pool(self, x: Tensor) -> Tensor:
@@ -146,12 +146,12 @@ class Parts:
         if len(x.shape) == 4:
             x = keras.layers.GlobalAveragePooling2D("channels_last", name="pool")(x)
         dtype = keras.config.dtype_policy().variable_dtype
-        is_cosine = _checks.choice("head", head, ["linear", "cosine"]) == "cosine"
+        is_cosine = checks.choice("head", head, ["linear", "cosine"]) == "cosine"
         if is_cosine:
             x = keras.layers.UnitNormalization(dtype=dtype, name="head_norm")(x)
             x = keras.layers.Rescaling(_COSINE_SCALE, dtype=dtype, name="head_scale")(x)
         dense = keras.layers.Dense(
-            _checks.integer("num_classes", num_classes),
+            checks.integer("num_classes", num_classes),
             use_bias=not is_cosine,
             kernel_initializer=self._initializer("head"),
             kernel_constraint=keras.constraints.UnitNorm() if is_cosine else None,
@@ -168,9 +168,9 @@ def any_input(input_shape: Sequence[int]) -> Tensor:
     if not isinstance(input_shape, list | tuple) or not input_shape:
         raise ValueError(
             "`input_shape` must be a tuple such as (28, 28, 1). "
-            f"Received: input_shape={_checks.shown(input_shape)}"
+            f"Received: input_shape={checks.shown(input_shape)}"
         )
-    sizes = [_checks.integer(f"input_shape[{i}]", size) for i, size in enumerate(input_shape)]
+    sizes = [checks.integer(f"input_shape[{i}]", size) for i, size in enumerate(input_shape)]
     return keras.Input(tuple(sizes), name="input")
 
 
@@ -184,11 +184,11 @@ def check_image_shape(input_shape: Sequence[int | None]) -> None:
     if not isinstance(input_shape, list | tuple) or len(input_shape) != 3:
         raise ValueError(
             "`input_shape` must be (height, width, channels), such as (28, 28, 1). "
-            f"Received: input_shape={_checks.shown(input_shape)}"
+            f"Received: input_shape={checks.shown(input_shape)}"
         )
     for axis, size in enumerate(input_shape):
         if size is not None or axis == 2:
-            _checks.integer(f"input_shape[{axis}]", size)
+            checks.integer(f"input_shape[{axis}]", size)
     first, *rest = input_shape
     if first in (1, 3) and all(size is not None and size > 4 for size in rest):
         raise ValueError(

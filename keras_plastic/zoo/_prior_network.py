@@ -9,9 +9,9 @@ import keras
 import numpy as np
 from keras import ops
 
-from keras_plastic._base._random import generator
-from keras_plastic._base._types import Array, Tensor
-from keras_plastic._keras._embedding import PRIOR_NAME, embeddings
+from keras_plastic._base.seeds import generator
+from keras_plastic._base.types import Array, Tensor
+from keras_plastic._keras.embedding import PRIOR_NAME, embeddings
 from keras_plastic.layers import DeepFourier, SignedSqrt
 from keras_plastic.layers._lookup import named_activation
 from keras_plastic.layers._pooled_filters import PooledFilters, grid_pooled

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable
 from typing import Any, NoReturn
 
-from keras_plastic._base import _checks
+from keras_plastic._base import checks
 from keras_plastic.zoo._architecture import BESIDE, OUTPUTS_PER_FILTER, POOLS, Layer
 
 _MOST_LAYERS = 100
@@ -59,7 +59,7 @@ class _Tokens:
 
     def unexpected(self, expected: str, options: Iterable[str] = ()) -> NoReturn:
         found = f"{self.next!r:.40}" if self.next else "the end"
-        self.fail(f"Expected {expected}, and found {found}", _checks.suggestion(self.next, options))
+        self.fail(f"Expected {expected}, and found {found}", checks.suggestion(self.next, options))
 
     def fail(self, message: str, hint: str = "") -> NoReturn:
         first = max(0, self._start - 60)

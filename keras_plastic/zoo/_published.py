@@ -10,10 +10,10 @@ import keras
 import numpy as np
 from keras import ops
 
-from keras_plastic._base import _checks
-from keras_plastic._base._extras import imported
-from keras_plastic._base._text import gist
-from keras_plastic._keras._embedding import PRETRAINED_NAME
+from keras_plastic._base import checks
+from keras_plastic._base.checks import imported
+from keras_plastic._base.text import gist
+from keras_plastic._keras.embedding import PRETRAINED_NAME
 from keras_plastic.layers._intake import Intake
 from keras_plastic.zoo import _applications, _backbones
 
@@ -29,7 +29,7 @@ def downloaded(name: str | os.PathLike[str]) -> Path:
         raise ValueError(
             f"{str(name)!r} is no folder, no model of `keras.applications`, and no name on Hugging "
             "Face, which is like 'facebook/dinov2-small'."
-            + _checks.suggestion(name, _applications.names())
+            + checks.suggestion(name, _applications.names())
         )
     hub = imported("huggingface_hub", "pretrained", _PURPOSE)
     _backbones.library()

@@ -2,8 +2,8 @@ from collections.abc import Sequence
 
 import keras
 
-from keras_plastic._base import _checks
-from keras_plastic._base._types import Tensor
+from keras_plastic._base import checks
+from keras_plastic._base.types import Tensor
 from keras_plastic.zoo._parts import Activation, Parts, Regularizers, image_input
 
 
@@ -41,8 +41,8 @@ def resnet18(
 
     Reference: He et al., "Deep Residual Learning for Image Recognition".
     """
-    width = _checks.integer("width", width)
-    _checks.choice("shortcut", shortcut, ["identity", "preactivation", "projection"])
+    width = checks.integer("width", width)
+    checks.choice("shortcut", shortcut, ["identity", "preactivation", "projection"])
     parts = Parts(activation, normalization, seed)
     inputs = image_input(input_shape)
     z = parts.normalize(parts.stem(inputs, width, stem), "stem")

@@ -2,8 +2,8 @@ from collections.abc import Sequence
 
 import keras
 
-from keras_plastic._base import _checks
-from keras_plastic._base._types import Tensor
+from keras_plastic._base import checks
+from keras_plastic._base.types import Tensor
 from keras_plastic.layers._tokens import ClassAndPositions
 from keras_plastic.zoo._parts import Activation, Parts, Regularizers, image_input
 
@@ -40,10 +40,10 @@ def vit_tiny(
 
     Reference: Touvron et al., "Training Data-Efficient Image Transformers".
     """
-    if _checks.integer("width", width) % _checks.integer("heads", heads):
+    if checks.integer("width", width) % checks.integer("heads", heads):
         raise ValueError(f"`heads` must divide `width`. Received: {heads=}, {width=}")
     parts, inputs = Parts(activation, normalization, seed), image_input(input_shape)
-    side = _checks.integer("patch_size", patch_size)
+    side = checks.integer("patch_size", patch_size)
     if any(size is None or size % side for size in inputs.shape[1:3]):
         raise ValueError(
             f"The image must be whole patches. Received: {input_shape=}, {patch_size=}"
@@ -51,7 +51,7 @@ def vit_tiny(
     x = parts.conv(inputs, width, side, side, "patches")
     x = keras.layers.Reshape((x.shape[1] * x.shape[2], width), name="patch_sequence")(x)
     x = ClassAndPositions(parts.seed_for("tokens"), name="tokens")(x)
-    for index in range(_checks.integer("depth", depth)):
+    for index in range(checks.integer("depth", depth)):
         x = _block(parts, x, heads, f"block{index + 1}", first=index == 0)
     x = keras.layers.Cropping1D((0, x.shape[1] - 1), name="class_token")(x)
     x = parts.normalize(keras.layers.Flatten("channels_last", name="flatten")(x), "final")

@@ -2,8 +2,8 @@ from collections.abc import Sequence
 
 import keras
 
-from keras_plastic._base import _checks
-from keras_plastic._base._types import Tensor
+from keras_plastic._base import checks
+from keras_plastic._base.types import Tensor
 from keras_plastic.zoo._parts import Activation, Parts, Regularizers, image_input
 
 
@@ -42,12 +42,12 @@ def wide_resnet(
 
     Reference: Zagoruyko and Komodakis, "Wide Residual Networks".
     """
-    blocks, rest = divmod(_checks.integer("depth", depth, minimum=10) - 4, 6)
+    blocks, rest = divmod(checks.integer("depth", depth, minimum=10) - 4, 6)
     if rest:
         raise ValueError(f"`depth` must be 6n + 4, such as 10, 16 or 28. Received: depth={depth}")
-    width = _checks.integer("width", width)
-    width_factor = _checks.integer("width_factor", width_factor)
-    dropout = _checks.number("dropout", dropout, maximum=0.99)
+    width = checks.integer("width", width)
+    width_factor = checks.integer("width_factor", width_factor)
+    dropout = checks.number("dropout", dropout, maximum=0.99)
     parts = Parts(activation, normalization, seed)
     inputs = image_input(input_shape)
     z = parts.stem(inputs, width, stem)

@@ -13,7 +13,7 @@ from photo_files import colour_encoder, write_animals, write_photos
 
 import keras_plastic as kp
 from keras_plastic import cli
-from keras_plastic._base import _files
+from keras_plastic._base import file_io
 from keras_plastic_launcher import main
 
 MODEL = Path("m.keras")
@@ -95,7 +95,7 @@ def test_two_commands_at_once_both_count(monkeypatch):
     """One is held just before it saves, until the other has either saved or begun to wait."""
     write_animals(Path("a"), "ant")
     write_photos(Path("b/bee"), (200, 200, 30))
-    save, turns, arrived = kp.IncrementalClassifier.save, _files.taking_turns, threading.Barrier(2)
+    save, turns, arrived = kp.IncrementalClassifier.save, file_io.taking_turns, threading.Barrier(2)
 
     def late_save(clf, path):
         if len(clf.classes) == 3:
@@ -104,7 +104,7 @@ def test_two_commands_at_once_both_count(monkeypatch):
 
     monkeypatch.setattr(kp.IncrementalClassifier, "save", late_save)
     monkeypatch.setattr(
-        _files, "taking_turns", lambda path, _: turns(path, lambda: arrived.wait(100))
+        file_io, "taking_turns", lambda path, _: turns(path, lambda: arrived.wait(100))
     )
     with concurrent.futures.ThreadPoolExecutor(2) as pool:
         list(pool.map(lambda folder: cli.main(["learn", "m.keras", folder], lambda _: None), "ab"))

@@ -13,7 +13,7 @@ import scipy.stats
 from helpers import small_mlp, small_stream
 
 import keras_plastic as kp
-from keras_plastic._base._figures import styles
+from keras_plastic._base.plotting import styles
 from keras_plastic.experiments._analysis import Comparison
 from keras_plastic.experiments._tables import results_table
 

@@ -6,7 +6,7 @@ import keras
 import numpy as np
 import pytest
 
-from keras_plastic._keras import _accelerator
+from keras_plastic._keras import devices
 from keras_plastic.incremental import _linear_algebra, _ridge
 
 
@@ -51,7 +51,7 @@ def test_an_iteration_that_does_not_converge_yields_to_the_direct_solve(sizes, m
 @pytest.fixture
 def accelerator(monkeypatch):
     """The backend's CPU stands in for one."""
-    monkeypatch.setattr(_accelerator, "has_accelerator", lambda: True)
+    monkeypatch.setattr(devices, "has_accelerator", lambda: True)
     monkeypatch.setattr(_linear_algebra, "_FEWEST_FOR_ACCELERATOR", 1)
 
 
@@ -74,7 +74,7 @@ def test_the_accelerator_reads_the_lower_half_and_refuses_what_is_not_definite(a
 
 
 def test_a_device_without_room_leaves_the_work_to_the_processor(accelerator, monkeypatch):
-    real = _accelerator.in_float64
+    real = devices.in_float64
 
     def exhausted(_):
         if keras.backend.backend() == "jax":
@@ -87,7 +87,7 @@ def test_a_device_without_room_leaves_the_work_to_the_processor(accelerator, mon
             device.array = exhausted
             yield device
 
-    monkeypatch.setattr(_accelerator, "in_float64", cramped)
+    monkeypatch.setattr(devices, "in_float64", cramped)
     z, labels = problem(90, 40)
     ridge = _ridge.ridge_from_examples(z, labels, 5)
     assert ridge.error == pytest.approx(exact(z, labels, ridge.strength)[1])

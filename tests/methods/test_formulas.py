@@ -10,7 +10,7 @@ from keras import layers
 
 import keras_plastic as kp
 from keras_plastic import methods
-from keras_plastic._keras._batches import sample_of
+from keras_plastic._keras.batches import sample_of
 
 RATE = 0.1
 

@@ -4,7 +4,7 @@ import pytest
 import scipy.stats
 from helpers import numpy
 
-from keras_plastic._keras._parameters import parameters
+from keras_plastic._keras.parameters import parameters
 from keras_plastic.methods._noise import Noise
 
 

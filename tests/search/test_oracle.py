@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import keras_plastic as kp
-from keras_plastic._base import _files
+from keras_plastic._base import file_io
 
 SMALL = {"max_trials": 12, "max_flops": 2e4, "max_features": 64, "max_depth": 1, "space": "paper"}
 
@@ -39,13 +39,13 @@ def outcome(tuner):
 @pytest.mark.slow
 @pytest.mark.parametrize("space", ["paper", "extended"])
 def test_a_kill_after_any_write_changes_nothing(space, tmp_path, monkeypatch):
-    write, copies = _files.write_text, (tmp_path / f"copy{i}" for i in itertools.count())
+    write, copies = file_io.write_text, (tmp_path / f"copy{i}" for i in itertools.count())
 
     def write_and_copy(path, text):
         write(path, text)
         shutil.copytree(tmp_path / "unbroken", next(copies))
 
-    monkeypatch.setattr(_files, "write_text", write_and_copy)
+    monkeypatch.setattr(file_io, "write_text", write_and_copy)
     unbroken = Tuner(tmp_path / "unbroken", max_trials=8, space=space).finished()
     monkeypatch.undo()
     assert len(set(unbroken.ran)) < 8  # so a duplicate or a promotion is among the kill points
@@ -135,7 +135,7 @@ def test_a_folder_keeps_its_learner_and_its_space(tmp_path):
 
 
 def test_a_full_disk_under_the_oracles_own_files_stops_the_search(tmp_path, monkeypatch):
-    write = _files.write_text
+    write = file_io.write_text
 
     def full_once(path, text):
         if path.parent.name == "trial_1" and '"observations"' in text:
@@ -143,7 +143,7 @@ def test_a_full_disk_under_the_oracles_own_files_stops_the_search(tmp_path, monk
             raise OSError(28, "No space left on device")
         write(path, text)
 
-    monkeypatch.setattr(_files, "write_text", full_once)
+    monkeypatch.setattr(file_io, "write_text", full_once)
     with pytest.raises(OSError, match="no prior is blamed.*No space left"):
         Tuner(tmp_path / "a", max_trials=4).finished()
     mended, whole = (Tuner(tmp_path / name, max_trials=4).finished() for name in "ab")

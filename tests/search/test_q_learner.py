@@ -6,7 +6,7 @@ from hypothesis import given, reject, settings
 from hypothesis import strategies as st
 
 import keras_plastic as kp
-from keras_plastic._base._random import generator
+from keras_plastic._base.seeds import generator
 from keras_plastic.search._layer_space import LayerSpace
 from keras_plastic.search._q_learner import QLearner, scheduled_epsilon
 from keras_plastic.zoo._architecture import refuse_if_too_large, text_of

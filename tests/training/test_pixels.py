@@ -7,7 +7,7 @@ from helpers import QUICKEST_PLAN, assert_weights_close, numpy
 from keras import layers
 
 import keras_plastic as kp
-from keras_plastic._keras._pixel_range import front_of
+from keras_plastic._keras.inputs import front_of
 
 PIXELS = np.random.default_rng(0).integers(0, 191, (24, 4, 4, 3), "uint8")
 LABELS = np.arange(24) % 3

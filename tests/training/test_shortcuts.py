@@ -169,7 +169,7 @@ def test_training_matches_the_eager_plan_which_takes_none():
 
 
 def trained(policy, flags, monkeypatch):
-    monkeypatch.setattr("keras_plastic._base._processor.processor", lambda: {"flags": flags})
+    monkeypatch.setattr("keras_plastic._base.hardware.processor", lambda: {"flags": flags})
     keras.config.set_dtype_policy(policy)
     stream = kp.streams.stationary(blobs(shape=(6, 6, 2)), steps_per_task=3, batch_size=8)
     model = network(groups=1, filters=16)

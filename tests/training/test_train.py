@@ -206,7 +206,7 @@ def test_overflowing_steps_are_skipped_and_methods_see_true_gradients():
 
 
 def test_bfloat16_learns(monkeypatch):
-    monkeypatch.setattr("keras_plastic._base._processor.processor", lambda: {"flags": "amx_bf16"})
+    monkeypatch.setattr("keras_plastic._base.hardware.processor", lambda: {"flags": "amx_bf16"})
     keras.config.set_dtype_policy("mixed_bfloat16")
     model, stream = small_mlp(activation="fourier"), small_stream(steps_per_task=60)
     result = train(model, stream, optimizer=keras.optimizers.Adam(0.02))

@@ -7,8 +7,8 @@ from helpers import QUICKEST_PLAN, numpy
 from keras import layers, ops
 
 import keras_plastic as kp
-from keras_plastic._keras._parameters import parameters
-from keras_plastic._keras._taps import Taps
+from keras_plastic._keras.parameters import parameters
+from keras_plastic._keras.taps import Taps
 from keras_plastic.methods._context import Setup
 from keras_plastic.methods._noise import Noise
 from keras_plastic.methods._reset import Reset

@@ -5,7 +5,7 @@ from helpers import numpy
 from keras import layers
 
 import keras_plastic as kp
-from keras_plastic._keras._parameters import parameters
+from keras_plastic._keras.parameters import parameters
 from keras_plastic.methods._noise import Noise
 from keras_plastic.methods._reset import Reset
 

@@ -16,7 +16,7 @@ from matplotlib import cbook
 from PIL import Image
 
 import keras_plastic as kp
-from keras_plastic._keras._internals import all_layers
+from keras_plastic._keras.internals import all_layers
 from keras_plastic.exporting import _tensorflow
 from keras_plastic.layers._intake import token_ids
 from keras_plastic.zoo import _published

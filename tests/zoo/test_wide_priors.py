@@ -7,7 +7,7 @@ from helpers import numpy
 from scipy.spatial.distance import cdist
 
 import keras_plastic as kp
-from keras_plastic._keras import _embedding
+from keras_plastic._keras import embedding
 from keras_plastic.zoo._architecture import text_of
 from keras_plastic.zoo._prior_string import parse
 
@@ -105,9 +105,9 @@ def test_the_string_and_its_cost():
 
 
 def test_compiled_batches_equal_one_eager_call(monkeypatch):
-    monkeypatch.setattr(_embedding, "_LARGEST_BATCH", 7)
+    monkeypatch.setattr(embedding, "_LARGEST_BATCH", 7)
     model = prior(EVERYTHING)
-    batches = list(_embedding.embeddings(model, IMAGES))
+    batches = list(embedding.embeddings(model, IMAGES))
     assert [*map(len, batches)] == [7] * 8 + [4]
     np.testing.assert_allclose(np.concatenate(batches), numpy(model(IMAGES)), atol=1e-4)
 

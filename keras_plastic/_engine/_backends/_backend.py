@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 import keras
 
-from keras_plastic._base._types import Tensor
+from keras_plastic._base.types import Tensor
 
 
 class Batch(NamedTuple):

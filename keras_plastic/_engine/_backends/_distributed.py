@@ -12,11 +12,11 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from keras_plastic._base._types import Array, Tensor
+from keras_plastic._base.types import Array, Tensor
 from keras_plastic._engine._backends._backend import Batch, Forward, Observed
 from keras_plastic._engine._backends._tensorflow import TensorFlowBackend
-from keras_plastic._keras._internals import optimizer_strategy, without_all_reduce
-from keras_plastic._keras._parameters import parameters
+from keras_plastic._keras.internals import optimizer_strategy, without_all_reduce
+from keras_plastic._keras.parameters import parameters
 
 _SUPPORTED = tf.distribute.MirroredStrategy, tf.distribute.MultiWorkerMirroredStrategy
 

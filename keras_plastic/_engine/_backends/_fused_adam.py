@@ -5,8 +5,8 @@ from typing import Any
 import keras
 import tensorflow as tf
 
-from keras_plastic._base._types import Tensor
-from keras_plastic._keras._internals import adam_moments
+from keras_plastic._base.types import Tensor
+from keras_plastic._keras.internals import adam_moments
 
 
 def suits(optimizer: Any) -> bool:

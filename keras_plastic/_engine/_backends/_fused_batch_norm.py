@@ -10,7 +10,7 @@ from typing import Any
 import keras
 import tensorflow as tf
 
-from keras_plastic._base._types import Tensor
+from keras_plastic._base.types import Tensor
 
 
 def suits(layer: keras.Layer) -> bool:

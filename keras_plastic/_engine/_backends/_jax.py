@@ -8,7 +8,7 @@ from typing import Any
 import jax
 import keras
 
-from keras_plastic._base._types import Tensor
+from keras_plastic._base.types import Tensor
 from keras_plastic._engine._backends import _jax_convolution, _jax_dense, _sinusoids
 from keras_plastic._engine._backends._backend import Backend, Batch, Forward, Observed
 from keras_plastic._engine._backends._programs import shared

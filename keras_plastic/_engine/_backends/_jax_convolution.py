@@ -12,7 +12,7 @@ import jax
 import jax.numpy as jnp
 import keras
 
-from keras_plastic._base._types import Tensor
+from keras_plastic._base.types import Tensor
 
 _SMALL_WINDOW = 16
 _PIXELS_IN_CACHE = 2048

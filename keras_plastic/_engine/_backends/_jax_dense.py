@@ -9,7 +9,7 @@ from typing import Any
 import jax
 import keras
 
-from keras_plastic._base._types import Tensor
+from keras_plastic._base.types import Tensor
 
 
 def suits(layer: keras.Layer) -> bool:

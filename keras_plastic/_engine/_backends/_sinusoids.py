@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from keras import ops
 
-from keras_plastic._base._types import Tensor
+from keras_plastic._base.types import Tensor
 from keras_plastic.layers import StableFourier
 
 _PI_PARTS = 3.140625, 1013 / 2**20, math.pi - 3.140625 - 1013 / 2**20

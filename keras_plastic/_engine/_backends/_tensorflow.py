@@ -8,7 +8,7 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from keras_plastic._base._types import Tensor
+from keras_plastic._base.types import Tensor
 from keras_plastic._engine._backends import (
     _fused_adam,
     _fused_batch_norm,

@@ -11,7 +11,7 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from keras_plastic._base._types import Tensor
+from keras_plastic._base.types import Tensor
 
 _FILTERS_PER_PIXEL = 4  # with fewer, copying the patches costs more than it saves
 

@@ -11,8 +11,8 @@ import keras
 import numpy as np
 
 from keras_plastic import formats
-from keras_plastic._base import _files
-from keras_plastic._base._types import Array
+from keras_plastic._base import file_io
+from keras_plastic._base.types import Array
 from keras_plastic._engine._state import State
 
 _KEPT = 2
@@ -80,7 +80,7 @@ class Checkpoint:
         content: dict[str, Any] = self.arrays | {key: getattr(self, key) for key in _POSITION}
         try:
             folder.mkdir(exist_ok=True)
-            with _files.replacing(path) as temporary:
+            with file_io.replacing(path) as temporary:
                 np.savez(temporary, allow_pickle=False, **content)
         except OSError as error:
             raise OSError(

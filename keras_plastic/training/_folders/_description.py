@@ -13,12 +13,11 @@ from typing import Any
 import keras
 import numpy as np
 
-from keras_plastic._base._cores import available_cores
-from keras_plastic._base._processor import processor
-from keras_plastic._base._version import __version__
-from keras_plastic._keras._graph import flat_graph
-from keras_plastic._keras._internals import all_layers
-from keras_plastic._keras._objective import Loss
+from keras_plastic._base.hardware import available_cores, processor
+from keras_plastic._base.version import __version__
+from keras_plastic._keras.graph import flat_graph
+from keras_plastic._keras.internals import all_layers
+from keras_plastic._keras.objective import Loss
 from keras_plastic.data import Dataset
 from keras_plastic.methods import Method
 from keras_plastic.methods._regularize import Regularize

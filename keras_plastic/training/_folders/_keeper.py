@@ -9,9 +9,9 @@ import zipfile
 from collections.abc import Iterator
 from typing import Any
 
-from keras_plastic._base import _files
-from keras_plastic._base._differences import changed_run, differences
-from keras_plastic._base._types import Array
+from keras_plastic._base import file_io
+from keras_plastic._base.text import changed_run, differences
+from keras_plastic._base.types import Array
 from keras_plastic._engine import Engine
 from keras_plastic.training._folders._checkpoints import Checkpoint, newest_usable
 from keras_plastic.training._folders._run_folder import RunFolder
@@ -179,7 +179,7 @@ class FolderKeeper(Keeper):
     def _start_writing(self, stack: contextlib.ExitStack) -> None:
         folder = self._folder
         for place in (folder.path, folder.checkpoints):
-            _files.remove_partial_files(place)
+            file_io.remove_partial_files(place)
         folder.write_rows(self.history)
         self._chart = stack.enter_context(folder.charting(self.history))
         self._write_status("running")
@@ -226,7 +226,7 @@ class FolderKeeper(Keeper):
         if not self._backend.is_chief:
             return
         try:
-            with _files.replacing(self._folder.model_file) as temporary:
+            with file_io.replacing(self._folder.model_file) as temporary:
                 self._model.save(temporary)
         except (NotImplementedError, TypeError, ValueError) as error:
             warnings.warn(

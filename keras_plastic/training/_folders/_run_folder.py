@@ -11,7 +11,7 @@ from typing import Any
 import filelock
 
 from keras_plastic import formats
-from keras_plastic._base import _files
+from keras_plastic._base import file_io
 
 _LOCK_SECONDS = 1.0  # outlasts another process's look at whether the run is alive
 
@@ -99,7 +99,7 @@ class RunFolder:
         """On a full disk, a failure is written over the old status, which has the room."""
         text = json.dumps(status, indent=2) + "\n"
         try:
-            _files.write_text(self.status_file, text)
+            file_io.write_text(self.status_file, text)
         except OSError:
             if status["state"] != "failed":
                 raise
@@ -126,12 +126,12 @@ class RunFolder:
         return rows
 
     def write_rows(self, rows: list[dict[str, Any]]) -> None:
-        _files.write_text(self.metrics_file, "".join(map(_line, rows)))
+        file_io.write_text(self.metrics_file, "".join(map(_line, rows)))
 
     def append_row(self, row: dict[str, Any]) -> None:
         """On disk when this returns, so no checkpoint can count a row that is not."""
         path = self.metrics_file
-        with _files.naming(path), path.open("a", encoding="utf-8", newline="") as file:
+        with file_io.naming(path), path.open("a", encoding="utf-8", newline="") as file:
             file.write(_line(row))
             file.flush()
             os.fsync(file.fileno())
@@ -146,7 +146,7 @@ class RunFolder:
             return
 
         def add(row: dict[str, Any]) -> None:
-            with _files.naming(self.tensorboard):
+            with file_io.naming(self.tensorboard):
                 for key, value in row.items():
                     if isinstance(value, int | float) and key not in ("step", "task_end"):
                         writer.add_scalar(key, value, step=row["step"])

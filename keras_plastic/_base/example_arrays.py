@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from keras_plastic._base import _checks
-from keras_plastic._base._types import Array
+from keras_plastic._base import checks
+from keras_plastic._base.types import Array
 
 
 def scaled(inputs: Array) -> Any:
@@ -117,8 +117,7 @@ def _of_one_kind(labels: Array, split: str) -> Array:
     for label in labels.flat:
         if not isinstance(label, (str | bytes) if named else (numbers.Real | np.bool_)):
             raise ValueError(
-                f"The {split} labels must be all names or all numbers. "
-                f"Found: {_checks.shown(label)}"
+                f"The {split} labels must be all names or all numbers. Found: {checks.shown(label)}"
             )
     return np.array(labels.tolist())
 

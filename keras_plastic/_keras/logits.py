@@ -12,11 +12,11 @@ from typing import Any
 
 import keras
 
-from keras_plastic._base._types import Tensor
-from keras_plastic._keras._graph import flat_graph
-from keras_plastic._keras._internals import all_layers, shadowed, with_mask_of
-from keras_plastic._keras._models import at_least_float32
-from keras_plastic._keras._onednn import avoiding_onednn_fault
+from keras_plastic._base.types import Tensor
+from keras_plastic._keras.devices import avoiding_onednn_fault
+from keras_plastic._keras.graph import flat_graph
+from keras_plastic._keras.internals import all_layers, shadowed, with_mask_of
+from keras_plastic._keras.models import at_least_float32
 
 _SQUASHING = keras.activations.softmax, keras.activations.sigmoid
 

@@ -9,11 +9,11 @@ import keras
 import numpy as np
 from numpy.typing import ArrayLike
 
-from keras_plastic._base import _examples, _pixels
-from keras_plastic._base._types import Array, Shape
-from keras_plastic._keras._accelerator import has_accelerator
-from keras_plastic._keras._models import input_dtype
-from keras_plastic._keras._scaling import takes_whole_numbers
+from keras_plastic._base import example_arrays, pixel_ranges
+from keras_plastic._base.types import Array, Shape
+from keras_plastic._keras.devices import has_accelerator
+from keras_plastic._keras.inputs import takes_whole_numbers
+from keras_plastic._keras.models import input_dtype
 
 PRIOR_NAME, PRETRAINED_NAME = "deep_prior", "pretrained"
 _VALUES_PER_BATCH = 2**23
@@ -31,14 +31,14 @@ def checked_inputs(
 
     Unless `any_range`, other types that hold unscaled pixels are refused.
     """
-    x = _examples.finite_examples(given, name)
+    x = example_arrays.finite_examples(given, name)
     if shape is None:
-        _examples.refuse_channels_first(x, name)
-        fitted = _examples.with_channel(x)
+        example_arrays.refuse_channels_first(x, name)
+        fitted = example_arrays.with_channel(x)
     else:
         fitted = _fitted(x, shape, name)
-    if not any_range and _pixels.are_unscaled(fitted):
-        raise _pixels.unknown_range(fitted, name, "a deep prior takes pixels from 0 to 1")
+    if not any_range and pixel_ranges.are_unscaled(fitted):
+        raise pixel_ranges.unknown_range(fitted, name, "a deep prior takes pixels from 0 to 1")
     return fitted
 
 
@@ -52,7 +52,7 @@ def _fitted(x: Array, shape: Shape, name: str) -> Array:
     if fitted.ndim != len(shape) + 1 or any(
         side not in (None, own) for side, own in zip(shape, fitted.shape[1:], strict=True)
     ):
-        _examples.refuse_channels_first(x, name)
+        example_arrays.refuse_channels_first(x, name)
         raise ValueError(
             f"The {name} inputs must be one example of shape {shape} per row. "
             f"Received: shape={x.shape}"
@@ -82,7 +82,7 @@ def embeddings(encoder: keras.Model, x: Array, *, raw_pixels: bool = False) -> I
         if "int" in dtype:
             batch = _as_integers(batch, dtype)
         else:
-            batch = batch.astype(np.float32) if raw_pixels else _examples.scaled(batch)
+            batch = batch.astype(np.float32) if raw_pixels else example_arrays.scaled(batch)
         outputs = keras.tree.flatten(call(batch))
         if len(outputs) != 1:
             raise ValueError(f"An encoder must have one output, and this has {len(outputs)}.")

@@ -1,6 +1,8 @@
-"""Argument checks whose errors show the value received."""
+"""Checks of arguments, and of the optional packages that a call needs."""
 
 import difflib
+import importlib
+import importlib.metadata
 import math
 import numbers
 from collections.abc import Iterable, Mapping
@@ -71,3 +73,27 @@ def suggestion(value: object, options: Iterable[str]) -> str:
     folded = {option.lower(): option for option in options}
     nearest = difflib.get_close_matches(str(value).lower(), folded, n=1, cutoff=0.5)
     return f" Did you mean {folded[nearest[0]]!r}?" if nearest else ""
+
+
+def install_command(extra: str) -> str:
+    """The command that adds an extra, however this package was installed.
+
+    It names the extra's own packages. This one is on no index, so pip cannot find it by name.
+    """
+    try:
+        requirements = importlib.metadata.requires("keras-plastic") or []
+    except importlib.metadata.PackageNotFoundError:  # a clone on the import path
+        return f'pip install ".[{extra}]"'
+    marker = f"; extra == '{extra}'"
+    packages = [line.removesuffix(marker) for line in requirements if line.endswith(marker)]
+    return "pip install " + " ".join(f'"{package}"' for package in packages)
+
+
+def imported(module: str, extra: str, purpose: str) -> Any:
+    """`purpose` completes "... needs"."""
+    try:
+        return importlib.import_module(module)
+    except ModuleNotFoundError as error:
+        raise ModuleNotFoundError(
+            f"{purpose} needs {error.name}: {install_command(extra)}", name=error.name
+        ) from None

@@ -13,8 +13,8 @@ from typing import Any
 import keras
 from keras import losses, metrics
 
-from keras_plastic._keras._internals import Functional
-from keras_plastic._keras._logits import output_calls
+from keras_plastic._keras.internals import Functional
+from keras_plastic._keras.logits import output_calls
 
 _CROSS_ENTROPIES = {
     losses.binary_crossentropy: losses.BinaryCrossentropy,

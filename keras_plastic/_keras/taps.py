@@ -7,9 +7,9 @@ from typing import Any
 
 import keras
 
-from keras_plastic._base._types import Tensor
-from keras_plastic._keras._internals import shadowed
-from keras_plastic._keras._models import at_least_float32
+from keras_plastic._base.types import Tensor
+from keras_plastic._keras.internals import shadowed
+from keras_plastic._keras.models import at_least_float32
 
 
 class Derived:

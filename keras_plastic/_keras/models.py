@@ -1,16 +1,20 @@
-"""What the functions that take a user's own model share."""
+"""Checks and questions about a Keras model, and reading one from its file."""
 
 import contextlib
 import textwrap
+import zipfile
+import zlib
 from collections.abc import Iterable, Iterator
+from pathlib import Path
 from typing import Any
 
 import keras
 import numpy as np
 
-from keras_plastic._base._types import Tensor
-from keras_plastic._keras._internals import all_layers
-from keras_plastic._keras._parameters import check_model
+from keras_plastic._base.text import gist
+from keras_plastic._base.types import Tensor
+from keras_plastic._keras.internals import all_layers
+from keras_plastic._keras.parameters import check_model
 
 _NAMES_SHOWN = 6
 
@@ -104,3 +108,27 @@ def refuse_stateful(model: keras.Model, user: str, instead: str) -> None:
             f"{user} shuffles the examples and evaluates in batches of its own, and a stateful "
             f"recurrent layer needs them in order. {instead}"
         )
+
+
+def read_model(
+    path: Path, *, remedy: str = "", compile: bool = False, **options: Any
+) -> keras.Model:
+    """Any .keras file. Keras's own error would print the model's whole config."""
+    check_intact(path)
+    try:
+        return keras.saving.load_model(path, compile=compile, **options)
+    except (TypeError, ValueError, KeyError) as error:
+        raise ValueError(f"Keras cannot load {path}: {gist(error)}{remedy}") from error
+
+
+def check_intact(path: Path) -> None:
+    """Keras may read the weights without looking at their checksum."""
+    if not path.is_file():
+        raise FileNotFoundError(f"There is no file {path}." + " It is a folder." * path.is_dir())
+    with (
+        contextlib.suppress(zipfile.BadZipFile, zlib.error, EOFError),
+        zipfile.ZipFile(path) as archive,
+    ):
+        if path.suffix == ".keras" and archive.testzip() is None:
+            return
+    raise ValueError(f"{path} is damaged, or is not a .keras file.")

@@ -8,9 +8,9 @@ from typing import Any, Self
 import keras
 import numpy as np
 
-from keras_plastic._base import _checks
-from keras_plastic._base._random import generator
-from keras_plastic._base._types import Array
+from keras_plastic._base import checks
+from keras_plastic._base.seeds import generator
+from keras_plastic._base.types import Array
 
 _MOST_BYTES = 2**30
 
@@ -40,7 +40,7 @@ class Examples:
         if isinstance(x, str | bytes) or not isinstance(x, Iterable | keras.utils.PyDataset):
             raise TypeError(
                 "`x` must be an array, a dict or list of arrays, or a data set of batches. "
-                f"Received: x={_checks.shown(x)}"
+                f"Received: x={checks.shown(x)}"
             )
         if is_whole(x):
             examples = cls(*map(as_arrays, (x, y, sample_weight)))

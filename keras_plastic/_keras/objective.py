@@ -7,12 +7,12 @@ import keras
 import numpy as np
 from keras import ops
 
-from keras_plastic._base import _checks
-from keras_plastic._base._types import Array, Tensor
-from keras_plastic._keras._compiling import loss_object
-from keras_plastic._keras._internals import per_example
-from keras_plastic._keras._logits import output_calls
-from keras_plastic._keras._models import overrides
+from keras_plastic._base import checks
+from keras_plastic._base.types import Array, Tensor
+from keras_plastic._keras.compiling import loss_object
+from keras_plastic._keras.internals import per_example
+from keras_plastic._keras.logits import output_calls
+from keras_plastic._keras.models import overrides
 
 Loss: TypeAlias = str | keras.Loss | Callable[[Tensor, Tensor], Tensor] | None
 _CATEGORICAL = [keras.losses.SparseCategoricalCrossentropy, keras.losses.CategoricalCrossentropy]
@@ -45,7 +45,7 @@ class Objective:
             try:
                 loss = keras.losses.get(loss)
             except ValueError:
-                hint = _checks.suggestion(loss, dir(keras.losses))
+                hint = checks.suggestion(loss, dir(keras.losses))
                 raise ValueError(f"Keras has no such loss. Received: {loss=}.{hint}") from None
         if isinstance(loss, type) or not (loss is None or callable(loss)):
             raise TypeError(

@@ -6,8 +6,8 @@ from typing import Any
 
 import keras
 
-from keras_plastic._base import _checks
-from keras_plastic._keras._internals import copy_decay_exclusions, rate_schedule
+from keras_plastic._base import checks
+from keras_plastic._keras.internals import copy_decay_exclusions, rate_schedule
 
 SPENT_SHARE = 0.05
 
@@ -19,7 +19,7 @@ def as_optimizer(
         optimizer = getattr(model, "optimizer", None) or "adam"
     if isinstance(optimizer, str):
         optimizer = optimizer_classes()[
-            _checks.choice("optimizer", optimizer.lower(), optimizer_classes())
+            checks.choice("optimizer", optimizer.lower(), optimizer_classes())
         ]
     made = optimizer() if callable(optimizer) else optimizer
     if not isinstance(made, keras.Optimizer):

@@ -13,8 +13,8 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from numpy.typing import ArrayLike
 
-from keras_plastic._base import _files
-from keras_plastic._base._statistics import mean_and_error
+from keras_plastic._base import file_io
+from keras_plastic._base.statistics import mean_and_error
 
 # Okabe and Ito's palette without its yellow, and three of Paul Tol's muted colours.
 _COLOURS = (
@@ -98,5 +98,5 @@ def add_legend(figure: Figure, entries: list[tuple[str, Style]]) -> None:
 def save(figure: Figure, stem: Path) -> None:
     """As PNG and PDF."""
     for suffix in (".png", ".pdf"):
-        with _files.replacing(stem.with_name(stem.name + suffix)) as temporary:
+        with file_io.replacing(stem.with_name(stem.name + suffix)) as temporary:
             figure.savefig(temporary, dpi=200, bbox_inches="tight")

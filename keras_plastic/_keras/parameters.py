@@ -7,8 +7,8 @@ from typing import Literal
 import keras
 import numpy as np
 
-from keras_plastic._base import _checks
-from keras_plastic._keras._internals import all_layers, learnable_weights
+from keras_plastic._base import checks
+from keras_plastic._keras.internals import all_layers, learnable_weights
 
 Role = Literal["kernel", "bias", "scale", "shift", "other"]
 
@@ -73,7 +73,7 @@ class Parameter:
 
 def check_model(model: object) -> None:
     if not isinstance(model, keras.Model):
-        raise TypeError(f"`model` must be a Keras model. Received: model={_checks.shown(model)}")
+        raise TypeError(f"`model` must be a Keras model. Received: model={checks.shown(model)}")
 
 
 def parameters(model: keras.Layer) -> list[Parameter]:

@@ -9,7 +9,7 @@ import keras
 from keras.src.models.functional import Functional as Functional
 from keras.src.saving.keras_saveable import KerasSaveable
 
-from keras_plastic._base._types import Tensor
+from keras_plastic._base.types import Tensor
 
 
 def all_layers(model: keras.Layer) -> list[keras.Layer]:

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from keras_plastic._base._types import Array
+from keras_plastic._base.types import Array
 
 _LOWEST, _HIGHEST = -0.5, 2.0
 """Around [0, 1], with room for what bicubic resizing and added noise go beyond it."""

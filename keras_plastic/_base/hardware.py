@@ -1,15 +1,47 @@
-"""NVIDIA's GPUs, seen from a process that must not claim their memory."""
+"""What this machine has: cores, the processor's abilities, and GPUs."""
 
 import functools
 import os
 import shutil
 import subprocess
 import sys
+from pathlib import Path
+
+
+def available_cores() -> int:
+    """The fewest of: the affinity mask, SLURM's allocation, and a container's quota."""
+    affinity = getattr(os, "sched_getaffinity", None)
+    limits = [len(affinity(0)) if affinity else os.cpu_count() or 1]
+    if os.environ.get("SLURM_CPUS_PER_TASK", "").isdigit():
+        limits.append(int(os.environ["SLURM_CPUS_PER_TASK"]))
+    try:
+        quota, period = Path("/sys/fs/cgroup/cpu.max").read_text().split()
+        limits.append(int(quota) // int(period))
+    except (OSError, ValueError):  # no such file, or the quota is "max"
+        pass
+    return max(1, min(limits))
+
+
+@functools.cache
+def processor() -> dict[str, str]:
+    """The first core's entry in /proc/cpuinfo; empty on other systems."""
+    try:
+        lines = Path("/proc/cpuinfo").read_text().split("\n\n")[0].splitlines()
+    except OSError:
+        return {}
+    return {key.strip(): value.strip() for key, _, value in (line.partition(":") for line in lines)}
+
+
+def lacks_bfloat16() -> bool:
+    """False where that is not known."""
+    flags = (processor().get("flags") or processor().get("Features", "")).split()  # x86, Arm
+    return bool(flags) and not {"avx512_bf16", "amx_bf16", "bf16"} & set(flags)
+
 
 _ASK_THE_BACKEND = """
 import keras_plastic_launcher
 keras_plastic_launcher.prepare()
-from keras_plastic._keras._accelerator import has_accelerator
+from keras_plastic._keras.devices import has_accelerator
 print(has_accelerator())
 """
 _ON_DEMAND = {
