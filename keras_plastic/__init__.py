@@ -24,7 +24,7 @@ from keras_plastic._fit import add_classes, pseudo_examples, refresh, with_metho
 from keras_plastic.exporting import export
 from keras_plastic.incremental import IncrementalClassifier
 from keras_plastic.training import DivergedError, Result, train, train_seeds
-from keras_plastic.units._convert import convert
+from keras_plastic.units.internal import convert
 
 __all__ = [
     "Diagnosis",

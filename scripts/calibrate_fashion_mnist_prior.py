@@ -12,8 +12,7 @@ from typing import Any
 import numpy as np
 
 import keras_plastic as kp
-from keras_plastic.zoo._deep_prior import layers_of
-from keras_plastic.zoo._prior_network import PriorNetwork
+from keras_plastic.zoo.internal import PriorNetwork, layers_of
 
 
 def main(path: str) -> None:

@@ -15,9 +15,8 @@ import numpy as np
 from PIL import Image
 
 from keras_plastic._base.types import Array
-from keras_plastic.data._images import resize
-from keras_plastic.zoo._deep_prior import layers_of
-from keras_plastic.zoo._prior_network import PriorNetwork
+from keras_plastic.data.internal import resize
+from keras_plastic.zoo.internal import PriorNetwork, layers_of
 
 PHOTOS = ("astronaut.png", "chelsea.png", "coffee.png", "rocket.jpg")
 SHAPE = (32, 32, 3)

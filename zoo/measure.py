@@ -25,7 +25,7 @@ import keras
 
 import keras_plastic as kp
 from keras_plastic._engine import backend_for
-from keras_plastic.training._folders._description import describe_environment
+from keras_plastic.training.internal import describe_environment
 
 ZOO = Path(__file__).parent
 SEEDS = range(3)

@@ -15,7 +15,7 @@ from typing import Any
 import keras
 
 import keras_plastic as kp
-from keras_plastic.zoo._named_priors import NAMED
+from keras_plastic.zoo.internal import NAMED
 
 ZOO = Path(__file__).parent
 NOTICE = "<!-- Written by zoo/write_cards.py. Edit zoo/cards.toml. -->"

@@ -10,10 +10,10 @@ import numpy as np
 from keras import ops
 
 from keras_plastic._base.types import Array
-from keras_plastic._fit._models import ModelWithMethods
+from keras_plastic._fit import ModelWithMethods
 from keras_plastic._keras.internals import all_layers, graph_calls
 from keras_plastic._keras.models import own_training_methods
-from keras_plastic.units._rebuild import copy_trainable, from_own_config, rebuilt
+from keras_plastic.units.internal import copy_trainable, from_own_config, rebuilt
 
 
 @dataclasses.dataclass(frozen=True)

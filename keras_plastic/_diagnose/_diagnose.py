@@ -26,9 +26,9 @@ from keras_plastic._keras.graph import names_of
 from keras_plastic._keras.models import check_built, check_trainable, listing, refuse_stateful
 from keras_plastic._keras.optimizers import inner_optimizer
 from keras_plastic._keras.parameters import parameters
-from keras_plastic.diagnostics._measure import unseen_kernels
-from keras_plastic.regularizers._attach import plain_model
-from keras_plastic.units._map import percent
+from keras_plastic.diagnostics.internal import unseen_kernels
+from keras_plastic.regularizers.internal import plain_model
+from keras_plastic.units.internal import percent
 
 _SCORED, _PROBED = 1024, 256  # examples
 

@@ -19,8 +19,7 @@ from keras_plastic._keras.inputs import front_of, takes_whole_numbers
 from keras_plastic._keras.models import listing
 from keras_plastic._keras.optimizers import as_optimizer, new_optimizer
 from keras_plastic.data import load
-from keras_plastic.data._account import Reading
-from keras_plastic.data._npz import array_pairs, read_arrays
+from keras_plastic.data.internal import Reading, array_pairs, read_arrays
 
 _RANGES = {"unit": (0, 1), "raw": (0, 255), "signed": (-1, 1)}
 _MOST_BYTES = 2**30

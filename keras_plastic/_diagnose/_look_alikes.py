@@ -12,8 +12,8 @@ from keras_plastic._diagnose._recipe import spent_rate
 from keras_plastic._keras.graph import names_of
 from keras_plastic._keras.models import listing
 from keras_plastic._keras.parameters import parameters
-from keras_plastic.regularizers._attach import plain_model
-from keras_plastic.units._observed import observed_calls
+from keras_plastic.regularizers.internal import plain_model
+from keras_plastic.units.internal import observed_calls
 
 _STALE_SHIFT = 0.5  # standard deviations
 _STALE_RATIO = 2.0  # between standard deviations

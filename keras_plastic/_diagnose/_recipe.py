@@ -20,7 +20,7 @@ from keras_plastic._keras.optimizers import (
     new_optimizer,
     usual_rate,
 )
-from keras_plastic.regularizers._attach import plain_model
+from keras_plastic.regularizers.internal import plain_model
 
 _VANISHED_RATE = 1.001e-6
 

@@ -19,9 +19,9 @@ from keras_plastic._keras.batches import Examples
 from keras_plastic._keras.devices import avoiding_onednn_fault
 from keras_plastic._keras.internals import batch_loss, shadowed, without_penalties
 from keras_plastic._keras.parameters import batch_statistics, parameters
-from keras_plastic.diagnostics._measure import measure_unscaled
+from keras_plastic.diagnostics.internal import measure_unscaled
 from keras_plastic.methods import Method
-from keras_plastic.methods._noise import Noise
+from keras_plastic.methods.internal import Noise
 
 _SCORED_ROWS, _SCORED_BYTES = 512, 2**23  # at once, unless a training batch has more
 _MOST_BYTES = 2**27

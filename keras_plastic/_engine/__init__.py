@@ -1,6 +1,23 @@
 """The training step, which `train` and `with_methods` both drive."""
 
-from keras_plastic._engine._backends import Backend, Batch, backend_for
+from keras_plastic._engine._backends import Backend, Batch, Observed, backend_for
+from keras_plastic._engine._carry import CARRIED, copied_optimizer, owner, take_over, widened
 from keras_plastic._engine._engine import Engine, Loss
+from keras_plastic._engine._state import State
+from keras_plastic._engine._writing import writing
 
-__all__ = ["Backend", "Batch", "Engine", "Loss", "backend_for"]
+__all__ = [
+    "CARRIED",
+    "Backend",
+    "Batch",
+    "Engine",
+    "Loss",
+    "Observed",
+    "State",
+    "backend_for",
+    "copied_optimizer",
+    "owner",
+    "take_over",
+    "widened",
+    "writing",
+]

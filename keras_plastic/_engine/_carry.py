@@ -11,7 +11,7 @@ import numpy as np
 from keras_plastic._base.types import Array
 from keras_plastic._engine._state import State
 from keras_plastic._keras.optimizers import inner_optimizer, new_optimizer
-from keras_plastic.methods._classes import with_mean_from
+from keras_plastic.methods.internal import with_mean_from
 
 CARRIED = "loop/step", "loop/seeds", "noise/", "methods/"
 """How the names start of the state that is neither the model's nor the optimizer's."""

@@ -30,8 +30,7 @@ from keras_plastic._keras.models import fixed_batch_size
 from keras_plastic._keras.optimizers import inner_optimizer
 from keras_plastic._keras.parameters import parameters
 from keras_plastic.methods import Method, Setup, Step, TaskData, _mistakes
-from keras_plastic.methods._context import Storage
-from keras_plastic.methods._noise import Noise
+from keras_plastic.methods.internal import Noise, Storage
 
 _TENSOR_AS_BOOL = ("OperatorNotAllowedInGraphError", "TracerBoolConversionError")
 

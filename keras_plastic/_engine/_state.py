@@ -9,9 +9,7 @@ import keras
 
 from keras_plastic._keras.internals import all_layers
 from keras_plastic.methods import Method, Setup
-from keras_plastic.methods._held import held_by
-from keras_plastic.methods._noise import Noise
-from keras_plastic.methods._regularize import Regularize
+from keras_plastic.methods.internal import Noise, Regularize, held_by
 
 
 class State:

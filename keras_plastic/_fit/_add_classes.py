@@ -8,16 +8,15 @@ import keras
 import numpy as np
 
 from keras_plastic._base import checks
-from keras_plastic._engine._carry import copied_optimizer, widened
+from keras_plastic._engine import copied_optimizer, widened
 from keras_plastic._fit._models import GraphWithMethods, WithMethods
 from keras_plastic._keras.compiling import compile_model
 from keras_plastic._keras.internals import compile_arguments
 from keras_plastic._keras.models import check_built
-from keras_plastic.methods._classes import with_mean_from
-from keras_plastic.methods._regularize import as_methods
-from keras_plastic.regularizers._attach import RegularizedGraph, attach, plain_model
-from keras_plastic.units._heads import output_dense
-from keras_plastic.units._rebuild import Edit, rebuilt
+from keras_plastic.methods.internal import as_methods, with_mean_from
+from keras_plastic.regularizers import attach
+from keras_plastic.regularizers.internal import RegularizedGraph, plain_model
+from keras_plastic.units.internal import Edit, output_dense, rebuilt
 
 
 def add_classes(model: keras.Model, count: int) -> keras.Model:

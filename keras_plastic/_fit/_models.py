@@ -25,8 +25,8 @@ from keras_plastic._keras.internals import (
 )
 from keras_plastic._keras.models import overrides
 from keras_plastic.methods import Method
-from keras_plastic.methods._regularize import Regularize, as_methods
-from keras_plastic.regularizers._attach import (
+from keras_plastic.methods.internal import Regularize, as_methods
+from keras_plastic.regularizers.internal import (
     RegularizedGraph,
     RegularizedModel,
     _Regularized,

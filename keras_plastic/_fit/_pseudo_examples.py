@@ -9,11 +9,10 @@ from keras_plastic._base import checks
 from keras_plastic._base.example_arrays import finite_examples
 from keras_plastic._base.seeds import generator
 from keras_plastic._base.types import Array, Tensor
-from keras_plastic._engine import Batch, backend_for
-from keras_plastic._engine._backends import Observed
+from keras_plastic._engine import Batch, Observed, backend_for
 from keras_plastic._keras.logits import Logits
 from keras_plastic._keras.models import check_built, input_dtype
-from keras_plastic.regularizers._attach import plain_model
+from keras_plastic.regularizers.internal import plain_model
 
 _BATCH = 256
 _STEPS = 20

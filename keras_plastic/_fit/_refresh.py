@@ -5,7 +5,7 @@ from keras import ops
 
 from keras_plastic._base import checks
 from keras_plastic._base.seeds import derive_seed
-from keras_plastic._engine._writing import writing
+from keras_plastic._engine import writing
 from keras_plastic._fit._models import WithMethods
 from keras_plastic._fit._runner import Runner, moved_by
 from keras_plastic._fit._step import CompiledLoss
@@ -13,9 +13,9 @@ from keras_plastic._keras.models import check_built, check_trainable, wrapped
 from keras_plastic._keras.optimizers import inner_optimizer
 from keras_plastic._keras.parameters import batch_statistics
 from keras_plastic.methods import Method, ResetOptimizer, ShrinkAndPerturb, _mistakes
-from keras_plastic.methods._noise import Noise
-from keras_plastic.regularizers._attach import plain_model
-from keras_plastic.units._heads import head_layers
+from keras_plastic.methods.internal import Noise
+from keras_plastic.regularizers.internal import plain_model
+from keras_plastic.units.internal import head_layers
 
 
 def refresh(

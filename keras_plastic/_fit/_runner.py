@@ -12,8 +12,7 @@ import numpy as np
 from keras import ops
 
 from keras_plastic._base.types import Array
-from keras_plastic._engine import Engine, backend_for
-from keras_plastic._engine._carry import CARRIED, owner, take_over
+from keras_plastic._engine import CARRIED, Engine, backend_for, owner, take_over
 from keras_plastic._fit._freezing import hand_on
 from keras_plastic._fit._state import Gathered
 from keras_plastic._fit._step import CompiledLoss

@@ -7,8 +7,7 @@ from keras_plastic._keras.graph import names_of
 from keras_plastic._keras.models import listing
 from keras_plastic._keras.parameters import parameters
 from keras_plastic.methods import Method, Setup
-from keras_plastic.methods._mistakes import has_hook
-from keras_plastic.methods._regularize import Regularize
+from keras_plastic.methods.internal import Regularize, has_hook
 
 
 def touched_layers(runner: Runner) -> dict[str, list[str]]:

@@ -13,8 +13,8 @@ from keras_plastic._keras.compiling import compile_model
 from keras_plastic._keras.internals import compile_arguments
 from keras_plastic._keras.models import check_built, check_trainable, wrapped
 from keras_plastic.methods import Method
-from keras_plastic.methods._regularize import as_methods
-from keras_plastic.regularizers._attach import is_only_a_graph
+from keras_plastic.methods.internal import as_methods
+from keras_plastic.regularizers.internal import is_only_a_graph
 
 
 def with_methods(

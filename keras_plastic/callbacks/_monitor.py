@@ -8,8 +8,8 @@ import numpy as np
 
 from keras_plastic._keras.batches import Examples
 from keras_plastic._keras.models import listing, whole_batch
-from keras_plastic.diagnostics._measure import measure_unscaled, unseen_kernels
-from keras_plastic.units._map import percent
+from keras_plastic.diagnostics.internal import measure_unscaled, unseen_kernels
+from keras_plastic.units.internal import percent
 
 _NOT_LOGGED = "layers", "coverage"
 _MOST_EXAMPLES = 256

@@ -9,6 +9,6 @@ def add_arguments(parser: argparse.ArgumentParser, arguments: list[str]) -> None
 
 
 def execute(options: argparse.Namespace) -> int:
-    from keras_plastic.testing._check_device import check_device
+    from keras_plastic.testing.internal import check_device
 
     return int(not check_device(functools.partial(print, flush=True), needs_gpu=options.gpu))

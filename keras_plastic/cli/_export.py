@@ -37,7 +37,7 @@ def add_arguments(parser: argparse.ArgumentParser, arguments: list[str]) -> None
 
 
 def execute(options: argparse.Namespace) -> int:
-    from keras_plastic.exporting._destination import checked_destination
+    from keras_plastic.exporting.internal import checked_destination
 
     source = Path(options.model).expanduser()
     export = _exporter(source, options)

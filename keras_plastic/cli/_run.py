@@ -19,7 +19,7 @@ def add_arguments(parser: argparse.ArgumentParser, arguments: list[str]) -> None
 
 def execute(options: argparse.Namespace) -> int:
     import keras_plastic as kp
-    from keras_plastic.experiments._experiment import essence
+    from keras_plastic.experiments.internal import essence
 
     changes = overrides(options)
     out = options.out

@@ -12,8 +12,7 @@ def add_arguments(parser: argparse.ArgumentParser, arguments: list[str]) -> None
 
 def execute(options: argparse.Namespace) -> int:
     import keras_plastic as kp
-    from keras_plastic.experiments._status import summary
-    from keras_plastic.experiments._tables import runs_table
+    from keras_plastic.experiments.internal import runs_table, summary
 
     runs = kp.experiments.status(options.folder)
     if options.json:

@@ -18,12 +18,15 @@ from keras_plastic._keras.models import unchanged, whole_batch
 from keras_plastic._keras.parameters import check_model, parameters
 from keras_plastic._keras.taps import Taps
 from keras_plastic.diagnostics._statistics import effective_rank, mean_entropy, rank_99
-from keras_plastic.regularizers._attach import plain_model
+from keras_plastic.regularizers.internal import plain_model
 from keras_plastic.units import Units, unit_map
-from keras_plastic.units._heads import linear_chain
-from keras_plastic.units._map import share_of
-from keras_plastic.units._observed import with_observed
-from keras_plastic.units._scores import channel_mean, dormancy_scores
+from keras_plastic.units.internal import (
+    channel_mean,
+    dormancy_scores,
+    linear_chain,
+    share_of,
+    with_observed,
+)
 
 _DORMANT = 0.1
 

@@ -14,10 +14,8 @@ from keras_plastic._base.statistics import mean_and_error
 from keras_plastic._base.types import Array
 from keras_plastic.experiments._config import check_keys
 from keras_plastic.experiments._status import RunStatus
-from keras_plastic.streams._random_labels import MEMORIZED
-from keras_plastic.streams._stream import DISJOINT, DOMAINS
-from keras_plastic.training._folders._run_folder import RunFolder
-from keras_plastic.training._result import METRICS, TRANSFER, matrix_of, task_rows
+from keras_plastic.streams.internal import DISJOINT, DOMAINS, MEMORIZED
+from keras_plastic.training.internal import METRICS, TRANSFER, RunFolder, matrix_of, task_rows
 
 Group: TypeAlias = tuple[str, str]
 """What gets one row of the table: a variant's label, and its value of `along` as JSON."""

@@ -18,8 +18,7 @@ from keras_plastic.experiments._report import report
 from keras_plastic.experiments._setup import setup_text
 from keras_plastic.experiments._sweep import sweep
 from keras_plastic.experiments._tables import Table, figure_text
-from keras_plastic.training._folders._run_folder import RunFolder
-from keras_plastic.training._result import task_rows
+from keras_plastic.training.internal import RunFolder, task_rows
 
 MARGIN = 0.01
 """A smaller lead changes no rank."""

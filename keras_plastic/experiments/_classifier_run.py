@@ -15,14 +15,16 @@ from keras_plastic.experiments._experiment import Experiment
 from keras_plastic.incremental import IncrementalClassifier
 from keras_plastic.streams import Stream, Task
 from keras_plastic.training import Result
-from keras_plastic.training._folders._description import (
+from keras_plastic.training.internal import (
+    Measures,
+    Progress,
+    RunFolder,
+    Scores,
     data_checksum,
     describe_environment,
     describe_stream,
+    overlapping,
 )
-from keras_plastic.training._folders._run_folder import RunFolder
-from keras_plastic.training._measures import Measures, Scores, overlapping
-from keras_plastic.training._progress import Progress
 
 _BATCH = 4096
 _SAVE_SECONDS = 120

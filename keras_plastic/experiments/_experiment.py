@@ -14,9 +14,8 @@ from keras_plastic.experiments._classifier import check_classifier, is_classifie
 from keras_plastic.experiments._config import SECTIONS, check_keys
 from keras_plastic.experiments._registry import canonical, parameters_of, resolve
 from keras_plastic.streams import Stream
-from keras_plastic.training._measures import check_matrix
-from keras_plastic.training._plan import PLANS
-from keras_plastic.zoo._parts import Parts
+from keras_plastic.training.internal import PLANS, check_matrix
+from keras_plastic.zoo.internal import Parts
 
 EXECUTION_KEYS = ("plan", "steps_per_call", "checkpoint_every")
 """These may change when a run resumes."""

@@ -18,8 +18,7 @@ from keras_plastic._base import file_io
 from keras_plastic.experiments._experiment import Experiment
 from keras_plastic.experiments._run import run_experiment
 from keras_plastic.training import DivergedError
-from keras_plastic.training._folders._checkpoints import newest_usable
-from keras_plastic.training._folders._run_folder import FolderInUseError, RunFolder
+from keras_plastic.training.internal import FolderInUseError, RunFolder, newest_usable
 
 ERROR_FILE = "error.txt"
 FOLDER_IN_USE = 75

@@ -10,7 +10,7 @@ from keras_plastic._base.hardware import usable_gpus
 from keras_plastic.experiments._job import ERROR_FILE, FOLDER_IN_USE, Job, thread_limits
 from keras_plastic.experiments._sweep_progress import SweepProgress
 from keras_plastic.experiments._worker import Worker
-from keras_plastic.training._folders._run_folder import RunFolder
+from keras_plastic.training.internal import RunFolder
 
 _POLL_SECONDS = 0.25
 

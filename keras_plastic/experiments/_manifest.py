@@ -12,7 +12,7 @@ from keras_plastic._base.text import changed_run, differences
 from keras_plastic.experiments._config import with_value
 from keras_plastic.experiments._experiment import essence
 from keras_plastic.experiments._grid import PlannedRun
-from keras_plastic.training._folders._run_folder import RunFolder
+from keras_plastic.training.internal import RunFolder
 
 
 @dataclasses.dataclass(frozen=True)

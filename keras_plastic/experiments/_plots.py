@@ -16,7 +16,7 @@ from keras_plastic.experiments._analysis import Candidate, Comparison, Group
 from keras_plastic.experiments._grid import settings_text
 from keras_plastic.experiments._matrix_plots import matrix_figures
 from keras_plastic.experiments._tables import scale_of, title_of
-from keras_plastic.training._result import KEPT
+from keras_plastic.training.internal import KEPT
 
 
 def write_figures(comparison: Comparison, out: Path) -> list[str]:

@@ -15,9 +15,12 @@ from keras_plastic.experiments._experiment import Experiment, imports_code, take
 from keras_plastic.experiments._grid import PlannedRun
 from keras_plastic.experiments._manifest import Manifest
 from keras_plastic.streams import Stream
-from keras_plastic.training._folders._description import data_checksum, describe_stream
-from keras_plastic.training._folders._run_folder import RunFolder
-from keras_plastic.training._inputs import model_and_stream
+from keras_plastic.training.internal import (
+    RunFolder,
+    data_checksum,
+    describe_stream,
+    model_and_stream,
+)
 
 
 def preflight(

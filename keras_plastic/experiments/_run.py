@@ -18,7 +18,7 @@ from keras_plastic.experiments._experiment import (
 )
 from keras_plastic.experiments._registry import parameters_of, resolve
 from keras_plastic.training import Result, train
-from keras_plastic.training._folders._run_folder import RunFolder
+from keras_plastic.training.internal import RunFolder
 
 
 def run(

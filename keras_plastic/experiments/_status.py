@@ -13,7 +13,7 @@ from keras_plastic.experiments._grid import PlannedRun
 from keras_plastic.experiments._job import ERROR_FILE
 from keras_plastic.experiments._manifest import Manifest
 from keras_plastic.experiments._slurm import jobs_in_queue
-from keras_plastic.training._folders._run_folder import RunFolder
+from keras_plastic.training.internal import RunFolder
 
 STATES = ("done", "running", "queued", "stopped", "diverged", "failed", "damaged", "missing")
 _LEAST_FREE_BYTES = 2**20

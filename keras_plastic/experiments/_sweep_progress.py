@@ -5,8 +5,7 @@ from pathlib import Path
 from keras_plastic.experiments._grid import PlannedRun
 from keras_plastic.experiments._job import Job
 from keras_plastic.experiments._status import status_of
-from keras_plastic.training._folders._run_folder import RunFolder
-from keras_plastic.training._progress import Display
+from keras_plastic.training.internal import Display, RunFolder
 
 _MOST_RELAYED = 6  # with more runs than this, their own lines stay in their logs
 

@@ -14,7 +14,7 @@ from keras_plastic._base.text import aligned, printable
 from keras_plastic.experiments._analysis import Candidate, Comparison
 from keras_plastic.experiments._grid import settings_text
 from keras_plastic.experiments._status import RunStatus
-from keras_plastic.training._result import TRANSFER
+from keras_plastic.training.internal import TRANSFER
 
 _SPLITS = {"val": "Validation", "test": "Test", "train": "Train", "online": "Online"}
 _ENDINGS = {"_all": ", all classes", "_seen": ", all seen", "_masked": ", task known"}

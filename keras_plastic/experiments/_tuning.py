@@ -10,7 +10,7 @@ from keras_plastic.experiments._analysis import Comparison, Group, group_of
 from keras_plastic.experiments._grid import PlannedRun
 from keras_plastic.experiments._manifest import Manifest
 from keras_plastic.experiments._status import RunStatus
-from keras_plastic.training._folders._run_folder import RunFolder
+from keras_plastic.training.internal import RunFolder
 
 Added: TypeAlias = Sequence[tuple[str, str, float]]
 _ENDED = "done", "diverged"

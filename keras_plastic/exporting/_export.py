@@ -18,7 +18,7 @@ from keras_plastic.exporting import _destination, _keras_file, _tensorflow
 from keras_plastic.exporting._interface import Interface
 from keras_plastic.exporting._plain import HALF_PRECISION, plain
 from keras_plastic.exporting._preprocessing import preprocessed
-from keras_plastic.layers._intake import intake_of
+from keras_plastic.layers.internal import intake_of
 
 _TOLERANCE, _HALF_PRECISION_TOLERANCE = 0.01, 0.1
 """As a share of the largest output."""

@@ -10,8 +10,8 @@ import numpy as np
 from keras_plastic import formats
 from keras_plastic._base.example_arrays import scaled
 from keras_plastic._base.types import Array, Shape
-from keras_plastic.data._images import resize
-from keras_plastic.layers._intake import token_ids
+from keras_plastic.data.internal import resize
+from keras_plastic.layers.internal import token_ids
 
 ABOUT = "export.json"
 _PROBES, _ANY_SIDE, _MARGIN = 6, 96, 4

@@ -9,10 +9,7 @@ from keras import ops
 from keras_plastic._base.types import Tensor
 from keras_plastic._keras.internals import graph_calls
 from keras_plastic.layers import LinearizedLayerNormalization
-from keras_plastic.layers._base import UnitActivation
-from keras_plastic.layers._intake import Intake
-from keras_plastic.layers._pooled_filters import PooledFilters
-from keras_plastic.layers._tokens import ClassAndPositions
+from keras_plastic.layers.internal import ClassAndPositions, Intake, PooledFilters, UnitActivation
 
 HALF_PRECISION = ("float16", "bfloat16")
 

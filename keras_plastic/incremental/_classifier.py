@@ -13,7 +13,7 @@ from keras_plastic._base.types import Array
 from keras_plastic._keras.models import read_model
 from keras_plastic.data._account import Reading
 from keras_plastic.data._reading import warn_of_skipped
-from keras_plastic.exporting._export import export_checked
+from keras_plastic.exporting.internal import export_checked
 from keras_plastic.incremental import _archive, _corrections, _held_out, _photos, _sources
 from keras_plastic.incremental._calibration import Calibration
 from keras_plastic.incremental._exact_head import ExactHead

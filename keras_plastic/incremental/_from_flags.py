@@ -13,11 +13,10 @@ from keras_plastic.incremental import _archive
 from keras_plastic.incremental._classifier import IncrementalClassifier
 from keras_plastic.incremental._exact_head import ExactHead
 from keras_plastic.incremental._frozen import Frozen
-from keras_plastic.layers._intake import intake_of
+from keras_plastic.layers.internal import intake_of
 from keras_plastic.zoo import deep_prior, encoder
-from keras_plastic.zoo._applications import names as applications
-from keras_plastic.zoo._encoder import is_pretrained
-from keras_plastic.zoo._named_priors import NAMED
+from keras_plastic.zoo.internal import NAMED, is_pretrained
+from keras_plastic.zoo.internal import names as applications
 
 _DEFAULT_ENCODER = "photos_2"
 _PUBLISHED = "facebook/dinov2-small", "sentence-transformers/all-MiniLM-L6-v2"

@@ -25,7 +25,7 @@ from keras_plastic.data._deep_pixels import PixelRange
 from keras_plastic.data._images import extents
 from keras_plastic.incremental import _columns, _photos
 from keras_plastic.incremental._sums import MOST_FEATURES
-from keras_plastic.layers._intake import intake_of, token_ids
+from keras_plastic.layers.internal import intake_of, token_ids
 
 _TEXTS_AT_ONCE, _SORTED_AT_ONCE, _ROWS_AT_ONCE = 64, 2048, 4096
 _MOST_UNPOOLED, _MOST_POOLED = 16384, 4096

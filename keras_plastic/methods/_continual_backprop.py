@@ -11,8 +11,7 @@ from keras_plastic.methods._method import Method
 from keras_plastic.methods._own_step_count import correct_last_step, counts_steps
 from keras_plastic.methods._reset import Reset, by_row, mean_magnitudes, resettable_units, rows_of
 from keras_plastic.units import Units
-from keras_plastic.units._map import outputs_of_each
-from keras_plastic.units._scores import channel_mean, unit_mean
+from keras_plastic.units.internal import channel_mean, outputs_of_each, unit_mean
 
 _TINY = 1e-12
 _LAST_COUNT = 2.0**24  # float32 counts no further

@@ -9,7 +9,7 @@ from keras_plastic._keras.internals import moving_averages, optimizer_slots, rat
 from keras_plastic._keras.parameters import batch_statistics
 from keras_plastic.methods._context import Setup
 from keras_plastic.methods._method import Method
-from keras_plastic.units._heads import head_layers
+from keras_plastic.units.internal import head_layers
 
 
 @keras.saving.register_keras_serializable(package="keras_plastic")

@@ -14,7 +14,7 @@ from keras_plastic.methods._context import Setup, Step, TaskData
 from keras_plastic.methods._memory import Memory, leaves
 from keras_plastic.methods._method import Method
 from keras_plastic.methods._teacher import Teacher
-from keras_plastic.units._heads import output_dense
+from keras_plastic.units.internal import output_dense
 
 _BATCH = 256
 

@@ -5,7 +5,7 @@ from keras import ops
 from keras_plastic._base import checks
 from keras_plastic.methods._context import Setup, Step
 from keras_plastic.methods._method import Method
-from keras_plastic.units._heads import head_layers, normalized_layers
+from keras_plastic.units.internal import head_layers, normalized_layers
 
 
 @keras.saving.register_keras_serializable(package="keras_plastic")

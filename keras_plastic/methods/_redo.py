@@ -11,8 +11,7 @@ from keras_plastic.methods._context import Setup, Step
 from keras_plastic.methods._method import Method
 from keras_plastic.methods._reset import Reset, resettable_units
 from keras_plastic.units import Units
-from keras_plastic.units._map import outputs_of_each
-from keras_plastic.units._scores import channel_mean, relative_scores, unit_mean
+from keras_plastic.units.internal import channel_mean, outputs_of_each, relative_scores, unit_mean
 
 
 @keras.saving.register_keras_serializable(package="keras_plastic")

@@ -9,7 +9,7 @@ from keras_plastic._base.types import Tensor
 from keras_plastic.methods._context import Setup, Step
 from keras_plastic.methods._method import Method
 from keras_plastic.methods._mistakes import check_hooks
-from keras_plastic.regularizers._penalty import Penalty
+from keras_plastic.regularizers.internal import Penalty
 
 
 class Regularize(Method):

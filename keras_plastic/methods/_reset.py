@@ -11,7 +11,7 @@ from keras_plastic._keras.models import listing
 from keras_plastic._keras.parameters import Parameter
 from keras_plastic.methods._context import Setup
 from keras_plastic.units import Consumer, Slices, Units
-from keras_plastic.units._map import percent, share_of
+from keras_plastic.units.internal import percent, share_of
 
 
 def resettable_units(setup: Setup, method: object) -> list[Units]:

@@ -15,14 +15,13 @@ from keras_plastic._base.seeds import generator
 from keras_plastic._base.types import Array
 from keras_plastic._keras.embedding import checked_inputs, embeddings, stacked
 from keras_plastic.data import Split, from_arrays
-from keras_plastic.data._dataset import stratified_order
-from keras_plastic.incremental._adam import Training, zeros
-from keras_plastic.incremental._ridge import ridge_from_examples
+from keras_plastic.data.internal import stratified_order
+from keras_plastic.incremental.internal import Training, ridge_from_examples, zeros
 from keras_plastic.search import _folder
 from keras_plastic.search._faults import stopping_for_faults
 from keras_plastic.search._model import PriorClassifier
 from keras_plastic.search._oracle import random_architecture
-from keras_plastic.zoo._deep_prior import image_shape
+from keras_plastic.zoo.internal import image_shape
 
 _RIDGE_EXAMPLES = 4000
 _LAST_DRAW = 999_999

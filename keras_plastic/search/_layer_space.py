@@ -10,7 +10,7 @@ import numpy as np
 
 from keras_plastic._base.types import Array
 from keras_plastic.search._space import Space
-from keras_plastic.zoo._architecture import LIMITS, POOLS, Cost, Layer
+from keras_plastic.zoo.internal import LIMITS, POOLS, Cost, Layer
 
 _FILTERS = (16, 32, 64, 128, 256, 512, 1024)
 _KERNELS = (1, 3, 5, 7, 9, 11)

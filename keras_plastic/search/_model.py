@@ -12,9 +12,7 @@ from keras_plastic import formats
 from keras_plastic._base import checks, file_io
 from keras_plastic._base.types import Tensor
 from keras_plastic._keras.embedding import checked_inputs
-from keras_plastic.zoo._architecture import text_of
-from keras_plastic.zoo._deep_prior import image_shape, layers_of
-from keras_plastic.zoo._prior_network import PriorNetwork
+from keras_plastic.zoo.internal import PriorNetwork, image_shape, layers_of, text_of
 
 
 @keras.saving.register_keras_serializable(package="keras_plastic")

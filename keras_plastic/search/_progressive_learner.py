@@ -15,7 +15,7 @@ import numpy as np
 
 from keras_plastic._base.seeds import generator
 from keras_plastic.search._space import Space
-from keras_plastic.zoo._architecture import Layer, text_of
+from keras_plastic.zoo.internal import Layer, text_of
 
 _RANDOM_TRIALS, _EPSILON = 16, 0.05
 _SHRINKAGE, _DOUBT = 6.0, 0.25

@@ -8,7 +8,7 @@ import numpy as np
 from keras_plastic._base.seeds import generator
 from keras_plastic._base.types import Array
 from keras_plastic.search._space import Space
-from keras_plastic.zoo._architecture import Layer
+from keras_plastic.zoo.internal import Layer
 
 _RATE, _INITIAL_VALUE, _REPLAYS = 0.1, 0.15, 50
 

@@ -13,9 +13,7 @@ import numpy as np
 from keras_plastic._base import checks
 from keras_plastic.search import _folder
 from keras_plastic.zoo import prior_cost
-from keras_plastic.zoo._architecture import text_of
-from keras_plastic.zoo._deep_prior import image_shape, layers_of
-from keras_plastic.zoo._widening import widened
+from keras_plastic.zoo.internal import image_shape, layers_of, text_of, widened
 
 _FULL_FEATURES, _FULL_FLOPS = 12288, 4e8
 

@@ -15,8 +15,7 @@ from keras_plastic._base.types import Array
 from keras_plastic.data import Dataset, Split
 from keras_plastic.search._folder import ARCHITECTURE, SHARE
 from keras_plastic.search._results import SearchResult, results
-from keras_plastic.training._folders._run_folder import RunFolder
-from keras_plastic.training._progress import Display
+from keras_plastic.training.internal import Display, RunFolder
 
 
 def run(

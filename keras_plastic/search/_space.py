@@ -8,8 +8,7 @@ import numpy as np
 
 from keras_plastic._base import checks
 from keras_plastic._base.types import Array
-from keras_plastic.zoo._architecture import LIMITS, Layer
-from keras_plastic.zoo._deep_prior import image_shape
+from keras_plastic.zoo.internal import LIMITS, Layer, image_shape
 
 
 class Point(Protocol):

@@ -8,8 +8,7 @@ from typing import Any, NamedTuple
 from keras_plastic.search import _progressive_learner, _q_learner
 from keras_plastic.search._folder import ARCHITECTURE, SHARE
 from keras_plastic.search._space import Space
-from keras_plastic.zoo._architecture import text_of
-from keras_plastic.zoo._prior_string import parse
+from keras_plastic.zoo.internal import parse, text_of
 
 _FIRST_SHARE, _PROMOTE_EVERY, _LAST_TO_PROMOTE = 0.25, 8, 0.04
 

@@ -7,9 +7,8 @@ from sklearn.utils.multiclass import check_classification_targets, unique_labels
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from keras_plastic._base.types import Array
-from keras_plastic.incremental._columns import warn_of_outliers
-from keras_plastic.incremental._exact_head import ExactHead
-from keras_plastic.incremental._labels import checked_weights, numbered
+from keras_plastic.incremental import ExactHead
+from keras_plastic.incremental.internal import checked_weights, numbered, warn_of_outliers
 
 
 class ExactClassifier(ClassifierMixin, BaseEstimator):

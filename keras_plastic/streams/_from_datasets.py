@@ -3,8 +3,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from keras_plastic.data import Dataset
-from keras_plastic.data._dataset import SPLITS
-from keras_plastic.data._joined import joined
+from keras_plastic.data.internal import SPLITS, joined
 from keras_plastic.streams._augment import Augment
 from keras_plastic.streams._schedule import Epochs, Schedule, Steps
 from keras_plastic.streams._stream import Stream

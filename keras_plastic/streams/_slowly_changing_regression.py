@@ -4,7 +4,7 @@ from keras_plastic._base import checks
 from keras_plastic._base.seeds import generator
 from keras_plastic._base.types import Array
 from keras_plastic.data import from_arrays
-from keras_plastic.data._dataset import SPLITS
+from keras_plastic.data.internal import SPLITS
 from keras_plastic.streams._schedule import Schedule, Steps
 from keras_plastic.streams._stream import Stream
 from keras_plastic.streams._task import Change

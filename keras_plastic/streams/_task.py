@@ -13,7 +13,7 @@ from keras_plastic._base.example_arrays import scaled
 from keras_plastic._base.seeds import derive_seed, generator
 from keras_plastic._base.types import Array
 from keras_plastic.data import Dataset, Split
-from keras_plastic.data._dataset import SPLITS
+from keras_plastic.data.internal import SPLITS
 from keras_plastic.streams._augment import augmented_rows, crop_and_flip, draw_moves
 from keras_plastic.streams._pipeline import batch_dataset
 from keras_plastic.streams._schedule import Schedule

@@ -21,7 +21,7 @@ from keras_plastic._base.version import __version__
 from keras_plastic._engine import backend_for
 from keras_plastic._keras.devices import full_precision, has_accelerator
 from keras_plastic.testing import _device_trials
-from keras_plastic.training._plan import choose_plan
+from keras_plastic.training.internal import choose_plan
 
 _TOLERANCE = 1e-3
 _PACKAGES = "keras", "tensorflow", "jax", "numpy", "keras-tuner", "tensorflow-datasets"

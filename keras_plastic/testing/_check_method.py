@@ -16,7 +16,7 @@ from keras_plastic._base.hardware import child_settings
 from keras_plastic._base.types import Array
 from keras_plastic._keras.devices import full_precision, has_accelerator
 from keras_plastic.methods import Method
-from keras_plastic.methods._regularize import as_methods
+from keras_plastic.methods.internal import as_methods
 from keras_plastic.training import train
 
 _TOLERANCE = 1e-4

@@ -11,11 +11,10 @@ import numpy as np
 
 from keras_plastic._base import checks
 from keras_plastic._base.types import Array
-from keras_plastic._engine import Engine
-from keras_plastic._engine._carry import CARRIED, copied_optimizer, take_over, widened
+from keras_plastic._engine import CARRIED, Engine, copied_optimizer, take_over, widened
 from keras_plastic._keras.objective import Loss
 from keras_plastic.methods import Method
-from keras_plastic.methods._regularize import Regularize
+from keras_plastic.methods.internal import Regularize
 from keras_plastic.streams import Stream
 from keras_plastic.training._result import Result
 

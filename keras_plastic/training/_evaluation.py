@@ -12,7 +12,7 @@ from keras_plastic._base.example_arrays import by_name
 from keras_plastic._base.types import Array, Tensor
 from keras_plastic._keras.models import fixed_batch_size, refuse_stateful
 from keras_plastic.data import Split
-from keras_plastic.diagnostics._measure import Probe
+from keras_plastic.diagnostics.internal import Probe
 from keras_plastic.streams import Stream, Task
 from keras_plastic.training._measures import Scores
 from keras_plastic.training._trainer import Trainer

@@ -11,7 +11,7 @@ from keras_plastic._base import checks, pixel_ranges
 from keras_plastic._base.example_arrays import by_name
 from keras_plastic._base.seeds import derive_seed, seeded
 from keras_plastic._base.types import Array
-from keras_plastic._fit._models import WithMethods
+from keras_plastic._fit import WithMethods
 from keras_plastic._keras.inputs import (
     Front,
     front_of,

@@ -13,8 +13,7 @@ from keras_plastic._base.types import Array
 from keras_plastic.data import Split
 from keras_plastic.diagnostics import transfer
 from keras_plastic.streams import Stream, Task
-from keras_plastic.streams._random_labels import MEMORIZED
-from keras_plastic.streams._stream import DISJOINT, OVERLAPPING
+from keras_plastic.streams.internal import DISJOINT, MEMORIZED, OVERLAPPING
 from keras_plastic.training._result import matrix_of
 
 _PREFIXES = {"train": "train", "validation": "val", "test": "test"}

@@ -10,10 +10,10 @@ import keras
 
 from keras_plastic._base import checks
 from keras_plastic._base.hardware import lacks_bfloat16
-from keras_plastic._engine._backends._backend import Backend
+from keras_plastic._engine import Backend
 from keras_plastic._keras.internals import all_layers, ops_are_deterministic
 from keras_plastic.streams import Stream
-from keras_plastic.streams._augment import Augment
+from keras_plastic.streams.internal import Augment
 
 PLANS = ("xla_loop", "xla_step", "graph", "eager")
 _MOST_STEPS = 1000

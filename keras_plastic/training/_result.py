@@ -7,7 +7,7 @@ import keras
 import numpy as np
 
 from keras_plastic._base.types import Array
-from keras_plastic.diagnostics._transfer import OverlappingMatrix
+from keras_plastic.diagnostics.internal import OverlappingMatrix
 
 TRANSFER = "average_accuracy", "forgetting", "backward_transfer", "forward_transfer"
 KEPT = "accuracy_seen", "accuracy_masked", *TRANSFER

@@ -19,10 +19,9 @@ from keras_plastic._keras.objective import Loss, Objective, compiled_loss
 from keras_plastic._keras.optimizers import as_optimizer
 from keras_plastic.data import Split
 from keras_plastic.methods import Joint, Method
-from keras_plastic.methods._regularize import as_methods
+from keras_plastic.methods.internal import as_methods
 from keras_plastic.streams import Stream, Task
-from keras_plastic.streams._mixing import Mixture
-from keras_plastic.streams._stream import joint_groups
+from keras_plastic.streams.internal import Mixture, joint_groups
 from keras_plastic.training._after import Ending, mark_of, note_use, warn_of_lost_state
 from keras_plastic.training._evaluation import Evaluator
 from keras_plastic.training._folders._description import (

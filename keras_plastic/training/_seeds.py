@@ -14,7 +14,7 @@ import keras
 from keras_plastic._base import checks
 from keras_plastic._keras.objective import Loss
 from keras_plastic.methods import Method
-from keras_plastic.methods._regularize import as_methods
+from keras_plastic.methods.internal import as_methods
 from keras_plastic.streams import Stream
 from keras_plastic.training._folders._signals import HeldSignals
 from keras_plastic.training._loop import carry_out

@@ -8,10 +8,9 @@ from keras import ops
 
 from keras_plastic._base.example_arrays import by_name
 from keras_plastic._engine import Backend
-from keras_plastic.methods._context import Storage
-from keras_plastic.methods._noise import Noise
+from keras_plastic.methods.internal import Noise, Storage
 from keras_plastic.streams import Stream
-from keras_plastic.streams._augment import Augment, compiled_crop_and_flip, own_augmentation
+from keras_plastic.streams.internal import Augment, compiled_crop_and_flip, own_augmentation
 from keras_plastic.training._inputs import specs_of
 
 

@@ -11,15 +11,14 @@ from keras import ops
 
 from keras_plastic._base.example_arrays import by_name, scaled
 from keras_plastic._base.types import Tensor
-from keras_plastic._engine import Backend, Batch, Engine
-from keras_plastic._engine._backends import Observed
+from keras_plastic._engine import Backend, Batch, Engine, Observed
 from keras_plastic._keras.batches import Examples, sample_of
 from keras_plastic._keras.internals import all_layers, shadowed, without_bfloat16
 from keras_plastic._keras.models import at_least_float32
 from keras_plastic._keras.objective import Objective
 from keras_plastic._keras.taps import Taps
 from keras_plastic.methods import Method, TaskData
-from keras_plastic.regularizers._l2_init import layer_anchors
+from keras_plastic.regularizers.internal import layer_anchors
 from keras_plastic.streams import Stream, Task
 from keras_plastic.training._inputs import specs_of
 from keras_plastic.training._plan import Plan

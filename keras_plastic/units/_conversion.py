@@ -11,8 +11,7 @@ import numpy as np
 from keras_plastic._keras.graph import Call, Value, is_hidden
 from keras_plastic._keras.internals import all_layers, learnable_weights
 from keras_plastic.layers import StableFourier
-from keras_plastic.layers._base import outputs_per_unit
-from keras_plastic.layers._lookup import named_activation
+from keras_plastic.layers.internal import named_activation, outputs_per_unit
 from keras_plastic.units import _kinds
 from keras_plastic.units._rebuild import Edit
 from keras_plastic.units._walks import UnhandledError, consumers_of, source_of

@@ -6,7 +6,7 @@ import keras
 from keras import layers
 
 from keras_plastic._keras.graph import Call
-from keras_plastic.layers._base import UnitActivation
+from keras_plastic.layers.internal import UnitActivation
 
 _RANKS = ("1D", "2D", "3D")
 _PROJECTIONS = (layers.Dense, *(getattr(layers, f"Conv{rank}") for rank in _RANKS))

@@ -17,8 +17,7 @@ from keras_plastic._keras.graph import Call, has_matrix, is_hidden, opened_graph
 from keras_plastic._keras.internals import all_layers, attention_inputs, attention_output
 from keras_plastic._keras.parameters import check_model, parameters
 from keras_plastic._keras.taps import Derived
-from keras_plastic.layers._base import outputs_per_unit
-from keras_plastic.layers._tokens import ClassAndPositions
+from keras_plastic.layers.internal import ClassAndPositions, outputs_per_unit
 from keras_plastic.units import _kinds
 from keras_plastic.units._blind_spots import goes_unwatched
 from keras_plastic.units._rules import along, is_registered

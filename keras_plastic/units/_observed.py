@@ -10,7 +10,7 @@ import keras
 
 from keras_plastic._base.types import Tensor
 from keras_plastic._keras.internals import all_layers, graph_calls, learnable_weights, shadowed
-from keras_plastic.layers._base import outputs_per_unit
+from keras_plastic.layers.internal import outputs_per_unit
 from keras_plastic.units import _kinds
 from keras_plastic.units._map import UnitMap
 from keras_plastic.units._units import Units

@@ -9,7 +9,7 @@ import numpy as np
 
 from keras_plastic._base.types import Array
 from keras_plastic._keras.graph import Call, Value
-from keras_plastic.layers._base import outputs_per_unit
+from keras_plastic.layers.internal import outputs_per_unit
 from keras_plastic.units import _kinds
 from keras_plastic.units._rules import Channels, Wiring, along, is_registered, wiring
 from keras_plastic.units._units import Consumer, Slices

@@ -7,7 +7,7 @@ import numpy as np
 
 from keras_plastic._base.text import gist
 from keras_plastic._keras.embedding import PRETRAINED_NAME
-from keras_plastic.layers._intake import Intake
+from keras_plastic.layers.internal import Intake
 
 
 def names() -> list[str]:

@@ -15,7 +15,7 @@ from keras_plastic._base.checks import imported
 from keras_plastic._base.text import gist
 from keras_plastic._base.types import Array, Tensor
 from keras_plastic._keras.internals import all_layers, restore_mask_functions
-from keras_plastic.layers._tokens import ClassAndPositions
+from keras_plastic.layers.internal import ClassAndPositions
 
 
 def library() -> Any:

@@ -12,8 +12,7 @@ from keras_plastic._keras.compiling import ZooModel, compile_on_logits
 from keras_plastic._keras.devices import onednn_miscomputes
 from keras_plastic._keras.parameters import parameters
 from keras_plastic.layers import LinearizedLayerNormalization, StableFourier
-from keras_plastic.layers._base import outputs_per_unit
-from keras_plastic.layers._lookup import activation_names, named_activation
+from keras_plastic.layers.internal import activation_names, named_activation, outputs_per_unit
 from keras_plastic.regularizers import attach
 
 Activation: TypeAlias = str | keras.Layer

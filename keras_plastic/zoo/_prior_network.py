@@ -13,8 +13,7 @@ from keras_plastic._base.seeds import generator
 from keras_plastic._base.types import Array, Tensor
 from keras_plastic._keras.embedding import PRIOR_NAME, embeddings
 from keras_plastic.layers import DeepFourier, SignedSqrt
-from keras_plastic.layers._lookup import named_activation
-from keras_plastic.layers._pooled_filters import PooledFilters, grid_pooled
+from keras_plastic.layers.internal import PooledFilters, grid_pooled, named_activation
 from keras_plastic.zoo import _calibration, _prior_weights
 from keras_plastic.zoo._architecture import (
     POOLS,

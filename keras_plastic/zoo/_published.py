@@ -14,7 +14,7 @@ from keras_plastic._base import checks
 from keras_plastic._base.checks import imported
 from keras_plastic._base.text import gist
 from keras_plastic._keras.embedding import PRETRAINED_NAME
-from keras_plastic.layers._intake import Intake
+from keras_plastic.layers.internal import Intake
 from keras_plastic.zoo import _applications, _backbones
 
 _PURPOSE = "A pretrained encoder"

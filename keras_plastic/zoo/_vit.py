@@ -4,7 +4,7 @@ import keras
 
 from keras_plastic._base import checks
 from keras_plastic._base.types import Tensor
-from keras_plastic.layers._tokens import ClassAndPositions
+from keras_plastic.layers.internal import ClassAndPositions
 from keras_plastic.zoo._parts import Activation, Parts, Regularizers, image_input
 
 

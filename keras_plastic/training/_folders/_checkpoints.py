@@ -13,7 +13,7 @@ import numpy as np
 from keras_plastic import formats
 from keras_plastic._base import file_io
 from keras_plastic._base.types import Array
-from keras_plastic._engine._state import State
+from keras_plastic._engine import State
 
 _KEPT = 2
 _UNFINISHED = "unfinished/"

@@ -20,7 +20,7 @@ from keras_plastic._keras.internals import all_layers
 from keras_plastic._keras.objective import Loss
 from keras_plastic.data import Dataset
 from keras_plastic.methods import Method
-from keras_plastic.methods._regularize import Regularize
+from keras_plastic.methods.internal import Regularize
 from keras_plastic.streams import Stream
 
 _GENERATED_KEYS = ("name", "identity", "shared_object_id")  # these differ from process to process

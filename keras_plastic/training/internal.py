@@ -1,0 +1,37 @@
+"""What `training` offers to the other packages. It is not for users, and may change."""
+
+from keras_plastic.training._folders._checkpoints import newest_usable
+from keras_plastic.training._folders._description import (
+    data_checksum,
+    describe_environment,
+    describe_stream,
+)
+from keras_plastic.training._folders._run_folder import FolderInUseError, RunFolder
+from keras_plastic.training._inputs import model_and_stream
+from keras_plastic.training._measures import Measures, Scores, check_matrix, overlapping
+from keras_plastic.training._plan import PLANS, choose_plan
+from keras_plastic.training._progress import Display, Progress
+from keras_plastic.training._result import KEPT, METRICS, TRANSFER, matrix_of, task_rows
+
+__all__ = [
+    "KEPT",
+    "METRICS",
+    "PLANS",
+    "TRANSFER",
+    "Display",
+    "FolderInUseError",
+    "Measures",
+    "Progress",
+    "RunFolder",
+    "Scores",
+    "check_matrix",
+    "choose_plan",
+    "data_checksum",
+    "describe_environment",
+    "describe_stream",
+    "matrix_of",
+    "model_and_stream",
+    "newest_usable",
+    "overlapping",
+    "task_rows",
+]
