@@ -16,8 +16,8 @@ import numpy as np
 
 from keras_plastic._base import file_io
 from keras_plastic._base.types import Array
+from keras_plastic.data._arrays import Source
 from keras_plastic.data._dataset import Rows, Split
-from keras_plastic.data._splits import Source
 
 _FORMAT = 1
 _MEMORY_LIMIT = 2**30

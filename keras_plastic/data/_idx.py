@@ -9,8 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from keras_plastic._base.types import Array
-from keras_plastic.data._arrays import array_source
-from keras_plastic.data._splits import Source
+from keras_plastic.data._arrays import Source, array_source
 
 _NAME = re.compile(r"(?P<set>[^.]*?)(?P<split>train|t10k|test)-images[-.]idx3-ubyte(\.gz)?")
 _TYPES = {0x08: "u1", 0x09: "i1", 0x0B: ">i2", 0x0C: ">i4", 0x0D: ">f4", 0x0E: ">f8"}

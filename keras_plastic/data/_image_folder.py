@@ -13,12 +13,12 @@ from keras_plastic._base.text import printable
 from keras_plastic._base.types import Array
 from keras_plastic.data import _images
 from keras_plastic.data._account import Account, Reading
+from keras_plastic.data._arrays import Source
 from keras_plastic.data._cache import Decoding, decoded
 from keras_plastic.data._deep_pixels import PixelRange
 from keras_plastic.data._folders import Listing
 from keras_plastic.data._listing import list_images
 from keras_plastic.data._reading import first_problem, readable
-from keras_plastic.data._splits import Source
 
 
 def read_image_folder(

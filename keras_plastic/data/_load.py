@@ -12,6 +12,7 @@ from keras_plastic._base import checks
 from keras_plastic._base.text import printable
 from keras_plastic.data import _cifar, _idx
 from keras_plastic.data._account import Reading
+from keras_plastic.data._arrays import Source, assemble
 from keras_plastic.data._dataset import Dataset, Split
 from keras_plastic.data._folders import wrappers
 from keras_plastic.data._image_folder import read_image_folder
@@ -19,7 +20,6 @@ from keras_plastic.data._images import ImageOptions, resize
 from keras_plastic.data._label_table import is_table
 from keras_plastic.data._npz import read_npz
 from keras_plastic.data._reading import warn_of_skipped
-from keras_plastic.data._splits import Source, assemble
 from keras_plastic.data._tfds import read_tfds
 
 _SAMPLE = "fashion_mnist_small"

@@ -13,10 +13,9 @@ import numpy as np
 from keras_plastic._base.example_arrays import label_vector
 from keras_plastic._base.types import Array
 from keras_plastic.data._account import Account, Reading
-from keras_plastic.data._arrays import array_source
+from keras_plastic.data._arrays import Source, array_source
 from keras_plastic.data._dataset import SPLITS
 from keras_plastic.data._split_names import choices_for, exact_split, looks_held_out
-from keras_plastic.data._splits import Source
 
 _PAIRS = {"x": "y", "images": "labels"}
 _FIRST = ["train", "val", "valid", "validation", "test", ""]

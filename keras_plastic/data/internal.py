@@ -1,9 +1,8 @@
 """What `data` offers to the other packages. It is not for users, and may change."""
 
 from keras_plastic.data._account import Reading
-from keras_plastic.data._dataset import SPLITS, stratified_order
+from keras_plastic.data._dataset import SPLITS, joined, stratified_order
 from keras_plastic.data._images import resize
-from keras_plastic.data._joined import joined
 from keras_plastic.data._npz import array_pairs, read_arrays
 
 __all__ = [

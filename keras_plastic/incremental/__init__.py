@@ -2,8 +2,7 @@
 
 from keras_plastic.incremental._classifier import IncrementalClassifier
 from keras_plastic.incremental._exact_head import ExactHead
-from keras_plastic.incremental._multi_head import MultiHead
 from keras_plastic.incremental._scorecard import Scorecard
-from keras_plastic.incremental._softmax_head import SoftmaxHead
+from keras_plastic.incremental._softmax_heads import MultiHead, SoftmaxHead
 
 __all__ = ["ExactHead", "IncrementalClassifier", "MultiHead", "Scorecard", "SoftmaxHead"]

@@ -8,12 +8,12 @@ from typing import Any
 from keras_plastic.data._account import Account, Reading
 from keras_plastic.data._folders import files_of
 from keras_plastic.incremental import _photos, _sources
-from keras_plastic.incremental._frozen import Frozen
+from keras_plastic.incremental._encoder import FrozenEncoder
 from keras_plastic.incremental._sources import Examples
 from keras_plastic.incremental._state import State
 
 
-def examples_of(frozen: Frozen, words: list[str], text: bool, pixel_range: Any) -> Examples:
+def examples_of(frozen: FrozenEncoder, words: list[str], text: bool, pixel_range: Any) -> Examples:
     if text:
         if not frozen.takes_text:
             raise ValueError("This classifier has no text encoder, so leave --text out.")

@@ -16,16 +16,14 @@ from keras_plastic.data._reading import warn_of_skipped
 from keras_plastic.exporting.internal import export_checked
 from keras_plastic.incremental import _archive, _corrections, _held_out, _photos, _sources
 from keras_plastic.incremental._calibration import Calibration
+from keras_plastic.incremental._encoder import FrozenEncoder
 from keras_plastic.incremental._exact_head import ExactHead
-from keras_plastic.incremental._frozen import Frozen
 from keras_plastic.incremental._head import Head
 from keras_plastic.incremental._learning_files import learn_files
 from keras_plastic.incremental._ledger import Ledger
-from keras_plastic.incremental._linear import softmax
-from keras_plastic.incremental._multi_head import MultiHead
-from keras_plastic.incremental._readout import Readout
+from keras_plastic.incremental._readout import Readout, softmax
 from keras_plastic.incremental._scorecard import Scorecard, scored
-from keras_plastic.incremental._softmax_head import SoftmaxHead
+from keras_plastic.incremental._softmax_heads import MultiHead, SoftmaxHead
 from keras_plastic.incremental._state import State
 from keras_plastic.incremental._sums import with_diagonal_only
 
@@ -71,7 +69,7 @@ class IncrementalClassifier:
         *,
         head: str | ExactHead | SoftmaxHead | MultiHead = "exact",
     ) -> None:
-        frozen = Frozen.of(encoder)
+        frozen = FrozenEncoder.of(encoder)
         if not isinstance(head, str | Head):
             raise TypeError(
                 f"`head` must be a name or an instance, such as `ExactHead()`. Received: {head=}"
@@ -410,7 +408,10 @@ class IncrementalClassifier:
         header, arrays = _archive.read(path := Path(path).expanduser())
         model = read_model(path, **options)
         arrays = with_diagonal_only(arrays) if to_answer else arrays
-        frozen, head = Frozen.restored(model, header), _HEADS[header["head"]](**header["settings"])
+        frozen, head = (
+            FrozenEncoder.restored(model, header),
+            _HEADS[header["head"]](**header["settings"]),
+        )
         head._restore(arrays)
         loaded = cls(None)
         loaded._encoder = frozen.model

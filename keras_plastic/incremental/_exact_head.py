@@ -5,10 +5,8 @@ import numpy as np
 
 from keras_plastic._base import checks
 from keras_plastic._base.types import Array
-from keras_plastic.incremental._expansion import Expansion
 from keras_plastic.incremental._head import Head
-from keras_plastic.incremental._linear import Linear
-from keras_plastic.incremental._readout import Centres, Readout
+from keras_plastic.incremental._readout import Centres, Expansion, Linear, Readout
 from keras_plastic.incremental._ridge import ridge_from_sums
 from keras_plastic.incremental._sums import MOST_FEATURES, Sums
 

@@ -11,8 +11,8 @@ from keras_plastic._keras.models import read_model
 from keras_plastic.data._listing import lists_images
 from keras_plastic.incremental import _archive
 from keras_plastic.incremental._classifier import IncrementalClassifier
+from keras_plastic.incremental._encoder import FrozenEncoder
 from keras_plastic.incremental._exact_head import ExactHead
-from keras_plastic.incremental._frozen import Frozen
 from keras_plastic.layers.internal import intake_of
 from keras_plastic.zoo import deep_prior, encoder
 from keras_plastic.zoo.internal import NAMED, is_pretrained
@@ -49,7 +49,7 @@ def opened(path: Path, name: str | None, side: int | None) -> IncrementalClassif
     return clf
 
 
-def _described(own: Frozen, name: str | None, side: int | None) -> bool:
+def _described(own: FrozenEncoder, name: str | None, side: int | None) -> bool:
     if own.source and own.model:  # by name, so that it needs no network
         intake = intake_of(own.model)
         named = name is None or own.source in (name, Path(name).name)
@@ -61,8 +61,8 @@ def _described(own: Frozen, name: str | None, side: int | None) -> bool:
     )
 
 
-def _same(own: Frozen, name: str, side: int | None) -> bool:
-    other = Frozen.of(_encoder(name, side))
+def _same(own: FrozenEncoder, name: str, side: int | None) -> bool:
+    other = FrozenEncoder.of(_encoder(name, side))
     if other.model is None or own.model is None:
         return other.model is own.model
     if other.shape != own.shape or own.model.name == f"{other.model.name}_pooled":

@@ -5,8 +5,7 @@ from collections.abc import Iterable
 from typing import Any, ClassVar
 
 from keras_plastic._base.types import Array
-from keras_plastic.incremental._linear import Linear
-from keras_plastic.incremental._readout import Readout
+from keras_plastic.incremental._readout import Linear, Readout
 
 
 class Head(abc.ABC):

@@ -1,16 +1,88 @@
 """From embeddings to probabilities and novelty, for arrays and for Keras's symbols alike."""
 
 import dataclasses
+import functools
+import math
 from typing import Any, Self
 
 import keras
 import numpy as np
 from keras import ops
 
+from keras_plastic._base.seeds import generator
 from keras_plastic._base.types import Array, Tensor
-from keras_plastic.incremental._expansion import Expansion
-from keras_plastic.incremental._linear import Linear, softmax
 from keras_plastic.incremental._sums import Sums
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Linear:
+    """logits = z @ kernel + bias, for the class indices in `classes`."""
+
+    kernel: Array
+    bias: Array
+    classes: Array
+
+    def logits(self, z: Array) -> Array:
+        scores: Array = z @ self.kernel + self.bias
+        return scores
+
+    def layer(self, name: str, z: Tensor) -> Tensor:
+        """`logits` of a symbol."""
+        dense = keras.layers.Dense(len(self.bias), name=name, dtype="float32")
+        logits = dense(z)
+        dense.set_weights([self.kernel, self.bias])
+        return logits
+
+    def arrays(self, prefix: str) -> dict[str, Array]:
+        return {f"{prefix}.{name}": value for name, value in vars(self).items()}
+
+    @classmethod
+    def restored(cls, arrays: dict[str, Array], prefix: str) -> "Linear":
+        return cls(*(arrays[f"{prefix}.{field.name}"] for field in dataclasses.fields(cls)))
+
+
+def softmax(logits: Array) -> Array:
+    powers = np.exp(logits - logits.max(axis=1, keepdims=True))
+    probabilities: Array = powers / powers.sum(axis=1, keepdims=True)
+    return probabilities
+
+
+@dataclasses.dataclass(frozen=True)
+class Expansion:
+    """z ↦ [sin zR, cos zR] / √(width / 2), for a standard normal R.
+
+    It depends on no data, so that sums can be added and taken away in any order.
+
+    Attributes:
+        bandwidth: What z is divided by. None is its own length.
+    """
+
+    width: int
+    bandwidth: float | None
+    seed: int
+
+    def __call__(self, z: Array) -> Array:
+        if self.bandwidth is None:
+            z = z / np.maximum(np.linalg.norm(z, axis=1, keepdims=True), 1e-6)
+        angles = _angles(self, z.shape[1]).logits(z)
+        waves: Array = np.hstack([np.sin(angles), np.cos(angles)]) * math.sqrt(2 / self.width)
+        return waves
+
+    def layers(self, name: str, z: Tensor) -> Tensor:
+        """The same of a symbol."""
+        if self.bandwidth is None:
+            z = keras.layers.UnitNormalization(name=f"{name}_length", dtype="float32")(z)
+        angles = _angles(self, z.shape[1]).layer(f"{name}_angles", z)
+        return ops.concatenate([ops.sin(angles), ops.cos(angles)], 1) * math.sqrt(2 / self.width)
+
+
+@functools.lru_cache(2)
+def _angles(expansion: Expansion, features: int) -> Linear:
+    columns = expansion.width // 2
+    matrix = generator(expansion.seed, "expansion").standard_normal((features, columns))
+    kernel = (matrix / (expansion.bandwidth or 1)).astype(np.float32)
+    return Linear(kernel, np.zeros(columns, np.float32), np.arange(columns))
+
 
 _LONGEST_SCORES = 2
 """Ridge scores estimate probabilities, so a row much longer than 1 is far from every example."""

@@ -15,8 +15,8 @@ import numpy as np
 
 from keras_plastic._base.types import Array
 from keras_plastic.incremental import _krylov
-from keras_plastic.incremental._linear import Linear
 from keras_plastic.incremental._linear_algebra import accelerated, add_products, solved
+from keras_plastic.incremental._readout import Linear
 from keras_plastic.incremental._sums import Sums, precision
 
 _Attempt: TypeAlias = tuple[Array, float, float]

@@ -19,7 +19,7 @@ from keras_plastic.data._account import Account, Reading
 from keras_plastic.data._label_table import is_table
 from keras_plastic.data._reading import first_problem
 from keras_plastic.incremental import _columns, _photos, _tables
-from keras_plastic.incremental._frozen import Frozen
+from keras_plastic.incremental._encoder import FrozenEncoder
 from keras_plastic.incremental._labels import checked_labels, checked_weights, for_each
 from keras_plastic.incremental._ledger import hashes_of
 
@@ -54,7 +54,7 @@ class Examples:
             return "line {line} of {path}".format(**origin)
         return str(origin.get("path", f"example {number}"))
 
-    def embedded(self, frozen: Frozen, kept: Array | None = None) -> Iterator[Array]:
+    def embedded(self, frozen: FrozenEncoder, kept: Array | None = None) -> Iterator[Array]:
         """Of all, or of those that a mask has `kept`. None of them may be unreadable."""
         skipped, count = len(self.account.left_out), 0
         for places, x in self.inputs():
@@ -65,7 +65,7 @@ class Examples:
             raise ValueError(f"Cannot read {printable(failed[0])}.")
 
 
-def paths_for(frozen: Frozen, x: object, *, bare: bool) -> list[Path] | None:
+def paths_for(frozen: FrozenEncoder, x: object, *, bare: bool) -> list[Path] | None:
     """To a text encoder a string is a path only if it is `bare` of the labels that are due."""
     if frozen.takes_text:
         texts = x if isinstance(x, list | tuple) else [x]
@@ -85,7 +85,7 @@ def paths_for(frozen: Frozen, x: object, *, bare: bool) -> list[Path] | None:
 
 
 def in_memory(
-    frozen: Frozen, x: Any, y: Any, weights: Any, known: list[Any], split: str
+    frozen: FrozenEncoder, x: Any, y: Any, weights: Any, known: list[Any], split: str
 ) -> Examples:
     """Arrays, frames, texts or a `tf.data` set, with or without labels."""
     tf = sys.modules.get("tensorflow")
@@ -108,7 +108,7 @@ def _of_array(x: Array, labels: Array | None, weights: Array | None) -> Examples
     return Examples(lambda: iter([(np.arange(len(x)), x)]), lambda: hashes_of(x), labels, weights)
 
 
-def _spooled(frozen: Frozen, dataset: Any, known: list[Any], split: str) -> Examples:
+def _spooled(frozen: FrozenEncoder, dataset: Any, known: list[Any], split: str) -> Examples:
     """It is read once, since a second pass may be shuffled, and waits in a file without a name."""
     spec = dataset.element_spec
     first, *rest = spec if isinstance(spec, tuple) else (spec,)
@@ -143,7 +143,10 @@ def _spooled(frozen: Frozen, dataset: Any, known: list[Any], split: str) -> Exam
 
 
 def of_tables(
-    frozen: Frozen, tables: Sequence[_tables.Table], masks: Iterable[Array], known: list[Any] | None
+    frozen: FrozenEncoder,
+    tables: Sequence[_tables.Table],
+    masks: Iterable[Array],
+    known: list[Any] | None,
 ) -> Examples:
     """The rows that the masks keep. `known` is None if they have no labels."""
     kept = list(zip(tables, masks, strict=True))
@@ -160,7 +163,7 @@ def of_tables(
 
 
 def of_photos(
-    frozen: Frozen,
+    frozen: FrozenEncoder,
     files: Sequence[Path],
     labels: Array | None,
     account: Account,
@@ -186,7 +189,7 @@ def _labels(names: list[str], known: list[Any]) -> Array:
     return checked_labels(_photos.labels_like(names, known), len(names), known, "given")
 
 
-def unlabelled(frozen: Frozen, x: Any) -> Examples:
+def unlabelled(frozen: FrozenEncoder, x: Any) -> Examples:
     """One for each row or file, in order."""
     if not (paths := paths_for(frozen, x, bare=False)):
         return in_memory(frozen, x, None, None, [], "test")
@@ -199,7 +202,7 @@ def unlabelled(frozen: Frozen, x: Any) -> Examples:
     return of_photos(frozen, paths, None, Account())
 
 
-def unlabelled_rows(frozen: Frozen, paths: list[Path]) -> Examples:
+def unlabelled_rows(frozen: FrozenEncoder, paths: list[Path]) -> Examples:
     account = Account()
     tables = _tables.read_tables(paths, frozen, Reading(), account, labelled=False)
     examples = of_tables(frozen, tables, [table.lines > 0 for table in tables], None)
@@ -207,7 +210,12 @@ def unlabelled_rows(frozen: Frozen, paths: list[Path]) -> Examples:
 
 
 def labelled(
-    frozen: Frozen, x: Any, y: Any, known: list[Any], options: dict[str, Any], splits: Sequence[str]
+    frozen: FrozenEncoder,
+    x: Any,
+    y: Any,
+    known: list[Any],
+    options: dict[str, Any],
+    splits: Sequence[str],
 ) -> Examples:
     """Of files, the first of `splits` that they have."""
     options = dict(options)
@@ -246,7 +254,7 @@ def _first(wanted: Sequence[str], found: set[str], account: Account) -> str:
 
 
 def learned(
-    frozen: Frozen, x: Any, y: Any, known: list[Any], options: dict[str, Any], weights: Any
+    frozen: FrozenEncoder, x: Any, y: Any, known: list[Any], options: dict[str, Any], weights: Any
 ) -> Examples:
     """What a correction names. It may lack labels, and each image file counts once."""
     options = dict(options)
@@ -280,7 +288,7 @@ def learned(
 
 
 def _learned_photos(
-    frozen: Frozen, paths: list[Path], y: Any, known: list[Any], reading: Reading
+    frozen: FrozenEncoder, paths: list[Path], y: Any, known: list[Any], reading: Reading
 ) -> Examples:
     if frozen.ranges_differ and not reading.pixel_range:
         raise ValueError(

@@ -9,13 +9,13 @@ from keras_plastic._base import checks
 from keras_plastic._base.types import Array
 from keras_plastic.incremental import _columns
 from keras_plastic.incremental._calibration import Calibration
+from keras_plastic.incremental._encoder import FrozenEncoder
 from keras_plastic.incremental._exact_head import ExactHead
-from keras_plastic.incremental._frozen import Frozen
 from keras_plastic.incremental._head import Head
 from keras_plastic.incremental._labels import checked_labels, numbered
 from keras_plastic.incremental._ledger import Ledger
-from keras_plastic.incremental._multi_head import MultiHead
 from keras_plastic.incremental._readout import Readout
+from keras_plastic.incremental._softmax_heads import MultiHead
 from keras_plastic.incremental._sources import Examples
 from keras_plastic.incremental._sums import Sums
 
@@ -24,7 +24,7 @@ from keras_plastic.incremental._sums import Sums
 class State:
     """A change works out all its results first, and assigns them last."""
 
-    frozen: Frozen
+    frozen: FrozenEncoder
     head: Head
     classes: list[Any] = dataclasses.field(default_factory=list)
     ledger: Ledger = dataclasses.field(default_factory=Ledger)

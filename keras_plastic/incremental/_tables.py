@@ -16,7 +16,7 @@ from keras_plastic.data._csv_rows import CsvRows
 from keras_plastic.data._label_table import LABEL_HEADINGS, is_table
 from keras_plastic.data._split_names import choices_for, exact_split, looks_held_out
 from keras_plastic.incremental import _columns
-from keras_plastic.incremental._frozen import Frozen
+from keras_plastic.incremental._encoder import FrozenEncoder
 
 _CHOOSE = "`columns=[...]` (--columns)"
 
@@ -43,7 +43,7 @@ class Table:
 
 def read_tables(
     paths: Sequence[Path],
-    frozen: Frozen,
+    frozen: FrozenEncoder,
     reading: Reading,
     account: Account,
     *,

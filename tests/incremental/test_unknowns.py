@@ -11,7 +11,7 @@ from sklearn.metrics.pairwise import rbf_kernel
 import keras_plastic as kp
 from keras_plastic.exporting import _tensorflow
 from keras_plastic.incremental import ExactHead
-from keras_plastic.incremental._expansion import Expansion
+from keras_plastic.incremental._readout import Expansion
 
 ALL_X, ALL_Y = clusters(9000, features=12, classes=5, noise=1.2)
 X, Y, STRANGERS = ALL_X[ALL_Y < 4], ALL_Y[ALL_Y < 4], ALL_X[ALL_Y == 4] + 2

@@ -1,4 +1,7 @@
+"""The heads that train a softmax layer on stored embeddings, as in the deep-prior paper."""
+
 import dataclasses
+import math
 from collections.abc import Iterable
 from typing import Any
 
@@ -8,9 +11,67 @@ from keras_plastic._base import checks
 from keras_plastic._base.seeds import generator
 from keras_plastic._base.types import Array
 from keras_plastic._keras.embedding import stacked
-from keras_plastic.incremental._adam import Training, zeros
 from keras_plastic.incremental._head import Head
-from keras_plastic.incremental._linear import Linear
+from keras_plastic.incremental._readout import Linear, softmax
+
+_DECAYS, _EPSILON = (0.9, 0.999), 1e-7
+
+
+@dataclasses.dataclass(frozen=True)
+class Training:
+    """The defaults are those of the deep-prior paper."""
+
+    epochs: int = 30
+    batch_size: int = 128
+    learning_rate: float = 1e-3
+
+    @classmethod
+    def checked(cls, epochs: int, batch_size: int, learning_rate: float) -> "Training":
+        return cls(
+            checks.integer("epochs", epochs),
+            checks.integer("batch_size", batch_size),
+            checks.number("learning_rate", learning_rate, minimum=1e-30),
+        )
+
+    def fit(
+        self,
+        start: Linear,
+        z: Array,
+        labels: Array,
+        random: np.random.RandomState,
+        *,
+        balanced: bool = False,
+    ) -> Linear:
+        """Adam on cross-entropy. `labels` are columns of `start`.
+
+        `balanced` draws each epoch with replacement, so that every class is equally likely.
+        """
+        weights = np.vstack([start.kernel, start.bias]).astype(np.float32)
+        first, second, step = np.zeros_like(weights), np.zeros_like(weights), 0
+        rarity = 1 / np.bincount(labels)[labels]
+        for _ in range(self.epochs):
+            order = random.permutation(len(z))
+            if balanced:
+                order = random.choice(len(z), len(z), p=rarity / rarity.sum())
+            for rows in np.split(order, range(self.batch_size, len(z), self.batch_size)):
+                batch, step = z[rows], step + 1
+                errors = softmax(batch @ weights[:-1] + weights[-1])
+                errors[np.arange(len(rows)), labels[rows]] -= 1
+                errors[np.abs(errors) < 1e-12] = 0  # their squares would be slow subnormal numbers
+                gradient = np.vstack([batch.T @ errors, errors.sum(axis=0)]) / len(rows)
+                first += (1 - _DECAYS[0]) * (gradient - first)
+                second += (1 - _DECAYS[1]) * (gradient**2 - second)
+                correction = math.sqrt(1 - _DECAYS[1] ** step) / (1 - _DECAYS[0] ** step)
+                weights -= self.learning_rate * correction * first / (np.sqrt(second) + _EPSILON)
+        if not np.isfinite(weights).all():
+            raise FloatingPointError("The softmax head diverged. Lower its `learning_rate`.")
+        return Linear(weights[:-1], weights[-1], start.classes)
+
+
+def zeros(features: int, classes: Array) -> Linear:
+    """The loss is convex, so nothing is gained by a random start."""
+    kernel = np.zeros((features, len(classes)), np.float32)
+    return Linear(kernel, np.zeros(len(classes), np.float32), classes)
 
 
 class SoftmaxHead(Head):
@@ -107,3 +168,55 @@ def _evenly(labels: Array, count: int | None, random: np.random.RandomState) -> 
         own = labels[shuffled] == label
         turn[own] = np.arange(own.sum())
     return np.sort(shuffled[np.argsort(turn, kind="stable")[:count]])
+
+
+class MultiHead(Head):
+    """A softmax layer of its own for each call of `learn`.
+
+    Predicting needs the task's number.
+
+    Args:
+        epochs: Passes over each task.
+        batch_size: Embeddings in a step.
+        learning_rate: Of Adam.
+        seed: Of the batches.
+
+    Example:
+
+    >>> clf = kp.IncrementalClassifier(kp.zoo.deep_prior("lenet"), head="multi")
+    >>> x = np.stack([np.zeros((28, 28)), np.ones((28, 28))])
+    >>> clf.learn(x, ["night", "day"]).learn(x, ["off", "on"]).predict(x, task=1).tolist()
+    ['off', 'on']
+
+    Reference: Mundt, Pliushch and Ramesh, "Neural Architecture Search of Deep Priors", 3.2.
+    """
+
+    _name = "multi"
+
+    def __init__(
+        self, *, epochs: int = 30, batch_size: int = 128, learning_rate: float = 1e-3, seed: int = 0
+    ) -> None:
+        self._training = Training.checked(epochs, batch_size, learning_rate)
+        self._seed = checks.integer("seed", seed, minimum=0)
+        self._heads: list[Linear] = []
+
+    def _learn(self, batches: Iterable[Array], labels: Array, num_classes: int) -> None:
+        z = stacked(batches, len(labels))
+        classes, columns = np.unique(labels, return_inverse=True)
+        random = generator(self._seed, "softmax head", len(self._heads))
+        self._heads.append(self._training.fit(zeros(z.shape[1], classes), z, columns, random))
+
+    def _linears(self) -> list[Linear]:
+        return self._heads
+
+    def _settings(self) -> dict[str, Any]:
+        return dataclasses.asdict(self._training) | {"seed": self._seed}
+
+    def _state(self) -> dict[str, Array]:
+        state = {"tasks": np.array(len(self._heads))}
+        for task, linear in enumerate(self._heads):
+            state |= linear.arrays(f"task{task}")
+        return state
+
+    def _restore(self, state: dict[str, Array]) -> None:
+        self._heads = [Linear.restored(state, f"task{i}") for i in range(int(state["tasks"]))]

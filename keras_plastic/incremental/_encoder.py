@@ -32,7 +32,7 @@ _MOST_UNPOOLED, _MOST_POOLED = 16384, 4096
 
 
 @dataclasses.dataclass(frozen=True)
-class Frozen:
+class FrozenEncoder:
     """`fitted` returns a new one, so a `learn` that fails settles nothing.
 
     Attributes:
@@ -244,7 +244,7 @@ class Frozen:
             )
         return digest.hexdigest()
 
-    def has_encoder_of(self, other: "Frozen") -> bool:
+    def has_encoder_of(self, other: "FrozenEncoder") -> bool:
         """Equal weights are not enough: two priors may differ only in their pooling."""
         if self.checked_weights() != other.checked_weights() or self.takes_text != other.takes_text:
             return False
