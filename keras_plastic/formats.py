@@ -261,6 +261,20 @@ def _classifier_from_2(content: Content) -> None:
     """Image files reached the encoder in [0, 1]. Of arrays, the range was not recorded."""
     content["input_range"] = "unit" if len(content["arrays"]["photos"]) else None
     content["arrays"].pop("first_rule", None)
+    content["arrays"]["sheets"] = np.empty(0, [("hash", "<u8"), ("name", "<u8")])
+    # Every column of a table was a number. A text encoder, whose inputs have no axis, took one.
+    names, label_column = content.pop("columns"), content.pop("label_column")
+    content["schema"] = None
+    if names:
+        is_text = content["input_shape"] in ([], [None])
+        content["schema"] = {
+            "columns": [{"name": name, "kind": "text" if is_text else "number"} for name in names],
+            "features": [] if is_text else [[place, "value"] for place in range(len(names))],
+            "ignored": [],
+            "label_column": label_column,
+            "id_column": None,
+            "decimal": ".",
+        }
 
 
 # Searches.

@@ -4,7 +4,7 @@ import argparse
 
 from ._changing import add_dry_run, add_model, changing
 from ._printing import say
-from ._reading_flags import add_example_flags, example_options, paths_of
+from ._reading_flags import add_example_flags, as_paths, reading_options
 
 
 def add_arguments(parser: argparse.ArgumentParser, arguments: list[str]) -> None:
@@ -14,7 +14,9 @@ def add_arguments(parser: argparse.ArgumentParser, arguments: list[str]) -> None
 
 
 def execute(options: argparse.Namespace) -> int:
+    from keras_plastic.incremental.internal import state_of
+
     with changing(options) as clf:
-        clf.calibrate(paths_of(options), options.name, **example_options(options))
-        say(f"Calibrated {clf._state.calibration}.")
+        clf.calibrate(as_paths(options.folders), options.name, **reading_options(options))
+        say(f"Calibrated {state_of(clf).calibration}.")
     return 0

@@ -25,9 +25,9 @@ def alone_with(given: Path, *, dry_run: bool) -> Iterator[Path]:
     """Yield the file to write, while no other command may."""
     from keras_plastic._base import file_io
     from keras_plastic._base.text import printable
-    from keras_plastic.incremental import _archive
+    from keras_plastic.incremental.internal import checked_target
 
-    path = _archive.checked_target(given)
+    path = checked_target(given)
     if dry_run:
         yield path
         return
@@ -42,20 +42,23 @@ def changing(options: argparse.Namespace) -> Iterator[Any]:
     """Yield the classifier. Then save it, and show the classes whose examples changed."""
     import keras_plastic as kp
     from keras_plastic._base.text import counted
+    from keras_plastic.incremental.internal import state_of
 
     given = Path(options.model).expanduser()
     with alone_with(given, dry_run=options.dry_run) as path:
         clf = kp.IncrementalClassifier.load(given)
-        before, calibration = clf._state.counts(), clf._state.calibration
+        before = clf.counts
+        calibration = state_of(clf).calibration
         yield clf
-        if not (after := clf._state.counts()):
+        after = clf.counts
+        if not after:
             raise ValueError(
                 f"Nothing was changed: {given} would have no class. Delete it instead."
             )
         if not options.dry_run:
             clf.save(path)
     rows = [
-        [name, *(own.get(name, "") for own in (before, after))]
+        [name, before.get(name, ""), after.get(name, "")]
         for name in before | after
         if before.get(name) != after.get(name)
     ]
@@ -65,9 +68,9 @@ def changing(options: argparse.Namespace) -> Iterator[Any]:
         say(f"Nothing was saved. {given} would have {counted(len(after), 'class')}.")
     else:
         say(f"{given} has {counted(len(after), 'class')}.")
-        say_if_undone(calibration, clf)
+        say_if_undone(calibration, state_of(clf).calibration)
 
 
-def say_if_undone(calibration: object, clf: Any) -> None:
-    if calibration and not clf._state.calibration:
+def say_if_undone(calibration_before: object, calibration_now: object) -> None:
+    if calibration_before and not calibration_now:
         say("Its calibration no longer holds. Run `keras-plastic calibrate` again.")

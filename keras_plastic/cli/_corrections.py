@@ -6,12 +6,12 @@ from collections.abc import Callable
 from typing import Any
 
 from ._changing import add_dry_run, add_model, changing
-from ._reading_flags import add_example_flags, example_options, pair, paths_of
+from ._reading_flags import add_example_flags, as_paths, pair, reading_options
 
 
 @dataclasses.dataclass
 class Correction:
-    """It stands in for a command's module."""
+    """A command that changes a classifier. It has what `main` asks of a command's module."""
 
     add_own: Callable[[argparse.ArgumentParser], Any]
     change: Callable[[Any, argparse.Namespace], None]
@@ -31,14 +31,19 @@ class Correction:
 
 
 def _add_examples(parser: argparse.ArgumentParser) -> None:
-    add_example_flags(parser, "photos, folders of them, or CSV files, as for `learn`")
+    add_example_flags(parser, "photos, folders of them, or tables, as for `learn`")
     parser.add_argument("--text", action="store_true", help="each PATH is a text that was learned")
     parser.add_argument("--weight-column", metavar="HEADING", help="if it had weights of 0")
 
 
 def _examples(options: argparse.Namespace) -> dict[str, Any]:
-    given = {"x": options.folders if options.text else paths_of(options), "y": options.name}
-    return given | {"sample_weight": options.weight_column} | example_options(options)
+    """Returns the arguments of `forget` or `relabel`."""
+    return {
+        "x": options.folders if options.text else as_paths(options.folders),
+        "y": options.name,
+        "sample_weight": options.weight_column,
+        **reading_options(options),
+    }
 
 
 def _forget(clf: Any, options: argparse.Namespace) -> None:
@@ -57,9 +62,11 @@ def _class(clf: Any, name: str) -> Any:
 
 
 def _renamed(clf: Any, pairs: list[tuple[str, str]]) -> dict[Any, Any]:
-    from keras_plastic.incremental._photos import labels_like
+    import numpy as np
 
-    new = labels_like([name for _, name in pairs], clf.classes).tolist()
+    from keras_plastic.data.internal import classes_for
+
+    new = classes_for(np.array([name for _, name in pairs]), clf.classes).tolist()
     return {_class(clf, old): name for (old, _), name in zip(pairs, new, strict=True)}
 
 
@@ -71,7 +78,8 @@ def _rename(clf: Any, options: argparse.Namespace) -> None:
     """Rename a classifier's classes."""
     names = _renamed(clf, options.pairs)
     after = [names.get(name, name) for name in clf.classes]
-    if twice := [name for name in names.values() if after.count(name) > 1]:
+    twice = [name for name in names.values() if after.count(name) > 1]
+    if twice:
         raise ValueError(f"Two classes would be called {twice[0]!r}. To make them one, use `join`.")
     clf.rename(names)
 
@@ -111,6 +119,9 @@ def _merge(clf: Any, options: argparse.Namespace) -> None:
         clf.merge(type(clf).load(other))
 
 
-forget, relabel = Correction(_add_examples, _forget), Correction(_add_examples, _relabel)
-rename, join = Correction(_add_pairs, _rename), Correction(_add_joined, _join)
-drop, merge = Correction(_add_classes, _drop), Correction(_add_others, _merge)
+forget = Correction(_add_examples, _forget)
+relabel = Correction(_add_examples, _relabel)
+rename = Correction(_add_pairs, _rename)
+join = Correction(_add_joined, _join)
+drop = Correction(_add_classes, _drop)
+merge = Correction(_add_others, _merge)

@@ -1,4 +1,4 @@
-"""Download or decode a data set ahead of a run, and show how it, or a folder, is read."""
+"""Download or decode a data set ahead of a run, and show how a folder or table is read."""
 
 import argparse
 import json
@@ -24,7 +24,7 @@ def execute(options: argparse.Namespace) -> int:
 
     import keras_plastic as kp
     from keras_plastic._base.text import counted
-    from keras_plastic.data._dataset import SPLITS
+    from keras_plastic.data.internal import SPLITS
 
     shape = {"image_size": options.image_size, "channels": options.channels}
     data = kp.data.load(options.source, **shape, **reading_options(options))
@@ -34,8 +34,13 @@ def execute(options: argparse.Namespace) -> int:
         for split in SPLITS
     }
     if options.json:
-        about = {"name": data.name, "input_shape": data.input_shape}
-        print(json.dumps(about | {"class_names": data.class_names, "counts": counts}, indent=2))
+        about = {
+            "name": data.name,
+            "input_shape": data.input_shape,
+            "class_names": data.class_names,
+            "counts": counts,
+        }
+        print(json.dumps(about, indent=2))
         return 0
     rows = zip(data.class_names, *counts.values(), strict=True)
     cells = [[name, *(f"{n:,}" for n in (*row, sum(row)))] for name, *row in rows]

@@ -28,8 +28,8 @@ def add_arguments(parser: argparse.ArgumentParser, arguments: list[str]) -> None
     parser.add_argument("model", help="a .keras file, which is not changed")
     parser.add_argument(
         "data",
-        help="what it is to learn next: a folder of images, a data set's name, or an .npz file "
-        "with the arrays x and y (or one for each of the model's named inputs and outputs)",
+        help="what it is to learn next: a folder of images, a table, a data set's name, or an "
+        ".npz file with the arrays x and y (or one for each of the model's inputs and outputs)",
     )
     for name, settings in _OPTIONS.items():
         parser.add_argument(f"--{name.replace('_', '-')}", **settings)
@@ -59,18 +59,23 @@ def add_arguments(parser: argparse.ArgumentParser, arguments: list[str]) -> None
 def execute(options: argparse.Namespace) -> int:
     import keras_plastic as kp
     from keras_plastic._base.text import gist
-    from keras_plastic._diagnose import _from_files
 
-    given = {name: value for name in _OPTIONS if (value := getattr(options, name)) is not None}
+    from . import _diagnose_inputs
+
+    given = {
+        name: getattr(options, name) for name in _OPTIONS if getattr(options, name) is not None
+    }
     with contextlib.redirect_stdout(sys.stderr):  # the findings alone go to stdout
-        model = _from_files.read_model(options.model, options.imports)
-        data, notes = _from_files.read_data(
+        model = _diagnose_inputs.read_model(options.model, options.imports)
+        data, notes = _diagnose_inputs.read_data(
             options.data, model, options.pixels, options.loss, reading_options(options)
         )
         if options.remedy_seconds:
-            data = _from_files.with_validation(data)
+            data = _diagnose_inputs.with_validation(data)
             notes.append("A fifth of the examples are held out, to rank the remedies on.")
-        optimizer = _from_files.chosen_optimizer(model, options.optimizer, options.learning_rate)
+        optimizer = _diagnose_inputs.chosen_optimizer(
+            model, options.optimizer, options.learning_rate
+        )
         given |= {"optimizer": optimizer, "shuffle_targets": options.shuffle_targets}
         try:
             found = kp.diagnose(model, **data, **given)

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from ._printing import say
-from ._reading_flags import add_unknown_flags
+from ._reading_flags import add_unknown_flags, unknown_answer
 
 _ALL_FORMATS = ("model.keras", "saved_model", "model.tflite")
 
@@ -55,9 +55,9 @@ def execute(options: argparse.Namespace) -> int:
 def _exporter(source: Path, options: argparse.Namespace) -> Callable[..., float]:
     import keras_plastic as kp
     from keras_plastic._keras.models import read_model
-    from keras_plastic.incremental import _answers, _archive
+    from keras_plastic.incremental.internal import is_classifier
 
-    if not _archive.is_classifier(source):
+    if not is_classifier(source):
         model = read_model(source)
         for name in ("task", "false_alarms", "unknown"):
             if getattr(options, name) is not None:
@@ -67,7 +67,7 @@ def _exporter(source: Path, options: argparse.Namespace) -> Callable[..., float]
     if options.class_names:
         raise ValueError(f"{source} has its own class names, so leave --class-names out.")
     clf = kp.IncrementalClassifier.load(source)
-    unknown = _answers.unknown_like(options.unknown, clf.classes)
+    unknown = unknown_answer(options, clf.classes)
     return functools.partial(
         clf.export, task=options.task, false_alarms=options.false_alarms, unknown=unknown
     )

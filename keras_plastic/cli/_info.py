@@ -2,6 +2,7 @@
 
 import argparse
 import json
+from typing import Any
 
 from ._changing import add_model
 from ._printing import say, say_table
@@ -13,10 +14,10 @@ def add_arguments(parser: argparse.ArgumentParser, arguments: list[str]) -> None
 
 
 def execute(options: argparse.Namespace) -> int:
-    import keras_plastic as kp
-    from keras_plastic.incremental._summary import summary
+    from keras_plastic.incremental.internal import load_to_answer
 
-    facts, counts = summary(kp.IncrementalClassifier.load(options.model)._state)
+    state = load_to_answer(options.model)
+    facts, counts = _facts(state), state.counts()
     if options.json:
         classes = [{"class": name, "examples": count} for name, count in counts.items()]
         print(json.dumps(facts | {"classes": classes}, indent=2), flush=True)
@@ -27,3 +28,41 @@ def execute(options: argparse.Namespace) -> int:
     rows = [[name, "" if count is None else f"{count:,}"] for name, count in counts.items()]
     say_table(["class", "examples"], rows, text=1)
     return 0
+
+
+def _facts(state: Any) -> dict[str, str]:
+    """Returns a phrase for each subject."""
+    from keras_plastic._base.text import counted
+    from keras_plastic.incremental import ExactHead
+
+    encoder, schema = state.encoder, state.encoder.schema
+    facts = {"encoder": "none"}
+    if encoder.model is not None:
+        name = encoder.source or encoder.model.name
+        weights = counted(encoder.model.count_params(), "weight")
+        facts["encoder"] = f"{name}, {weights}, SHA-256 {encoder.checksum[:12]}"
+    facts["takes"] = "text" if encoder.takes_text else f"examples of shape {encoder.shape}"
+    if schema:
+        facts["takes"] += f", with {schema.describe()}"
+        if schema.id_column:
+            facts["takes"] += f"; IDs in {schema.id_column!r}"
+    facts["features"] = f"{encoder.features:,}"
+    facts["head"] = repr(state.head)
+    if isinstance(state.head, ExactHead):
+        facts["strength"] = f"{state.head.strength:.3g}"
+        facts["learned"] = ", ".join(_learned(state))
+    facts["calibrated"] = str(state.calibration or "no")
+    return facts
+
+
+def _learned(state: Any) -> list[str]:
+    from keras_plastic._base.text import counted
+
+    sums, ledger = state.sums("`info`"), state.ledger
+    parts = [counted(len(ledger.photos), "photo"), counted(len(ledger.rows), "other example")]
+    without_a_hash = sums.examples.sum() - len(ledger.photos) - len(ledger.rows)
+    if without_a_hash:
+        parts.append(f"{without_a_hash:,} without a hash")
+    if sums.unowned:
+        parts.append(f"the spread of dropped classes ({sums.unowned:,} or more)")
+    return parts

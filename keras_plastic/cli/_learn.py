@@ -1,13 +1,14 @@
-"""Create a classifier from folders of photos or CSV files, or add classes and examples."""
+"""Create a classifier from folders of photos or from tables, or add classes and examples."""
 
 import argparse
 import collections
+import contextlib
 from pathlib import Path
 from typing import Any
 
 from ._changing import add_model, alone_with, say_if_undone
 from ._printing import say, say_notes, say_table
-from ._reading_flags import add_example_flags, example_options, paths_of
+from ._reading_flags import add_example_flags, as_paths, column, reading_options
 
 _GAIN = (
     "The default encoder is a random network. From 500 CIFAR-10 photos it scores 57%, and "
@@ -19,7 +20,7 @@ def add_arguments(parser: argparse.ArgumentParser, arguments: list[str]) -> None
     add_model(parser, "it is created if it is not there")
     add_example_flags(
         parser,
-        "one folder of photos per class, photos with a CSV of labels, that CSV, or a CSV of "
+        "one folder of photos per class, photos with a table of labels, that table, or a table of "
         "features or texts; val and test are scored and not learned",
     )
     parser.add_argument(
@@ -39,84 +40,130 @@ def add_arguments(parser: argparse.ArgumentParser, arguments: list[str]) -> None
         "any size (default: 224)",
     )
     parser.add_argument("--weight-column", metavar="HEADING", help="how many times each row counts")
+    parser.add_argument(
+        "--id-column",
+        type=column,
+        metavar="COLUMN",
+        help="for a new classifier: what a row is known by, so that a changed one is a correction; "
+        "the classifier then keeps every row's features",
+    )
+    parser.add_argument(
+        "--repeats",
+        choices=["skip", "learn"],
+        help="rows that equal learned ones (default: skip them, unless chance explains them)",
+    )
 
 
 def execute(options: argparse.Namespace) -> int:
-    from keras_plastic._base.text import counted
-    from keras_plastic.data._reading import warn_of_skipped
-    from keras_plastic.incremental import MultiHead, _from_flags, _learning_files
+    from keras_plastic.data.internal import ReadOptions
+    from keras_plastic.incremental import MultiHead
+    from keras_plastic.incremental.internal import learn, state_of
 
-    given, sources, reading = (
-        Path(options.model).expanduser(),
-        paths_of(options),
-        example_options(options),
-    )
-    with alone_with(given, dry_run=options.dry_run) as path:
-        flags, new = (options.encoder, options.image_size), not path.exists()
-        clf = (
-            _from_flags.created(*flags, sources, reading, weighted=bool(options.weight_column))
-            if new
-            else _from_flags.opened(given, *flags)
-        )
-        state, before, calibration = clf._state, clf.classes, clf._state.calibration
-        lesson = _learning_files.learn_files(
-            state, sources, options.name, options.weight_column, reading, dry=options.dry_run
-        )
-        calibrated = bool(lesson.names) and _learning_files.calibrate_if_possible(state, lesson)
-        if lesson.names and not options.dry_run:
+    from . import _encoder_flags
+
+    model, sources = Path(options.model).expanduser(), as_paths(options.folders)
+    read_options = ReadOptions(**reading_options(options))
+    with alone_with(model, dry_run=options.dry_run) as path:
+        is_new = not path.exists()
+        if is_new:
+            weighted = bool(options.weight_column)
+            clf = _encoder_flags.created(
+                options.encoder, options.image_size, sources, read_options, weighted=weighted
+            )
+        else:
+            clf = _encoder_flags.opened(model, options.encoder, options.image_size)
+        state = state_of(clf)
+        classes_before, calibration_before = clf.classes, state.calibration
+        examples = state.read(sources, options.name, options.weight_column, "learn", read_options)
+        if options.dry_run:
+            _say_dry_run(state, examples)
+            return 0
+        result = learn(state, examples, read_options)
+        if result.changed:
+            _calibrate_if_possible(state, examples)
             clf.save(path)
-    noun, left_out = "row" if state.frozen.takes_rows else "photo", lesson.account.left_out
-    say_notes(lesson.account.notes)
-    _say_classes(
-        lesson.names, before, "files" if options.dry_run and noun == "photo" else f"{noun}s"
-    )
-    if options.dry_run:
-        warn_of_skipped(left_out)
-        say("Nothing was learned.")
-        return 0
+
+    noun = "photo" if examples.are_image_files else "row"
+    say_notes(examples.account.notes)
+    _say_classes(result.labels, classes_before, f"{noun}s")
     if not isinstance(clf.head, MultiHead):
-        _say_accuracies(state, lesson, noun)
-    warn_of_skipped(left_out := list(dict.fromkeys(left_out)))
-    counts = [f"Learned {counted(len(lesson.names), noun)}"]
-    counts += [f"{lesson.repeated:,} known already"] * bool(lesson.repeated)
-    counts += [f"{len(left_out):,} skipped"] * bool(left_out)
-    verb = "has" if lesson.names else "is unchanged, with"
-    say(f"{', '.join(counts)}. {given} {verb} {counted(len(clf.classes), 'class')}.")
-    if calibrated:
+        for split in ("validation", "test"):
+            _say_accuracy(state, examples.select(examples.is_in(split)), f"{split} {noun}")
+    _say_result(result, examples.account.left_out, noun, model, len(clf.classes))
+    if result.changed and state.calibration:
         say(f"It is calibrated {state.calibration}.")
-    say_if_undone(calibration, clf)
+    say_if_undone(calibration_before, state.calibration)
     if len(clf.classes) == 1:
         say(f"Until it has a second class, it takes every {noun} for this one.")
-    if new and options.encoder is None and noun == "photo":
+    if is_new and options.encoder is None and examples.are_image_files:
         say_notes([_GAIN])
     return 0
 
 
-def _say_classes(names: list[str], known: list[Any], unit: str) -> None:
-    """How often each name occurs, in the order of the classifier's outputs."""
-    from keras_plastic.incremental._photos import labels_like
+def _calibrate_if_possible(state: Any, examples: Any) -> None:
+    """Calibrates on the validation split, if it has enough unlearned examples, of every class."""
+    from keras_plastic.incremental import ExactHead
+    from keras_plastic.incremental.internal import TooFewError, calibrate
 
-    found = collections.Counter(labels_like(names, known).tolist())
-    rows = [[name, "", f"{found.pop(name):,}"] for name in known if name in found]
-    rows += [[name, "new", f"{count:,}"] for name, count in sorted(found.items())]
+    validation = examples.select(examples.is_in("validation"))
+    has_every_class = set(state.labels_of(validation).tolist()) == set(state.classes)
+    if has_every_class and isinstance(state.head, ExactHead):
+        with contextlib.suppress(TooFewError):
+            calibrate(state, validation)
+
+
+def _say_dry_run(state: Any, examples: Any) -> None:
+    from keras_plastic.data.internal import warn_of_doubts, warn_of_left_out
+
+    warn_of_doubts(examples.account.doubts + examples.training_doubts)
+    say_notes(examples.account.notes)
+    labels = state.labels_of(examples.select(examples.is_in("train"))).tolist()
+    _say_classes(labels, state.classes, "files" if examples.are_image_files else "rows")
+    warn_of_left_out(examples.account.left_out)
+    say("Nothing was learned.")
+
+
+def _say_classes(labels: list[Any], known: list[Any], unit: str) -> None:
+    """Prints how often each label occurs, in the order of the classifier's outputs."""
+    counts = collections.Counter(labels)
+    rows = [[name, "", f"{counts.pop(name):,}"] for name in known if name in counts]
+    rows += [[name, "new", f"{count:,}"] for name, count in sorted(counts.items())]
     if rows:
         say_table(["class", "", unit], rows, text=2)
 
 
-def _say_accuracies(state: Any, lesson: Any, unit: str) -> None:
-    """A held-out file may be a copy of one that was learned, by this command or an earlier one."""
+def _say_accuracy(state: Any, held_out: Any, noun: str) -> None:
     from keras_plastic._base.text import counted
-    from keras_plastic.incremental._scorecard import scored
+    from keras_plastic.incremental.internal import TooFewError, scored
 
-    for split, held_out in lesson.held_out.items():
-        examples, noun = held_out(), f"{split} {unit}"
-        if examples.photos and (
-            learned := state.ledger.holds(examples.hashes(), photos=True).sum()
-        ):
-            say(f"Not scored, because the same file has been learned: {counted(learned, noun)}.")
-        if card := scored(state, examples, None, unseen=True):
-            say(f"Accuracy on {counted(card.count, noun)}, not learned: {card.accuracy:.1%}")
-            if card.learned:
-                say(f"{card.learned:,} of them equal rows that were learned.")
-            if card.untested:
-                say(f"That leaves out {counted(len(card.untested), 'class')}. `score` checks all.")
+    if held_out.are_image_files:  # a file may be a copy of one that this or an earlier run learned
+        is_learned = state.ledger.holds(held_out.hashes(), photos=True)
+        if is_learned.any():
+            count = counted(is_learned.sum(), noun)
+            say(f"Not scored, because the same file has been learned: {count}.")
+        held_out = held_out.select(~is_learned)
+    try:
+        card = scored(state, held_out, None)
+    except TooFewError:
+        return
+    say(f"Accuracy on {counted(card.count, noun)}, not learned: {card.accuracy:.1%}")
+    if card.learned:
+        say(f"{card.learned:,} of them equal rows that were learned.")
+    if card.untested:
+        say(f"That leaves out {counted(len(card.untested), 'class')}. `score` checks all.")
+
+
+def _say_result(result: Any, left_out: list[str], noun: str, model: Path, classes: int) -> None:
+    from keras_plastic._base.text import counted
+    from keras_plastic.data.internal import warn_of_left_out
+
+    warn_of_left_out(left_out)
+    parts = [f"Learned {counted(len(result.labels), noun)}"]
+    if result.corrected:
+        parts.append(f"{result.corrected:,} replaced or taken out")
+    if result.repeated:
+        parts.append(f"{result.repeated:,} known already")
+    if left_out:
+        parts.append(f"{len(set(left_out)):,} skipped")
+    verb = "has" if result.changed else "is unchanged, with"
+    say(f"{', '.join(parts)}. {model} {verb} {counted(classes, 'class')}.")

@@ -4,8 +4,42 @@ import argparse
 from pathlib import Path
 from typing import Any
 
+_AS_GIVEN = (
+    "classes_from",
+    "file_column",
+    "label_column",
+    "split_column",
+    "pixel_range",
+    "columns",
+    "id_column",
+    "repeats",
+    "decimal",
+    "date_order",
+    "sheet",
+)
+_PAIRS = ("splits", "relabel", "column_types")
+
+
+def add_format_flags(parser: Any) -> None:
+    """Adds the flags for what a file does not say about its own cells or pixels."""
+    parser.add_argument(
+        "--decimal", choices=[".", ","], help="if numbers like 1.200 do not show it"
+    )
+    parser.add_argument(
+        "--date-order", choices=["dmy", "mdy"], help="if dates like 01/02/2024 do not show it"
+    )
+    parser.add_argument("--sheet", metavar="NAME", help="of an Excel workbook with several")
+    parser.add_argument(
+        "--pixel-range",
+        nargs=2,
+        type=float,
+        metavar=("BLACK", "WHITE"),
+        help="of grey image files with more than 8 bits (default: as it was learned)",
+    )
+
 
 def add_reading_flags(parser: argparse.ArgumentParser) -> None:
+    """Adds the flags that `kp.data.load` has as arguments."""
     group = parser.add_argument_group("how to read the data")
     group.add_argument(
         "--split",
@@ -18,7 +52,7 @@ def add_reading_flags(parser: argparse.ArgumentParser) -> None:
     group.add_argument("--classes-from", choices=["folders", "table"], help="where both could")
     for name in ("file", "label", "split"):
         group.add_argument(
-            f"--{name}-column", type=_column, metavar="COLUMN", help="a heading, or a number from 1"
+            f"--{name}-column", type=column, metavar="COLUMN", help="a heading, or a number from 1"
         )
     group.add_argument(
         "--relabel",
@@ -28,46 +62,42 @@ def add_reading_flags(parser: argparse.ArgumentParser) -> None:
         help="rename a label, or with no NEW leave its examples out; can be repeated",
     )
     group.add_argument(
-        "--pixel-range",
-        nargs=2,
-        type=float,
-        metavar=("BLACK", "WHITE"),
-        help="of grey image files with more than 8 bits",
+        "--columns",
+        nargs="+",
+        metavar="HEADING",
+        help="of a table's features or text (default: those learned, or all that are nothing else)",
     )
+    group.add_argument(
+        "--column-type",
+        dest="column_types",
+        action="append",
+        type=pair,
+        metavar="HEADING=TYPE",
+        help="number, category, date or ignore (default: by its cells); can be repeated",
+    )
+    add_format_flags(group)
 
 
 def reading_options(options: argparse.Namespace) -> dict[str, Any]:
-    """Those that were given, as arguments of `kp.data.load`."""
-    names = "classes_from", "file_column", "label_column", "split_column", "pixel_range"
-    given = {name: value for name in names if (value := getattr(options, name)) is not None}
-    return given | {
-        name: dict(v) for name in ("splits", "relabel") if (v := getattr(options, name))
-    }
+    """Returns the flags of this file that were given, as keyword arguments."""
+    given = {name: value for name, value in vars(options).items() if value is not None}
+    arguments = {name: given[name] for name in _AS_GIVEN if name in given}
+    return arguments | {name: dict(given[name]) for name in _PAIRS if name in given}
 
 
 def add_example_flags(parser: argparse.ArgumentParser, about: str) -> None:
-    """For a command that gives a classifier labelled examples."""
+    """Adds the arguments of a command that gives a classifier labelled examples."""
     parser.add_argument("folders", nargs="+", metavar="PATH", help=about)
     parser.add_argument(
         "--class", dest="name", metavar="NAME", help="all the folders or files are of this class"
     )
-    parser.add_argument(
-        "--columns",
-        nargs="+",
-        metavar="HEADING",
-        help="of a CSV's features or text (default: those learned, or all that are nothing else)",
-    )
     add_reading_flags(parser)
 
 
-def example_options(options: argparse.Namespace) -> dict[str, Any]:
-    return reading_options(options) | ({"columns": options.columns} if options.columns else {})
+def as_paths(words: list[str]) -> list[Path]:
+    from keras_plastic.data.internal import paths_in
 
-
-def paths_of(options: argparse.Namespace) -> list[Path]:
-    from keras_plastic.incremental._photos import paths_in
-
-    return paths_in(options.folders) or []
+    return paths_in(words)
 
 
 def add_unknown_flags(parser: argparse.ArgumentParser) -> None:
@@ -81,6 +111,13 @@ def add_unknown_flags(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--unknown", metavar="NAME", help="another name for that answer")
 
 
+def unknown_answer(options: argparse.Namespace, classes: list[Any]) -> Any:
+    """Returns --unknown, as a number if the classes are numbers."""
+    from keras_plastic.data.internal import class_for
+
+    return None if options.unknown is None else class_for(options.unknown, classes)
+
+
 def pair(text: str) -> tuple[str, str]:
     name, equals, value = text.rpartition("=")
     if not equals:
@@ -88,5 +125,5 @@ def pair(text: str) -> tuple[str, str]:
     return name, value
 
 
-def _column(text: str) -> str | int:
+def column(text: str) -> str | int:
     return int(text) if text.isascii() and text.isdigit() else text

@@ -2,10 +2,11 @@
 
 import argparse
 import json
+from typing import Any
 
 from ._changing import add_model
 from ._printing import say_notes
-from ._reading_flags import add_example_flags, example_options, paths_of
+from ._reading_flags import add_example_flags, as_paths, reading_options
 
 
 def add_arguments(parser: argparse.ArgumentParser, arguments: list[str]) -> None:
@@ -18,20 +19,48 @@ def add_arguments(parser: argparse.ArgumentParser, arguments: list[str]) -> None
 
 def execute(options: argparse.Namespace) -> int:
     import keras_plastic as kp
-    from keras_plastic.data._reading import warn_of_skipped
-    from keras_plastic.incremental import _scorecard, _sources
+    from keras_plastic.data.internal import ReadOptions, warn_of_left_out
+    from keras_plastic.incremental import internal as incremental
 
-    clf = kp.IncrementalClassifier.load(options.model)
+    state = incremental.state_of(kp.IncrementalClassifier.load(options.model))
     if options.picture is not None:
-        _scorecard.checked_picture(options.picture, images=not clf._state.frozen.takes_rows)
-    given = paths_of(options), options.name, example_options(options)
-    examples = clf._labelled(*given, _sources.HELD_OUT_FIRST)
+        incremental.checked_picture(options.picture, images=not state.encoder.takes_rows)
+    read_options = ReadOptions(**reading_options(options))
+    examples = incremental.examples_to_score(
+        state, as_paths(options.folders), options.name, read_options, prefer="test"
+    )
     say_notes(examples.account.notes)
-    card = _scorecard.scored(clf._state, examples, options.task)
-    warn_of_skipped(examples.account.left_out)
-    assert card
-    print(json.dumps(_scorecard.as_json(card), indent=2) if options.json else card, flush=True)
+    card = incremental.scored(state, examples, options.task)
+    warn_of_left_out(examples.account.left_out)
+    print(json.dumps(_as_json(card), indent=2) if options.json else card, flush=True)
     if options.picture is not None:
         card.plot(options.picture)
         say_notes([f"Wrote {options.picture}."])
     return 0
+
+
+def _as_json(card: Any) -> dict[str, Any]:
+    return {
+        "accuracy": card.accuracy,
+        "examples": card.count,
+        "learned": card.learned,
+        "calibration_error": card.calibration_error,
+        "classes": [
+            {"class": label, "right": right, "examples": count}
+            for label, (right, count) in card.per_class.items()
+        ],
+        "untested": card.untested,
+        "confusions": [
+            {"class": label, "predicted": predicted, "times": times}
+            for label, predicted, times in card.confusions
+        ],
+        "mistakes": [
+            {
+                "place": mistake.place,
+                "class": mistake.label,
+                "predicted": mistake.predicted,
+                "confidence": round(mistake.confidence, 6),
+            }
+            for mistake in card.mistakes
+        ],
+    }

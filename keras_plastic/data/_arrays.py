@@ -13,9 +13,8 @@ from numpy.typing import ArrayLike
 from keras_plastic._base import checks
 from keras_plastic._base.example_arrays import as_records, checked_examples, label_vector
 from keras_plastic._base.types import Array
-from keras_plastic.data._account import Account
+from keras_plastic.data._account import Account, first_problem
 from keras_plastic.data._dataset import Dataset, Split, stratified_order
-from keras_plastic.data._reading import first_problem
 
 
 @dataclasses.dataclass(frozen=True)
@@ -37,7 +36,8 @@ def assemble(name: str, source: Source, validation: float | None, validation_fro
             f"{name} has no training examples.{first_problem(source.account.left_out)}"
         )
     for kind, split in (("validation", source.validation), ("test", source.test)):
-        if split and len(unseen := np.setdiff1d(split._strata, source.train._strata)):
+        unseen = np.setdiff1d(split._strata, source.train._strata) if split else np.empty(0, int)
+        if len(unseen):
             names = ", ".join(repr(source.class_names[label]) for label in unseen[:10])
             warnings.warn(
                 f"The {kind} split of {name} has classes with no training example: {names}.",
@@ -59,12 +59,18 @@ def assemble(name: str, source: Source, validation: float | None, validation_fro
             source.account.notes.append(
                 f"{len(held_out):,} of the {validation_from} split are held out for validation."
             )
-    parts = splits["train"], held_out, splits["test"]
-    return Dataset(name, *parts, source.class_names, source.account)
+    return Dataset(
+        name=name,
+        train=splits["train"],
+        validation=held_out,
+        test=splits["test"],
+        class_names=source.class_names,
+        account=source.account,
+    )
 
 
 def _hold_out(split: Split, size: float | None) -> tuple[Split, Split]:
-    """(the rest, the held-out examples). Every class keeps an example in the rest."""
+    """Returns the rest, and the held-out examples. Every class keeps an example in the rest."""
     order = stratified_order(split._strata, 0, "validation")
     _, last_of_class = np.unique(split._strata[order[::-1]], return_index=True)
     spare = np.delete(order, len(order) - 1 - last_of_class)
@@ -118,7 +124,9 @@ def from_arrays(
     >>> kp.data.from_arrays(np.zeros((20, 8, 8), "uint8"), ["cat", "dog"] * 10)
     <Dataset arrays: 2 classes, shape (8, 8, 1), 18 train, 2 validation, 0 test>
     """
-    pairs = {"train": (x, y)} | ({} if test is None else {"test": test})
+    pairs = {"train": (x, y)}
+    if test is not None:
+        pairs["test"] = test
     if isinstance(validation, tuple | list):
         pairs["validation"], validation = validation, None
     source = array_source(pairs, class_names, regression=regression)
@@ -136,7 +144,7 @@ def array_source(
         if not isinstance(pair, tuple | list) or len(pair) != 2:
             raise ValueError(f"`{split}` must be a pair (x, y). Received a {type(pair).__name__}.")
         x = inputs[split] = _inputs(pair[0], split)
-        y = labels[split] = (_targets if regression else _labels)(pair[1], split)
+        y = labels[split] = _targets(pair[1], split) if regression else _labels(pair[1], split)
         if len(x) != len(y):
             raise ValueError(f"The {split} split has {len(x)} inputs but {len(y)} labels.")
         first = inputs["train"]
@@ -166,7 +174,8 @@ def _inputs(given: Inputs, split: str) -> Array:
             f"Received the keys: {list(given)}"
         )
     parts = {name: checked_examples(_rows(x), f"{split} {name!r}") for name, x in given.items()}
-    if len(set((lengths := {name: len(part) for name, part in parts.items()}).values())) > 1:
+    lengths = {name: len(part) for name, part in parts.items()}
+    if len(set(lengths.values())) > 1:
         raise ValueError(f"The {split} inputs must be equally many. Received: {lengths}")
     return as_records(parts)
 
@@ -183,14 +192,16 @@ def _targets(given: ArrayLike, split: str) -> Array:
             f"The {split} targets must be a number or a row of numbers for each example. "
             f"Received: dtype={y.dtype}, shape={y.shape}"
         )
-    if not (finite := (np.abs(y.astype(float)) <= np.finfo("float32").max).all(axis=1)).all():
+    finite = (np.abs(y.astype(float)) <= np.finfo("float32").max).all(axis=1)
+    if not finite.all():
         raise ValueError(f"The target of example {finite.argmin()} of {split} is NaN or too large.")
     return y
 
 
 def _names(class_names: Sequence[str]) -> list[str]:
     names = [str(name) for name in checks.ordered("class_names", class_names)]
-    if repeated := [name for name, count in collections.Counter(names).items() if count > 1]:
+    repeated = [name for name, count in collections.Counter(names).items() if count > 1]
+    if repeated:
         raise ValueError(f"`class_names` must not repeat. Received {repeated[0]!r} twice.")
     return names
 
@@ -213,13 +224,15 @@ def _labels(given: ArrayLike, split: str) -> Array:
 def _number(
     labels: dict[str, Array], names: list[str] | None
 ) -> tuple[list[str], dict[str, Array]]:
+    """Returns the class names, and each split's labels as indices of them."""
     named = {y.dtype.kind == "U" for y in labels.values()}
     if len(named) == 2:
         raise ValueError("Some splits have names as labels and others have numbers.")
     found = np.unique(np.concatenate(list(labels.values()))).tolist()
     if named.pop():
         index = {name: i for i, name in enumerate(found if names is None else names)}
-        if unknown := [name for name in found if name not in index]:
+        unknown = [name for name in found if name not in index]
+        if unknown:
             raise ValueError(
                 f"The label {unknown[0]!r} is not in `class_names`, {checks.shown(names)}."
             )

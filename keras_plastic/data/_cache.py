@@ -25,7 +25,8 @@ _MEMORY_LIMIT = 2**30
 
 def cache_folder() -> Path:
     """`$KERAS_PLASTIC_CACHE`, or keras_plastic in the user's cache folder."""
-    if folder := os.environ.get("KERAS_PLASTIC_CACHE"):
+    folder = os.environ.get("KERAS_PLASTIC_CACHE")
+    if folder:
         return Path(folder).expanduser()
     return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "keras_plastic"
 

@@ -37,7 +37,9 @@ def read_cifar(path: Path) -> Source:
         )
     found = {name.removesuffix(".bin") for name in files}
     ten = [*(f"data_batch_{i}" for i in range(1, 6)), "test_batch"]
-    if missing := [n for n in (["test"] if "train" in found else ten) if n not in found]:
+    expected = ["test"] if "train" in found else ten  # CIFAR-100 has one training batch
+    missing = [name for name in expected if name not in found]
+    if missing:
         warnings.warn(f"{path} is incomplete: it lacks {', '.join(missing)}.", stacklevel=5)
     pairs = {
         split: (np.concatenate([x for x, _ in parts]), np.concatenate([y for _, y in parts]))
@@ -62,7 +64,8 @@ def _archive_files(path: Path) -> dict[str, bytes]:
         with tarfile.open(path) as archive:
             for member in archive:
                 name = PurePosixPath(member.name).name
-                if member.isfile() and _wanted(name) and (file := archive.extractfile(member)):
+                file = archive.extractfile(member) if member.isfile() and _wanted(name) else None
+                if file:
                     files[name] = file.read()
     except (tarfile.TarError, gzip.BadGzipFile, EOFError, zlib.error) as error:
         reason = str(error).partition("\n")[0]
@@ -80,7 +83,7 @@ def _batch(name: str, content: bytes, origin: str) -> tuple[Array, Array]:
         records = np.frombuffer(content, np.uint8).reshape(-1, label_bytes + _PIXELS)
         pixels, labels = records[:, label_bytes:], records[:, label_bytes - 1]
     else:
-        batch = load_plain(content, origin)
+        batch = _load_plain(content, origin)
         pixels = np.asarray(batch.get("data"))
         labels = np.asarray(batch.get("fine_labels", batch.get("labels")))
         if labels.ndim != 1 or pixels.shape != (len(labels), _PIXELS):
@@ -94,9 +97,12 @@ def _class_names(files: dict[str, bytes], path: Path) -> list[str] | None:
         return None
     if name.endswith(".txt"):
         return files[name].decode("utf-8-sig").split()
-    meta = load_plain(files[name], f"{name} in {path}")
+    meta = _load_plain(files[name], f"{name} in {path}")
     names = meta.get("fine_label_names", meta.get("label_names", []))
     return [n.decode() if isinstance(n, bytes) else n for n in names] or None
+
+
+# The Python version is pickled. It is read without running anything that the pickle names.
 
 
 class _Dtype:
@@ -112,7 +118,7 @@ class _Dtype:
 
 
 class _Array:
-    """Stands in for `numpy.ndarray` until `load_plain` takes its value."""
+    """Stands in for `numpy.ndarray` until `_load_plain` takes its value."""
 
     def __init__(self, *_: object) -> None:
         self.value: Array = np.zeros(0)
@@ -142,12 +148,13 @@ class _Unpickler(pickle.Unpickler):
             ("numpy", "scalar"): lambda dtype, content: np.frombuffer(content, dtype.dtype).item(),
             ("_codecs", "encode"): lambda text, _: text.encode("latin-1"),
         }
-        if (key := (module.partition(".")[0], name)) not in stand_ins:
+        key = (module.partition(".")[0], name)
+        if key not in stand_ins:
             raise pickle.UnpicklingError(f"it asks to run {module}.{name}")
         return stand_ins[key]
 
 
-def load_plain(content: bytes, origin: str) -> dict[str, Any]:
+def _load_plain(content: bytes, origin: str) -> dict[str, Any]:
     """A pickled dict of lists, text and integer arrays, from Python 2 or 3."""
     try:
         loaded = _Unpickler(io.BytesIO(content), encoding="bytes").load()

@@ -30,7 +30,8 @@ class _WholeNumbers:
     """Rows whose uint8 values are widened, so that nothing scales them."""
 
     def __init__(self, rows: Rows, inputs: Collection[str]) -> None:
-        self._rows, self.shape = rows, rows.shape
+        self._rows = rows
+        self.shape = rows.shape
         stored: Any = rows.dtype
         fields = [(name, stored[name]) for name in stored.names or ()]
         wide = [(name, np.int32 if name in inputs else t.base, t.shape) for name, t in fields]
@@ -85,6 +86,11 @@ class Split:
         return Split(self._rows, self.labels[indices], self._positions[indices])
 
 
+def stored_inputs(split: Split, indices: Array | slice) -> Array:
+    """Returns a split's inputs as they are stored, so uint8 is not scaled."""
+    return split._read(indices)
+
+
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
 class Dataset:
     """A data set for classification or regression.
@@ -109,8 +115,8 @@ class Dataset:
     def input_shape(self) -> Any:
         """The shape of one example: (height, width, channels) for images, or a dict of shapes."""
         rows: Any = self.train._rows
-        if names := rows.dtype.names:
-            return {name: rows.dtype[name].shape for name in names}
+        if rows.dtype.names:
+            return {name: rows.dtype[name].shape for name in rows.dtype.names}
         return tuple(rows.shape[1:])
 
     @property
@@ -130,7 +136,8 @@ class Dataset:
         return sum(map(math.prod, shape.values() if isinstance(shape, dict) else [shape]))
 
     def _one_shape(self, user: str) -> tuple[int, ...]:
-        if isinstance(shape := self.input_shape, dict):
+        shape = self.input_shape
+        if isinstance(shape, dict):
             raise ValueError(f"{user} needs a single input, and {self.name} has {list(shape)}.")
         return tuple(shape)
 
@@ -140,11 +147,10 @@ class Dataset:
 
     def _unscaled(self, inputs: Collection[str] = ()) -> Self:
         """With int32 in place of its one uint8 input, or of those of several that are named."""
-        splits: dict[str, Any] = {
-            name: Split(_WholeNumbers(split._rows, inputs), split.labels, split._positions)
-            for name in SPLITS
-            for split in [getattr(self, name)]
-        }
+        splits: dict[str, Any] = {}
+        for name in SPLITS:
+            split = getattr(self, name)
+            splits[name] = Split(_WholeNumbers(split._rows, inputs), split.labels, split._positions)
         return dataclasses.replace(self, **splits)
 
     def subset(self, n: int, *, seed: int = 0) -> Self:
@@ -182,8 +188,11 @@ def stratified_order(labels: Array, seed: int, purpose: str) -> Array:
 
 
 class _JoinedRows:
+    """The rows of several splits, one after another."""
+
     def __init__(self, splits: list[Split]) -> None:
-        self._splits, self._starts = splits, np.cumsum([0, *map(len, splits)])
+        self._splits = splits
+        self._starts = np.cumsum([0] + [len(split) for split in splits])
         self.shape = (int(self._starts[-1]), *splits[0]._rows.shape[1:])
         self.dtype = splits[0]._rows.dtype
 
@@ -198,7 +207,10 @@ class _JoinedRows:
 
 
 def joined(datasets: Sequence[Dataset]) -> Dataset:
-    """Classes are matched by name, and numbered as they first appear."""
+    """Returns several data sets as one, without copying their inputs.
+
+    Classes are matched by name, and numbered as they first appear.
+    """
     if not (
         isinstance(datasets, Sequence)
         and datasets
@@ -207,11 +219,12 @@ def joined(datasets: Sequence[Dataset]) -> Dataset:
         raise TypeError(
             f"`datasets` must be a list of data sets. Received: {checks.shown(datasets)}"
         )
-    kinds = [
-        f"{data.train._rows.dtype} of shape {data.input_shape}"
-        + f" with targets of shape {data.train.labels.shape[1:]}" * data.regression
-        for data in datasets
-    ]
+    kinds = []
+    for data in datasets:
+        kind = f"{data.train._rows.dtype} of shape {data.input_shape}"
+        if data.regression:
+            kind += f" with targets of shape {data.train.labels.shape[1:]}"
+        kinds.append(kind)
     for position, kind in enumerate(kinds):
         if kind != kinds[0]:
             raise ValueError(f"Data set {position} is {kind}, but data set 0 is {kinds[0]}.")

@@ -17,21 +17,23 @@ _TYPES = {0x08: "u1", 0x09: "i1", 0x0B: ">i2", 0x0C: ">i4", 0x0D: ">f4", 0x0E: "
 
 def image_files(path: Path) -> list[Path]:
     """The IDX image files in a folder; for one such file, those of the same set."""
-    folder, given = (path, None) if path.is_dir() else (path.parent, _NAME.fullmatch(path.name))
-    if not path.is_dir() and given is None:
+    if path.is_dir():
+        return list(_matches(sorted(path.iterdir())))
+    named = _NAME.fullmatch(path.name)
+    if named is None:
         return []
-    return [
-        file
-        for file in sorted(folder.iterdir())
-        if (match := _NAME.fullmatch(file.name))
-        and file.is_file()
-        and (given is None or match["set"] == given["set"])
-    ]
+    siblings = _matches(sorted(path.parent.iterdir()))
+    return [file for file, match in siblings.items() if match["set"] == named["set"]]
+
+
+def _matches(files: list[Path]) -> dict[Path, re.Match[str]]:
+    matches = {file: _NAME.fullmatch(file.name) for file in files}
+    return {file: match for file, match in matches.items() if match and file.is_file()}
 
 
 def read_idx_set(files: list[Path], class_names: list[str] | None = None) -> Source:
     """Read `image_files()` and the label files beside them."""
-    matches = {file: match for file in files if (match := _NAME.fullmatch(file.name))}
+    matches = _matches(files)
     sets = sorted({match["set"] for match in matches.values()})
     if len(sets) > 1:
         raise ValueError(

@@ -12,36 +12,38 @@ from pathlib import Path
 from keras_plastic._base.text import printable
 from keras_plastic._base.types import Array
 from keras_plastic.data import _images
-from keras_plastic.data._account import Account, Reading
+from keras_plastic.data._account import Account, first_problem
 from keras_plastic.data._arrays import Source
 from keras_plastic.data._cache import Decoding, decoded
 from keras_plastic.data._deep_pixels import PixelRange
 from keras_plastic.data._folders import Listing
 from keras_plastic.data._listing import list_images
-from keras_plastic.data._reading import first_problem, readable
+from keras_plastic.data._options import FOR_IMAGES, ReadOptions
 
 
 def read_image_folder(
-    root: Path, options: _images.ImageOptions, in_memory: bool | None, reading: Reading
+    root: Path, image_options: _images.ImageOptions, in_memory: bool | None, options: ReadOptions
 ) -> Source:
-    """`root` is a folder, or a table of the labels of the images beside it."""
-    listing = list_images([root], reading)
-    paths = (path for _, path, _ in listing.files)
-    pixels = PixelRange(reading.pixel_range).decided(_images.extents(paths), listing)
-    source, skipped = decoded(
-        f"{root.resolve()} {options}",
-        f"{_fingerprint(root.parent if root.is_file() else root, listing)} {pixels}",
-        lambda: _start(root, listing, options, pixels),
+    """Reads a folder, or a table of the labels of the images beside it."""
+    options.refuse("image files", but=FOR_IMAGES)
+    listing = list_images([root], options)
+    extents = _images.extents(file.path for file in listing.files)
+    pixels = PixelRange(options.pixel_range).decided(extents, listing)
+    source, unreadable = decoded(
+        key=f"{root.resolve()} {image_options}",
+        version=f"{_fingerprint(root.parent if root.is_file() else root, listing)} {pixels}",
+        start=lambda: _start(root, listing, image_options, pixels),
         in_memory=in_memory,
         cache_small=False,
     )
-    groupings = [doubt for doubt, dates in listing.groupings.items() if not dates]
-    doubts = [*listing.doubts, *listing.held_out, *groupings]
-    account = Account(listing.notes, skipped + listing.left_out, doubts)
+    groupings = [doubt for doubt, are_dates in listing.groupings.items() if not are_dates]
+    doubts = listing.doubts + listing.training_doubts + groupings
+    account = Account(listing.notes, unreadable + listing.left_out, doubts)
     return dataclasses.replace(source, account=account)
 
 
 def _fingerprint(root: Path, listing: Listing) -> str:
+    """Returns a text that changes when any file, class or split does."""
     digest = hashlib.sha256(str(_images.formats()).encode())
     for split, path, name in listing.files:
         stat = path.stat() if path.exists() else None
@@ -54,8 +56,8 @@ def _start(
     root: Path, listing: Listing, options: _images.ImageOptions, pixels: PixelRange
 ) -> Decoding:
     skipped: list[str] = []
-    files = {file[1]: file for file in listing.files}
-    shapes = dict(readable(_images.stored_shape, list(files), skipped))
+    files = {file.path: file for file in listing.files}
+    shapes = dict(_images.readable(_images.stored_shape, list(files), skipped))
     if not shapes:
         raise ValueError(
             f"{root} holds no data set that can be read. Expected one folder of images per class, "
@@ -71,12 +73,11 @@ def _start(
             f"{shape[:2]}. Pass `image_size` to choose.",
             stacklevel=2,
         )
-    index = {name: i for i, name in enumerate(sorted({files[path][2] for path in shapes}))}
+    index = {name: i for i, name in enumerate(sorted({files[path].label for path in shapes}))}
 
     def examples() -> Iterator[tuple[str, Array, int]]:
-        decode = functools.partial(_images.decode, shape=shape, pixels=pixels)
-        for path, image in readable(decode, list(shapes), skipped):
-            split, _, name = files[path]
-            yield split, image, index[name]
+        decode = functools.partial(_images.decode, form=_images.ImageForm(shape, pixels))
+        for path, image in _images.readable(decode, list(shapes), skipped):
+            yield files[path].split, image, index[files[path].label]
 
     return Decoding(list(index), shape, len(shapes), examples(), skipped)

@@ -1,17 +1,25 @@
 """Decoding image files to uint8 arrays of one shape."""
 
+import concurrent.futures
 import contextlib
 import dataclasses
 import functools
-from collections.abc import Iterable, Iterator
+import hashlib
+import warnings
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 
 from keras_plastic._base import checks
+from keras_plastic._base.hardware import available_cores
 from keras_plastic._base.types import Array
 from keras_plastic.data._deep_pixels import Extent, PixelRange, extent_of, kind_of
+
+T = TypeVar("T")
+Key = TypeVar("Key")
 
 # Not every format that Pillow knows: it would hand EPS, a program, to Ghostscript.
 _FORMATS = ("AVIF", "BMP", "GIF", "HEIF", "JPEG", "PNG", "PPM", "TIFF", "WEBP")
@@ -25,10 +33,21 @@ _GREY_MODES = ("1", "L", "LA", "I", "I;16", "I;16B", "I;16L", "F")
 _MAX_PIXELS = 80_000_000
 _LARGEST_KEPT_SIDE = 256
 _FALLBACK_SIZE = (64, 64)
+_FILES_AT_ONCE = 64
+_MOST_THREADS = 8
+_SIDEWAYS = (5, 6, 7, 8)  # EXIF orientations
 
 
 class UnreadableImageError(ValueError):
     """Says why a file cannot be used as an image."""
+
+
+class ImageForm(NamedTuple):
+    """What image files are decoded to."""
+
+    shape: tuple[int, int, int]
+    pixels: PixelRange = PixelRange()
+    interpolation: str = "bilinear"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -53,10 +72,13 @@ class ImageOptions:
         """The shape at which to store images whose own shapes are `shapes`."""
         shapes = set(shapes)
         sizes = {shape[:2] for shape in shapes}
-        height, width = sizes.pop() if len(sizes) == 1 else (None, None)
-        kept = (height, width) if height and width else None
-        size = self.size or (kept if kept and max(kept) <= _LARGEST_KEPT_SIDE else _FALLBACK_SIZE)
-        return (*size, self.channels or (1 if all(shape[2] == 1 for shape in shapes) else 3))
+        size = self.size or _FALLBACK_SIZE
+        if self.size is None and len(sizes) == 1:
+            height, width = sizes.pop()
+            if height and width and max(height, width) <= _LARGEST_KEPT_SIDE:
+                size = (height, width)
+        are_grey = all(shape[2] == 1 for shape in shapes)
+        return (*size, self.channels or (1 if are_grey else 3))
 
 
 def is_image(path: Path) -> bool:
@@ -96,55 +118,81 @@ def opened(path: Path) -> Iterator[Image.Image]:
 
 
 def stored_shape(path: Path) -> tuple[int, int, int]:
-    """(height, width, channels) of the upright image, mostly from its header alone."""
+    """Returns (height, width, channels) of the upright image, mostly from its header alone."""
     with opened(path) as image:
-        tags, size = image.getexif(), image.size
+        tags = image.getexif()
+        size = image.size
         if image.format == "TIFF":  # Pillow may have turned its size already
             size = tags[ExifTags.Base.ImageWidth], tags[ExifTags.Base.ImageLength]
-        width, height = size[::-1] if tags.get(ExifTags.Base.Orientation) in (5, 6, 7, 8) else size
+        width, height = size[::-1] if tags.get(ExifTags.Base.Orientation) in _SIDEWAYS else size
         return height, width, 1 if image.mode in _GREY_MODES else 3
 
 
-def decode(
-    path: Path,
-    shape: tuple[int, int, int],
-    pixels: PixelRange | None = None,
-    interpolation: str = "bilinear",
-) -> Array:
+def decode(path: Path, form: ImageForm) -> Array:
     with opened(path) as image:
-        image.draft(None, (2 * max(shape[:2]),) * 2)  # JPEG decodes faster at a smaller scale
-        return _fitted(ImageOps.exif_transpose(image), shape, kind_of(image), pixels, interpolation)
+        side = 2 * max(form.shape[:2])
+        image.draft(None, (side, side))  # JPEG decodes faster at a smaller scale
+        return _fitted(ImageOps.exif_transpose(image), kind_of(image), form)
+
+
+def file_hash(path: Path) -> int:
+    """Returns the first 8 bytes of the file's SHA-256. Unlike pixels, they depend on no decoder."""
+    with opened(path), path.open("rb") as file:  # a video is refused before it is read
+        return int.from_bytes(hashlib.file_digest(file, "sha256").digest()[:8], "big")
+
+
+def readable(
+    read: Callable[[Key], T],
+    files: Sequence[Key],
+    left_out: list[str],
+    name: Callable[[Key], object] = str,
+) -> Iterator[tuple[Key, T]]:
+    """Reads files in parallel, a few at a time and in order.
+
+    `left_out` gains the unreadable ones.
+    """
+    formats()  # loads Pillow's plugins before the threads need them
+    with concurrent.futures.ThreadPoolExecutor(min(_MOST_THREADS, available_cores())) as pool:
+        for start in range(0, len(files), _FILES_AT_ONCE):
+            some = files[start : start + _FILES_AT_ONCE]
+            # Pillow's warnings name no file, and its pixel limit is not ours.
+            with warnings.catch_warnings():
+                warnings.simplefilter("ignore", Image.DecompressionBombWarning)
+                warnings.filterwarnings("ignore", category=UserWarning, module=r"PIL\.")
+                futures = [pool.submit(read, file) for file in some]
+                concurrent.futures.wait(futures)
+            for file, future in zip(some, futures, strict=True):
+                try:
+                    yield file, future.result()
+                except UnreadableImageError as error:
+                    left_out.append(f"{name(file)}: {error}")
 
 
 def extents(paths: Iterable[Path]) -> Iterator[Extent | None]:
-    """Of the TIFF files, which alone can have floats or 32 bits."""
-    for path in (path for path in paths if path.suffix.lower() in (".tif", ".tiff")):
-        with contextlib.suppress(UnreadableImageError), opened(path) as image:
-            yield extent_of(image)
+    """Yields the range of values in each TIFF file, which alone can have floats or 32 bits."""
+    for path in paths:
+        if path.suffix.lower() in (".tif", ".tiff"):
+            with contextlib.suppress(UnreadableImageError), opened(path) as image:
+                yield extent_of(image)
 
 
 def resize(pixels: Array, shape: tuple[int, int, int], interpolation: str = "bilinear") -> Array:
-    """An array of (height, width, channels) pixels as uint8, at `shape`."""
+    """Returns an array of (height, width, channels) pixels as uint8, at `shape`."""
     if pixels.shape == shape and pixels.dtype == np.uint8:
         return pixels
     image = Image.fromarray(pixels[..., 0] if pixels.shape[2] == 1 else pixels)
-    return _fitted(image, shape, kind_of(image), None, interpolation)
+    return _fitted(image, kind_of(image), ImageForm(shape, interpolation=interpolation))
 
 
-def _fitted(
-    image: Image.Image,
-    shape: tuple[int, int, int],
-    kind: str,
-    pixels: PixelRange | None,
-    interpolation: str,
-) -> Array:
-    """8 bits, no transparency, cropped at the centre to the aspect ratio, and resized."""
+def _fitted(image: Image.Image, kind: str, form: ImageForm) -> Array:
+    """Returns 8 bits with no transparency, cropped at the centre and resized."""
+    height, width, channels = form.shape
     if kind:  # `convert` would clip these to white
-        image = Image.fromarray((pixels or PixelRange()).to_bytes(np.asarray(image), kind))
+        image = Image.fromarray(form.pixels.to_bytes(np.asarray(image), kind))
     if image.has_transparency_data:
         paper = Image.new("RGBA", image.size, "white")
         image = Image.alpha_composite(paper, image.convert("RGBA"))
-    image = image.convert("L" if shape[2] == 1 else "RGB")
-    if image.size != (shape[1], shape[0]):
-        image = ImageOps.fit(image, (shape[1], shape[0]), Image.Resampling[interpolation.upper()])
-    return np.asarray(image).reshape(shape)
+    image = image.convert("L" if channels == 1 else "RGB")
+    if image.size != (width, height):
+        image = ImageOps.fit(image, (width, height), Image.Resampling[form.interpolation.upper()])
+    return np.asarray(image).reshape(form.shape)

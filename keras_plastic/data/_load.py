@@ -3,39 +3,50 @@
 import dataclasses
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from keras_plastic._base import checks
 from keras_plastic._base.text import printable
 from keras_plastic.data import _cifar, _idx
-from keras_plastic.data._account import Reading
-from keras_plastic.data._arrays import Source, assemble
-from keras_plastic.data._dataset import Dataset, Split
+from keras_plastic.data._account import warn_of_doubts, warn_of_left_out
+from keras_plastic.data._arrays import Source, array_source, assemble
+from keras_plastic.data._dataset import SPLITS, Dataset, Split, stored_inputs
 from keras_plastic.data._folders import wrappers
 from keras_plastic.data._image_folder import read_image_folder
 from keras_plastic.data._images import ImageOptions, resize
-from keras_plastic.data._label_table import is_table
 from keras_plastic.data._npz import read_npz
-from keras_plastic.data._reading import warn_of_skipped
+from keras_plastic.data._options import ReadOptions
+from keras_plastic.data._reader import Consumer, lists_images, read_examples
+from keras_plastic.data._table import is_in_memory_table
+from keras_plastic.data._table_files import SUFFIXES, is_table
 from keras_plastic.data._tfds import read_tfds
 
 _SAMPLE = "fashion_mnist_small"
 _SAMPLE_FILE = Path(__file__).parent / "bundled" / f"{_SAMPLE}.npz"
 _DEBIAN_FASHION_MNIST = Path("/usr/share/datasets/fashion-mnist")
 _FASHION_CLASSES = [
-    *("T-shirt/top", "Trouser", "Pullover", "Dress", "Coat"),
-    *("Sandal", "Shirt", "Sneaker", "Bag", "Ankle boot"),
+    "T-shirt/top",
+    "Trouser",
+    "Pullover",
+    "Dress",
+    "Coat",
+    "Sandal",
+    "Shirt",
+    "Sneaker",
+    "Bag",
+    "Ankle boot",
 ]
 _ARCHIVES = (".tar", ".tar.gz", ".tgz")
-_FILE_ENDINGS = (".npz", ".gz", ".csv", ".tsv", ".zip", "/", *_ARCHIVES)
+_FILE_ENDINGS = (".npz", ".gz", ".zip", "/", *SUFFIXES, *_ARCHIVES)
 _TFDS_NAME = re.compile(r"[\w-]+(/[^\\:]+)?(:[\d.*]+)?")  # name/configuration:version
 
 
 def load(
-    source: str | os.PathLike[str] = _SAMPLE,
+    source: Any = _SAMPLE,
     *,
     validation: float | None = None,
     validation_from: str = "train",
@@ -50,6 +61,11 @@ def load(
     split_column: str | int | None = None,
     relabel: Mapping[str, str | None] | None = None,
     pixel_range: tuple[float, float] | None = None,
+    columns: Sequence[str] | None = None,
+    column_types: Mapping[str, str] | None = None,
+    decimal: str | None = None,
+    date_order: str | None = None,
+    sheet: str | None = None,
 ) -> Dataset:
     """Load a data set by name or from a path.
 
@@ -60,7 +76,8 @@ def load(
         source: "fashion_mnist_small" (in the package); a tensorflow-datasets name such as "mnist",
             "fashion_mnist", "emnist", "cifar10", "cifar100" or "svhn"; or the path of IDX files, a
             CIFAR archive or folder, an .npz file, Tiny ImageNet, one folder of images per class,
-            or images with a CSV of labels. A path that exists wins over a tensorflow-datasets name.
+            images with a table of labels, or a table of features. A path that exists wins over a
+            tensorflow-datasets name. A data frame or a list of dicts is a table of features too.
         validation: How much to hold out, as a fraction or a count. By default the source's own
             validation split, or else a tenth. It is stratified, and the same on every call. A
             source with a split of its own takes no value but 0, and keeps that split.
@@ -78,6 +95,12 @@ def load(
             `split_column` says that there is none.
         relabel: New names for labels; an empty one leaves its examples out.
         pixel_range: (black, white) for grey image files of more than 8 bits.
+        columns: The headings of a table's features. By default all that are nothing else.
+        column_types: For a heading: "number", "category", "date" or "ignore". By default a column
+            has the type of its cells, and IDs and free text are ignored.
+        decimal: "." or ",", for a table whose numbers, such as 1.200, do not show it.
+        date_order: "dmy" or "mdy", for a table whose dates, such as 01/02/2024, do not show it.
+        sheet: The name of the one to read, in an Excel workbook with several.
 
     Example:
 
@@ -85,97 +108,147 @@ def load(
     <Dataset fashion_mnist_small: 10 classes, shape (28, 28, 1), 5400 train, 600 validation, \
 1000 test>
     """
-    if not isinstance(source, str | os.PathLike) or not os.fspath(source):
+    is_named = isinstance(source, str | os.PathLike) and bool(os.fspath(source))
+    if not is_named and not is_in_memory_table(source):
         raise ValueError(
             "`source` must be a name or a path; for arrays use `kp.data.from_arrays`. "
             f"Received: source={checks.shown(source)}"
         )
+    name = os.fspath(source) if is_named else "table"
     if in_memory is not None:
         checks.flag("in_memory", in_memory)
-    options = ImageOptions.checked(image_size, channels)
-    columns = file_column, label_column, split_column
-    reading = Reading(splits, classes_from, *columns, relabel, pixel_range)
-    if not checks.flag("regression", regression):
-        read = _read(source, options, in_memory, reading)
-    elif os.fspath(source).lower().endswith(".npz"):
-        read = read_npz(Path(source).expanduser(), reading, regression=True)
+    image_options = ImageOptions.checked(image_size, channels)
+    options = ReadOptions(
+        splits=splits,
+        classes_from=classes_from,
+        file_column=file_column,
+        label_column=label_column,
+        split_column=split_column,
+        relabel=relabel,
+        pixel_range=pixel_range,
+        columns=columns,
+        column_types=column_types,
+        decimal=decimal,
+        date_order=date_order,
+        sheet=sheet,
+    )
+    if checks.flag("regression", regression):
+        if not name.lower().endswith(".npz"):
+            raise ValueError(f"`regression=True` needs an .npz file. Received: {printable(name)}")
+        found = read_npz(Path(name).expanduser(), options, regression=True)
+    elif is_named:
+        found = _read_named(source, image_options, in_memory, options)
     else:
-        raise ValueError(f"`regression=True` needs an .npz file. Received: {printable(source)}")
-    read.account._warn_of_doubts()
-    warn_of_skipped(read.account.left_out, source)
-    return assemble(os.fspath(source), _resized(read, options), validation, validation_from)
+        found = _read_features(source, options)
+    warn_of_doubts(found.account.doubts)
+    warn_of_left_out(found.account.left_out, name)
+    return assemble(name, _resized(found, image_options), validation, validation_from)
 
 
-def _read(
-    source: str | os.PathLike[str], options: ImageOptions, in_memory: bool | None, reading: Reading
+def _read_named(
+    source: str | os.PathLike[str],
+    image_options: ImageOptions,
+    in_memory: bool | None,
+    options: ReadOptions,
 ) -> Source:
     if source == _SAMPLE:
-        return read_npz(_SAMPLE_FILE, reading)
+        return read_npz(_SAMPLE_FILE, options)
     path = Path(source).expanduser()
     if path.exists():
-        return _read_path(path, options, in_memory, reading)
+        return _read_path(path, image_options, in_memory, options)
     if (
         not isinstance(source, str)
         or not _TFDS_NAME.fullmatch(source)
         or source.lower().endswith(_FILE_ENDINGS)
     ):
-        hint = " Separate its folders with /." * ("\\" in path.name)
+        hint = " Separate its folders with /." if "\\" in path.name else ""
         raise FileNotFoundError(f"There is no file or folder {printable(path)}.{hint}")
-    reading.refuse(source)
+    options.refuse(source)
     if source.lower().replace("-", "_") == "fashion_mnist":
         source = "fashion_mnist"
-        if _DEBIAN_FASHION_MNIST.is_dir() and (files := _idx.image_files(_DEBIAN_FASHION_MNIST)):
+        files = _idx.image_files(_DEBIAN_FASHION_MNIST) if _DEBIAN_FASHION_MNIST.is_dir() else []
+        if files:
             return _idx.read_idx_set(files, list(_FASHION_CLASSES))
-    return read_tfds(source, options, in_memory, [_SAMPLE])
+    return read_tfds(source, image_options, in_memory, [_SAMPLE])
 
 
 def _read_path(
-    path: Path, options: ImageOptions, in_memory: bool | None, reading: Reading
+    path: Path, image_options: ImageOptions, in_memory: bool | None, options: ReadOptions
 ) -> Source:
     if path.is_dir():
         roots = wrappers(path)
-        for folder in (*roots, *(entry for entry in [roots[-1] / "raw"] if entry.is_dir())):
-            if (files := _idx.image_files(folder)) or _cifar.is_cifar_folder(folder):
-                reading.refuse(path)
+        for folder in [*roots, roots[-1] / "raw"]:  # torchvision keeps IDX files in raw/
+            files = _idx.image_files(folder)
+            if files or (folder.is_dir() and _cifar.is_cifar_folder(folder)):
+                options.refuse(path)
                 return _idx.read_idx_set(files) if files else _cifar.read_cifar(folder)
     if path.is_dir() or is_table(path):
-        return read_image_folder(path, options, in_memory, reading)
+        if lists_images(path, options):
+            return read_image_folder(path, image_options, in_memory, options)
+        return _read_features(path, options)
     if path.suffix.lower() == ".npz":
-        return read_npz(path, reading)
-    reading.refuse(path)
-    if files := _idx.image_files(path):
+        return read_npz(path, options)
+    options.refuse(path)
+    files = _idx.image_files(path)
+    if files:
         return _idx.read_idx_set(files)
     if path.name.lower().endswith(_ARCHIVES):
         return _cifar.read_cifar(path)
     raise ValueError(
         f"Cannot tell what {path} is. Expected an .npz file, a CIFAR archive (.tar.gz), IDX images "
-        "(train-images-idx3-ubyte), a CSV of labels or a folder. Unpack a .zip file first."
+        "(train-images-idx3-ubyte), a table or a folder. Unpack a .zip file first."
     )
 
 
+def _read_features(table: Any, options: ReadOptions) -> Source:
+    """Codes a table's rows by what its training rows hold. A gap gets their mean."""
+    examples = read_examples(table, consumer=Consumer("features"), purpose="learn", options=options)
+    assert examples.table
+    assert examples.labels is not None
+    ((_, values),) = examples.batches()
+    is_training = examples.is_in("train")
+    if not is_training.any():
+        raise ValueError(f"The table has no training examples.\n{examples.account}")
+    schema = examples.table.schema.extended(values[is_training], examples.table.categories)
+    features = np.array(schema.encode(values))
+    for place, flag in schema.gap_flags.items():
+        features[features[:, flag] == 1, place] = np.nan
+    means = np.nanmean(features[is_training], axis=0)
+    features = np.where(np.isnan(features), means, features)
+
+    account = examples.account
+    account.doubts += examples.training_doubts
+    account.notes.append(f"The features are {', '.join(schema.feature_names())}.")
+    masks = {split: examples.is_in(split) for split in SPLITS}
+    labels = examples.labels.astype(str)
+    pairs = {split: (features[mask], labels[mask]) for split, mask in masks.items() if mask.any()}
+    return dataclasses.replace(array_source(pairs), account=account)
+
+
 def _resized(source: Source, options: ImageOptions) -> Source:
-    """Apply the options to a source of arrays. Decoded images already have their shape."""
-    rows = source.train._rows
+    """Applies the options to a source of arrays. Decoded images already have their shape."""
     if options == ImageOptions():
         return source
-    if len(rows.shape) != 4 or rows.dtype != np.uint8 or rows.shape[3] > 4:
+    rows = stored_inputs(source.train, slice(0))
+    if rows.ndim != 4 or rows.dtype != np.uint8 or rows.shape[3] > 4:
         raise ValueError(
             "`image_size` and `channels` need grey or colour uint8 images. "
             f"The data is {rows.dtype} of shape {rows.shape[1:]}."
         )
-    shape = (*(options.size or (rows.shape[1], rows.shape[2])), options.channels or rows.shape[3])
+    height, width = options.size or rows.shape[1:3]
+    shape = (height, width, options.channels or rows.shape[3])
     if shape == rows.shape[1:]:
         return source
     if shape[2] not in (1, 3):
         raise ValueError(f"These images have {shape[2]} channels, so also pass `channels=1` or 3.")
 
     def convert(split: Split) -> Split:
-        images = split._read(np.arange(len(split)))
+        images = stored_inputs(split, slice(None))
         return Split(np.stack([resize(image, shape) for image in images]), split.labels)
 
     return dataclasses.replace(
         source,
         train=convert(source.train),
-        validation=source.validation and convert(source.validation),
-        test=source.test and convert(source.test),
+        validation=convert(source.validation) if source.validation else None,
+        test=convert(source.test) if source.test else None,
     )

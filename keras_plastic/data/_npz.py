@@ -12,9 +12,10 @@ import numpy as np
 
 from keras_plastic._base.example_arrays import label_vector
 from keras_plastic._base.types import Array
-from keras_plastic.data._account import Account, Reading
+from keras_plastic.data._account import Account
 from keras_plastic.data._arrays import Source, array_source
 from keras_plastic.data._dataset import SPLITS
+from keras_plastic.data._options import ReadOptions
 from keras_plastic.data._split_names import choices_for, exact_split, looks_held_out
 
 _PAIRS = {"x": "y", "images": "labels"}
@@ -33,82 +34,108 @@ def read_arrays(path: Path) -> dict[str, Array]:
         raise ValueError(f"{path} is not a whole .npz file of plain arrays: {error}") from None
 
 
-def array_pairs(path: Path, names: Collection[str], reading: Reading) -> dict[str, tuple[str, str]]:
-    """By split, the names of its inputs and of its labels."""
-    parts = {
-        (word, suffix.lower()): (name, suffix) for name in names for word, suffix in _parted(name)
-    }
-    if unknown := set(reading.splits) - {suffix for _, suffix in parts.values()}:
+def array_pairs(
+    path: Path, names: Collection[str], options: ReadOptions
+) -> dict[str, tuple[str, str]]:
+    """Returns, for each split, the names of the arrays with its inputs and its labels."""
+    arrays: dict[tuple[str, str], tuple[str, str]] = {}
+    for name in names:
+        word, suffix = _word_and_suffix(name)
+        if word:
+            arrays[word, suffix.lower()] = (name, suffix)
+    unknown = set(options.splits) - {suffix for _, suffix in arrays.values()}
+    if unknown:
         raise ValueError(f"`splits` names {min(unknown)!r}, and {path} has no x_{min(unknown)}.")
     pairs: dict[str, tuple[str, str]] = {}
-    for key in dict.fromkeys([*_FIRST, *(key for _, key in parts)]):
-        for inputs, labels in (pair for pair in _PAIRS.items() if (pair[0], key) in parts):
-            x, suffix = parts[inputs, key]
-            split = reading.role(suffix) or (exact_split(suffix) if suffix else "train")
-            if split in pairs and reading.role(suffix):
-                raise ValueError(f"{path} has two {split} splits: {pairs[split][0]} and {x}.")
-            if split in SPLITS and split not in pairs and (labels, key) in parts:
-                pairs[split] = x, parts[labels, key][0]
+    for key in dict.fromkeys(_FIRST + [key for _, key in arrays]):
+        for input_word, label_word in _PAIRS.items():
+            if (input_word, key) not in arrays:
+                continue
+            inputs, suffix = arrays[input_word, key]
+            split = options.role(suffix) or (exact_split(suffix) if suffix else "train")
+            if split in pairs and options.role(suffix):
+                raise ValueError(f"{path} has two {split} splits: {pairs[split][0]} and {inputs}.")
+            if split in SPLITS and split not in pairs and (label_word, key) in arrays:
+                pairs[split] = (inputs, arrays[label_word, key][0])
     return pairs
 
 
-def _parted(name: str) -> list[tuple[str, str]]:
-    """[("x", "test")] for x_test, Xtest or test_x; empty for another kind of name."""
+def _word_and_suffix(name: str) -> tuple[str, str]:
+    """Returns ("x", "test") for x_test, Xtest or test_x, and ("", "") for another kind of name."""
     for word in (*_PAIRS, *_PAIRS.values()):
-        found = re.fullmatch(rf"{word}(_?)(.*)", name, re.IGNORECASE)
-        found = found or re.fullmatch(rf"(?=.*?(_?){word}$)(.*?)_?{word}", name, re.IGNORECASE)
-        if found and (
-            found[1] or not found[2] or exact_split(found[2]) or looks_held_out(found[2])
-        ):
-            return [(word, found[2])]
-    return []
+        word_first = re.fullmatch(rf"{word}(_?)(.*)", name, re.IGNORECASE)
+        word_last = re.fullmatch(rf"(?=.*?(_?){word}$)(.*?)_?{word}", name, re.IGNORECASE)
+        match = word_first or word_last
+        if match:
+            underscore, suffix = match.groups()
+            # Without an underscore, "xmas" is not the inputs of a split "mas".
+            if underscore or not suffix or exact_split(suffix) or looks_held_out(suffix):
+                return word, suffix
+    return "", ""
 
 
-def read_npz(path: Path, reading: Reading, *, regression: bool = False) -> Source:
-    """x.NAME or x_train.NAME is one of several inputs."""
-    reading.refuse(path, but=["splits", *["relabel"] * (not regression)])
-    arrays: dict[str, Any] = read_arrays(path)
-    stored = list(arrays)
-    for key in stored:
-        group, _, name = key.partition(".")
-        if name and group not in stored:
-            arrays.setdefault(group, {})[name] = arrays.pop(key)
-    splits = array_pairs(path, arrays, reading)
-    for name, (word, suffix) in ((key, part) for key in arrays for part in _parted(key)):
-        usual = word in _PAIRS and suffix.lower() in _FIRST and not reading.role(suffix)
-        if usual and (exact_split(suffix) or "train") not in splits:
-            labels = "_".join(filter(None, [_PAIRS[word], suffix][:: 1 if word == "x" else -1]))
-            raise ValueError(f"{path} has the array {name} but not {labels}.")
+def read_npz(path: Path, options: ReadOptions, *, regression: bool = False) -> Source:
+    options.refuse(path, but=["splits"] if regression else ["splits", "relabel"])
+    stored = read_arrays(path)
+    arrays = _with_inputs_grouped(stored)
+    splits = array_pairs(path, arrays, options)
+    _refuse_inputs_without_labels(path, arrays, splits, options)
     if "train" not in splits:
         raise ValueError(
             f"{path} must hold the arrays x and y, or x_train and y_train. "
             f"It holds: {', '.join(stored) or 'nothing'}"
         )
-    account, pairs = Account(), {}
-    for split in filter(splits.__contains__, SPLITS):
-        x, y = splits[split]
-        pairs[split] = arrays.pop(x), arrays.pop(y)
-        account.notes.append(f"{x} and {y} are the {split} split.")
-    names = _class_names(arrays, path)
+    account = Account()
+    pairs = {}
+    for split in SPLITS:
+        if split in splits:
+            inputs, labels = splits[split]
+            pairs[split] = (arrays.pop(inputs), arrays.pop(labels))
+            account.notes.append(f"{inputs} and {labels} are the {split} split.")
+    class_names = _class_names(arrays, path)
     for name, array in arrays.items():
-        suffix = "".join(suffix for _, suffix in _parted(name))
-        if reading.role(suffix) == "skip" or (np.size(array) == 1 and not isinstance(array, dict)):
+        _, suffix = _word_and_suffix(name)
+        if options.role(suffix) == "skip" or (np.size(array) == 1 and not isinstance(array, dict)):
             account.notes.append(f"The array {name} is not used.")
         else:
             advice = f" {choices_for(suffix)}" if suffix else ""
             account.left_out.append(f"the array {name}: no split takes it.{advice}")
-    if not regression and names is None:
-        found = [np.unique(label_vector(y, split)) for split, (_, y) in pairs.items()]
-        account.doubts += reading.doubts_about({str(label) for own in found for label in own})
     if not regression:
-        pairs = {split: _relabelled(*pair, reading, account) for split, pair in pairs.items()}
-    source = array_source(pairs, names, regression=regression)
+        if class_names is None:
+            vectors = [np.unique(label_vector(y, split)) for split, (_, y) in pairs.items()]
+            account.doubts += options.doubts_about({str(one) for y in vectors for one in y})
+        pairs = {split: _relabelled(x, y, options, account) for split, (x, y) in pairs.items()}
+    source = array_source(pairs, class_names, regression=regression)
     return dataclasses.replace(source, account=account)
 
 
+def _with_inputs_grouped(stored: dict[str, Array]) -> dict[str, Any]:
+    """Gathers x.NAME or x_train.NAME, each one of several inputs, into a dict."""
+    arrays: dict[str, Any] = {}
+    for key, array in stored.items():
+        group, _, name = key.partition(".")
+        if name and group not in stored:
+            arrays.setdefault(group, {})[name] = array
+        else:
+            arrays[key] = array
+    return arrays
+
+
+def _refuse_inputs_without_labels(
+    path: Path, names: Collection[str], splits: Collection[str], options: ReadOptions
+) -> None:
+    for name in names:
+        word, suffix = _word_and_suffix(name)
+        is_usual = word in _PAIRS and suffix.lower() in _FIRST and not options.role(suffix)
+        if is_usual and (exact_split(suffix) or "train") not in splits:
+            labels = f"y_{suffix}" if word == "x" else f"{suffix}_labels"
+            raise ValueError(f"{path} has the array {name} but not {labels.strip('_')}.")
+
+
 def _class_names(arrays: dict[str, Any], path: Path) -> list[str] | None:
-    """It takes them out of `arrays`."""
-    if not (key := next((key for key in arrays if key.lower() == "class_names"), None)):
+    """Takes the class names out of `arrays`, if they are there."""
+    key = next((key for key in arrays if key.lower() == "class_names"), None)
+    if key is None:
         return None
     names = np.asarray(arrays.pop(key))
     names = names.ravel() if names.ndim == 2 and 1 in names.shape else names
@@ -122,13 +149,14 @@ def _class_names(arrays: dict[str, Any], path: Path) -> list[str] | None:
         raise ValueError(f"{key} in {path} holds bytes that are not UTF-8.") from None
 
 
-def _relabelled(x: Any, y: Array, reading: Reading, account: Account) -> tuple[Any, Array]:
-    if not reading.relabel:
+def _relabelled(x: Any, y: Array, options: ReadOptions, account: Account) -> tuple[Any, Array]:
+    if not options.relabel:
         return x, y
     y = label_vector(y, "stored")
     if y.dtype.kind != "U" or isinstance(x, dict) or len(x) != len(y):
         raise ValueError("`relabel` needs one array of inputs, and a name as the label of each.")
-    y = np.array([*map(reading.label, y.tolist())])
-    if missing := int(np.sum(y == "")):
+    y = np.array([options.label(name) for name in y.tolist()])
+    missing = int(np.sum(y == ""))
+    if missing:
         account.notes.append(f"{missing:,} without a label: skip, as asked.")
     return x[y != ""], y[y != ""]

@@ -1,10 +1,9 @@
 """Image-classification data sets of tensorflow-datasets, and downloading them."""
 
-import concurrent.futures
 import contextlib
+import functools
 import os
 import string
-import threading
 import warnings
 from collections.abc import Iterator
 from pathlib import Path
@@ -78,7 +77,7 @@ def _with_all_letters(usual: Any, name: str) -> Any:
 
     whole._generate_examples = generate_all
     try:
-        prepare(whole, name, root)
+        _prepare(whole, name, root)
     except OSError as error:
         if not usual.is_prepared():
             raise
@@ -110,7 +109,7 @@ def _feature_keys(builder: Any, name: str) -> tuple[str, str]:
 def _start(builder: Any, name: str, keys: tuple[str, str], options: ImageOptions) -> Decoding:
     import tensorflow_datasets as tfds
 
-    prepare(builder, name)
+    _prepare(builder, name)
     info = builder.info
     if "train" not in info.splits:
         raise ValueError(f"{name} has no split named train. It has: {', '.join(info.splits)}")
@@ -132,26 +131,23 @@ def _start(builder: Any, name: str, keys: tuple[str, str], options: ImageOptions
 
     def examples() -> Iterator[tuple[str, Array, int]]:
         for ours, theirs in splits.items():
-            for record in records(theirs) if theirs else ():
+            if theirs is None:
+                continue
+            for record in records(theirs):
                 image, label = record[keys[0]], int(record[keys[1]])
                 if builder.name == "emnist":
                     image = image.swapaxes(0, 1)  # stored transposed
                 if label >= 0:
-                    yield ours, resize(image, shape), label - letters
+                    yield ours, resize(image, shape), label - 1 if letters else label
 
     names = list(string.ascii_lowercase if letters else info.features[keys[1]].names)
     return Decoding(names, shape, info.splits.total_num_examples, examples())
 
 
 _ANSWER_SECONDS = 7.0
-_STALL_SECONDS = 60.0
 
 
-class _UnreachableError(Exception):
-    pass
-
-
-def prepare(builder: Any, name: str, root: Path | None = None) -> None:
+def _prepare(builder: Any, name: str, root: Path | None = None) -> None:
     """Download and prepare, unless that was done. One process at a time does it.
 
     `root` has the downloads, if that is not the builder's own folder.
@@ -165,35 +161,35 @@ def prepare(builder: Any, name: str, root: Path | None = None) -> None:
     root.mkdir(parents=True, exist_ok=True)
     config = tfds.download.DownloadConfig(try_download_gcs=False)
     try:
-        with filelock.FileLock(root / f".{builder.name}.lock"), _impatient_downloads():
+        with filelock.FileLock(root / f".{builder.name}.lock"), _downloads_that_time_out():
             builder.download_and_prepare(download_dir=root / "downloads", download_config=config)
-    except (_UnreachableError, requests.RequestException, tfds.download.DownloadError) as error:
+    except (requests.RequestException, tfds.download.DownloadError) as error:
+        reason = str(error).rstrip(".")
+        if "timed out" in reason:
+            reason = f"its server did not answer in {_seconds_to_answer():g} s"
+        elif isinstance(error, requests.ConnectionError):
+            reason = f"{getattr(error.request, 'url', 'its server')} cannot be reached"
         debian = " Or install Debian's dataset-fashion-mnist." if name == "fashion_mnist" else ""
         raise ConnectionError(
-            f"Cannot download {name}: {error}. To supply it, pass the path of a copy (IDX files, a "
-            f"CIFAR archive, .npz or class folders) instead of the name; or put its original files "
-            f"in {root / 'downloads' / 'manual'}; or set TFDS_DATA_DIR to a folder where it is "
-            f"prepared.{debian} On a slow network, raise KERAS_PLASTIC_TIMEOUT (seconds)."
+            f"Cannot download {name}: {reason}. To supply it, pass the path of a copy (IDX files, "
+            "a CIFAR archive, .npz or class folders) instead of the name; or put its original "
+            f"files in {root / 'downloads' / 'manual'}; or set TFDS_DATA_DIR to a folder where it "
+            f"is prepared.{debian} On a slow network, raise KERAS_PLASTIC_TIMEOUT (seconds)."
         ) from None
 
 
 @contextlib.contextmanager
-def _impatient_downloads() -> Iterator[None]:
+def _downloads_that_time_out() -> Iterator[None]:
     """TFDS has no time-out and retries for minutes, with no setting for either."""
     from tensorflow_datasets.core.download import downloader
 
-    patient, seconds = downloader._open_url, _seconds_to_answer()
-
-    def open_url(url: str, **kwargs: Any) -> Any:
-        if url.startswith("http"):
-            _require_answer(url, seconds)
-        return patient(url, **{"timeout": _STALL_SECONDS, **kwargs})
-
-    downloader._open_url = open_url
+    open_url, retries = downloader._open_url, downloader.MAX_RETRIES
+    downloader._open_url = functools.partial(open_url, timeout=_seconds_to_answer())
+    downloader.MAX_RETRIES = 0
     try:
         yield
     finally:
-        downloader._open_url = patient
+        downloader._open_url, downloader.MAX_RETRIES = open_url, retries
 
 
 def _seconds_to_answer() -> float:
@@ -201,25 +197,3 @@ def _seconds_to_answer() -> float:
     with contextlib.suppress(ValueError):
         seconds = float(seconds)
     return checks.number("KERAS_PLASTIC_TIMEOUT", seconds, minimum=0.001)
-
-
-def _require_answer(url: str, seconds: float) -> None:
-    """Ask from a thread, because no time-out of `requests` covers a hanging name look-up."""
-    import requests
-
-    problem: concurrent.futures.Future[str] = concurrent.futures.Future()
-
-    def ask() -> None:
-        try:
-            with requests.get(url, stream=True, timeout=2 * seconds) as response:
-                problem.set_result("" if response.ok else f"answers HTTP {response.status_code}")
-        except requests.RequestException as error:
-            problem.set_result(f"cannot be reached ({type(error).__name__})")
-
-    threading.Thread(target=ask, daemon=True).start()
-    try:
-        reason = problem.result(seconds)
-    except TimeoutError:
-        reason = f"did not answer in {seconds:g} s"
-    if reason:
-        raise _UnreachableError(f"{url} {reason}")

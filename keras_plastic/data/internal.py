@@ -1,16 +1,49 @@
 """What `data` offers to the other packages. It is not for users, and may change."""
 
-from keras_plastic.data._account import Reading
-from keras_plastic.data._dataset import SPLITS, joined, stratified_order
-from keras_plastic.data._images import resize
+from keras_plastic.data._account import first_problem, listed, warn_of_doubts, warn_of_left_out
+from keras_plastic.data._cells import encodable, hash_of
+from keras_plastic.data._column_types import GAP_CODES, gap_code
+from keras_plastic.data._dataset import SPLITS, joined, stored_inputs, stratified_order
+from keras_plastic.data._deep_pixels import PixelRange
+from keras_plastic.data._examples import Examples, ImageFiles
+from keras_plastic.data._images import ImageForm, extents, resize
+from keras_plastic.data._labels import checked_labels, checked_weights, class_for, classes_for
 from keras_plastic.data._npz import array_pairs, read_arrays
+from keras_plastic.data._options import ReadOptions, option
+from keras_plastic.data._reader import Consumer, Purpose, lists_images, paths_in, read_examples
+from keras_plastic.data._schema import Schema
 
 __all__ = [
+    "GAP_CODES",
     "SPLITS",
-    "Reading",
+    "Consumer",
+    "Examples",
+    "ImageFiles",
+    "ImageForm",
+    "PixelRange",
+    "Purpose",
+    "ReadOptions",
+    "Schema",
     "array_pairs",
+    "checked_labels",
+    "checked_weights",
+    "class_for",
+    "classes_for",
+    "encodable",
+    "extents",
+    "first_problem",
+    "gap_code",
+    "hash_of",
     "joined",
+    "listed",
+    "lists_images",
+    "option",
+    "paths_in",
     "read_arrays",
+    "read_examples",
     "resize",
+    "stored_inputs",
     "stratified_order",
+    "warn_of_doubts",
+    "warn_of_left_out",
 ]

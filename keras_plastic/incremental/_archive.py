@@ -18,7 +18,7 @@ _HEADER = f"{_FOLDER}classifier.json"
 
 
 def checked_target(path: Path) -> Path:
-    """The file to write: for a link, the one that it points to."""
+    """Returns the file to write: for a link, the one that it points to."""
     if path.suffix != ".keras":
         raise ValueError(f"The file's name must end in .keras. Received: path={str(path)!r}")
     if not path.parent.is_dir():
@@ -27,7 +27,8 @@ def checked_target(path: Path) -> Path:
 
 
 def write(path: Path, model: keras.Model, header: dict[str, Any], state: dict[str, Array]) -> None:
-    file_io.check_writable(path := checked_target(path))
+    path = checked_target(path)
+    file_io.check_writable(path)
     with file_io.replacing(path) as temporary:
         model.save(temporary)
         with zipfile.ZipFile(temporary, "a") as archive:
@@ -38,7 +39,7 @@ def write(path: Path, model: keras.Model, header: dict[str, Any], state: dict[st
 
 
 def read(path: Path) -> tuple[dict[str, Any], dict[str, Array]]:
-    """(the header, the head's state)."""
+    """Returns the header and the arrays, in today's format."""
     check_intact(path)
     with zipfile.ZipFile(path) as archive:
         if _HEADER not in archive.namelist():

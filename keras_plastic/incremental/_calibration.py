@@ -9,12 +9,13 @@ import numpy as np
 from keras_plastic._base import checks
 from keras_plastic._base.types import Array
 
-_BINS, _MOST_SHARPNESS = 15, 20
+_BINS = 15
+_MOST_SHARPNESS = 20
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Calibration:
-    """It holds only until the classifier changes.
+    """A factor for the logits, and the usual novelties. It holds until the classifier changes.
 
     Attributes:
         sharpness: The factor of the logits with the least log loss.
@@ -31,16 +32,18 @@ class Calibration:
         from scipy.special import log_softmax
 
         def loss(power: float) -> float:
-            logs, doubt = log_softmax(math.exp(power) * logits, axis=1), 1 / (len(labels) + 2)
+            logs = log_softmax(math.exp(power) * logits, axis=1)
+            doubt = 1 / (len(labels) + 2)
             return -float(
                 (1 - doubt) * logs[np.arange(len(logs)), labels].mean() + doubt * logs.mean()
             )
 
-        reach, logits = math.log(_MOST_SHARPNESS), logits.astype(np.float64)
+        logits = logits.astype(np.float64)
+        reach = math.log(_MOST_SHARPNESS)
         return cls(math.exp(minimize_scalar(loss, bounds=(-reach, reach)).x), np.sort(novelties))
 
     def threshold(self, false_alarms: float) -> float:
-        """Split conformal: examples like the held-out ones exceed it at that rate at most."""
+        """Returns the novelty that examples like the held-out ones exceed at that rate at most."""
         rate = checks.number("false_alarms", false_alarms, minimum=1e-9, maximum=0.5)
         rank = math.ceil((len(self.novelties) + 1) * (1 - rate) - 1e-9)
         if rank > len(self.novelties):

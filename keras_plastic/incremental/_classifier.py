@@ -1,6 +1,8 @@
+"""`IncrementalClassifier`: the public face of the package."""
+
 import os
 import warnings
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any, Self, TypeAlias
 
@@ -11,25 +13,25 @@ from numpy.typing import ArrayLike
 from keras_plastic._base import checks
 from keras_plastic._base.types import Array
 from keras_plastic._keras.models import read_model
-from keras_plastic.data._account import Reading
-from keras_plastic.data._reading import warn_of_skipped
+from keras_plastic.data import Account
+from keras_plastic.data.internal import ReadOptions, paths_in, warn_of_left_out
 from keras_plastic.exporting.internal import export_checked
-from keras_plastic.incremental import _archive, _corrections, _held_out, _photos, _sources
+from keras_plastic.incremental import _archive, _corrections, _held_out, _learning, _merging
 from keras_plastic.incremental._calibration import Calibration
 from keras_plastic.incremental._encoder import FrozenEncoder
-from keras_plastic.incremental._exact_head import ExactHead
-from keras_plastic.incremental._head import Head
-from keras_plastic.incremental._learning_files import learn_files
+from keras_plastic.incremental._exact_head import ExactHead, ExactLearner
+from keras_plastic.incremental._head import Head, learner_of
+from keras_plastic.incremental._kept_rows import KeptRows
 from keras_plastic.incremental._ledger import Ledger
 from keras_plastic.incremental._readout import Readout, softmax
-from keras_plastic.incremental._scorecard import Scorecard, scored
+from keras_plastic.incremental._scorecard import Scorecard
 from keras_plastic.incremental._softmax_heads import MultiHead, SoftmaxHead
-from keras_plastic.incremental._state import State
+from keras_plastic.incremental._state import ClassifierState
 from keras_plastic.incremental._sums import with_diagonal_only
 
-_KINDS: list[type[ExactHead | SoftmaxHead | MultiHead]] = [ExactHead, SoftmaxHead, MultiHead]
-_HEADS = {kind._name: kind for kind in _KINDS}
-Examples: TypeAlias = ArrayLike | _photos.AnyPath | Sequence[_photos.AnyPath]
+_HEADS: dict[str, type[Any]] = {"exact": ExactHead, "softmax": SoftmaxHead, "multi": MultiHead}
+Source: TypeAlias = Any
+"""An array, texts, a data frame, dicts, a data set, or paths."""
 
 
 class IncrementalClassifier:
@@ -43,13 +45,13 @@ class IncrementalClassifier:
     integers, or looks its input up as token ids, gets it unscaled.
 
     For rows of numbers the first `learn` decides: if those are no pixels, uint8 rows are never
-    scaled. Image files are cropped at the centre and resized to the encoder's input. A data frame's
-    columns count by their names.
+    scaled. Image files are cropped at the centre and resized to the encoder's input. A table's
+    columns count by their headings, and the first table decides their types.
 
     Args:
         encoder: Any Keras model with one input and one output, such as `kp.zoo.encoder(...)` or
             `kp.zoo.deep_prior(...)`. It is run in inference mode and never trained, and its weights
-            must not change. None takes rows that are features already.
+            must not change. None takes tables, and rows that are features already.
         head: "exact", "softmax" or "multi"; or an `ExactHead`, `SoftmaxHead` or `MultiHead`, of
             which only the settings are taken.
 
@@ -70,19 +72,23 @@ class IncrementalClassifier:
         head: str | ExactHead | SoftmaxHead | MultiHead = "exact",
     ) -> None:
         frozen = FrozenEncoder.of(encoder)
-        if not isinstance(head, str | Head):
+        if isinstance(head, Head):
+            fresh: Head = type(head)(**learner_of(head).settings())
+        elif isinstance(head, str):
+            fresh = _HEADS[checks.choice("head", head, _HEADS)]()
+        else:
             raise TypeError(
                 f"`head` must be a name or an instance, such as `ExactHead()`. Received: {head=}"
             )
-        own = (
-            type(head)(**head._settings())
-            if isinstance(head, Head)
-            else _HEADS[checks.choice("head", head, _HEADS)]()
-        )
-        if isinstance(own, ExactHead):
-            own._settle(pretrained=bool(frozen.source), table=frozen.is_table)
-            own._dtype = "float64" if encoder is None else "float32"
-        self._encoder, self._state = encoder, State(frozen, own)
+        learner = learner_of(fresh)
+        if isinstance(learner, ExactLearner):
+            dtype = "float64" if encoder is None else "float32"
+            learner.choose_defaults(
+                pretrained=bool(frozen.source), table=frozen.is_table, dtype=dtype
+            )
+        self._encoder = encoder
+        self._state = ClassifierState(frozen, fresh)
+        self._account = Account()
 
     @property
     def encoder(self) -> keras.Model:
@@ -102,9 +108,19 @@ class IncrementalClassifier:
         """
         return list(self._state.classes)
 
+    @property
+    def counts(self) -> dict[Any, int | None]:
+        """The number of examples of each class. Only the exact head knows it; others give None."""
+        return self._state.counts()
+
+    @property
+    def account(self) -> Account:
+        """How the last call of `learn` read its source: column types, and what it left out."""
+        return self._account
+
     def learn(
         self,
-        x: Examples,
+        x: Source,
         y: ArrayLike | None = None,
         *,
         sample_weight: ArrayLike | str | None = None,
@@ -113,31 +129,33 @@ class IncrementalClassifier:
         """Add examples of new or known classes, and return the classifier.
 
         Args:
-            x: An array or data frame with one example per row, texts, or a `tf.data` set of (x, y)
-                or (x, y, weight). Or one or several paths: of a folder with one folder per class,
-                of a CSV of photos' labels, or for a classifier of tables or texts, of a CSV of
-                those. Only the training split is learned. A file that has been learned before is
-                passed over, and one that cannot be read is named in a warning.
-            y: Names or whole numbers; a one-hot row stands for the number of its column. Paths of
-                image files or folders may be given one name, or a name each.
-            sample_weight: For the exact head, how many times each example counts. For a CSV of
-                features or texts, the heading of the column that says so.
-            options: For paths, those of `kp.data.load` from `splits` on, and `columns`, the
-                headings of a CSV's features or text. A `pixel_range` is kept, for all later files.
+            x: An array with one example per row, texts, a data frame, a list of dicts, a
+                `kp.data.Dataset`, or a `tf.data` set of (x, y) or (x, y, weight). Or one or several
+                paths: of folders with one folder per class, or of tables. A table lists photos and
+                their labels, or holds features or texts. Only the training split is learned. A
+                photo or a file's row that has been learned before is passed over, and one that
+                cannot be read is named in a warning.
+            y: Names or whole numbers; a one-hot row stands for its column. Paths of image files or
+                folders may be given one name, or a name each. A table may have its own labels.
+            sample_weight: For the exact head, how many times each example counts. For a table, it
+                may be the heading of the column that says so.
+            options: For folders and tables, those of `kp.data.load` from `splits` on. A
+                `pixel_range` and the columns' types are kept, for all later files. There are two
+                more. `id_column` names the column by which examples are known, so that a changed
+                row is a correction; the classifier then keeps every row's features. Without one,
+                `repeats` says whether to "skip" or to "learn" a file's rows that equal learned
+                ones. By default they are skipped, unless chance explains them.
         """
-        state = self._state
-        if paths := _sources.paths_for(state.frozen, x, bare=y is None):
-            warn_of_skipped(learn_files(state, paths, y, sample_weight, options).account.left_out)
-        else:
-            Reading.of(options).refuse("an array")
-            state.learn(
-                _sources.in_memory(state.frozen, x, y, sample_weight, state.classes, "train")
-            )
+        read_options = ReadOptions.of(options)
+        examples = self._state.read(x, y, sample_weight, "learn", read_options)
+        _learning.learn(self._state, examples, read_options)
+        self._account = examples.account
+        warn_of_left_out(examples.account.left_out)
         return self
 
     def forget(
         self,
-        x: Examples,
+        x: Source,
         y: ArrayLike | None = None,
         *,
         sample_weight: ArrayLike | str | None = None,
@@ -148,20 +166,24 @@ class IncrementalClassifier:
         One that was not learned is refused. A class goes with its last example.
 
         Args:
-            x: As for `learn`. An image file is known by its content, wherever it lies now.
+            x: As for `learn`. An image file is known by its content, wherever it lies now. After
+                learning with an `id_column`, a table needs only that column.
             y: The labels that they were learned with, or one for all. Only equal rows in different
                 classes need them, and the arrays that release 0.1.0 learned.
             sample_weight: Needed only if some were learned with a weight of 0.
             options: As for `learn`.
         """
-        examples = _sources.learned(self._state.frozen, x, y, self.classes, options, sample_weight)
-        _corrections.forget(self._state, examples, as_labelled=y is not None)
-        warn_of_skipped(list(dict.fromkeys(examples.account.left_out)))
+        examples = _corrections.examples_to_correct(
+            self._state, x, y, sample_weight, ReadOptions.of(options)
+        )
+        with self._state.transaction():
+            _corrections.forget(self._state, examples, as_labelled=y is not None)
+        warn_of_left_out(examples.account.left_out)
         return self
 
     def relabel(
         self,
-        x: Examples,
+        x: Source,
         y: ArrayLike | None = None,
         *,
         was: ArrayLike | None = None,
@@ -172,12 +194,15 @@ class IncrementalClassifier:
 
         Args:
             x, sample_weight, options: As for `forget`.
-            y: The right labels, or one for all. Folders and CSV files may bring their own.
+            y: The right labels, or one for all. Folders and tables may bring their own.
             was: The labels that they were learned with, where `forget` would need them.
         """
-        examples = _sources.learned(self._state.frozen, x, y, self.classes, options, sample_weight)
-        _corrections.relabel(self._state, examples, was)
-        warn_of_skipped(list(dict.fromkeys(examples.account.left_out)))
+        examples = _corrections.examples_to_correct(
+            self._state, x, y, sample_weight, ReadOptions.of(options)
+        )
+        with self._state.transaction():
+            _corrections.relabel(self._state, examples, was)
+        warn_of_left_out(examples.account.left_out)
         return self
 
     def rename(self, names: Mapping[Any, Any]) -> Self:
@@ -213,10 +238,11 @@ class IncrementalClassifier:
                 "`other` must be a classifier; open a file with `IncrementalClassifier.load`. "
                 f"Received: other={checks.shown(other)}"
             )
-        _corrections.merge(self._state, other._state)
+        with self._state.transaction():
+            _merging.merge(self._state, other._state)
         return self
 
-    def calibrate(self, x: Examples, y: ArrayLike | None = None, **options: Any) -> Self:
+    def calibrate(self, x: Source, y: ArrayLike | None = None, **options: Any) -> Self:
         """Fit the confidence to held-out examples, note their novelty, and return the classifier.
 
         No prediction changes. Learning or correcting anything undoes it.
@@ -227,70 +253,74 @@ class IncrementalClassifier:
             y: As for `learn`.
             options: As for `learn`.
         """
-        examples = self._labelled(x, y, options, _sources.VALIDATION_FIRST)
+        examples = _held_out.examples_to_score(
+            self._state, x, y, ReadOptions.of(options), prefer="validation"
+        )
         _held_out.calibrate(self._state, examples)
-        warn_of_skipped(examples.account.left_out)
+        warn_of_left_out(examples.account.left_out)
         return self
 
-    def embed(self, x: Examples) -> Array:
-        """What the encoder puts out for each example, as a flat row.
+    def embed(self, x: Source, **options: Any) -> Array:
+        """What the encoder puts out for each example, as a flat row. For a table, its features.
 
         Args:
-            x: As for `predict`.
+            x, options: As for `predict`.
         """
-        return np.concatenate(list(self._embedded(x)))
+        return np.concatenate(list(self._embedded(x, options)))
 
-    def predict_proba(self, x: Examples, *, task: int | None = None) -> Array:
+    def predict_proba(self, x: Source, *, task: int | None = None, **options: Any) -> Array:
         """A row of probabilities for each example, with a column for each of `classes`.
 
         Args:
-            x: As for `predict`.
-            task: As for `predict`.
+            x, task, options: As for `predict`.
         """
         readout = self._state.readout(task)
-        logits = np.concatenate(list(map(readout.logits, self._embedded(x))))
+        logits = np.concatenate([readout.logits(z) for z in self._embedded(x, options)])
         probabilities = np.zeros((len(logits), len(self.classes)), np.float32)
         probabilities[:, readout.linear.classes] = softmax(logits)
         return probabilities
 
     def predict(
         self,
-        x: Examples,
+        x: Source,
         *,
         task: int | None = None,
         false_alarms: float | None = None,
         unknown: str | int | None = None,
+        **options: Any,
     ) -> Array:
         """The likeliest label of each example, as labels were given.
 
         Args:
-            x: An array, a data frame, texts or a `tf.data` set; or the paths of image files or CSV
-                files. To a text encoder a string is text, and only a `pathlib.Path` is a file.
+            x: An array, texts, a data frame, dicts or a `tf.data` set; or the paths of image files
+                or tables. To a text encoder a string is text, and only a `pathlib.Path` is a file.
             task: Counts the calls of `learn` from 0. A `MultiHead` needs it, and no other takes it.
             false_alarms: After `calibrate`: answer `unknown` to the most novel examples, so that
                 this share of those like the held-out ones get that answer too.
             unknown: That answer. By default "unknown", or −1 if the classes are numbers.
+            options: `decimal`, `date_order`, `sheet` or `pixel_range`, as for `kp.data.load`.
         """
         readout = self._state.readout(task)
         names, threshold = self._state.answers(readout, false_alarms, unknown)
-        choices = [readout.choices(z, threshold) for z in self._embedded(x)]
+        choices = [readout.choices(z, threshold) for z in self._embedded(x, options)]
         labels: Array = np.array(names)[np.concatenate(choices)]
         return labels
 
-    def novelty(self, x: Examples) -> Array:
+    def novelty(self, x: Source, **options: Any) -> Array:
         """A number for each example. The higher it is, the less it is like anything learned.
 
         It adds two squared distances: from the ridge's scores to the nearest one-hot row, and from
         the features to the nearest class's mean, in standard deviations and per feature.
 
         Args:
-            x: As for `predict`.
+            x, options: As for `predict`.
         """
         self._state.sums("`novelty`")
-        return np.concatenate(list(map(self._state.readout(None).novelty, self._embedded(x))))
+        readout = self._state.readout(None)
+        return np.concatenate([readout.novelty(z) for z in self._embedded(x, options)])
 
     def score(
-        self, x: Examples, y: ArrayLike | None = None, *, task: int | None = None, **options: Any
+        self, x: Source, y: ArrayLike | None = None, *, task: int | None = None, **options: Any
     ) -> float:
         """The accuracy, with an example of a class that has not been learned counted as wrong.
 
@@ -304,7 +334,7 @@ class IncrementalClassifier:
         return self.scorecard(x, y, task=task, **options).accuracy
 
     def scorecard(
-        self, x: Examples, y: ArrayLike | None = None, *, task: int | None = None, **options: Any
+        self, x: Source, y: ArrayLike | None = None, *, task: int | None = None, **options: Any
     ) -> Scorecard:
         """`score` in detail: by class, with the confusions and the worst mistakes.
 
@@ -312,10 +342,11 @@ class IncrementalClassifier:
             x, y, task, options: As for `score`.
         """
         self._state.readout(task)
-        examples = self._labelled(x, y, options, _sources.HELD_OUT_FIRST)
-        card = scored(self._state, examples, task)
-        warn_of_skipped(examples.account.left_out)
-        assert card
+        examples = _held_out.examples_to_score(
+            self._state, x, y, ReadOptions.of(options), prefer="test"
+        )
+        card = _held_out.scored(self._state, examples, task)
+        warn_of_left_out(examples.account.left_out)
         return card
 
     def export(
@@ -330,7 +361,7 @@ class IncrementalClassifier:
         """Write a model that runs without this package, as `kp.export` does, and check it.
 
         It gives a probability for each class, holds the class names, and cannot learn. For text it
-        takes token ids, and holds the tokenizer.
+        takes token ids, and holds the tokenizer. For a table it takes what `embed` returns.
 
         Args:
             path: A .keras or .tflite file, or else a SavedModel's folder.
@@ -344,26 +375,27 @@ class IncrementalClassifier:
         Returns:
             The largest difference from `predict_proba` on generated inputs.
         """
-        frozen, readout = self._state.frozen, self._state.readout(task)
+        encoder = self._state.encoder
+        readout = self._state.readout(task)
         names, threshold = self._state.answers(readout, false_alarms, unknown)
-        frozen.checked_weights()
+        encoder.checked_weights()
         # An export's own preprocessing gives pixels in [0, 1].
-        is_image = (frozen.shape or ())[2:] in ((1,), (3,))
-        white = 255 if preprocess and is_image and frozen.input_range == "raw" else 1
+        is_image = (encoder.shape or ())[2:] in ((1,), (3,))
+        white = 255 if preprocess and is_image and encoder.input_range == "raw" else 1
 
         def original(x: Array) -> Array:
-            embedded = frozen.embed(x if white == 1 else white * x)
+            embedded = [x] if encoder.codes_rows else encoder.embed(x if white == 1 else white * x)
             return np.concatenate([readout.outputs(z, threshold) for z in embedded])
 
         model = self._as_model([readout], threshold)
         if white != 1:
-            pixels = keras.Input(frozen.shape)
-            model = keras.Model(
-                pixels, model(keras.layers.Rescaling(white, dtype="float32")(pixels))
-            )
-        return export_checked(
-            model, original, path, names, preprocess, frozen.columns, self._state.typical_rows()
-        )
+            pixels = keras.Input(encoder.shape)
+            raw = keras.layers.Rescaling(white, dtype="float32")(pixels)
+            model = keras.Model(pixels, model(raw))
+        schema = encoder.schema
+        columns = (schema.feature_names() or schema.names) if schema else None
+        rows = self._state.typical_rows()
+        return export_checked(model, original, path, names, preprocess, columns, rows)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write a .keras file, or replace it atomically.
@@ -376,11 +408,17 @@ class IncrementalClassifier:
         """
         state = self._state
         model = self._as_model(state.readouts())
-        state.frozen.checked_weights()
-        header = {"classes": state.classes, "head": self.head._name}
-        header |= {"settings": self.head._settings()} | state.frozen.header()
-        arrays = self.head._state() | state.ledger.arrays()
-        arrays |= state.calibration.arrays() if state.calibration else {}
+        state.encoder.checked_weights()
+        header = {
+            "classes": state.classes,
+            "head": next(name for name, kind in _HEADS.items() if isinstance(state.head, kind)),
+            "settings": state.learner.settings(),
+            **state.encoder.header(),
+        }
+        arrays = state.learner.arrays() | state.ledger.arrays()
+        for optional in (state.calibration, state.kept_rows):
+            if optional:
+                arrays |= optional.arrays()
         _archive.write(Path(path).expanduser(), model, header, arrays)
 
     @classmethod
@@ -398,43 +436,61 @@ class IncrementalClassifier:
             custom_objects: The encoder's own classes and functions, as for Keras's `load_model`.
             safe_mode: False lets Keras run the code of a `Lambda` layer. Only for trusted files.
         """
-        return cls._load(path, {"custom_objects": custom_objects, "safe_mode": safe_mode})
-
-    @classmethod
-    def _load(
-        cls, path: str | os.PathLike[str], options: dict[str, Any], *, to_answer: bool = False
-    ) -> Self:
-        """`to_answer` is quicker, but the result must not be changed or saved."""
-        header, arrays = _archive.read(path := Path(path).expanduser())
-        model = read_model(path, **options)
-        arrays = with_diagonal_only(arrays) if to_answer else arrays
-        frozen, head = (
-            FrozenEncoder.restored(model, header),
-            _HEADS[header["head"]](**header["settings"]),
-        )
-        head._restore(arrays)
         loaded = cls(None)
-        loaded._encoder = frozen.model
-        later = Ledger.restored(arrays), Calibration.restored(arrays)
-        loaded._state = State(frozen, head, header["classes"], *later)
+        loaded._state = _load_state(path, custom_objects=custom_objects, safe_mode=safe_mode)
+        loaded._encoder = loaded._state.encoder.model
         return loaded
 
-    def _labelled(
-        self, x: Examples, y: Any, options: dict[str, Any], splits: Sequence[str]
-    ) -> _sources.Examples:
-        return _sources.labelled(self._state.frozen, x, y, self.classes, options, splits)
-
-    def _embedded(self, x: Examples) -> Iterator[Array]:
-        frozen = self._state.frozen
-        examples = _sources.unlabelled(frozen, x)
-        if frozen.takes_text and isinstance(x, str) and x.endswith(".csv") and os.path.isfile(x):
+    def _embedded(self, x: Source, options: dict[str, Any]) -> Iterator[Array]:
+        """Yields an embedding for each row or file, in order."""
+        state = self._state
+        folders = [] if state.encoder.takes_rows else [p for p in paths_in(x) if p.is_dir()]
+        if folders:
+            raise ValueError(
+                f"{folders[0]} is a folder. Pass a list of image files, so that you know whose "
+                "each row is."
+            )
+        names_a_file = isinstance(x, str) and x.endswith(".csv") and os.path.isfile(x)
+        if names_a_file and state.encoder.takes_text:
             warnings.warn(f"{x!r} is taken as a text. For the file, pass a `Path`.", stacklevel=3)
-        return examples.embedded(frozen)
+        examples = state.read(x, None, None, "predict", ReadOptions.of(options))
+        warn_of_left_out(examples.account.left_out)
+        return state.embedded(examples)
 
     def _as_model(self, readouts: list[Readout], threshold: float | None = None) -> keras.Model:
-        name, inputs, z = self._state.frozen.symbols()
+        name, inputs, z = self._state.encoder.symbols()
         outputs = [one.layers(f"{name}_head{i}", z, threshold) for i, one in enumerate(readouts)]
         return keras.Model(inputs, outputs if isinstance(self.head, MultiHead) else outputs[0])
 
     def __repr__(self) -> str:
         return f"<IncrementalClassifier: {len(self.classes)} classes, {self.head!r}>"
+
+
+def state_of(classifier: IncrementalClassifier) -> ClassifierState:
+    """Returns what a classifier holds, for the commands, which show more than its methods do."""
+    return classifier._state
+
+
+def load_to_answer(path: str | os.PathLike[str]) -> ClassifierState:
+    """Opens a classifier more quickly than `load`. The result must not be changed or saved."""
+    return _load_state(path, to_answer=True)
+
+
+def _load_state(
+    path: str | os.PathLike[str], *, to_answer: bool = False, **keras_options: Any
+) -> ClassifierState:
+    path = Path(path).expanduser()
+    header, arrays = _archive.read(path)
+    encoder = FrozenEncoder.restored(read_model(path, **keras_options), header)
+    state = ClassifierState(
+        encoder=encoder,
+        head=_HEADS[header["head"]](**header["settings"]),
+        classes=header["classes"],
+        ledger=Ledger.restored(arrays),
+        calibration=Calibration.restored(arrays),
+        kept_rows=KeptRows.restored(arrays, encoder.features),
+    )
+    state.learner.restore(with_diagonal_only(arrays) if to_answer else arrays)
+    if encoder.schema:
+        state.use_schema(encoder.schema)
+    return state

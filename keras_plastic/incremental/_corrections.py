@@ -1,35 +1,118 @@
 """Changing what an exact head has learned, as if the right examples had come from the start."""
 
+import contextlib
 import dataclasses
 import warnings
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Iterator, Mapping
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from keras_plastic._base import checks
 from keras_plastic._base.text import counted, printable
 from keras_plastic._base.types import Array
-from keras_plastic.incremental import _columns, _photos
-from keras_plastic.incremental._labels import checked_labels, for_each, numbered
+from keras_plastic.data.internal import (
+    Examples,
+    ReadOptions,
+    checked_labels,
+    first_problem,
+    listed,
+    option,
+    warn_of_doubts,
+)
+from keras_plastic.incremental._kept_rows import dense_batches
 from keras_plastic.incremental._ledger import AmbiguousError, Ledger
-from keras_plastic.incremental._sources import Examples
-from keras_plastic.incremental._state import State
+from keras_plastic.incremental._state import ClassifierState, numbered
 from keras_plastic.incremental._sums import Sums
 
+_NO_SUCH_CLASS = -2
+"""An index that matches neither a class nor the −1 of an example that was not found."""
 
-def forget(state: State, examples: Examples, *, as_labelled: bool) -> None:
-    """Unless `as_labelled`, their labels only help to tell equal rows apart."""
-    sums, head = state.sums("`forget`"), state.exact("`forget`")
+
+def examples_to_correct(
+    state: ClassifierState, x: Any, y: Any, weights: Any, options: ReadOptions
+) -> Examples:
+    """Returns the examples of a source that `learn` would have taken, each image file once."""
+    examples = state.read(x, y, weights, "correct", options)
+    check_has_ids(state, examples)
+    warn_of_doubts(examples.account.doubts)
+    if examples.are_image_files:
+        if state.encoder.ranges_differ and not options.pixel_range:
+            raise ValueError(
+                "The classifier has learned with several ranges of pixels. Pass the `pixel_range` "
+                "(--pixel-range) that these files were learned with; for 8-bit ones, any."
+            )
+        return _each_photo_once(examples.first_split(["train"]))
+    examples = examples.first_split(["train"])
+    return examples if examples.weights is None else examples.select(examples.weights > 0)
+
+
+def check_has_ids(state: ClassifierState, examples: Examples) -> None:
+    schema = state.encoder.schema
+    if schema and schema.id_column and examples.ids is None:
+        raise ValueError(
+            f"This classifier knows its examples by their column {schema.id_column!r}. Pass a "
+            "table that has it."
+        )
+
+
+def _each_photo_once(examples: Examples) -> Examples:
+    examples = examples.select(examples.hashes() != 0)
+    if not len(examples):
+        raise ValueError(f"There is no image.{first_problem(examples.account.left_out)}")
+    _, firsts, groups = np.unique(examples.hashes(), return_index=True, return_inverse=True)
+    first = firsts[groups]
+    if examples.labels is not None and (examples.labels != examples.labels[first]).any():
+        place = int((examples.labels != examples.labels[first]).argmax())
+        raise ValueError(
+            f"{examples.place(first[place])} and {examples.place(place)} are one photo in two "
+            "classes."
+        )
+    return examples.select(first == np.arange(len(examples)))
+
+
+def forget(state: ClassifierState, examples: Examples, *, as_labelled: bool) -> None:
+    """Takes examples out. Unless `as_labelled`, their labels only help to tell equal rows apart."""
+    state.sums("`forget`")
     try:
-        ledger, kept, found, weights = _taken(state, examples, examples.labels)
+        found = _find(state, examples, state.labels_of(examples))
     except ValueError:
         if as_labelled or examples.labels is None:
             raise
-        ledger, kept, found, weights = _taken(state, examples, None)
-    batches = head._features(examples.embedded(state.frozen, kept))
-    part = Sums.of(batches, found, len(state.classes), weights)
-    rest = sums.without(part, state.frozen.noise)
+        found = _find(state, examples, None)
+    rest = _sums_without(state, _embedded(state, found.examples), found.classes, found.weights)
+    _settle(state, rest, state.classes, found.ledger)
+
+
+@contextlib.contextmanager
+def replacing(state: ClassifierState, ids: Array) -> Iterator[None]:
+    """Forgets the examples with these IDs, while the block learns their new versions."""
+    if not len(ids):
+        yield
+        return
+    assert state.kept_rows
+    features = state.kept_rows.features[state.kept_rows.places(ids)]
+    state.ledger, classes, weights = state.ledger.taken(ids, None, photos=False)
+    state.kept_rows = state.kept_rows.only(state.ledger.rows["hash"])
+    yield
+    features.resize((len(ids), state.encoder.features))  # new features come last
+    rest = _sums_without(state, dense_batches(features), classes, weights)
+    _settle(state, rest, state.classes, state.ledger)
+
+
+def _embedded(state: ClassifierState, examples: Examples) -> Iterator[Array]:
+    """Yields their embeddings. With IDs, those are the ones that were learned."""
+    if examples.ids is None or state.kept_rows is None:
+        return state.embedded(examples)
+    return dense_batches(state.kept_rows.features[state.kept_rows.places(examples.ids)])
+
+
+def _sums_without(
+    state: ClassifierState, batches: Iterator[Array], classes: Array, weights: Array
+) -> Sums:
+    sums, learner = state.sums("`forget`"), state.exact("`forget`")
+    part = Sums.of(learner.features(batches), classes, len(state.classes), weights)
+    rest = sums.without(part, state.encoder.noise)
     if (rest.scatter.diagonal() < -rest.rounding - 1e-3 * sums.scatter.diagonal().mean()).any():
         raise ValueError(
             "Nothing was changed: these examples hold more than the classifier has learned, so "
@@ -39,77 +122,91 @@ def forget(state: State, examples: Examples, *, as_labelled: bool) -> None:
         warnings.warn(
             "The forgotten examples were so much larger than the rest that its sums are mostly "
             "rounding now. Learn the rest anew if you can.",
-            stacklevel=3,
+            stacklevel=4,
         )
-    _settle(state, rest, state.classes, ledger)
+    return rest
 
 
-def relabel(state: State, examples: Examples, was: Any = None) -> None:
-    """The scatter does not depend on the labels, so only the classes' totals move."""
-    sums, head = state.sums("`relabel`"), state.exact("`relabel`")
+def relabel(state: ClassifierState, examples: Examples, was: Any = None) -> None:
+    """Moves examples to their classes. The scatter does not depend on labels, so it stays."""
+    sums, learner = state.sums("`relabel`"), state.exact("`relabel`")
     if examples.labels is None:
         raise ValueError("The examples need their right labels: `relabel(x, y)`, or --class NAME.")
-    count = len(examples.labels)
-    was = was if was is None else checked_labels(for_each(was, count), count, state.classes, "old")
-    ledger, kept, old, weights = _taken(state, examples, was)
-    classes, new = numbered(examples.labels[kept], state.classes)
-    _photos.warn_of_near_names(state.classes, classes)
-    ledger = ledger.added(examples.hashes()[kept], new, weights, photos=examples.photos)
-    sums, moves = sums.regrouped(np.arange(len(state.classes)), len(classes)), old != new
-    kept[np.flatnonzero(kept)[~moves]] = False
-    if moves.any():
-        batches = head._features(examples.embedded(state.frozen, kept))
-        sums.move(batches, old[moves], new[moves], weights[moves])
-        _settle(state, sums, classes, ledger)
+    if was is not None:
+        was = [was] * len(examples) if np.isscalar(was) else was
+        was = checked_labels(was, len(examples), state.classes, "old")
+    found = _find(state, examples, was)
+    examples = found.examples
+    labels = state.labels_of(examples)
+    assert labels is not None
+    labels = checked_labels(labels, len(examples), state.classes, "given")
+    classes, new = numbered(labels, state.classes)
+    warn_of_near_names(state.classes, classes)
+    moves = found.classes != new
+    if not moves.any():
+        return
+    ledger = found.ledger.added(
+        examples.hashes(), new, found.weights, photos=examples.are_image_files
+    )
+    sums = sums.regrouped(np.arange(len(state.classes)), len(classes))
+    batches = learner.features(_embedded(state, examples.select(moves)))
+    sums.move(batches, found.classes[moves], new[moves], found.weights[moves])
+    _settle(state, sums, classes, ledger)
 
 
-def _taken(
-    state: State, examples: Examples, labels: Array | None
-) -> tuple[Ledger, Array, Array, Array]:
-    """(the ledger without them, a mask of those that count, and their classes and weights)."""
-    state.frozen.checked_weights()
-    hashes, photos = examples.hashes(), examples.photos
-    kept = np.ones(len(hashes), bool) if examples.weights is None else examples.weights > 0
-    index = {label: i for i, label in enumerate(state.classes)}
-    given = None if labels is None else np.array([index.get(one, -2) for one in labels.tolist()])
-    found, weights = np.full(len(hashes), -1), np.ones(len(hashes), np.float32)
+def warn_of_near_names(known: list[Any], classes: list[Any]) -> None:
+    """Warns of a new class that looks like a slip for a known one."""
+    spellings = {str(name).strip().casefold(): name for name in known}
+    for name in classes:
+        other = spellings.get(str(name).strip().casefold())
+        if other is not None and name not in known:
+            warnings.warn(
+                f"{name!r} is learned as a class apart from {other!r}. To join such labels, pass "
+                f"{option('relabel', {name: other})}.",
+                stacklevel=4,
+            )
+
+
+class _Found(NamedTuple):
+    """Examples that have been learned, with their classes and weights, and the ledger less them."""
+
+    examples: Examples
+    classes: Array
+    weights: Array
+    ledger: Ledger
+
+
+def _find(state: ClassifierState, examples: Examples, labels: Array | None) -> _Found:
+    """Finds examples in the ledger, with these labels if there are any, or refuses them all."""
+    state.encoder.checked_weights()
+    if not len(examples):
+        raise ValueError("Nothing was changed: none of these examples has been learned.")
+    hashes, photos = examples.hashes(), examples.are_image_files
+    wanted = None
+    if labels is not None:
+        index = {label: i for i, label in enumerate(state.classes)}
+        wanted = np.array([index.get(label, _NO_SUCH_CLASS) for label in labels.tolist()])
     try:
-        ledger, found[kept], weights[kept] = state.ledger.taken(
-            hashes[kept], None if given is None else given[kept], photos=photos, sure=True
-        )
+        ledger, classes, weights = state.ledger.taken(hashes, wanted, photos=photos, sure=True)
     except AmbiguousError as error:
-        place = examples.place(np.flatnonzero(kept)[error.args[0]])
         raise ValueError(
-            f"Nothing was changed: {place} was learned several times, with different labels or "
-            "weights. Pass the whole batch or file in the order in which it was learned, or the "
-            "labels that it was learned with."
+            f"Nothing was changed: {examples.place(error.example)} was learned several times, with "
+            "different labels or weights. Pass the whole batch or file in the order in which it "
+            "was learned, or the labels that it was learned with."
         ) from None
-    if photos and (found < 0).any():  # `learn` skipped the unreadable ones too
-        readable = [place for places, _ in examples.inputs() for place in places]
-        kept = (found >= 0) | np.isin(np.arange(len(found)), readable)
-    unlisted = _unlisted(state)
-    if given is not None and not photos:  # what version 1 learned from arrays is taken on trust
-        for i in np.flatnonzero(kept & (found < 0) & ~state.ledger.holds(hashes, photos=False)):
-            if given[i] >= 0 and unlisted[given[i]] > 0:
-                found[i], unlisted[given[i]] = given[i], unlisted[given[i]] - 1
-    trusted = int((_unlisted(state) - unlisted).sum())
-    wrong = kept & ((found < 0) if given is None else (found != given))
-    if wrong.any():
-        first = int(wrong.argmax())
-        own = state.ledger.taken(hashes[first : first + 1], None, photos=photos)[1][0]
-        if own < 0:
-            reason = "was never learned, or has been forgotten"
-            if given is None and not photos and unlisted.any():
-                reason += " (for one that release 0.1.0 learned, give its old label)"
-        elif given is not None and own != given[first]:
-            reason = f"was learned as {state.classes[own]!r}"
-        else:
-            reason = "is given more often than it was learned"
-        others = f", and {wrong.sum() - 1:,} more cannot be found" * int(wrong.sum() > 1)
-        raise ValueError(
-            printable(f"Nothing was changed: {examples.place(first)} {reason}{others}.")
-        )
-    if not kept.any():
+
+    counts = np.ones(len(examples), bool)
+    if photos and (classes < 0).any():  # `learn` skipped the unreadable ones too
+        counts = classes >= 0
+        for places, _ in examples.batches():
+            counts[places] = True
+    trusted = 0
+    if wanted is not None and not photos:
+        trusted = _take_on_trust(state, hashes, wanted, classes)
+    is_wrong = counts & (classes < 0 if wanted is None else classes != wanted)
+    if is_wrong.any():
+        raise _not_learned(state, examples, is_wrong, wanted)
+    if not counts.any():
         raise ValueError("Nothing was changed: none of these examples has been learned.")
     if trusted:
         warnings.warn(
@@ -117,123 +214,109 @@ def _taken(
             "of arrays. If one was not learned, or is corrected twice, the classifier is wrong.",
             stacklevel=4,
         )
-    return ledger, kept, found[kept], weights[kept]
+    return _Found(examples.select(counts), classes[counts], weights[counts], ledger)
 
 
-def rename(state: State, names: Mapping[Any, Any]) -> None:
-    if not isinstance(names, Mapping):
-        raise TypeError(f"`names` must map old names to new ones. Received: {checks.shown(names)}")
-    new = list(state.classes)
-    for old, name in names.items():
-        if isinstance(name, str) and not name.strip():
-            raise ValueError(f"The new name of {old!r} is empty. To remove a class, `drop` it.")
-        new[_place(state, old)] = name
-    new = checked_labels(new, len(new), [], "renamed").tolist() if new else new
-    if len(classes := list(dict.fromkeys(new))) == len(new):
-        state.classes = classes
-        return
-    places = np.array(list(map(classes.index, new)))
-    sums = state.sums("Joining classes").regrouped(places, len(classes))
-    _settle(state, sums, classes, state.ledger.regrouped(places))
+def _take_on_trust(state: ClassifierState, hashes: Array, wanted: Array, classes: Array) -> int:
+    """Fills in `classes` for examples that may be among those stored without a hash.
+
+    Counts them.
+    """
+    spare = without_a_hash(state)
+    trusted = 0
+    for place in np.flatnonzero((classes < 0) & ~state.ledger.holds(hashes, photos=False)):
+        if wanted[place] >= 0 and spare[wanted[place]] > 0:
+            classes[place] = wanted[place]
+            spare[wanted[place]] -= 1
+            trusted += 1
+    return trusted
 
 
-def drop(state: State, names: list[Any]) -> None:
-    sums, places = state.sums("`drop`"), {_place(state, name) for name in names}
-    for place in places if len(places) < len(state.classes) else ():
-        sums = sums.without_class(place)
-    examples = np.where(np.isin(np.arange(len(state.classes)), [*places]), 0, sums.examples)
-    _settle(state, dataclasses.replace(sums, examples=examples), state.classes, state.ledger)
+def _not_learned(
+    state: ClassifierState, examples: Examples, is_wrong: Array, wanted: Array | None
+) -> ValueError:
+    first, photos = int(is_wrong.argmax()), examples.are_image_files
+    digest = examples.hashes()[first : first + 1]
+    (learned_as,) = state.ledger.taken(digest, None, photos=photos).classes
+    if learned_as < 0:
+        reason = "was never learned, or has been forgotten"
+        if wanted is None and not photos and without_a_hash(state).any():
+            reason += " (for one that release 0.1.0 learned, give its old label)"
+    elif wanted is not None and learned_as != wanted[first]:
+        reason = f"was learned as {state.classes[learned_as]!r}"
+    else:
+        reason = "is given more often than it was learned"
+    if is_wrong.sum() > 1:
+        reason += f", and {is_wrong.sum() - 1:,} more cannot be found"
+    return ValueError(printable(f"Nothing was changed: {examples.place(first)} {reason}."))
 
 
-def _place(state: State, name: Any) -> int:
-    if not np.isscalar(name) or name not in state.classes:
-        near = checks.suggestion(name, [one for one in state.classes if isinstance(one, str)])
-        known = _columns.shown(state.classes) or "none"
-        raise ValueError(printable(f"There is no class {name!r}.{near} The classes are {known}."))
-    return state.classes.index(name)
-
-
-def merge(state: State, other: State) -> None:
-    heads, theirs = [one.exact("`merge`") for one in (state, other)], other.sums("`merge`")
-    if other is state:
-        raise ValueError("A classifier cannot be merged with itself: all would count twice.")
-    own = (
-        state.frozen
-        if state.classes
-        else dataclasses.replace(other.frozen, model=state.frozen.model)
-    )
-    if state.classes and own.shape != other.frozen.shape:
-        raise ValueError(
-            f"One classifier takes inputs of shape {own.shape}, and one {other.frozen.shape}."
-        )
-    if not dataclasses.replace(own, checksum=state.frozen.checksum).has_encoder_of(other.frozen):
-        raise ValueError(
-            "The classifiers have different encoders, or scale their inputs differently, so their "
-            "sums do not add up."
-        )
-    if heads[0]._expansion != heads[1]._expansion:
-        raise ValueError(f"The heads have different expansions: {heads[0]!r} and {heads[1]!r}.")
-    if own.columns and other.frozen.columns not in (None, own.columns):
-        raise ValueError(
-            f"One classifier takes the columns {_columns.shown(own.columns)}, and one "
-            f"{_columns.shown(other.frozen.columns or [])}. They must be the same, in one order."
-        )
-    if own.pixels != other.frozen.pixels:
-        raise ValueError("The classifiers read deep images with different ranges of pixels.")
-    _refuse_repeats(state, other)
-    labels = checked_labels(other.classes, len(other.classes), state.classes, "merged")
-    classes, places = numbered(labels, state.classes)
-    sums = theirs.regrouped(places, len(classes)).copy()
-    if heads[0]._sums:
-        sums.include(heads[0]._sums)
-    _settle(state, sums, classes, state.ledger + other.ledger.regrouped(places))
-    own = dataclasses.replace(own, ranges_differ=own.ranges_differ or other.frozen.ranges_differ)
-    state.frozen = dataclasses.replace(own, columns=own.columns or other.frozen.columns)
-
-
-def _refuse_repeats(state: State, other: State) -> None:
-    """Equal rows may be different examples, unless they came from one file or in one order."""
-    own, theirs = state.ledger, other.ledger
-    equal, both = int(own.holds(theirs.rows["hash"], photos=False).sum()), ""
-    if photos := own.photos.keys() & theirs.photos:
-        both = counted(len(photos), "photo")
-    elif equal and (tables := own.tables.keys() & theirs.tables):
-        both = counted(len(tables), "CSV file")
-    elif own.shares_a_run(theirs):
-        both = counted(equal, "example")
-    elif state.classes and _class_sums(state) & _class_sums(other):
-        both = "examples of a whole class"
-    if both:
-        raise ValueError(
-            f"Nothing was changed: both classifiers have learned the same {both}, which would "
-            "count twice. `forget` them in one first."
-        )
-    if equal and all(
-        len(np.unique(one.rows["hash"])) > 0.9 * len(one.rows) for one in (own, theirs)
-    ):
-        warnings.warn(
-            f"Both classifiers have learned {counted(equal, 'equal example')}, which now count "
-            "twice. If they are the same ones, `forget` them once.",
-            stacklevel=4,
-        )
-
-
-def _class_sums(state: State) -> set[bytes]:
-    """Of the classes with examples that have no hash."""
-    return {totals.tobytes() for totals in state.sums("`merge`").totals[_unlisted(state) > 1]}
-
-
-def _unlisted(state: State) -> Array:
-    """How many examples of each class have no hash."""
+def without_a_hash(state: ClassifierState) -> Array:
+    """Returns how many examples of each class have no hash, as in a file of format version 1."""
     counts: Array = state.sums("A correction").examples - state.ledger.counts(len(state.classes))
     return counts
 
 
-def _settle(state: State, sums: Sums, classes: list[Any], ledger: Ledger) -> None:
-    """A class with no example left goes, and the later ones move up."""
-    left = sums.examples > 0
-    places = np.where(left, np.cumsum(left) - 1, -1)
-    sums, ledger = sums.regrouped(places, int(left.sum())), ledger.regrouped(places)
-    state.exact("")._hold(sums if left.any() else None)
-    state.classes = [name for name, stays in zip(classes, left, strict=True) if stays]
-    state.ledger, state.calibration = ledger, None
+def rename(state: ClassifierState, names: Mapping[Any, Any]) -> None:
+    if not isinstance(names, Mapping):
+        raise TypeError(f"`names` must map old names to new ones. Received: {checks.shown(names)}")
+    renamed = list(state.classes)
+    for old, name in names.items():
+        if isinstance(name, str) and not name.strip():
+            raise ValueError(f"The new name of {old!r} is empty. To remove a class, `drop` it.")
+        renamed[_index_of(state, old)] = name
+    if renamed:
+        renamed = checked_labels(renamed, len(renamed), [], "renamed").tolist()
+    classes = list(dict.fromkeys(renamed))
+    if len(classes) == len(renamed):
+        state.classes = classes
+        return
+    places = np.array([classes.index(name) for name in renamed])
+    sums = state.sums("Joining classes").regrouped(places, len(classes))
+    _settle(state, sums, classes, state.ledger.regrouped(places))
+
+
+def drop(state: ClassifierState, names: list[Any]) -> None:
+    sums = state.sums("`drop`")
+    indices = sorted({_index_of(state, name) for name in names})
+    if len(indices) < len(state.classes):
+        for index in indices:
+            sums = sums.without_class(index)
+    examples = sums.examples.copy()
+    examples[indices] = 0
+    _settle(state, dataclasses.replace(sums, examples=examples), state.classes, state.ledger)
+
+
+def _index_of(state: ClassifierState, name: Any) -> int:
+    if not np.isscalar(name) or name not in state.classes:
+        near = checks.suggestion(name, [one for one in state.classes if isinstance(one, str)])
+        known = listed(state.classes) or "none"
+        raise ValueError(printable(f"There is no class {name!r}.{near} The classes are {known}."))
+    return state.classes.index(name)
+
+
+def _settle(state: ClassifierState, sums: Sums, classes: list[Any], ledger: Ledger) -> None:
+    """Stores a correction's result.
+
+    A class, a category or a kept row goes with its last example.
+    """
+    stays = sums.examples > 0
+    places = np.where(stays, np.cumsum(stays) - 1, -1)
+    sums = sums.regrouped(places, int(stays.sum()))
+    state.exact("A correction").hold(sums if stays.any() else None)
+    state.classes = [name for name, is_left in zip(classes, stays, strict=True) if is_left]
+    state.ledger = ledger.regrouped(places)
+    state.calibration = None
+    if state.kept_rows:
+        state.kept_rows = state.kept_rows.only(state.ledger.rows["hash"])
+    schema = state.encoder.schema
+    if schema and state.encoder.codes_rows and not schema.is_identity:
+        # A flag's total is the weight of its rows, up to rounding.
+        lightest = state.ledger.rows["weight"].min(initial=1)
+        is_used = sums.totals.sum(axis=0) > lightest / 2
+        features = [
+            feature
+            for feature, used in zip(schema.features, is_used, strict=True)
+            if used or not feature.is_flag
+        ]
+        state.use_schema(dataclasses.replace(schema, features=tuple(features)))

@@ -3,7 +3,6 @@
 import contextlib
 import dataclasses
 import hashlib
-import math
 import warnings
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -18,22 +17,22 @@ from keras_plastic._base.seeds import generator
 from keras_plastic._base.types import Array, Shape, Tensor
 from keras_plastic._keras.embedding import PRIOR_NAME, checked_inputs, embeddings
 from keras_plastic._keras.inputs import Front, front_of
-from keras_plastic._keras.internals import graph_calls
 from keras_plastic._keras.models import input_dtype
-from keras_plastic.data._account import Account
-from keras_plastic.data._deep_pixels import PixelRange
-from keras_plastic.data._images import extents
-from keras_plastic.incremental import _columns, _photos
+from keras_plastic.data import Account
+from keras_plastic.data.internal import ImageForm, PixelRange, Schema, encodable, extents, listed
+from keras_plastic.incremental._encoder_models import MOST_UNPOOLED, pooled, without_its_classes
 from keras_plastic.incremental._sums import MOST_FEATURES
 from keras_plastic.layers.internal import intake_of, token_ids
 
-_TEXTS_AT_ONCE, _SORTED_AT_ONCE, _ROWS_AT_ONCE = 64, 2048, 4096
-_MOST_UNPOOLED, _MOST_POOLED = 16384, 4096
+_TEXTS_AT_ONCE = 64
+_SORTED_AT_ONCE = 2048
+_ROWS_AT_ONCE = 4096
+_PROBE_SIDE = 64
 
 
 @dataclasses.dataclass(frozen=True)
 class FrozenEncoder:
-    """`fitted` returns a new one, so a `learn` that fails settles nothing.
+    """An encoder, and the input format that it was first used with. Changes return a new one.
 
     Attributes:
         model: None if rows are features already.
@@ -42,8 +41,7 @@ class FrozenEncoder:
         checksum: Of the model's weights at that time.
         scales: Whether uint8 inputs are pixels. None, after rows of 0 and 1: only if they exceed 1.
         ranges_differ: Whether deep images were learned with more than one range of pixels.
-        columns: The names of a table's columns, in the order of the features.
-        label_column: The heading of the labels in the CSV files that were learned.
+        schema: The columns of the tables that were learned.
         input_range: How the encoder gets images: "unit" for pixels in [0, 1], "raw" for 0 to 255,
             "standardized" or "other" for arrays that are neither. None while that is not known.
     """
@@ -54,8 +52,7 @@ class FrozenEncoder:
     checksum: str = ""
     scales: bool | None = True
     pixels: PixelRange = dataclasses.field(default_factory=PixelRange)
-    columns: list[str] | None = None
-    label_column: str | None = None
+    schema: Schema | None = None
     ranges_differ: bool = False
     input_range: str | None = None
 
@@ -69,11 +66,12 @@ class FrozenEncoder:
                 "`kp.zoo.deep_prior(name)`, or None for rows of features. "
                 f"Received: encoder={checks.shown(encoder)}"
             )
-        if len(inputs := getattr(encoder, "inputs", None) or []) > 1:
+        inputs = getattr(encoder, "inputs", None) or []
+        if len(inputs) > 1:
             raise ValueError(f"An encoder must have one input, and this has {len(inputs)}.")
         input_range = "unit" if intake_of(encoder) else None
         shape = tuple(inputs[0].shape[1:]) if inputs else None
-        return cls(_without_its_classes(encoder), shape, input_range=input_range)
+        return cls(without_its_classes(encoder), shape, input_range=input_range)
 
     @property
     def source(self) -> str | None:
@@ -95,22 +93,39 @@ class FrozenEncoder:
 
     @property
     def takes_rows(self) -> bool:
-        """Whether a CSV file holds its examples, and not the names of images."""
+        """Whether a table holds its examples, and not the names of images."""
         return self.model is None or self.takes_text or len(self.shape or ()) == 1
 
     @property
+    def codes_rows(self) -> bool:
+        """Whether its schema, and no model, makes the features."""
+        return self.model is None and self.schema is not None
+
+    @property
+    def model_input_shape(self) -> Shape | None:
+        """Of a saved or exported Keras model, which for a table takes the coded features."""
+        return (self.features,) if self.codes_rows else self.shape
+
+    @property
     def noise(self) -> float:
-        """A network rounds differently in batches of another size."""
+        """The share by which an embedding may differ next time.
+
+        A network rounds differently in batches of another size.
+        """
         return 1e-5 if self.model is not None and self.model.weights else 0
 
     def checked(self, x: Any, split: str) -> Array:
-        """An array or a data frame, as `embed` takes it."""
+        """Returns an array or texts as `embed` takes them. `split` names them in errors."""
         if self.takes_text:
-            return _columns.texts(_columns.chosen(x, self.columns, split, text=True), split)
-        x = _columns.chosen(x, self.columns, split, text=False)
-        _columns.refuse_text(x)
+            return _texts(x, split)
+        _refuse_text(x)
+        if self.schema and not self.schema.has_only_numbers:
+            raise ValueError(
+                f"This classifier takes a table with the columns {listed(self.schema.names)}. "
+                "Pass a data frame, dicts or a file, and not an array."
+            )
         if self.model is None:  # in float32, a timestamp's mean would swamp its spread
-            rows: Array = _numbers(x)
+            rows: Array = _as_exact_floats(x)
             return rows.reshape(checked_inputs(rows, self.shape, split, any_range=True).shape)
         inputs = checked_inputs(x, self.shape, split, any_range=True)
         if "int" not in input_dtype(self.model):
@@ -119,9 +134,10 @@ class FrozenEncoder:
         return inputs.astype(np.float32) if inputs.dtype == np.uint8 and not pixels else inputs
 
     def _in_range(self, x: Array, split: str) -> Array:
-        """Images in the range that the encoder takes, or as uint8, which `embed` brings there."""
+        """Returns images in the encoder's range, or as uint8, which `embed` brings there."""
         assert self.model
-        is_uint8, is_unscaled = x.dtype == np.uint8, pixel_ranges.are_unscaled(x)
+        is_uint8 = x.dtype == np.uint8
+        is_unscaled = pixel_ranges.are_unscaled(x)
         if not (pixel_ranges.are_images(x) or is_unscaled or is_uint8):
             return x
         if self.input_range == "unit":
@@ -156,7 +172,10 @@ class FrozenEncoder:
         return x
 
     def _range_for(self, first: Array) -> str | None:
-        """What the first images settle. Rows of a table settle nothing."""
+        """Returns the `input_range` that the first images settle.
+
+        Rows of a table settle nothing.
+        """
         if self.model is None or self.takes_text or "int" in input_dtype(self.model):
             return None
         is_pixels = pixel_ranges.are_unit_pixels(first) or pixel_ranges.are_unscaled(first)
@@ -171,39 +190,61 @@ class FrozenEncoder:
         assert self.model
         return Front() if self.model.name == PRIOR_NAME else front_of(self.model, x.shape[1:])
 
-    def form(self, paths: Sequence[Path], given: Any, account: Account) -> _photos.Form:
-        """What has been learned keeps its range of pixels, unless another is `given`."""
-        pixels = (PixelRange(given) if given else self.pixels).decided(extents(paths), account)
-        intake = self.model and intake_of(self.model)
-        interpolation = intake.interpolation if intake else "bilinear"
-        return _photos.Form(_photos.image_shape(self.shape), pixels, interpolation)
+    def image_form(self, paths: Sequence[Path], pixel_range: Any, account: Account) -> ImageForm:
+        """Returns what to decode files to.
+
+        The learned range of pixels holds unless one is given.
+        """
+        pixels = PixelRange(pixel_range) if pixel_range else self.pixels
+        intake = intake_of(self.model) if self.model else None
+        return ImageForm(
+            shape=_image_shape(self.shape),
+            pixels=pixels.decided(extents(paths), account),
+            interpolation=intake.interpolation if intake else "bilinear",
+        )
+
+    def with_pixels(self, pixels: PixelRange, had_photos: bool) -> Self:
+        """Returns the encoder after it has learned image files with this range of pixels."""
+        differ = self.ranges_differ or (had_photos and pixels != self.pixels)
+        return dataclasses.replace(self, pixels=pixels, ranges_differ=differ)
+
+    def with_schema(self, schema: Schema) -> Self:
+        features = len(schema.features) if self.model is None and self.features else self.features
+        return dataclasses.replace(self, schema=schema, features=features)
 
     def fitted(self, first: Array, *, pool: bool) -> Self:
-        """After learning inputs like `first`. With `pool`, a huge feature map is pooled."""
-        own = dataclasses.replace(self, input_range=self.input_range or self._range_for(first))
+        """Returns the encoder after learning inputs like `first`.
+
+        It may `pool` a huge feature map.
+        """
+        encoder = dataclasses.replace(self, input_range=self.input_range or self._range_for(first))
         if self.features:
             self.checked_weights()
-            return own
-        shape = self.shape if self.shape is not None else first.shape[1:]
-        poolable = None if self.takes_text or not pool else self.model
-        if poolable and (pooled := _pooled(poolable, first.shape[1:])):
-            own, shape = dataclasses.replace(own, model=pooled), first.shape[1:]
-        features, scales = (
-            next(own.embed(first[:1])).shape[1],
-            self.scales and _may_be_pixels(first),
-        )
-        if pool and _MOST_UNPOOLED < features <= MOST_FEATURES:
+            return encoder
+        shape = first.shape[1:] if self.shape is None else self.shape
+        if pool and self.model and not self.takes_text:
+            smaller = pooled(self.model, first.shape[1:])
+            if smaller:
+                encoder = dataclasses.replace(encoder, model=smaller)
+                shape = first.shape[1:]
+        features = next(encoder.embed(first[:1])).shape[1]
+        if pool and MOST_UNPOOLED < features <= MOST_FEATURES:
             warnings.warn(
                 f"The encoder puts out {features:,} features, for which the exact head takes "
                 f"{4 * features**2 / 1e9:.1f} GB, and three times that to solve. Pool them, or use "
                 "`ExactHead(expansion=4096)`.",
                 stacklevel=4,
             )
-        own = dataclasses.replace(own, shape=shape, features=features, scales=scales)
-        return dataclasses.replace(own, checksum=own.checked_weights())  # it may be built only now
+        return dataclasses.replace(
+            encoder,
+            shape=shape,
+            features=features,
+            scales=_may_be_pixels(first) if self.scales else self.scales,
+            checksum=encoder.checked_weights(),  # the model may have been built only now
+        )
 
     def embed(self, x: Array) -> Iterator[Array]:
-        """Flat float32 embeddings, batch by batch."""
+        """Yields flat embeddings, batch by batch."""
         for z in self._outputs(x):
             if self.features not in (0, z.shape[1]):  # it may take any size of image
                 raise ValueError(
@@ -214,7 +255,8 @@ class FrozenEncoder:
 
     def _outputs(self, x: Array) -> Iterator[Array]:
         if self.model is None:
-            yield from (part.reshape(len(part), -1) for part in _parts(x, _ROWS_AT_ONCE))
+            for part in _parts(x.reshape(len(x), -1), _ROWS_AT_ONCE):
+                yield self.schema.encode(part) if self.schema else part
         elif x.dtype != object:
             input_range = self.input_range or (None if self.features else self._range_for(x))
             yield from embeddings(self.model, x, raw_pixels=input_range == "raw")
@@ -226,7 +268,8 @@ class FrozenEncoder:
 
     def _of_texts(self, texts: Array) -> Array:
         assert self.model
-        if (intake := intake_of(self.model)) and intake.tokenizer:
+        intake = intake_of(self.model)
+        if intake and intake.tokenizer:
             inputs = token_ids(intake.tokenizer, texts.tolist())
         else:
             inputs = keras.ops.convert_to_tensor(texts.reshape(-1, *self.shape or ()), "string")
@@ -234,8 +277,10 @@ class FrozenEncoder:
         return z.astype(np.float32).reshape(len(texts), -1)
 
     def checked_weights(self) -> str:
+        """Returns the checksum of the model's weights, which must not have changed."""
         digest = hashlib.sha256()
-        for weight in self.model.get_weights() if self.model else ():
+        weights = self.model.get_weights() if self.model else []
+        for weight in weights:
             digest.update(weight.tobytes())
         if self.checksum not in ("", digest.hexdigest()):
             raise ValueError(
@@ -248,113 +293,123 @@ class FrozenEncoder:
         """Equal weights are not enough: two priors may differ only in their pooling."""
         if self.checked_weights() != other.checked_weights() or self.takes_text != other.takes_text:
             return False
+        if self.model is None and other.model is None:
+            return True
         if self.takes_text:
             probe = np.array(["A text", "and Another one."], object)
         else:
-            shape = [side or 64 for side in self.shape or ()]
+            shape = [side or _PROBE_SIDE for side in self.shape or ()]
             probe = generator(0, "probe").randint(0, 256, (2, *shape)).astype("uint8")
-        own, theirs = (next(one._outputs(probe)) for one in (self, other))
-        return theirs.shape == own.shape and np.allclose(theirs, own, rtol=1e-3, atol=1e-5)
+        ours = next(self._outputs(probe))
+        theirs = next(other._outputs(probe))
+        return theirs.shape == ours.shape and np.allclose(theirs, ours, rtol=1e-3, atol=1e-5)
 
     def symbols(self) -> tuple[str, Tensor, Tensor]:
-        """(a name for layers, an input, its flat embedding)."""
+        """Returns a name for new layers, a Keras input, and its flat embedding."""
+        shape = self.model_input_shape
         model = self.model or keras.Sequential(
-            [keras.Input(self.shape), keras.layers.Identity(dtype="float32")], name="features"
+            [keras.Input(shape), keras.layers.Identity(dtype="float32")], name="features"
         )
-        inputs = keras.Input(self.shape, dtype=input_dtype(model))
+        inputs = keras.Input(shape, dtype=input_dtype(model))
         (z,) = keras.tree.flatten(model(inputs, training=False))
         flat = keras.layers.Reshape((self.features,), name=f"{model.name}_flat", dtype="float32")
         return model.name, inputs, flat(z)
 
     def header(self) -> dict[str, Any]:
-        own: dict[str, Any] = {"input_shape": self.shape, "scales_uint8": self.scales}
-        own |= {"pixel_range": dataclasses.asdict(self.pixels), "columns": self.columns}
-        own |= {"ranges_differ": self.ranges_differ, "input_range": self.input_range}
-        return own | {"label_column": self.label_column, "has_encoder": self.model is not None}
+        return {
+            "has_encoder": self.model is not None,
+            "input_shape": self.shape,
+            "scales_uint8": self.scales,
+            "input_range": self.input_range,
+            "pixel_range": dataclasses.asdict(self.pixels),
+            "ranges_differ": self.ranges_differ,
+            "schema": self.schema.as_json() if self.schema else None,
+        }
 
     @classmethod
     def restored(cls, model: keras.Model, header: dict[str, Any]) -> Self:
-        """From the whole saved model."""
-        own = cls(
-            model.layers[1] if header["has_encoder"] else None,
-            tuple(header["input_shape"]),
-            model.layers[2].target_shape[0],
+        """From the whole saved model, whose layers begin as `symbols` made them."""
+        _, encoder_model, flat, *_ = model.layers
+        encoder = cls(
+            model=encoder_model if header["has_encoder"] else None,
+            shape=tuple(header["input_shape"]),
+            features=flat.target_shape[0],
             scales=header["scales_uint8"],
             pixels=PixelRange(**header["pixel_range"]),
-            columns=header["columns"],
-            label_column=header["label_column"],
+            schema=Schema.from_json(header["schema"]) if header["schema"] else None,
             ranges_differ=header["ranges_differ"],
             input_range=header["input_range"],
         )
-        return dataclasses.replace(own, checksum=own.checked_weights())
-
-
-def _without_its_classes(encoder: keras.Model) -> keras.Model:
-    """A classifier's probabilities say little of other classes, so take what its head reads."""
-    if not _ends_in_softmax(encoder):
-        return encoder
-    weighted = [call for call in graph_calls(encoder) or [] if getattr(call[0], "weights", None)]
-    if not weighted or (len(weighted) == 1 and not isinstance(weighted[0][0], keras.Model)):
-        raise ValueError(
-            f"The encoder {encoder.name!r} ends in a softmax, whose probabilities make poor "
-            "features. Pass the model below its last layer, or use `kp.add_classes`."
-        )
-    head, (features, *_), _ = weighted[-1]
-    if isinstance(head, keras.Model):
-        features = _without_its_classes(head)(features)
-    return keras.Model(encoder.inputs[0], features, name=encoder.name)
-
-
-def _ends_in_softmax(layer: Any) -> bool:
-    if isinstance(layer, keras.Model):
-        return any(map(_ends_in_softmax, layer.layers[-1:]))
-    is_fused = getattr(layer, "activation", None) is keras.activations.softmax
-    return is_fused or isinstance(layer, keras.layers.Softmax)
+        return dataclasses.replace(encoder, checksum=encoder.checked_weights())
 
 
 def _parts(x: Array, size: int) -> Iterator[Array]:
     return (x[start : start + size] for start in range(0, len(x), size))
 
 
-def _numbers(x: Any) -> Any:
-    """As floats that hold them exactly. What is no array of numbers is left for its error."""
+def _as_exact_floats(x: Any) -> Any:
+    """Returns floats wide enough to hold `x` exactly.
+
+    What is no array of numbers gets its error.
+    """
     with contextlib.suppress(ValueError):
-        if (given := np.asarray(x)).dtype.kind in "biuf":
-            return given.astype(np.result_type(given, np.float32), copy=False)
+        array = np.asarray(x)
+        if array.dtype.kind in "biuf":
+            return array.astype(np.result_type(array, np.float32), copy=False)
     return np.asarray(finite_examples(x, "given"))
 
 
 def _may_be_pixels(x: Array) -> bool | None:
-    """Rows of numbers may be flattened images only if they are bytes, or fractions from 0 to 1."""
+    """Rows of numbers may be flattened images only if they are bytes, or fractions from 0 to 1.
+
+    Returns None for rows of only 0 and 1, which may be either.
+    """
     if x.dtype in (np.uint8, object) or x.ndim > 2:
         return True
-    return bool(x.min() >= 0 and x.max() <= 1) and (True if (x % 1).any() else None)
+    if x.min() < 0 or x.max() > 1:
+        return False
+    return True if (x % 1).any() else None
 
 
-def _pooled(model: keras.Model, shape: Shape) -> keras.Model | None:
-    """Averaged to the finest grid that leaves few enough features, unless it is small already."""
-    if model.name == PRIOR_NAME or (
-        not isinstance(model, keras.Sequential) and graph_calls(model) is None
-    ):
-        return None
-    inputs = keras.Input(shape, dtype=input_dtype(model))
-    z, *others = keras.tree.flatten(model(inputs, training=False))
-    if (
-        not others
-        and isinstance(model.layers[-1], keras.layers.Flatten)
-        and z.shape[1] > _MOST_UNPOOLED
-    ):
-        *_, (_, (before,), _) = graph_calls(model) or []
-        z = keras.Model(model.inputs[0], before)(inputs, training=False)
-    *sides, channels = z.shape[1:] or (1,)
-    if len(sides) not in (1, 2) or None in z.shape[1:] or math.prod(z.shape[1:]) <= _MOST_UNPOOLED:
-        return None
-    cells = max(1, int((_MOST_POOLED // channels) ** (1 / len(sides))))
-    kind = keras.layers.AveragePooling2D if len(sides) == 2 else keras.layers.AveragePooling1D
-    pooled = kind([math.ceil(side / cells) for side in sides], padding="same")(z)
-    warnings.warn(
-        f"The encoder puts out a map of {z.shape[1:]}, for which the exact head would take "
-        f"{4 * math.prod(z.shape[1:]) ** 2 / 1e9:.1f} GB. It is averaged to {pooled.shape[1:]}.",
-        stacklevel=5,
+def _texts(x: Any, split: str) -> Array:
+    """Returns a vector of Python's strings. One string is one example."""
+    texts = np.array([x] if isinstance(x, str | bytes) else x, object)
+    if texts.ndim == 2 and texts.shape[1] == 1:
+        texts = texts[:, 0]
+    if texts.ndim != 1 or not len(texts):
+        raise ValueError(
+            f"This encoder takes a list of texts, or one column of them. Received {split} inputs "
+            f"of shape {texts.shape}."
+        )
+    for row, text in enumerate(texts):
+        if not isinstance(text, str | bytes):
+            raise ValueError(
+                f"This encoder takes text. Example {row} of the {split} inputs is "
+                f"{checks.shown(text)}."
+            )
+        texts[row] = text.decode() if isinstance(text, bytes) else encodable(text)
+    return texts
+
+
+def _refuse_text(x: object) -> None:
+    first = x if isinstance(x, str) or not np.iterable(x) else next(iter(x), None)
+    if isinstance(first, str | bytes):
+        raise ValueError(
+            f"The inputs must be numbers, and the first is {checks.shown(first)}. Text needs an "
+            "encoder such as `kp.zoo.encoder('sentence-transformers/all-MiniLM-L6-v2')`."
+        )
+
+
+def _image_shape(shape: Shape | None) -> tuple[int, int, int]:
+    """Returns what image files are resized to, for an encoder that takes `shape`."""
+    match shape:
+        case (int(height), int(width), 1 | 3 as channels):
+            return height, width, channels
+        case None | (_, _, 1 | 3 | None):
+            raise ValueError(
+                "This encoder does not say what size of image it takes. Give it one: "
+                "`keras.Sequential([keras.Input((224, 224, 3)), encoder])`."
+            )
+    raise ValueError(
+        f"Image files need an encoder that takes (height, width, 1 or 3), and this takes {shape}."
     )
-    return keras.Model(inputs, pooled, name=f"{model.name}_pooled")

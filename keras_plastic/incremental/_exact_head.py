@@ -1,3 +1,6 @@
+"""The exact head: ridge regression from running sums."""
+
+import dataclasses
 from collections.abc import Iterable
 from typing import Any
 
@@ -5,12 +8,16 @@ import numpy as np
 
 from keras_plastic._base import checks
 from keras_plastic._base.types import Array
-from keras_plastic.incremental._head import Head
+from keras_plastic.data.internal import Schema
+from keras_plastic.incremental._head import Head, Learner
 from keras_plastic.incremental._readout import Centres, Expansion, Linear, Readout
 from keras_plastic.incremental._ridge import ridge_from_sums
 from keras_plastic.incremental._sums import MOST_FEATURES, Sums
 
 _USUAL_EXPANSION = 4096
+_LARGEST_SCALE_OF_A_FLAG = 2
+"""That of a flag that half of the rows have. Standardizing would blow up a rare category, or the
+dates of one short week, and so fit their noise."""
 
 
 class ExactHead(Head):
@@ -39,8 +46,6 @@ class ExactHead(Head):
     Reference: Rahimi and Recht, "Random Features for Large-Scale Kernel Machines", 2007.
     """
 
-    _name = "exact"
-
     def __init__(
         self,
         *,
@@ -51,95 +56,146 @@ class ExactHead(Head):
         bandwidth: float | None = None,
         seed: int = 0,
     ) -> None:
-        self._ridge = None if ridge is None else checks.number("ridge", ridge, minimum=1e-30)
-        self._balanced = checks.flag("balanced", balanced)
-        self._standardize = None if standardize is None else checks.flag("standardize", standardize)
-        self._width = (
-            None if expansion is None else checks.integer("expansion", expansion, minimum=0)
+        if ridge is not None:
+            ridge = checks.number("ridge", ridge, minimum=1e-30)
+        if standardize is not None:
+            standardize = checks.flag("standardize", standardize)
+        if expansion is not None:
+            expansion = checks.integer("expansion", expansion, minimum=0)
+            if expansion % 2 or expansion > MOST_FEATURES:
+                raise ValueError(
+                    f"`expansion` must be even, and at most {MOST_FEATURES:,}. "
+                    f"Received: {expansion=}"
+                )
+        if bandwidth is not None:
+            if not (bandwidth and expansion):
+                raise ValueError(
+                    f"`bandwidth` must be positive, with an `expansion`. Received: {bandwidth=}"
+                )
+            bandwidth = checks.number("bandwidth", bandwidth, minimum=1e-30)
+        self._exact = ExactLearner(
+            ridge=ridge,
+            balanced=checks.flag("balanced", balanced),
+            standardize=standardize,
+            width=expansion,
+            bandwidth=bandwidth,
+            seed=checks.integer("seed", seed, minimum=0),
         )
-        if self._width and (self._width % 2 or self._width > MOST_FEATURES):
-            raise ValueError(
-                f"`expansion` must be even, and at most {MOST_FEATURES:,}. Received: {expansion=}"
-            )
-        self._bandwidth = bandwidth and checks.number("bandwidth", bandwidth, minimum=1e-30)
-        if bandwidth is not None and not (bandwidth and self._width):
-            raise ValueError(
-                f"`bandwidth` must be positive, with an `expansion`. Received: {bandwidth=}"
-            )
-        self._seed = checks.integer("seed", seed, minimum=0)
-        self._dtype = "float32"
-        self._sums: Sums | None = None
-        self._solution: tuple[Readout, float] | None = None
+        super().__init__(self._exact)
 
     @property
     def strength(self) -> float:
         """The ridge strength in use."""
-        return self._solved()[1]
+        return self._exact.solved()[1]
+
+
+@dataclasses.dataclass(eq=False)
+class ExactLearner(Learner):
+    """The sums of an `ExactHead`, and their solution. The first attributes are its settings.
+
+    Attributes:
+        width: Of the expansion.
+        dtype: Of the solution.
+        schema: Which features are flags or parts of dates, if they are a table's.
+        solution: The readout and the strength, once they are needed.
+    """
+
+    ridge: float | None
+    balanced: bool
+    standardize: bool | None
+    width: int | None
+    bandwidth: float | None
+    seed: int
+    dtype: str = "float32"
+    schema: Schema | None = None
+    sums: Sums | None = None
+    solution: tuple[Readout, float] | None = None
 
     @property
-    def _expansion(self) -> Expansion | None:
-        return Expansion(self._width, self._bandwidth, self._seed) if self._width else None
+    def expansion(self) -> Expansion | None:
+        return Expansion(self.width, self.bandwidth, self.seed) if self.width else None
 
-    def _settle(self, *, pretrained: bool, table: bool) -> None:
-        """The defaults that depend on the encoder. A network's rare features must stay small."""
-        if self._width is None:
-            self._width = _USUAL_EXPANSION * pretrained
-        if self._standardize is None:
-            self._standardize = table and not self._width and self._ridge is None
+    def choose_defaults(self, *, pretrained: bool, table: bool, dtype: str) -> None:
+        """Sets what depends on the encoder. A network's rare features must stay small."""
+        if self.width is None:
+            self.width = _USUAL_EXPANSION if pretrained else 0
+        if self.standardize is None:
+            self.standardize = table and not self.width and self.ridge is None
+        self.dtype = dtype
 
-    def _features(self, batches: Iterable[Array]) -> Iterable[Array]:
-        return map(self._expansion, batches) if self._expansion else batches
+    def features(self, batches: Iterable[Array]) -> Iterable[Array]:
+        return map(self.expansion, batches) if self.expansion else batches
 
-    def _learn(
-        self,
-        batches: Iterable[Array],
-        labels: Array,
-        num_classes: int,
-        weights: Array | None = None,
+    def learn(
+        self, batches: Iterable[Array], labels: Array, num_classes: int, weights: Array
     ) -> None:
-        sums = Sums.of(self._features(batches), labels, num_classes, weights)
-        if self._sums:
-            sums.include(self._sums)
-        self._hold(sums)
+        sums = Sums.of(self.features(batches), labels, num_classes, weights)
+        if self.sums:
+            sums.include(self.sums)
+        self.hold(sums)
 
-    def _hold(self, sums: Sums | None) -> None:
-        self._sums, self._solution = sums, None
+    def hold(self, sums: Sums | None) -> None:
+        self.sums = sums
+        self.solution = None
 
-    def _solved(self) -> tuple[Readout, float]:
-        """Put off until it is needed, so that many calls of `learn` pay for one."""
-        if not self._sums:
+    def solved(self) -> tuple[Readout, float]:
+        """Returns the solution.
+
+        It is put off until now, so that many calls of `learn` pay for one.
+        """
+        if not self.sums:
             raise ValueError("This head has learned nothing yet.")
-        if not self._solution:
-            scales = self._sums.inverse_spreads() if self._standardize else None
-            ridge = ridge_from_sums(self._sums, self._ridge, scales)
-            if self._balanced and np.ptp(self._sums.counts):
-                ridge = ridge_from_sums(self._sums.balanced(), ridge.strength, scales)
-            linear = ridge.linear(dtype=self._dtype)
-            self._solution = self._readout(linear), ridge.strength
-        return self._solution
+        if not self.solution:
+            self.solution = self._solve(self.sums)
+        return self.solution
+
+    def _solve(self, sums: Sums) -> tuple[Readout, float]:
+        # In the sums a gap is 0. The regression is of features in which it is its column's mean.
+        gap_flags = self.schema.gap_flags if self.schema else {}
+        sums, means = sums.with_gaps_filled(gap_flags)
+        scales = self._scales(sums) if self.standardize else None
+        ridge = ridge_from_sums(sums, self.ridge, scales)
+        if self.balanced and np.ptp(sums.counts):
+            ridge = ridge_from_sums(sums.balanced(), ridge.strength, scales)
+        for place, flag in gap_flags.items():
+            ridge.kernel[flag] += means[place] * ridge.kernel[place]
+        return self._readout(ridge.linear(dtype=self.dtype)), ridge.strength
+
+    def _scales(self, sums: Sums) -> Array:
+        scales = sums.inverse_spreads()
+        if self.schema is None:
+            return scales
+        is_number = [feature.part == "value" for feature in self.schema.features]
+        return np.where(is_number, scales, np.minimum(scales, _LARGEST_SCALE_OF_A_FLAG))
 
     def _readout(self, linear: Linear) -> Readout:
-        assert self._sums
-        return Readout(linear, self._expansion, Centres.of(self._sums, self._dtype), damped=True)
+        assert self.sums
+        return Readout(linear, self.expansion, Centres.of(self.sums, self.dtype), damped=True)
 
-    def _readouts(self) -> list[Readout]:
-        return [self._solved()[0]]
+    def readouts(self) -> list[Readout]:
+        return [self.solved()[0]]
 
-    def _linears(self) -> list[Linear]:
-        return [self._solved()[0].linear]
+    def settings(self) -> dict[str, Any]:
+        return {
+            "ridge": self.ridge,
+            "balanced": self.balanced,
+            "standardize": self.standardize,
+            "expansion": self.width,
+            "bandwidth": self.bandwidth,
+            "seed": self.seed,
+        }
 
-    def _settings(self) -> dict[str, Any]:
-        own = {"ridge": self._ridge, "balanced": self._balanced, "standardize": self._standardize}
-        return own | {"expansion": self._width, "bandwidth": self._bandwidth, "seed": self._seed}
+    def arrays(self) -> dict[str, Array]:
+        readout, strength = self.solved()
+        assert self.sums
+        return {
+            **self.sums.arrays(),
+            **readout.linear.arrays("linear"),
+            "strength": np.array(strength),
+        }
 
-    def _state(self) -> dict[str, Array]:
-        readout, strength = self._solved()
-        assert self._sums
-        solution = {"strength": np.array(strength)}
-        return self._sums.arrays() | readout.linear.arrays("linear") | solution
-
-    def _restore(self, state: dict[str, Array]) -> None:
-        self._sums = Sums.restored(state)
-        self._dtype = state["linear.kernel"].dtype.name
-        readout = self._readout(Linear.restored(state, "linear"))
-        self._solution = readout, float(state["strength"])
+    def restore(self, arrays: dict[str, Array]) -> None:
+        self.sums = Sums.restored(arrays)
+        self.dtype = arrays["linear.kernel"].dtype.name
+        readout = self._readout(Linear.restored(arrays, "linear"))
+        self.solution = (readout, float(arrays["strength"]))

@@ -2,38 +2,51 @@
 
 import abc
 from collections.abc import Iterable
-from typing import Any, ClassVar
+from typing import Any
 
 from keras_plastic._base.types import Array
-from keras_plastic.incremental._readout import Linear, Readout
+from keras_plastic.incremental._readout import Readout
 
 
-class Head(abc.ABC):
-    """Settings, and what has been learned. `_learn` changes nothing if it raises."""
-
-    _name: ClassVar[str]
+class Learner(abc.ABC):
+    """The working part of a head: its settings, and what it has learned."""
 
     @abc.abstractmethod
-    def _learn(self, batches: Iterable[Array], labels: Array, num_classes: int) -> None:
-        """From embeddings in batches, and the class index of each of their rows."""
+    def learn(
+        self, batches: Iterable[Array], labels: Array, num_classes: int, weights: Array
+    ) -> None:
+        """Learns embeddings in batches, given each row's class index.
+
+        If it raises, nothing changes.
+        """
 
     @abc.abstractmethod
-    def _linears(self) -> list[Linear]:
-        """One for all classes, or one for each task."""
-
-    def _readouts(self) -> list[Readout]:
-        return list(map(Readout, self._linears()))
+    def readouts(self) -> list[Readout]:
+        """Returns one for all classes, or one for each task."""
 
     @abc.abstractmethod
-    def _settings(self) -> dict[str, Any]:
-        """The constructor's arguments."""
+    def settings(self) -> dict[str, Any]:
+        """Returns the arguments of its head's constructor."""
 
     @abc.abstractmethod
-    def _state(self) -> dict[str, Array]: ...
+    def arrays(self) -> dict[str, Array]:
+        """Returns what it has learned, to be stored."""
 
     @abc.abstractmethod
-    def _restore(self, state: dict[str, Array]) -> None: ...
+    def restore(self, arrays: dict[str, Array]) -> None:
+        """Takes back what `arrays` returned."""
+
+
+class Head:
+    """What users see of a head. Its `Learner` does the work, and stays out of their way."""
+
+    def __init__(self, learner: Learner) -> None:
+        self._learner = learner
 
     def __repr__(self) -> str:
-        settings = ", ".join(f"{key}={value!r}" for key, value in self._settings().items())
+        settings = ", ".join(f"{key}={value!r}" for key, value in self._learner.settings().items())
         return f"{type(self).__name__}({settings})"
+
+
+def learner_of(head: Head) -> Learner:
+    return head._learner

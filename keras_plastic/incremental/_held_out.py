@@ -1,55 +1,128 @@
-"""Calibrating a classifier on examples that it has not learned."""
+"""Scoring and calibrating a classifier on labelled examples."""
 
+import collections
+import copy
 import warnings
+from typing import Any
 
 import numpy as np
 
 from keras_plastic._base.text import counted
-from keras_plastic.incremental._calibration import Calibration
-from keras_plastic.incremental._sources import Examples
-from keras_plastic.incremental._state import State
+from keras_plastic.data.internal import (
+    Examples,
+    ReadOptions,
+    class_for,
+    first_problem,
+    warn_of_doubts,
+)
+from keras_plastic.incremental._calibration import Calibration, calibration_error
+from keras_plastic.incremental._scorecard import MOST_MISTAKES, Mistake, Scorecard
+from keras_plastic.incremental._state import ClassifierState
 
-_FEWEST = 10
+_FEWEST_TO_CALIBRATE = 10
 
 
 class TooFewError(ValueError):
-    """Not enough of the examples are held out."""
+    """Not enough of the examples are held out and readable."""
 
 
-def calibrate(state: State, examples: Examples) -> None:
+def examples_to_score(
+    state: ClassifierState, x: Any, y: Any, options: ReadOptions, *, prefer: str
+) -> Examples:
+    """Returns the held-out split to `prefer`, or else the other one, or else all."""
+    examples = state.read(x, y, None, "score", options)
+    examples = examples.first_split([prefer, "test", "validation", "train"])
+    warn_of_doubts(examples.account.doubts)
+    return examples
+
+
+def _labels(state: ClassifierState, examples: Examples, call: str) -> list[Any]:
+    """Converts each label by itself, since among numbered classes a folder may have a name."""
+    if examples.labels is None:
+        raise ValueError(f"These examples need their labels: `{call}(x, y)`.")
+    labels: list[Any] = examples.labels.tolist()
+    if not examples.labels_are_text:
+        return labels
+    classes = {name: class_for(name, state.classes) for name in set(labels)}
+    return [classes[name] for name in labels]
+
+
+def scored(state: ClassifierState, examples: Examples, task: int | None) -> Scorecard:
+    """Returns the scorecard of those that can be read."""
+    labels, readout = _labels(state, examples, "score"), state.readout(task)
+    names = [state.classes[index] for index in readout.linear.classes]
+    places, predictions, confidences = [], [], []
+    mistakes: list[Mistake] = []
+    for batch in examples.batches():
+        probabilities = np.concatenate([readout.outputs(z) for z in state.embed(batch.x)])
+        choices = probabilities.argmax(axis=1).tolist()
+        highest = probabilities.max(axis=1).tolist()
+        for row, place in enumerate(batch.places.tolist()):
+            name, confidence = names[choices[row]], highest[row]
+            places.append(place)
+            predictions.append(name)
+            confidences.append(confidence)
+            is_among_worst = len(mistakes) < MOST_MISTAKES or confidence > mistakes[-1].confidence
+            if name != labels[place] and is_among_worst:
+                example = copy.copy(batch.x[row])  # a view would keep the whole batch alive
+                mistakes.append(
+                    Mistake(examples.place(place), labels[place], name, confidence, example)
+                )
+                mistakes.sort(key=lambda mistake: -mistake.confidence)
+                del mistakes[MOST_MISTAKES:]
+    if not places:
+        raise TooFewError(f"No image could be read.{first_problem(examples.account.left_out)}")
+
+    truths = [labels[place] for place in places]
+    pairs = collections.Counter(zip(truths, predictions, strict=True))
+    counts = collections.Counter(truths)
+    is_right = np.array([truth == name for truth, name in zip(truths, predictions, strict=True)])
+    is_learned = state.ledger.holds(examples.hashes(), photos=examples.are_image_files)
+    return Scorecard(
+        per_class={label: (pairs[label, label], count) for label, count in counts.items()},
+        confusions=[(truth, name, n) for (truth, name), n in pairs.most_common() if truth != name],
+        mistakes=mistakes,
+        calibration_error=calibration_error(np.array(confidences), is_right),
+        learned=int(is_learned[places].sum()),
+        untested=[name for name in names if name not in counts],
+    )
+
+
+def calibrate(state: ClassifierState, examples: Examples) -> None:
     """Examples of unknown classes are left out, and so are image files that have been learned."""
     state.sums("`calibrate`")
-    if examples.labels is None:
-        raise ValueError("These examples need their labels: `calibrate(x, y)`.")
-    index = {str(label): i for i, label in enumerate(state.classes)}
-    numbers = {label: i for i, label in enumerate(state.classes)}
-    labels = np.array([numbers.get(one, index.get(one, -1)) for one in examples.labels.tolist()])
-    learned = state.ledger.holds(examples.hashes(), photos=examples.photos)
-    kept, (readout,) = (labels >= 0) & ~(learned & examples.photos), state.head._readouts()
-    if learned.mean() > 0.5:
+    index = {label: i for i, label in enumerate(state.classes)}
+    labels = np.array([index.get(label, -1) for label in _labels(state, examples, "calibrate")])
+    is_learned = state.ledger.holds(examples.hashes(), photos=examples.are_image_files)
+    if is_learned.mean() > 0.5:
         raise TooFewError(
-            f"{learned.sum():,} of these {counted(len(labels), 'example')} have been learned. "
+            f"{is_learned.sum():,} of these {counted(len(labels), 'example')} have been learned. "
             "Calibrating needs held-out ones."
         )
+    is_usable = labels >= 0
+    if examples.are_image_files:  # an equal row, on the other hand, may be another example
+        is_usable &= ~is_learned
+
+    (readout,) = state.learner.readouts()
     places, logits, novelties = [], [], []
-    for own, x in examples.inputs():
-        places += own[kept[own]].tolist()
-        for z in state.frozen.embed(x[kept[own]]) if kept[own].any() else ():
+    for batch in examples.select(is_usable).batches():
+        places += batch.places.tolist()
+        for z in state.embed(batch.x):
             logits.append(readout.logits(z))
             novelties.append(readout.novelty(z))
-    if len(places) < _FEWEST:
+    used = labels[is_usable][places]
+    if len(used) < _FEWEST_TO_CALIBRATE:
         raise TooFewError(
-            f"Calibrating needs at least {_FEWEST} held-out examples of classes that have been "
-            f"learned. Received: {len(places)}"
+            f"Calibrating needs at least {_FEWEST_TO_CALIBRATE} held-out examples of classes that "
+            f"have been learned. Received: {len(used)}"
         )
-    if unknown := int((labels < 0).sum()):
+    unknown = int((labels < 0).sum())
+    if unknown:
         warnings.warn(f"Left out, as of no class: {counted(unknown, 'example')}.", stacklevel=3)
-    if (covered := len(set(labels[places]))) < len(state.classes) / 2:
+    if len(set(used)) < len(state.classes) / 2:
         warnings.warn(
-            f"The examples are of {covered} of the {len(state.classes)} classes, so the "
+            f"The examples are of {len(set(used))} of the {len(state.classes)} classes, so the "
             "calibration may not hold for the others.",
             stacklevel=3,
         )
-    state.calibration = Calibration.of(
-        np.concatenate(logits), labels[places], np.concatenate(novelties)
-    )
+    state.calibration = Calibration.of(np.concatenate(logits), used, np.concatenate(novelties))

@@ -37,7 +37,7 @@ class Subspace:
     overflow: Array
 
     def coordinates(self, strength: float) -> Array:
-        """Of the solution, along the axes."""
+        """Returns the solution, along the axes."""
         solution: Array = self.right / (self.values + strength)[:, None]
         return solution
 
@@ -46,24 +46,26 @@ class Subspace:
         return solution
 
     def trace(self, strength: float) -> float:
-        """An estimate of that of (G + λI)⁻¹."""
+        """Returns an estimate of the trace of (G + λI)⁻¹."""
         return float(np.sum(self.probes**2 / (self.values + strength)[:, None])) / PROBES
 
     def shortfall(self, strength: float) -> float:
-        """The length of the solution's residual, as a share of that of `right`."""
+        """Returns the length of the solution's residual, as a share of that of `right`."""
         missed = np.linalg.norm(self.overflow @ self.coordinates(strength))
         return float(missed / (np.linalg.norm(self.right) or 1))
 
 
 def subspaces(rows: Array, right: Array, largest: int) -> Iterator[Subspace]:
-    """Ever larger ones, of at most so many dimensions.
+    """Yields ever larger subspaces, of at most `largest` dimensions.
 
     All is NumPy's: SciPy has threads of its own, and taking turns with them is three times slower.
     """
     signs = generator(0, "probes").choice([-1.0, 1.0], (len(right), PROBES))
     block, start = np.linalg.qr(np.hstack([right, signs]).astype(rows.dtype))
-    width, chunks = block.shape[1], np.array_split(rows, 1 + rows.size // _VALUES_IN_CACHE)
-    basis, small = np.empty((largest, len(right)), rows.dtype), np.zeros((largest, largest))
+    width = block.shape[1]
+    chunks = np.array_split(rows, 1 + rows.size // _VALUES_IN_CACHE)
+    basis = np.empty((largest, len(right)), rows.dtype)
+    small = np.zeros((largest, largest))  # G in that basis
     for number, size in enumerate(range(width, largest + 1, width), 1):
         known, new = basis[:size], slice(size - width, size)
         basis[new] = block.T
@@ -72,7 +74,8 @@ def subspaces(rows: Array, right: Array, largest: int) -> Iterator[Subspace]:
             image += (chunk @ block).T @ chunk
         overflow = np.eye(width)
         for _ in range(2):  # once leaves too much rounding, above all where G has a low rank
-            image -= (shares := image @ known.T) @ known
+            shares = image @ known.T
+            image -= shares @ known
             small[new, :size] += overflow.T @ shares
             block, triangle = np.linalg.qr(image.T)
             image, overflow = block.T, triangle @ overflow

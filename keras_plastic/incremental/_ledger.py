@@ -2,49 +2,52 @@
 
 import collections
 import dataclasses
-import hashlib
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from keras_plastic._base.example_arrays import scaled
 from keras_plastic._base.types import Array
 
 _PHOTO = np.dtype([("hash", "<u8"), ("class", "<u4")])
 _ROW = np.dtype([("hash", "<u8"), ("class", "<u4"), ("weight", "<f4")])
 _TABLE = np.dtype([("hash", "<u8"), ("rows", "<u8")])
-_SHORTEST_BATCH, _RUN = 8, 32
+_SHEET = np.dtype([("hash", "<u8"), ("name", "<u8")])
+_SHORTEST_BATCH = 8
+"""Fewer equal rows may lie in a given order by chance."""
+_ROWS_TO_COMPARE_FIRST = 64
+_RUN = 32
 
 
 class AmbiguousError(Exception):
-    """It has the number of an example that equals several learned ones, which are not alike."""
+    """An example equals several learned ones, which differ in class or weight."""
+
+    def __init__(self, example: int) -> None:
+        self.example = example
 
 
-def hash_of(content: bytes) -> int:
-    return int.from_bytes(hashlib.sha256(content).digest()[:8], "big")
+class Taken(NamedTuple):
+    """The ledger without some examples, and each one's class (−1 if absent) and weight."""
 
-
-def hashes_of(x: Array) -> Array:
-    """Of each example as the encoder sees it, so pixels and their fractions are the same."""
-    if x.dtype == object:
-        return np.array([hash_of(text.encode()) for text in x], np.uint64)
-    rows = (scaled(row).astype("<f4") + 0 for row in x)  # −0 + 0 is 0
-    return np.array([hash_of(row.tobytes()) for row in rows], np.uint64)
+    ledger: "Ledger"
+    classes: Array
+    weights: Array
 
 
 @dataclasses.dataclass(frozen=True)
 class Ledger:
-    """Every change returns a new one.
+    """The hashes of what has been learned. Every change returns a new ledger.
 
     Attributes:
         photos: The class of each image file, which is learned at most once.
-        rows: The other examples of an exact head. Equal ones may repeat.
-        tables: For the hash of each CSV file's training rows, their number.
+        rows: The other examples of an exact head, by ID or by value. Equal ones may repeat.
+        tables: For the hash of each table file's training rows in their order, their number.
+        sheets: For each such file, the hash of those rows in any order, and that of its name.
     """
 
     photos: dict[int, int] = dataclasses.field(default_factory=dict)
     rows: Array = dataclasses.field(default_factory=lambda: np.empty(0, _ROW))
     tables: dict[int, int] = dataclasses.field(default_factory=dict)
+    sheets: frozenset[tuple[int, int]] = frozenset()
 
     def added(self, hashes: Array, classes: Array, weights: Array, *, photos: bool) -> Self:
         if photos:
@@ -55,88 +58,112 @@ class Ledger:
 
     def taken(
         self, hashes: Array, classes: Array | None, *, photos: bool, sure: bool = False
-    ) -> tuple[Self, Array, Array]:
-        """(the ledger without them, the class of each or −1 if it is not here, their weights).
+    ) -> Taken:
+        """Takes examples out.
 
         With `classes`, a row must have its class too. If it must be `sure`, equal rows that differ
-        in class or weight, and cannot be told apart, raise an error.
+        in class or weight, and cannot be told apart, raise an `AmbiguousError`.
         """
         weights = np.ones(len(hashes), np.float32)
         if photos:
             rest = dict(self.photos)
             found = np.array([rest.pop(digest, -1) for digest in hashes.tolist()])
-            return dataclasses.replace(self, photos=rest), found, weights
-        at = self._as_a_batch(hashes, classes)
-        at = self._one_by_one(hashes, classes, sure) if at is None else at
-        found, rows = np.full(len(at), -1), self.rows[at[at >= 0]]
-        found[at >= 0], weights[at >= 0] = rows["class"], rows["weight"]
-        return dataclasses.replace(self, rows=np.delete(self.rows, at[at >= 0])), found, weights
+            return Taken(dataclasses.replace(self, photos=rest), found, weights)
+        places = self._places_as_a_batch(hashes, classes)
+        if places is None:
+            places = self._places_one_by_one(hashes, classes, sure)
+        is_here = places >= 0
+        found = np.full(len(places), -1)
+        found[is_here] = self.rows["class"][places[is_here]]
+        weights[is_here] = self.rows["weight"][places[is_here]]
+        ledger = dataclasses.replace(self, rows=np.delete(self.rows, places[is_here]))
+        return Taken(ledger, found, weights)
 
-    def _as_a_batch(self, hashes: Array, classes: Array | None) -> Array | None:
-        """Where they lie one after another, if that tells which are meant."""
+    def _places_as_a_batch(self, hashes: Array, classes: Array | None) -> Array | None:
+        """Returns where they lie one after another, if that tells which of equal rows are meant."""
+        if len(hashes) < _SHORTEST_BATCH:
+            return None
         starts = np.arange(len(self.rows) - len(hashes) + 1)
-        for offset in range(min(len(hashes), 64)):
+        for offset in range(min(len(hashes), _ROWS_TO_COMPARE_FIRST)):
             starts = starts[self.rows["hash"][starts + offset] == hashes[offset]]
         runs = {}
         for start in starts.tolist():
             run = self.rows[start : start + len(hashes)]
-            if (run["hash"] == hashes).all() and (
-                classes is None or (run["class"] == classes).all()
-            ):
+            has_the_classes = classes is None or (run["class"] == classes).all()
+            if has_the_classes and (run["hash"] == hashes).all():
                 runs[run.tobytes()] = start + np.arange(len(hashes))
-        return runs.popitem()[1] if len(runs) == 1 and len(hashes) >= _SHORTEST_BATCH else None
+        return runs.popitem()[1] if len(runs) == 1 else None
 
-    def _one_by_one(self, hashes: Array, classes: Array | None, sure: bool) -> Array:
+    def _places_one_by_one(self, hashes: Array, classes: Array | None, sure: bool) -> Array:
         places = collections.defaultdict(list)
         for place in np.flatnonzero(np.isin(self.rows["hash"], hashes)).tolist():
-            digest, own, _ = self.rows[place].tolist()
-            places[digest, None if classes is None else own].append(place)
+            digest, index, _ = self.rows[place].tolist()
+            places[digest, None if classes is None else index].append(place)
         wanted = [None] * len(hashes) if classes is None else classes.tolist()
         keys = list(zip(hashes.tolist(), wanted, strict=True))
-        for key, count in collections.Counter(keys).items() if sure else ():
-            kinds = {self.rows[place].tolist()[1:] for place in places[key]}
-            if len({weight for _, weight in kinds}) > 1 or (
-                len(kinds) > 1 and count < len(places[key])
-            ):
-                raise AmbiguousError(keys.index(key))
-        return np.array([(places[key] or [-1]).pop() for key in keys])
+        if sure:
+            for key, count in collections.Counter(keys).items():
+                if len(places[key]) > 1 and self._are_ambiguous(places[key], count):
+                    raise AmbiguousError(keys.index(key))
+        return np.array([places[key].pop() if places[key] else -1 for key in keys], int)
+
+    def _are_ambiguous(self, places: list[int], count: int) -> bool:
+        """Whether it matters which `count` of these equal rows are taken."""
+        rows = self.rows[places]
+        differ_in_class = len(set(rows["class"].tolist())) > 1
+        return len(set(rows["weight"].tolist())) > 1 or (differ_in_class and count < len(rows))
 
     def shares_a_run(self, other: "Ledger") -> bool:
         """Whether both have many varied rows in the same order, which is no chance."""
-
-        def runs(hashes: Array) -> Array:
-            if len(hashes) < _RUN:
-                return hashes[:0]
-            windows = np.lib.stride_tricks.sliding_window_view(hashes, _RUN)
-            changes = np.convolve(hashes[1:] != hashes[:-1], np.ones(_RUN - 1), "valid")
-            digests: Array = windows @ np.arange(1, 2 * _RUN, 2, dtype=np.uint64) ** 7
-            return digests[changes > _RUN / 2]
-
-        return bool(np.isin(runs(self.rows["hash"]), runs(other.rows["hash"])).any())
+        return bool(np.isin(_runs(self.rows["hash"]), _runs(other.rows["hash"])).any())
 
     def holds(self, hashes: Array, *, photos: bool) -> Array:
-        return np.isin(hashes, np.array([*self.photos], np.uint64) if photos else self.rows["hash"])
+        learned = np.array(list(self.photos), np.uint64) if photos else self.rows["hash"]
+        return np.isin(hashes, learned)
 
     def counts(self, num_classes: int) -> Array:
-        classes = np.concatenate([self.rows["class"], np.array([*self.photos.values()], int)])
+        classes = np.concatenate([self.rows["class"], np.array(list(self.photos.values()), int)])
         return np.bincount(classes, minlength=num_classes)
 
     def regrouped(self, places: Array) -> Self:
-        """Class i becomes `places[i]`, or for −1 goes."""
+        """Returns the ledger in which class i is `places[i]`, or for −1 is gone."""
         photos = {digest: int(places[i]) for digest, i in self.photos.items() if places[i] >= 0}
         rows = self.rows[places[self.rows["class"]] >= 0]
         rows["class"] = places[rows["class"]]
         return dataclasses.replace(self, photos=photos, rows=rows)
 
     def __add__(self, other: "Ledger") -> "Ledger":
-        rows = np.concatenate([self.rows, other.rows])
-        return Ledger(self.photos | other.photos, rows, self.tables | other.tables)
+        return Ledger(
+            photos=self.photos | other.photos,
+            rows=np.concatenate([self.rows, other.rows]),
+            tables=self.tables | other.tables,
+            sheets=self.sheets | other.sheets,
+        )
 
     def arrays(self) -> dict[str, Array]:
-        photos, tables = (sorted(own.items()) for own in (self.photos, self.tables))
-        hashes = {"photos": np.array(photos, _PHOTO), "tables": np.array(tables, _TABLE)}
-        return hashes | {"rows": self.rows}
+        return {
+            "photos": np.array(sorted(self.photos.items()), _PHOTO),
+            "rows": self.rows,
+            "tables": np.array(sorted(self.tables.items()), _TABLE),
+            "sheets": np.array(sorted(self.sheets), _SHEET),
+        }
 
     @classmethod
     def restored(cls, arrays: dict[str, Any]) -> Self:
-        return cls(dict(arrays["photos"].tolist()), arrays["rows"], dict(arrays["tables"].tolist()))
+        return cls(
+            photos=dict(arrays["photos"].tolist()),
+            rows=arrays["rows"],
+            tables=dict(arrays["tables"].tolist()),
+            sheets=frozenset(arrays["sheets"].tolist()),
+        )
+
+
+def _runs(hashes: Array) -> Array:
+    """Returns a number for each window of rows, most of which differ from their neighbours."""
+    if len(hashes) < _RUN:
+        return hashes[:0]
+    windows = np.lib.stride_tricks.sliding_window_view(hashes, _RUN)
+    changes = np.convolve(hashes[1:] != hashes[:-1], np.ones(_RUN - 1), "valid")
+    odd_factors = np.arange(1, 2 * _RUN, 2, dtype=np.uint64) ** 7  # so that the order counts
+    digests: Array = windows @ odd_factors
+    return digests[changes > _RUN / 2]

@@ -9,7 +9,7 @@ import functools
 import math
 import warnings
 from collections.abc import Callable
-from typing import TypeAlias
+from typing import NamedTuple
 
 import numpy as np
 
@@ -19,17 +19,28 @@ from keras_plastic.incremental._linear_algebra import accelerated, add_products,
 from keras_plastic.incremental._readout import Linear
 from keras_plastic.incremental._sums import Sums, precision
 
-_Attempt: TypeAlias = tuple[Array, float, float]
-"""(a solution, its strength λ, its estimated error)."""
-_FIRST, _STRONGEST = -2, 6
+# Strengths are the mean eigenvalue times √10 to these powers. Below, rounding would decide.
+_FIRST = -2
+_STRONGEST = 6
 _WEAKEST = {"float64": -12, "float32": -6}
-"""Strengths are the mean eigenvalue times √10 to these powers. Below, rounding would decide."""
 _LEAST_GAIN = 1e-4
-_FLOOR, _MOST_TO_SCAN = {"float64": 1e-13, "float32": 1e-4}, 512
+# Where the search goes on past a plateau: down to this share of the mean eigenvalue.
+_FLOOR = {"float64": 1e-13, "float32": 1e-4}
+_MOST_TO_SCAN = 512
 _MOST_FITTED = 0.9
 """Of the examples. Nearer to fitting all of them, the estimated error is mostly rounding."""
 _FEWEST_TO_REDUCE = 1024
-_FEWEST_TO_ITERATE, _MOST_CLASSES_TO_ITERATE, _LARGEST_SUBSPACE = 800, 26, 1024
+_FEWEST_TO_ITERATE = 800
+_MOST_CLASSES_TO_ITERATE = 26
+_LARGEST_SUBSPACE = 1024
+
+
+class _Attempt(NamedTuple):
+    """A solution for one strength λ, and its estimated error."""
+
+    solution: Array
+    strength: float
+    error: float
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -48,7 +59,7 @@ class Ridge:
     error: float
 
     def linear(self, *, dtype: str = "float32") -> Linear:
-        """The scores as logits.
+        """Returns the scores as logits.
 
         Sums cannot tell the best temperature, so this is a rule of thumb. It was fitted to the log
         loss on validation data of texts, photos and tables, with 2 to 150 classes.
@@ -64,29 +75,35 @@ class Ridge:
 def ridge_from_sums(
     sums: Sums, strength: float | None = None, scales: Array | None = None
 ) -> Ridge:
-    """With `scales`, the features are multiplied by them before the strength applies."""
-    mean, shares = sums.mean, sums.counts / sums.weight
-    right, gram, basis = (sums.totals - sums.counts[:, None] * mean).T, sums.scatter, None
+    """Solves the regression. Features are multiplied by `scales` before the strength applies."""
+    mean = sums.mean
+    shares = sums.counts / sums.weight
+    gram = sums.scatter
+    right = (sums.totals - sums.counts[:, None] * mean).T
+    basis = None
     spread = sums.weight * float(1 - shares @ shares)
 
     def residual(solution: Array, right: Array, strength: float) -> float:
         return _primal_residual(spread, solution, right, strength) * sums.count / sums.weight
 
     if scales is not None:
-        gram, right = gram.copy("F"), right * scales[:, None]
+        right = right * scales[:, None]
+        gram = gram.copy("F")
         gram *= scales
         gram *= scales[:, None]
     if len(gram) >= max(3 * sums.count, _FEWEST_TO_REDUCE):
         basis, gram = _reduced(gram, sums.count)
         right = basis.T @ right
     kernel, strength, error = _solve(gram, right, sums.count, residual, strength)
-    kernel = kernel if basis is None else basis @ kernel
-    kernel = kernel if scales is None else kernel * scales[:, None]
+    if basis is not None:
+        kernel = basis @ kernel
+    if scales is not None:
+        kernel = kernel * scales[:, None]
     return Ridge(kernel, shares - mean @ kernel, shares, strength, error)
 
 
 def _reduced(scatter: Array, count: int) -> tuple[Array, Array]:
-    """(`count` orthonormal columns that span the examples, the scatter along them).
+    """Returns `count` orthonormal columns that span the examples, and the scatter along them.
 
     A pivoted Cholesky factorization stops at the rank, so a few photos are solved for quickly.
     """
@@ -104,18 +121,22 @@ def _reduced(scatter: Array, count: int) -> tuple[Array, Array]:
 def ridge_from_examples(
     z: Array, labels: Array, num_classes: int, *, overwrite: bool = False
 ) -> Ridge:
-    """The same result, through the examples' products if they are fewer than the features.
+    """Returns the same result, through the examples' products if they are fewer than the features.
 
     A large problem with few classes is solved by iteration, to about three digits. `overwrite`
     lets that centre `z` in place.
     """
-    mean, targets = z.mean(axis=0, dtype=np.float64), labels[:, None] == np.arange(num_classes)
-    shares, size, dual = targets.mean(axis=0), min(z.shape), len(z) < z.shape[1]
+    mean = z.mean(axis=0, dtype=np.float64)
+    targets = labels[:, None] == np.arange(num_classes)
+    shares = targets.mean(axis=0)
+    size = min(z.shape)
+    dual = len(z) < z.shape[1]
     iterate = size >= _FEWEST_TO_ITERATE and num_classes <= _MOST_CLASSES_TO_ITERATE
     found = None
     if iterate and not accelerated(size):
         centred = np.subtract(z, mean.astype(np.float32), out=z if overwrite else None)
-        if not (found := _iterated(centred, targets - shares)) and overwrite:
+        found = _iterated(centred, targets - shares)
+        if not found and overwrite:
             z += mean
     if not found and not dual:
         batches = np.array_split(z, math.ceil(len(z) / 1024))
@@ -124,34 +145,40 @@ def ridge_from_examples(
         centred = np.subtract(z, mean, dtype=precision(z.shape[1]))
         gram = add_products(np.zeros((size, size), centred.dtype, order="F"), centred.T)
         weights, strength, error = _solve(gram, targets - shares, len(z), _dual_residual, None)
-        found = centred.T @ weights.astype(centred.dtype), strength, error
+        found = _Attempt(centred.T @ weights.astype(centred.dtype), strength, error)
     kernel, strength, error = found
     return Ridge(kernel, shares - mean @ kernel, shares, strength, error)
 
 
 def _iterated(centred: Array, targets: Array) -> _Attempt | None:
-    """None if it has not converged by the time that a direct solve would be cheaper."""
-    (count, features), size = centred.shape, min(centred.shape)
+    """Returns None if it has not converged by the time that a direct solve would be cheaper."""
+    count, features = centred.shape
+    size = min(count, features)
     unit = float(np.vdot(centred, centred)) / size
     if not 0 < unit < math.inf:
         return None
-    if dual := count < features:
-        rows, right, tolerance = np.ascontiguousarray(centred.T), targets, 0.05
-    else:  # the largest eigenvalues dominate this `right`, so the same accuracy asks for more
-        rows, right, tolerance = centred, centred.T @ targets.astype(np.float32), 1.5e-3
+    dual = count < features
+    if dual:
+        rows, right = np.ascontiguousarray(centred.T), targets
+        tolerance = 0.05
+    else:
+        rows, right = centred, centred.T @ targets.astype(np.float32)
+        tolerance = 1.5e-3  # the largest eigenvalues dominate this `right`, so it must be tighter
     spread = float(np.vdot(targets, targets))
     residual = _dual_residual if dual else functools.partial(_primal_residual, spread)
 
     def attempt(space: _krylov.Subspace, power: int) -> _Attempt:
-        solution = space.coordinates(strength := unit * 10 ** (power / 2))
+        strength = unit * 10 ** (power / 2)
+        solution = space.coordinates(strength)
         squares = residual(solution, space.right, strength)
-        return solution, strength, _error(squares, count, size - strength * space.trace(strength))
+        fitted = size - strength * space.trace(strength)
+        return _Attempt(solution, strength, _error(squares, count, fitted))
 
     for space in _krylov.subspaces(rows, right, min(_LARGEST_SUBSPACE, 2 * size // 3)):
         solution, strength, error = _descend(functools.partial(attempt, space), _WEAKEST["float32"])
         if space.shortfall(strength / math.sqrt(10)) < tolerance:  # that of its weaker rival too
             solution = space.expanded(solution)
-            return rows @ solution if dual else solution, strength, error
+            return _Attempt(rows @ solution if dual else solution, strength, error)
     return None
 
 
@@ -176,19 +203,17 @@ def _solve(
     residual: Callable[[Array, Array, float], float],
     strength: float | None,
 ) -> _Attempt:
-    """The solution is (gram + λI)⁻¹ right. Only the lower triangle is read."""
-
-    fitted: dict[float, float] = {}
+    """Returns (gram + λI)⁻¹ right, for `strength` or the best λ. It reads the lower triangle."""
+    fitted: dict[float, float] = {}  # the degrees of freedom at each strength that was tried
 
     def attempt(strength: float) -> _Attempt:
-        if not (found := solved(gram, right, strength)):
-            return right, strength, math.inf
+        found = solved(gram, right, strength)
+        if not found:
+            return _Attempt(right, strength, math.inf)
         solution, trace = found
-        squares, fitted[strength] = (
-            residual(solution, right, strength),
-            len(gram) - strength * trace,
-        )
-        return solution, strength, _error(squares, count, fitted[strength])
+        fitted[strength] = len(gram) - strength * trace
+        squares = residual(solution, right, strength)
+        return _Attempt(solution, strength, _error(squares, count, fitted[strength]))
 
     unit = float(np.trace(gram, dtype=np.float64)) / min(count, len(gram)) or 1.0
     weakest = _WEAKEST[gram.dtype.name]
@@ -196,23 +221,25 @@ def _solve(
         raise ValueError("The embeddings are so large that their squares overflow.")
     if strength is None:
         best = _descend(lambda power: attempt(unit * 10 ** (power / 2)), weakest)
-        if len(gram) > _MOST_TO_SCAN and fitted.get(best[1], 0) > min(count, len(gram)) / 20:
+        if len(gram) > _MOST_TO_SCAN and fitted.get(best.strength, 0) > min(count, len(gram)) / 20:
             return best
         # A few very wide directions make a plateau, below which the others are still to be fitted.
-        tried, enough = min(fitted, default=unit), min(len(gram) - 0.5, _MOST_FITTED * count)
+        tried = min(fitted, default=unit)
+        enough = min(len(gram) - 0.5, _MOST_FITTED * count)
         while fitted.get(tried, math.inf) < enough and tried > unit * _FLOOR[gram.dtype.name]:
-            trial = attempt(tried := tried / 10)
-            least = fitted.get(best[1], 0) + 0.5
-            if trial[2] < 0.99 * best[2] and least < fitted[tried] < _MOST_FITTED * count:
+            tried /= 10
+            trial = attempt(tried)
+            least = fitted.get(best.strength, 0) + 0.5
+            if trial.error < 0.99 * best.error and least < fitted[tried] < _MOST_FITTED * count:
                 best = trial
         return best
     best = attempt(strength)
-    while math.isinf(best[2]):
-        best = attempt(max(10 * best[1], unit * 10 ** (weakest / 2)))
-    if best[1] != strength:
+    while math.isinf(best.error):
+        best = attempt(max(10 * best.strength, unit * 10 ** (weakest / 2)))
+    if best.strength != strength:
         warnings.warn(
             f"The ridge strength {strength:g} is lost in the rounding of these features, so "
-            f"{best[1]:g} is used.",
+            f"{best.strength:g} is used.",
             stacklevel=2,
         )
     return best
@@ -223,7 +250,8 @@ def _descend(attempt: Callable[[int], _Attempt], weakest: int) -> _Attempt:
     best = first = attempt(_FIRST)
     for powers in (range(_FIRST - 1, weakest - 1, -1), range(_FIRST + 1, _STRONGEST + 1)):
         for power in powers:
-            if (trial := attempt(power))[2] >= best[2] * (1 - _LEAST_GAIN):
+            trial = attempt(power)
+            if trial.error >= best.error * (1 - _LEAST_GAIN):
                 break
             best = trial
         if best is not first:

@@ -1,7 +1,5 @@
 """How a classifier does on labelled examples."""
 
-import collections
-import copy
 import dataclasses
 import math
 import os
@@ -13,13 +11,11 @@ import numpy as np
 
 from keras_plastic._base import file_io
 from keras_plastic._base.text import aligned, counted, printable
-from keras_plastic.data._reading import first_problem
-from keras_plastic.incremental import _photos
-from keras_plastic.incremental._calibration import calibration_error
-from keras_plastic.incremental._sources import Examples
-from keras_plastic.incremental._state import State
 
-_MISTAKES, _CONFUSIONS, _MISTAKES_SHOWN, _COLUMNS = 18, 10, 5, 6
+MOST_MISTAKES = 18
+_CONFUSIONS_SHOWN = 10
+_MISTAKES_SHOWN = 5
+_COLUMNS = 6
 
 
 class Mistake(NamedTuple):
@@ -101,7 +97,7 @@ class Scorecard:
         worst_first = sorted(self.per_class.items(), key=lambda item: item[1][0] / item[1][1])
         rows = [(name, f"{right / n:.1%}", f"{n:,}") for name, (right, n) in worst_first]
         lines += _table(["class", "accuracy", "examples"], rows, 1)
-        lines += _table(["class", "taken for", "times"], self.confusions[:_CONFUSIONS], 2)
+        lines += _table(["class", "taken for", "times"], self.confusions[:_CONFUSIONS_SHOWN], 2)
         mistakes = [
             (place + f" {x!r:.50}" if isinstance(x, str) else place, label, other, f"{sure:.1%}")
             for place, label, other, sure, x in self.mistakes[:_MISTAKES_SHOWN]
@@ -110,24 +106,10 @@ class Scorecard:
         return "\n".join(lines)
 
 
-def as_json(card: Scorecard) -> dict[str, Any]:
-    whole = {"accuracy": card.accuracy, "examples": card.count, "learned": card.learned}
-    return whole | {
-        "calibration_error": card.calibration_error,
-        "classes": [
-            {"class": k, "right": r, "examples": n} for k, (r, n) in card.per_class.items()
-        ],
-        "untested": card.untested,
-        "confusions": [{"class": k, "predicted": p, "times": n} for k, p, n in card.confusions],
-        "mistakes": [
-            {"place": place, "class": label, "predicted": other, "confidence": round(sure, 6)}
-            for place, label, other, sure, _ in card.mistakes
-        ],
-    }
-
-
 def checked_picture(given: str | os.PathLike[str], *, images: bool) -> Path:
-    if (path := Path(given).expanduser()).suffix not in (".png", ".pdf", ".svg"):
+    """Returns the path for a picture of mistakes, if one can be drawn there."""
+    path = Path(given).expanduser()
+    if path.suffix not in (".png", ".pdf", ".svg"):
         raise ValueError(f"The picture's name must end in .png, .pdf or .svg. Received: {path}")
     if not images:
         raise ValueError("Only images can be drawn. The printed score lists the worst mistakes.")
@@ -137,54 +119,10 @@ def checked_picture(given: str | os.PathLike[str], *, images: bool) -> Path:
 
 
 def _table(headings: list[str], rows: list[Any], text: int) -> list[str]:
+    """Returns an empty line and a table's lines, whose first `text` columns are aligned left."""
     cells = aligned([headings, *rows], [i >= text for i in range(len(headings))])
     return ["", *map("  ".join, cells)] if rows else []
 
 
 def _is_image(x: Any) -> bool:
     return np.ndim(x) == 3 and x.shape[2] in (1, 3)
-
-
-def scored(
-    state: State, examples: Examples, task: int | None, *, unseen: bool = False
-) -> Scorecard | None:
-    """With `unseen`, image files that have been learned are left out, which may leave none."""
-    if examples.labels is None:
-        raise ValueError("These examples need their labels: `score(x, y)`.")
-    readout, known, labels = state.readout(task), state.classes, examples.labels.tolist()
-    if examples.labels.dtype.kind == "U":  # among numbered classes, a folder may have a name
-        labels = [_photos.labels_like([name], known).item() for name in labels]
-    learned = state.ledger.holds(examples.hashes(), photos=examples.photos)
-    outcomes: dict[int, tuple[Any, float]] = {}
-    mistakes: list[Mistake] = []
-    for places, x in examples.inputs():
-        if unseen and examples.photos:
-            places, x = places[~learned[places]], x[~learned[places]]
-        rows = (row for z in state.frozen.embed(x) for row in readout.outputs(z)) if len(x) else ()
-        for place, example, row in zip(places.tolist(), x, rows, strict=True):
-            name, sure = outcomes[place] = (
-                known[readout.linear.classes[row.argmax()]],
-                float(row.max()),
-            )
-            if name != labels[place] and (
-                len(mistakes) < _MISTAKES or sure > mistakes[-1].confidence
-            ):
-                mistakes.append(
-                    Mistake(examples.place(place), labels[place], name, sure, copy.copy(example))
-                )
-                mistakes = sorted(mistakes, key=lambda mistake: -mistake.confidence)[:_MISTAKES]
-    if not outcomes:
-        if unseen:
-            return None
-        raise ValueError(f"No image could be read.{first_problem(examples.account.left_out)}")
-    pairs = collections.Counter((labels[place], name) for place, (name, _) in outcomes.items())
-    counts = collections.Counter(labels[place] for place in outcomes)
-    marks = np.array([(sure, name == labels[place]) for place, (name, sure) in outcomes.items()])
-    return Scorecard(
-        {label: (pairs[label, label], count) for label, count in counts.items()},
-        [(label, name, count) for (label, name), count in pairs.most_common() if label != name],
-        mistakes,
-        calibration_error(*marks.T),
-        int(learned[list(outcomes)].sum()),
-        [known[i] for i in readout.linear.classes if known[i] not in counts],
-    )

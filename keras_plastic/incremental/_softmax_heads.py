@@ -1,4 +1,8 @@
-"""The heads that train a softmax layer on stored embeddings, as in the deep-prior paper."""
+"""The heads that train a softmax layer on stored embeddings, as in the deep-prior paper.
+
+The training is NumPy because every task and every trial has new shapes: Keras would compile a
+program for each, which takes longer than the training and is never freed.
+"""
 
 import dataclasses
 import math
@@ -11,15 +15,17 @@ from keras_plastic._base import checks
 from keras_plastic._base.seeds import generator
 from keras_plastic._base.types import Array
 from keras_plastic._keras.embedding import stacked
-from keras_plastic.incremental._head import Head
-from keras_plastic.incremental._readout import Linear, softmax
+from keras_plastic.incremental._head import Head, Learner
+from keras_plastic.incremental._readout import Linear, Readout, softmax
 
-_DECAYS, _EPSILON = (0.9, 0.999), 1e-7
+_BETA_1 = 0.9
+_BETA_2 = 0.999
+_EPSILON = 1e-7
 
 
 @dataclasses.dataclass(frozen=True)
 class Training:
-    """The defaults are those of the deep-prior paper."""
+    """How a softmax layer is trained. The defaults are those of the deep-prior paper."""
 
     epochs: int = 30
     batch_size: int = 128
@@ -42,26 +48,28 @@ class Training:
         *,
         balanced: bool = False,
     ) -> Linear:
-        """Adam on cross-entropy. `labels` are columns of `start`.
+        """Runs Adam on the cross-entropy. `labels` are columns of `start`.
 
         `balanced` draws each epoch with replacement, so that every class is equally likely.
         """
         weights = np.vstack([start.kernel, start.bias]).astype(np.float32)
-        first, second, step = np.zeros_like(weights), np.zeros_like(weights), 0
+        first, second = np.zeros_like(weights), np.zeros_like(weights)  # Adam's moments
+        step = 0
         rarity = 1 / np.bincount(labels)[labels]
         for _ in range(self.epochs):
             order = random.permutation(len(z))
             if balanced:
                 order = random.choice(len(z), len(z), p=rarity / rarity.sum())
             for rows in np.split(order, range(self.batch_size, len(z), self.batch_size)):
-                batch, step = z[rows], step + 1
+                step += 1
+                batch = z[rows]
                 errors = softmax(batch @ weights[:-1] + weights[-1])
                 errors[np.arange(len(rows)), labels[rows]] -= 1
                 errors[np.abs(errors) < 1e-12] = 0  # their squares would be slow subnormal numbers
                 gradient = np.vstack([batch.T @ errors, errors.sum(axis=0)]) / len(rows)
-                first += (1 - _DECAYS[0]) * (gradient - first)
-                second += (1 - _DECAYS[1]) * (gradient**2 - second)
-                correction = math.sqrt(1 - _DECAYS[1] ** step) / (1 - _DECAYS[0] ** step)
+                first += (1 - _BETA_1) * (gradient - first)
+                second += (1 - _BETA_2) * (gradient**2 - second)
+                correction = math.sqrt(1 - _BETA_2**step) / (1 - _BETA_1**step)
                 weights -= self.learning_rate * correction * first / (np.sqrt(second) + _EPSILON)
         if not np.isfinite(weights).all():
             raise FloatingPointError("The softmax head diverged. Lower its `learning_rate`.")
@@ -69,7 +77,7 @@ class Training:
 
 
 def zeros(features: int, classes: Array) -> Linear:
-    """The loss is convex, so nothing is gained by a random start."""
+    """Returns a layer to start from. The loss is convex, so a random one would gain nothing."""
     kernel = np.zeros((features, len(classes)), np.float32)
     return Linear(kernel, np.zeros(len(classes), np.float32), classes)
 
@@ -100,8 +108,6 @@ class SoftmaxHead(Head):
     Reference: Mundt, Pliushch and Ramesh, "Neural Architecture Search of Deep Priors", 3.3.
     """
 
-    _name = "softmax"
-
     def __init__(
         self,
         *,
@@ -113,60 +119,91 @@ class SoftmaxHead(Head):
         learning_rate: float = 1e-3,
         seed: int = 0,
     ) -> None:
-        self._core_set, self._memory = (
-            None if size is None else checks.integer(name, size, minimum=0)
-            for name, size in (("core_set", core_set), ("memory", memory))
+        if core_set is not None:
+            core_set = checks.integer("core_set", core_set, minimum=0)
+        if memory is not None:
+            memory = checks.integer("memory", memory, minimum=0)
+        self._softmax = _SoftmaxLearner(
+            core_set=core_set,
+            memory=memory,
+            replay=checks.choice("replay", replay, ["balanced", "uniform"]),
+            training=Training.checked(epochs, batch_size, learning_rate),
+            seed=checks.integer("seed", seed, minimum=0),
         )
-        self._replay = checks.choice("replay", replay, ["balanced", "uniform"])
-        self._training = Training.checked(epochs, batch_size, learning_rate)
-        self._seed = checks.integer("seed", seed, minimum=0)
-        self._linear: Linear | None = None
-        self._core: Array = np.empty((0, 0), np.float32)
-        self._core_labels: Array = np.empty(0, np.int64)
-        self._tasks = 0
+        super().__init__(self._softmax)
 
     @property
     def stored(self) -> int:
         """The number of embeddings in the core set."""
-        return len(self._core)
+        return len(self._softmax.core)
 
-    def _learn(self, batches: Iterable[Array], labels: Array, num_classes: int) -> None:
-        random, old = generator(self._seed, "softmax head", self._tasks), self.stored
-        z = stacked(batches, len(labels), before=self._core)
-        labels = np.concatenate([self._core_labels, labels])
+
+@dataclasses.dataclass(eq=False)
+class _SoftmaxLearner(Learner):
+    core_set: int | None
+    memory: int | None
+    replay: str
+    training: Training
+    seed: int
+    linear: Linear | None = None
+    core: Array = dataclasses.field(default_factory=lambda: np.empty((0, 0), np.float32))
+    core_labels: Array = dataclasses.field(default_factory=lambda: np.empty(0, np.int64))
+    tasks: int = 0
+
+    def learn(
+        self, batches: Iterable[Array], labels: Array, num_classes: int, weights: Array
+    ) -> None:
+        random = generator(self.seed, "softmax head", self.tasks)
+        old = len(self.core)
+        z = stacked(batches, len(labels), before=self.core)
+        labels = np.concatenate([self.core_labels, labels])
         start = zeros(z.shape[1], np.arange(num_classes))
-        if self._linear:
-            start.kernel[:, : len(self._linear.bias)] = self._linear.kernel
-            start.bias[: len(self._linear.bias)] = self._linear.bias
-        balanced = self._replay == "balanced" and old > 0
-        linear = self._training.fit(start, z, labels, random, balanced=balanced)
-        kept = np.concatenate([np.arange(old), old + _evenly(labels[old:], self._core_set, random)])
-        kept = kept[_evenly(labels[kept], self._memory, random)]
-        self._linear, self._core, self._core_labels = linear, z[kept], labels[kept]
-        self._tasks += 1
+        if self.linear:
+            start.kernel[:, : len(self.linear.bias)] = self.linear.kernel
+            start.bias[: len(self.linear.bias)] = self.linear.bias
+        balanced = self.replay == "balanced" and old > 0
+        self.linear = self.training.fit(start, z, labels, random, balanced=balanced)
+        kept = np.concatenate([np.arange(old), old + _evenly(labels[old:], self.core_set, random)])
+        kept = kept[_evenly(labels[kept], self.memory, random)]
+        self.core = z[kept]
+        self.core_labels = labels[kept]
+        self.tasks += 1
 
-    def _linears(self) -> list[Linear]:
-        return [self._linear] if self._linear else []
+    def readouts(self) -> list[Readout]:
+        return [Readout(self.linear)] if self.linear else []
 
-    def _settings(self) -> dict[str, Any]:
-        core = {"core_set": self._core_set, "memory": self._memory, "replay": self._replay}
-        return core | dataclasses.asdict(self._training) | {"seed": self._seed}
+    def settings(self) -> dict[str, Any]:
+        return {
+            "core_set": self.core_set,
+            "memory": self.memory,
+            "replay": self.replay,
+            **dataclasses.asdict(self.training),
+            "seed": self.seed,
+        }
 
-    def _state(self) -> dict[str, Array]:
-        core = {"core": self._core, "core_labels": self._core_labels}
-        return core | {"tasks": np.array(self._tasks)} | self._linears()[0].arrays("linear")
+    def arrays(self) -> dict[str, Array]:
+        assert self.linear
+        return {
+            "core": self.core,
+            "core_labels": self.core_labels,
+            "tasks": np.array(self.tasks),
+            **self.linear.arrays("linear"),
+        }
 
-    def _restore(self, state: dict[str, Array]) -> None:
-        self._linear, self._tasks = Linear.restored(state, "linear"), int(state["tasks"])
-        self._core, self._core_labels = state["core"], state["core_labels"]
+    def restore(self, arrays: dict[str, Array]) -> None:
+        self.linear = Linear.restored(arrays, "linear")
+        self.tasks = int(arrays["tasks"])
+        self.core = arrays["core"]
+        self.core_labels = arrays["core_labels"]
 
 
 def _evenly(labels: Array, count: int | None, random: np.random.RandomState) -> Array:
-    """The positions of `count` random examples, taken from each class in turn."""
-    shuffled, turn = random.permutation(len(labels)), np.empty(len(labels), int)
+    """Returns the positions of `count` random examples, taken from each class in turn."""
+    shuffled = random.permutation(len(labels))
+    turn = np.empty(len(labels), int)
     for label in np.unique(labels):
-        own = labels[shuffled] == label
-        turn[own] = np.arange(own.sum())
+        members = labels[shuffled] == label
+        turn[members] = np.arange(members.sum())
     return np.sort(shuffled[np.argsort(turn, kind="stable")[:count]])
 
 
@@ -191,32 +228,39 @@ class MultiHead(Head):
     Reference: Mundt, Pliushch and Ramesh, "Neural Architecture Search of Deep Priors", 3.2.
     """
 
-    _name = "multi"
-
     def __init__(
         self, *, epochs: int = 30, batch_size: int = 128, learning_rate: float = 1e-3, seed: int = 0
     ) -> None:
-        self._training = Training.checked(epochs, batch_size, learning_rate)
-        self._seed = checks.integer("seed", seed, minimum=0)
-        self._heads: list[Linear] = []
+        training = Training.checked(epochs, batch_size, learning_rate)
+        super().__init__(_MultiLearner(training, checks.integer("seed", seed, minimum=0)))
 
-    def _learn(self, batches: Iterable[Array], labels: Array, num_classes: int) -> None:
+
+@dataclasses.dataclass(eq=False)
+class _MultiLearner(Learner):
+    training: Training
+    seed: int
+    layers: tuple[Linear, ...] = ()
+
+    def learn(
+        self, batches: Iterable[Array], labels: Array, num_classes: int, weights: Array
+    ) -> None:
         z = stacked(batches, len(labels))
         classes, columns = np.unique(labels, return_inverse=True)
-        random = generator(self._seed, "softmax head", len(self._heads))
-        self._heads.append(self._training.fit(zeros(z.shape[1], classes), z, columns, random))
+        random = generator(self.seed, "softmax head", len(self.layers))
+        self.layers += (self.training.fit(zeros(z.shape[1], classes), z, columns, random),)
 
-    def _linears(self) -> list[Linear]:
-        return self._heads
+    def readouts(self) -> list[Readout]:
+        return [Readout(layer) for layer in self.layers]
 
-    def _settings(self) -> dict[str, Any]:
-        return dataclasses.asdict(self._training) | {"seed": self._seed}
+    def settings(self) -> dict[str, Any]:
+        return {**dataclasses.asdict(self.training), "seed": self.seed}
 
-    def _state(self) -> dict[str, Array]:
-        state = {"tasks": np.array(len(self._heads))}
-        for task, linear in enumerate(self._heads):
-            state |= linear.arrays(f"task{task}")
-        return state
+    def arrays(self) -> dict[str, Array]:
+        arrays = {"tasks": np.array(len(self.layers))}
+        for task, layer in enumerate(self.layers):
+            arrays |= layer.arrays(f"task{task}")
+        return arrays
 
-    def _restore(self, state: dict[str, Array]) -> None:
-        self._heads = [Linear.restored(state, f"task{i}") for i in range(int(state["tasks"]))]
+    def restore(self, arrays: dict[str, Array]) -> None:
+        tasks = range(int(arrays["tasks"]))
+        self.layers = tuple(Linear.restored(arrays, f"task{task}") for task in tasks)

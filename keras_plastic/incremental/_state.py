@@ -1,39 +1,198 @@
-"""All that a classifier holds, and learning into it."""
+"""All that a classifier holds, and adding examples to it."""
 
+import contextlib
 import dataclasses
-from typing import Any
+from collections.abc import Iterator
+from typing import Any, Literal
 
 import numpy as np
 
 from keras_plastic._base import checks
+from keras_plastic._base.text import printable
 from keras_plastic._base.types import Array
-from keras_plastic.incremental import _columns
+from keras_plastic.data.internal import (
+    Consumer,
+    Examples,
+    Purpose,
+    ReadOptions,
+    Schema,
+    checked_labels,
+    classes_for,
+    read_examples,
+)
 from keras_plastic.incremental._calibration import Calibration
 from keras_plastic.incremental._encoder import FrozenEncoder
-from keras_plastic.incremental._exact_head import ExactHead
-from keras_plastic.incremental._head import Head
-from keras_plastic.incremental._labels import checked_labels, numbered
+from keras_plastic.incremental._exact_head import ExactHead, ExactLearner
+from keras_plastic.incremental._head import Head, Learner, learner_of
+from keras_plastic.incremental._kept_rows import KeptRows, dense_batches, sparse
 from keras_plastic.incremental._ledger import Ledger
+from keras_plastic.incremental._outliers import warn_of_outliers
 from keras_plastic.incremental._readout import Readout
 from keras_plastic.incremental._softmax_heads import MultiHead
-from keras_plastic.incremental._sources import Examples
 from keras_plastic.incremental._sums import Sums
+
+_TYPICAL_ROWS = 6
+
+
+def numbered(labels: Array, known: list[Any]) -> tuple[list[Any], Array]:
+    """Returns the known classes followed by the new ones, sorted, and each label's index."""
+    different, places = np.unique(labels, return_inverse=True)
+    classes = list(dict.fromkeys(known + different.tolist()))
+    index = {label: i for i, label in enumerate(classes)}
+    return classes, np.array([index[label] for label in different.tolist()], int)[places]
 
 
 @dataclasses.dataclass
-class State:
-    """A change works out all its results first, and assigns them last."""
+class ClassifierState:
+    """What `IncrementalClassifier` and the commands work on.
 
-    frozen: FrozenEncoder
+    Attributes:
+        kept_rows: Only if examples were learned with IDs.
+    """
+
+    encoder: FrozenEncoder
     head: Head
     classes: list[Any] = dataclasses.field(default_factory=list)
     ledger: Ledger = dataclasses.field(default_factory=Ledger)
     calibration: Calibration | None = None
+    kept_rows: KeptRows | None = None
+
+    @property
+    def learner(self) -> Learner:
+        return learner_of(self.head)
+
+    @contextlib.contextmanager
+    def transaction(self) -> Iterator[None]:
+        """Undoes a change that raises. Changes replace attributes, and alter none in place."""
+        saved = [(part, dict(vars(part))) for part in (self, self.learner)]
+        try:
+            yield
+        except BaseException:
+            for part, attributes in saved:
+                vars(part).update(attributes)
+            raise
+
+    # Reading and embedding.
+
+    def read(
+        self, x: Any, y: Any, weights: Any, purpose: Purpose, options: ReadOptions
+    ) -> Examples:
+        """Returns the examples of any source, as this classifier takes them."""
+        encoder = self.encoder
+        consumer = Consumer(
+            takes=self._takes,
+            classes=self.classes,
+            schema=encoder.schema,
+            rank=None if encoder.shape is None else len(encoder.shape),
+            checked=encoder.checked,
+            image_form=encoder.image_form,
+        )
+        return read_examples(x, y, weights, consumer=consumer, purpose=purpose, options=options)
+
+    @property
+    def _takes(self) -> Literal["images", "texts", "numbers", "features"]:
+        if self.encoder.takes_text:
+            return "texts"
+        if not self.encoder.takes_rows:
+            return "images"
+        # Features can be added only to sums that are linear in them, and whose columns have names.
+        learned_arrays = self.encoder.features and not self.encoder.schema
+        if self.encoder.model is None and self._linear_learner and not learned_arrays:
+            return "features"
+        return "numbers"
+
+    @property
+    def _linear_learner(self) -> ExactLearner | None:
+        """The exact head's learner, unless it expands the features."""
+        learner = self.learner
+        return learner if isinstance(learner, ExactLearner) and not learner.expansion else None
+
+    def labels_of(self, examples: Examples) -> Array | None:
+        """Returns their labels, with text turned into numbers if the classes are numbers."""
+        if examples.labels is None or not examples.labels_are_text:
+            return examples.labels
+        return classes_for(examples.labels, self.classes)
+
+    def embed(self, x: Array) -> Iterator[Array]:
+        """Yields embeddings in batches. A gap in a column that has never had one gets its mean."""
+        learner = self._linear_learner
+        for z in self.encoder.embed(x):
+            if self.encoder.codes_rows and learner and learner.sums and np.isnan(z).any():
+                z = np.where(np.isnan(z), learner.sums.mean, z)
+            yield z
+
+    def embedded(self, examples: Examples) -> Iterator[Array]:
+        """Yields the embeddings of all these examples, none of which may be unreadable."""
+        count = 0
+        for _, x in examples.batches():
+            count += len(x)
+            yield from self.embed(x)
+        if count < len(examples):
+            raise ValueError(f"Cannot read {printable(examples.account.left_out[0])}.")
+
+    # Learning.
+
+    def add(self, examples: Examples) -> None:
+        """Learns all of these examples. Call it inside a `transaction`."""
+        labels = self.labels_of(examples)
+        assert labels is not None
+        labels = checked_labels(labels, len(examples), self.classes, "train")
+        weights = examples.weights
+        if weights is None:
+            weights = np.ones(len(examples), np.float32)
+        elif (weights != 1).any():
+            self.exact("`sample_weight`")
+
+        first = next(examples.batches()).x
+        if examples.table:
+            self.use_schema(examples.table.schema.extended(first, examples.table.categories))
+        if self.encoder.is_table:
+            self._warn_of_outliers(first, examples)
+        self.encoder = self.encoder.fitted(first, pool=self._linear_learner is not None)
+        self.classes, indices = numbered(labels, self.classes)
+
+        batches = self.embedded(examples)
+        if examples.ids is not None:
+            rows = KeptRows(examples.ids, examples.inputs.hashes(examples.rows), sparse(batches))
+            self.kept_rows = self.kept_rows + rows if self.kept_rows else rows
+            batches = dense_batches(rows.features)
+        if examples.are_image_files or isinstance(self.head, ExactHead):
+            photos = examples.are_image_files
+            self.ledger = self.ledger.added(examples.hashes(), indices, weights, photos=photos)
+        self.calibration = None
+        self.learner.learn(batches, indices, len(self.classes), weights)
+
+    def use_schema(self, schema: Schema) -> None:
+        """Takes a schema whose features may be more, fewer, or in another order."""
+        earlier = self.encoder.schema
+        self.encoder = self.encoder.with_schema(schema)
+        learner = self._linear_learner
+        if not (learner and self.encoder.codes_rows):
+            return
+        learner.schema = schema
+        if earlier and earlier.features != schema.features:
+            places = schema.places_in(earlier)
+            learner.hold(learner.sums.with_features(places) if learner.sums else None)
+            self.kept_rows = self.kept_rows.with_features(places) if self.kept_rows else None
+
+    def _warn_of_outliers(self, x: Array, examples: Examples) -> None:
+        learner, schema = self._linear_learner, self.encoder.schema
+        earlier = learner.sums if learner else None
+        names = schema.names if schema else None
+        if schema and not schema.is_identity:
+            numbers = [i for i, column in enumerate(schema.columns) if column.kind == "number"]
+            if not numbers:
+                return
+            x, earlier = x[:, numbers], None
+            names = [schema.names[i] for i in numbers]
+        warn_of_outliers(x, names, earlier, examples.place)
+
+    # What has been learned.
 
     def readouts(self) -> list[Readout]:
         self._check_learned()
         sharpness = self.calibration.sharpness if self.calibration else 1
-        return [dataclasses.replace(one, sharpness=sharpness) for one in self.head._readouts()]
+        return [dataclasses.replace(one, sharpness=sharpness) for one in self.learner.readouts()]
 
     def readout(self, task: int | None) -> Readout:
         readouts = self.readouts()
@@ -46,16 +205,17 @@ class State:
             )
         return readouts[task or 0]
 
-    def exact(self, purpose: str) -> ExactHead:
-        if not isinstance(self.head, ExactHead):
+    def exact(self, purpose: str) -> ExactLearner:
+        """Returns the exact head's learner. `purpose` starts the error if the head is another."""
+        if not isinstance(self.learner, ExactLearner):
             raise ValueError(
                 f"{purpose} needs an `ExactHead`, and this classifier has a "
                 f"`{type(self.head).__name__}`."
             )
-        return self.head
+        return self.learner
 
     def sums(self, purpose: str) -> Sums:
-        sums = self.exact(purpose)._sums
+        sums = self.exact(purpose).sums
         self._check_learned()
         assert sums
         return sums
@@ -63,7 +223,7 @@ class State:
     def answers(
         self, readout: Readout, false_alarms: float | None, unknown: Any
     ) -> tuple[list[Any], float | None]:
-        """(the name of each output, the novelty beyond which the last one is the answer)."""
+        """Returns the name of each output, and the novelty beyond which the last is the answer."""
         names = [self.classes[index] for index in readout.linear.classes]
         if false_alarms is None:
             if unknown is not None:
@@ -82,51 +242,24 @@ class State:
         return [*names, unknown], self.calibration.threshold(false_alarms)
 
     def counts(self) -> dict[Any, int | None]:
-        """The examples of each class. Only the exact head knows."""
-        if isinstance(self.head, ExactHead) and self.head._sums:
-            return dict(zip(self.classes, self.head._sums.examples.tolist(), strict=True))
+        """Returns the number of examples of each class. Only the exact head knows it."""
+        learner = self.learner
+        if isinstance(learner, ExactLearner) and learner.sums:
+            return dict(zip(self.classes, learner.sums.examples.tolist(), strict=True))
         return dict.fromkeys(self.classes)
 
     def typical_rows(self) -> Array | None:
-        """For a table, some between the classes' means, where the head is not saturated."""
-        head = self.head
-        if not (self.frozen.is_table and isinstance(head, ExactHead) and head._sums) or head._width:
+        """Returns a table's rows between the class means, where the head is not saturated."""
+        learner, encoder = self._linear_learner, self.encoder
+        if not (learner and learner.sums and encoder.is_table):
             return None
-        if self.frozen.shape != (self.frozen.features,):
+        if encoder.model_input_shape != (encoder.features,):
             return None
-        shares = np.random.RandomState(0).dirichlet(np.full(len(self.classes), 0.5), 6)
-        rows: Array = shares @ (head._sums.totals / head._sums.counts[:, None])
-        return rows.astype(np.float32)
+        means = learner.sums.totals / learner.sums.counts[:, None]
+        shares = np.random.RandomState(0).dirichlet(np.full(len(means), 0.5), _TYPICAL_ROWS)
+        rows: Array = (shares @ means).astype(np.float32)
+        return rows
 
     def _check_learned(self) -> None:
         if not self.classes:
             raise ValueError("This classifier has learned nothing yet. Call `learn` first.")
-
-    def learn(self, examples: Examples) -> None:
-        if examples.labels is None:
-            raise ValueError(
-                "An array of examples needs its labels: `learn(x, y)`. A data set must hold them."
-            )
-        weights = np.ones(len(examples.labels), np.float32)
-        if examples.weights is not None and (examples.weights != 1).any():
-            self.exact("`sample_weight`")
-            weights = examples.weights
-        if not (kept := weights > 0).any():
-            raise ValueError("Every weight is zero, so there is nothing to learn.")
-        head, (_, first) = self.head, next(examples.inputs())
-        exact = isinstance(head, ExactHead)
-        if self.frozen.is_table:
-            earlier = head._sums if isinstance(head, ExactHead) and not head._width else None
-            _columns.warn_of_outliers(first, self.frozen.columns or examples.columns, earlier)
-        frozen = self.frozen.fitted(first, pool=isinstance(head, ExactHead) and not head._width)
-        frozen = dataclasses.replace(frozen, columns=frozen.columns or examples.columns)
-        classes, indices = numbered(examples.labels[kept], self.classes)
-        ledger, batches = self.ledger, examples.embedded(frozen, kept)
-        if exact or examples.photos:
-            hashes = examples.hashes()[kept]
-            ledger = ledger.added(hashes, indices, weights[kept], photos=examples.photos)
-        if isinstance(head, ExactHead):
-            head._learn(batches, indices, len(classes), weights[kept])
-        else:
-            head._learn(batches, indices, len(classes))
-        self.frozen, self.classes, self.ledger, self.calibration = frozen, classes, ledger, None

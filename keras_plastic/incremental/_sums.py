@@ -2,7 +2,7 @@
 
 import copy
 import dataclasses
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Self
 
 import numpy as np
@@ -17,7 +17,10 @@ _PER_CLASS = "counts", "totals", "examples"
 
 
 def precision(size: int) -> type[np.floating]:
-    """Of a Gram matrix with that many rows. A large one costs half the time and space."""
+    """Returns the type of a Gram matrix with that many rows.
+
+    A large one costs half the time and space.
+    """
     return np.float64 if size <= _MOST_IN_FLOAT64 else np.float32
 
 
@@ -45,10 +48,12 @@ class Sums:
     def of(
         cls, batches: Iterable[Array], labels: Array, num_classes: int, weights: Array | None = None
     ) -> Self:
-        sums, done = None, 0
+        sums = None
+        done = 0
         weights = np.ones(len(labels)) if weights is None else weights.astype(np.float64)
-        for z in _regrouped(batches):
-            sums, rows = sums or cls.empty(z.shape[1], num_classes), slice(done, done + len(z))
+        for z in _in_large_batches(batches):
+            sums = sums or cls.empty(z.shape[1], num_classes)
+            rows = slice(done, done + len(z))
             sums._add(z.astype(np.float64), labels[rows], weights[rows])
             done += len(z)
         assert sums
@@ -62,8 +67,13 @@ class Sums:
                 f"{MOST_FEATURES:,}. The encoder puts out {features:,}: pool them."
             )
         scatter = np.zeros((features, features), precision(features), order="F")
-        counts, totals = np.zeros(num_classes), np.zeros((num_classes, features))
-        return cls(counts, totals, scatter, counts.astype(np.int64), np.zeros(features))
+        return cls(
+            counts=np.zeros(num_classes),
+            totals=np.zeros((num_classes, features)),
+            scatter=scatter,
+            examples=np.zeros(num_classes, np.int64),
+            rounding=np.zeros(features),
+        )
 
     @property
     def weight(self) -> float:
@@ -71,7 +81,10 @@ class Sums:
 
     @property
     def count(self) -> int:
-        """For cross-validation. A weight counts as repeats, but not as part of an example."""
+        """The number of examples, for cross-validation.
+
+        A weight counts as repeats, but not as part of an example.
+        """
         return max(round(self.weight), int(self.examples.sum())) + self.unowned
 
     @property
@@ -80,7 +93,7 @@ class Sums:
         return mean
 
     def inverse_spreads(self) -> Array:
-        """One over each feature's standard deviation, and 0 for a constant one."""
+        """Returns one over each feature's standard deviation, and 0 for a constant one."""
         squares = self.scatter.diagonal().astype(np.float64)
         varies = squares > self.rounding + self.weight * (1e-12 * self.mean) ** 2
         return np.sqrt(self.weight / np.where(varies, squares, np.inf))
@@ -104,17 +117,63 @@ class Sums:
         self.unowned += earlier.unowned
 
     def without(self, part: "Sums", noise: float = 0) -> "Sums":
-        """`noise` is the share by which the embeddings of `part` may differ from those learned."""
+        """Returns the sums less some examples, whose embeddings may be off by the share `noise`."""
         less = {name: getattr(self, name) - getattr(part, name) for name in _PER_CLASS}
         rest = dataclasses.replace(self, scatter=self.scatter - part.scatter, **less)
         shift = rest._shift(part.mean, part.weight)
         rest._add_products(shift[None], -1)
-        lost = 20 * np.finfo(self.scatter.dtype).eps * abs(self.scatter.diagonal())
-        rest.rounding = self.rounding + lost + noise * (part.scatter.diagonal() + shift**2)
+        rest.rounding = self._rounding_after_cancelling() + noise * (
+            part.scatter.diagonal() + shift**2
+        )
         return rest
 
+    def _rounding_after_cancelling(self) -> Array:
+        """Returns `rounding` after a subtraction from the scatter, which may cancel its digits."""
+        lost = 20 * np.finfo(self.scatter.dtype).eps * abs(self.scatter.diagonal())
+        rounding: Array = self.rounding + lost
+        return rounding
+
+    def with_features(self, places: Array) -> "Sums":
+        """Returns the sums whose feature i is our `places[i]`, or for −1 has always been 0."""
+        sums = Sums.empty(len(places), len(self.counts))
+        new = np.flatnonzero(places >= 0)
+        old = places[new]
+        sums.scatter[np.ix_(new, new)] = self._whole_scatter()[np.ix_(old, old)]
+        sums.totals[:, new] = self.totals[:, old]
+        sums.rounding[new] = self.rounding[old]
+        return dataclasses.replace(
+            sums, counts=self.counts.copy(), examples=self.examples.copy(), unowned=self.unowned
+        )
+
+    def with_gaps_filled(self, gap_flags: Mapping[int, int]) -> tuple["Sums", dict[int, float]]:
+        """Returns the sums in which each gap is its feature's mean and not 0, and those means.
+
+        Filling adds the mean times the flag to a feature. That is linear, so it can be done to the
+        sums, and the result does not depend on the order in which examples came.
+
+        Args:
+            gap_flags: For each feature with gaps, the feature that flags them.
+        """
+        if not gap_flags:
+            return self, {}
+        scatter, totals = self._whole_scatter(), self.totals.copy()
+        rounding, after_cancelling = self.rounding.copy(), self._rounding_after_cancelling()
+        means = {}
+        for place, flag in gap_flags.items():
+            present = self.weight - totals[:, flag].sum()
+            mean = totals[:, place].sum() / present if present > 1e-9 * self.weight else 0.0
+            scatter[:, place] += mean * scatter[:, flag]
+            scatter[place] += mean * scatter[flag]
+            totals[:, place] += mean * totals[:, flag]
+            rounding[place] = after_cancelling[place] + mean**2 * self.rounding[flag]
+            means[place] = float(mean)
+        return dataclasses.replace(self, scatter=scatter, totals=totals, rounding=rounding), means
+
+    def _whole_scatter(self) -> Array:
+        return np.asfortranarray(np.tril(self.scatter) + np.tril(self.scatter, -1).T)
+
     def without_class(self, index: int) -> "Sums":
-        """The spread of its examples about their own mean cannot be told apart, and stays."""
+        """Returns the sums less a class. The spread of its examples about their mean stays."""
         part = Sums.empty(len(self.scatter), len(self.counts))
         for name in _PER_CLASS:
             getattr(part, name)[index] = getattr(self, name)[index]
@@ -124,18 +183,21 @@ class Sums:
 
     def move(self, batches: Iterable[Array], old: Array, new: Array, weights: Array) -> None:
         """Give examples other classes, in place."""
-        moves = np.subtract(
-            *(np.arange(len(self.counts))[:, None] == y for y in (new, old)), dtype="i1"
-        )
+        classes = np.arange(len(self.counts))[:, None]
+        moves = (classes == new).astype(np.int8) - (classes == old).astype(np.int8)
         done = 0
         for z in batches:
-            rows = slice(done, done := done + len(z))
+            rows = slice(done, done + len(z))
             self.totals += (moves[:, rows] * weights[rows].astype(np.float64)) @ z
+            done += len(z)
         self.counts += moves @ weights.astype(np.float64)
         self.examples += moves.sum(axis=1)
 
     def regrouped(self, places: Array, num_classes: int) -> "Sums":
-        """Class i becomes `places[i]`, or for −1, if it is empty, goes. The scatter is shared."""
+        """Returns the sums in which class i is `places[i]`, or for −1 is gone.
+
+        They share the scatter.
+        """
         members = (np.arange(num_classes)[:, None] == places).astype(np.int64)
         return dataclasses.replace(self, **{k: members @ getattr(self, k) for k in _PER_CLASS})
 
@@ -143,13 +205,14 @@ class Sums:
         return copy.deepcopy(self)
 
     def _shift(self, mean: Array, weight: float) -> Array:
-        """Its outer product is the scatter between our mean and that of other examples."""
+        """Returns the vector whose outer product is the scatter between our mean and another."""
         shift: Array = (mean - self.mean) * np.sqrt(weight * self.weight / (weight + self.weight))
         return shift
 
     def balanced(self) -> "Sums":
-        """The sums of equally large classes with the same means, and the same spread about them."""
-        means, even = self.totals / self.counts[:, None], self.copy()
+        """Returns the sums of equally large classes with the same means and spread about them."""
+        means = self.totals / self.counts[:, None]
+        even = self.copy()
         even.counts[:] = self.weight / len(means)
         even.totals = means * even.counts[:, None]
         for sign, sums in ((-1, self), (1, even)):
@@ -165,18 +228,28 @@ class Sums:
 
     @classmethod
     def restored(cls, arrays: dict[str, Array]) -> Self:
-        features, scatter = arrays["totals"].shape[1], arrays["scatter"]
+        features = arrays["totals"].shape[1]
+        scatter = arrays["scatter"]
         if scatter.ndim == 1:
             columns = np.split(scatter, _column_starts(features)[1:])
             scatter = np.zeros((features, features), scatter.dtype, order="F")
             for i, column in enumerate(columns):
                 scatter[i:, i] = column
-        later = arrays["examples"], arrays["rounding"], int(arrays["unowned"])
-        return cls(arrays["counts"].astype(np.float64), arrays["totals"], scatter, *later)
+        return cls(
+            counts=arrays["counts"].astype(np.float64),
+            totals=arrays["totals"],
+            scatter=scatter,
+            examples=arrays["examples"],
+            rounding=arrays["rounding"],
+            unowned=int(arrays["unowned"]),
+        )
 
 
 def with_diagonal_only(arrays: dict[str, Array]) -> dict[str, Array]:
-    """The scatter becomes read-only, and right only on its diagonal. Answers need no more."""
+    """Returns stored arrays with a scatter that is right only on its diagonal.
+
+    Answers need no more.
+    """
     if "scatter" not in arrays:
         return arrays
     features = arrays["totals"].shape[1]
@@ -185,11 +258,11 @@ def with_diagonal_only(arrays: dict[str, Array]) -> dict[str, Array]:
 
 
 def _column_starts(features: int) -> Array:
-    """In a packed lower triangle."""
+    """Returns where each column begins, in a packed lower triangle."""
     return np.cumsum([0, *range(features, 1, -1)])
 
 
-def _regrouped(batches: Iterable[Array]) -> Iterator[Array]:
+def _in_large_batches(batches: Iterable[Array]) -> Iterator[Array]:
     """Each update passes over the whole matrix, so it pays to make few."""
     held: list[Array] = []
     for batch in batches:

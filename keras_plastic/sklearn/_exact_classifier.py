@@ -7,8 +7,9 @@ from sklearn.utils.multiclass import check_classification_targets, unique_labels
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from keras_plastic._base.types import Array
+from keras_plastic.data.internal import checked_weights
 from keras_plastic.incremental import ExactHead
-from keras_plastic.incremental.internal import checked_weights, numbered, warn_of_outliers
+from keras_plastic.incremental.internal import ExactLearner, learner_of, numbered, warn_of_outliers
 
 
 class ExactClassifier(ClassifierMixin, BaseEstimator):
@@ -37,8 +38,12 @@ class ExactClassifier(ClassifierMixin, BaseEstimator):
         bandwidth: float | None = None,
         seed: int = 0,
     ) -> None:
-        self.ridge, self.balanced, self.standardize = ridge, balanced, standardize
-        self.expansion, self.bandwidth, self.seed = expansion, bandwidth, seed
+        self.ridge = ridge
+        self.balanced = balanced
+        self.standardize = standardize
+        self.expansion = expansion
+        self.bandwidth = bandwidth
+        self.seed = seed
 
     def fit(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
         """Learn these examples alone, and return the estimator.
@@ -49,7 +54,7 @@ class ExactClassifier(ClassifierMixin, BaseEstimator):
             sample_weight: How many times each counts.
         """
         self._learn(X, y, None, sample_weight, anew=True)
-        self._head._solved()
+        self._learner.solved()
         return self
 
     def partial_fit(
@@ -77,7 +82,7 @@ class ExactClassifier(ClassifierMixin, BaseEstimator):
         z = self._checked(X)
         probabilities = np.zeros((len(z), len(self.classes_)))
         columns = np.searchsorted(self.classes_, np.array(self._learned, self.classes_.dtype))
-        probabilities[:, columns] = self._head._readouts()[0].outputs(z)
+        probabilities[:, columns] = self._learner.readouts()[0].outputs(z)
         return probabilities
 
     def predict(self, X: ArrayLike) -> Array:
@@ -97,7 +102,7 @@ class ExactClassifier(ClassifierMixin, BaseEstimator):
             X: A row of numbers for each example.
         """
         z = self._checked(X)
-        return self._head._readouts()[0].novelty(z)
+        return self._learner.readouts()[0].novelty(z)
 
     def _checked(self, x: ArrayLike) -> Any:
         check_is_fitted(self, "classes_")
@@ -107,20 +112,23 @@ class ExactClassifier(ClassifierMixin, BaseEstimator):
         x, y = validate_data(self, x, y, reset=anew, dtype=np.float64)
         check_classification_targets(y)
         weights = np.ones(len(y)) if weights is None else checked_weights(weights, len(y))
-        if not (kept := weights > 0).any():
+        counts = weights > 0
+        if not counts.any():
             raise ValueError("Every sample weight is zero, so there is nothing to learn.")
-        listed = [y, *([] if classes is None else [classes]), *([] if anew else [self.classes_])]
-        known = unique_labels(*listed)
+        labels_so_far = [y] if classes is None else [y, classes]
         if anew:
-            head = ExactHead(**self.get_params())
-            head._settle(pretrained=False, table=True)
-            head._dtype, learned = "float64", []
+            learner = learner_of(ExactHead(**self.get_params()))
+            assert isinstance(learner, ExactLearner)
+            learner.choose_defaults(pretrained=False, table=True, dtype="float64")
+            learned = []
         else:
-            head, learned = self._head, self._learned
-        warn_of_outliers(x, None, None if head._width else head._sums)
-        learned, labels = numbered(y[kept], learned)
-        batches = np.array_split(x[kept], 1 + len(labels) // 4096)
-        head._learn(batches, labels, len(learned), weights[kept])
-        self._head: ExactHead = head
+            learner, learned = self._learner, self._learned
+            labels_so_far.append(self.classes_)
+        all_classes = unique_labels(*labels_so_far)
+        warn_of_outliers(x, None, None if learner.expansion else learner.sums)
+        learned, labels = numbered(y[counts], learned)
+        batches = np.array_split(x[counts], 1 + len(labels) // 4096)
+        learner.learn(batches, labels, len(learned), weights[counts])
+        self._learner: ExactLearner = learner
         self._learned: list[Any] = learned
-        self.classes_: Array = known
+        self.classes_: Array = all_classes

@@ -11,7 +11,7 @@ from photo_files import colour_encoder
 from PIL import Image
 
 import keras_plastic as kp
-from keras_plastic._diagnose._from_files import read_data
+from keras_plastic.cli._diagnose_inputs import read_data
 from keras_plastic_launcher import main
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")
@@ -60,8 +60,8 @@ def test_the_names_of_splits(train, other):
     make(f"d/{train}/a d/{train}/b d/{other}/a")
     assert read() == "train:a train:b test:a"
     assert (
-        len(learned()._state.ledger.photos)
-        == len(learned([f"d/{other}", f"d/{train}"])._state.ledger.photos)
+        sum(learned().counts.values())
+        == sum(learned([f"d/{other}", f"d/{train}"]).counts.values())
         == 2
     )
     Path("d/labels.csv").write_text("1.png,x\n2.png,y\n3.png,x")
@@ -179,14 +179,11 @@ def test_several_sources_are_splits_like_the_folders_of_one():
     make("d/train/a d/train/b d/test/a d/holdout/b t/1.png t/2.png")
     Path("t/train.csv").write_text("1.png,a")
     Path("t/test.csv").write_text("2.png,b")
-    assert len(learned(["d/test", "d/train"])._state.ledger.photos) == 2
+    assert sum(learned(["d/test", "d/train"]).counts.values()) == 2
     assert learned(["t/test.csv", "t/train.csv"]).classes == ["a"]
     with pytest.raises(ValueError, match="holdout may be held out"):
         learned(["d/holdout", "d/train"])
-    assert (
-        len(learned(["d/holdout", "d/train"], splits={"holdout": "train"})._state.ledger.photos)
-        == 3
-    )
+    assert sum(learned(["d/holdout", "d/train"], splits={"holdout": "train"}).counts.values()) == 3
     with pytest.warns(UserWarning, match="'test' looks held out"):
         clf = learned("d/test")
     assert clf.score("d/test") == 1

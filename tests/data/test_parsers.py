@@ -11,9 +11,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from hypothesis.extra import numpy as arrays
 
-from keras_plastic.data._account import Reading
 from keras_plastic.data._idx import read_idx
 from keras_plastic.data._listing import list_images
+from keras_plastic.data._options import ReadOptions
 
 seeded = settings(derandomize=True, database=None, deadline=None, max_examples=60)
 CODES = {"B": 0x08, "b": 0x09, "h": 0x0B, "i": 0x0C, "f": 0x0D, "d": 0x0E}
@@ -90,7 +90,7 @@ def test_a_table_gives_the_labels_that_were_written(
     table.writeheader()
     table.writerows({"image": spelled(n), "label": c, "notes": "x; y"} for n, c in labels.items())
     (folder / "l.csv").write_bytes((before + text.getvalue()).encode())
-    listing = list_images([folder / "l.csv"], Reading())
+    listing = list_images([folder / "l.csv"], ReadOptions())
     assert listing.files == [("train", folder / name, label) for name, label in labels.items()]
     assert len(listing.left_out) == len(FILES) - len(labels)
 
@@ -103,7 +103,7 @@ PIECES = [*FILES, "image", "label", "split", "test", "cat", "../", *',,;\t\n\n\r
 def test_any_table_is_refused_by_name_or_accounts_for_every_image(folder, pieces):
     (folder / "l.csv").write_bytes(b"".join(pieces))
     try:
-        listing = list_images([folder / "l.csv"], Reading())
+        listing = list_images([folder / "l.csv"], ReadOptions())
     except ValueError as error:
         fine = "l.csv" in str(error) and "\n" not in str(error)
     else:

@@ -21,9 +21,9 @@ def make(root, *names):
         Image.new("L", (4, 4), number).save(root / name, "PNG")
 
 
-def read(source, split="train"):
+def read(source, split="train", **options):
     """{the image's number: its class}."""
-    data = kp.data.load(source, validation=None if split == "validation" else 0)
+    data = kp.data.load(source, validation=None if split == "validation" else 0, **options)
     x, y = getattr(data, split).arrays()
     return {round(255 * float(i.mean())): data.class_names[n] for i, n in zip(x, y, strict=True)}
 
@@ -79,15 +79,19 @@ def test_tables_as_spreadsheets_save_them(tmp_path, before, delimiter, encoding,
     make(tmp_path, "a.jpg", unicodedata.normalize("NFD", "é b.JPG"), "c.png")
     text = before + "".join(delimiter.join(row) + "\r\n" for row in rows)
     (tmp_path / "Mappe1.CSV").write_bytes(text.encode(encoding))
-    assert read(tmp_path) == read(tmp_path / "Mappe1.CSV") == {1: "007", 2: "None", 3: "thé vert"}
+    # By itself, a table is one of images only if their names have suffixes, or an option says so.
+    options = {"file_column": "id"} if rows[0][0] == "id" else {}
+    expected = {1: "007", 2: "None", 3: "thé vert"}
+    assert read(tmp_path) == read(tmp_path / "Mappe1.CSV", **options) == expected
 
 
-@pytest.mark.parametrize("encoding", ["cp1252", "utf-16"])
-def test_other_encodings_are_refused_with_the_remedy(tmp_path, encoding):
+def test_an_encoding_without_a_mark_is_refused_with_the_remedy(tmp_path):
     make(tmp_path, "é.jpg")
-    (tmp_path / "l.csv").write_text("file;label\né.jpg;café", encoding)
+    (tmp_path / "l.csv").write_text("file;label\né.jpg;café", "cp1252")
     with pytest.raises(ValueError, match=r'l\.csv is not UTF-8.*"CSV UTF-8"'):
         read(tmp_path)
+    (tmp_path / "l.csv").write_text("file;label\né.jpg;café", "utf-16")
+    assert read(tmp_path) == {1: "café"}
 
 
 def test_rows_and_files_without_a_partner_are_named(tmp_path):
@@ -112,7 +116,7 @@ def test_rows_and_files_without_a_partner_are_named(tmp_path):
         ("file,label\na.jpg,cat, black", "Line 2 .* 'black'"),
         ("file,label,split\na.jpg,cat,train\nb.jpg,cat,later", "line 3 .* 'later'"),
         ("file,label\nother.jpg,cat", "names no image"),
-        ("", "names no image"),
+        ("", "needs a line of headings"),
     ],
 )
 def test_tables_that_would_have_to_be_guessed_at(tmp_path, text, message):

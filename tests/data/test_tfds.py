@@ -106,7 +106,7 @@ def test_a_time_limit_that_is_no_number(emnist_at, server, monkeypatch):
 
 def test_a_missing_file_says_how_to_supply_the_data(emnist_at, server):
     emnist_at(server.server_port)
-    with pytest.raises(ConnectionError, match="HTTP 404.*pass the path"):
+    with pytest.raises(ConnectionError, match="HTTP code: 404.*pass the path"):
         kp.data.load("emnist")
 
 

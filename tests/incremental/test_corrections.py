@@ -10,6 +10,7 @@ from PIL import Image
 
 import keras_plastic as kp
 from keras_plastic.incremental import ExactHead, _sums
+from keras_plastic.incremental.internal import learner_of
 
 X, Y = clusters(120, features=6, classes=4)
 NAMES = np.array(list("abcd"))[Y]
@@ -106,7 +107,7 @@ def test_a_dropped_class_leaves_its_spread_as_a_penalty():
     spread, x = X[~kept] - X[~kept].mean(0), X[kept] - X[kept].mean(0)
     gram = x.T @ x + spread.T @ spread + 2 * np.eye(6)
     kernel = np.linalg.solve(gram, x.T @ np.eye(3)[Y[kept]])
-    (linear,) = clf.head._linears()
+    linear = learner_of(clf.head).readouts()[0].linear
     np.testing.assert_allclose(linear.kernel / linear.bias.sum(), kernel, atol=1e-5)
     assert clf.classes == [0, 1, 2]
     with pytest.raises(ValueError, match="never learned"):

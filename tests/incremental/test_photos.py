@@ -8,7 +8,8 @@ import pytest
 from photo_files import colour_encoder, write_animals, write_photos
 
 import keras_plastic as kp
-from keras_plastic.incremental import _photos
+from keras_plastic.data import _examples
+from keras_plastic.incremental.internal import learner_of
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")
 
@@ -19,17 +20,13 @@ def clf(tmp_path):
     return kp.IncrementalClassifier(colour_encoder()).learn(pets)
 
 
-def counts(clf):
-    return dict(zip(clf.classes, clf.head._sums.counts.tolist(), strict=True))
-
-
 def test_folders_in_turn_equal_their_arrays_at_once(clf, tmp_path, monkeypatch):
-    monkeypatch.setattr(_photos, "_IMAGES_AT_ONCE", 2)
-    monkeypatch.setattr(_photos, "_MOST_IN_MEMORY", 100)
+    monkeypatch.setattr(_examples, "_IMAGES_AT_ONCE", 2)
+    monkeypatch.setattr(_examples, "_MOST_IN_MEMORY", 100)
     write_photos(tmp_path / "new/ant/2024-05", "ant", 5)
     write_photos(tmp_path / "more/cat/holiday", "cat", seed=1)
     clf.learn(tmp_path / "new").learn(str(tmp_path / "more"))
-    assert list(counts(clf).items()) == [("cat", 6), ("dog", 3), ("ant", 5)]
+    assert list(clf.counts.items()) == [("cat", 6), ("dog", 3), ("ant", 5)]
     assert not (tmp_path / "cache").exists()
 
     for folder in ("pets", "new", "more"):
@@ -56,7 +53,7 @@ def test_a_photo_is_learned_once_and_only_its_hash_is_kept(clf, tmp_path):
     shutil.copy(added, added.with_name("copy.png"))
     moved = (tmp_path / "pets").rename(tmp_path / "moved")
     loaded = kp.IncrementalClassifier.load(path).learn(moved).learn([moved, moved])
-    assert counts(loaded) == {"cat": 3, "dog": 4}
+    assert loaded.counts == {"cat": 3, "dog": 4}
 
 
 def test_files_that_cannot_be_used_are_named_and_make_no_class(clf, tmp_path):
@@ -70,14 +67,14 @@ def test_files_that_cannot_be_used_are_named_and_make_no_class(clf, tmp_path):
         clf.learn(new)
     for words in ("cat.png: it was learned as 'cat'", "in 'ant' and 'bee'", "cut.png: image file"):
         assert words in str(caught[0].message)
-    assert counts(clf) == {"cat": 3, "dog": 3, "ant": 2}
+    assert clf.counts == {"cat": 3, "dog": 3, "ant": 2}
 
 
 def test_paths_can_be_given_their_names(clf, tmp_path):
     write_photos(tmp_path / "card/2024-05", "ant")
     files = write_photos(tmp_path / "loose", "dog", 2, seed=1)
     clf.learn(tmp_path / "card", "ant").learn(files, np.array(["dog", "wolf"]))
-    assert counts(clf) == {"cat": 3, "dog": 4, "ant": 3, "wolf": 1}
+    assert clf.counts == {"cat": 3, "dog": 4, "ant": 3, "wolf": 1}
     assert clf.score(tmp_path / "card", "ant") == 1
     with pytest.warns(UserWarning, match="'Cat' is learned as a class apart from 'cat'"):
         clf.learn(write_photos(tmp_path / "slip", "cat", seed=1), "Cat")
@@ -88,7 +85,7 @@ def test_held_out_folders_are_scored_and_not_learned(tmp_path):
     write_animals(tmp_path / "val", "cat", seed=1)
     write_animals(tmp_path / "test", "cat", "dog", "ant", seed=2)
     clf = kp.IncrementalClassifier(colour_encoder()).learn(tmp_path)
-    assert counts(clf) == {"cat": 3, "dog": 3}
+    assert clf.counts == {"cat": 3, "dog": 3}
     assert (clf.score(tmp_path), clf.score(tmp_path / "val")) == (pytest.approx(2 / 3), 1)
 
 
@@ -96,7 +93,7 @@ def test_numbered_folders_join_numbered_classes(tmp_path):
     clf = kp.IncrementalClassifier(colour_encoder()).learn(np.zeros((1, 8, 8, 3)), [7])
     write_photos(tmp_path / "07", "cat")
     write_photos(tmp_path / "10", "dog")
-    assert counts(clf.learn(tmp_path).learn(tmp_path)) == {7: 4, 10: 3}
+    assert clf.learn(tmp_path).learn(tmp_path).counts == {7: 4, 10: 3}
     assert clf.score(tmp_path) == 1
 
 
@@ -120,16 +117,16 @@ def test_mistakes_change_nothing(clf, tmp_path, monkeypatch, method, arguments, 
     (tmp_path / "notes.txt").write_text("hello")
     with pytest.raises((ValueError, FileNotFoundError), match=message):
         getattr(clf, method)(*arguments)
-    assert counts(clf) == {"cat": 3, "dog": 3}
+    assert clf.counts == {"cat": 3, "dog": 3}
 
 
 def test_photos_of_a_failed_call_can_be_learned_later(clf, tmp_path):
     new = write_animals(tmp_path / "new", "ant")
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(clf.head, "_learn", lambda *_: 1 / 0)
+        patch.setattr(learner_of(clf.head), "learn", lambda *_: 1 / 0)
         with pytest.raises(ZeroDivisionError):
             clf.learn(new)
-    assert counts(clf.learn(new))["ant"] == 3
+    assert clf.learn(new).counts["ant"] == 3
 
 
 @pytest.mark.parametrize(("shape", "message"), [((None, None, 3), "what size"), ((6, 6), "1 or 3")])

@@ -5,6 +5,7 @@ from helpers import clusters, identity
 
 import keras_plastic as kp
 from keras_plastic.incremental import MultiHead, SoftmaxHead
+from keras_plastic.incremental.internal import learner_of
 
 X, Y = clusters(900, features=8, classes=6, noise=0.5)
 X += 2  # like ReLU features, so that the classes interfere
@@ -39,9 +40,9 @@ def test_a_core_set_holds_off_forgetting():
 
 def test_a_fixed_memory_is_shared_among_the_classes():
     head = in_three_tasks(SoftmaxHead(core_set=None, memory=30, epochs=1)).head
-    assert np.bincount(head._core_labels).tolist() == [5] * 6
-    sources = [np.flatnonzero((row == X).all(1))[0] for row in head._core]
-    np.testing.assert_array_equal(Y[sources], head._core_labels)
+    assert np.bincount(learner_of(head).core_labels).tolist() == [5] * 6
+    sources = [np.flatnonzero((row == X).all(1))[0] for row in learner_of(head).core]
+    np.testing.assert_array_equal(Y[sources], learner_of(head).core_labels)
 
 
 def test_later_tasks_leave_a_multi_head_alone():

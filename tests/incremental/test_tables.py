@@ -112,9 +112,10 @@ def test_a_frames_columns_count_by_name():
     shuffled = FRAME[list("hbcdefga")].assign(note="text")
     np.testing.assert_allclose(clf.predict_proba(shuffled), expected, atol=1e-6)
     with pytest.raises(ValueError, match="no column 'a'"):
-        clf.predict(FRAME.rename(columns={"a": "A"}))
-    with pytest.raises(ValueError, match="'note' must hold numbers"):
-        new().learn(shuffled, Y)
+        clf.predict(FRAME.rename(columns={"a": "z"}))
+    np.testing.assert_allclose(clf.predict_proba(FRAME.rename(columns=str.upper)), expected, 1e-5)
+    with pytest.raises(ValueError, match="'text' in the column 'note', which must be a number"):
+        new(expansion=8).learn(shuffled, Y)
     with pytest.warns(UserWarning, match="'note': left out"):
         clf.learn(shuffled, Y)
     with pytest.raises(ValueError, match="the same, in one order"):
@@ -204,8 +205,7 @@ def test_a_csv_counts_once_as_it_grows_and_can_be_corrected():
     with pytest.warns(UserWarning, match="line 2 of t.csv: it was learned as '0' before"):
         assert "9" not in clf.learn("t.csv").classes
     assert "9" in clf.relabel("t.csv").classes
-    with pytest.warns(UserWarning, match="now count twice"):
-        clf.learn(write("bad.csv", slice(5, 50)))
+    assert sum(clf.learn(write("bad.csv", slice(5, 50))).counts.values()) == 400
 
 
 def test_held_out_rows_are_scored_and_not_learned():
@@ -222,15 +222,21 @@ def test_held_out_rows_are_scored_and_not_learned():
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        ("a,b,label\n1,2,x\n3,,y\n", "Line 3 of t.csv has '' in the column 'b'"),
-        ("a;label\n1,5;x\n", "has '1,5' in the column 'a'"),
-        ("a,label\nnan,x\n", "has 'nan'"),
+        ("a,b,label\n1,2,x\n3,about 4,y\n", "Line 3 of t.csv has 'about 4' in the column 'b'"),
+        ("a;label\n950;x\n1.200;y\n", "Line 3 .* '1.200' .* two ways.*--decimal"),
+        ('a,label\n950,x\n"1,200",y\n', "Line 3 .* '1,200' .* two ways.*--decimal"),
+        ("a,label\n01/02/2024,x\n", "Line 2 .* two ways.*--date-order"),
+        ("a,label\n2024-01-31,x\n2024-02-31,y\n", "Line 3 .* must be a date"),
+        ("a,label\n1,x\ninf,y\n", "Line 3 .* 'inf' .* too large"),
+        ("a,label\nnan,x\n", "No column of t.csv can be a feature"),
+        ("text,label\nIt is late,x\n", "Text needs an encoder"),
+        ('a\tlabel\nTitle\n"1\tx\n2"\ty\n', "Line 3 .* quotation mark"),
         ("a,label\n1,x,y\n", "has 3 cells"),
         ('a,label\n1,"x\n2,y\n', "is not CSV"),
         ("a,a,label\n1,2,x\n", "2 columns of t.csv are headed 'a'"),
         ("1.5,2.5,x\n3,4,y\n", "holds numbers"),
         ("1,2,x\n3,4,y\n", "which column of t.csv holds the labels"),
-        ("a,class,label\n1,2,x\n", "which column of t.csv holds the labels"),
+        ("a,class,target\n1,2,x\n", "which column of t.csv holds the labels"),
         ("a,label,split\n1,x,later\n", "must be train, val or test"),
         ("a,label\n", "rows below it"),
         ("a,label\n1,\n", "line 2 of t.csv: no label"),

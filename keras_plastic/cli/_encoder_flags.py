@@ -2,17 +2,14 @@
 
 import os
 from pathlib import Path
-from typing import Any
 
 import keras
 
 from keras_plastic._base import checks
 from keras_plastic._keras.models import read_model
-from keras_plastic.data._listing import lists_images
-from keras_plastic.incremental import _archive
-from keras_plastic.incremental._classifier import IncrementalClassifier
-from keras_plastic.incremental._encoder import FrozenEncoder
-from keras_plastic.incremental._exact_head import ExactHead
+from keras_plastic.data.internal import ReadOptions, lists_images
+from keras_plastic.incremental import ExactHead, IncrementalClassifier
+from keras_plastic.incremental.internal import FrozenEncoder, is_classifier, state_of
 from keras_plastic.layers.internal import intake_of
 from keras_plastic.zoo import deep_prior, encoder
 from keras_plastic.zoo.internal import NAMED, is_pretrained
@@ -27,21 +24,21 @@ def created(
     name: str | None,
     side: int | None,
     sources: list[Path],
-    options: dict[str, Any],
+    options: ReadOptions,
     *,
     weighted: bool,
 ) -> IncrementalClassifier:
-    """With no `name`, CSV files that list no image are tables of features."""
+    """Returns a new classifier. With no `name`, tables that list no image hold features."""
     if name is None:
-        photos = options.get("file_column") or any(map(lists_images, sources))
-        name = _DEFAULT_ENCODER if photos and "columns" not in options else "none"
+        has_photos = any(lists_images(source, options) for source in sources)
+        name = _DEFAULT_ENCODER if has_photos else "none"
     return IncrementalClassifier(_encoder(name, side), head=ExactHead(balanced=not weighted))
 
 
 def opened(path: Path, name: str | None, side: int | None) -> IncrementalClassifier:
-    """A script may give the same flags every time, but not others."""
+    """Returns a stored classifier. A script may give the same flags every time, but not others."""
     clf = IncrementalClassifier.load(path)
-    if not _described(clf._state.frozen, name, side):
+    if not _described(state_of(clf).encoder, name, side):
         raise ValueError(
             f"{path} was made with another encoder or image size, which cannot change "
             "without its examples. Leave --encoder and --image-size out, or start a new file."
@@ -49,25 +46,25 @@ def opened(path: Path, name: str | None, side: int | None) -> IncrementalClassif
     return clf
 
 
-def _described(own: FrozenEncoder, name: str | None, side: int | None) -> bool:
-    if own.source and own.model:  # by name, so that it needs no network
-        intake = intake_of(own.model)
-        named = name is None or own.source in (name, Path(name).name)
-        return bool(intake and side in (None, intake.side)) and (
-            named or _same(own, name or "", side)
-        )
-    return (side is None or (own.shape or ())[:2] == (side, side)) and (
-        name is None or _same(own, name, side)
-    )
+def _described(stored: FrozenEncoder, name: str | None, side: int | None) -> bool:
+    """Whether the flags describe the stored encoder."""
+    intake = intake_of(stored.model) if stored.model else None
+    if intake and stored.source:
+        has_that_side = side in (None, intake.side)
+        if name is not None and stored.source in (name, Path(name).name):
+            return has_that_side  # by name, so that it needs no network
+    else:
+        has_that_side = side is None or (stored.shape or ())[:2] == (side, side)
+    return has_that_side and (name is None or _is_same(stored, name, side))
 
 
-def _same(own: FrozenEncoder, name: str, side: int | None) -> bool:
-    other = FrozenEncoder.of(_encoder(name, side))
-    if other.model is None or own.model is None:
-        return other.model is own.model
-    if other.shape != own.shape or own.model.name == f"{other.model.name}_pooled":
-        return other.checked_weights() == own.checksum  # --image-size need not be repeated
-    return own.has_encoder_of(other)
+def _is_same(stored: FrozenEncoder, name: str, side: int | None) -> bool:
+    named = FrozenEncoder.of(_encoder(name, side))
+    if named.model is None or stored.model is None:
+        return named.model is stored.model
+    if named.shape != stored.shape or stored.model.name == f"{named.model.name}_pooled":
+        return named.checked_weights() == stored.checksum  # --image-size need not be repeated
+    return stored.has_encoder_of(named)
 
 
 def _encoder(name: str, side: int | None) -> keras.Model | None:
@@ -90,17 +87,19 @@ def _encoder(name: str, side: int | None) -> keras.Model | None:
             )
         model = deep_prior(name)
         return deep_prior(name, input_shape=(side, side, model.input_shape[3])) if side else model
-    if _archive.is_classifier(path):
-        model = IncrementalClassifier.load(path).encoder
-    else:
-        model = read_model(path)
+    return _encoder_in_file(path, side)
+
+
+def _encoder_in_file(path: Path, side: int | None) -> keras.Model | None:
+    """Returns a saved model, or a saved classifier's encoder, with a fixed size of image."""
+    model = IncrementalClassifier.load(path).encoder if is_classifier(path) else read_model(path)
     if model is None:
         return None
     inputs = getattr(model, "inputs", None) or [keras.Input((None, None, 3))]
     shape = tuple(inputs[0].shape[1:])
     if len(inputs) == 1 and len(shape) == 3 and None in shape:
         usual = (side or _USUAL_SIDE, side or _USUAL_SIDE, 3)
-        sized = tuple(own or other for own, other in zip(shape, usual, strict=True))
+        sized = tuple(fixed or default for fixed, default in zip(shape, usual, strict=True))
     elif side and shape[:2] != (side, side):
         raise ValueError(f"{path} takes inputs of shape {shape}, so leave --image-size out.")
     else:

@@ -19,7 +19,7 @@ from keras_plastic._keras.inputs import front_of, takes_whole_numbers
 from keras_plastic._keras.models import listing
 from keras_plastic._keras.optimizers import as_optimizer, new_optimizer
 from keras_plastic.data import load
-from keras_plastic.data.internal import Reading, array_pairs, read_arrays
+from keras_plastic.data.internal import ReadOptions, array_pairs, read_arrays, stored_inputs
 
 _RANGES = {"unit": (0, 1), "raw": (0, 255), "signed": (-1, 1)}
 _MOST_BYTES = 2**30
@@ -36,7 +36,7 @@ def read_model(path: str, imports: list[str]) -> keras.Model:
 
 
 def chosen_optimizer(model: keras.Model, name: str | None, rate: float | None) -> Any:
-    """None if neither is given."""
+    """Returns the `optimizer` for `diagnose`, which is None if neither flag is given."""
     if rate is None:
         return name
     rate = checks.number("learning_rate", rate, minimum=1e-12)
@@ -46,9 +46,9 @@ def chosen_optimizer(model: keras.Model, name: str | None, rate: float | None) -
 def read_data(
     source: str, model: keras.Model, pixels: str | None, loss: str | None, options: dict[str, Any]
 ) -> tuple[dict[str, Any], list[str]]:
-    """(`x`, `y` and perhaps `sample_weight`; notes on how they were read)."""
+    """Returns `x`, `y` and perhaps `sample_weight`, and notes on how they were read."""
     if source.lower().endswith(".npz"):
-        data, notes = _from_npz(Path(source), model, Reading(**options))
+        data, notes = _from_npz(Path(source), model, ReadOptions(**options))
     else:
         loss = loss_name(loss or getattr(model, "loss", None))
         data, notes = _from_data_set(source, model, loss, options)
@@ -63,19 +63,23 @@ def read_data(
             note = f"Pixels range from {low} to {high}. If the model expects others, use --pixels."
         else:
             note = "Rows of uint8 are not scaled. If they are flattened images, use --pixels."
-        notes += [note] * (note not in notes)
+        if note not in notes:
+            notes.append(note)
     return data | {"x": keras.tree.pack_sequence_as(data["x"], parts)}, notes
 
 
 def with_validation(data: dict[str, Any]) -> dict[str, Any]:
-    """A random fifth becomes `validation_data`."""
+    """Returns the data, of which a random fifth has become `validation_data`."""
     examples = Examples.read(**data, most=sys.maxsize)
-    if not (count := len(examples) // 5):
+    count = len(examples) // 5
+    if not count:
         raise ValueError(f"Ranking remedies takes 5 examples or more. Received: {len(examples)}")
     return vars(examples[count:]) | {"validation_data": tuple(vars(examples[:count]).values())}
 
 
-def _from_npz(path: Path, model: keras.Model, reading: Reading) -> tuple[dict[str, Any], list[str]]:
+def _from_npz(
+    path: Path, model: keras.Model, reading: ReadOptions
+) -> tuple[dict[str, Any], list[str]]:
     if not path.is_file():
         raise FileNotFoundError(f"There is no file {path}.")
     reading.refuse(path, but=["splits"])
@@ -87,9 +91,9 @@ def _from_npz(path: Path, model: keras.Model, reading: Reading) -> tuple[dict[st
     for key, side in (("x", "input"), ("y", "output")):
         structure = getattr(model, side, None)
         names = _names(model, side, structure)
-        if (own := train.get(key)) and len(names) < 2:
-            whole = arrays[own]
-            used.append(own)
+        if key in train and len(names) < 2:
+            whole = arrays[train[key]]
+            used.append(train[key])
             data[key] = {names[0]: whole} if isinstance(structure, dict) else whole
         elif names and set(names) <= set(arrays):
             named = {name: arrays[name] for name in names}
@@ -101,13 +105,14 @@ def _from_npz(path: Path, model: keras.Model, reading: Reading) -> tuple[dict[st
                 f"{path} must hold {wanted}. It holds: {', '.join(arrays) or 'nothing'}"
             )
     notes = [f"The arrays used: {', '.join(name for name in arrays if name in used)}."]
-    if unused := [name for name in arrays if name not in used]:
+    unused = [name for name in arrays if name not in used]
+    if unused:
         notes.append(f"Not used: {', '.join(unused)}.")
-    return data, [*map(printable, notes)]
+    return data, [printable(note) for note in notes]
 
 
 def _names(model: keras.Model, side: str, structure: Any) -> list[str]:
-    """Of the model's inputs or outputs; none if it has no graph."""
+    """Returns the names of the model's inputs or outputs, or none if it has no graph."""
     if isinstance(structure, dict):
         return list(structure)
     if side == "output":
@@ -136,14 +141,14 @@ def _from_data_set(
             "image_size": None if None in image else image[:2],
         }
     data = load(source, validation=0, **options)
-    notes = [*map(printable, data.account.notes)]
+    notes = [printable(note) for note in data.account.notes]
     names = listing(data.class_names, "classes")
     notes.append(f"The classes, in the order of the model's outputs: {names}.")
     if len(data.validation) + len(data.test):
         notes.append("Only the training split is used.")
     most = _MOST_BYTES // (4 * int(np.prod(data.input_shape)))
     rows = np.sort(generator(0, "examples").permutation(len(data.train))[:most])
-    x, y = data.train._read(rows), data.train.labels[rows]
+    x, y = stored_inputs(data.train, rows), data.train.labels[rows]
     if len(shape) == 1 and x.ndim > 2:
         x = x.reshape(len(x), -1, 1)  # still an image; Keras drops the last axis
     width = model.outputs[0].shape[-1] if inputs else data.num_classes

@@ -1,0 +1,91 @@
+"""Labels and weights as a user passes them."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from keras_plastic._base import checks
+from keras_plastic._base.example_arrays import is_one_hot, label_vector
+from keras_plastic._base.types import Array
+from keras_plastic.data._cells import name_in
+
+_LARGEST_WEIGHT = 1e30
+
+
+def are_numbers(classes: Sequence[Any]) -> bool:
+    return bool(classes) and not isinstance(classes[0], str)
+
+
+def checked_labels(y: ArrayLike, count: int, classes: Sequence[Any], split: str) -> Array:
+    """Returns `count` labels of the same kind, names or numbers, as the `classes` so far."""
+    labels = label_vector(y, split)
+    if len(labels) != count:
+        raise ValueError(f"There are {count} {split} inputs but {len(labels)} labels.")
+    if labels.dtype.kind == "f":
+        is_bad = ~np.isfinite(labels) | (labels != labels.round())
+        if is_bad.any():
+            raise ValueError(
+                f"Labels must be names or whole numbers. Example {is_bad.argmax()} has the label "
+                f"{labels[is_bad.argmax()]}."
+            )
+    if classes and count and are_numbers(classes) == (labels.dtype.kind == "U"):
+        raise ValueError(
+            f"Labels cannot be names in one call and numbers in another. The first class is "
+            f"{classes[0]!r}. Received: {labels[0].item()!r}"
+        )
+    return labels
+
+
+def with_their_names(y: Any, names: Any, classes: Sequence[Any]) -> Any:
+    """Returns labels by name, if they are indices of `names`, or one-hot columns with headings.
+
+    Indices mean other classes in every data set. Only a model whose classes are numbers keeps them.
+    """
+    if are_numbers(classes):
+        return y
+    if names is None and hasattr(y, "columns") and is_one_hot(np.asarray(y)):
+        names = list(y.columns) if len(y.columns) > 1 else None
+    if names is None:
+        return y
+    indices = np.asarray(y)
+    if indices.ndim == 2:
+        indices = indices.argmax(axis=1) if indices.shape[1] > 1 else indices[:, 0]
+    return np.array(list(names))[indices.astype(int)]
+
+
+def class_for(name: str, classes: Sequence[Any]) -> Any:
+    """Returns the class that a text stands for. The folder "7" is the class 7, among numbers."""
+    if are_numbers(classes):
+        return int(name) if name.removeprefix("-").isdecimal() else name
+    if name in classes:
+        return name
+    return next((known for known in classes if name_in(known) == name), name)
+
+
+def classes_for(names: Array, classes: Sequence[Any]) -> Array:
+    """Returns `class_for` each name. They stay text unless all become numbers."""
+    different, places = np.unique(names, return_inverse=True)
+    known = set(classes)
+    found = [name if name in known else class_for(name, classes) for name in different.tolist()]
+    if len({type(label) for label in found}) != 1:
+        return names
+    labels: Array = np.array(found)[places]
+    return labels
+
+
+def checked_weights(sample_weight: Any, count: int) -> Array:
+    weights = np.asarray(sample_weight)
+    if weights.shape != (count,) or weights.dtype.kind not in "biuf":
+        raise ValueError(
+            f"`sample_weight` must be a number for each of the {count} examples, or for a table a "
+            f"column's heading. Received: {checks.shown(sample_weight)}"
+        )
+    is_bad = ~((weights >= 0) & (weights < _LARGEST_WEIGHT))
+    if is_bad.any():
+        raise ValueError(
+            f"A weight must be finite and not negative. Example {is_bad.argmax()} has "
+            f"{weights[is_bad.argmax()]}."
+        )
+    return weights.astype(np.float32)

@@ -1,0 +1,150 @@
+"""The options with which a user says how to read their data."""
+
+import dataclasses
+import math
+import shlex
+import unicodedata
+from collections.abc import Collection, Mapping
+from typing import Any, Self
+
+from keras_plastic._base import checks
+from keras_plastic._base.text import printable
+from keras_plastic.data._cells import is_missing
+
+_ROLES = ("train", "val", "validation", "test", "skip", "class")
+COLUMN_TYPES = ("number", "category", "date", "ignore")
+_SINGULAR_FLAGS = {"splits": "split", "column_types": "column-type"}
+
+_FOR_ANY_TABLE = ("splits", "relabel", "classes_from", "label_column", "split_column", "sheet")
+FOR_IMAGES = (*_FOR_ANY_TABLE, "file_column", "pixel_range")
+FOR_ROWS = (
+    *_FOR_ANY_TABLE,
+    *("columns", "column_types", "id_column", "decimal", "date_order", "repeats"),
+)
+
+
+@dataclasses.dataclass
+class ReadOptions:
+    """The checked options. `kp.data.load` and `IncrementalClassifier.learn` describe them."""
+
+    splits: Any = None
+    classes_from: str | None = None
+    file_column: str | int | None = None
+    label_column: str | int | None = None
+    split_column: str | int | None = None
+    relabel: Any = None
+    pixel_range: Any = None
+    columns: Any = None
+    column_types: Any = None
+    id_column: str | int | None = None
+    decimal: str | None = None
+    date_order: str | None = None
+    sheet: str | None = None
+    repeats: str | None = None
+
+    @classmethod
+    def of(cls, options: Mapping[str, Any]) -> Self:
+        """From keyword arguments, with a helpful error for a misspelt one."""
+        for name in options:
+            checks.choice("option", name, [field.name for field in dataclasses.fields(cls)])
+        return cls(**options)
+
+    def __post_init__(self) -> None:
+        self.splits = _names_to_names("splits", self.splits or {})
+        for name, role in self.splits.items():
+            checks.choice(f"splits[{name!r}]", role, _ROLES)
+            if role == "val":
+                self.splits[name] = "validation"
+        self.relabel = _names_to_names("relabel", self.relabel or {})
+        self.column_types = _names_to_names("column_types", self.column_types or {})
+        for name, kind in self.column_types.items():
+            checks.choice(f"column_types[{name!r}]", kind, COLUMN_TYPES)
+        if self.columns is not None:
+            self.columns = [str(name) for name in checks.ordered("columns", self.columns)]
+        for name in ("file_column", "label_column", "split_column", "id_column"):
+            if not isinstance(getattr(self, name), str | None):
+                checks.integer(name, getattr(self, name))
+        for name, choices in (
+            ("classes_from", ["folders", "table"]),
+            ("decimal", [".", ","]),
+            ("date_order", ["dmy", "mdy"]),
+            ("repeats", ["skip", "learn"]),
+        ):
+            if getattr(self, name) is not None:
+                checks.choice(name, getattr(self, name), choices)
+        if self.file_column or self.label_column or self.split_column:
+            if self.classes_from == "folders":
+                raise ValueError("Columns are for a table, so leave `classes_from='folders'` out.")
+            self.classes_from = "table"
+        if self.pixel_range is not None:
+            self.pixel_range = _black_and_white(self.pixel_range)
+
+    def refuse(self, source: object, *, but: Collection[str] = ()) -> None:
+        """Raises if any other option is set. One that was ignored would be a silent misreading."""
+        # In reverse, so that a column is named and not the `classes_from` that it implies.
+        for name, value in reversed(vars(self).items()):
+            if value and name not in but:
+                raise ValueError(f"`{name}` does not apply to {printable(source)}.")
+
+    def role(self, name: str) -> str:
+        """Returns what `splits` says of a folder, table, cell or suffix, or ""."""
+        return str(self.splits.get(unicodedata.normalize("NFC", name), ""))
+
+    def label(self, name: str) -> str:
+        """Returns a label after `relabel`. It is empty if its examples are to be left out."""
+        return str(self.relabel.get(name, name))
+
+    def doubts_about(self, labels: Collection[str]) -> list[str]:
+        """Returns the doubts about labels as they were found. `relabel` settles them."""
+        doubts = [
+            f"`relabel` names {name!r}, which is no label here."
+            for name in self.relabel
+            if name not in labels
+        ]
+        doubts += [
+            f"The label {name!r} is read as a class, and may mean a missing one. To leave its "
+            f"examples out, pass {option('relabel', {name: ''})}; to keep them, "
+            f"{option('relabel', {name: name.strip() or 'none'})}."
+            for name in sorted(labels)
+            if is_missing(name) and name not in self.relabel
+        ]
+        if any(old == new and not is_missing(old) for old, new in self.relabel.items()):
+            return doubts  # the user has said that labels count as they are written
+        first_spellings: dict[str, str] = {}
+        for name in sorted({self.label(label) for label in labels}, reverse=True):
+            other = first_spellings.setdefault(name.strip().casefold(), name)
+            if other != name:
+                doubts.append(
+                    f"{name!r} and {other!r} are read as two classes, and may be one. To join "
+                    f"them, pass {option('relabel', {name: other})}; to keep all such labels "
+                    f"apart, {option('relabel', {name: name})}."
+                )
+                break
+        return doubts
+
+
+def option(name: str, value: str | int | Mapping[str, str]) -> str:
+    """Returns an option for a message: as a keyword argument, and as a command's flags."""
+    if isinstance(value, Mapping):
+        words = [f"{key}={setting}" for key, setting in value.items()]
+    else:
+        words = [str(value)]
+    flag = _SINGULAR_FLAGS.get(name, name.replace("_", "-"))
+    flags = " ".join(f"--{flag} {shlex.quote(word)}" for word in words)
+    return f"`{name}={value!r}` ({flags})"
+
+
+def _names_to_names(name: str, mapping: object) -> dict[str, str]:
+    if not isinstance(mapping, Mapping) or not all(
+        isinstance(key, str) and isinstance(value, str | None) for key, value in mapping.items()
+    ):
+        raise TypeError(f"`{name}` must map names to names. Received: {checks.shown(mapping)}")
+    return {unicodedata.normalize("NFC", key): value or "" for key, value in mapping.items()}
+
+
+def _black_and_white(pixel_range: object) -> tuple[float, ...]:
+    ends = checks.ordered("pixel_range", pixel_range)
+    numbers = tuple(checks.number("pixel_range", end, minimum=-math.inf) for end in ends)
+    if len(numbers) != 2 or numbers[0] >= numbers[1]:
+        raise ValueError(f"`pixel_range` must be (black, white). Received: {ends}")
+    return numbers

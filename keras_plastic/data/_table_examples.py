@@ -1,0 +1,465 @@
+"""The rows of tables as examples: which column is what, and each row's values, label and split."""
+
+import dataclasses
+from collections.abc import Sequence
+from typing import Any, Literal
+
+import numpy as np
+
+from keras_plastic._base.text import counted
+from keras_plastic._base.types import Array
+from keras_plastic.data import _row_labels
+from keras_plastic.data._account import Account, listed
+from keras_plastic.data._cells import hash_of, heading_key, name_in, numbers_in
+from keras_plastic.data._column_types import ColumnReader, NotAFeatureError
+from keras_plastic.data._examples import ArrayInputs, Examples, TableSource
+from keras_plastic.data._listing import source_name, source_roles
+from keras_plastic.data._options import ReadOptions, option
+from keras_plastic.data._schema import Column, Schema
+from keras_plastic.data._split_names import (
+    HELD_OUT,
+    check_splits_were_met,
+    choices_for,
+    exact_split,
+)
+from keras_plastic.data._table import Table
+
+_CHOOSE_COLUMNS = "`columns=[...]` (--columns)"
+_MOST_CLASSES_WITHOUT_DOUBT = 20
+
+
+@dataclasses.dataclass(frozen=True)
+class TableRequest:
+    """What is wanted of the tables.
+
+    Attributes:
+        takes: "texts", "numbers" without gaps, or "features" of any type.
+        labels: Whether to read a column of labels: "required", "optional" or "none".
+        has_splits: Whether to read a column of splits.
+        schema: That of the tables that have been learned.
+        weight_column: Its heading.
+        target_column: The heading of labels that were passed apart, which must not be an input.
+        reads_ids: Whether to read the column of IDs, if the table has it.
+        ids_suffice: Whether rows that have an ID need no inputs, as in a correction.
+    """
+
+    takes: Literal["texts", "numbers", "features"]
+    labels: Literal["required", "optional", "none"]
+    has_splits: bool
+    schema: Schema | None = None
+    weight_column: str | None = None
+    target_column: str | None = None
+    reads_ids: bool = False
+    ids_suffice: bool = False
+
+
+def table_examples(
+    tables: Sequence[Table], request: TableRequest, options: ReadOptions, account: Account
+) -> Examples:
+    """Returns the rows of all the tables. Without a schema, the first for training decides it."""
+    reader = _Reader(request, options, account)
+    paths = [table.path for table in tables if table.path]
+    roles = source_roles(paths, options, account.doubts) if paths and request.has_splits else []
+    roles = roles or [""] * len(tables)
+    parts = {}
+    for number in sorted(range(len(tables)), key=lambda number: roles[number] in HELD_OUT):
+        parts[number] = reader.read(tables[number], roles[number])
+    if request.has_splits:
+        check_splits_were_met(options, reader.names_met)
+    if reader.labels_met:
+        account.doubts += options.doubts_about(reader.labels_met)
+
+    rows = {number: part for number, part in sorted(parts.items()) if part is not None}
+    if not rows or reader.schema is None:
+        raise ValueError(f"No row of {tables[0].name} is left to use.\n{account}")
+
+    def joined(name: str) -> Any:
+        arrays = [getattr(part, name) for part in rows.values()]
+        if any(array is None for array in arrays):
+            return None
+        return arrays[0] if len(arrays) == 1 else np.concatenate(arrays)
+
+    values = joined("values")
+    files = np.repeat(list(rows), [len(part.lines) for part in rows.values()])
+    return Examples(
+        inputs=ArrayInputs(values),
+        rows=np.arange(len(values)),
+        labels=joined("labels"),
+        splits=joined("splits"),
+        weights=joined("weights"),
+        ids=joined("ids"),
+        files=files if paths else None,
+        lines=joined("lines"),
+        labels_are_text=True,
+        table=TableSource(reader.schema, reader.categories, paths),
+        account=account,
+        training_doubts=reader.training_doubts,
+    )
+
+
+@dataclasses.dataclass
+class _Rows:
+    """What one table gives. Each array has an entry for each row that is used."""
+
+    values: Array
+    labels: Array | None
+    splits: Array | None
+    weights: Array | None
+    ids: Array | None
+    lines: Array
+
+
+class _Reader:
+    """Reads tables in turn, and keeps the schema that they share."""
+
+    def __init__(self, request: TableRequest, options: ReadOptions, account: Account) -> None:
+        self._request = request
+        self._options = options
+        self._account = account
+        self.schema = request.schema
+        self.categories: dict[float, str] = {}
+        self.labels_met: set[str] = set()
+        self.names_met: set[str] = set()
+        self.training_doubts: list[str] = []
+
+    def read(self, table: Table, role: str) -> _Rows | None:
+        """Returns the usable rows, if it has any. `role` is the split that its name gives it."""
+        _check_has_headings(table)
+        roles = self._find_roles(table)
+        splits = self._splits(table, roles["splits"], role)
+        is_used = np.ones(len(table), bool) if splits is None else splits != "skip"
+        labels = None
+        if roles["labels"] is not None:
+            labels = self._labels(table, roles["labels"], is_used)
+            is_used &= labels != ""
+        if not is_used.any():
+            return None
+        table = table.take(is_used)
+
+        if self._request.ids_suffice and roles["IDs"] is not None:
+            values = np.empty((len(table), 0))
+        else:
+            values = self._inputs(table, roles)
+        self._remember(table, roles)
+        return _Rows(
+            values=values,
+            labels=None if labels is None else labels[is_used],
+            splits=None if splits is None else splits[is_used],
+            weights=None if roles["weights"] is None else self._weights(table, roles["weights"]),
+            ids=None if roles["IDs"] is None else _ids(table, roles["IDs"]),
+            lines=table.lines,
+        )
+
+    # The columns that are no inputs.
+
+    def _find_roles(self, table: Table) -> dict[str, int | None]:
+        request, options, schema = self._request, self._options, self.schema
+        inputs = {table.find(name) for name in (schema.names if schema else options.columns or ())}
+
+        label = None
+        wanted = options.label_column or (schema.label_column if schema else None)
+        if request.labels == "optional" and wanted and not options.label_column:
+            label = table.find(wanted)
+        elif request.labels != "none":
+            label = _row_labels.label_column(table, wanted, inputs)
+        if label is None and request.labels == "required":
+            raise _row_labels.unclear_labels(table, list(range(len(table.headings))))
+
+        split = None
+        if request.has_splits:
+            split = _row_labels.split_column(table, options, inputs | {label})
+        weight = None
+        if request.weight_column is not None:
+            weight = table.column(request.weight_column, "column of weights")
+        roles = {"labels": label, "splits": split, "weights": weight, "IDs": self._id_column(table)}
+        for role, place in roles.items():
+            if place is not None and place in inputs and role != "IDs":
+                raise ValueError(
+                    f"The column {table.headings[place]!r} cannot be an input, and the {role} too."
+                )
+        return roles
+
+    def _id_column(self, table: Table) -> int | None:
+        asked = self._options.id_column
+        place = table.column(asked, "id_column") if asked else None
+        if self.schema is None:
+            return place
+        learned = self.schema.id_column
+        if asked and (learned is None or table.find(learned) != place):
+            raise ValueError(
+                f"The examples so far were learned with id_column={learned!r}, and that cannot "
+                "change. Start a new classifier."
+            )
+        return table.find(learned) if learned and self._request.reads_ids else None
+
+    def _splits(self, table: Table, column: int | None, role: str) -> Array | None:
+        if not self._request.has_splits:
+            return None
+        if table.path:
+            name = source_name(table.path)
+            self.names_met.add(name)
+            role = role or self._options.role(name)
+            if not role and column is None and exact_split(name) in HELD_OUT:
+                self.training_doubts.append(
+                    f"{table.path} looks held out, and is learned. {choices_for(name)}"
+                )
+        if role in ("", "class"):
+            role = "train"
+        else:
+            self._account.notes.append(f"{table.path} is the {role} split.")
+        if column is None:
+            return np.full(len(table), role, "U10")
+        self.names_met |= _row_labels.names_in(table, column)
+        splits = _row_labels.splits_in(table, column, self._options, self._account)
+        splits[splits == "train"] = role
+        return splits
+
+    def _labels(self, table: Table, column: int, is_used: Array) -> Array:
+        """Returns each row's label after `relabel`, or "" if the row is not to be used."""
+        written = _row_labels.labels_in(table, column, self._options)
+        names, places = np.unique(written, return_inverse=True)
+        self.labels_met |= set(names.tolist()) - {""}
+        labels: Array = np.array([self._options.label(name) for name in names.tolist()])[places]
+        for row in np.flatnonzero(is_used & (written == "") & (labels == "")).tolist():
+            self._account.left_out.append(f"{table.place(row)}: no label")
+        skipped = int((~is_used | ((written != "") & (labels == ""))).sum())
+        if skipped:
+            self._account.notes.append(
+                f"{counted(skipped, 'row')} of {table.name}: skipped, as asked."
+            )
+        if len(names) > max(_MOST_CLASSES_WITHOUT_DOUBT, len(table) / 2):
+            self._account.doubts.append(
+                f"{table.headings[column]!r} has {len(names):,} different labels in "
+                f"{len(table):,} rows of {table.name}. Is it the column of classes?"
+            )
+        return labels
+
+    def _weights(self, table: Table, place: int) -> Array:
+        reader = ColumnReader(table, [place], self._options, self._decimal)
+        weights = reader.read(place, Column(table.headings[place], "number"))
+        is_bad = ~(weights >= 0)
+        if is_bad.any():
+            row = int(is_bad.argmax())
+            raise ValueError(
+                f"A weight must be finite and not negative, and {table.place(row)} has "
+                f"{table.columns[place][row]!r:.40}."
+            )
+        return weights.astype(np.float32)
+
+    def _remember(self, table: Table, roles: dict[str, int | None]) -> None:
+        """Puts the headings of the labels and IDs into the schema, and all into the account."""
+        assert self.schema
+        headings = {
+            role: table.headings[place] for role, place in roles.items() if place is not None
+        }
+        self.schema = dataclasses.replace(
+            self.schema,
+            label_column=headings.get("labels") or self.schema.label_column,
+            id_column=self.schema.id_column or headings.get("IDs"),
+        )
+        parts = [self.schema.describe()]
+        parts += [f"{role} in {heading!r}" for role, heading in headings.items()]
+        self._account.notes.append(f"{table.name} has {'; '.join(parts)}.")
+
+    # The inputs.
+
+    @property
+    def _decimal(self) -> str | None:
+        return self.schema.decimal if self.schema else None
+
+    def _inputs(self, table: Table, roles: dict[str, int | None]) -> Array:
+        taken = set(roles.values())
+        if self._request.target_column is not None:
+            taken.add(table.find(self._request.target_column))
+        is_first = self.schema is None
+        if table.has_keys and self._request.takes != "texts":
+            table = self._with_absent_keys(table, taken)
+        places = self._first_inputs(table, taken) if is_first else self._learned_inputs(table)
+        if self._request.takes == "texts":
+            values = self._texts(table, places)
+        else:
+            values = self._values(table, places)
+        assert self.schema
+
+        used = taken | {table.find(name) for name in self.schema.names}
+        unused = [place for place in range(len(table.headings)) if place not in used]
+        self._note_unused(table, unused, is_first)
+        may_have_splits = self._request.has_splits and self._options.split_column is None
+        if may_have_splits and roles["splits"] is None:
+            others = [place for place in range(len(table.headings)) if place not in taken]
+            self.training_doubts += _row_labels.doubts_about_splits(table, others)
+        return values
+
+    def _with_absent_keys(self, table: Table, taken: set[int | None]) -> Table:
+        """Makes a gap of a key that no row has.
+
+        Beside an unknown key, it may be misspelt instead.
+        """
+        if self.schema is None:
+            return table
+        known = [*self.schema.names, *self.schema.ignored, self.schema.label_column or ""]
+        places = taken | {table.find(name) for name in [*known, self.schema.id_column or ""]}
+        absent = [name for name in self.schema.names if table.find(name) is None]
+        if len(absent) == len(self.schema.names) or set(range(len(table.headings))) - places:
+            return table
+        return table.with_empty_columns(absent)
+
+    def _first_inputs(self, table: Table, taken: set[int | None]) -> list[int]:
+        """Returns the columns that may be inputs, before their cells have been looked at."""
+        options = self._options
+        kinds = {table.column(name, "column"): kind for name, kind in options.column_types.items()}
+        if options.columns:
+            places = [table.column(name, "column") for name in options.columns]
+            return [place for place in places if kinds.get(place) != "ignore"]
+        places = [
+            table.column(heading, "column")  # which refuses a heading that two columns have
+            for place, heading in enumerate(table.headings)
+            if heading and place not in taken and kinds.get(place) != "ignore"
+        ]
+        if self._request.labels != "required" or options.label_column:
+            return places
+        # Beside "label", a "target" is often the same in numbers, which would give it away.
+        rivals = [p for p in _row_labels.label_like_columns(table, taken) if p not in kinds]
+        for place in rivals:
+            self._doubt_left_out(table, place, "it may hold the labels too")
+        return [place for place in places if place not in rivals]
+
+    def _learned_inputs(self, table: Table) -> list[int]:
+        assert self.schema
+        names = self.schema.names
+        asked = self._options.columns
+        if asked and sorted(map(heading_key, asked)) != sorted(map(heading_key, names)):
+            raise ValueError(
+                f"The classifier takes {listed(names)}, and that cannot change. Leave "
+                f"{_CHOOSE_COLUMNS} out."
+            )
+        kinds = {heading_key(column.name): column.kind for column in self.schema.columns}
+        for name, kind in self._options.column_types.items():
+            learned = kinds.get(heading_key(name), "ignore")
+            if learned not in (kind, "empty"):
+                raise ValueError(
+                    f"The column {name!r} was first learned as {learned!r}, and that cannot "
+                    "change. Start a new classifier."
+                )
+        places = []
+        for name in names:
+            place = table.find(name)
+            if place is None:
+                raise ValueError(
+                    f"There is no column {name!r} in {table.name}, which has "
+                    f"{listed(table.headings)}. The classifier takes {listed(names)}."
+                )
+            places.append(place)
+        return places
+
+    def _texts(self, table: Table, places: list[int]) -> Array:
+        if len(places) > 1 and not self._options.columns:
+            places = [place for place in places if heading_key(table.headings[place]) == "text"]
+        if len(places) != 1:
+            raise ValueError(
+                f"Cannot tell which one column of {table.name} to learn from: "
+                f"{listed(table.headings)}. Choose with {_CHOOSE_COLUMNS}."
+            )
+        self.schema = self.schema or Schema((Column(table.headings[places[0]], "text"),))
+        return table.columns[places[0]].texts()
+
+    def _values(self, table: Table, places: list[int]) -> Array:
+        reader = ColumnReader(table, places, self._options, self._decimal)
+        earlier = dict(zip(places, self.schema.columns, strict=True)) if self.schema else {}
+        columns = {}
+        for place in places:
+            column = earlier.get(place)
+            if column is None or column.kind == "empty":
+                column = self._decide(table, reader, place, column)
+            if column is not None:
+                columns[place] = column
+        if not any(column.kind != "empty" for column in columns.values()):
+            raise ValueError(
+                f"No column of {table.name} can be a feature: {listed(table.headings)}. Text needs "
+                "an encoder: --encoder sentence-transformers/all-MiniLM-L6-v2. Names of images "
+                f"without their suffix need {option('file_column', table.headings[0] or 1)}."
+            )
+        values = np.empty((len(table), len(columns)))
+        for number, (place, column) in enumerate(columns.items()):
+            values[:, number] = reader.read(place, column)
+        if self._request.takes == "numbers":
+            _refuse_gaps(table, values, list(columns))
+        self.categories |= reader.categories
+        self.schema = dataclasses.replace(
+            self.schema or Schema(()),
+            columns=tuple(columns.values()),
+            decimal=self._decimal or reader.decimal,
+        )
+        return values
+
+    def _decide(
+        self, table: Table, reader: ColumnReader, place: int, empty: Column | None
+    ) -> Column | None:
+        """Returns a column with its type. One that is no feature goes, or stays `empty`."""
+        try:
+            column = reader.decide(
+                place,
+                may_leave_out=not self._options.columns,
+                numbers_only=self._request.takes == "numbers",
+            )
+        except NotAFeatureError as error:
+            if error.is_certain:
+                note = f"{table.headings[place]!r} of {table.name} is no feature: {error}."
+                self._account.notes.append(note)
+            else:
+                self._doubt_left_out(table, place, str(error))
+            return empty
+        return dataclasses.replace(column, name=empty.name) if empty else column
+
+    def _doubt_left_out(self, table: Table, place: int, reason: str) -> None:
+        heading = table.headings[place]
+        kind = "number" if numbers_in(table.columns[place][0]) else "category"
+        self.training_doubts.append(
+            f"The column {heading!r} of {table.name} is left out, since {reason}. To learn from "
+            f"it, pass {option('column_types', {heading: kind})}; to confirm, "
+            f"{option('column_types', {heading: 'ignore'})}."
+        )
+
+    def _note_unused(self, table: Table, places: list[int], is_first: bool) -> None:
+        assert self.schema
+        filled = [place for place in places if "".join(table.columns[place].distinct[0]).strip()]
+        if filled:
+            names = [table.headings[place] or f"column {place + 1}" for place in filled]
+            self._account.notes.append(f"Not used of {table.name}: {listed(names)}.")
+        known = {heading_key(name) for name in self.schema.ignored}
+        headings = [table.headings[place] for place in places]
+        new = [heading for heading in headings if heading and heading_key(heading) not in known]
+        if new and not is_first:
+            self.training_doubts.append(f"The first `learn` did not have {listed(new)}: left out.")
+        self.schema = dataclasses.replace(self.schema, ignored=(*self.schema.ignored, *new))
+
+
+def _check_has_headings(table: Table) -> None:
+    if not len(table) or not table.headings:
+        raise ValueError(f"{table.name} needs a line of headings, and rows below it.")
+    fractions = [any(value % 1 for value in numbers_in(cell).values()) for cell in table.headings]
+    if table.heading_line is not None and sum(fractions) > len(fractions) / 2:
+        raise ValueError(
+            f"The first line of {table.name} holds numbers. Put a line of headings above it."
+        )
+
+
+def _refuse_gaps(table: Table, values: Array, places: list[int]) -> None:
+    gaps = np.argwhere(np.isnan(values))
+    if len(gaps):
+        row, column = gaps[0]
+        raise ValueError(
+            f"There is a gap in {table.title(places[column])} on {table.place(row)}. An encoder, "
+            "an expansion or a softmax head needs a number in every cell. The default head, "
+            "without an encoder, takes gaps."
+        )
+
+
+def _ids(table: Table, place: int) -> Array:
+    cells, rows = table.columns[place].distinct
+    names = [name_in(cell) for cell in cells]
+    if "" in names:
+        row = int(np.argmax(rows == names.index("")))
+        raise ValueError(f"There is no ID in {table.title(place)} on {table.place(row)}.")
+    hashes: Array = np.array([hash_of(name.encode()) for name in names], np.uint64)[rows]
+    return hashes

@@ -1,0 +1,300 @@
+"""Learning a source so that each of its examples counts once, however often it is given."""
+
+import dataclasses
+from typing import Any
+
+import numpy as np
+
+from keras_plastic._base.text import counted
+from keras_plastic._base.types import Array
+from keras_plastic.data.internal import (
+    Examples,
+    ImageFiles,
+    ReadOptions,
+    class_for,
+    first_problem,
+    hash_of,
+    option,
+    warn_of_doubts,
+)
+from keras_plastic.incremental import _corrections
+from keras_plastic.incremental._ledger import Ledger
+from keras_plastic.incremental._state import ClassifierState
+
+_STANDARD_ERRORS = 4
+"""So far above what chance explains, equal rows are taken to be the same examples."""
+
+
+@dataclasses.dataclass(frozen=True)
+class LearnResult:
+    """What a call of `learn` changed.
+
+    Attributes:
+        labels: Of each example that was added.
+        repeated: How many others had been learned before, or are copies.
+        corrected: How many that had been learned were replaced or taken out, by their IDs.
+    """
+
+    labels: list[Any]
+    repeated: int = 0
+    corrected: int = 0
+
+    @property
+    def changed(self) -> bool:
+        return bool(self.labels or self.corrected)
+
+
+def learn(state: ClassifierState, examples: Examples, options: ReadOptions) -> LearnResult:
+    """Learns the training split of what `state.read` returned, whole or not at all."""
+    if examples.labels is None:
+        raise ValueError(
+            "An array of examples needs its labels: `learn(x, y)`. A data set must hold them."
+        )
+    _corrections.check_has_ids(state, examples)
+    examples.account.doubts += examples.training_doubts
+    warn_of_doubts(examples.account.doubts)
+    earlier_classes = state.classes
+    with state.transaction():
+        if examples.are_image_files:
+            result = _learn_image_files(state, examples)
+        elif examples.ids is not None:
+            result = _learn_by_id(state, examples)
+        elif examples.files is not None:
+            result = _learn_table_files(state, examples, options.repeats)
+        else:
+            result = _add(state, _for_training(examples))
+        keeps_spellings = any(old == new for old, new in options.relabel.items())
+        if examples.labels_are_text and not keeps_spellings:
+            _corrections.warn_of_near_names(earlier_classes, state.classes)
+    return result
+
+
+def _is_for_training(examples: Examples) -> Array:
+    is_training = examples.is_in("train")
+    return is_training if examples.weights is None else is_training & (examples.weights > 0)
+
+
+def _for_training(examples: Examples) -> Examples:
+    if not examples.is_in("train").any():
+        raise ValueError(f"There is no row to learn: all are held out.\n{examples.account}")
+    is_training = _is_for_training(examples)
+    if not is_training.any():
+        raise ValueError("Every weight is zero, so there is nothing to learn.")
+    return examples.select(is_training)
+
+
+def _add(state: ClassifierState, new: Examples, repeated: int = 0) -> LearnResult:
+    if not len(new):
+        return LearnResult([], repeated)
+    labels = state.labels_of(new)
+    assert labels is not None
+    state.add(new)
+    return LearnResult(labels.tolist(), repeated)
+
+
+# Image files, which are known by their content.
+
+
+def _learn_image_files(state: ClassifierState, examples: Examples) -> LearnResult:
+    examples = examples.select(examples.is_in("train"))
+    assert isinstance(examples.inputs, ImageFiles)
+    assert examples.labels is not None
+    left_out, labels = examples.account.left_out, examples.labels.tolist()
+    hashes = examples.hashes().tolist()
+    copies: dict[int, list[int]] = {}
+    seen = set()
+    for place, digest in enumerate(hashes):
+        if digest and (examples.place(place), labels[place]) not in seen:  # 0 is unreadable
+            seen.add((examples.place(place), labels[place]))
+            copies.setdefault(digest, []).append(place)
+
+    is_new = np.zeros(len(examples), bool)
+    repeated = 0
+    for digest, places in copies.items():
+        names = sorted({labels[place] for place in places})
+        if digest in state.ledger.photos:
+            learned = state.classes[state.ledger.photos[digest]]
+            others = [place for place in places if class_for(labels[place], [learned]) != learned]
+            left_out += [
+                f"{examples.place(p)}: it was learned as {learned!r} before" for p in others
+            ]
+            repeated += len(places) - len(others)
+        elif len(names) > 1:
+            classes = " and ".join(repr(name) for name in names)
+            left_out += [f"{examples.place(p)}: the same file is in {classes}" for p in places]
+        else:
+            is_new[places[0]] = True
+
+    new = examples.select(is_new).decoded()
+    decoded = set(new.hashes().tolist())
+    for place in np.flatnonzero(is_new).tolist():
+        _, *others = copies[hashes[place]]
+        if hashes[place] in decoded:
+            repeated += len(others)
+        else:
+            left_out += [f"{examples.place(p)}: a copy of {examples.place(place)}" for p in others]
+    if not len(new) and not repeated:
+        raise ValueError(f"There is no image to learn.{first_problem(left_out)}")
+    if len(new):
+        had_photos = bool(state.ledger.photos)
+        state.encoder = state.encoder.with_pixels(examples.inputs.form.pixels, had_photos)
+    return _add(state, new, repeated)
+
+
+# Rows with IDs.
+
+
+def _learn_by_id(state: ClassifierState, examples: Examples) -> LearnResult:
+    """A known ID whose row, label or weight has changed, or that is now held out, is corrected."""
+    state.exact("`id_column`")
+    unique = _without_copies(examples)
+    ids, is_training = unique.hashes(), _is_for_training(unique)
+    is_known = state.ledger.holds(ids, photos=False)
+    if not is_known.any():
+        return _add(state, _for_training(unique), len(examples) - len(unique))
+
+    known, kept = unique.select(is_known), state.kept_rows
+    labels = state.labels_of(known)
+    assert kept
+    assert labels is not None
+    _, classes, weights = state.ledger.taken(known.hashes(), None, photos=False)
+    is_same = is_known & is_training
+    is_same[is_known] &= (
+        (kept.digests[kept.places(known.hashes())] == known.inputs.hashes(known.rows))
+        & (np.array(state.classes, object)[classes] == labels.astype(object))
+        & (weights == (1 if known.weights is None else known.weights))
+    )
+    outdated = ids[is_known & ~is_same]
+    # The new versions go in first, so that no class is empty in between and loses its place.
+    with _corrections.replacing(state, outdated):
+        result = _add(state, unique.select(is_training & ~is_same))
+    repeated = int(is_same.sum()) + len(examples) - len(unique)
+    return LearnResult(result.labels, repeated, len(outdated))
+
+
+def _without_copies(examples: Examples) -> Examples:
+    """Keeps the first row of each ID. Its other rows must be the same."""
+    _, firsts, groups = np.unique(examples.hashes(), return_index=True, return_inverse=True)
+    first = firsts[groups]
+    contents = [examples.inputs.hashes(examples.rows), examples.labels]
+    for content in [*contents, examples.weights, examples.splits]:
+        if content is not None and (content != content[first]).any():
+            place = int((content != content[first]).argmax())
+            raise ValueError(
+                f"Nothing was changed: {examples.place(first[place])} and {examples.place(place)} "
+                "have the same ID, and differ. Keep one."
+            )
+    return examples.select(first == np.arange(len(examples)))
+
+
+# Rows of files without IDs, which are known by their values.
+
+
+def _learn_table_files(
+    state: ClassifierState, examples: Examples, repeats: str | None
+) -> LearnResult:
+    examples = _for_training(examples)
+    labels = state.labels_of(examples)
+    assert examples.table
+    assert examples.files is not None
+    assert labels is not None
+    names = list(dict.fromkeys(state.classes + np.unique(labels).tolist()))
+    index = {name: i for i, name in enumerate(names)}
+    classes = np.array([index[label] for label in labels.tolist()])
+    hashes = examples.hashes()
+
+    # A later file of this call is compared with the earlier ones too.
+    ledger = state.ledger
+    is_new = np.ones(len(examples), bool)
+    repeated = 0
+    for file in np.unique(examples.files).tolist():
+        path = examples.table.paths[file]
+        rows = np.flatnonzero(examples.files == file)
+        name = hash_of(path.name.encode(errors="surrogateescape"))
+        count = _rows_to_match(ledger, hashes[rows], name, repeats)
+        if count is None:
+            raise ValueError(
+                f"A file called {path.name} was learned before. Its rows often equal each other, "
+                "so it cannot be told which of these are new. If this is that sheet, changed, pass "
+                f"{option('repeats', 'skip')}; if all its rows are new, 'learn'. Or learn with an "
+                "`id_column` from the start."
+            )
+        old = rows[:count]
+        is_same, learned_as = _match(ledger, hashes[old], classes[old])
+        for row, learned in zip(old[learned_as >= 0], learned_as[learned_as >= 0], strict=True):
+            examples.account.left_out.append(
+                f"{examples.place(row)}: it was learned as {names[learned]!r} before"
+            )
+        is_new[old] = ~is_same & (learned_as < 0)
+        repeated += int((~is_new[old]).sum())
+        equal = int(ledger.holds(hashes[rows[count:]], photos=False).sum())
+        if equal:
+            examples.account.notes.append(
+                f"Of {path}, {counted(equal, 'row')} equal to earlier ones count as new examples."
+            )
+        new = rows[is_new[rows]]
+        ledger = ledger.added(hashes[new], classes[new], np.ones(len(new)), photos=False)
+        ledger = dataclasses.replace(
+            ledger,
+            tables=ledger.tables | {hash_of(hashes[rows].tobytes()): len(rows)},
+            sheets=ledger.sheets | {(hash_of(np.sort(hashes[rows]).tobytes()), name)},
+        )
+    if is_new.any():
+        state.ledger = dataclasses.replace(state.ledger, tables=ledger.tables, sheets=ledger.sheets)
+    return _add(state, examples.select(is_new), repeated)
+
+
+def _rows_to_match(ledger: Ledger, hashes: Array, name: int, repeats: str | None) -> int | None:
+    """Returns how many of a file's first rows count as learned if an equal row was.
+
+    Equal rows may be different examples, as in a table with a few yes-or-no columns. None means
+    that it cannot be told.
+    """
+    learned = ledger.rows["hash"]
+    equal = int(np.isin(hashes, learned).sum())
+    if repeats == "learn" or not equal:
+        return 0
+    contents = {content for content, _ in ledger.sheets}
+    if repeats == "skip" or hash_of(np.sort(hashes).tobytes()) in contents:
+        return len(hashes)
+    # Good and Turing: a new row equals a learned one about as often as those equal each other.
+    counts = np.unique(learned, return_counts=True)[1]
+    chance = (counts[counts > 1].sum() + 1) / (len(learned) + 1)
+    expected = chance * len(hashes)
+    if equal > expected + _STANDARD_ERRORS * np.sqrt(expected * (1 - chance)):
+        return len(hashes)
+    beginnings = [
+        n for digest, n in ledger.tables.items() if hash_of(hashes[:n].tobytes()) == digest
+    ]
+    if beginnings:  # an earlier file that has grown
+        return max(beginnings)
+    is_much_alike = equal > min(len(hashes), len(learned)) / 2
+    if is_much_alike and any(name == earlier for _, earlier in ledger.sheets):
+        return len(hashes) if counts.max() == 1 else None
+    return 0
+
+
+def _match(ledger: Ledger, hashes: Array, classes: Array) -> tuple[Array, Array]:
+    """Pairs rows off with learned ones, each of which is used once.
+
+    Returns which have one of the same class, and for the others the class of an equal row, or −1.
+    """
+    learned = ledger.rows
+    keys, learned_keys = hashes + classes.astype(np.uint64), learned["hash"] + learned["class"]
+    is_same = _partners(keys, learned_keys) >= 0
+    unpaired = learned[_partners(learned_keys, keys) < 0]
+    partners = _partners(hashes[~is_same], unpaired["hash"])
+    learned_as = np.full(len(hashes), -1)
+    learned_as[np.flatnonzero(~is_same)[partners >= 0]] = unpaired["class"][partners[partners >= 0]]
+    return is_same, learned_as
+
+
+def _partners(keys: Array, others: Array) -> Array:
+    """Returns for the n-th key of each value the place of the n-th of `others` with it, or −1."""
+    order, other_order = np.argsort(keys, kind="stable"), np.argsort(others, kind="stable")
+    keys, others = keys[order], others[other_order]
+    places = np.searchsorted(others, keys) + np.arange(len(keys)) - np.searchsorted(keys, keys)
+    has_partner = places < np.searchsorted(others, keys, "right")
+    partners = np.full(len(keys), -1)
+    partners[order[has_partner]] = other_order[places[has_partner]]
+    return partners
