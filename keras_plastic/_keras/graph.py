@@ -106,8 +106,8 @@ class Value:
     """A tensor. `producer` is None for an input of the model. `place` is among its outputs."""
 
     shape: tuple[int | None, ...]
-    producer: "Call | None" = None
-    readers: list["Call"] = dataclasses.field(default_factory=list)
+    producer: "LayerCall | None" = None
+    readers: list["LayerCall"] = dataclasses.field(default_factory=list)
     place: int | None = None
 
     @property
@@ -116,7 +116,7 @@ class Value:
 
 
 @dataclasses.dataclass(eq=False)
-class Call:
+class LayerCall:
     """One use of a layer or operation. `name` includes the nested models that it lies in."""
 
     layer: Any
@@ -126,7 +126,7 @@ class Call:
     arguments: tuple[Any, ...] = ()
 
 
-def flat_graph(model: keras.Model, inputs: list[Value] | None = None) -> list[Call] | None:
+def flat_graph(model: keras.Model, inputs: list[Value] | None = None) -> list[LayerCall] | None:
     """Every call, in an order in which they can run. None if the model has no graph.
 
     An empty list of `inputs` gains the model's.
@@ -136,14 +136,14 @@ def flat_graph(model: keras.Model, inputs: list[Value] | None = None) -> list[Ca
     return _calls(model, [] if inputs is None else inputs, closed=lambda _: True)
 
 
-def opened_graph(model: keras.Model, closed: Callable[[Any], bool]) -> list[Call] | None:
+def opened_graph(model: keras.Model, closed: Callable[[Any], bool]) -> list[LayerCall] | None:
     """`flat_graph`, with subclassed layers and models opened up too, but for `closed` layers."""
     graph = model if graph_calls(model) is not None else inside_model(model)
     return None if graph is None else _calls(graph, [], closed)
 
 
-def _calls(graph: Any, inputs: list[Value], closed: Callable[[Any], bool]) -> list[Call]:
-    calls: list[Call] = []
+def _calls(graph: Any, inputs: list[Value], closed: Callable[[Any], bool]) -> list[LayerCall]:
+    calls: list[LayerCall] = []
     inputs += [Value(tuple(tensor.shape)) for tensor in graph.inputs]
     for place, value in enumerate(_inline(graph, inputs, "", calls, closed)):
         value.place = place
@@ -164,12 +164,12 @@ def names_of(model: keras.Model, layers: Iterable[keras.Layer]) -> list[str]:
     return list(dict.fromkeys(names))
 
 
-def has_matrix(call: Call) -> bool:
+def has_matrix(call: LayerCall) -> bool:
     given = (part for part in call.arguments if isinstance(part, keras.Variable))
     return any(weight.ndim > 1 for weight in [*getattr(call.layer, "weights", []), *given])
 
 
-def is_hidden(call: Call) -> bool:
+def is_hidden(call: LayerCall) -> bool:
     """Whether a layer with weights comes after it."""
     waiting, seen = [call], {call}
     while waiting:
@@ -186,7 +186,7 @@ def _inline(
     model: Any,
     inputs: list[Value],
     prefix: str,
-    calls: list[Call],
+    calls: list[LayerCall],
     closed: Callable[[Any], bool],
 ) -> list[Value]:
     values = dict(zip(map(id, model.inputs), inputs, strict=True))
@@ -202,7 +202,7 @@ def _inline(
             results = _inline(graph, given, f"{prefix}{layer.name}/", calls, closed)
         else:
             calls.append(
-                call := Call(layer, prefix + layer.name, arguments, [], node.arguments.args)
+                call := LayerCall(layer, prefix + layer.name, arguments, [], node.arguments.args)
             )
             results = call.outputs = [Value(tuple(tensor.shape), call) for tensor in made]
             for value in arguments:

@@ -18,7 +18,7 @@ from keras_plastic._keras.optimizers import (
     usual_rate,
 )
 from keras_plastic.regularizers.internal import plain_model
-from keras_plastic.units._conversion import Conversion
+from keras_plastic.units._conversion_plan import Conversion
 from keras_plastic.units._map import are_heads, unit_map
 from keras_plastic.units._rebuild import rebuilt
 

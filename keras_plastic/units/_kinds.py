@@ -5,7 +5,7 @@ from typing import Any
 import keras
 from keras import layers
 
-from keras_plastic._keras.graph import Call
+from keras_plastic._keras.graph import LayerCall
 from keras_plastic.layers.internal import UnitActivation
 
 _RANKS = ("1D", "2D", "3D")
@@ -103,7 +103,7 @@ def adds(layer: Any) -> bool:
     return isinstance(layer, layers.Add) or operation(layer) == "Add"
 
 
-def moves_positions(call: Call) -> bool:
+def moves_positions(call: LayerCall) -> bool:
     """It rearranges, picks or pools along the other axes, or changes the type."""
     if len(call.inputs) != 1 or len(call.outputs) != 1:
         return False

@@ -13,16 +13,22 @@ from keras import ops
 
 from keras_plastic._base.text import counted
 from keras_plastic._base.types import Tensor
-from keras_plastic._keras.graph import Call, has_matrix, is_hidden, opened_graph
+from keras_plastic._keras.graph import LayerCall, has_matrix, is_hidden, opened_graph
 from keras_plastic._keras.internals import all_layers, attention_inputs, attention_output
 from keras_plastic._keras.parameters import check_model, parameters
 from keras_plastic._keras.taps import Derived
 from keras_plastic.layers.internal import ClassAndPositions, outputs_per_unit
 from keras_plastic.units import _kinds
-from keras_plastic.units._blind_spots import goes_unwatched
 from keras_plastic.units._rules import along, is_registered
 from keras_plastic.units._units import Slices, Units
-from keras_plastic.units._walks import UnhandledError, Walk, activates, unit_count, wiring_of
+from keras_plastic.units._walks import (
+    UnhandledError,
+    Walk,
+    activates,
+    goes_unwatched,
+    unit_count,
+    wiring_of,
+)
 
 _ATTENTION = keras.layers.MultiHeadAttention, keras.layers.GroupQueryAttention
 _TABLES = keras.layers.Embedding, ClassAndPositions
@@ -94,7 +100,7 @@ def _is_closed(layer: Any) -> bool:
     return is_registered(layer) or _kinds.is_projection(layer) or _kinds.is_activation(layer)
 
 
-def _mapped(model: keras.Model, calls: list[Call] | None) -> UnitMap:
+def _mapped(model: keras.Model, calls: list[LayerCall] | None) -> UnitMap:
     if calls is None:
         why = "it is not built, or its `call` needs more than layers and `keras.ops`"
         return UnitMap([], {model.name: why}, 0.0, 0.0, {model.name: model}, model.weights)
@@ -103,7 +109,7 @@ def _mapped(model: keras.Model, calls: list[Call] | None) -> UnitMap:
     owners = {id(p.variable): id(p.layer) for p in parameters(model)}
     uses.update(owners[id(a)] for call in calls for a in call.arguments if id(a) in owners)
     found: list[Units] = []
-    measured = set[Call]()
+    measured = set[LayerCall]()
     skipped: dict[str, str] = {}
     for call in calls:
         attends = _attends(call)
@@ -140,11 +146,11 @@ def _mapped(model: keras.Model, calls: list[Call] | None) -> UnitMap:
     return UnitMap(found, skipped, seen, share_of(model, held), closed, unseen)
 
 
-def _attends(call: Call) -> bool:
+def _attends(call: LayerCall) -> bool:
     return isinstance(call.layer, _ATTENTION) and not is_registered(call.layer)
 
 
-def _weights(call: Call) -> list[Any]:
+def _weights(call: LayerCall) -> list[Any]:
     return [*getattr(call.layer, "weights", []), *call.arguments]
 
 
@@ -157,7 +163,7 @@ def share_of(model: keras.Model, weights: Iterable[Any]) -> float:
     return sum(sizes.get(key, 0) for key in set(map(id, weights))) / max(1, sum(sizes.values()))
 
 
-def _name(call: Call) -> str:
+def _name(call: LayerCall) -> str:
     """A bare operation's own name differs from one look to the next."""
     if isinstance(call.layer, keras.Layer):
         return call.name
@@ -165,7 +171,7 @@ def _name(call: Call) -> str:
     return f"{_name(before) if before else 'input'}/{type(call.layer).__name__.lower()}"
 
 
-def _measured(call: Call, name: str, uses: collections.Counter[int]) -> Units:
+def _measured(call: LayerCall, name: str, uses: collections.Counter[int]) -> Units:
     if not (count := unit_count(call)):
         raise UnhandledError("its width is unknown")
     if isinstance(call.layer, keras.Layer) and uses[id(call.layer)] == 1:
@@ -175,7 +181,7 @@ def _measured(call: Call, name: str, uses: collections.Counter[int]) -> Units:
         function = functools.partial(_of_part, function, split, value.producer.outputs.index(value))
         value = value.producer.inputs[0]
 
-    def can_be_tapped(other: Call | None) -> bool:
+    def can_be_tapped(other: LayerCall | None) -> bool:
         if other is None or not isinstance(other.layer, keras.Layer):
             return False
         return uses[id(other.layer)] == len(other.outputs) == 1
@@ -192,7 +198,7 @@ def _of_part(function: Any, split: Any, place: int, x: Tensor) -> Tensor:
     return function(split.call(x)[place])
 
 
-def _connected(units: Units, call: Call) -> Units:
+def _connected(units: Units, call: LayerCall) -> Units:
     walk, owners = Walk(), np.arange(units.count)
     walk.back(call, owners)
     walk.on(call.outputs[0], np.tile(owners, outputs_per_unit(call.layer)))
@@ -208,7 +214,7 @@ def _connected(units: Units, call: Call) -> Units:
     )
 
 
-def _heads(call: Call) -> Units:
+def _heads(call: LayerCall) -> Units:
     output = attention_output(call.layer)
     count = output.kernel.shape[0]
 
@@ -220,7 +226,7 @@ def _heads(call: Call) -> Units:
     return Units(call.name, heads, count)
 
 
-def _with_heads(units: Units, call: Call) -> Units:
+def _with_heads(units: Units, call: LayerCall) -> Units:
     """Keys and values that several heads share stay as they are."""
     output = attention_output(call.layer)
     own = [one for one in attention_inputs(call.layer) if one.kernel.shape[-2] == units.count]

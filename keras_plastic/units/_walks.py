@@ -6,9 +6,10 @@ from typing import Any
 
 import keras
 import numpy as np
+from keras import layers
 
 from keras_plastic._base.types import Array
-from keras_plastic._keras.graph import Call, Value
+from keras_plastic._keras.graph import LayerCall, Value, has_matrix, is_hidden, is_subclassed
 from keras_plastic.layers.internal import outputs_per_unit
 from keras_plastic.units import _kinds
 from keras_plastic.units._rules import Channels, Wiring, along, is_registered, wiring
@@ -19,19 +20,19 @@ class UnhandledError(Exception):
     """Says why some units cannot be reset."""
 
 
-def wiring_of(call: Call) -> Wiring | None:
+def wiring_of(call: LayerCall) -> Wiring | None:
     if len(call.inputs) != 1 or len(call.outputs) != 1 or not call.outputs[0].shape:
         return None
     return wiring(call.layer, (call.inputs[0].shape[-1], call.outputs[0].shape[-1]))
 
 
-def activates(call: Call) -> bool:
+def activates(call: LayerCall) -> bool:
     if is_registered(call.layer):
         return bool((wires := wiring_of(call)) and wires.activates)
     return _kinds.is_activation(call.layer) or _kinds.is_function(call.layer)
 
 
-def unit_count(call: Call) -> int:
+def unit_count(call: LayerCall) -> int:
     """Of an activation; 0 if it is not known."""
     return (call.outputs[0].shape[-1] or 0) // outputs_per_unit(call.layer)
 
@@ -53,7 +54,7 @@ class Walk:
     exact: bool = True
     plain: bool = True
 
-    def back(self, call: Call, owners: Array, *, first: bool = True) -> None:
+    def back(self, call: LayerCall, owners: Array, *, first: bool = True) -> None:
         """From the outputs of `call`, which is the activation itself at `first`."""
         layer, wires = call.layer, wiring_of(call)
         if not first and activates(call):
@@ -148,7 +149,7 @@ class Walk:
             else:
                 raise UnhandledError(f"its units go into {_named(call)}")
 
-    def _read(self, call: Call, wires: Wiring, owners: Array, behind: Any) -> None:
+    def _read(self, call: LayerCall, wires: Wiring, owners: Array, behind: Any) -> None:
         layer = call.layer
         self.outgoing += _slices(layer, wires.reads, owners)
         if _kinds.is_projection(layer) and not is_registered(layer):
@@ -159,7 +160,7 @@ class Walk:
             self.plain, self.exact = False, self.exact and behind is None
 
 
-def source_of(call: Call) -> tuple[keras.Layer, tuple[keras.Layer, ...]]:
+def source_of(call: LayerCall) -> tuple[keras.Layer, tuple[keras.Layer, ...]]:
     """(the dense or ordinary convolutional layer that makes its units, their normalizations)."""
     (walk := Walk()).back(call, np.arange(unit_count(call)))
     if not walk.plain:
@@ -174,7 +175,7 @@ def source_of(call: Call) -> tuple[keras.Layer, tuple[keras.Layer, ...]]:
     return walk.sources[0], tuple(walk.normalizations)
 
 
-def _is_simple(call: Call) -> bool:
+def _is_simple(call: LayerCall) -> bool:
     rank = len(call.outputs[0].shape)
     return _kinds.keeps_channels(call.layer) or _kinds.is_normalization(call.layer, rank)
 
@@ -205,7 +206,7 @@ def _among(values: list[Value], value: Value, owners: Array) -> Array:
     return np.concatenate([owners if v is value else np.full(v.shape[-1] or 0, -1) for v in values])
 
 
-def _batch_norm_after(call: Call) -> keras.Layer | None:
+def _batch_norm_after(call: LayerCall) -> keras.Layer | None:
     value = call.outputs[0]
     if len(value.readers) != 1 or _kinds.is_activation(call.layer):
         return None
@@ -214,5 +215,38 @@ def _batch_norm_after(call: Call) -> keras.Layer | None:
     return layer if fits and isinstance(layer, keras.layers.BatchNormalization) else None
 
 
-def _named(call: Call) -> str:
+def _named(call: LayerCall) -> str:
     return f"{call.name} ({type(call.layer).__name__})"
+
+
+_OPAQUE = (
+    *(layers.Lambda, layers.Activation, layers.Softmax, layers.Maximum, layers.Minimum),
+    *(layers.Dot, layers.Attention, layers.AdditiveAttention),
+)
+_HARMLESS = {
+    *("Add", "Subtract", "Multiply", "Divide", "TrueDivide", "Negative", "Cast", "Pad", "Roll"),
+    *("Reshape", "Transpose", "Swapaxes", "Moveaxis", "ExpandDims", "Squeeze", "GetItem", "Take"),
+    *("Split", "Concatenate", "Stack", "Unstack", "Tile", "Repeat", "BroadcastTo"),
+    *("Mean", "Sum", "Max"),
+}
+"""Bare operations that cannot silence a unit."""
+
+
+def goes_unwatched(call: LayerCall, measured: set[LayerCall]) -> bool:
+    """Whether its outputs meet what may be an activation, before a measured one or a kernel."""
+    waiting, met = [call], {call}
+    while waiting:
+        if (one := waiting.pop()) in measured or not is_hidden(one):
+            continue
+        if activates(one) or (one is not call and _is_opaque(one)):
+            return True
+        readers = {r for value in one.outputs for r in value.readers if not has_matrix(r)} - met
+        waiting += readers
+        met |= readers
+    return False
+
+
+def _is_opaque(call: LayerCall) -> bool:
+    if name := _kinds.operation(call.layer):
+        return name not in _HARMLESS
+    return isinstance(call.layer, _OPAQUE) or is_subclassed(call.layer)

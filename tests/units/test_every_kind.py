@@ -12,7 +12,7 @@ from keras_plastic._keras.taps import Taps
 from keras_plastic.methods._context import Setup
 from keras_plastic.methods._noise import Noise
 from keras_plastic.methods._reset import Reset
-from keras_plastic.units._scores import dormancy_scores
+from keras_plastic.units._units import dormancy_scores
 
 slow = pytest.mark.slow
 

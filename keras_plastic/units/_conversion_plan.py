@@ -8,7 +8,7 @@ from typing import Any
 import keras
 import numpy as np
 
-from keras_plastic._keras.graph import Call, Value, is_hidden
+from keras_plastic._keras.graph import LayerCall, Value, is_hidden
 from keras_plastic._keras.internals import all_layers, learnable_weights
 from keras_plastic.layers import StableFourier
 from keras_plastic.layers.internal import named_activation, outputs_per_unit
@@ -31,11 +31,11 @@ class Conversion:
         skipped: Why each of the other hidden ones is not.
     """
 
-    def __init__(self, calls: list[Call], activation: str) -> None:
+    def __init__(self, calls: list[LayerCall], activation: str) -> None:
         self._activation = activation
         self._uses = collections.Counter(id(call.layer) for call in calls)
         self._names = {call.layer.name for call in calls}
-        self._depths: dict[Call | None, int] = {None: 0}
+        self._depths: dict[LayerCall | None, int] = {None: 0}
         for call in calls:
             self._depths[call] = 1 + max((self._depths[v.producer] for v in call.inputs), default=0)
         self.edits: dict[int, Edit] = {}
@@ -51,7 +51,7 @@ class Conversion:
                 kind = type(call.layer).__name__
                 self.skipped[call.name] = f"what is inside a {kind} is not converted"
 
-    def _replace(self, call: Call) -> str:
+    def _replace(self, call: LayerCall) -> str:
         self._check_free([call.layer])
         if call.outputs[0].is_output:
             raise UnhandledError("it is also an output of the model")
@@ -73,7 +73,7 @@ class Conversion:
         self._swap(call)
         return f"replaced, and {self._halve(source)}"
 
-    def _move_into_branch(self, call: Call, add: Call) -> str:
+    def _move_into_branch(self, call: LayerCall, add: LayerCall) -> str:
         """φ(x + r) becomes x + φ(r), as in the zoo's ResNet. The longest branch is r."""
         branch = max(add.inputs, key=lambda value: self._depths[value.producer])
         last = branch.producer
@@ -84,12 +84,12 @@ class Conversion:
         ):
             raise UnhandledError(f"{add.name} has no residual branch that could take it")
         self._check_free([last.layer])
-        source = self._source(Call(keras.layers.Identity(), call.name, [branch], [branch]))
+        source = self._source(LayerCall(keras.layers.Identity(), call.name, [branch], [branch]))
         self._edit(last.layer, after=self._new(call, f"{call.layer.name}_{self._activation}"))
         self._edit(call.layer, instead=keras.layers.Identity(**_like(call, call.layer.name)))
         return f"moved before the sum {add.name}, and {self._halve(source)}"
 
-    def _widen(self, call: Call, reason: UnhandledError) -> str:
+    def _widen(self, call: LayerCall, reason: UnhandledError) -> str:
         """Where the units cannot be halved, the layers that read them get twice the inputs."""
         origin = call
         while not getattr(origin.layer, "weights", None) and origin.inputs[0].producer:
@@ -102,7 +102,7 @@ class Conversion:
         self._swap(call)
         return f"replaced, with twice the outputs, because {reason}"
 
-    def _source(self, call: Call) -> keras.Layer:
+    def _source(self, call: LayerCall) -> keras.Layer:
         """The layer whose width can be halved so that the activation's output keeps its shape."""
         source, normalizations = source_of(call)
         self._check_free([source, *normalizations])
@@ -114,7 +114,7 @@ class Conversion:
             raise UnhandledError(f"the {width} units of {source.name} cannot be halved")
         return source
 
-    def _readers(self, call: Call) -> None:
+    def _readers(self, call: LayerCall) -> None:
         """Refuse units that go anywhere but into trainable layers that take any width."""
         output = call.outputs[0]
         if getattr(call.layer, "data_format", None) == "channels_first" or not output.shape[-1]:
@@ -158,7 +158,7 @@ class Conversion:
         elif own == cap:
             self._edit(source, config={"kernel_constraint": None})
 
-    def _swap(self, call: Call) -> None:
+    def _swap(self, call: LayerCall) -> None:
         with contextlib.suppress(UnhandledError):
             self._check_free([source := source_of(call)[0]])
             self._cap(source, call.layer)
@@ -169,7 +169,7 @@ class Conversion:
             new = named_activation(self._activation, **_like(call, call.layer.name))
             self._edit(call.layer, instead=new)
 
-    def _new(self, call: Call, name: str) -> keras.Layer:
+    def _new(self, call: LayerCall, name: str) -> keras.Layer:
         while name in self._names:
             name += "_"
         return named_activation(self._activation, **_like(call, name))
@@ -180,7 +180,7 @@ class Conversion:
         self.edits[id(layer)] = dataclasses.replace(edit, config=config, **parts)
 
 
-def _like(call: Call, name: str) -> dict[str, Any]:
+def _like(call: LayerCall, name: str) -> dict[str, Any]:
     is_layer = isinstance(call.layer, keras.Layer)
     return {"name": name, "dtype": call.layer.dtype_policy.name if is_layer else None}
 
