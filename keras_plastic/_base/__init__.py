@@ -1,1 +1,1 @@
-"""Argument checks, files, versions, text, seeds and types: nothing about learning."""
+"""Argument checks, files, hardware, figures, text, seeds and types: nothing about learning."""

@@ -10,13 +10,7 @@ from typing import Any
 
 import numpy as np
 
-
-def shown(value: object) -> str:
-    """`value` as part of one line, however large it is."""
-    if isinstance(value, np.ndarray):
-        return f"an array of shape {value.shape}"
-    text = " ".join(map(str.strip, repr(value).splitlines()))
-    return text if len(text) <= 80 else f"{text:.77}..."
+_LONGEST_SHOWN = 80
 
 
 def integer(name: str, value: object, *, minimum: int = 1) -> int:
@@ -68,15 +62,38 @@ def ordered(name: str, value: object) -> list[Any]:
     return list(value)
 
 
+def shown(value: object) -> str:
+    """Return `value` as text that fits into one line of an error message."""
+    if isinstance(value, np.ndarray):
+        return f"an array of shape {value.shape}"
+    text = " ".join(line.strip() for line in repr(value).splitlines())
+    if len(text) <= _LONGEST_SHOWN:
+        return text
+    return text[: _LONGEST_SHOWN - len("...")] + "..."
+
+
 def suggestion(value: object, options: Iterable[str]) -> str:
-    """A sentence that names the option nearest to `value`; empty if none is near."""
-    folded = {option.lower(): option for option in options}
-    nearest = difflib.get_close_matches(str(value).lower(), folded, n=1, cutoff=0.5)
-    return f" Did you mean {folded[nearest[0]]!r}?" if nearest else ""
+    """Return a sentence that names the option nearest to `value`, or "" if none is near."""
+    by_lower_case = {option.lower(): option for option in options}
+    nearest = difflib.get_close_matches(str(value).lower(), by_lower_case, n=1, cutoff=0.5)
+    return f" Did you mean {by_lower_case[nearest[0]]!r}?" if nearest else ""
+
+
+def imported(module: str, extra: str, purpose: str) -> Any:
+    """Import an optional `module`, or raise an error that says how to install its `extra`.
+
+    `purpose` is the subject of that error's sentence, as in "A text encoder needs tokenizers".
+    """
+    try:
+        return importlib.import_module(module)
+    except ModuleNotFoundError as error:
+        raise ModuleNotFoundError(
+            f"{purpose} needs {error.name}: {install_command(extra)}", name=error.name
+        ) from None
 
 
 def install_command(extra: str) -> str:
-    """The command that adds an extra, however this package was installed.
+    """Return the command that adds an extra, however this package was installed.
 
     It names the extra's own packages. This one is on no index, so pip cannot find it by name.
     """
@@ -87,13 +104,3 @@ def install_command(extra: str) -> str:
     marker = f"; extra == '{extra}'"
     packages = [line.removesuffix(marker) for line in requirements if line.endswith(marker)]
     return "pip install " + " ".join(f'"{package}"' for package in packages)
-
-
-def imported(module: str, extra: str, purpose: str) -> Any:
-    """`purpose` completes "... needs"."""
-    try:
-        return importlib.import_module(module)
-    except ModuleNotFoundError as error:
-        raise ModuleNotFoundError(
-            f"{purpose} needs {error.name}: {install_command(extra)}", name=error.name
-        ) from None

@@ -9,16 +9,15 @@ import zipfile
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
+_PARTIAL = ".partial-"
+"""A file that is still being written is named this, the writer's process id, and its own name."""
+_OUT_OF_SPACE = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
-@contextlib.contextmanager
-def naming(path: Path) -> Iterator[None]:
-    """The system's error for a full disk does not say what was being written."""
-    try:
-        yield
-    except OSError as error:
-        if error.filename or error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
-            raise
-        raise OSError(error.errno, os.strerror(error.errno), str(path)) from None
+
+def write_text(path: Path, text: str) -> None:
+    """Replace `path` atomically with `text`, in UTF-8 and with its line endings as they are."""
+    with replacing(path) as temporary:
+        temporary.write_text(text, encoding="utf-8", newline="")
 
 
 @contextlib.contextmanager
@@ -27,7 +26,7 @@ def replacing(path: Path) -> Iterator[Path]:
 
     If `path` exists, only the owner can read the new content until it has that file's access.
     """
-    temporary = path.with_name(f".partial-{os.getpid()}-{path.name}")
+    temporary = path.with_name(f"{_PARTIAL}{os.getpid()}-{path.name}")
     try:
         with naming(path):
             if path.exists():
@@ -39,19 +38,26 @@ def replacing(path: Path) -> Iterator[Path]:
         if path.exists():
             copy_access(path, temporary)
         temporary.replace(path)
-        if os.name == "posix":
-            folder = os.open(path.parent, os.O_RDONLY)
-            try:
-                os.fsync(folder)
-            finally:
-                os.close(folder)
+        _sync_folder(path.parent)
     except OSError as error:
         if error.filename != str(temporary):
             raise
-        raise OSError(error.errno, error.strerror, str(path)) from None  # the name that was given
+        # The user knows the file by its final name.
+        raise OSError(error.errno, error.strerror, str(path)) from None
     finally:
         with contextlib.suppress(OSError):
             temporary.unlink()
+
+
+def _sync_folder(folder: Path) -> None:
+    """Make a rename in `folder` survive a power cut. Only POSIX systems can open a folder."""
+    if os.name != "posix":
+        return
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
 
 
 def copy_access(source: Path, target: Path) -> None:
@@ -66,47 +72,61 @@ def copy_access(source: Path, target: Path) -> None:
     target.chmod(mode)
 
 
-def write_text(path: Path, text: str) -> None:
-    with replacing(path) as temporary:
-        temporary.write_text(text, encoding="utf-8", newline="")
+@contextlib.contextmanager
+def naming(path: Path) -> Iterator[None]:
+    """Add `path` to the system's error for a full disk, which does not say what was written."""
+    try:
+        yield
+    except OSError as error:
+        if error.filename or error.errno not in _OUT_OF_SPACE:
+            raise
+        raise OSError(error.errno, os.strerror(error.errno), str(path)) from None
 
 
 def check_writable(path: Path) -> None:
-    """Say so before any work is done. Replacing by a rename would ignore a file's own mode."""
-    folder = next(filter(os.path.exists, path.absolute().parents))
+    """Raise an error if `path` cannot be written. Call it before any work is done.
+
+    It also looks at the file's own mode, which replacing it by a rename would ignore.
+    """
+    folder = next(parent for parent in path.absolute().parents if os.path.exists(parent))
     if not folder.is_dir():
         raise NotADirectoryError(f"Cannot write {path}, because {folder} is not a folder.")
-    for part in filter(os.path.exists, (folder, path)):
-        if not os.access(part, os.W_OK):
+    for part in (folder, path):
+        if os.path.exists(part) and not os.access(part, os.W_OK):
             raise PermissionError(f"Cannot write {path}, because {part} is read-only.")
-
-
-def remove_partial_files(folder: Path) -> None:
-    """Delete what killed writers left in `folder`. The caller must be its only writer."""
-    for leftover in folder.glob(".partial-*"):
-        leftover.unlink()
-
-
-def zip_has(path: Path, entry: str) -> bool:
-    """False also for what is not a zip file."""
-    with contextlib.suppress(zipfile.BadZipFile, OSError), zipfile.ZipFile(path) as archive:
-        return entry in archive.namelist()
-    return False
 
 
 @contextlib.contextmanager
 def taking_turns(path: Path, waiting: Callable[[], None]) -> Iterator[None]:
-    """Keep out others who would read and replace `path`, and clear what killed ones left."""
+    """Lock `path` against other processes that would read and replace it.
+
+    `waiting` is called first if another has the lock. Partial files of killed writers are deleted.
+    """
     import filelock
 
     lock = filelock.FileLock(path.with_name(f".{path.name}.lock"))
     try:
-        held = lock.acquire(blocking=False)
+        acquired = lock.acquire(blocking=False)
     except filelock.Timeout:
         waiting()
-        held = lock.acquire()
-    with held:
-        for leftover in path.parent.glob(".partial-*"):
-            if re.fullmatch(rf"\.partial-\d+-{re.escape(path.name)}", leftover.name):
+        acquired = lock.acquire()
+    with acquired:
+        # The folder's other files may have writers that are alive.
+        of_this_file = re.compile(rf"{re.escape(_PARTIAL)}\d+-{re.escape(path.name)}")
+        for leftover in path.parent.glob(f"{_PARTIAL}*"):
+            if of_this_file.fullmatch(leftover.name):
                 leftover.unlink()
         yield
+
+
+def remove_partial_files(folder: Path) -> None:
+    """Delete what killed writers left in `folder`. The caller must be its only writer."""
+    for leftover in folder.glob(f"{_PARTIAL}*"):
+        leftover.unlink()
+
+
+def zip_has(path: Path, entry: str) -> bool:
+    """Return whether `path` is a zip file that holds `entry`."""
+    with contextlib.suppress(zipfile.BadZipFile, OSError), zipfile.ZipFile(path) as archive:
+        return entry in archive.namelist()
+    return False

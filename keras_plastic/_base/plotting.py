@@ -49,44 +49,63 @@ STYLE: dict[Any, Any] = {
 
 @dataclasses.dataclass(frozen=True)
 class Style:
+    """How one curve is drawn. The fields are named as Matplotlib's arguments are."""
+
     color: str
     marker: str
     linestyle: str
 
 
 def styles(labels: list[str], baseline: str) -> dict[str, Style]:
-    """The baseline is black. Any other name picks a colour by its spelling.
+    """Return a style for each label. The baseline is black, and the others' names pick a colour.
 
     If an earlier name took that colour it gets the next free one, so adding a method changes none.
+    When all are taken they are used again, with other markers and dashes.
     """
-    chosen, taken = {baseline: Style("black", "o", "-")}, set[int]()
+    by_label = {baseline: Style(color="black", marker="o", linestyle="-")}
+    taken: set[int] = set()
+    repeats = 0
     for label in labels:
-        if label != baseline:
-            lap, wish = len(taken) // len(_COLOURS), zlib.crc32(label.encode())
-            slots = ((wish + i) % len(_COLOURS) for i in range(len(_COLOURS)))
-            slot = next(slot for slot in slots if lap * len(_COLOURS) + slot not in taken)
-            taken.add(lap * len(_COLOURS) + slot)
-            marker = _MARKERS[(slot + lap) % len(_MARKERS)]
-            chosen[label] = Style(_COLOURS[slot], marker, _DASHES[lap % len(_DASHES)])
-    return chosen
+        if label == baseline:
+            continue
+        if len(taken) == len(_COLOURS):
+            taken.clear()
+            repeats += 1
+        index = zlib.crc32(label.encode()) % len(_COLOURS)
+        while index in taken:
+            index = (index + 1) % len(_COLOURS)
+        taken.add(index)
+        by_label[label] = Style(
+            color=_COLOURS[index],
+            marker=_MARKERS[(index + repeats) % len(_MARKERS)],
+            linestyle=_DASHES[repeats % len(_DASHES)],
+        )
+    return by_label
 
 
 def panels(count: int) -> tuple[Figure, list[Axes]]:
+    """Return a figure with `count` panels, in rows of three, or in two rows of four."""
     columns = 4 if count in (7, 8) else min(3, count)
     rows = math.ceil(count / columns)
-    size = (4.6, 3.0) if count == 1 else (2.9 * columns, 2.2 * rows if rows > 1 else 2.8)
-    figure = Figure(figsize=size, layout="constrained")
-    return figure, [figure.add_subplot(rows, columns, place + 1) for place in range(count)]
+    if count == 1:
+        inches = (4.6, 3.0)
+    elif rows == 1:
+        inches = (2.9 * columns, 2.8)
+    else:
+        inches = (2.9 * columns, 2.2 * rows)
+    figure = Figure(figsize=inches, layout="constrained")
+    return figure, [figure.add_subplot(rows, columns, index + 1) for index in range(count)]
 
 
 def draw_band(axes: Axes, x: ArrayLike, samples: Iterable[Any], style: Style) -> None:
-    """The mean of the samples at each x, and one standard error either side of it."""
+    """Draw the mean of the samples at each x, and one standard error either side of it."""
     mean, error = np.array([mean_and_error(sample) for sample in samples], float).T
     axes.plot(x, mean, markevery=max(1, len(mean) // 8), **dataclasses.asdict(style))
     axes.fill_between(x, mean - error, mean + error, color=style.color, alpha=0.18, linewidth=0)
 
 
 def add_legend(figure: Figure, entries: list[tuple[str, Style]]) -> None:
+    """Add a legend of (label, style) entries to the right of the panels."""
     handles = [Line2D([], [], **dataclasses.asdict(style)) for _, style in entries]
     legend = figure.legend(
         handles, ["-"] * len(entries), loc="center left", bbox_to_anchor=(1, 0.55)
@@ -96,7 +115,7 @@ def add_legend(figure: Figure, entries: list[tuple[str, Style]]) -> None:
 
 
 def save(figure: Figure, stem: Path) -> None:
-    """As PNG and PDF."""
+    """Write the figure as `stem`.png and `stem`.pdf."""
     for suffix in (".png", ".pdf"):
         with file_io.replacing(stem.with_name(stem.name + suffix)) as temporary:
             figure.savefig(temporary, dpi=200, bbox_inches="tight")

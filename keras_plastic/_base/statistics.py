@@ -7,6 +7,10 @@ import numpy as np
 
 
 def mean_and_error(values: Sequence[float]) -> tuple[float | None, float | None]:
-    """The mean and its standard error; None where there are too few values for them."""
-    mean = float(np.mean(values)) if len(values) else None
-    return mean, float(np.std(values, ddof=1)) / math.sqrt(len(values)) if len(values) > 1 else None
+    """Return the mean and its standard error. Each is None if there are too few values for it."""
+    if len(values) == 0:
+        return None, None
+    mean = float(np.mean(values))
+    if len(values) == 1:
+        return mean, None
+    return mean, float(np.std(values, ddof=1)) / math.sqrt(len(values))

@@ -10,52 +10,87 @@ from typing import Any
 
 from rich.cells import cell_len
 
-_REORDERING = {"LRE", "RLE", "LRO", "RLO", "PDF", "LRI", "RLI", "FSI", "PDI"}
+_UNPRINTABLE_CATEGORIES = {"Cc", "Cs", "Zl", "Zp"}
+"""Unicode's control characters, surrogates, and separators of lines and of paragraphs."""
+_REORDERING_CLASSES = {"LRE", "RLE", "LRO", "RLO", "PDF", "LRI", "RLI", "FSI", "PDI"}
+"""Unicode's bidirectional controls, which change the order of the text around them."""
+_LONGEST_CAUSE = 300
+_LONGEST_VALUE = 80
+_MOST_DIFFERENCES = 12
 
 
 def printable(value: object) -> str:
-    """On one line, with whatever a terminal would act on, or could not encode, as an escape."""
-    return "".join(
-        ascii(character)[1:-1]
-        if unicodedata.category(character) in ("Cc", "Cs", "Zl", "Zp")
-        or unicodedata.bidirectional(character) in _REORDERING
-        else character
-        for character in str(value)
-    )
+    """Return `value` as one line, escaping whatever a terminal would act on or could not encode."""
+    return "".join(_escaped(character) for character in str(value))
+
+
+def _escaped(character: str) -> str:
+    if (
+        unicodedata.category(character) in _UNPRINTABLE_CATEGORIES
+        or unicodedata.bidirectional(character) in _REORDERING_CLASSES
+    ):
+        return ascii(character)[1:-1]  # without the quotes
+    return character
 
 
 def aligned(rows: Sequence[Sequence[object]], right: Sequence[bool]) -> list[list[str]]:
-    """Printable cells, padded to their column's width. Unlike rich's tables, it cuts nothing."""
+    """Return the rows' cells as printable text, padded to the width of their column.
+
+    `right` says for each column whether it is aligned to the right. Unlike rich's tables, this cuts
+    nothing off.
+    """
     columns = []
-    for column, to_the_right in zip(zip(*rows, strict=True), right, strict=True):
-        cells = list(map(printable, column))
-        width = max(map(cell_len, cells))
-        gaps = {cell: " " * (width - cell_len(cell)) for cell in cells}
-        columns.append([gaps[cell] + cell if to_the_right else cell + gaps[cell] for cell in cells])
-    return list(map(list, zip(*columns, strict=True)))
+    for values, to_the_right in zip(zip(*rows, strict=True), right, strict=True):
+        cells = [printable(value) for value in values]
+        width = max(cell_len(cell) for cell in cells)
+        columns.append([_padded(cell, width, to_the_right) for cell in cells])
+    return [list(row) for row in zip(*columns, strict=True)]
+
+
+def _padded(cell: str, width: int, to_the_right: bool) -> str:
+    """Pad by a terminal's cells, of which a wide character takes two. `str.ljust` counts it one."""
+    gap = " " * (width - cell_len(cell))
+    return gap + cell if to_the_right else cell + gap
 
 
 def counted(count: int, noun: str) -> str:
-    """Such as "1 class" or "1,200 photos"."""
-    return f"{count:,} {noun}" + ("es" if noun.endswith("s") else "s") * int(count != 1)
+    """Return a count with its noun, such as "1 class" or "1,200 photos"."""
+    if count != 1:
+        noun += "es" if noun.endswith("s") else "s"
+    return f"{count:,} {noun}"
 
 
 def gist(error: BaseException) -> str:
-    """The first line of the first cause. Keras and TensorFlow wrap theirs in pages of context."""
-    while cause := error.__cause__ or (None if error.__suppress_context__ else error.__context__):
-        error = cause
-    line = next(filter(None, map(str.strip, str(error).splitlines())), type(error).__name__)
-    return printable(f"{line:.300}")
+    """Return the first line of the error's root cause.
+
+    Keras and TensorFlow wrap their errors in pages of context.
+    """
+    error = _root_cause(error)
+    lines = str(error).strip().splitlines()
+    if not lines:
+        return type(error).__name__
+    return printable(lines[0].strip()[:_LONGEST_CAUSE])
+
+
+def _root_cause(error: BaseException) -> BaseException:
+    """Return the error that a traceback would print first."""
+    if error.__cause__ is not None:
+        return _root_cause(error.__cause__)
+    if error.__context__ is not None and not error.__suppress_context__:
+        return _root_cause(error.__context__)
+    return error
 
 
 def command_line() -> str | None:
-    """How this process was started, as it would be typed. None in an interactive session.
+    """Return how this process was started, as it would be typed. None in an interactive session.
 
     It is stored, and shown in reports. So it has the arguments only of our own command and of
     recipes: those of any other script may hold a password.
     """
-    program, *arguments = map(str, sys.argv or [""])
-    if program in ("", "-", "-c") or "ipykernel" in sys.modules:
+    if not sys.argv or "ipykernel" in sys.modules:
+        return None
+    program, *arguments = (str(word) for word in sys.argv)
+    if program in ("", "-", "-c"):
         return None
     if Path(program).stem in ("keras-plastic", "keras_plastic_launcher"):
         words = ["keras-plastic", *arguments]
@@ -66,44 +101,61 @@ def command_line() -> str | None:
     return printable(shlex.join(words))
 
 
-_MOST_LINES = 12
-_ABSENT: Any = type("Absent", (), {"__repr__": lambda _: "not set"})()
-
-
 def differences(old: Any, new: Any, *, shared_keys_only: bool = False) -> list[str]:
-    """A line "key: old -> new" for each value that differs between two pieces of JSON data.
+    """Return a line "key: old -> new" for each value that differs between two pieces of JSON data.
 
     `shared_keys_only` lets the sections, and the objects (tables with a "class"), gain or lose
     keys, as they do from one release to the next. Other tables are values, and are compared whole.
     """
-    old, new = (json.loads(json.dumps(side)) for side in (old, new))
-    lines = list(_walk(old, new, "", shared_keys_only))
-    hidden = len(lines) - _MOST_LINES
-    return lines[:_MOST_LINES] + [f"and {hidden} more"] * (hidden > 0)
+    # What was stored has been through JSON, which makes lists of tuples and text of keys.
+    old = json.loads(json.dumps(old))
+    new = json.loads(json.dumps(new))
+    lines = list(_differences_below("", old, new, shared_keys_only))
+    if len(lines) <= _MOST_DIFFERENCES:
+        return lines
+    return [*lines[:_MOST_DIFFERENCES], f"and {len(lines) - _MOST_DIFFERENCES} more"]
 
 
 def changed_run(folder: Path, changes: list[str]) -> ValueError:
+    """Return the error for resuming `folder` with other settings, given their `differences`."""
     lines = [f"{folder} was started with other settings (stored -> now):", *changes]
     return ValueError("\n  ".join(lines) + "\nUse another folder, or delete this one.")
 
 
-def _walk(old: Any, new: Any, path: str, shared_keys_only: bool) -> Iterator[str]:
+class _Absent:
+    """The value of a key that only the other side has."""
+
+    def __repr__(self) -> str:
+        return "not set"
+
+
+def _differences_below(path: str, old: Any, new: Any, shared_keys_only: bool) -> Iterator[str]:
+    """Yield the lines of `differences` for the two values at the dotted `path`."""
     if isinstance(old, list) and isinstance(new, list) and len(old) == len(new):
-        old, new = dict(enumerate(old)), dict(enumerate(new))
+        old = dict(enumerate(old))
+        new = dict(enumerate(new))
     if isinstance(old, dict) and isinstance(new, dict) and old.get("class") == new.get("class"):
-        lenient = shared_keys_only and ("class" in old or "." not in path)
-        for key in old | new:
-            if not lenient or (key in old and key in new):
-                values = old.get(key, _ABSENT), new.get(key, _ABSENT)
-                yield from _walk(*values, f"{path}.{key}" if path else key, shared_keys_only)
+        is_object_or_section = "class" in old or "." not in path
+        if shared_keys_only and is_object_or_section:
+            keys = [key for key in old if key in new]
+        else:
+            keys = list(old | new)
+        for key in keys:
+            yield from _differences_below(
+                f"{path}.{key}" if path else key,
+                old=old.get(key, _Absent()),
+                new=new.get(key, _Absent()),
+                shared_keys_only=shared_keys_only,
+            )
     elif old != new:
         yield f"{path}: {_brief(old)} -> {_brief(new)}"
 
 
 def _brief(value: Any) -> str:
+    """Return a short text for a JSON value: an object's class, or a long list's length."""
     if isinstance(value, dict) and "class" in value:
         return str(value["class"])
     if isinstance(value, list):
-        text = f"[{', '.join(map(_brief, value))}]"
-        return text if len(text) < 80 else f"{len(value)} entries"
-    return f"{value!r:.80}"
+        text = "[" + ", ".join(_brief(entry) for entry in value) + "]"
+        return text if len(text) < _LONGEST_VALUE else f"{len(value)} entries"
+    return repr(value)[:_LONGEST_VALUE]
