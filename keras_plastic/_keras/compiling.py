@@ -13,8 +13,8 @@ from typing import Any
 import keras
 from keras import losses, metrics
 
-from keras_plastic._keras.internals import Functional
-from keras_plastic._keras.logits import output_calls
+from keras_plastic._keras.graph import output_calls
+from keras_plastic._keras.internals import Functional, reduce_as_keras_model
 
 _CROSS_ENTROPIES = {
     losses.binary_crossentropy: losses.BinaryCrossentropy,
@@ -26,31 +26,35 @@ _CROSS_ENTROPIES = {
 
 
 def compile_model(model: keras.Model, *args: Any, **kwargs: Any) -> None:
-    """Keras's `compile`. For logits, a cross-entropy and the metrics' names are made to fit."""
+    """Run Keras's `compile`. If the model puts out logits, adapt cross-entropies and metrics."""
     call = inspect.signature(keras.Model.compile).bind(model, *args, **kwargs)
-    given = call.arguments
-    stated = [loss_object(loss) for loss in keras.tree.flatten(given.get("loss"))]
-    if any(map(_wants_probabilities, stated)) and _puts_out_logits(model):
-        given["loss"] = keras.tree.map_structure(_loss_on_logits, given["loss"])
+    arguments = call.arguments
+    loss_objects = [loss_object(loss) for loss in keras.tree.flatten(arguments.get("loss"))]
+    if any(_wants_probabilities(loss) for loss in loss_objects) and _puts_out_logits(model):
+        arguments["loss"] = keras.tree.map_structure(_loss_on_logits, arguments["loss"])
         adapt = functools.partial(
             _metric_on_logits,
-            is_binary=all(type(loss).__name__.startswith("Binary") for loss in stated),
+            is_binary=all(type(loss).__name__.startswith("Binary") for loss in loss_objects),
             has_one_column=model.outputs[0].shape[-1] == 1,
         )
-        for key in given.keys() & {"metrics", "weighted_metrics"}:
-            given[key] = keras.tree.map_structure(adapt, given[key])
+        for name in ("metrics", "weighted_metrics"):
+            if name in arguments:
+                arguments[name] = keras.tree.map_structure(adapt, arguments[name])
     keras.Model.compile(*call.args, **call.kwargs)
 
 
 def compile_on_logits(model: keras.Model) -> keras.Model:
-    """Give `model` that `compile`. If its class had it, Keras would load the model uncompiled."""
+    """Make `compile_model` this model's `compile`, and return the model.
+
+    It is set on the instance: Keras loads a model uncompiled if its class overrides `compile`.
+    """
     vars(model)["compile"] = types.MethodType(compile_model, model)
     return model
 
 
 @keras.saving.register_keras_serializable(package="keras_plastic", name="Functional")
 class ZooModel(Functional):
-    """A functional model that gets that `compile` again when it is loaded.
+    """A functional model that gets `compile_on_logits` again when it is loaded.
 
     Keras looks a stored class up by its registered name, and failing that by its module and name.
     Those two are Keras's own here, so without this package the file loads as a plain model.
@@ -61,58 +65,71 @@ class ZooModel(Functional):
         return compile_on_logits(super().from_config(config, custom_objects))
 
     def __reduce__(self) -> Any:
-        """Pickle would look for this class where it is not."""
-        _, stored = super().__reduce__()
-        return keras.Model._unpickle_model, stored
+        """Keep this class out of a pickle, which would look for it under Keras's name."""
+        return reduce_as_keras_model(self)
 
 
-ZooModel.__module__, ZooModel.__name__ = Functional.__module__, Functional.__name__
+ZooModel.__module__ = Functional.__module__
+ZooModel.__name__ = Functional.__name__
+
+
+def loss_object(loss: Any) -> Any:
+    """Resolve the name of a loss, and turn Keras's cross-entropy functions into objects."""
+    if isinstance(loss, str):
+        loss = losses.get(loss)
+    if inspect.isfunction(loss) and loss in _CROSS_ENTROPIES:
+        return _CROSS_ENTROPIES[loss]()
+    return loss
 
 
 def _puts_out_logits(model: keras.Model) -> bool:
-    heads = [layer for layer, _ in output_calls(model).values()]
+    """Return whether every output comes from a dense layer without an activation."""
+    heads = [call.layer for call in output_calls(model).values()]
     return bool(heads) and all(
         type(head) is keras.layers.Dense and head.activation is keras.activations.linear
         for head in heads
     )
 
 
-def loss_object(loss: Any) -> Any:
-    """What a name stands for, and any of Keras's cross-entropies as an object."""
-    found = losses.get(loss) if isinstance(loss, str) else loss
-    is_ours = inspect.isfunction(found) and found in _CROSS_ENTROPIES
-    return _CROSS_ENTROPIES[found]() if is_ours else found
-
-
 def _wants_probabilities(loss: Any) -> bool:
     return type(loss) in _CROSS_ENTROPIES.values() and not loss.get_config()["from_logits"]
 
 
-def _loss_on_logits(given: Any) -> Any:
-    loss = loss_object(given)
-    return _changed(loss, from_logits=True) if _wants_probabilities(loss) else given
+def _loss_on_logits(loss: Any) -> Any:
+    resolved = loss_object(loss)
+    return _with_settings(resolved, from_logits=True) if _wants_probabilities(resolved) else loss
 
 
-def _metric_on_logits(given: Any, *, is_binary: bool, has_one_column: bool) -> Any:
-    """A name is replaced. An object is refused, since its owner may be reading its results."""
-    if isinstance(given, str) and given in ("accuracy", "acc"):  # Keras chooses by the shapes
-        return metrics.BinaryAccuracy(given, threshold=0.0) if has_one_column else given
-    metric = metrics.get(given) if isinstance(given, str) else given
-    is_keras_own = isinstance(metric, keras.Metric) and type(metric).__module__.startswith("keras.")
-    settings = _settings_for_logits(metric) if is_keras_own else {}
+def _metric_on_logits(metric: Any, *, is_binary: bool, has_one_column: bool) -> Any:
+    """Return a metric that reads logits rightly, in place of one of `compile`'s.
+
+    A name is replaced. An object that needs a change is refused, since its owner may be reading
+    its results. `is_binary` says whether the logits are those of sigmoids.
+    """
+    is_name = isinstance(metric, str)
+    if is_name and metric in ("accuracy", "acc"):
+        # Keras chooses the kind by the shapes. Only the binary kind has a threshold.
+        return metrics.BinaryAccuracy(name=metric, threshold=0.0) if has_one_column else metric
+    resolved = metrics.get(metric) if is_name else metric
+    settings = _settings_for_logits(resolved)
     if not settings:
-        return given
-    if isinstance(given, str) and (is_binary or "Crossentropy" in type(metric).__name__):
-        return _changed(metric, **settings)
+        return metric
+    if is_name and (is_binary or "Crossentropy" in type(resolved).__name__):
+        return _with_settings(resolved, **settings)
     wanted = ", ".join(f"{key}={value}" for key, value in settings.items())
     raise ValueError(
-        f"The model puts out logits, but the metric {metric.name!r} expects probabilities. Give it "
-        f"`{wanted}`, or end the model in a softmax or a sigmoid."
+        f"The model puts out logits, but the metric {resolved.name!r} expects probabilities. Give "
+        f"it `{wanted}`, or end the model in a softmax or a sigmoid."
     )
 
 
-def _settings_for_logits(metric: keras.Metric) -> dict[str, Any]:
-    """What it must change. A probability of one half is a logit of 0."""
+def _settings_for_logits(metric: Any) -> dict[str, Any]:
+    """Return the settings that one of Keras's own metrics must change to read logits.
+
+    Thresholds go to 0, which is the logit of a probability of one half.
+    """
+    if not isinstance(metric, keras.Metric) or not type(metric).__module__.startswith("keras."):
+        return {}
     config = metric.get_config()
     if "from_logits" in config:
         return {} if config["from_logits"] else {"from_logits": True}
@@ -123,5 +140,5 @@ def _settings_for_logits(metric: keras.Metric) -> dict[str, Any]:
     return {}
 
 
-def _changed(original: Any, **settings: Any) -> Any:
+def _with_settings(original: Any, **settings: Any) -> Any:
     return type(original).from_config(original.get_config() | settings)

@@ -11,8 +11,12 @@ import keras
 from keras_plastic._base.types import Tensor
 from keras_plastic._keras.internals import all_layers, shadowed
 
+_CONVOLUTIONS = (keras.layers.Conv1D, keras.layers.Conv2D, keras.layers.Conv3D)
+_FLOATS_IN_WIDEST_REGISTER = 16
+
 
 def has_accelerator() -> bool:
+    """Return whether the backend has a GPU, or on JAX any device other than the CPU."""
     if keras.backend.backend() == "jax":
         import jax
 
@@ -26,7 +30,7 @@ def has_accelerator() -> bool:
 
 @contextlib.contextmanager
 def full_precision() -> Iterator[None]:
-    """Float32 products keep all their bits, where a GPU would otherwise keep 10."""
+    """Make float32 products keep all their bits in the block, where a GPU would keep only 10."""
     if keras.backend.backend() == "jax":
         import jax
 
@@ -35,17 +39,17 @@ def full_precision() -> Iterator[None]:
         return
     import tensorflow as tf
 
-    usual = tf.config.experimental.tensor_float_32_execution_enabled()
+    was_enabled = tf.config.experimental.tensor_float_32_execution_enabled()
     tf.config.experimental.enable_tensor_float_32_execution(False)
     try:
         yield
     finally:
-        tf.config.experimental.enable_tensor_float_32_execution(usual)
+        tf.config.experimental.enable_tensor_float_32_execution(was_enabled)
 
 
 @contextlib.contextmanager
 def in_float64() -> Iterator[Any]:
-    """The backend's own `array`, `eye`, `transpose`, `sum`, `cholesky` and `solve_lower`.
+    """Yield the backend's own `array`, `eye`, `transpose`, `sum`, `cholesky` and `solve_lower`.
 
     `keras.ops` rounds float64 to float32 on JAX, and a GPU's float32 products keep only 10 bits.
     `cholesky` gives NaN where it fails. If the device runs out of memory, the block is left.
@@ -77,30 +81,28 @@ def in_float64() -> Iterator[Any]:
             )
 
 
-_CONVOLUTIONS = keras.layers.Conv1D, keras.layers.Conv2D, keras.layers.Conv3D
-
-
 def onednn_miscomputes(kernel_size: Sequence[int], strides: Sequence[int], channels: int) -> bool:
-    """Whether oneDNN may give a convolution a wrong kernel gradient, or crash on it.
+    """Return whether oneDNN may give a convolution a wrong kernel gradient, or crash on it.
 
     It does so for a strided 1×1 convolution with fewer input channels than a vector register
     holds: 8 with AVX2, 16 with AVX-512. See https://github.com/uxlfoundation/oneDNN/issues/6035
     """
-    return max(kernel_size) == 1 and max(strides) > 1 and channels < 16
+    return max(kernel_size) == 1 and max(strides) > 1 and channels < _FLOATS_IN_WIDEST_REGISTER
 
 
 @contextlib.contextmanager
 def avoiding_onednn_fault(model: keras.Model) -> Iterator[None]:
-    """For a while, those convolutions subsample first, and then need no stride."""
+    """Make the convolutions that oneDNN miscomputes subsample first, and so need no stride."""
     with contextlib.ExitStack() as undo:
         for layer in all_layers(model):
             if _is_at_risk(layer):
-                subsampled = functools.partial(_subsampled, layer)
-                undo.enter_context(shadowed(layer, "convolution_op", subsampled))
+                convolve = functools.partial(_subsample_and_convolve, layer)
+                undo.enter_context(shadowed(layer, "convolution_op", convolve))
         yield
 
 
 def _is_at_risk(layer: keras.Layer) -> bool:
+    """Return whether the layer runs Keras's own convolution on TensorFlow, in a faulty shape."""
     return (
         keras.backend.backend() == "tensorflow"
         and isinstance(layer, _CONVOLUTIONS)
@@ -110,8 +112,12 @@ def _is_at_risk(layer: keras.Layer) -> bool:
     )
 
 
-def _subsampled(layer: keras.Layer, x: Tensor, kernel: Tensor) -> Tensor:
-    """A window of one pixel is never padded, so this is the layer's own convolution."""
-    steps = [slice(None, None, stride) for stride in layer.strides]
-    before = [slice(None)] * (1 if layer.data_format == "channels_last" else 2)
-    return keras.ops.conv(x[(*before, *steps)], kernel, data_format=layer.data_format)
+def _subsample_and_convolve(layer: keras.Layer, x: Tensor, kernel: Tensor) -> Tensor:
+    """Compute the layer's strided 1×1 convolution. A window of one pixel is never padded."""
+    everything = slice(None)
+    strided = [slice(None, None, stride) for stride in layer.strides]
+    if layer.data_format == "channels_last":
+        x = x[(everything, *strided)]
+    else:
+        x = x[(everything, everything, *strided)]
+    return keras.ops.conv(x, kernel, data_format=layer.data_format)

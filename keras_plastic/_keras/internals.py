@@ -1,116 +1,30 @@
-"""Everything that the package needs from Keras and Keras does not export."""
+"""Everything that the package needs from Keras and Keras does not promise.
+
+No other module uses Keras's private names, so this is the file to check when the bound on Keras's
+version is raised.
+"""
 
 import contextlib
 import functools
 from collections.abc import Iterable, Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 import keras
+from keras.src import backend
+from keras.src.backend.common import global_state, masking
+from keras.src.initializers.random_initializers import compute_fans
 from keras.src.models.functional import Functional as Functional
+from keras.src.random.seed_generator import GLOBAL_SEED_GENERATOR
 from keras.src.saving.keras_saveable import KerasSaveable
 
 from keras_plastic._base.types import Tensor
 
-
-def all_layers(model: keras.Layer) -> list[keras.Layer]:
-    """`model` and every layer inside it, at any depth, each once."""
-    return list(model._flatten_layers())
-
-
-def learnable_weights(layer: keras.Layer) -> list[keras.Variable]:
-    """The weights that `layer` itself created as trainable, even if it is frozen now."""
-    return list(layer._trainable_variables)
-
-
-def seed_states(model: keras.Layer) -> list[keras.Variable]:
-    """The state of every seed generator in `model`, at any depth."""
-    return [seeds.state for layer in all_layers(model) for seeds in layer._seed_generators]
-
-
-def fans(initializer: keras.Initializer, shape: tuple[int, ...]) -> tuple[int, int]:
-    """(fan in, fan out), as a variance-scaling initializer counts them."""
-    from keras.src.initializers.random_initializers import compute_fans
-
-    fan_in, fan_out = compute_fans(shape, initializer.input_axes, initializer.output_axes)
-    return fan_in, fan_out
-
-
-def optimizer_knows(optimizer: keras.Optimizer, weights: list[keras.Variable]) -> bool:
-    """Whether `optimizer` was built for all of `weights`."""
-    return set(map(id, weights)) <= set(map(id, optimizer._trainable_variables))
-
-
-def optimizer_slots(optimizer: keras.Optimizer, weight: keras.Variable) -> list[keras.Variable]:
-    """The optimizer's moments for `weight` that have its shape. Keras keeps them in lists."""
-    weights = optimizer._trainable_variables
-    position = next((i for i, other in enumerate(weights) if other is weight), None)
-    not_moments = ("_variables", "_trainable_variables", "_model_variables_moving_average")
-    return [
-        slots[position]
-        for name, slots in vars(optimizer).items()
-        if position is not None and name not in not_moments
-        if isinstance(slots, list) and len(slots) == len(weights)
-        if isinstance(slots[position], keras.Variable) and slots[position].shape == weight.shape
-    ]
-
-
-def adam_moments(optimizer: keras.Optimizer, weight: Any) -> tuple[keras.Variable, keras.Variable]:
-    place = optimizer._get_variable_index(weight)
-    return optimizer._momentums[place], optimizer._velocities[place]
-
-
-def last_rate(optimizer: keras.Optimizer) -> Tensor:
-    """The learning rate of the update that it has just made."""
-    rate = optimizer._learning_rate
-    scheduled = isinstance(rate, keras.optimizers.schedules.LearningRateSchedule)
-    value = rate(optimizer.iterations - 1) if scheduled else optimizer.learning_rate
-    return keras.ops.cast(value, "float32")
-
-
-def graph_calls(model: Any) -> list[tuple[Any, list[Tensor], list[Tensor]]] | None:
-    """(layer, inputs, outputs) of each call in a model's graph, in order; None without a graph."""
-    nodes = graph_nodes(model)
-    return None if nodes is None else [(n.operation, n.input_tensors, n.outputs) for n in nodes]
-
-
-def graph_nodes(model: Any) -> list[Any] | None:
-    """The same as Keras's nodes, which also have their `arguments`."""
-    graph = model._functional if isinstance(model, keras.Sequential) else model
-    if not isinstance(graph, keras.Function):
-        return None
-    depths = sorted(graph._nodes_by_depth, reverse=True)
-    return [node for depth in depths for node in graph._nodes_by_depth[depth] if not node.is_input]
-
-
-def built_for(layer: keras.Layer) -> list[Any]:
-    """The shapes of the arguments of its first call."""
-    return list((layer._build_shapes_dict or {}).values())
-
-
-@contextlib.contextmanager
-def unconnected(layers: list[keras.Layer]) -> Iterator[None]:
-    """Calls on symbols meanwhile leave no node, loss or other attribute in the layers."""
-    held: list[Any] = [vars(one) for one in layers]
-    held += [part for own in held for part in own.values() if isinstance(part, list | dict)]
-    contents = [dict(part) if isinstance(part, dict) else list(part) for part in held]
-    try:
-        yield
-    finally:
-        for part, before in zip(held, contents, strict=True):
-            if isinstance(before, list):
-                if list(map(id, part)) != list(map(id, before)):
-                    part[:] = before
-                continue
-            for key in part.keys() - before.keys():
-                del part[key]
-            for key, value in before.items():
-                if key not in part or part[key] is not value:
-                    part[key] = value
+# Changing an object for a while
 
 
 @contextlib.contextmanager
 def shadowed(owner: object, name: str, value: Any) -> Iterator[None]:
-    """For a while, `owner.name` is `value`, without Keras tracking the change."""
+    """Set `owner.name` to `value` for the block, without Keras tracking the change."""
     attributes = vars(owner)
     previous = {name: attributes[name]} if name in attributes else {}
     attributes[name] = value
@@ -121,46 +35,230 @@ def shadowed(owner: object, name: str, value: Any) -> Iterator[None]:
         attributes.update(previous)
 
 
+@contextlib.contextmanager
+def restoring_attributes(layers: list[keras.Layer]) -> Iterator[None]:
+    """Restore the layers' attributes after the block, with the contents of their lists and dicts.
+
+    Calls on symbolic tensors would otherwise leave nodes, losses and cached symbols in them.
+    """
+    dicts = [vars(layer) for layer in layers]
+    attributes = [attribute for layer in layers for attribute in vars(layer).values()]
+    dicts += [attribute for attribute in attributes if isinstance(attribute, dict)]
+    saved_dicts = [(live, dict(live)) for live in dicts]
+    saved_lists = [(live, list(live)) for live in attributes if isinstance(live, list)]
+    try:
+        yield
+    finally:
+        for live_dict, saved_dict in saved_dicts:
+            _restore_dict(live_dict, saved_dict)
+        for live_list, saved_list in saved_lists:
+            _restore_list(live_list, saved_list)
+
+
+def _restore_dict(live: dict[Any, Any], saved: dict[Any, Any]) -> None:
+    """Write only what has changed, since Keras and TensorFlow track writes to a layer's dicts."""
+    for key in live.keys() - saved.keys():
+        del live[key]
+    for key, value in saved.items():
+        if key not in live or live[key] is not value:
+            live[key] = value
+
+
+def _restore_list(live: list[Any], saved: list[Any]) -> None:
+    if [id(entry) for entry in live] != [id(entry) for entry in saved]:
+        live[:] = saved
+
+
+# Layers and their weights
+
+
+def all_layers(model: keras.Layer) -> list[keras.Layer]:
+    """Return `model` and then every layer inside it, at any depth, each once."""
+    return list(model._flatten_layers())
+
+
+def learnable_weights(layer: keras.Layer) -> list[keras.Variable]:
+    """Return the weights that `layer` itself created as trainable, even if it is frozen now."""
+    return list(layer._trainable_variables)
+
+
+def attention_inputs(attention: keras.Layer) -> list[keras.Layer]:
+    """Return an attention layer's projections to queries, keys and values."""
+    return [attention._query_dense, attention._key_dense, attention._value_dense]
+
+
+def attention_output(attention: keras.Layer) -> keras.Layer:
+    """Return the projection that reads an attention layer's heads."""
+    return attention._output_dense
+
+
+def fans(initializer: keras.Initializer, shape: tuple[int, ...]) -> tuple[int, int]:
+    """Return the fan in and the fan out, as a variance-scaling initializer counts them."""
+    fan_in, fan_out = compute_fans(shape, initializer.input_axes, initializer.output_axes)
+    return fan_in, fan_out
+
+
 def without_bfloat16(layer: keras.Layer) -> contextlib.AbstractContextManager[None]:
-    """For a while, a layer under "mixed_bfloat16" computes in float32."""
+    """Make a layer under "mixed_bfloat16" compute in float32 for the block."""
     if layer.dtype_policy.name != "mixed_bfloat16":
         return contextlib.nullcontext()
     return shadowed(layer, "_dtype_policy", keras.DTypePolicy("float32"))
 
 
+def with_mask_of(source: Tensor, x: Tensor) -> Tensor:
+    """Give `x` the mask of `source` and return it, so that its loss leaves out the same padding."""
+    masking.set_keras_mask(x, masking.get_keras_mask(source))
+    return x
+
+
+def restore_mask_functions() -> None:
+    """Put two functions back where they were before Keras 3.16, for KerasHub 0.32 to import."""
+    for name in ("get_keras_mask", "set_keras_mask"):
+        vars(backend).setdefault(name, getattr(masking, name))
+
+
+# Graphs
+
+
+class SymbolicCall(NamedTuple):
+    """One call of a layer or operation in a Keras graph, with its symbolic tensors."""
+
+    layer: Any
+    inputs: list[Tensor]
+    outputs: list[Tensor]
+
+
+def has_graph(model: Any) -> bool:
+    """Return whether it is a functional model, a built Sequential one or a `keras.Function`."""
+    return isinstance(_function_of(model), keras.Function)
+
+
+def graph_nodes(model: Any) -> list[Any]:
+    """Return Keras's node for each call in a model that `has_graph`, in an order that can run."""
+    by_depth = _function_of(model)._nodes_by_depth
+    depths = sorted(by_depth, reverse=True)  # the outputs are at depth 0
+    return [node for depth in depths for node in by_depth[depth] if not node.is_input]
+
+
+def graph_calls(model: Any) -> list[SymbolicCall] | None:
+    """Return the calls in a model's graph, in order and without opening nested models.
+
+    None if it has no graph.
+    """
+    if not has_graph(model):
+        return None
+    return [
+        SymbolicCall(node.operation, inputs=node.input_tensors, outputs=node.outputs)
+        for node in graph_nodes(model)
+    ]
+
+
+def _function_of(model: Any) -> Any:
+    return model._functional if isinstance(model, keras.Sequential) else model
+
+
+# Randomness
+
+
+def seed_states(model: keras.Layer) -> list[keras.Variable]:
+    """Return the state of every seed generator in `model`, at any depth."""
+    return [seeds.state for layer in all_layers(model) for seeds in layer._seed_generators]
+
+
 @contextlib.contextmanager
 def global_seeds(generator: keras.random.SeedGenerator) -> Iterator[None]:
-    """For a while, `keras.random` draws from `generator` where it is given no seed."""
-    from keras.src.backend.common import global_state
-    from keras.src.random.seed_generator import GLOBAL_SEED_GENERATOR
-
-    usual = global_state.get_global_attribute(GLOBAL_SEED_GENERATOR)
+    """Make `keras.random` draw from `generator` within the block, where it is given no seed."""
+    previous = global_state.get_global_attribute(GLOBAL_SEED_GENERATOR)
     global_state.set_global_attribute(GLOBAL_SEED_GENERATOR, generator)
     try:
         yield
     finally:
-        global_state.set_global_attribute(GLOBAL_SEED_GENERATOR, usual)
+        global_state.set_global_attribute(GLOBAL_SEED_GENERATOR, previous)
 
 
-def optimizer_strategy(optimizer: keras.Optimizer) -> Any:
-    """The `tf.distribute` strategy under which `optimizer` was made."""
-    return optimizer._distribution_strategy
+def ops_are_deterministic() -> bool:
+    """Return whether TensorFlow's `enable_op_determinism` was called."""
+    from tensorflow.python.framework import config
+
+    return bool(config.is_op_determinism_enabled())
 
 
-@contextlib.contextmanager
-def without_all_reduce(optimizer: keras.Optimizer) -> Iterator[None]:
-    """Make `optimizer.apply` take gradients that are already reduced over the replicas."""
-    if not hasattr(optimizer, "_all_reduce_sum_gradients"):
-        raise RuntimeError(f"Keras {keras.__version__} reduces differently. Upgrade keras-plastic.")
-    with shadowed(optimizer, "_all_reduce_sum_gradients", lambda pairs: pairs):
-        yield
+# An optimizer's state
+
+_LISTS_WITHOUT_MOMENTS = ("_variables", "_trainable_variables", "_model_variables_moving_average")
 
 
-def compile_arguments(model: keras.Model) -> dict[str, Any]:
-    """What `compile` needs to compile another model alike, with the very same objects."""
-    if not model.compiled:
-        return {}
-    return {**model._compile_config.config, "optimizer": model.optimizer}
+def optimizer_knows(optimizer: keras.Optimizer, weights: list[keras.Variable]) -> bool:
+    """Return whether `optimizer` was built for all of `weights`."""
+    known = {id(weight) for weight in optimizer._trainable_variables}
+    return all(id(weight) in known for weight in weights)
+
+
+def optimizer_slots(optimizer: keras.Optimizer, weight: keras.Variable) -> list[keras.Variable]:
+    """Return the optimizer's moments for `weight` that have its shape.
+
+    Each optimizer names them differently, but all keep them in lists with an entry per weight.
+    """
+    weights = optimizer._trainable_variables
+    position = next((index for index, other in enumerate(weights) if other is weight), None)
+    if position is None:
+        return []
+    slots = []
+    for name, attribute in vars(optimizer).items():
+        is_per_weight = isinstance(attribute, list) and len(attribute) == len(weights)
+        if is_per_weight and name not in _LISTS_WITHOUT_MOMENTS:
+            slot = attribute[position]
+            if isinstance(slot, keras.Variable) and slot.shape == weight.shape:
+                slots.append(slot)
+    return slots
+
+
+def adam_moments(optimizer: keras.Optimizer, weight: Any) -> tuple[keras.Variable, keras.Variable]:
+    """Return Adam's first and second moment for `weight`."""
+    index = optimizer._get_variable_index(weight)
+    return optimizer._momentums[index], optimizer._velocities[index]
+
+
+def moving_averages(optimizer: keras.Optimizer) -> list[tuple[keras.Variable, keras.Variable]]:
+    """Return (weight, its average) for each weight, if the optimizer is built and has `use_ema`."""
+    if not optimizer.use_ema:
+        return []
+    averages = getattr(optimizer, "_model_variables_moving_average", ())
+    pairs = zip(optimizer._trainable_variables, averages, strict=False)
+    return [(weight, average) for weight, average in pairs if average is not None]
+
+
+def and_its_average(optimizer: keras.Optimizer, weight: keras.Variable) -> list[keras.Variable]:
+    """Return `weight` and any moving average of it: all to set when its entries start anew."""
+    averages = [average for other, average in moving_averages(optimizer) if other is weight]
+    return [weight, *averages]
+
+
+def batches_seen(optimizer: keras.Optimizer) -> Tensor:
+    """Count the batches. `iterations` leaves out those whose gradients were only accumulated."""
+    counter = next(variable for variable in optimizer.variables if variable.name == "iteration")
+    return counter.value
+
+
+# An optimizer's settings
+
+
+def rate_variable(optimizer: keras.Optimizer) -> Any:
+    """Return what holds the learning rate: a variable if it is plain, or else its schedule."""
+    return optimizer._learning_rate
+
+
+def rate_schedule(optimizer: keras.Optimizer) -> Any:
+    """Return the optimizer's `LearningRateSchedule`, or None if it has none."""
+    rate = rate_variable(optimizer)
+    return rate if isinstance(rate, keras.optimizers.schedules.LearningRateSchedule) else None
+
+
+def last_rate(optimizer: keras.Optimizer) -> Tensor:
+    """Return the learning rate of the update that the optimizer has just made."""
+    schedule = rate_schedule(optimizer)
+    rate = optimizer.learning_rate if schedule is None else schedule(optimizer.iterations - 1)
+    return keras.ops.cast(rate, "float32")
 
 
 def copy_decay_exclusions(
@@ -168,96 +266,119 @@ def copy_decay_exclusions(
     target: keras.Optimizer,
     twins: Iterable[tuple[keras.Variable, keras.Variable]],
 ) -> None:
-    """What `exclude_from_weight_decay` set, which no config has. Listed weights need `twins`."""
+    """Copy what `exclude_from_weight_decay` set, which no config has.
+
+    `twins` pairs the weights of `source` with those of `target`, for exclusions that list weights.
+    """
     pattern = getattr(source, "_exclude_from_weight_decay_pattern", None)
-    listed = [twin for weight, twin in twins if source._is_excluded_from_weight_decay(weight)]
-    target.exclude_from_weight_decay(listed, pattern and [pattern.pattern])
+    target.exclude_from_weight_decay(
+        var_list=[twin for weight, twin in twins if source._is_excluded_from_weight_decay(weight)],
+        var_names=None if pattern is None else [pattern.pattern],
+    )
+
+
+def optimizer_strategy(optimizer: keras.Optimizer) -> Any:
+    """Return the `tf.distribute` strategy under which `optimizer` was made."""
+    return optimizer._distribution_strategy
+
+
+def without_all_reduce(optimizer: keras.Optimizer) -> contextlib.AbstractContextManager[None]:
+    """Make `optimizer.apply` take gradients that are already reduced over the replicas."""
+    return shadowed(optimizer, "_all_reduce_sum_gradients", lambda pairs: pairs)
+
+
+# What a model was compiled with
+
+
+def compile_arguments(model: keras.Model) -> dict[str, Any]:
+    """Return what `compile` needs to compile another model alike, with the very same objects."""
+    if not model.compiled:
+        return {}
+    return {**model._compile_config.config, "optimizer": model.optimizer}
 
 
 def batch_loss(model: keras.Model, *batch: Any, training: bool) -> Tensor:
-    """`compute_loss(x, y, y_pred, sample_weight)`, whether or not it takes `training`."""
+    """Return `compute_loss(x, y, y_pred, sample_weight)`, whether or not it takes `training`."""
     return model._compute_loss(*batch, training=training)
 
 
 def example_losses(model: keras.Model, y: Any, outputs: Any, sample_weight: Any) -> Tensor:
-    """The compiled loss of each example, summed over the outputs. No metric counts it."""
-
-    def unreduced(loss: keras.Loss, *batch: Any) -> Tensor:
-        sums = loss.reduction == "sum"
-        with shadowed(loss, "reduction", None):
-            losses = per_example(loss(*batch), keras.ops.shape(batch[1])[0], sums=sums)
-        if sums or (mask := _mask(batch[1])) is None:
-            return losses
-        return keras.ops.divide_no_nan(losses, keras.ops.mean(keras.ops.cast(mask, losses.dtype)))
-
-    if not (compiled := model._compile_loss).built:
+    """Return the compiled loss of each example, summed over the outputs. No metric counts it."""
+    compiled = model._compile_loss
+    if not compiled.built:
         compiled.build(y, outputs)
-    parts = [p._replace(loss=functools.partial(unreduced, p.loss)) for p in compiled._flat_losses]
+    unreduced = [
+        entry._replace(loss=functools.partial(_unreduced_loss, entry.loss))
+        for entry in compiled._flat_losses
+    ]
     with (
-        shadowed(compiled, "_flat_losses", parts),
-        shadowed(compiled, "_metrics", [None] * len(parts)),
+        shadowed(compiled, "_flat_losses", unreduced),
+        shadowed(compiled, "_metrics", [None] * len(unreduced)),
     ):
         return compiled(y, outputs, sample_weight)
 
 
-def _mask(x: Tensor) -> Tensor | None:
-    from keras.src.backend.common.masking import get_keras_mask
-
-    return get_keras_mask(x)
-
-
-def with_mask_of(source: Tensor, x: Tensor) -> Tensor:
-    """`x`, whose loss then leaves out the padding that the loss of `source` would."""
-    from keras.src.backend.common.masking import set_keras_mask
-
-    set_keras_mask(x, _mask(source))
-    return x
+def _unreduced_loss(loss: keras.Loss, y: Any, output: Tensor, sample_weight: Any = None) -> Tensor:
+    """Return one output's loss for each example, such that their mean or sum is the batch's."""
+    sums = loss.reduction == "sum"
+    with shadowed(loss, "reduction", None):
+        losses = per_example(loss(y, output, sample_weight), keras.ops.shape(output)[0], sums=sums)
+    mask = masking.get_keras_mask(output)
+    if sums or mask is None:
+        return losses
+    # Keras's mean is over the positions that are not padding.
+    unmasked_share = keras.ops.mean(keras.ops.cast(mask, losses.dtype))
+    return keras.ops.divide_no_nan(losses, unmasked_share)
 
 
 def per_example(losses: Tensor, count: Tensor, *, sums: bool) -> Tensor:
-    """One for each of `count` examples, from a loss of any rank."""
-    if (rank := len(losses.shape)) > 1:
-        losses = (keras.ops.sum if sums else keras.ops.mean)(losses, list(range(1, rank)))
+    """Reduce losses of any rank to one for each of `count` examples, by their sum or their mean."""
+    rank = len(losses.shape)
+    if rank > 1:
+        reduce = keras.ops.sum if sums else keras.ops.mean
+        losses = reduce(losses, axis=list(range(1, rank)))
     return keras.ops.broadcast_to(losses, (count,))
 
 
 def track_loss(model: keras.Model, loss: Tensor, examples: Tensor) -> None:
-    """Add a batch to the "loss" that `fit` logs."""
-    model._loss_tracker.update_state(loss, sample_weight=examples)
+    """Add a batch of that many `examples` to the "loss" that `fit` logs."""
+    tracker = next(metric for metric in model.metrics if metric.name == "loss")
+    tracker.update_state(loss, sample_weight=examples)
 
 
 def own_metrics(model: keras.Model) -> list[keras.Metric]:
-    """The metrics that `model` holds as attributes, not those of `compile`."""
+    """Return the metrics that `model` holds as attributes, without those of `compile`."""
     return list(model._metrics)
 
 
-@contextlib.contextmanager
-def with_loss_of(model: keras.Model, other: keras.Model) -> Iterator[None]:
-    """For a while, `model.compute_loss` finds the loss that `other` was compiled with."""
-    with contextlib.ExitStack() as undo:
-        for name in ("loss", "_compile_loss", "_losses_override"):
-            undo.enter_context(shadowed(model, name, getattr(other, name)))
-        yield
+def with_loss_of(model: keras.Model, other: keras.Model) -> contextlib.AbstractContextManager[None]:
+    """Make `model.compute_loss` use the loss that `other` was compiled with, within the block."""
+    return _borrowing(model, other, ["loss", "_compile_loss", "_losses_override"])
+
+
+def with_metrics_of(
+    model: keras.Model, other: keras.Model
+) -> contextlib.AbstractContextManager[None]:
+    """Make `model.compute_metrics` update and report the metrics of `other`, within the block."""
+    names = ["compiled", "_loss_tracker", "_compile_metrics", "_compile_loss"]
+    return _borrowing(model, other, names)
 
 
 @contextlib.contextmanager
-def with_metrics_of(model: keras.Model, other: keras.Model) -> Iterator[None]:
-    """For a while, `model.compute_metrics` updates and reports the metrics of `other`."""
+def _borrowing(model: keras.Model, lender: keras.Model, attributes: list[str]) -> Iterator[None]:
     with contextlib.ExitStack() as undo:
-        for name in ("compiled", "_loss_tracker", "_compile_metrics", "_compile_loss"):
-            undo.enter_context(shadowed(model, name, getattr(other, name)))
+        for name in attributes:
+            undo.enter_context(shadowed(model, name, getattr(lender, name)))
         yield
 
 
 def without_penalties(model: keras.Model) -> contextlib.AbstractContextManager[None]:
-    """For a while, `model.losses` adds nothing."""
+    """Make `model.losses` add nothing within the block."""
+    # Keras ignores an empty override, so it holds a zero.
     return shadowed(model, "_losses_override", [keras.ops.zeros(())])
 
 
-def rate_schedule(optimizer: keras.Optimizer) -> Any:
-    """The optimizer's `LearningRateSchedule`; None if it has none."""
-    rate = optimizer._learning_rate
-    return rate if isinstance(rate, keras.optimizers.schedules.LearningRateSchedule) else None
+# Taking part in Keras's losses and saving
 
 
 class WeightPenaltyLayer(keras.Layer):
@@ -267,14 +388,8 @@ class WeightPenaltyLayer(keras.Layer):
     often the model is called, and costs nothing in `predict`.
     """
 
-    def __init__(self, **kwargs: Any) -> None:
-        if not hasattr(keras.Layer, "_get_own_losses"):
-            raise RuntimeError(
-                f"Keras {keras.__version__} would ignore this penalty. Upgrade keras-plastic."
-            )
-        super().__init__(**kwargs)
-
     def penalty(self) -> Tensor:
+        """Return the loss."""
         raise NotImplementedError
 
     def _get_own_losses(self) -> list[Tensor]:
@@ -288,54 +403,11 @@ class SavedWithWeights(KerasSaveable):
         return "Loss"  # the kind of saveable that has no variables or children to look for
 
     def __reduce__(self) -> Any:
+        """Pickle it by its config. Keras's own way writes a whole .keras file."""
         return type(self).from_config, (self.get_config(),)
 
 
-def ops_are_deterministic() -> bool:
-    """Whether TensorFlow's `enable_op_determinism` was called."""
-    from tensorflow.python.framework import config
-
-    return bool(config.is_op_determinism_enabled())
-
-
-def restore_mask_functions() -> None:
-    """KerasHub 0.32 imports these two from where they were before Keras 3.16."""
-    from keras.src import backend
-    from keras.src.backend.common import masking
-
-    for name in ("get_keras_mask", "set_keras_mask"):
-        vars(backend).setdefault(name, getattr(masking, name))
-
-
-def moving_averages(optimizer: keras.Optimizer) -> list[tuple[keras.Variable, keras.Variable]]:
-    """(weight, its average) if the optimizer has `use_ema`."""
-    averages = (
-        getattr(optimizer, "_model_variables_moving_average", ()) if optimizer.use_ema else ()
-    )
-    pairs = zip(optimizer._trainable_variables, averages, strict=False)
-    return [(weight, average) for weight, average in pairs if average is not None]
-
-
-def and_its_average(optimizer: keras.Optimizer, weight: keras.Variable) -> list[keras.Variable]:
-    """The variables to set when entries of `weight` start anew."""
-    return [weight, *(average for own, average in moving_averages(optimizer) if own is weight)]
-
-
-def batches_seen(optimizer: keras.Optimizer) -> Tensor:
-    """Unlike `iterations`, it counts the batches whose gradients were only accumulated."""
-    return optimizer._iterations.value
-
-
-def rate_variable(optimizer: keras.Optimizer) -> Any:
-    """What holds a plain learning rate."""
-    return optimizer._learning_rate
-
-
-def attention_output(attention: keras.Layer) -> keras.Layer:
-    """The projection of a `MultiHeadAttention` or `GroupQueryAttention` that reads its heads."""
-    return attention._output_dense
-
-
-def attention_inputs(attention: keras.Layer) -> list[keras.Layer]:
-    """Its projections to queries, keys and values."""
-    return [attention._query_dense, attention._key_dense, attention._value_dense]
+def reduce_as_keras_model(model: keras.Model) -> Any:
+    """Return the model's `__reduce__()`, with a loader that does not mention the model's class."""
+    _, arguments = keras.Model.__reduce__(model)
+    return keras.Model._unpickle_model, arguments

@@ -11,12 +11,19 @@ from typing import Any
 import keras
 import numpy as np
 
+from keras_plastic._base import checks
 from keras_plastic._base.text import gist
 from keras_plastic._base.types import Tensor
 from keras_plastic._keras.internals import all_layers
-from keras_plastic._keras.parameters import check_model
 
 _NAMES_SHOWN = 6
+_REPORT_WIDTH = 100
+
+
+def check_model(model: object) -> None:
+    """Refuse anything but a Keras model."""
+    if not isinstance(model, keras.Model):
+        raise TypeError(f"`model` must be a Keras model. Received: model={checks.shown(model)}")
 
 
 def check_built(model: keras.Model, purpose: str) -> None:
@@ -30,79 +37,73 @@ def check_built(model: keras.Model, purpose: str) -> None:
 
 
 def check_trainable(model: keras.Model) -> None:
+    """Refuse a model whose weights are all frozen."""
     if not model.trainable_variables:
         raise ValueError(f"The model {model.name!r} has no trainable weights. Unfreeze a layer.")
 
 
 def input_dtype(model: keras.Model) -> str:
+    """Return the dtype of the model's first input, or "float32" if it declares none."""
     inputs = getattr(model, "inputs", None)
     return str(inputs[0].dtype) if inputs else "float32"
 
 
-def listing(names: Iterable[str], kind: str = "layers") -> str:
-    """Names for a message; of very many, the first few and the last."""
-    names = list(names)
-    if len(names) <= _NAMES_SHOWN:
-        return ", ".join(names)
-    first = names[: _NAMES_SHOWN - 2]
-    return f"{', '.join(first)}, ... {names[-1]} ({len(names)} {kind})"
-
-
-def wrapped(line: str) -> str:
-    """One item of a printed report, with a hanging indent. Names are never broken."""
-    return textwrap.fill(
-        line, 100, subsequent_indent="  ", break_long_words=False, break_on_hyphens=False
-    )
-
-
 def overrides(model: keras.Model, name: str) -> bool:
-    """Whether the model's class replaces that method of Keras's."""
+    """Return whether the model's class replaces Keras's method of that `name`."""
     return getattr(type(model), name) is not getattr(keras.Model, name)
 
 
 def own_training_methods(model: keras.Model) -> str:
-    """Names those of `fit`'s methods that the model's class replaces; empty if there are none."""
+    """Name those of `fit`'s methods that the model's class replaces. Empty if there are none."""
     names = "train_step", "test_step", "compute_loss"
     return " and ".join(name for name in names if overrides(model, name))
 
 
 def at_least_float32(x: Tensor) -> Tensor:
-    """`x` in float32, unless it is float64."""
-    return (
-        x if keras.backend.standardize_dtype(x.dtype) == "float64" else keras.ops.cast(x, "float32")
-    )
+    """Return `x` in float32, unless it is float64."""
+    if keras.backend.standardize_dtype(x.dtype) == "float64":
+        return x
+    return keras.ops.cast(x, "float32")
 
 
 @contextlib.contextmanager
-def unchanged(model: keras.Model) -> Iterator[None]:
-    """Undo what forward passes do: to a stateful layer, a counter, a seed or a metric."""
-    trained = set(map(id, model.trainable_variables))
-    others = [v for v in [*model.variables, *model.metrics_variables] if id(v) not in trained]
-    states = (getattr(layer, "states", None) for layer in all_layers(model))
-    others += [v for v in keras.tree.flatten(list(states)) if isinstance(v, keras.Variable)]
-    values = [variable.numpy() for variable in others]
+def preserving_state(model: keras.Model) -> Iterator[None]:
+    """Undo what the block's forward passes do to stateful layers, counters, seeds and metrics."""
+    trainable = {id(variable) for variable in model.trainable_variables}
+    variables = model.variables + model.metrics_variables
+    state = [variable for variable in variables if id(variable) not in trainable]
+    state += _recurrent_states(all_layers(model))
+    values = [variable.numpy() for variable in state]
     try:
         yield
     finally:
-        for variable, value in zip(others, values, strict=True):
+        for variable, value in zip(state, values, strict=True):
             variable.assign(value)
 
 
+def _recurrent_states(layers: list[keras.Layer]) -> list[keras.Variable]:
+    """Return the variables that those of `layers` that are recurrent carry from batch to batch."""
+    states = keras.tree.flatten([getattr(layer, "states", None) for layer in layers])
+    return [state for state in states if isinstance(state, keras.Variable)]
+
+
 def fixed_batch_size(model: keras.Model) -> int | None:
-    """That of a model with a stateful recurrent layer, which can take no other."""
-    stateful = (layer for layer in all_layers(model) if getattr(layer, "stateful", False))
+    """Return the only batch size that a model with a stateful layer can take; None for others."""
+    stateful = [layer for layer in all_layers(model) if getattr(layer, "stateful", False)]
     states = keras.tree.flatten([getattr(layer, "states", None) for layer in stateful])
     return next((state.shape[0] for state in states if state is not None), None)
 
 
 def whole_batch(model: keras.Model, inputs: Any) -> Any:
-    """`inputs`, cut or repeated to the model's fixed batch size if it has one."""
-    if (size := fixed_batch_size(model)) is None:
+    """Return `inputs`, cut or repeated to the model's fixed batch size if it has one."""
+    size = fixed_batch_size(model)
+    if size is None:
         return inputs
     return keras.tree.map_structure(lambda x: np.resize(x, (size, *x.shape[1:])), inputs)
 
 
 def refuse_stateful(model: keras.Model, user: str, instead: str) -> None:
+    """Refuse a stateful model on behalf of the function `user`. `instead` says what to do."""
     if fixed_batch_size(model) is not None:
         raise ValueError(
             f"{user} shuffles the examples and evaluates in batches of its own, and a stateful "
@@ -113,7 +114,10 @@ def refuse_stateful(model: keras.Model, user: str, instead: str) -> None:
 def read_model(
     path: Path, *, remedy: str = "", compile: bool = False, **options: Any
 ) -> keras.Model:
-    """Any .keras file. Keras's own error would print the model's whole config."""
+    """Load any .keras file. If that fails, raise a short error that ends with `remedy`.
+
+    Keras's own error would print the model's whole config.
+    """
     check_intact(path)
     try:
         return keras.saving.load_model(path, compile=compile, **options)
@@ -122,13 +126,34 @@ def read_model(
 
 
 def check_intact(path: Path) -> None:
-    """Keras may read the weights without looking at their checksum."""
+    """Refuse a missing or damaged .keras file. Keras may read weights without their checksum."""
+    if path.is_dir():
+        raise FileNotFoundError(f"There is no file {path}. It is a folder.")
     if not path.is_file():
-        raise FileNotFoundError(f"There is no file {path}." + " It is a folder." * path.is_dir())
-    with (
-        contextlib.suppress(zipfile.BadZipFile, zlib.error, EOFError),
-        zipfile.ZipFile(path) as archive,
-    ):
-        if path.suffix == ".keras" and archive.testzip() is None:
-            return
-    raise ValueError(f"{path} is damaged, or is not a .keras file.")
+        raise FileNotFoundError(f"There is no file {path}.")
+    if path.suffix != ".keras" or not _is_intact_zip(path):
+        raise ValueError(f"{path} is damaged, or is not a .keras file.")
+
+
+def _is_intact_zip(path: Path) -> bool:
+    try:
+        with zipfile.ZipFile(path) as archive:
+            return archive.testzip() is None
+    except (zipfile.BadZipFile, zlib.error, EOFError):
+        return False
+
+
+def listing(names: Iterable[str], kind: str = "layers") -> str:
+    """Join names for a message. Of very many, give the first few, the last and their number."""
+    names = list(names)
+    if len(names) <= _NAMES_SHOWN:
+        return ", ".join(names)
+    first = names[: _NAMES_SHOWN - 2]
+    return f"{', '.join(first)}, ... {names[-1]} ({len(names)} {kind})"
+
+
+def wrapped(line: str) -> str:
+    """Wrap one item of a printed report, with a hanging indent. Names are never broken."""
+    return textwrap.fill(
+        line, _REPORT_WIDTH, subsequent_indent="  ", break_long_words=False, break_on_hyphens=False
+    )

@@ -10,18 +10,31 @@ from keras import ops
 from keras_plastic._base import checks
 from keras_plastic._base.types import Array, Tensor
 from keras_plastic._keras.compiling import loss_object
+from keras_plastic._keras.graph import output_calls
 from keras_plastic._keras.internals import per_example
-from keras_plastic._keras.logits import output_calls
 from keras_plastic._keras.models import overrides
 
 Loss: TypeAlias = str | keras.Loss | Callable[[Tensor, Tensor], Tensor] | None
+
 _CATEGORICAL = [keras.losses.SparseCategoricalCrossentropy, keras.losses.CategoricalCrossentropy]
+_SUM_TOLERANCE = 0.02
+"""How far from 1 a row of outputs may sum, and still be taken for probabilities."""
+_SMALLEST_PROBABILITY = 1e-37
+_MASKED_LOGIT = -1e30
+_NO_TASK = -1
 
 
 class Objective:
-    """Turns the `loss` argument into a loss per example, and tells which are right.
+    """Turns the `loss` argument into a loss per example, and tells which examples are right.
 
-    `groups` has the task of each class. If `masked`, an example has only the outputs of its task.
+    Call `check_model` and then `adapt_to` before the first loss. With `masked`, an example is
+    scored only among the classes of its own task.
+
+    Attributes:
+        loss: The loss as something to call. None for the default, the cross-entropy of the logits.
+        regression: Whether the targets are values and not classes.
+        groups: The task of each class.
+        sums: Whether a batch's loss is the sum over its examples, not the mean.
     """
 
     def __init__(
@@ -37,103 +50,147 @@ class Objective:
                 "A task-incremental stream masks the logits of the default loss, so it takes no "
                 f"other, given or compiled. Received: {loss=}"
             )
-        self.regression, self.groups, self._given = regression, groups, loss
-        self._masks = groups if masked else None
-        self._squashed = self._bare_sigmoid = False
-        loss = "mean_squared_error" if regression and loss is None else loss
-        if isinstance(loss, str):
-            try:
-                loss = keras.losses.get(loss)
-            except ValueError:
-                hint = checks.suggestion(loss, dir(keras.losses))
-                raise ValueError(f"Keras has no such loss. Received: {loss=}.{hint}") from None
-        if isinstance(loss, type) or not (loss is None or callable(loss)):
-            raise TypeError(
-                f"`loss` must be a name, a loss object or a function. Received: {loss=}"
-            )
-        self.loss = loss
-        self.sums = getattr(loss, "reduction", None) == "sum"
-        """Whether a batch's loss is the sum over its examples, not the mean."""
-        self._from_logits = True
-        self._wants_logits = getattr(loss, "from_logits", False)
-        if isinstance(loss, keras.losses.SparseCategoricalCrossentropy):  # it has no such attribute
-            self._wants_logits = loss.get_config()["from_logits"]
-        kind = type(loss) if isinstance(loss, keras.Loss) else loss
-        own = getattr(kind, "__module__", "").startswith("keras.")
-        self._keras_name = getattr(kind, "__name__", "").lower().replace("_", "") if own else ""
+        self.loss = _resolve("mean_squared_error" if regression and loss is None else loss)
+        self.regression = regression
+        self.groups = groups
+        self.sums = getattr(self.loss, "reduction", None) == "sum"
+        self._loss_as_given = loss
+        self._loss_wants_logits = _wants_logits(self.loss)
+        self._keras_name = _keras_name(self.loss)
+        self._training_masks = groups if masked else None
+        # `check_model` and `adapt_to` find these out.
+        self._ends_in_sigmoid = False
+        self._ends_in_bare_sigmoid = False
+        self._outputs_are_probabilities = False
 
     def check_model(self, model: keras.Model) -> None:
-        """Refuse an output that the loss would misread."""
-        calls = output_calls(model).values()
-        last = [getattr(layer, "activation", None) for layer, _ in calls]
-        binary = not self.regression and _width(model) == 1
-        self._bare_sigmoid = any(type(call[0]).__name__ == "Sigmoid" for call in calls)
-        self._squashed = keras.activations.sigmoid in last or self._bare_sigmoid
-        if self._squashed and self.loss is None and not binary:
+        """Refuse a model whose outputs the loss would misread."""
+        last_layers = [call.layer for call in output_calls(model).values()]
+        activations = [getattr(layer, "activation", None) for layer in last_layers]
+        self._ends_in_bare_sigmoid = any(type(layer).__name__ == "Sigmoid" for layer in last_layers)
+        self._ends_in_sigmoid = (
+            self._ends_in_bare_sigmoid or keras.activations.sigmoid in activations
+        )
+        is_binary = not self.regression and _output_width(model) == 1
+        if self._ends_in_sigmoid and self.loss is None and not is_binary:
             raise ValueError(
                 "The model ends in a sigmoid, but the default loss needs logits or a softmax. "
                 "Remove the sigmoid, or pass `loss='binary_crossentropy'`."
             )
 
     def adapt_to(self, outputs: Array) -> None:
-        """Tell logits from probabilities by a batch of the model's outputs."""
-        probabilities = outputs.min() >= 0 and np.allclose(outputs.sum(axis=-1), 1, atol=0.02)
-        if outputs.shape[-1] == 1:  # one logit can be any number, so its values tell nothing
-            probabilities = self._bare_sigmoid or (self._squashed and self.loss is not None)
-            if "categorical" in self._keras_name:
-                raise ValueError(
-                    "One output needs a binary loss, or the default. "
-                    f"Received: loss={self._given!r}"
-                )
-        self._from_logits = not probabilities
-        # Keras's sparse loss finds the logits behind a softmax, and warns.
-        if getattr(self.loss, "from_logits", False) and probabilities:
+        """Tell logits from probabilities by a batch of outputs, and refuse a loss for the other."""
+        if outputs.shape[-1] == 1 and "categorical" in self._keras_name:
+            raise ValueError(
+                "One output needs a binary loss, or the default. "
+                f"Received: loss={self._loss_as_given!r}"
+            )
+        self._outputs_are_probabilities = self._are_probabilities(outputs)
+        # Keras's sparse loss lacks that attribute. It finds the logits behind a softmax, and warns.
+        if self._outputs_are_probabilities and getattr(self.loss, "from_logits", False):
             raise ValueError(
                 "The model outputs probabilities, but the loss has `from_logits=True`. "
                 f"Leave `loss` out. Received: loss={self.loss!r}"
             )
-        if "crossentropy" in self._keras_name and not self._wants_logits and outputs.min() < 0:
+        if "crossentropy" in self._keras_name and not self._loss_wants_logits and outputs.min() < 0:
             raise ValueError(
                 "The model outputs logits, but the loss expects probabilities. Leave `loss` out, "
                 f"or pass a loss object with `from_logits=True`. Received: loss={self.loss!r}"
             )
 
+    def _are_probabilities(self, outputs: Array) -> bool:
+        if outputs.shape[-1] == 1:
+            # One logit can be any number, so its values tell nothing. The default loss is given the
+            # logits behind a layer's sigmoid, but those behind a bare operation are out of reach.
+            return self._ends_in_bare_sigmoid or (self._ends_in_sigmoid and self.loss is not None)
+        sum_to_one = np.allclose(outputs.sum(axis=-1), 1, atol=_SUM_TOLERANCE)
+        return bool(outputs.min() >= 0 and sum_to_one)
+
     def __call__(self, labels: Tensor, outputs: Tensor) -> Tensor:
+        """Return the loss of each example."""
         if self.loss is None:
-            logits = self._scores(labels, outputs, self._masks)
+            logits = self._class_scores(labels, outputs, self._training_masks)
             return keras.losses.sparse_categorical_crossentropy(labels, logits, from_logits=True)
         if self._keras_name and "sparse" not in self._keras_name and not self.regression:
+            # Keras's other losses take one-hot rows. A single output is the column of class 1.
             width = outputs.shape[-1]
             labels = ops.one_hot(labels, max(2, width), dtype=outputs.dtype)[:, -width:]
-        values = getattr(self.loss, "call", self.loss)(labels, outputs)
-        return per_example(ops.cast(values, outputs.dtype), outputs.shape[0], sums=self.sums)
+        unreduced = getattr(self.loss, "call", self.loss)
+        losses = ops.cast(unreduced(labels, outputs), outputs.dtype)
+        return per_example(losses, outputs.shape[0], sums=self.sums)
 
     def correct(self, labels: Tensor, outputs: Tensor, masks: Array | None = None) -> Tensor:
-        """Whether each example is classified rightly, by default with the masks of training."""
+        """Return whether each example is classified rightly. For a regression, none is.
+
+        `masks` has the task of each class, and is by default that of training.
+        """
         if self.regression:
             return ops.zeros(ops.shape(outputs)[:1], "bool")
-        scores = self._scores(labels, outputs, self._masks if masks is None else masks)
+        if masks is None:
+            masks = self._training_masks
+        scores = self._class_scores(labels, outputs, masks)
         return ops.equal(ops.argmax(scores, axis=-1), labels)
 
-    def _scores(self, labels: Tensor, outputs: Tensor, masks: Array | None) -> Tensor:
-        """A column for each class. For the default loss, they are logits."""
+    def _class_scores(self, labels: Tensor, outputs: Tensor, masks: Array | None) -> Tensor:
+        """Return a column for each class. For the default loss, they are logits."""
         if outputs.shape[-1] == 1:
-            own = self.loss is not None and not self._wants_logits
-            shares = not self._from_logits or (own and "hinge" not in self._keras_name)
-            other = 1 - outputs if shares else ops.zeros_like(outputs)
-            outputs = ops.concatenate([other, outputs], axis=-1)
-        if self.loss is None and not self._from_logits:
+            class_0 = 1 - outputs if self._one_output_is_probability() else ops.zeros_like(outputs)
+            outputs = ops.concatenate([class_0, outputs], axis=-1)
+        if self.loss is None and self._outputs_are_probabilities:
             # Probabilities get here only from a softmax that is no layer's, such as a bare call.
-            outputs = ops.log(ops.maximum(outputs, 1e-37))
-        if masks is None:
-            return outputs
-        tasks = np.pad(masks, (0, max(0, outputs.shape[-1] - len(masks))), constant_values=-1)
-        same = ops.equal(ops.take(tasks, labels)[:, None], tasks[: outputs.shape[-1]])
-        return ops.where(same, outputs, -1e30)
+            outputs = ops.log(ops.maximum(outputs, _SMALLEST_PROBABILITY))
+        return outputs if masks is None else _mask_other_tasks(outputs, labels, masks)
+
+    def _one_output_is_probability(self) -> bool:
+        """Return whether a single output divides the two classes at one half, and not at 0."""
+        if self._outputs_are_probabilities:
+            return True
+        if self.loss is None or self._loss_wants_logits:
+            return False
+        return "hinge" not in self._keras_name
+
+
+def _resolve(loss: Loss) -> Callable[..., Tensor] | None:
+    """Look up the name of a loss, and refuse what cannot be one."""
+    if isinstance(loss, str):
+        try:
+            loss = keras.losses.get(loss)
+        except ValueError:
+            hint = checks.suggestion(loss, dir(keras.losses))
+            raise ValueError(f"Keras has no such loss. Received: {loss=}.{hint}") from None
+    if loss is None or (callable(loss) and not isinstance(loss, type)):
+        return loss
+    raise TypeError(f"`loss` must be a name, a loss object or a function. Received: {loss=}")
+
+
+def _wants_logits(loss: Any) -> bool:
+    if isinstance(loss, keras.losses.SparseCategoricalCrossentropy):  # it has no such attribute
+        return bool(loss.get_config()["from_logits"])
+    return bool(getattr(loss, "from_logits", False))
+
+
+def _keras_name(loss: Any) -> str:
+    """Return a name such as "binarycrossentropy", the same for Keras's function and its class.
+
+    Empty for a loss that is not Keras's own.
+    """
+    definition = type(loss) if isinstance(loss, keras.Loss) else loss
+    if not getattr(definition, "__module__", "").startswith("keras."):
+        return ""
+    return getattr(definition, "__name__", "").lower().replace("_", "")
+
+
+def _mask_other_tasks(scores: Tensor, labels: Tensor, class_tasks: Array) -> Tensor:
+    """Rule out, for each example, the classes that are not of its label's task."""
+    width = scores.shape[-1]
+    spare_outputs = max(0, width - len(class_tasks))
+    tasks = np.pad(class_tasks, (0, spare_outputs), constant_values=_NO_TASK)
+    same_task = ops.equal(ops.take(tasks, labels)[:, None], tasks[:width])
+    return ops.where(same_task, scores, _MASKED_LOGIT)
 
 
 def compiled_loss(model: keras.Model, *, regression: bool) -> Loss:
-    """The loss that `fit` would train the model with. None if it is the default, or has none."""
+    """Return the loss that `fit` would train with. None if there is none, or it is our default."""
     for name in ("train_step", "compute_loss"):
         if overrides(model, name):
             raise ValueError(
@@ -141,25 +198,30 @@ def compiled_loss(model: keras.Model, *, regression: bool) -> Loss:
                 "loss to train with as `loss=`, or use `fit`."
             )
     compiled: Loss = keras.tree.flatten(getattr(model, "loss", None))[0]
-    loss = loss_object(compiled)
+    return None if _is_default(loss_object(compiled), model, regression) else compiled
+
+
+def _is_default(loss: Any, model: keras.Model, regression: bool) -> bool:
+    """Return whether `loss` teaches the model what the default loss would."""
     if regression:
-        usual = [keras.losses.MeanSquaredError]
-    elif _width(model) in (1, None):  # a subclassed model does not say
-        usual = [keras.losses.BinaryCrossentropy, *_CATEGORICAL]
+        if loss is keras.losses.mean_squared_error:
+            return True
+        default_classes = [keras.losses.MeanSquaredError]
+    elif _output_width(model) in (1, None):  # a subclassed model does not say
+        default_classes = [keras.losses.BinaryCrossentropy, *_CATEGORICAL]
     else:
-        usual = _CATEGORICAL
-    if regression and loss is keras.losses.mean_squared_error:
-        return None
-    if type(loss) in usual and _settings(loss) == _settings(type(loss)()):
-        return None
-    return compiled
+        default_classes = _CATEGORICAL
+    if type(loss) not in default_classes:
+        return False
+    return _learning_settings(loss) == _learning_settings(type(loss)())
 
 
-def _settings(loss: keras.Loss) -> dict[str, Any]:
-    """Those that change what is learned."""
-    return {k: v for k, v in loss.get_config().items() if k not in ("name", "dtype", "from_logits")}
+def _learning_settings(loss: keras.Loss) -> dict[str, Any]:
+    """Return the settings of a loss that change what is learned."""
+    others = ("name", "dtype", "from_logits")
+    return {key: value for key, value in loss.get_config().items() if key not in others}
 
 
-def _width(model: keras.Model) -> int | None:
+def _output_width(model: keras.Model) -> int | None:
     outputs = getattr(model, "outputs", None)
     return outputs[0].shape[-1] if outputs else None

@@ -10,28 +10,34 @@ from keras_plastic._base import checks
 from keras_plastic._keras.internals import copy_decay_exclusions, rate_schedule
 
 SPENT_SHARE = 0.05
+"""A learning rate below this share of its peak, or of the optimizer's default, counts as spent."""
+_FALLBACK_RATE = 1e-3
+_ROUNDING_MARGIN = 0.999
+"""A rate is stored in float32, and one of exactly that share must not fall below it by rounding."""
 
 
 def as_optimizer(
     optimizer: keras.Optimizer | str | Callable[[], keras.Optimizer] | None, model: keras.Model
 ) -> keras.Optimizer:
+    """Return the optimizer for a user's argument. None means the compiled one, or else Adam."""
     if optimizer is None:
-        optimizer = getattr(model, "optimizer", None) or "adam"
+        optimizer = getattr(model, "optimizer", None)
+    if optimizer is None:
+        optimizer = "adam"
     if isinstance(optimizer, str):
-        optimizer = optimizer_classes()[
-            checks.choice("optimizer", optimizer.lower(), optimizer_classes())
-        ]
-    made = optimizer() if callable(optimizer) else optimizer
-    if not isinstance(made, keras.Optimizer):
+        classes = optimizer_classes()
+        optimizer = classes[checks.choice("optimizer", optimizer.lower(), classes)]
+    instance = optimizer() if callable(optimizer) else optimizer
+    if not isinstance(instance, keras.Optimizer):
         raise TypeError(
             "`optimizer` must be a Keras optimizer, its name, or a function that returns one. "
-            f"Received: optimizer={made!r}"
+            f"Received: optimizer={instance!r}"
         )
-    return made
+    return instance
 
 
 def optimizer_classes() -> dict[str, type[keras.Optimizer]]:
-    """Keras's optimizers by their lower-case names."""
+    """Return Keras's optimizers by their lower-case names, without base classes and wrappers."""
     return {
         name.lower(): kind
         for name, kind in vars(keras.optimizers).items()
@@ -42,7 +48,7 @@ def optimizer_classes() -> dict[str, type[keras.Optimizer]]:
 
 
 def inner_optimizer(optimizer: keras.Optimizer) -> keras.Optimizer:
-    """The optimizer that makes the updates, without the loss scaling around it."""
+    """Return the optimizer that makes the updates, without the loss scaling around it."""
     scales = isinstance(optimizer, keras.optimizers.LossScaleOptimizer)
     return optimizer.inner_optimizer if scales else optimizer
 
@@ -53,7 +59,7 @@ def new_optimizer(
     /,
     **changes: Any,
 ) -> keras.Optimizer:
-    """One with the same settings, but for `changes`, and with no state.
+    """Return an optimizer with the same settings, except for `changes`, and with no state.
 
     `twins` pairs the weights of a model with those of the copy that it is for.
     """
@@ -62,15 +68,22 @@ def new_optimizer(
     copy_decay_exclusions(inner, new, twins)
     if inner is like:
         return new
-    return keras.optimizers.LossScaleOptimizer(new, like.initial_scale, like.dynamic_growth_steps)
+    return keras.optimizers.LossScaleOptimizer(
+        new, initial_scale=like.initial_scale, dynamic_growth_steps=like.dynamic_growth_steps
+    )
 
 
 def usual_rate(optimizer: keras.Optimizer) -> float:
+    """Return the default learning rate of the optimizer's class."""
     argument = inspect.signature(type(optimizer).__init__).parameters.get("learning_rate")
-    return argument.default if argument and isinstance(argument.default, float) else 1e-3
+    if argument is not None and isinstance(argument.default, float):
+        return argument.default
+    return _FALLBACK_RATE
 
 
 def has_low_rate(optimizer: keras.Optimizer) -> bool:
-    """Whether its plain rate is too low for fresh weights, as after `ReduceLROnPlateau`."""
-    now = float(keras.ops.convert_to_numpy(optimizer.learning_rate))
-    return rate_schedule(optimizer) is None and now < 0.999 * SPENT_SHARE * usual_rate(optimizer)
+    """Return whether a plain rate is too low for fresh weights, as after `ReduceLROnPlateau`."""
+    if rate_schedule(optimizer) is not None:
+        return False
+    rate = float(keras.ops.convert_to_numpy(optimizer.learning_rate))
+    return rate < _ROUNDING_MARGIN * SPENT_SHARE * usual_rate(optimizer)

@@ -7,7 +7,6 @@ from typing import Literal
 import keras
 import numpy as np
 
-from keras_plastic._base import checks
 from keras_plastic._keras.internals import all_layers, learnable_weights
 
 Role = Literal["kernel", "bias", "scale", "shift", "other"]
@@ -47,46 +46,46 @@ class Parameter:
 
     @property
     def matrix_shape(self) -> tuple[int, int]:
-        """(inputs, outputs) of a kernel that is read as a matrix."""
+        """The numbers of inputs and of outputs of a kernel that is read as a matrix."""
         shape = tuple(self.variable.shape)
-        split = len(shape) - 1
+        input_axes = len(shape) - 1
         if isinstance(self.layer, _DEPTHWISE) or self.variable.name == "depthwise_kernel":
-            split -= 1
+            input_axes -= 1  # its outputs are channels × multiplier
         elif isinstance(self.layer, keras.layers.EinsumDense):
             operands, output = self.layer.equation.split("->")
-            split = sum(axis not in output for axis in operands.split(",")[1]) or split
-        return math.prod(shape[:split]), math.prod(shape[split:])
+            _, kernel = operands.split(",")
+            summed_axes = [axis for axis in kernel if axis not in output]
+            if summed_axes:
+                input_axes = len(summed_axes)
+        return math.prod(shape[:input_axes]), math.prod(shape[input_axes:])
 
     @property
     def initializer(self) -> keras.Initializer | None:
         """The initializer that the layer keeps for this weight, if it keeps one."""
-        if self.role == "bias" and getattr(self.layer, "unit_forget_bias", False):
-            return keras.initializers.Constant(
-                np.repeat([0.0, 1, 0, 0], self.variable.shape[0] // 4)
-            )
-        name = "depthwise" if isinstance(self.layer, _DEPTHWISE) else self.variable.name
-        if self.role == "bias":
-            name = self.variable.name
-        found = getattr(self.layer, f"{name.removesuffix('_kernel')}_initializer", None)
-        return None if found is None else keras.initializers.get(found)
-
-
-def check_model(model: object) -> None:
-    if not isinstance(model, keras.Model):
-        raise TypeError(f"`model` must be a Keras model. Received: model={checks.shown(model)}")
+        is_bias = self.role == "bias"
+        if is_bias and getattr(self.layer, "unit_forget_bias", False):
+            # An LSTM's bias is that of its four gates, of which the second starts at 1.
+            units = self.variable.shape[0] // 4
+            return keras.initializers.Constant(np.repeat([0.0, 1, 0, 0], units))
+        if isinstance(self.layer, _DEPTHWISE) and not is_bias:
+            prefix = "depthwise"
+        else:
+            prefix = self.variable.name.removesuffix("_kernel")  # as in "recurrent_initializer"
+        initializer = getattr(self.layer, f"{prefix}_initializer", None)
+        return None if initializer is None else keras.initializers.get(initializer)
 
 
 def parameters(model: keras.Layer) -> list[Parameter]:
-    """Every learnable weight of `model`, frozen ones included, each once, in a stable order."""
-    found: dict[int, Parameter] = {}
+    """Return every learnable weight of `model`, frozen or not, each once, in a stable order."""
+    by_id: dict[int, Parameter] = {}
     for layer in all_layers(model):
         for variable in learnable_weights(layer):
-            found.setdefault(id(variable), Parameter(variable, layer))
-    return list(found.values())
+            by_id.setdefault(id(variable), Parameter(variable, layer))
+    return list(by_id.values())
 
 
 def batch_statistics(model: keras.Layer) -> list[Parameter]:
-    """The moving means and variances of the batch normalizations that are not frozen."""
+    """Return the moving means and variances of the batch normalizations that are not frozen."""
     return [
         Parameter(variable, layer)
         for layer in all_layers(model)

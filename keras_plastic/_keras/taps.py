@@ -2,82 +2,170 @@
 
 import contextlib
 import threading
-from collections.abc import Callable, Iterator
-from typing import Any
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any, NamedTuple, TypeVar
 
 import keras
 
 from keras_plastic._base.types import Tensor
-from keras_plastic._keras.internals import shadowed
+from keras_plastic._keras.internals import all_layers, shadowed
 from keras_plastic._keras.models import at_least_float32
 
+_Summary = TypeVar("_Summary")
 
-class Derived:
-    """Stands for a layer whose output is a function of what goes into or out of a real one.
 
-    If that output is attention's heads side by side, each is `head_width` wide.
+class Record(NamedTuple):
+    """One recorded call: `outputs = function(inputs, ...)`, where the function is the layer's."""
+
+    layer: keras.Layer
+    function: Callable[..., Tensor]
+    inputs: Tensor
+    outputs: Tensor
+
+
+class Recorder:
+    """Reports the calls of layers' functions to a listener.
+
+    Installing changes the layers, which all threads share, while each thread has its own listener.
+    A strategy traces each replica in a thread of its own, and those may interleave. So install it
+    once around all of them, and listen in each.
+    """
+
+    def __init__(self) -> None:
+        self._thread = threading.local()
+
+    @contextlib.contextmanager
+    def installed(self, attributes: Mapping[keras.Layer, str]) -> Iterator[None]:
+        """Wrap the function that each layer has under the given name, until the block ends."""
+        with contextlib.ExitStack() as undo:
+            for layer, name in attributes.items():
+                undo.enter_context(shadowed(layer, name, self._wrap(layer, getattr(layer, name))))
+            yield
+
+    @contextlib.contextmanager
+    def listening(self, listener: Callable[[Record], None]) -> Iterator[None]:
+        """Pass this thread's calls within the block to `listener`. Others go unrecorded."""
+        self._thread.listener = listener
+        try:
+            yield
+        finally:
+            self._thread.listener = None
+
+    def _wrap(self, layer: keras.Layer, function: Callable[..., Tensor]) -> Callable[..., Tensor]:
+        def recorded(*args: Any, **kwargs: Any) -> Tensor:
+            outputs = function(*args, **kwargs)
+            listener = getattr(self._thread, "listener", None)
+            if listener is not None:
+                first_argument = args[0] if args else next(iter(kwargs.values()))
+                listener(Record(layer, function, inputs=first_argument, outputs=outputs))
+            return outputs
+
+        return recorded
+
+
+def _call_attribute(layer: keras.Layer) -> str:
+    """Name the method that Keras runs when the layer is called."""
+    return "quantized_call" if getattr(layer, "quantization_mode", None) else "call"
+
+
+def observed_calls(
+    model: keras.Model,
+    inputs: Any,
+    wanted: Callable[[keras.Layer], bool],
+    summarize: Callable[[keras.Layer, Tensor, Tensor], _Summary],
+) -> list[tuple[keras.Layer, _Summary]]:
+    """Run the model in inference mode, and return (layer, summary) for each call of a wanted layer.
+
+    `summarize(layer, input, output)` runs at once, so the tensors need not be kept.
+    """
+    calls = []
+
+    def note(record: Record) -> None:
+        calls.append((record.layer, summarize(record.layer, record.inputs, record.outputs)))
+
+    recorder = Recorder()
+    attributes = {layer: _call_attribute(layer) for layer in all_layers(model) if wanted(layer)}
+    with recorder.installed(attributes), recorder.listening(note):
+        model(inputs, training=False)
+    return calls
+
+
+class VirtualLayer:
+    """A stand-in for a layer, whose output is computed from what goes into or out of a real one.
+
+    With it, `Taps` can watch a bare operation, one use of a shared layer, or attention's heads.
+
+    Attributes:
+        name: For messages.
+        source: The real layer.
+        function: Computes the output from that layer's output, or from its input if `from_input`.
+        head_width: If the output is attention's heads side by side, the width of each.
     """
 
     def __init__(
         self,
         name: str,
-        layer: keras.Layer,
+        source: keras.Layer,
         function: Callable[[Tensor], Tensor],
         *,
-        inputs: bool,
+        from_input: bool,
         head_width: int | None = None,
     ) -> None:
-        self.name, self._layer, self._inputs = name, layer, inputs
-        self.call, self.head_width = function, head_width
+        self.name = name
+        self.source = source
+        self.function = function
+        self.from_input = from_input
+        self.head_width = head_width
 
-    def _from(self, values: dict[tuple[Any, bool], Tensor]) -> Tensor:
-        return self.call(values[self._layer, self._inputs])
 
+class _Tap(NamedTuple):
+    """A value that was asked for: the input or the output of a layer, or a `VirtualLayer`'s."""
 
-def _real(layer: Any) -> keras.Layer:
-    return layer._layer if isinstance(layer, Derived) else layer
+    layer: Any
+    is_input: bool
+
+    @property
+    def real_layer(self) -> keras.Layer:
+        return self.layer.source if isinstance(self.layer, VirtualLayer) else self.layer
+
+    def value(self, records: Mapping[keras.Layer, Record]) -> Tensor:
+        if self.real_layer not in records:
+            raise ValueError(f"The watched layer {self.layer.name!r} is not called by the model.")
+        record = records[self.real_layer]
+        if isinstance(self.layer, VirtualLayer):
+            return self.layer.function(record.inputs if self.layer.from_input else record.outputs)
+        return record.inputs if self.is_input else record.outputs
 
 
 class Taps:
+    """The inputs and outputs of chosen layers, collected during a forward pass."""
+
     def __init__(self) -> None:
-        self._wanted: list[tuple[keras.Layer, bool]] = []
-        self._pass = threading.local()  # each replica is traced in a thread of its own
+        self._taps: list[_Tap] = []
+        self._recorder = Recorder()
 
     def add(self, layer: keras.Layer, *, inputs: bool = False) -> int:
-        """Ask for a layer's output, or its input, and return its place among the values."""
-        if (layer, inputs) not in self._wanted:
-            self._wanted.append((layer, inputs))
-        return self._wanted.index((layer, inputs))
+        """Ask for a layer's output, or its input, and return its index among `during`'s values."""
+        tap = _Tap(layer, is_input=inputs)
+        if tap not in self._taps:
+            self._taps.append(tap)
+        return self._taps.index(tap)
 
-    @contextlib.contextmanager
-    def installed(self) -> Iterator[None]:
-        """Route the layers' calls through here. They are left as they were afterwards."""
-        with contextlib.ExitStack() as undo:
-            for layer in dict.fromkeys(_real(layer) for layer, _ in self._wanted):
-                name = "quantized_call" if getattr(layer, "quantization_mode", None) else "call"
-                recording = self._recording(layer, getattr(layer, name))
-                undo.enter_context(shadowed(layer, name, recording))
-            yield
-
-    def _recording(self, layer: keras.Layer, call: Callable[..., Tensor]) -> Callable[..., Tensor]:
-        def record(*args: Any, **kwargs: Any) -> Tensor:
-            inputs, outputs = [*args, *kwargs.values()][0], call(*args, **kwargs)
-            if hasattr(self._pass, "values"):  # any other pass goes untapped
-                self._pass.values |= {(layer, True): inputs, (layer, False): outputs}
-            return outputs
-
-        return record
+    def installed(self) -> contextlib.AbstractContextManager[None]:
+        """Wrap the layers' calls for the block. The layers are left as they were afterwards."""
+        layers = [tap.real_layer for tap in self._taps]
+        return self._recorder.installed({layer: _call_attribute(layer) for layer in layers})
 
     def during(self, forward: Callable[[], Tensor]) -> tuple[Tensor, list[Tensor]]:
-        """(`forward()`, the values asked for, in float32). The taps must be installed."""
-        self._pass.values = {}
-        try:
+        """Return `forward()` and the values asked for, in float32. The taps must be installed.
+
+        Of a layer that is called several times, the last call counts.
+        """
+        records: dict[keras.Layer, Record] = {}
+
+        def keep(record: Record) -> None:
+            records[record.layer] = record
+
+        with self._recorder.listening(keep):
             result = forward()
-        finally:
-            values = vars(self._pass).pop("values")
-        for layer, inputs in self._wanted:
-            if (_real(layer), inputs) not in values:
-                raise ValueError(f"The watched layer {layer.name!r} is not called by the model.")
-            if isinstance(layer, Derived):
-                values[layer, inputs] = layer._from(values)
-        return result, [at_least_float32(values[key]) for key in self._wanted]
+        return result, [at_least_float32(tap.value(records)) for tap in self._taps]

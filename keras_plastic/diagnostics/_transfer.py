@@ -1,3 +1,5 @@
+"""Forgetting and transfer, from the accuracy on every task after every task."""
+
 from typing import Any
 
 import numpy as np
@@ -11,7 +13,7 @@ class OverlappingMatrix(np.ndarray[Any, Any]):
     """An accuracy matrix whose tasks were tested on the same examples."""
 
     def __array_wrap__(self, array: Array, *_: Any, **__: Any) -> Any:
-        """Its mean is a plain number."""
+        """Keep the class through NumPy's functions, but let a mean be a plain number."""
         return array.view(type(self)) if array.ndim else np.asarray(array)[()]
 
 
@@ -43,35 +45,42 @@ def transfer(
             "These tasks are tested on the same examples, so learning one would count as transfer "
             "to the others. Read each task's `test_accuracy` instead."
         )
-    r = _numbers(accuracies)
-    if r.ndim != 2 or r.shape[0] != r.shape[1] or not r.size:
+    matrix = _as_floats(accuracies)
+    if matrix.ndim != 2 or matrix.shape[0] != matrix.shape[1] or not matrix.size:
         raise ValueError(
             "`accuracies` must be a square matrix, such as `result.accuracy_matrix` after "
             f"`accuracy_matrix=True`. Received: accuracies={checks.shown(accuracies)}"
         )
-    if untrained is not None and _numbers(untrained).shape not in ((), (len(r),)):
+    tasks = len(matrix)
+    baseline = _as_floats(np.nan if untrained is None else untrained)
+    if baseline.shape not in ((), (tasks,)):
         raise ValueError(
-            f"`untrained` must be one accuracy, or one for each of the {len(r)} tasks. "
+            f"`untrained` must be one accuracy, or one for each of the {tasks} tasks. "
             f"Received: untrained={checks.shown(untrained)}"
         )
-    best = np.array([np.fmax.reduce(r[task:-1, task]) for task in range(len(r) - 1)])
-    before = np.broadcast_to(np.nan if untrained is None else _numbers(untrained), len(r))
+    # These three have an entry for each task but the last.
+    at_the_end = matrix[-1, :-1]
+    when_learned = matrix.diagonal()[:-1]
+    at_its_best = np.array([np.fmax.reduce(matrix[task:-1, task]) for task in range(tasks - 1)])
+    # These two have one for each task but the first.
+    just_before = matrix.diagonal(1)
+    before_any = np.broadcast_to(baseline, tasks)[1:]
     return {
-        "average_accuracy": _mean(r[-1]),
-        "forgetting": _mean(best - r[-1, :-1]),
-        "backward_transfer": _mean(r[-1, :-1] - r.diagonal()[:-1]),
-        "forward_transfer": _mean(r.diagonal(1) - before[1:]),
+        "average_accuracy": _mean_without_nan(matrix[-1]),
+        "forgetting": _mean_without_nan(at_its_best - at_the_end),
+        "backward_transfer": _mean_without_nan(at_the_end - when_learned),
+        "forward_transfer": _mean_without_nan(just_before - before_any),
     }
 
 
-def _mean(values: Array) -> float | None:
+def _mean_without_nan(values: Array) -> float | None:
     known = values[~np.isnan(values)]
     return float(known.mean()) if len(known) else None
 
 
-def _numbers(given: ArrayLike) -> Array:
-    """Empty for what is not an array of numbers."""
+def _as_floats(values: ArrayLike) -> Array:
+    """Return `values` as an array. It is empty, and so gets refused, if they are not numbers."""
     try:
-        return np.asarray(given, float)
+        return np.asarray(values, float)
     except (TypeError, ValueError):
         return np.zeros(0)

@@ -13,7 +13,7 @@ from keras_plastic.layers._lookup import named_activation
 
 @keras.saving.register_keras_serializable(package="keras_plastic")
 class AlphaLinear(UnitActivation):
-    """`α z + (1 - α) φ(z)`: the activation φ at α = 0, the identity at α = 1.
+    """Mixes an activation φ with the identity: `α z + (1 - α) φ(z)`.
 
     Args:
         alpha: The share of the identity, from 0 to 1.
@@ -43,11 +43,10 @@ class AlphaLinear(UnitActivation):
                 f"Received the class {activation.__name__}."
             )
         self.activation = activation
-        self._function = (
-            activation
-            if callable(activation)
-            else named_activation(activation, dtype=self.variable_dtype)
-        )
+        if callable(activation):
+            self._function = activation
+        else:
+            self._function = named_activation(activation, dtype=self.variable_dtype)
         self._outputs_per_unit = outputs_per_unit(self._function)
 
     def build(self, input_shape: Shape) -> None:

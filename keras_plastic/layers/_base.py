@@ -26,5 +26,5 @@ class UnitActivation(keras.Layer):
 
 
 def outputs_per_unit(activation: object) -> int:
-    """2 for a concatenating activation, 1 for any other."""
+    """Return 2 for a concatenating activation, and 1 for any other."""
     return activation._outputs_per_unit if isinstance(activation, UnitActivation) else 1

@@ -7,7 +7,7 @@ from keras_plastic.layers._base import UnitActivation
 
 @keras.saving.register_keras_serializable(package="keras_plastic")
 class CReLU(UnitActivation):
-    """`[relu(z), relu(-z)]`, concatenated along the last axis, which doubles.
+    """The concatenated ReLU, `[relu(z), relu(-z)]`. The last axis doubles.
 
     Example:
 

@@ -8,7 +8,7 @@ from keras_plastic.layers._base import UnitActivation
 
 @keras.saving.register_keras_serializable(package="keras_plastic")
 class DeepFourier(UnitActivation):
-    """`[sin z, cos z]`, concatenated along the last axis, which doubles.
+    """The activation of deep Fourier features, `[sin z, cos z]`. The last axis doubles.
 
     Wherever one of the two is flat the other is nearly linear, so no unit saturates. Give the
     layer before it half the usual width. Both are computed in float32 under mixed precision.

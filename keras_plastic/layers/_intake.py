@@ -1,3 +1,5 @@
+"""The first layer of a pretrained encoder, and the tokenizer that it stores."""
+
 import functools
 from collections.abc import Sequence
 from typing import Any
@@ -17,7 +19,7 @@ class Intake(keras.Layer):
     Args:
         source: The name of the model.
         interpolation: How images are resized, "bilinear" or "bicubic".
-        side: Of the images that the network sees, after any crop.
+        side: The height and width of the images that the network sees, after any crop.
         tokenizer: For text, the content of a tokenizer.json that truncates and pads.
     """
 
@@ -30,8 +32,10 @@ class Intake(keras.Layer):
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
-        self.source, self.interpolation = source, interpolation
-        self.side, self.tokenizer = side, tokenizer
+        self.source = source
+        self.interpolation = interpolation
+        self.side = side
+        self.tokenizer = tokenizer
 
     def call(self, inputs: Tensor) -> Tensor:
         return inputs
@@ -43,22 +47,29 @@ class Intake(keras.Layer):
         self.built = True
 
     def get_config(self) -> dict[str, Any]:
-        own = {
-            name: getattr(self, name) for name in ("source", "interpolation", "side", "tokenizer")
+        return {
+            **super().get_config(),
+            "source": self.source,
+            "interpolation": self.interpolation,
+            "side": self.side,
+            "tokenizer": self.tokenizer,
         }
-        return {**super().get_config(), **own}
 
 
 def intake_of(model: keras.Model) -> Intake | None:
+    """Return the model's `Intake` layer, or None if it has none."""
     return next((layer for layer in all_layers(model) if isinstance(layer, Intake)), None)
 
 
 def token_ids(tokenizer: str, texts: Sequence[str]) -> Array:
-    return np.array([text.ids for text in _parsed(tokenizer).encode_batch(list(texts))], np.int32)
+    """Return a row of ids for each text. `tokenizer` is the JSON that an `Intake` stores."""
+    encodings = _load_tokenizer(tokenizer).encode_batch(list(texts))
+    return np.array([encoding.ids for encoding in encodings], np.int32)
 
 
-@functools.lru_cache(2)
-def _parsed(description: str) -> Any:
-    """From version 1 on, a tokenizer is compiled. Transformers still installs an earlier one."""
-    parsed = imported("tokenizers", "pretrained", "A text encoder").Tokenizer.from_str(description)
-    return parsed.compile() if hasattr(parsed, "compile") else parsed
+@functools.lru_cache(maxsize=2)
+def _load_tokenizer(description: str) -> Any:
+    tokenizers = imported("tokenizers", extra="pretrained", purpose="A text encoder")
+    tokenizer = tokenizers.Tokenizer.from_str(description)
+    # From version 1 on, a tokenizer is compiled. Transformers still installs an earlier one.
+    return tokenizer.compile() if hasattr(tokenizer, "compile") else tokenizer

@@ -34,8 +34,8 @@ class LinearizedLayerNormalization(keras.layers.LayerNormalization):
     def call(self, inputs: Tensor) -> Tensor:
         """Normalize `inputs`."""
         x = at_least_float32(inputs)
-        given = [self.axis] if isinstance(self.axis, int) else self.axis
-        axes = [axis % len(x.shape) for axis in given]
+        signed_axes = [self.axis] if isinstance(self.axis, int) else self.axis
+        axes = [axis % len(x.shape) for axis in signed_axes]
         centred = x - ops.mean(x, axis=axes, keepdims=True)
         variance = ops.mean(ops.square(centred), axis=axes, keepdims=True)
         outputs = centred * ops.stop_gradient(ops.rsqrt(variance + self.epsilon))

@@ -10,18 +10,25 @@ from keras_plastic.layers._deep_fourier import DeepFourier
 from keras_plastic.layers._sine import Sine
 from keras_plastic.layers._stable_fourier import StableFourier
 
-_OWN = {"crelu": CReLU, "fourier": DeepFourier, "sin": Sine, "stable_fourier": StableFourier}
+_OUR_ACTIVATIONS = {
+    "crelu": CReLU,
+    "fourier": DeepFourier,
+    "sin": Sine,
+    "stable_fourier": StableFourier,
+}
+_UNSUITABLE = {"deserialize", "get", "serialize", "glu", "threshold"}
+"""The names in `keras.activations` that are no activations, halve the width or need arguments."""
 
 
 def activation_names() -> list[str]:
-    """Our names, and those of the activations of Keras that keep their input's shape."""
-    others = {"deserialize", "get", "serialize", "glu", "threshold"}
-    known = (name for name in dir(keras.activations) if not name.startswith("_"))
-    return [*_OWN, *(name for name in known if name not in others)]
+    """Return our names, and those of the activations of Keras that keep their input's shape."""
+    public = [name for name in dir(keras.activations) if not name.startswith("_")]
+    return list(_OUR_ACTIVATIONS) + [name for name in public if name not in _UNSUITABLE]
 
 
 def named_activation(activation: str, **kwargs: Any) -> keras.Layer:
-    """A new layer for `activation`; `kwargs` are those of any Keras layer."""
-    if checks.choice("activation", activation, activation_names()) in _OWN:
-        return _OWN[activation](**kwargs)
+    """Return a new layer for the name `activation`. `kwargs` are those of any Keras layer."""
+    checks.choice("activation", activation, activation_names())
+    if activation in _OUR_ACTIVATIONS:
+        return _OUR_ACTIVATIONS[activation](**kwargs)
     return keras.layers.Activation(activation, **kwargs)

@@ -5,10 +5,12 @@ from keras_plastic._base.types import Tensor
 from keras_plastic._keras.models import at_least_float32
 from keras_plastic.layers._base import UnitActivation
 
+_EPSILON = 1e-6
+
 
 @keras.saving.register_keras_serializable(package="keras_plastic")
 class SignedSqrt(UnitActivation):
-    """`z / sqrt(|z| + 1e-6)`: the square root of the magnitude, with a finite slope at zero.
+    """The signed square root, with a finite slope at zero: `z / sqrt(|z| + 1e-6)`.
 
     After average pooling it evens out features whose spread grows with their mean.
 
@@ -21,4 +23,4 @@ class SignedSqrt(UnitActivation):
     def call(self, inputs: Tensor) -> Tensor:
         """Return the signed square roots of `inputs`."""
         z = at_least_float32(inputs)
-        return ops.cast(z * ops.rsqrt(ops.abs(z) + 1e-6), self.compute_dtype)
+        return ops.cast(z * ops.rsqrt(ops.abs(z) + _EPSILON), self.compute_dtype)

@@ -8,7 +8,7 @@ from keras_plastic.layers._base import UnitActivation
 
 @keras.saving.register_keras_serializable(package="keras_plastic")
 class Sine(UnitActivation):
-    """`sin z`, computed in float32 under mixed precision.
+    """The activation `sin z`, computed in float32 under mixed precision.
 
     Example:
 

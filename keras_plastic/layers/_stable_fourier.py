@@ -14,6 +14,9 @@ from keras_plastic.layers._base import UnitActivation
 _EPSILON = 1e-5
 _LEAST_SQUARE = 0.01  # the pull ends at this mean square, well clear of the epsilon
 _MOST_NORM = 1.5  # of a unit's incoming weights, which Glorot and He start at √2 or less
+_VECTOR_FREQUENCY = 0.8
+_IMAGE_FREQUENCY = 0.5
+_LOWEST_AXIS = -9  # `build` checks the axes against the input's rank
 
 
 @keras.saving.register_keras_serializable(package="keras_plastic")
@@ -55,27 +58,35 @@ class StableFourier(UnitActivation):
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
-        self.frequency = (
-            None if frequency is None else checks.number("frequency", frequency, minimum=1e-3)
-        )
+        if frequency is not None:
+            frequency = checks.number("frequency", frequency, minimum=1e-3)
+        self.frequency = frequency
         self.pull = checks.number("pull", pull, maximum=1)
-        listed = axis if isinstance(axis, Sequence) else [axis]
-        self.axis = (
-            None if axis is None else tuple(checks.integer("axis", a, minimum=-9) for a in listed)
-        )
+        if axis is not None:
+            axes = axis if isinstance(axis, Sequence) else [axis]
+            axis = tuple(checks.integer("axis", each, minimum=_LOWEST_AXIS) for each in axes)
+        self.axis = axis
 
     @staticmethod
     def constraint(rank: int) -> keras.constraints.Constraint:
         """Return the cap on each unit's incoming weights, for the layer before this one.
 
         Args:
-            rank: Of that layer's kernel: 2 for `Dense`, 4 for `Conv2D`.
+            rank: The rank of that layer's kernel: 2 for `Dense`, 4 for `Conv2D`.
         """
         axes = list(range(checks.integer("rank", rank, minimum=2) - 1))
         return keras.constraints.MaxNorm(_MOST_NORM, axes)
 
     def _axes(self, rank: int) -> list[int]:
-        return list(self.axis or (range(1, rank) if rank > 3 else [-1]))
+        """Return the axes to normalize over, for an input of that rank."""
+        if self.axis:
+            return list(self.axis)
+        return list(range(1, rank)) if _is_image(rank) else [-1]
+
+    def _frequency(self, rank: int) -> float:
+        if self.frequency is not None:
+            return self.frequency
+        return _IMAGE_FREQUENCY if _is_image(rank) else _VECTOR_FREQUENCY
 
     def build(self, input_shape: Shape) -> None:
         """Check that inputs of `input_shape` have more than one value to be normalized together."""
@@ -97,37 +108,46 @@ class StableFourier(UnitActivation):
         mean = functools.partial(ops.mean, axis=self._axes(len(z.shape)), keepdims=True)
         if training and self.pull:
             z = _pulled(z, self.pull, mean)
-        frequency = self.frequency or (0.5 if len(z.shape) > 3 else 0.8)
+        frequency = self._frequency(len(z.shape))
         u = z * (frequency * ops.rsqrt(mean(ops.square(z)) + _EPSILON))
         sin, cos = self._sin_and_cos(u)
         parts = [sin, cos - math.exp(-(frequency**2) / 2)]
         return ops.cast(ops.concatenate(parts, axis=-1), self.compute_dtype)
 
     def _sin_and_cos(self, u: Tensor) -> tuple[Tensor, Tensor]:
-        """A backend may stand in for it."""
+        """Return both. While the engine traces a step, a backend may put a faster one here."""
         return ops.sin(u), ops.cos(u)
 
     def get_config(self) -> dict[str, Any]:
         """Return the settings, for `from_config`."""
-        own = {"frequency": self.frequency, "pull": self.pull, "axis": self.axis}
-        return {**super().get_config(), **own}
+        return {
+            **super().get_config(),
+            "frequency": self.frequency,
+            "pull": self.pull,
+            "axis": self.axis,
+        }
+
+
+def _is_image(rank: int) -> bool:
+    """Return whether a batch of that rank holds images or volumes, and not vectors or tokens."""
+    return rank > 3
 
 
 def _pulled(inputs: Tensor, pull: float, mean: Callable[[Tensor], Tensor]) -> Tensor:
-    """`inputs`, with a gradient that also points along them.
+    """Return `inputs`, with a gradient that also points along them.
 
     That part is in proportion to the gradient, so it follows any loss scale, sample weight or mask.
     """
 
     @ops.custom_gradient
     def identity(z: Tensor) -> tuple[Tensor, Callable[..., Tensor]]:
-        def backward(*given: Tensor, upstream: Tensor | None = None) -> Tensor:
-            gradient = given[0] if upstream is None else upstream  # PyTorch passes the keyword
-            square = mean(ops.square(z)) + _EPSILON
-            excess = ops.relu(square - _LEAST_SQUARE) / (square + _LEAST_SQUARE)
+        def backward(*args: Tensor, upstream: Tensor | None = None) -> Tensor:
+            gradient = args[0] if upstream is None else upstream  # PyTorch passes the keyword
+            mean_square = mean(ops.square(z)) + _EPSILON
+            excess = ops.relu(mean_square - _LEAST_SQUARE) / (mean_square + _LEAST_SQUARE)
             # Pixels and tokens share weights, on which pulls add up and gradients mostly cancel.
             positions = ops.cast(math.prod(ops.shape(z)[1:-1]), z.dtype)
-            size = ops.sqrt(mean(ops.square(gradient)) / (square * positions))
+            size = ops.sqrt(mean(ops.square(gradient)) / (mean_square * positions))
             return gradient + pull * excess * size * z
 
         return z, backward

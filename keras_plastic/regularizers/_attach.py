@@ -1,7 +1,7 @@
 """`attach()`, and the two kinds of model that it returns."""
 
+import dataclasses
 import inspect
-import types
 from collections.abc import Sequence
 from typing import Any, Self
 
@@ -44,7 +44,8 @@ def attach(
         raise ValueError("Expected at least one regularizer. Received: regularizer=[]")
     if is_only_a_graph(model):
         return RegularizedGraph(model, regularizers)
-    if replaced := own_training_methods(model):
+    replaced = own_training_methods(model)
+    if replaced:
         raise ValueError(
             f"{type(model).__name__} has its own {replaced}, which `attach` would drop. Attach the "
             "regularizer to a model inside it, or give it to `kp.with_methods`, which keeps a "
@@ -54,44 +55,54 @@ def attach(
 
 
 def is_only_a_graph(model: keras.Model) -> bool:
-    """Whether the model is nothing but its graph of layers, and perhaps penalties."""
-    plain = type(model).__module__.startswith("keras.") and hasattr(model, "inputs")
-    return plain or isinstance(model, RegularizedGraph)
+    """Return whether the model is nothing but its graph of layers, and perhaps penalties."""
+    is_of_keras = type(model).__module__.startswith("keras.")
+    return (is_of_keras and hasattr(model, "inputs")) or isinstance(model, RegularizedGraph)
 
 
 def plain_model(model: keras.Model) -> keras.Model:
-    """The model that `attach` or `with_methods` made `model` from, or else `model` itself."""
+    """Return the model that `attach` or `with_methods` made `model` from, or else `model`."""
     return plain_model(model._source.model) if isinstance(model, _Regularized) else model
 
 
 def model_from_config(config: dict[str, Any], custom_objects: Any) -> keras.Model:
-    """The built model, from its serialized form."""
+    """Return a built model from its serialized form."""
     model = keras.saving.deserialize_keras_object(config, custom_objects)
     if not model.built:  # Keras would build it only after the model around it
         model.build_from_config(keras.saving.deserialize_keras_object(config.get("build_config")))
     return model
 
 
+@dataclasses.dataclass(frozen=True, eq=False)
+class _Source:
+    """What a regularized model was made from, in an object whose contents Keras does not track."""
+
+    model: keras.Model
+    regularizers: Sequence[keras.Regularizer]
+
+
 class _Regularized(keras.Layer):
-    """What both kinds share: the penalties, and a config from which they are bound again."""
+    """The base of models with penalties. Its config is what they are made from."""
 
     def _bind(self, model: keras.Model, regularizers: Sequence[keras.Regularizer]) -> None:
-        self._source = types.SimpleNamespace(model=model, regularizers=regularizers)  # untracked
+        """Make a `Penalty` of each regularizer, after any that `model` has in its graph."""
+        self._source = _Source(model, regularizers)
         self.dtype_policy = model.dtype_policy
         compile_on_logits(self)
         inherited = model.penalties if isinstance(model, RegularizedGraph) else []
-        self.penalties: list[Penalty] = [*inherited, *(Penalty(model, r) for r in regularizers)]
+        added = [Penalty(model, regularizer) for regularizer in regularizers]
+        self.penalties: list[Penalty] = [*inherited, *added]
 
     def _advance(self, training: bool | None) -> None:
+        """In training, update the penalties' state. They are called as layers, on a dummy."""
         if training:
             for penalty in self.penalties:
                 penalty(keras.ops.zeros(()), training=True)
 
     def get_config(self) -> dict[str, Any]:
-        model, regularizers = self._source.model, self._source.regularizers
         return {
-            "model": keras.saving.serialize_keras_object(model),
-            "regularizers": [keras.regularizers.serialize(r) for r in regularizers],
+            "model": keras.saving.serialize_keras_object(self._source.model),
+            "regularizers": [keras.regularizers.serialize(r) for r in self._source.regularizers],
         }
 
     @classmethod
@@ -109,17 +120,22 @@ class RegularizedGraph(_Regularized, keras.Model):
 
     def __init__(self, model: keras.Model, regularizers: Sequence[keras.Regularizer]) -> None:
         if isinstance(model, keras.Sequential):
-            inputs, outputs = (x[0] if len(x) == 1 else x for x in (model.inputs, model.outputs))
+            inputs = _unwrap_single(model.inputs)
+            outputs = _unwrap_single(model.outputs)
         else:
-            inputs, outputs = model.input, model.output
+            inputs = model.input
+            outputs = model.output
         super().__init__(inputs=inputs, outputs=outputs, name=model.name)
         self._bind(model, regularizers)
 
     @property
     def layers(self) -> list[keras.Layer]:
-        """A Sequential model does not count its input, and indices must keep their meaning."""
-        listed = "_source" not in vars(self) or not isinstance(plain_model(self), keras.Sequential)
-        return [x for x in super().layers if listed or not isinstance(x, keras.layers.InputLayer)]
+        """The layers, at the indices that they have in the source. A Sequential omits its input."""
+        layers: list[keras.Layer] = super().layers
+        is_bound = "_source" in vars(self)  # Keras's constructor asks before that
+        if is_bound and isinstance(plain_model(self), keras.Sequential):
+            return [layer for layer in layers if not isinstance(layer, keras.layers.InputLayer)]
+        return layers
 
     def call(self, inputs: Any, training: bool | None = None, mask: Any = None) -> Any:
         self._advance(training)
@@ -141,3 +157,7 @@ class RegularizedModel(_Regularized, keras.Model):
         if "training" in inspect.signature(self.model.call).parameters:
             kwargs["training"] = training
         return self.model(inputs, **kwargs)
+
+
+def _unwrap_single(tensors: list[Any]) -> Any:
+    return tensors[0] if len(tensors) == 1 else tensors

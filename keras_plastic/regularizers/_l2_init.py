@@ -17,85 +17,6 @@ from keras_plastic._keras.parameters import Parameter
 from keras_plastic.regularizers._base import ModelRegularizer, full_precision
 
 
-@dataclasses.dataclass(eq=False)
-class _Saved:
-    """An anchor from a file, with the name and a digest of the value its weight had when saved."""
-
-    name: str
-    digest: str
-    value: Array
-
-
-class Anchors:
-    """One anchor per weight, made on first sight or matched to one from a file. TensorFlow only."""
-
-    def __init__(self) -> None:
-        self._live: dict[int, tuple[keras.Variable, Tensor]] = {}
-        self._unclaimed: list[_Saved] = []
-
-    def __bool__(self) -> bool:
-        return bool(self._live or self._unclaimed)
-
-    def of(self, weight: keras.Variable) -> Tensor:
-        """The anchor of `weight`. Safe to call while a function is being traced."""
-        import tensorflow as tf
-
-        if id(weight) not in self._live:
-            with tf.init_scope():
-                anchor = tf.Variable(self._claim(weight, weight.numpy()), trainable=False)
-            self._live[id(weight)] = weight, anchor
-        return self._live[id(weight)][1]
-
-    def _claim(self, weight: keras.Variable, value: Array) -> Array:
-        fitting = [saved for saved in self._unclaimed if saved.value.shape == value.shape]
-        if not fitting:
-            return value
-        name, digest = _name(weight), _digest(value)
-        best = max(fitting, key=lambda saved: (saved.digest == digest, saved.name == name))
-        if best.digest != digest and best.name != name:
-            raise ValueError(
-                f"L2Init cannot tell which saved initial value belongs to {weight.path!r}: neither "
-                "its name nor its value is one that was saved. Use `kp.regularizers.attach`."
-            )
-        self._unclaimed.remove(best)
-        return best.value
-
-    def save(self, store: Any) -> None:
-        live = [_Saved(_name(w), _digest(w.numpy()), a.numpy()) for w, a in self._live.values()]
-        anchors = live + self._unclaimed
-        if anchors:
-            index = json.dumps([[saved.name, saved.digest] for saved in anchors])
-            store["index"] = np.frombuffer(index.encode(), np.uint8)
-            for position, saved in enumerate(anchors):
-                store[str(position)] = saved.value
-
-    def load(self, store: Any) -> None:
-        if "index" not in store.keys():  # noqa: SIM118 - not a dict
-            return
-        index = json.loads(np.array(store["index"]).tobytes())
-        self._unclaimed = [
-            _Saved(name, digest, np.array(store[str(position)]))
-            for position, (name, digest) in enumerate(index)
-        ]
-        # A compiled function may hold the live anchors, so they are refilled. The same
-        # architecture meets its weights in the same order.
-        for weight, anchor in self._live.values():
-            fitting = [saved for saved in self._unclaimed if saved.value.shape == anchor.shape]
-            if fitting:
-                best = max(fitting, key=lambda saved: saved.name == _name(weight))
-                anchor.assign(best.value)
-                self._unclaimed.remove(best)
-
-
-def _name(weight: keras.Variable) -> str:
-    """Layer and weight; the rest of the path can change on reloading."""
-    return "/".join(weight.path.split("/")[-2:])
-
-
-def _digest(value: Array) -> str:
-    return hashlib.sha256(value.tobytes()).hexdigest()
-
-
 @keras.saving.register_keras_serializable(package="keras_plastic")
 class L2Init(ModelRegularizer, SavedWithWeights):
     """Pulls weights towards their initial values: `strength * Σ (θ - θ₀)²`.
@@ -127,7 +48,7 @@ class L2Init(ModelRegularizer, SavedWithWeights):
 
     def __init__(self, strength: float = 1e-3) -> None:
         super().__init__(strength)
-        self._anchors = Anchors()
+        self._anchors = _Anchors()
         self._identity = uuid.uuid4().hex
 
     def __call__(self, weight: Tensor) -> Tensor:
@@ -138,14 +59,14 @@ class L2Init(ModelRegularizer, SavedWithWeights):
                 "`model = kp.regularizers.attach(model, L2Init(...))`, which works everywhere."
             )
         self._loading.pop(self._identity, None)
-        return self.strength * _distance(weight, self._anchors.of(weight))
+        return self.strength * _squared_distance(weight, self._anchors.of(weight))
 
     def _initial_state(self, parameter: Parameter) -> Array:
         value: Array = ops.convert_to_numpy(full_precision(parameter.variable))
         return value
 
     def _term(self, parameter: Parameter, state: Tensor | None) -> Tensor:
-        return _distance(parameter.variable, state)
+        return _squared_distance(parameter.variable, state)
 
     def save_own_variables(self, store: Any) -> None:
         """Put θ₀ into `store`; Keras calls this when it saves a layer that owns the regularizer."""
@@ -173,12 +94,111 @@ class L2Init(ModelRegularizer, SavedWithWeights):
 
 
 def layer_anchors(model: keras.Model) -> list[Tensor]:
-    """The anchors of the `L2Init`s that layers own. They are not among the model's variables."""
-    owned = [w for w in model.trainable_weights if isinstance(w.regularizer, L2Init)]
-    for weight in owned:
-        weight.regularizer(weight)  # takes the anchor now, or refuses the backend
-    return [weight.regularizer._anchors.of(weight) for weight in owned]
+    """Return the anchors of layers' own `L2Init`s, which are not among the model's variables."""
+    anchors = []
+    for weight in model.trainable_weights:
+        if isinstance(weight.regularizer, L2Init):
+            weight.regularizer(weight)  # takes the anchor now, or refuses the backend
+            anchors.append(weight.regularizer._anchors.of(weight))
+    return anchors
 
 
-def _distance(weight: Tensor, anchor: Tensor) -> Tensor:
+def _squared_distance(weight: Tensor, anchor: Tensor) -> Tensor:
     return ops.sum(ops.square(full_precision(weight) - full_precision(anchor)))
+
+
+@dataclasses.dataclass(eq=False)
+class _SavedAnchor:
+    """An anchor in a file, with the name of its weight and a digest of that weight's value."""
+
+    name: str
+    digest: str
+    value: Array
+
+
+class _Anchors:
+    """The initial values, or anchors, of an `L2Init` that is a layer's own. TensorFlow only.
+
+    Such a regularizer meets its weights one call at a time. So an anchor is made when its weight is
+    first seen, or is then matched to one from a file.
+    """
+
+    def __init__(self) -> None:
+        self._live: dict[int, tuple[keras.Variable, Tensor]] = {}  # (weight, anchor) by its id
+        self._unclaimed: list[_SavedAnchor] = []
+
+    def __bool__(self) -> bool:
+        return bool(self._live or self._unclaimed)
+
+    def of(self, weight: keras.Variable) -> Tensor:
+        """Return the anchor of `weight`. It is safe to call while a function is being traced."""
+        import tensorflow as tf
+
+        if id(weight) not in self._live:
+            with tf.init_scope():
+                anchor = tf.Variable(self._claim(weight), trainable=False)
+            self._live[id(weight)] = (weight, anchor)
+        _, anchor = self._live[id(weight)]
+        return anchor
+
+    def _claim(self, weight: keras.Variable) -> Array:
+        """Take the saved anchor that belongs to `weight`. If none has its shape, use its value."""
+        value: Array = weight.numpy()
+        candidates = self._unclaimed_of_shape(value.shape)
+        if not candidates:
+            return value
+        name = _short_name(weight)
+        digest = _digest(value)
+        best = max(candidates, key=lambda saved: (saved.digest == digest, saved.name == name))
+        if best.digest != digest and best.name != name:
+            raise ValueError(
+                f"L2Init cannot tell which saved initial value belongs to {weight.path!r}: neither "
+                "its name nor its value is one that was saved. Use `kp.regularizers.attach`."
+            )
+        self._unclaimed.remove(best)
+        return best.value
+
+    def _unclaimed_of_shape(self, shape: Any) -> list[_SavedAnchor]:
+        return [saved for saved in self._unclaimed if saved.value.shape == shape]
+
+    def save(self, store: Any) -> None:
+        """Write each anchor under its position, and their names and digests as JSON in "index"."""
+        anchors = [
+            _SavedAnchor(
+                name=_short_name(weight), digest=_digest(weight.numpy()), value=anchor.numpy()
+            )
+            for weight, anchor in self._live.values()
+        ]
+        anchors += self._unclaimed
+        if anchors:
+            index = json.dumps([[saved.name, saved.digest] for saved in anchors])
+            store["index"] = np.frombuffer(index.encode(), np.uint8)
+            for position, saved in enumerate(anchors):
+                store[str(position)] = saved.value
+
+    def load(self, store: Any) -> None:
+        """Read what `save` wrote."""
+        if "index" not in store.keys():  # noqa: SIM118 - not a dict
+            return
+        index = json.loads(np.array(store["index"]).tobytes())
+        self._unclaimed = [
+            _SavedAnchor(name, digest, np.array(store[str(position)]))
+            for position, (name, digest) in enumerate(index)
+        ]
+        # A compiled function may hold the live anchors, so they are refilled. Where no name fits,
+        # the first is taken: the same architecture meets its weights in the same order.
+        for weight, anchor in self._live.values():
+            candidates = self._unclaimed_of_shape(anchor.shape)
+            if candidates:
+                best = max(candidates, key=lambda saved: saved.name == _short_name(weight))
+                anchor.assign(best.value)
+                self._unclaimed.remove(best)
+
+
+def _short_name(weight: keras.Variable) -> str:
+    """Return "layer/weight". The rest of a weight's path can change on reloading."""
+    return "/".join(weight.path.split("/")[-2:])
+
+
+def _digest(value: Array) -> str:
+    return hashlib.sha256(value.tobytes()).hexdigest()

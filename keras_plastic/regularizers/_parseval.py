@@ -43,18 +43,24 @@ class Parseval(ModelRegularizer):
         return self.strength * self._distance(matrix)
 
     def _covered(self, model: keras.Layer) -> list[Parameter]:
-        last = [call.layer for call in flat_graph(model) or [] if not is_hidden(call)]
-        kernels = super()._covered
-        # Of a wrapper or a block, only the last kernel is the head.
-        heads = [p.variable for x in last if isinstance(x, keras.Layer) for p in kernels(x)[-1:]]
-        return [p for p in kernels(model) if not any(p.variable is head for head in heads)]
+        heads = set()
+        for call in flat_graph(model) or []:
+            if isinstance(call.layer, keras.Layer) and not is_hidden(call):
+                kernels = super()._covered(call.layer)
+                if kernels:  # of a wrapper or a block, only the last kernel is the head
+                    heads.add(id(kernels[-1].variable))
+        return [kernel for kernel in super()._covered(model) if id(kernel.variable) not in heads]
 
     def _term(self, parameter: Parameter, state: Tensor | None) -> Tensor:
         weight = full_precision(parameter.variable)
         return self._distance(ops.reshape(weight, parameter.matrix_shape))
 
     def _distance(self, matrix: Tensor) -> Tensor:
-        """By the smaller Gram matrix, which lacks only eigenvalues of zero."""
+        """Return `‖W Wᵀ - scale · I‖²` for a matrix of shape (inputs, units).
+
+        It uses the smaller of the two Gram matrices. That lacks only eigenvalues of zero, each of
+        which adds `scale²`.
+        """
         inputs, units = matrix.shape
         gram = ops.einsum("iu,iv->uv" if units <= inputs else "iu,ju->ij", matrix, matrix)
         gap = gram - self.scale * ops.eye(min(inputs, units), dtype=gram.dtype)

@@ -1,5 +1,6 @@
 """A regularizer bound to the weights of one model."""
 
+import dataclasses
 from typing import Any
 
 import keras
@@ -9,25 +10,15 @@ from keras_plastic._base import checks
 from keras_plastic._base.types import Tensor
 from keras_plastic._keras.internals import WeightPenaltyLayer
 from keras_plastic._keras.parameters import Parameter
-from keras_plastic.regularizers._base import ModelRegularizer, full_precision
+from keras_plastic.regularizers._base import hooks_of
 
 
-class _PlainRegularizer(ModelRegularizer):
-    """Applies any stateless Keras regularizer to weights and biases."""
-
-    def __init__(self, regularizer: keras.Regularizer) -> None:
-        super().__init__(1.0)
-        self.regularizer = regularizer
-
-    def _term(self, parameter: Parameter, state: Tensor | None) -> Tensor:
-        return self.regularizer(full_precision(parameter.variable))
-
-
+@dataclasses.dataclass(frozen=True, eq=False)
 class _Term:
     """A parameter and its state, in an object whose contents Keras does not track."""
 
-    def __init__(self, parameter: Parameter, state: keras.Variable | None) -> None:
-        self.parameter, self.state = parameter, state
+    parameter: Parameter
+    state: keras.Variable | None
 
 
 class Penalty(WeightPenaltyLayer):
@@ -44,12 +35,8 @@ class Penalty(WeightPenaltyLayer):
             )
         super().__init__(dtype="float32", autocast=False)
         self.regularizer = regularizer
-        self._rule = (
-            regularizer
-            if isinstance(regularizer, ModelRegularizer)
-            else _PlainRegularizer(regularizer)
-        )
-        covered = self._rule._covered(model)
+        self._hooks = hooks_of(regularizer)
+        covered = self._hooks.covered(model)
         if not covered:
             raise ValueError(
                 f"The model {model.name!r} has no weight for {regularizer!r} to act on."
@@ -58,7 +45,8 @@ class Penalty(WeightPenaltyLayer):
         self.built = True
 
     def _add_state(self, parameter: Parameter) -> keras.Variable | None:
-        value = self._rule._initial_state(parameter)
+        """Add the weight that holds the parameter's state, if the regularizer keeps any."""
+        value = self._hooks.initial_state(parameter)
         if value is None:
             return None
         return self.add_weight(
@@ -71,19 +59,19 @@ class Penalty(WeightPenaltyLayer):
             name=f"{parameter.layer.name}_{parameter.variable.name}",
         )
 
-    def _active(self) -> list[_Term]:
+    def _unfrozen_terms(self) -> list[_Term]:
         return [term for term in self._terms if term.parameter.variable.trainable]
 
     def penalty(self) -> Tensor:
-        """The penalty at the current weights. Changes nothing."""
-        parts = [self._rule._term(term.parameter, term.state) for term in self._active()]
-        return self._rule.strength * sum(parts) if parts else ops.zeros(())
+        """Return the penalty at the current weights. It changes nothing."""
+        values = [self._hooks.term(term.parameter, term.state) for term in self._unfrozen_terms()]
+        return self._hooks.total(values) if values else ops.zeros(())
 
     def advance(self) -> None:
-        """Update the state; due once per training step."""
-        for term in self._active():
+        """Update the state. Call it once per training step."""
+        for term in self._unfrozen_terms():
             if term.state is not None:
-                value = self._rule._next_state(term.parameter, term.state.value)
+                value = self._hooks.next_state(term.parameter, term.state.value)
                 if value is not None:
                     term.state.assign(ops.stop_gradient(value))
 

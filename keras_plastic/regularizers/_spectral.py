@@ -54,6 +54,7 @@ class Spectral(ModelRegularizer):
         return self.strength * self._kernel_term(matrix, _top_vector(ops.stop_gradient(matrix)))
 
     def _initial_state(self, parameter: Parameter) -> Array | None:
+        """Return a kernel's first right singular vector, as a column."""
         if parameter.role != "kernel":
             return None
         matrix = ops.convert_to_numpy(_tall_matrix(parameter))
@@ -61,6 +62,7 @@ class Spectral(ModelRegularizer):
         return vector
 
     def _next_state(self, parameter: Parameter, state: Tensor) -> Tensor:
+        """Return the vector after one more power iteration."""
         matrix = _tall_matrix(parameter)
         # As a row times the matrix: for the matrix's transpose times a column, XLA copies it.
         left = ops.reshape(ops.matmul(matrix, state), (-1,))
@@ -90,14 +92,14 @@ class Spectral(ModelRegularizer):
 
 
 def _tall_matrix(parameter: Parameter) -> Tensor:
-    """The kernel as a matrix, turned so that its right singular vectors are the short ones."""
+    """Return the kernel as a matrix, turned so that its right singular vectors are the shorter."""
     rows, columns = parameter.matrix_shape
     matrix = ops.reshape(full_precision(parameter.variable), (rows, columns))
     return matrix if rows >= columns else ops.transpose(matrix)
 
 
 def _top_vector(matrix: Tensor) -> Tensor:
-    """The first right singular vector: squaring the Gram matrix leaves only that direction."""
+    """Return the first right singular vector, the direction that powers of the Gram matrix keep."""
     power = ops.matmul(ops.transpose(matrix), matrix)
     for _ in range(_SQUARINGS):
         power = power / ops.maximum(ops.max(ops.abs(power)), _TINY)

@@ -42,5 +42,6 @@ class Wasserstein(ModelRegularizer):
 
     def _term(self, parameter: Parameter, state: Tensor | None) -> Tensor:
         values = ops.reshape(full_precision(parameter.variable), (-1,))
+        # The order is a constant to the gradient, which reaches each value through `take`.
         ordered = ops.take(values, ops.argsort(ops.stop_gradient(values)))
         return ops.sum(ops.square(ordered - full_precision(state)))

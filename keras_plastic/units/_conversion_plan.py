@@ -1,7 +1,6 @@
 """Deciding, for each hidden activation, how one with two outputs per unit can take its place."""
 
 import collections
-import contextlib
 import dataclasses
 from typing import Any
 
@@ -14,16 +13,22 @@ from keras_plastic.layers import StableFourier
 from keras_plastic.layers.internal import named_activation, outputs_per_unit
 from keras_plastic.units import _kinds
 from keras_plastic.units._rebuild import Edit
-from keras_plastic.units._walks import UnhandledError, consumers_of, source_of
+from keras_plastic.units._walks import UnhandledError, plain_consumers, plain_source, unit_count
 
+# fmt: off
 _RECTIFIERS = {
-    *("relu", "relu6", "leakyrelu", "prelu", "elu", "celu", "selu", "gelu"),
-    *("silu", "hardsilu", "mish", "softplus", "alphalinear"),
+    "relu", "relu6", "leakyrelu", "prelu", "elu", "celu", "selu", "gelu", "silu", "hardsilu",
+    "mish", "softplus", "alphalinear",
 }
+# fmt: on
 
 
-class Conversion:
-    """The plan for one graph.
+class ConversionPlan:
+    """The edits that give one graph a new activation.
+
+    The new activation doubles the channels. To make up for that, the layer before it gets half its
+    units, or else the layers after it get twice the inputs. Each step raises `UnhandledError`
+    before it edits anything, so an activation is either converted or left as it was.
 
     Attributes:
         edits: For `rebuilt`.
@@ -33,105 +38,119 @@ class Conversion:
 
     def __init__(self, calls: list[LayerCall], activation: str) -> None:
         self._activation = activation
+        self._is_stable = activation == "stable_fourier"
         self._uses = collections.Counter(id(call.layer) for call in calls)
-        self._names = {call.layer.name for call in calls}
-        self._depths: dict[LayerCall | None, int] = {None: 0}
-        for call in calls:
-            self._depths[call] = 1 + max((self._depths[v.producer] for v in call.inputs), default=0)
+        self._layer_names = {call.layer.name for call in calls}
+        self._depths = _depths(calls)
         self.edits: dict[int, Edit] = {}
         self.touched: dict[str, str] = {}
         self.skipped: dict[str, str] = {}
         for call in calls:
-            if _activates(call.layer) and is_hidden(call):
+            if _is_nonlinear(call.layer) and is_hidden(call):
                 try:
-                    self.touched[call.name] = self._replace(call)
+                    self.touched[call.name] = self._convert(call)
                 except UnhandledError as reason:
                     self.skipped[call.name] = str(reason)
             elif _hides_activations(call.layer):
                 kind = type(call.layer).__name__
                 self.skipped[call.name] = f"what is inside a {kind} is not converted"
 
-    def _replace(self, call: LayerCall) -> str:
-        self._check_free([call.layer])
+    # The ways to convert an activation. Each returns its entry in `touched`.
+
+    def _convert(self, call: LayerCall) -> str:
+        self._check_editable(call.layer)
         if call.outputs[0].is_output:
             raise UnhandledError("it is also an output of the model")
-        units = (call.outputs[0].shape[-1] or 0) // outputs_per_unit(call.layer)
-        if self._activation == "stable_fourier" and units == 1:
+        if self._is_stable and unit_count(call) == 1:
             raise UnhandledError("it has a single unit")
-        if outputs_per_unit(call.layer) == 2:
-            self._swap(call)
+        if outputs_per_unit(call.layer) == 2:  # no shape changes
+            self._replace_activation(call)
             return "replaced"
         if _function_name(call.layer) not in _RECTIFIERS:
-            self._readers(call)  # anywhere else a sigmoid or a tanh is a gate or a bound
-        before = call.inputs[0].producer
-        if before and isinstance(before.layer, keras.layers.Add) and not _is_fused(call.layer):
-            return self._move_into_branch(call, before)
+            # Anywhere but before plain layers, a sigmoid or a tanh is a gate or a bound.
+            self._check_readers(call)
+        producer = call.inputs[0].producer
+        if (
+            producer is not None
+            and isinstance(producer.layer, keras.layers.Add)
+            and not _kinds.is_fused(call.layer)
+        ):
+            return self._move_into_branch(call, add=producer)
         try:
-            source = self._source(call)
+            source = self._source_to_halve(call)
         except UnhandledError as reason:
-            return self._widen(call, reason)
-        self._swap(call)
-        return f"replaced, and {self._halve(source)}"
+            return self._widen_readers(call, reason)
+        self._replace_activation(call)
+        halving = self._halve(source)
+        return f"replaced, and {halving}"
 
     def _move_into_branch(self, call: LayerCall, add: LayerCall) -> str:
-        """φ(x + r) becomes x + φ(r), as in the zoo's ResNet. The longest branch is r."""
+        """Turn φ(x + r) into x + φ(r), as in the zoo's ResNet. The longest branch is r."""
         branch = max(add.inputs, key=lambda value: self._depths[value.producer])
         last = branch.producer
         if (
             last is None
-            or _activates(last.layer)
-            or not all(map(_has_one_reader, (branch, *call.inputs)))
+            or _is_nonlinear(last.layer)
+            or not _has_one_reader(branch)
+            or not _has_one_reader(call.inputs[0])
         ):
             raise UnhandledError(f"{add.name} has no residual branch that could take it")
-        self._check_free([last.layer])
-        source = self._source(LayerCall(keras.layers.Identity(), call.name, [branch], [branch]))
-        self._edit(last.layer, after=self._new(call, f"{call.layer.name}_{self._activation}"))
-        self._edit(call.layer, instead=keras.layers.Identity(**_like(call, call.layer.name)))
-        return f"moved before the sum {add.name}, and {self._halve(source)}"
+        self._check_editable(last.layer)
+        # The walk starts at an activation, so it gets a stand-in for the one that is to come.
+        stand_in = LayerCall(keras.layers.Identity(), call.name, inputs=[branch], outputs=[branch])
+        source = self._source_to_halve(stand_in)
+        self._edit(last.layer, after=self._added_activation(call))
+        identity = keras.layers.Identity(name=call.layer.name, dtype=_dtype_policy(call.layer))
+        self._edit(call.layer, instead=identity)
+        halving = self._halve(source)
+        return f"moved before the sum {add.name}, and {halving}"
 
-    def _widen(self, call: LayerCall, reason: UnhandledError) -> str:
-        """Where the units cannot be halved, the layers that read them get twice the inputs."""
+    def _widen_readers(self, call: LayerCall, why_not_halved: UnhandledError) -> str:
+        """Keep all the units, so that the layers that read them get twice the inputs."""
         origin = call
-        while not getattr(origin.layer, "weights", None) and origin.inputs[0].producer:
+        while not getattr(origin.layer, "weights", None) and origin.inputs[0].producer is not None:
             origin = origin.inputs[0].producer
-        self._check_free([origin.layer])
+        self._check_editable(origin.layer)  # a frozen layer keeps its activation
         try:
-            self._readers(call)
-        except UnhandledError as other:
-            raise UnhandledError(f"{reason}, and {other}") from None
-        self._swap(call)
-        return f"replaced, with twice the outputs, because {reason}"
+            self._check_readers(call)
+        except UnhandledError as why_not_widened:
+            raise UnhandledError(f"{why_not_halved}, and {why_not_widened}") from None
+        self._replace_activation(call)
+        return f"replaced, with twice the outputs, because {why_not_halved}"
 
-    def _source(self, call: LayerCall) -> keras.Layer:
-        """The layer whose width can be halved so that the activation's output keeps its shape."""
-        source, normalizations = source_of(call)
-        self._check_free([source, *normalizations])
+    # Checks
+
+    def _source_to_halve(self, call: LayerCall) -> keras.Layer:
+        """Return the layer to halve, so that the activation's output keeps its shape."""
+        source, normalizations = plain_source(call)
+        self._check_editable(source, *normalizations)
         width = source.kernel.shape[-1]
-        if self._activation == "stable_fourier" and width == 2:
+        if self._is_stable and width == 2:
             raise UnhandledError(f"{source.name} would have a single unit")
+        # A group normalization must divide the half too. Its -1 means a group for each channel.
         groups = [max(getattr(layer, "groups", 1), 1) for layer in normalizations]
-        if any(width % (2 * count) for count in [1, *groups]):
+        if width % 2 or any((width // 2) % count for count in groups):
             raise UnhandledError(f"the {width} units of {source.name} cannot be halved")
         return source
 
-    def _readers(self, call: LayerCall) -> None:
+    def _check_readers(self, call: LayerCall) -> None:
         """Refuse units that go anywhere but into trainable layers that take any width."""
         output = call.outputs[0]
-        if getattr(call.layer, "data_format", None) == "channels_first" or not output.shape[-1]:
+        width = output.shape[-1]
+        if not _kinds.channels_last(call.layer) or not width:
             raise UnhandledError("its units are not on the last axis")
-        consumers = [
-            consumer.layer for consumer in consumers_of(output, np.arange(output.shape[-1]))
-        ]
+        consumers = [consumer.layer for consumer in plain_consumers(output, np.arange(width))]
         waiting = list(output.readers)
         while waiting:
             reader = waiting.pop()
-            self._check_free([reader.layer])
+            self._check_editable(reader.layer)
             if isinstance(reader.layer, keras.layers.Reshape):
                 raise UnhandledError(f"{reader.name} has a fixed shape")
             if reader.layer not in consumers:
                 waiting += reader.outputs[0].readers
 
-    def _check_free(self, layers: list[Any]) -> None:
+    def _check_editable(self, *layers: Any) -> None:
+        """Refuse a layer that is shared, or that has a frozen weight."""
         for layer in layers:
             if self._uses[id(layer)] > 1:
                 raise UnhandledError(f"{layer.name} is used more than once")
@@ -139,76 +158,94 @@ class Conversion:
             if not all(weight.trainable for weight in weights):
                 raise UnhandledError("it is frozen, or next to a frozen layer")
 
+    # Edits
+
+    def _replace_activation(self, call: LayerCall) -> None:
+        """Put the new activation in place of the old, or after a layer that had it fused."""
+        try:
+            source, _ = plain_source(call)
+            self._check_editable(source)
+        except UnhandledError:
+            pass  # there is no kernel to constrain
+        else:
+            self._update_constraint(source, was_stable=isinstance(call.layer, StableFourier))
+        if _kinds.is_fused(call.layer):
+            after = self._added_activation(call)
+            self._edit(call.layer, config={"activation": "linear"}, after=after)
+        else:
+            dtype = _dtype_policy(call.layer)
+            new = named_activation(self._activation, name=call.layer.name, dtype=dtype)
+            self._edit(call.layer, instead=new)
+
     def _halve(self, source: keras.Layer) -> str:
+        """Give `source` half its units, and return words that say so."""
         width = source.kernel.shape[-1]
         key = "units" if isinstance(source, keras.layers.Dense) else "filters"
         self._edit(source, config={key: width // 2})
-        self._cap(source)
+        self._update_constraint(source, was_stable=False)
         return f"{source.name} goes from {width} to {width // 2} {key}"
 
-    def _cap(self, source: keras.Layer, replaced: Any = None) -> None:
-        """Stable Fourier features' limit on a kernel comes and goes with them."""
-        if self._activation != "stable_fourier" and not isinstance(replaced, StableFourier):
-            return
+    def _update_constraint(self, source: keras.Layer, *, was_stable: bool) -> None:
+        """Let `StableFourier.constraint` come and go with that layer. A user's own one stays."""
         cap = keras.constraints.serialize(StableFourier.constraint(source.kernel.ndim))
-        own = source.kernel_constraint and keras.constraints.serialize(source.kernel_constraint)
-        if self._activation == "stable_fourier":
-            if own is None:
+        if source.kernel_constraint is None:
+            if self._is_stable:
                 self._edit(source, config={"kernel_constraint": cap})
-        elif own == cap:
-            self._edit(source, config={"kernel_constraint": None})
+        elif was_stable and not self._is_stable:
+            has_the_cap = keras.constraints.serialize(source.kernel_constraint) == cap
+            if has_the_cap:
+                self._edit(source, config={"kernel_constraint": None})
 
-    def _swap(self, call: LayerCall) -> None:
-        with contextlib.suppress(UnhandledError):
-            self._check_free([source := source_of(call)[0]])
-            self._cap(source, call.layer)
-        if _is_fused(call.layer):
-            after = self._new(call, f"{call.layer.name}_{self._activation}")
-            self._edit(call.layer, config={"activation": "linear"}, after=after)
-        else:
-            new = named_activation(self._activation, **_like(call, call.layer.name))
-            self._edit(call.layer, instead=new)
-
-    def _new(self, call: LayerCall, name: str) -> keras.Layer:
-        while name in self._names:
+    def _added_activation(self, call: LayerCall) -> keras.Layer:
+        """Return a new activation layer, with a free name that is based on that of the call's."""
+        name = f"{call.layer.name}_{self._activation}"
+        while name in self._layer_names:
             name += "_"
-        return named_activation(self._activation, **_like(call, name))
+        return named_activation(self._activation, name=name, dtype=_dtype_policy(call.layer))
 
-    def _edit(self, layer: Any, *, config: dict[str, Any] | None = None, **parts: Any) -> None:
+    def _edit(self, layer: Any, *, config: dict[str, Any] | None = None, **fields: Any) -> None:
+        """Add changes of config, or other `fields` of `Edit`, to the layer's edit so far."""
         edit = self.edits.get(id(layer), Edit())
-        config = edit.config | (config or {})
-        self.edits[id(layer)] = dataclasses.replace(edit, config=config, **parts)
+        merged = edit.config if config is None else edit.config | config
+        self.edits[id(layer)] = dataclasses.replace(edit, config=merged, **fields)
 
 
-def _like(call: LayerCall, name: str) -> dict[str, Any]:
-    is_layer = isinstance(call.layer, keras.Layer)
-    return {"name": name, "dtype": call.layer.dtype_policy.name if is_layer else None}
+def _depths(calls: list[LayerCall]) -> dict[LayerCall | None, int]:
+    """Return the length of the longest path to each call. None stands for the model's inputs."""
+    depths: dict[LayerCall | None, int] = {None: 0}
+    for call in calls:
+        depths[call] = 1 + max((depths[value.producer] for value in call.inputs), default=0)
+    return depths
+
+
+def _dtype_policy(layer: Any) -> str | None:
+    """Return the name of the layer's policy. A bare operation has none."""
+    return layer.dtype_policy.name if isinstance(layer, keras.Layer) else None
 
 
 def _has_one_reader(value: Value) -> bool:
     return len(value.readers) == 1 and not value.is_output
 
 
-def _is_fused(layer: Any) -> bool:
-    return hasattr(layer, "use_bias")
-
-
 def _function_name(layer: Any) -> str:
-    """Such as "leakyrelu", for a layer, a fused activation and a bare operation alike."""
-    names_it = _is_fused(layer) or isinstance(layer, keras.layers.Activation)
-    function = layer.activation if names_it else layer
-    return str(getattr(function, "__name__", type(function).__name__)).lower().replace("_", "")
+    """Return a name such as "leakyrelu", for a layer, a fused activation and an operation alike."""
+    holds_a_function = _kinds.is_fused(layer) or isinstance(layer, keras.layers.Activation)
+    function = layer.activation if holds_a_function else layer
+    name = getattr(function, "__name__", type(function).__name__)
+    return str(name).lower().replace("_", "")
 
 
-def _activates(layer: Any) -> bool:
+def _is_nonlinear(layer: Any) -> bool:
+    """Return whether it is an activation to convert. Of bare operations, only rectifiers are."""
     if not isinstance(layer, keras.Layer):
         return _function_name(layer) in _RECTIFIERS
     return _kinds.is_activation(layer) and _function_name(layer) != "linear"
 
 
 def _hides_activations(layer: Any) -> bool:
-    """A recurrent layer, or a subclassed one with activations of its own."""
-    parts = all_layers(layer)[1:] if isinstance(layer, keras.Layer) else []
-    return any(isinstance(p, keras.layers.RNN) for p in [layer, *parts]) or any(
-        map(_activates, parts)
-    )
+    """Return whether it is recurrent, or has a recurrent layer or an activation inside it."""
+    if not isinstance(layer, keras.Layer):
+        return False
+    parts = all_layers(layer)
+    is_recurrent = any(isinstance(part, keras.layers.RNN) for part in parts)
+    return is_recurrent or any(_is_nonlinear(part) for part in parts[1:])

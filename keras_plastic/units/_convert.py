@@ -1,4 +1,4 @@
-"""`convert()`."""
+"""`convert`: checking its arguments, compiling the twin, and the report."""
 
 import collections
 import contextlib
@@ -9,7 +9,7 @@ from keras_plastic._base import checks
 from keras_plastic._base.seeds import derive_seed, seeded
 from keras_plastic._keras.compiling import compile_model
 from keras_plastic._keras.graph import flat_graph
-from keras_plastic._keras.internals import all_layers, compile_arguments, graph_calls
+from keras_plastic._keras.internals import all_layers, compile_arguments, has_graph
 from keras_plastic._keras.models import check_built, listing, wrapped
 from keras_plastic._keras.optimizers import (
     has_low_rate,
@@ -18,9 +18,10 @@ from keras_plastic._keras.optimizers import (
     usual_rate,
 )
 from keras_plastic.regularizers.internal import plain_model
-from keras_plastic.units._conversion_plan import Conversion
-from keras_plastic.units._map import are_heads, unit_map
+from keras_plastic.units._conversion_plan import ConversionPlan
+from keras_plastic.units._map import unit_map
 from keras_plastic.units._rebuild import rebuilt
+from keras_plastic.units._units import are_heads
 
 
 def convert(
@@ -60,52 +61,88 @@ def convert(
     """
     check_built(model, "converting it")
     checks.choice("activation", activation, ["fourier", "crelu", "stable_fourier"])
-    seed = None if seed is None else checks.integer("seed", seed, minimum=0)
+    if seed is not None:
+        seed = checks.integer("seed", seed, minimum=0)
     checks.flag("verbose", verbose)
     plain = plain_model(model)
-    if (calls := flat_graph(plain)) is None:
-        parts = listing(part.name for part in all_layers(plain) if graph_calls(part) is not None)
-        raise ValueError(
-            f"The model {model.name!r} is subclassed, so it has no graph to convert. In its code, "
-            "halve each hidden layer and follow it with `kp.layers.StableFourier()` or its like."
-            + (f" These models inside it can be converted: {parts}." if parts else "")
-        )
+    calls = flat_graph(plain)
+    if calls is None:
+        raise _subclassed_error(plain)
     with contextlib.nullcontext() if seed is None else seeded(derive_seed(seed, "convert")):
-        plan = Conversion(calls, activation)
+        plan = ConversionPlan(calls, activation)
         if not plan.touched:
-            reasons = _reasons(plan.skipped) or ["It has no hidden activation."]
-            headline = f"No activation of the model {model.name!r} can be converted."
-            raise ValueError("\n".join([headline, *reasons]))
+            raise _nothing_to_convert_error(model, plan)
         twin = rebuilt(plain, plan.edits)
-    if (arguments := compile_arguments(model)) and model.optimizer is not None:
-        inner = inner_optimizer(model.optimizer)
-        rate = {"learning_rate": usual_rate(inner)} if has_low_rate(inner) else {}
-        compile_model(twin, **arguments | {"optimizer": new_optimizer(model.optimizer, **rate)})
+    _compile_like(model, twin)
     # Not by assignment, which would have Keras and TensorFlow track them as state.
     vars(twin).update(touched_layers=plan.touched, skipped_layers=plan.skipped)
     if verbose:
-        lines = [
-            f"The {activation} twin of {model.name} has fresh weights, except in frozen layers: "
-            f"train it from the start. It has {twin.count_params():,} parameters, against "
-            f"{plain.count_params():,}.",
-            f"Converted {len(plan.touched)} of {_hidden(plain, plan)} hidden activations: "
-            f"{listing(plan.touched)}.",
-            *_reasons(plan.skipped),
-            *["Methods and attached regularizers are not carried over."] * (plain is not model),
-        ]
-        print(*map(wrapped, lines), sep="\n")
+        _print_report(model, twin, plan, activation)
     return twin
 
 
-def _reasons(skipped: dict[str, str]) -> list[str]:
+def _compile_like(model: keras.Model, twin: keras.Model) -> None:
+    """Compile `twin` as `model` is, if it is, with a new optimizer and a rate that is not spent."""
+    arguments = compile_arguments(model)
+    if arguments.get("optimizer") is None:
+        return
+    inner = inner_optimizer(model.optimizer)
+    changes = {"learning_rate": usual_rate(inner)} if has_low_rate(inner) else {}
+    arguments["optimizer"] = new_optimizer(model.optimizer, **changes)
+    compile_model(twin, **arguments)
+
+
+def _subclassed_error(model: keras.Model) -> ValueError:
+    message = (
+        f"The model {model.name!r} is subclassed, so it has no graph to convert. In its code, "
+        "halve each hidden layer and follow it with `kp.layers.StableFourier()` or its like."
+    )
+    convertible = [part.name for part in all_layers(model) if has_graph(part)]
+    if convertible:
+        message += f" These models inside it can be converted: {listing(convertible)}."
+    return ValueError(message)
+
+
+def _nothing_to_convert_error(model: keras.Model, plan: ConversionPlan) -> ValueError:
+    headline = f"No activation of the model {model.name!r} can be converted."
+    reasons = _skipped_lines(plan) if plan.skipped else ["It has no hidden activation."]
+    return ValueError("\n".join([headline, *reasons]))
+
+
+def _print_report(
+    model: keras.Model, twin: keras.Model, plan: ConversionPlan, activation: str
+) -> None:
+    plain = plain_model(model)
+    lines = [
+        f"The {activation} twin of {model.name} has fresh weights, except in frozen layers: "
+        f"train it from the start. It has {twin.count_params():,} parameters, against "
+        f"{plain.count_params():,}.",
+        f"Converted {len(plan.touched)} of {_count_hidden(plain, plan)} hidden activations: "
+        f"{listing(plan.touched)}.",
+        *_skipped_lines(plan),
+    ]
+    if plain is not model:
+        lines.append("Methods and attached regularizers are not carried over.")
+    for line in lines:
+        print(wrapped(line))
+
+
+def _skipped_lines(plan: ConversionPlan) -> list[str]:
+    """Return a line for each reason to leave activations alone, with their names."""
     by_reason = collections.defaultdict(list)
-    for name, reason in skipped.items():
+    for name, reason in plan.skipped.items():
         by_reason[reason].append(name)
     return [f"Left alone: {listing(names)}; {reason}." for reason, names in by_reason.items()]
 
 
-def _hidden(model: keras.Model, plan: Conversion) -> int:
-    """With those inside subclassed layers, and without attention's heads."""
-    found = unit_map(model).layers
-    inside = sum(not are_heads(u) and u.name not in plan.touched for u in found)
-    return len(plan.touched) + max(inside, len(plan.skipped))
+def _count_hidden(model: keras.Model, plan: ConversionPlan) -> int:
+    """Count the hidden activations, without attention's heads.
+
+    The plan counts a subclassed layer once, where the unit map sees each activation inside it.
+    """
+    untouched = [
+        units
+        for units in unit_map(model).layers
+        if not are_heads(units) and units.name not in plan.touched
+    ]
+    return len(plan.touched) + max(len(untouched), len(plan.skipped))

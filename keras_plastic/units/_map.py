@@ -4,7 +4,7 @@ import collections
 import dataclasses
 import functools
 import math
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import keras
@@ -15,24 +15,18 @@ from keras_plastic._base.text import counted
 from keras_plastic._base.types import Tensor
 from keras_plastic._keras.graph import LayerCall, has_matrix, is_hidden, opened_graph
 from keras_plastic._keras.internals import all_layers, attention_inputs, attention_output
-from keras_plastic._keras.parameters import check_model, parameters
-from keras_plastic._keras.taps import Derived
+from keras_plastic._keras.models import check_model
+from keras_plastic._keras.parameters import parameters
+from keras_plastic._keras.taps import VirtualLayer
 from keras_plastic.layers.internal import ClassAndPositions, outputs_per_unit
 from keras_plastic.units import _kinds
-from keras_plastic.units._rules import along, is_registered
-from keras_plastic.units._units import Slices, Units
-from keras_plastic.units._walks import (
-    UnhandledError,
-    Walk,
-    activates,
-    goes_unwatched,
-    unit_count,
-    wiring_of,
-)
+from keras_plastic.units._rules import activates, indices_along, is_registered, wiring_of
+from keras_plastic.units._units import Slices, Units, slices_of
+from keras_plastic.units._walks import UnhandledError, Walk, goes_unwatched, unit_count
 
-_ATTENTION = keras.layers.MultiHeadAttention, keras.layers.GroupQueryAttention
-_TABLES = keras.layers.Embedding, ClassAndPositions
-"""They hold no units, and count in no share."""
+_ATTENTION = (keras.layers.MultiHeadAttention, keras.layers.GroupQueryAttention)
+_TABLES = (keras.layers.Embedding, ClassAndPositions)
+"""These hold no units, and count in no share of the weights."""
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -53,8 +47,6 @@ class UnitMap:
     skipped: dict[str, str]
     seen: float = 1.0
     reached: float = 0.0
-    _closed: dict[str, keras.Layer] = dataclasses.field(default_factory=dict)
-    _unseen: list[Any] = dataclasses.field(default_factory=list)  # weights
 
     @property
     def reachable(self) -> list[Units]:
@@ -62,20 +54,19 @@ class UnitMap:
         return [units for units in self.layers if units.incoming]
 
     def __str__(self) -> str:
-        inexact = "; a reset changes the other units a little"
-        lines = [f"{u.name}: {u.count} units{inexact * (not u.exact)}" for u in self.reachable]
-        lines += [f"{name}: not reset; {why}" for name, why in self.skipped.items()]
-        found = counted(len(self.layers), "hidden activation")
-        total = (
-            f"Of the kernels' weights, {percent(self.seen)} were looked into, and had {found}. "
-            f"Resets reach {len(self.reachable)}, with {percent(self.reached)} of the weights."
+        lines = []
+        for units in self.reachable:
+            caveat = "" if units.exact else "; a reset changes the other units a little"
+            lines.append(f"{units.name}: {units.count} units{caveat}")
+        for name, reason in self.skipped.items():
+            lines.append(f"{name}: not reset; {reason}")
+        activations = counted(len(self.layers), "hidden activation")
+        lines.append(
+            f"Of the kernels' weights, {percent(self.seen)} were looked into, and had "
+            f"{activations}. Resets reach {len(self.reachable)}, with {percent(self.reached)} of "
+            "the weights."
         )
-        return "\n".join([*lines, total])
-
-
-def percent(share: float) -> str:
-    """Rounded down, so that 100% is all."""
-    return f"{math.floor(100 * share + 1e-9)}%"
+        return "\n".join(lines)
 
 
 def unit_map(model: keras.Model) -> UnitMap:
@@ -88,120 +79,222 @@ def unit_map(model: keras.Model) -> UnitMap:
 
     Example:
 
-    >>> found = kp.units.unit_map(kp.zoo.mlp(width=8, depth=2, activation="fourier"))
-    >>> [(units.name, units.count) for units in found.reachable], found.reached
+    >>> hidden = kp.units.unit_map(kp.zoo.mlp(width=8, depth=2, activation="fourier"))
+    >>> [(units.name, units.count) for units in hidden.reachable], hidden.reached
     ([('hidden1_activation', 4), ('hidden2_activation', 4)], 1.0)
     """
+    return analyze(model).unit_map
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Analysis:
+    """A unit map, and what the graph could not show.
+
+    Attributes:
+        unit_map: What users get.
+        opaque_layers: The layers with kernels that could not be looked into, by name.
+        unseen_weights: Their weights, and those of layers whose activation may have been missed.
+    """
+
+    unit_map: UnitMap
+    opaque_layers: dict[str, Any]
+    unseen_weights: list[keras.Variable]
+
+
+def analyze(model: keras.Model) -> Analysis:
+    """Map the model's units, and note the parts of it that stay unknown."""
     check_model(model)
-    return _mapped(model, opened_graph(model, _is_closed))
+    calls = opened_graph(model, stays_closed=_is_known_whole)
+    if calls is not None:
+        return _Mapper(model, calls).run()
+    reason = "it is not built, or its `call` needs more than layers and `keras.ops`"
+    empty = UnitMap(layers=[], skipped={model.name: reason}, seen=0.0, reached=0.0)
+    return Analysis(empty, opaque_layers={model.name: model}, unseen_weights=model.weights)
 
 
-def _is_closed(layer: Any) -> bool:
+def share_of(model: keras.Model, weights: Iterable[Any]) -> float:
+    """Return the share of the entries of the model's kernels that lie in `weights`."""
+    sizes = {
+        id(parameter.variable): math.prod(parameter.variable.shape)
+        for parameter in parameters(model)
+        if parameter.role == "kernel" and not isinstance(parameter.layer, _TABLES)
+    }
+    chosen = {id(weight) for weight in weights}
+    return sum(size for key, size in sizes.items() if key in chosen) / max(1, sum(sizes.values()))
+
+
+def percent(share: float) -> str:
+    """Return the share as a percentage. It is rounded down, so that 100% means all."""
+    return f"{math.floor(100 * share + 1e-9)}%"  # in floats, 100 * 0.29 is just below 29
+
+
+class _Mapper:
+    """Goes through one graph twice: for its units, and then for the kernels they leave out."""
+
+    def __init__(self, model: keras.Model, calls: list[LayerCall]) -> None:
+        self._model = model
+        self._calls = calls
+        self._uses = _count_uses(model, calls)
+        self._units: list[Units] = []
+        self._measured: set[LayerCall] = set()
+        self._skipped: dict[str, str] = {}
+        self._opaque_layers: dict[str, Any] = {}
+        self._unseen_weights: list[keras.Variable] = []
+
+    def run(self) -> Analysis:
+        for call in self._calls:
+            if _attends(call) or (activates(call) and is_hidden(call)):
+                self._add_units(call)
+        incoming_ids = {id(slices.variable) for units in self._units for slices in units.incoming}
+        for call in self._calls:
+            if has_matrix(call):
+                self._account_for_kernel(call, incoming_ids)
+        resettable = [slices.variable for units in self._units for slices in slices_of(units)]
+        unit_map = UnitMap(
+            layers=self._units,
+            skipped=self._skipped,
+            seen=1 - share_of(self._model, self._unseen_weights),
+            reached=share_of(self._model, resettable),
+        )
+        return Analysis(unit_map, self._opaque_layers, self._unseen_weights)
+
+    def _add_units(self, call: LayerCall) -> None:
+        """Add the units of an activation or an attention layer, with their weights if possible."""
+        name = _stable_name(call)
+        if any(units.name == name for units in self._units):
+            name += f" {len(self._units)}"
+        try:
+            units = self._measurable(call, name)
+        except UnhandledError as reason:
+            self._skipped[name] = str(reason)
+            return
+        try:
+            units = self._resettable(units, call)
+        except UnhandledError as reason:  # they can still be measured
+            self._skipped[name] = str(reason)
+        self._units.append(units)
+        self._measured.add(call)
+
+    def _measurable(self, call: LayerCall, name: str) -> Units:
+        """Return the call's units with a layer to watch them by, but without their weights."""
+        layer = call.layer
+        if self._is_shared(layer) and (layer.weights or outputs_per_unit(layer) > 1):
+            raise UnhandledError("it is used more than once")
+        if _attends(call):
+            return _attention_heads(call)
+        count = unit_count(call)
+        if count == 0:
+            raise UnhandledError("its width is unknown")
+        if self._can_tap(layer):
+            return Units(call.name, layer, count)
+        return Units(name, self._virtual_activation(call, name), count)
+
+    def _virtual_activation(self, call: LayerCall, name: str) -> VirtualLayer:
+        """Watch an activation that cannot be tapped, through the layer before or after it."""
+        function = call.layer.call
+        value = call.inputs[0]
+        producer = value.producer
+        if producer is not None and _kinds.operation_name(producer.layer) == "Split":
+            index = producer.outputs.index(value)
+            function = functools.partial(_activate_part, function, producer.layer, index)
+            producer = producer.inputs[0].producer
+        if producer is not None and self._can_tap(producer.layer) and len(producer.outputs) == 1:
+            return VirtualLayer(name, producer.layer, function, from_input=False)
+        for reader in call.outputs[0].readers:
+            if self._can_tap(reader.layer) and wiring_of(reader) is not None:
+                return VirtualLayer(name, reader.layer, lambda h: h, from_input=True)
+        raise UnhandledError("it is shared or a bare operation, with no layer beside it to watch")
+
+    def _resettable(self, units: Units, call: LayerCall) -> Units:
+        """Return the units with their weights, if a reset may write all of those."""
+        units = _with_head_weights(units, call) if _attends(call) else _with_weights(units, call)
+        for layer in dict.fromkeys(slices.layer for slices in slices_of(units)):
+            if self._is_shared(layer):
+                raise UnhandledError(f"{layer.name} is used more than once")
+            if not all(part.trainable for part in all_layers(layer)):
+                raise UnhandledError(f"{layer.name} is frozen")
+        for layer in units.normalizations:  # one without weights has no slices
+            if not layer.trainable:
+                raise UnhandledError(f"{layer.name} is frozen")
+        return units
+
+    def _account_for_kernel(self, call: LayerCall, incoming_ids: set[int]) -> None:
+        """Note why the call's units are not reset, and whether they are not even measured."""
+        layer = call.layer
+        has_wiring = wiring_of(call) is not None
+        if not has_wiring and not _needs_no_wiring(call):
+            self._opaque_layers[call.name] = layer
+            self._unseen_weights += call.weights
+            reason = f"the units inside a {type(layer).__name__} are not handled"
+        elif self._is_missed(call):
+            self._unseen_weights += call.weights
+            reason = "no activation that can be measured is known to follow"
+        elif (
+            has_wiring and is_hidden(call) and not any(id(w) in incoming_ids for w in layer.weights)
+        ):
+            reason = "it feeds no units that can be reset"
+        else:
+            return
+        self._skipped.setdefault(call.name, reason)
+
+    def _is_missed(self, call: LayerCall) -> bool:
+        if _attends(call):
+            return call not in self._measured
+        return goes_unwatched(call, self._measured)
+
+    def _is_shared(self, layer: Any) -> bool:
+        return self._uses[id(layer)] > 1
+
+    def _can_tap(self, layer: Any) -> bool:
+        """Return whether a tap on it would see one call: it is a real layer, and is used once."""
+        return isinstance(layer, keras.Layer) and not self._is_shared(layer)
+
+
+def _is_known_whole(layer: Any) -> bool:
+    """Return whether a subclassed layer is understood as it is, and so need not be opened."""
     return is_registered(layer) or _kinds.is_projection(layer) or _kinds.is_activation(layer)
 
 
-def _mapped(model: keras.Model, calls: list[LayerCall] | None) -> UnitMap:
-    if calls is None:
-        why = "it is not built, or its `call` needs more than layers and `keras.ops`"
-        return UnitMap([], {model.name: why}, 0.0, 0.0, {model.name: model}, model.weights)
-    uses = collections.Counter(id(call.layer) for call in calls)
-    # A weight that an operation takes is used there too.
-    owners = {id(p.variable): id(p.layer) for p in parameters(model)}
-    uses.update(owners[id(a)] for call in calls for a in call.arguments if id(a) in owners)
-    found: list[Units] = []
-    measured = set[LayerCall]()
-    skipped: dict[str, str] = {}
-    for call in calls:
-        attends = _attends(call)
-        if not (attends or (activates(call) and is_hidden(call))):
-            continue
-        name = _name(call)
-        name += f" {len(found)}" * any(units.name == name for units in found)
-        try:
-            shared = uses[id(call.layer)] > 1
-            if shared and (call.layer.weights or outputs_per_unit(call.layer) > 1):
-                raise UnhandledError("it is used more than once")
-            found.append(_heads(call) if attends else _measured(call, name, uses))
-            measured.add(call)
-            found[-1] = _checked((_with_heads if attends else _connected)(found[-1], call), uses)
-        except UnhandledError as reason:
-            skipped[name] = str(reason)
-    making = {id(slices.variable) for units in found for slices in units.incoming}
-    closed, unseen = {}, []
-    for call in filter(has_matrix, calls):
-        layer, known = call.layer, wiring_of(call) or isinstance(call.layer, _ATTENTION + _TABLES)
-        if not known and not _kinds.is_normalization(layer, len(call.outputs[0].shape)):
-            closed[call.name] = layer
-            unseen += _weights(call)
-            skipped.setdefault(
-                call.name, f"the units inside a {type(layer).__name__} are not handled"
-            )
-        elif (call not in measured) if _attends(call) else goes_unwatched(call, measured):
-            unseen += _weights(call)
-            skipped.setdefault(call.name, "no activation that can be measured is known to follow")
-        elif wiring_of(call) and is_hidden(call) and not making & set(map(id, layer.weights)):
-            skipped.setdefault(call.name, "it feeds no units that can be reset")
-    held = [s.variable for units in found for s in units._slices]
-    seen = 1 - share_of(model, unseen)
-    return UnitMap(found, skipped, seen, share_of(model, held), closed, unseen)
+def _needs_no_wiring(call: LayerCall) -> bool:
+    """Return whether it is attention, a table or a normalization, which are understood without."""
+    is_normalization = _kinds.is_normalization(call.layer, len(call.outputs[0].shape))
+    return is_normalization or isinstance(call.layer, _ATTENTION + _TABLES)
 
 
 def _attends(call: LayerCall) -> bool:
     return isinstance(call.layer, _ATTENTION) and not is_registered(call.layer)
 
 
-def _weights(call: LayerCall) -> list[Any]:
-    return [*getattr(call.layer, "weights", []), *call.arguments]
+def _count_uses(model: keras.Model, calls: list[LayerCall]) -> collections.Counter[int]:
+    """Count each layer's uses, by its id. An operation that takes its weight is a use too."""
+    uses = collections.Counter(id(call.layer) for call in calls)
+    layer_of = {id(parameter.variable): parameter.layer for parameter in parameters(model)}
+    for call in calls:
+        for argument in call.arguments:
+            if id(argument) in layer_of:
+                uses[id(layer_of[id(argument)])] += 1
+    return uses
 
 
-def share_of(model: keras.Model, weights: Iterable[Any]) -> float:
-    """Of the entries of the model's kernels."""
-    kernels = [
-        p for p in parameters(model) if p.role == "kernel" and not isinstance(p.layer, _TABLES)
-    ]
-    sizes = {id(p.variable): math.prod(p.variable.shape) for p in kernels}
-    return sum(sizes.get(key, 0) for key in set(map(id, weights))) / max(1, sum(sizes.values()))
-
-
-def _name(call: LayerCall) -> str:
-    """A bare operation's own name differs from one look to the next."""
+def _stable_name(call: LayerCall) -> str:
+    """Name a call. A bare operation gets a new name in every trace, so it goes by its input's."""
     if isinstance(call.layer, keras.Layer):
         return call.name
-    before = call.inputs[0].producer
-    return f"{_name(before) if before else 'input'}/{type(call.layer).__name__.lower()}"
+    producer = call.inputs[0].producer
+    prefix = "input" if producer is None else _stable_name(producer)
+    return f"{prefix}/{type(call.layer).__name__.lower()}"
 
 
-def _measured(call: LayerCall, name: str, uses: collections.Counter[int]) -> Units:
-    if not (count := unit_count(call)):
-        raise UnhandledError("its width is unknown")
-    if isinstance(call.layer, keras.Layer) and uses[id(call.layer)] == 1:
-        return Units(call.name, call.layer, count)
-    function, value = call.layer.call, call.inputs[0]
-    if value.producer and _kinds.operation(split := value.producer.layer) == "Split":
-        function = functools.partial(_of_part, function, split, value.producer.outputs.index(value))
-        value = value.producer.inputs[0]
-
-    def can_be_tapped(other: LayerCall | None) -> bool:
-        if other is None or not isinstance(other.layer, keras.Layer):
-            return False
-        return uses[id(other.layer)] == len(other.outputs) == 1
-
-    if value.producer and can_be_tapped(value.producer):
-        return Units(name, Derived(name, value.producer.layer, function, inputs=False), count)
-    for reader in call.outputs[0].readers:
-        if can_be_tapped(reader) and wiring_of(reader):
-            return Units(name, Derived(name, reader.layer, lambda h: h, inputs=True), count)
-    raise UnhandledError("it is shared or a bare operation, with no layer beside it to watch")
+def _activate_part(activation: Callable[..., Tensor], split: Any, index: int, x: Tensor) -> Tensor:
+    return activation(split.call(x)[index])
 
 
-def _of_part(function: Any, split: Any, place: int, x: Tensor) -> Tensor:
-    return function(split.call(x)[place])
-
-
-def _connected(units: Units, call: LayerCall) -> Units:
-    walk, owners = Walk(), np.arange(units.count)
-    walk.back(call, owners)
-    walk.on(call.outputs[0], np.tile(owners, outputs_per_unit(call.layer)))
+def _with_weights(units: Units, call: LayerCall) -> Units:
+    """Add the weights that make and read an activation's units, by walking the graph both ways."""
+    owners = np.arange(units.count)
+    walk = Walk()
+    walk.backward(call, owners)
+    walk.forward(call.outputs[0], np.tile(owners, outputs_per_unit(call.layer)))
     if len({id(slices.variable) for slices in walk.outgoing}) < len(walk.outgoing):
         raise UnhandledError("its units reach one layer along two paths")
     return dataclasses.replace(
@@ -214,44 +307,30 @@ def _connected(units: Units, call: LayerCall) -> Units:
     )
 
 
-def _heads(call: LayerCall) -> Units:
-    output = attention_output(call.layer)
-    count = output.kernel.shape[0]
+def _attention_heads(call: LayerCall) -> Units:
+    """Return an attention layer's heads as units, watched at the input of its last projection."""
+    projection = attention_output(call.layer)
+    count, head_width = projection.kernel.shape[:2]
 
     def side_by_side(heads: Tensor) -> Tensor:
-        joined = ops.moveaxis(heads, -2, -1)
-        return ops.reshape(joined, (ops.shape(heads)[0], -1, count * heads.shape[-1]))
+        # The heads' axis goes last, so that channel j belongs to head j % count.
+        interleaved = ops.moveaxis(heads, -2, -1)
+        return ops.reshape(interleaved, (ops.shape(heads)[0], -1, count * heads.shape[-1]))
 
-    heads = Derived(call.name, output, side_by_side, inputs=True, head_width=output.kernel.shape[1])
-    return Units(call.name, heads, count)
+    activation = VirtualLayer(
+        call.name, projection, side_by_side, from_input=True, head_width=head_width
+    )
+    return Units(call.name, activation, count)
 
 
-def _with_heads(units: Units, call: LayerCall) -> Units:
-    """Keys and values that several heads share stay as they are."""
+def _with_head_weights(units: Units, call: LayerCall) -> Units:
+    """Add the weights of attention's heads. Keys and values that several share are left out."""
+    incoming = tuple(
+        Slices(projection, weight, indices_along(weight, -2))
+        for projection in attention_inputs(call.layer)
+        if projection.kernel.shape[-2] == units.count
+        for weight in projection.weights
+    )
     output = attention_output(call.layer)
-    own = [one for one in attention_inputs(call.layer) if one.kernel.shape[-2] == units.count]
-    incoming = tuple(Slices(one, w, along(w, -2)) for one in own for w in one.weights)
-    outgoing = (Slices(output, output.kernel, along(output.kernel, 0)),)
+    outgoing = (Slices(output, output.kernel, indices_along(output.kernel, 0)),)
     return dataclasses.replace(units, incoming=incoming, outgoing=outgoing)
-
-
-def _checked(units: Units, uses: collections.Counter[int]) -> Units:
-    for layer in dict.fromkeys(slices.layer for slices in units._slices):
-        if uses[id(layer)] > 1:
-            raise UnhandledError(f"{layer.name} is used more than once")
-        if not all(part.trainable for part in all_layers(layer)):
-            raise UnhandledError(f"{layer.name} is frozen")
-    for layer in units.normalizations:
-        if not layer.trainable:
-            raise UnhandledError(f"{layer.name} is frozen")
-    return units
-
-
-def outputs_of_each(units: Units) -> int:
-    """How many of the activation's channels belong to one unit."""
-    return units.activation.head_width if are_heads(units) else outputs_per_unit(units.activation)
-
-
-def are_heads(units: Units) -> bool:
-    """Whether they are the heads of an attention layer, and not the units of an activation."""
-    return isinstance(units.activation, Derived) and units.activation.head_width is not None

@@ -1,50 +1,56 @@
-"""Layers that have a part of their own in a model's graph."""
+"""Finding the layers that play a certain role in a model's graph, such as its head."""
 
 import keras
 
-from keras_plastic._keras.graph import flat_graph, is_hidden
+from keras_plastic._keras.graph import LayerCall, flat_graph, is_hidden
 from keras_plastic.units import _kinds
 
 
 def head_layers(model: keras.Model) -> list[keras.Layer]:
-    """The dense or convolutional layers after which no other comes."""
+    """Return the dense or convolutional layers after which no other kernel comes."""
     calls = flat_graph(model) or []
-    return [c.layer for c in calls if _kinds.is_projection(c.layer) and not is_hidden(c)]
-
-
-def output_dense(model: keras.Model, user: str) -> keras.layers.Dense:
-    """The one dense layer that makes the model's output. `user` is named if there is none."""
-    heads = head_layers(model)
-    if len(heads) != 1 or not isinstance(heads[0], keras.layers.Dense) or len(model.outputs) > 1:
-        found = ", ".join(f"{type(head).__name__} {head.name!r}" for head in heads)
-        raise ValueError(
-            f"{user} needs a Sequential or functional model whose one output comes from a `Dense` "
-            f"layer. The model {model.name!r} {f'ends in {found}' if found else 'shows no such'}."
-        )
-    return heads[0]
-
-
-def normalized_layers(model: keras.Model) -> list[keras.Layer]:
-    """The dense or convolutional layers whose output goes straight into normalizations alone."""
     return [
-        call.layer
-        for call in flat_graph(model) or []
-        if _kinds.is_projection(call.layer) and not _kinds.is_activation(call.layer)
-        if (value := call.outputs[0]).readers and not value.is_output
-        if all(_kinds.is_normalization(reader.layer, len(value.shape)) for reader in value.readers)
+        call.layer for call in calls if _kinds.is_projection(call.layer) and not is_hidden(call)
     ]
 
 
+def output_dense(model: keras.Model, user: str) -> keras.layers.Dense:
+    """Return the one dense layer that makes the model's output. The error names its `user`."""
+    heads = head_layers(model)
+    if len(heads) == 1 and isinstance(heads[0], keras.layers.Dense) and len(model.outputs) == 1:
+        return heads[0]
+    names = ", ".join(f"{type(head).__name__} {head.name!r}" for head in heads)
+    finding = f"ends in {names}" if heads else "shows no such"
+    raise ValueError(
+        f"{user} needs a Sequential or functional model whose one output comes from a `Dense` "
+        f"layer. The model {model.name!r} {finding}."
+    )
+
+
+def normalized_layers(model: keras.Model) -> list[keras.Layer]:
+    """Return the dense or convolutional layers whose output goes only into normalizations."""
+    return [call.layer for call in flat_graph(model) or [] if _is_normalized(call)]
+
+
+def _is_normalized(call: LayerCall) -> bool:
+    if not _kinds.is_projection(call.layer) or _kinds.is_activation(call.layer):
+        return False
+    output = call.outputs[0]
+    if output.is_output or not output.readers:
+        return False
+    return all(_kinds.is_normalization(reader.layer, len(output.shape)) for reader in call.readers)
+
+
 def linear_chain(model: keras.Model) -> list[keras.Layer]:
-    """The dense layers, in order, if the model is a deep linear network; otherwise none."""
+    """Return the dense layers in order if the model is a deep linear network, and else none."""
     calls = flat_graph(model) or []
     for call in calls:
         layer = call.layer
-        plain = isinstance(layer, keras.layers.Dense | keras.layers.Activation)
-        linear = plain and layer.activation is keras.activations.linear
-        if (
-            not (linear or (_kinds.flattens(layer) and call is calls[0]))
-            or len(call.outputs[0].readers) > 1
-        ):
+        is_linear = (
+            isinstance(layer, keras.layers.Dense | keras.layers.Activation)
+            and layer.activation is keras.activations.linear
+        )
+        flattens_the_input = call is calls[0] and _kinds.flattens(layer)
+        if not (is_linear or flattens_the_input) or len(call.readers) > 1:
             return []
     return [call.layer for call in calls if isinstance(call.layer, keras.layers.Dense)]

@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Callable, Sequence
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple
 
 import keras
 import numpy as np
@@ -10,14 +10,13 @@ from keras import layers
 
 from keras_plastic._base import checks
 from keras_plastic._base.types import Array
+from keras_plastic._keras.graph import LayerCall
 from keras_plastic.units import _kinds
 
-Channels: TypeAlias = list[tuple[keras.Variable, Array]]
-"""Weights, each with the channel of every entry, in an array that broadcasts to it."""
-_DEPTHWISE = layers.DepthwiseConv1D, layers.DepthwiseConv2D
-_SEPARABLE = layers.SeparableConv1D, layers.SeparableConv2D
-_TRANSPOSED = layers.Conv1DTranspose, layers.Conv2DTranspose, layers.Conv3DTranspose
-_GROUPED = layers.Conv1D, layers.Conv2D, layers.Conv3D
+_DEPTHWISE = (layers.DepthwiseConv1D, layers.DepthwiseConv2D)
+_SEPARABLE = (layers.SeparableConv1D, layers.SeparableConv2D)
+_TRANSPOSED = (layers.Conv1DTranspose, layers.Conv2DTranspose, layers.Conv3DTranspose)
+_GROUPED = (layers.Conv1D, layers.Conv2D, layers.Conv3D)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -45,12 +44,19 @@ class Rule:
     activates: bool = False
 
 
-@dataclasses.dataclass(frozen=True)
-class Wiring:
-    """A `Rule` with its channels spelled out."""
+class Channels(NamedTuple):
+    """A weight, and the channel of each of its entries, in an array that broadcasts to it."""
 
-    reads: Channels
-    makes: Channels
+    weight: keras.Variable
+    channels: Array
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Wiring:
+    """A `Rule` that gives the channel of every entry, where an axis could not say it."""
+
+    reads: list[Channels]
+    makes: list[Channels]
     passes: bool = False
     activates: bool = False
 
@@ -65,7 +71,7 @@ def register(kind: type, rule: Callable[[Any], Rule]) -> None:
 
     Args:
         kind: The layer's class. Its subclasses get the rule too.
-        rule: From such a layer, once it is built, to its `Rule`.
+        rule: A function that takes such a layer, once it is built, and returns its `Rule`.
 
     Example:
 
@@ -89,72 +95,107 @@ def register(kind: type, rule: Callable[[Any], Rule]) -> None:
 
 
 def is_registered(layer: Any) -> bool:
+    """Return whether the user has given a rule for the layer."""
     return isinstance(layer, tuple(_REGISTERED))
 
 
-def along(weight: keras.Variable, axis: int, channels: Array | None = None) -> Array:
-    """By default entry i along the axis is of channel i."""
-    shape = [-1 if i == axis % weight.ndim else 1 for i in range(weight.ndim)]
-    return np.reshape(np.arange(weight.shape[axis]) if channels is None else channels, shape)
+def activates(call: LayerCall) -> bool:
+    """Return whether the call's output is that of an activation. A user's rule comes first."""
+    if is_registered(call.layer):
+        wiring = wiring_of(call)
+        return wiring is not None and bool(wiring.activates)
+    return _kinds.is_activation(call.layer) or _kinds.is_activation_operation(call.layer)
 
 
-def wiring(layer: Any, widths: tuple[int | None, int | None]) -> Wiring | None:
-    """None if it has no rule. `widths` are the channels of its input and its output."""
-    if kind := next((kind for kind in type(layer).__mro__ if kind in _REGISTERED), None):
-        return _spelled_out(layer, _REGISTERED[kind](layer), widths)
+def indices_along(weight: keras.Variable, axis: int) -> Array:
+    """Return each entry's index along `axis`, in an array that broadcasts to the weight."""
+    shape = [1] * weight.ndim
+    shape[axis] = -1
+    return np.arange(weight.shape[axis]).reshape(shape)
+
+
+def wiring_of(call: LayerCall) -> Wiring | None:
+    """Return how the call's weights treat the channels, or None if no rule covers it."""
+    if len(call.inputs) != 1 or len(call.outputs) != 1 or not call.outputs[0].shape:
+        return None
+    layer = call.layer
+    for kind in type(layer).__mro__:
+        if kind in _REGISTERED:
+            return _wiring_from_rule(call, _REGISTERED[kind](layer))
     if getattr(layer, "lora_enabled", False) or getattr(layer, "quantization_mode", None):
         return None
-    if not _kinds.channels_last(layer) or not (found := _kernels(layer)):
+    if not _kinds.channels_last(layer):
         return None
-    reads, makes = found
-    bias = [] if layer.bias is None else [(layer.bias, along(layer.bias, -1))]
-    return Wiring(reads, makes + bias)
+    return _wiring_of_keras_layer(layer)
 
 
-def _kernels(layer: Any) -> tuple[Channels, Channels] | None:
-    def both(kernel: keras.Variable, reads: int, makes: int) -> tuple[Channels, Channels]:
-        return [(kernel, along(kernel, reads))], [(kernel, along(kernel, makes))]
+def _wiring_of_keras_layer(layer: Any) -> Wiring | None:
+    """Return the wiring of Keras's dense and convolutional layers, and None for any other."""
+    if _kinds.is_projection(layer) or _is_dense_einsum(layer):
+        kernel = layer.kernel  # (..., inputs, outputs)
+        inputs = indices_along(kernel, -2)
+        outputs = indices_along(kernel, -1)
+    elif isinstance(layer, _TRANSPOSED):
+        kernel = layer.kernel  # (..., outputs, inputs)
+        inputs = indices_along(kernel, -1)
+        outputs = indices_along(kernel, -2)
+    elif isinstance(layer, _DEPTHWISE):
+        kernel = layer.kernel  # (..., inputs, multiplier)
+        inputs = indices_along(kernel, -2)
+        outputs = inputs * layer.depth_multiplier + indices_along(kernel, -1)
+    elif isinstance(layer, _SEPARABLE):
+        kernel = layer.pointwise_kernel  # (..., inputs × multiplier, outputs)
+        inputs = indices_along(kernel, -2) // layer.depth_multiplier
+        outputs = indices_along(kernel, -1)
+    elif isinstance(layer, _GROUPED):
+        kernel = layer.kernel  # (..., the inputs of one group, outputs)
+        outputs = indices_along(kernel, -1)
+        group = outputs // (layer.filters // layer.groups)
+        inputs = group * kernel.shape[-2] + indices_along(kernel, -2)
+    else:
+        return None
+    makes = [Channels(kernel, outputs)]
+    if layer.bias is not None:
+        makes.append(Channels(layer.bias, indices_along(layer.bias, -1)))
+    return Wiring(reads=[Channels(kernel, inputs)], makes=makes)
 
-    if _kinds.is_projection(layer) or _mixes_the_last_axis(layer):
-        return both(layer.kernel, -2, -1)
-    if isinstance(layer, _TRANSPOSED):
-        return both(layer.kernel, -1, -2)
-    if isinstance(layer, _DEPTHWISE):
-        inputs = along(layer.kernel, -2)
-        outputs = inputs * layer.depth_multiplier + along(layer.kernel, -1)
-        return [(layer.kernel, inputs)], [(layer.kernel, outputs)]
-    if isinstance(layer, _SEPARABLE):
-        ((kernel, rows),), makes = both(layer.pointwise_kernel, -2, -1)
-        return [(kernel, rows // layer.depth_multiplier)], makes
-    if isinstance(layer, _GROUPED):
-        ((kernel, rows),), ((_, columns),) = both(layer.kernel, -2, -1)
-        group = columns // (layer.filters // layer.groups)
-        return [(kernel, group * kernel.shape[-2] + rows)], [(kernel, columns)]
-    return None
 
-
-def _mixes_the_last_axis(layer: Any) -> bool:
-    """An `EinsumDense` that is a dense layer, such as "abc,cd->abd"."""
+def _is_dense_einsum(layer: Any) -> bool:
+    """Return whether it is an `EinsumDense` that acts as a dense layer, such as "abc,cd->abd"."""
     if not isinstance(layer, layers.EinsumDense):
         return False
     inputs, kernel, outputs = layer.equation.replace("->", ",").split(",")
-    plain = inputs[:-1] == outputs[:-1] and kernel == inputs[-1] + outputs[-1]
-    return plain and layer.bias_axes in (None, outputs[-1])
+    return (
+        inputs[:-1] == outputs[:-1]
+        and kernel == inputs[-1] + outputs[-1]
+        and layer.bias_axes in (None, outputs[-1])
+    )
 
 
-def _spelled_out(layer: Any, rule: Rule, widths: tuple[int | None, int | None]) -> Wiring:
+def _wiring_from_rule(call: LayerCall, rule: Rule) -> Wiring:
+    """Check what a user's function returned against the call's shapes, and spell it out."""
+    layer = call.layer
     title = f"The rule for {type(layer).__name__}"
     if not isinstance(rule, Rule):
         raise TypeError(f"{title} must return a `kp.units.Rule`. Received: {checks.shown(rule)}")
     if rule.passes and rule.reads:
         raise ValueError(f"{title} passes its channels on, so it cannot also have `reads`.")
-    for name, width in zip(("reads", "makes"), widths, strict=True):
-        for weight, axis in getattr(rule, name):
-            own = any(weight is other for other in layer.weights)
-            if not own or not -weight.ndim <= axis < weight.ndim or weight.shape[axis] != width:
+
+    def channels_of(field: str, width: int | None) -> list[Channels]:
+        channels = []
+        for weight, axis in getattr(rule, field):
+            is_own = any(weight is other for other in layer.weights)
+            if not is_own or not -weight.ndim <= axis < weight.ndim or weight.shape[axis] != width:
                 raise ValueError(
-                    f"{title} must give, in `{name}`, weights of the layer and an axis of length "
+                    f"{title} must give, in `{field}`, weights of the layer and an axis of length "
                     f"{width}. Received: shape {getattr(weight, 'shape', None)} and axis {axis}"
                 )
-    reads, makes = ([(w, along(w, axis)) for w, axis in own] for own in (rule.reads, rule.makes))
-    return Wiring(reads, makes, rule.passes, rule.activates)
+            channels.append(Channels(weight, indices_along(weight, axis)))
+        return channels
+
+    return Wiring(
+        reads=channels_of("reads", call.inputs[0].shape[-1]),
+        makes=channels_of("makes", call.outputs[0].shape[-1]),
+        passes=rule.passes,
+        activates=rule.activates,
+    )

@@ -1,12 +1,17 @@
 """Hidden units, as groups of slices of weights, and statistics of their activations."""
 
 import dataclasses
-from typing import Any
 
 import keras
 from keras import ops
 
 from keras_plastic._base.types import Array, Tensor
+from keras_plastic._keras.taps import VirtualLayer
+from keras_plastic.layers.internal import outputs_per_unit
+
+NO_UNIT = -1
+"""The owner of an entry that belongs to none of the units in question."""
+_TINY = 1e-30
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -37,7 +42,7 @@ class Consumer:
     layer: keras.Layer
     owners: Array
     batch_norm: keras.Layer | None
-    _behind: Any = None  # the batch normalization that makes a constant of a dead unit
+    _behind: keras.Layer | None = None  # the normalization between the units and the layer
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -70,25 +75,39 @@ class Units:
 
     @property
     def _slices(self) -> tuple[Slices, ...]:
-        """All that a reset writes."""
-        return (*self.incoming, *self.outgoing)
+        return slices_of(self)
+
+
+def slices_of(units: Units) -> tuple[Slices, ...]:
+    """Return all the slices that a reset of the units writes."""
+    return units.incoming + units.outgoing
+
+
+def are_heads(units: Units) -> bool:
+    """Return whether they are the heads of an attention layer, and not an activation's units."""
+    return isinstance(units.activation, VirtualLayer) and units.activation.head_width is not None
+
+
+def outputs_of_each(units: Units) -> int:
+    """Return how many of the activation's channels belong to one unit."""
+    return units.activation.head_width if are_heads(units) else outputs_per_unit(units.activation)
 
 
 def channel_mean(values: Tensor) -> Tensor:
-    """The mean over the batch and over space."""
+    """Return the mean of each channel, over the batch and over space."""
     return ops.mean(values, axis=list(range(len(values.shape) - 1)))
 
 
 def unit_mean(per_output: Tensor, count: int) -> Tensor:
-    """From a value per output to one per unit."""
+    """Average a value for each output into one for each of the `count` units."""
     return ops.mean(ops.reshape(per_output, (-1, count)), axis=0)
 
 
 def relative_scores(activity: Tensor) -> Tensor:
-    """Each unit's activity over the layer's mean. 0 if all are silent."""
-    return activity / ops.maximum(ops.mean(activity), 1e-30)
+    """Return each unit's activity divided by the layer's mean, or 0 if all are silent."""
+    return activity / ops.maximum(ops.mean(activity), _TINY)
 
 
 def dormancy_scores(activations: Tensor, count: int) -> Tensor:
-    """By each unit's mean |h|."""
+    """Return the mean magnitude of each of the `count` units, relative to the layer's."""
     return relative_scores(unit_mean(channel_mean(ops.abs(activations)), count))
