@@ -57,7 +57,8 @@ def test_a_replacement_keeps_the_group_or_gives_no_group_access(tmp_path, monkey
     def refuse(*_):
         raise PermissionError
 
-    (path := tmp_path / "shared.txt").touch(mode=0o640)
+    path = tmp_path / "shared.txt"
+    path.touch(mode=0o640)
     os.chown(path, -1, 4321)
     file_io.write_text(path, "new")
     assert (path.stat().st_gid, mode_of(path)) == (4321, 0o640)
@@ -69,7 +70,8 @@ def test_a_replacement_keeps_the_group_or_gives_no_group_access(tmp_path, monkey
 @pytest.mark.slow
 @pytest.mark.tensorflow
 def test_a_private_saved_model_stays_private_when_it_is_replaced(tmp_path, usual_umask):
-    (folder := tmp_path / "served").mkdir(mode=0o700)
+    folder = tmp_path / "served"
+    folder.mkdir(mode=0o700)
     kp.export(kp.zoo.mlp(input_shape=(3,), width=2, depth=1), folder)
     assert (folder / "saved_model.pb").exists()
     assert mode_of(folder) == 0o700

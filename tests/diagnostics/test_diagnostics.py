@@ -88,7 +88,8 @@ def test_transfer_by_hand():
 
 
 def test_examples_as_lists_and_for_several_inputs():
-    x, inputs = blobs().train.arrays()[0], [keras.Input((2,)), keras.Input((4,))]
+    x, _ = blobs().train.arrays()
+    inputs = [keras.Input((2,)), keras.Input((4,))]
     model = small_mlp()
     joined = keras.Model(inputs, model(keras.layers.Concatenate()(inputs)))
     expected = kp.diagnostics.effective_rank(np.maximum(x @ model.get_weights()[0], 0))

@@ -100,7 +100,8 @@ def test_masks_pass_through():
 
 
 def test_linearized_norm_has_no_gradient_through_the_deviation():
-    x, weights = np.array([[1.0, 2.0, 6.0]], "float32"), np.array([1.0, -2.0, 0.5], "float32")
+    x = np.array([[1.0, 2.0, 6.0]], "float32")
+    weights = np.array([1.0, -2.0, 0.5], "float32")
     shift = keras.layers.Dense(3, kernel_initializer="identity")
     model = keras.Sequential([keras.Input((3,)), shift, kp.layers.LinearizedLayerNormalization()])
     model.compile(keras.optimizers.SGD(1.0), lambda _, out: keras.ops.sum(out * weights))

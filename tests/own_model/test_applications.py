@@ -17,7 +17,8 @@ def test_a_partly_frozen_mobilenet_is_diagnosed_treated_and_watched():
         [keras.Input((32, 32, 3)), layers.Rescaling(1 / 127.5, -1), base, head]
     )
     model.compile("adam", "sparse_categorical_crossentropy")
-    x, y = np.random.default_rng(0).integers(0, 256, (8, 32, 32, 3), "uint8"), np.arange(8) % 2
+    x = np.random.default_rng(0).integers(0, 256, (8, 32, 32, 3), "uint8")
+    y = np.arange(8) % 2
     before = [weight.numpy() for weight in model.weights]
 
     def changed():

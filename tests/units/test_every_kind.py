@@ -26,10 +26,8 @@ class Block(keras.Layer):
         self.ffn = keras.Sequential(
             [layers.Dense(10, "relu", name="up"), layers.Dense(6)], name="ffn"
         )
-        self.norms, self.dropout = (
-            [layers.LayerNormalization() for _ in range(2)],
-            layers.Dropout(0.1),
-        )
+        self.norms = [layers.LayerNormalization() for _ in range(2)]
+        self.dropout = layers.Dropout(0.1)
 
     def call(self, x, training=None):
         x = self.norms[0](x + self.dropout(self.attention(x, x), training=training))
@@ -41,7 +39,8 @@ class Gated(keras.Layer):
 
     def __init__(self, split=False, **kwargs):
         super().__init__(**kwargs)
-        self.gate, self.down = layers.Dense(16 if split else 8, name="gate"), layers.Dense(6)
+        self.gate = layers.Dense(16 if split else 8, name="gate")
+        self.down = layers.Dense(6)
         self.up = None if split else layers.Dense(8)
 
     def call(self, x):
@@ -55,11 +54,9 @@ class Gated(keras.Layer):
 class Whole(keras.Model):
     def __init__(self):
         super().__init__()
-        self.embed, self.block, self.head = (
-            layers.Embedding(9, 6),
-            Block(name="block"),
-            layers.Dense(3),
-        )
+        self.embed = layers.Embedding(9, 6)
+        self.block = Block(name="block")
+        self.head = layers.Dense(3)
         self.hidden = layers.Dense(5, name="hidden")
 
     def call(self, ids):
@@ -69,7 +66,8 @@ class Whole(keras.Model):
 class Affine(keras.Layer):
     def __init__(self, width, **kwargs):
         super().__init__(**kwargs)
-        self.width, self.w_initializer = width, keras.initializers.HeNormal()
+        self.width = width
+        self.w_initializer = keras.initializers.HeNormal()
 
     def build(self, shape):
         self.w = self.add_weight((self.width, shape[-1]), self.w_initializer, name="w")
@@ -92,7 +90,8 @@ def stack(shape, *parts):
 
 
 def whole():
-    (model := Whole())(np.zeros((2, 4), "int32"))
+    model = Whole()
+    model(np.zeros((2, 4), "int32"))
     return model
 
 
@@ -150,6 +149,7 @@ MODELS = {
     "EfficientNetB0": (application("EfficientNetB0"), 65, 65),
     "ResNet50": (application("ResNet50"), 49, 37),
 }
+APPLICATIONS = ("MobileNetV2", "EfficientNetB0", "ResNet50")
 
 
 def inputs_for(model):
@@ -162,22 +162,28 @@ def inputs_for(model):
 def kill(units, unit):
     """Through its weights alone: no input reaches it, and its last shift is far below 0."""
     for part in units.incoming:
-        shift = part.variable.name in ("bias", "beta", "b") and not hasattr(part.layer, "equation")
-        shift |= part.variable.name == "bias" and part.variable.ndim == 1
-        if "moving" not in part.variable.name:
-            part.variable.assign(np.where(part.owners == unit, -1e3 * shift, numpy(part.variable)))
+        weight = part.variable
+        if isinstance(part.layer, layers.EinsumDense):  # not the biases of attention's heads
+            is_shift = weight.name == "bias" and weight.ndim == 1
+        else:
+            is_shift = weight.name in ("bias", "beta", "b")
+        if "moving" not in weight.name:
+            weight.assign(np.where(part.owners == unit, -1e3 if is_shift else 0.0, numpy(weight)))
 
 
 @pytest.mark.parametrize(
-    "name", [pytest.param(name, marks=[slow] * name[0].isupper()) for name in MODELS]
+    "name", [pytest.param(name, marks=[slow] if name in APPLICATIONS else []) for name in MODELS]
 )
 def test_resetting_a_dead_unit_changes_no_output(name):
     keras.utils.set_random_seed(0)
     build, measured, reset = MODELS[name]
-    found, random = kp.units.unit_map(model := build()), np.random.default_rng(0)
+    model = build()
+    found = kp.units.unit_map(model)
+    random = np.random.default_rng(0)
     assert (len(found.layers), len(found.reachable), found.seen) == (measured, reset, 1)
     assert all(units.exact for units in found.reachable)
-    x, taps = inputs_for(model), Taps()
+    x = inputs_for(model)
+    taps = Taps()
     for parameter in parameters(model):
         if parameter.role in ("bias", "shift"):
             parameter.variable.assign(random.uniform(0.2, 1, parameter.variable.shape))
@@ -186,7 +192,7 @@ def test_resetting_a_dead_unit_changes_no_output(name):
         taps.add(units.activation)
     for norm in model._flatten_layers():  # so that the input reaches a deep network's output
         if isinstance(norm, layers.BatchNormalization):
-            norm.momentum = 0.0 if name[0].isupper() else 0.5
+            norm.momentum = 0.0 if name in APPLICATIONS else 0.5
     model(x, training=True)
 
     def outputs():
@@ -204,7 +210,8 @@ def test_resetting_a_dead_unit_changes_no_output(name):
     optimizer.build(model.trainable_variables)
     setup = Setup(model, optimizer, [], Noise(0), taps.add, [], [])
     for units in reversed(found.reachable):
-        resetter, chosen = Reset(units, setup, True), ops.arange(units.count) == 1
+        resetter = Reset(units, setup, zero_moments=True)
+        chosen = ops.arange(units.count) == 1
         resetter.keep_constants(chosen)
         resetter(chosen)
     after, scores = outputs()
@@ -228,7 +235,8 @@ def test_methods_revive_those_units_under_fit(name, method):
     for units in kp.units.unit_map(model).reachable:
         kill(units, 1)
     assert kp.diagnostics.measure(model, x)["dead_fraction"] > 0.09
-    treated = kp.with_methods(model, [used := method()], verbose=False)
+    used = method()
+    treated = kp.with_methods(model, [used], verbose=False)
     treated.compile(keras.optimizers.Adam(1e-3), "mse", jit_compile=QUICKEST_PLAN != "graph")
     treated.fit(x, x.reshape(8, -1)[:, :3].astype("float32"), batch_size=2, verbose=0)
     assert int(used.resets.numpy()) >= MODELS[name][2]
@@ -236,7 +244,8 @@ def test_methods_revive_those_units_under_fit(name, method):
 
 
 def test_dead_units_inside_a_block_are_seen_and_looking_changes_nothing():
-    model = stack((4, 6), block := Block(name="block"))
+    block = Block(name="block")
+    model = stack((4, 6), block)
     block.ffn.layers[0].bias.assign(np.full(10, -99.0))
 
     def state():
@@ -271,7 +280,8 @@ def test_what_cannot_be_looked_into_is_named_with_its_share():
     parts = Eager(name="eager"), layers.GRU(2, name="gru"), layers.Dense(4, "relu", name="plain")
     model = stack((4, 6), *parts)
     sizes = {"eager": 36, "gru": 6 * 6 + 2 * 6, "rest": 8 + 12}
-    found, measured = kp.units.unit_map(model), kp.diagnostics.measure(model, inputs_for(model))
+    found = kp.units.unit_map(model)
+    measured = kp.diagnostics.measure(model, inputs_for(model))
     assert (found.seen, found.reached) == pytest.approx([sizes["rest"] / sum(sizes.values())] * 2)
     assert measured["coverage"] == pytest.approx(1 - sizes["gru"] / sum(sizes.values()))
     unseen = {name.split("/")[-3] for name, own in measured["layers"].items() if "unseen" in own}
@@ -284,8 +294,11 @@ class Own(keras.Layer):
 
     def __init__(self, function):
         super().__init__()
-        self.a, self.b, self.relu = layers.Dense(6), layers.Dense(6), layers.ReLU()
-        self.function, self.cache = function, {}
+        self.a = layers.Dense(6)
+        self.b = layers.Dense(6)
+        self.relu = layers.ReLU()
+        self.function = function
+        self.cache = {}
 
     def call(self, x, training=False):
         return self.function(self, x, training)
@@ -321,11 +334,16 @@ def test_looking_builds_nothing_and_leaves_no_symbol_behind():
         own.cache["h"] = own.a(x)
         return own.cache["h"] + own.b(x) if training else own.cache["h"]
 
-    (model := keras.Sequential([own := Own(auxiliary), layers.Dense(3)]))(x := np.ones((2, 6)))
+    own = Own(auxiliary)
+    model = keras.Sequential([own, layers.Dense(3)])
+    x = np.ones((2, 6))
+    model(x)
     own(x)
-    kept, count = own.cache["h"], len(model.weights)
+    cached = own.cache["h"]
+    count = len(model.weights)
     kp.units.unit_map(model)
-    assert (own.cache["h"] is kept, len(model.weights)) == (True, count)
+    assert own.cache["h"] is cached
+    assert len(model.weights) == count
 
 
 @pytest.mark.parametrize("read", [lambda kernel: kernel, ops.transpose])
@@ -353,9 +371,8 @@ def test_a_layer_with_weights_of_its_own_needs_a_rule_that_fits():
         kp.units.unit_map(stack((6,), Wrong(5), layers.ReLU()))
 
 
-def test_a_stored_method_resets_what_it_did():
+def test_a_method_from_a_config_resets_every_kind_of_layer_as_a_new_one_does():
     model = MODELS["depthwise"][0]()
     stored = kp.methods.ReDo.from_config({"threshold": 0.1, "period": 9})
-    with pytest.raises(ValueError, match="finds no units"):
-        kp.with_methods(model, [stored])
+    assert len(kp.with_methods(model, [stored], verbose=False).touched_layers) == 3
     assert len(kp.with_methods(model, [kp.methods.ReDo()], verbose=False).touched_layers) == 3

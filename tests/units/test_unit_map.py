@@ -64,9 +64,11 @@ def test_a_reset_touches_exactly_its_units(make, counts):
     for units in reachable:
         for slot in optimizer.variables[2:]:
             slot.assign(np.ones(slot.shape))
-        reset, chosen = Reset(units, setup, zero_moments=True), np.arange(units.count) == 1
+        reset = Reset(units, setup, zero_moments=True)
+        chosen = np.arange(units.count) == 1
         before = [weight.numpy() for weight in model.trainable_variables]
-        used, outgoing = numpy(model(X)), [c.layer.kernel.numpy() for c in units.consumers]
+        used = numpy(model(X))
+        outgoing = [consumer.layer.kernel.numpy() for consumer in units.consumers]
         reset(chosen)
         silenced = numpy(model(X))
         assert not np.allclose(used, silenced, atol=1e-6)
@@ -95,7 +97,8 @@ def test_in_a_resnet_the_units_on_an_identity_shortcut_are_not_reset(activation)
     blocks = [f"stage{stage}_block{block}" for stage in range(1, 5) for block in (1, 2)]
     inner = [units for units in found.reachable if units.name.endswith("_conv1_activation")]
     makers = [[slices.layer.name for slices in units.incoming] for units in inner]
-    assert makers == [[f"{b}_conv1", *[f"{b}_conv1_norm"] * 4] for b in blocks]
+    # From the activation backwards: a batch norm's four weights, and then the kernel.
+    assert makers == [[f"{block}_conv1_norm"] * 4 + [f"{block}_conv1"] for block in blocks]
     # A stage's last units are read by convolutions or the head alone.
     assert len(found.reachable) == {"relu": 12, "fourier": 8}[activation]
     assert len(found.layers) == 17
@@ -103,7 +106,8 @@ def test_in_a_resnet_the_units_on_an_identity_shortcut_are_not_reset(activation)
 
 
 def test_what_cannot_be_handled_is_listed():
-    inputs, shared = keras.Input((4, 3)), layers.Dense(3, "relu", name="shared")
+    inputs = keras.Input((4, 3))
+    shared = layers.Dense(3, "relu", name="shared")
     x = layers.LSTM(3, name="lstm")(shared(shared(inputs)))
     x = layers.Dense(3, "relu", name="frozen", trainable=False)(x)
     found = kp.units.unit_map(keras.Model(inputs, layers.Dense(2)(x)))
