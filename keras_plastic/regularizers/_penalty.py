@@ -59,17 +59,22 @@ class Penalty(WeightPenaltyLayer):
             name=f"{parameter.layer.name}_{parameter.variable.name}",
         )
 
-    def _unfrozen_terms(self) -> list[_Term]:
+    def _active(self) -> list[_Term]:
+        """Return the terms whose weights are not frozen."""
         return [term for term in self._terms if term.parameter.variable.trainable]
+
+    def penalized_layers(self) -> list[keras.Layer]:
+        """Return the layer of each weight that the penalty counts now."""
+        return [term.parameter.layer for term in self._active()]
 
     def penalty(self) -> Tensor:
         """Return the penalty at the current weights. It changes nothing."""
-        values = [self._hooks.term(term.parameter, term.state) for term in self._unfrozen_terms()]
+        values = [self._hooks.term(term.parameter, term.state) for term in self._active()]
         return self._hooks.total(values) if values else ops.zeros(())
 
     def advance(self) -> None:
         """Update the state. Call it once per training step."""
-        for term in self._unfrozen_terms():
+        for term in self._active():
             if term.state is not None:
                 value = self._hooks.next_state(term.parameter, term.state.value)
                 if value is not None:
