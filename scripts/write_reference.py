@@ -1,6 +1,9 @@
 """Write docs/api.md from the docstrings, and docs/commands.md from the commands' parsers.
 
 python scripts/write_reference.py
+
+The tests of releases record the interface with `public_names`, `parameters`, `members` and
+`parsers`.
 """
 
 import argparse
@@ -89,42 +92,43 @@ def public_names() -> dict[str, Any]:
 
 def _entry(name: str, value: Any) -> str:
     """Return a list item with the signature, the docstring's first paragraph, and any members."""
-    call = name if value in _MADE_BY_US else f"{name}{_signature(value)}"
+    call = name if value in _MADE_BY_US else f"{name}{inspect.Signature(parameters(value))}"
     summary = str(inspect.getdoc(value)).partition("\n\n")[0]
     item = f"- `{call}`: {_markdown(summary)}"
-    members = _members(value) if inspect.isclass(value) else []
-    if members:
-        item += " Has " + ", ".join(f"`.{member}`" for member in members) + "."
+    if inspect.isclass(value) and members(value):
+        item += " Has " + ", ".join(f"`.{member}`" for member in members(value)) + "."
     return _wrap_item(item)
 
 
-def _signature(value: Any) -> inspect.Signature:
-    """Return the signature of a function or a constructor, without types and without `self`."""
-    function = value.__init__ if inspect.isclass(value) else value
-    if function is object.__init__:
-        return inspect.Signature()
-    parameters = [
+def parameters(value: Any) -> list[inspect.Parameter]:
+    """Return the parameters of a function or a class, without types and without `self`.
+
+    A class whose instances only the library makes has none.
+    """
+    if inspect.isclass(value):
+        if value in _MADE_BY_US or value.__init__ is object.__init__:
+            return []
+        value = value.__init__
+    return [
         parameter.replace(annotation=inspect.Parameter.empty)
-        for name, parameter in inspect.signature(function).parameters.items()
+        for name, parameter in inspect.signature(value).parameters.items()
         if name != "self"
     ]
-    return inspect.Signature(parameters)
 
 
-def _members(kind: type) -> list[str]:
-    """Name the public methods and properties that this package adds to a class."""
+def members(kind: type) -> dict[str, Any]:
+    """Return the public methods and properties that this package adds to a class, by name."""
     our_bases = [base for base in kind.__mro__ if base.__module__.startswith("keras_plastic.")]
     described_elsewhere = [base for base in kind.__mro__ if base not in our_bases]
     if kp.methods.Method in our_bases[1:]:  # its hooks are described once
         described_elsewhere.append(kp.methods.Method)
-    names = [
-        name
+    return {
+        name: getattr(kind, name)
         for base in our_bases
         for name, value in vars(base).items()
         if _is_for_users(name, value)
         and not any(hasattr(other, name) for other in described_elsewhere)
-    ]
-    return list(dict.fromkeys(names))
+    }
 
 
 def _is_for_users(name: str, value: Any) -> bool:
