@@ -12,8 +12,9 @@ import numpy as np
 
 from keras_plastic._base import checks
 from keras_plastic.search import _folder
+from keras_plastic.search._widening import widened
 from keras_plastic.zoo import prior_cost
-from keras_plastic.zoo.internal import image_shape, layers_of, text_of, widened
+from keras_plastic.zoo.internal import image_shape, layers_of, text_of
 
 _FULL_FEATURES, _FULL_FLOPS = 12288, 4e8
 

@@ -13,14 +13,12 @@ import numpy as np
 
 from keras_plastic._base.types import Array
 from keras_plastic.search._space import Space
+from keras_plastic.search._widening import widened, with_filters, within
 from keras_plastic.zoo.internal import (
     BESIDE,
     Layer,
     branches_of,
     cost_of,
-    widened,
-    with_filters,
-    within,
 )
 
 _NO_YES = (False, True)

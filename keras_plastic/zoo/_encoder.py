@@ -4,7 +4,7 @@ from pathlib import Path
 import keras
 
 from keras_plastic._base import checks
-from keras_plastic.zoo import _applications, _published
+from keras_plastic.zoo import _applications, _hugging_face
 
 
 def encoder(name: str | os.PathLike[str], *, image_size: int | None = None) -> keras.Model:
@@ -36,9 +36,9 @@ def encoder(name: str | os.PathLike[str], *, image_size: int | None = None) -> k
     if name in _applications.names():
         model = _applications.application(str(name), side)
     elif (folder := Path(name).expanduser()).is_dir():
-        model = _published.from_folder(folder, folder.resolve().name, side)
+        model = _hugging_face.from_folder(folder, folder.resolve().name, side)
     else:
-        model = _published.from_folder(_published.downloaded(name), str(name), side)
+        model = _hugging_face.from_folder(_hugging_face.downloaded(name), str(name), side)
     model.trainable = False
     return model
 

@@ -14,7 +14,7 @@ from keras_plastic._base.types import Array, Tensor
 from keras_plastic._keras.embedding import PRIOR_NAME, embeddings
 from keras_plastic.layers import DeepFourier, SignedSqrt
 from keras_plastic.layers.internal import PooledFilters, grid_pooled, named_activation
-from keras_plastic.zoo import _calibration, _prior_weights
+from keras_plastic.zoo import _prior_weights
 from keras_plastic.zoo._architecture import (
     POOLS,
     ImageShape,
@@ -129,18 +129,18 @@ class PriorNetwork:
 
     def calibrate(self, images: Array) -> None:
         """Measure each statistic, on the outputs of layers that have theirs already."""
-        sample = _calibration.sample_of(images)
+        sample = _prior_weights.sample_of(images)
         for name, (layer, x) in self._weighted.items():
             inputs, patch = self._values_of(x, sample), (layer.window, layer.padding == "same")
             if layer.shaping == "patches":
                 count = _prior_weights.PATCHES_PER_FILTER * layer.filters
-                found = _calibration.whitening_and_patches(inputs, *patch, count)
+                found = _prior_weights.whitening_and_patches(inputs, *patch, count)
             elif layer.shaping == "whitened":
-                found = _calibration.whitening(inputs, *patch)
+                found = _prior_weights.whitening(inputs, *patch)
             elif layer.kind == "norm":
-                found = _calibration.channel_moments(inputs)
+                found = _prior_weights.channel_moments(inputs)
             elif layer.kind == "fourier":
-                found = _calibration.spread(inputs)
+                found = _prior_weights.spread(inputs)
             else:
                 continue
             self.statistics |= {f"{name}.{key}": value for key, value in found.items()}

@@ -6,6 +6,7 @@ from keras_plastic.zoo._architecture import (
     LIMITS,
     POOLS,
     Cost,
+    ImageShape,
     Layer,
     branches_of,
     cost_of,
@@ -17,7 +18,6 @@ from keras_plastic.zoo._named_priors import NAMED
 from keras_plastic.zoo._parts import Parts
 from keras_plastic.zoo._prior_network import PriorNetwork
 from keras_plastic.zoo._prior_string import parse
-from keras_plastic.zoo._widening import widened, with_filters, within
 
 __all__ = [
     "BESIDE",
@@ -25,6 +25,7 @@ __all__ = [
     "NAMED",
     "POOLS",
     "Cost",
+    "ImageShape",
     "Layer",
     "Parts",
     "PriorNetwork",
@@ -36,7 +37,4 @@ __all__ = [
     "names",
     "parse",
     "text_of",
-    "widened",
-    "with_filters",
-    "within",
 ]

@@ -11,9 +11,9 @@ from keras_plastic.search._progressive_learner import ProgressiveLearner
 from keras_plastic.search._q_learner import QLearner
 from keras_plastic.search._strategies import Outcome, Progressive
 from keras_plastic.search._wide_space import WideSpace
+from keras_plastic.search._widening import widened
 from keras_plastic.zoo._architecture import branches_of, text_of
 from keras_plastic.zoo._prior_string import parse
-from keras_plastic.zoo._widening import widened
 
 
 def space(shape=(16, 16, 3), flops=5e6, features=1000, depth=2, calibrate=True):

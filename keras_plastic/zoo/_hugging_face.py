@@ -15,7 +15,7 @@ from keras_plastic._base.checks import imported
 from keras_plastic._base.text import gist
 from keras_plastic._keras.embedding import PRETRAINED_NAME
 from keras_plastic.layers.internal import Intake
-from keras_plastic.zoo import _applications, _backbones
+from keras_plastic.zoo import _applications, _keras_hub
 
 _PURPOSE = "A pretrained encoder"
 _KINDS = "DINOv2, ViT, BERT and timm's ResNets"
@@ -32,7 +32,7 @@ def downloaded(name: str | os.PathLike[str]) -> Path:
             + checks.suggestion(name, _applications.names())
         )
     hub = imported("huggingface_hub", "pretrained", _PURPOSE)
-    _backbones.library()
+    _keras_hub.library()
     try:
         _kind(Path(hub.hf_hub_download(name, "config.json")).parent, name)
         return Path(hub.snapshot_download(name, allow_patterns=["*.json", "model*.safetensors"]))
@@ -104,7 +104,7 @@ def _for_images(folder: Path, source: str, kind: str, side: int | None) -> keras
         x = keras.layers.Cropping2D(((before, spare - before),) * 2, dtype="float32")(x)
     scale = 1 / np.array(std)
     x = keras.layers.Rescaling(scale.tolist(), (-scale * mean).tolist(), dtype="float32")(x)
-    features = _backbones.for_images(folder, kind, config, seen)(x)
+    features = _keras_hub.for_images(folder, kind, config, seen)(x)
     pooled = ops.mean(features, axis=(1, 2)) if kind == "resnet" else features[:, 0]
     return keras.Model(inputs, pooled, name=PRETRAINED_NAME)
 
@@ -133,7 +133,7 @@ def _for_text(folder: Path, source: str) -> keras.Model:
     inputs = keras.Input((None,), dtype="int32")
     ids = Intake(source, tokenizer=json.dumps(tokenizer))(inputs)
     present = ops.cast(ops.not_equal(ids, tokenizer["padding"]["pad_id"]), "int32")
-    tokens = ops.cast(_backbones.for_text(folder, config)([ids, present]), "float32")
+    tokens = ops.cast(_keras_hub.for_text(folder, config)([ids, present]), "float32")
     shares = ops.expand_dims(ops.cast(present, "float32"), -1)
     pooled = tokens[:, 0] if mode == "cls" else ops.sum(tokens * shares, 1) / ops.sum(shares, 1)
     if "Normalize" in steps:

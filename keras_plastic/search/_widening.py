@@ -4,7 +4,7 @@ import bisect
 import dataclasses
 from collections.abc import Sequence
 
-from keras_plastic.zoo._architecture import BESIDE, LIMITS, ImageShape, Layer, branches_of, cost_of
+from keras_plastic.zoo.internal import BESIDE, LIMITS, ImageShape, Layer, branches_of, cost_of
 
 
 def widened(
