@@ -17,42 +17,48 @@ from keras_plastic.data import Dataset
 
 Augment: TypeAlias = bool | keras.Layer | Callable[[Any, np.random.RandomState], Any]
 _PADDING = 4
+"""The most pixels by which `augment=True` shifts an image."""
+_IMAGE_PADDING = ((0, 0), (_PADDING, _PADDING), (_PADDING, _PADDING), (0, 0))
+_DRAWS_PER_GENERATOR = 2**12
+"""How far apart the counters of a layer's seed generators start, so that their draws differ."""
 
 
 def checked_augment(augment: Any, data: Dataset) -> Augment:
-    if not callable(augment) or isinstance(augment, type):
-        if not isinstance(augment, bool | np.bool_):
-            raise ValueError(
-                "`augment` must be True or False, a Keras layer, or a function of (x, random). "
-                f"Received: augment={checks.shown(augment)}"
-            )
+    """Returns a builder's argument `augment` if it works on `data`, or refuses it."""
+    if isinstance(augment, bool | np.bool_):
         if augment and (isinstance(data.input_shape, dict) or len(data.input_shape) != 3):
             raise ValueError(
                 "`augment=True` needs images of (height, width, channels). "
                 f"The data has the shape {data.input_shape}."
             )
         return bool(augment)
+    if not callable(augment) or isinstance(augment, type):
+        raise ValueError(
+            "`augment` must be True or False, a Keras layer, or a function of (x, random). "
+            f"Received: augment={checks.shown(augment)}"
+        )
     x, _ = data.train.arrays([0, 0])
     try:
-        own_augmentation(augment, x, 0)
+        own_augmentation(augment, x, seed=0)  # this also builds a layer
     except TypeError as error:
         raise TypeError(f"`augment` must be a layer, or take (x, random): {error}") from error
     if isinstance(augment, keras.Layer) and augment.trainable_weights:
         raise ValueError(f"An augmentation is never trained, and {augment.name!r} has weights.")
-    own: Augment = augment
-    return own
+    checked: Augment = augment
+    return checked
 
 
 def draw_moves(random: np.random.RandomState, count: int) -> Array:
-    """A row of (top, left, flip) for each of `count` images."""
+    """Returns a row of (top, left, flip) for each of `count` images."""
     corners = random.randint(0, 2 * _PADDING + 1, (count, 2), np.int32)
-    return np.column_stack([corners, random.randint(0, 2, count, np.int32)])
+    flips = random.randint(0, 2, count, np.int32)
+    return np.column_stack([corners, flips])
 
 
 def crop_and_flip(images: Array, moves: Array) -> Array:
-    """Pad with zeros, crop back to size at each image's corner, and mirror where `flip` is 1."""
+    """Pads with zeros, crops back to size at each image's corner, and mirrors where `flip` is 1."""
     count, height, width, _ = images.shape
-    padded = np.pad(images, ((0, 0), (_PADDING,) * 2, (_PADDING,) * 2, (0, 0)))
+    padded = np.pad(images, _IMAGE_PADDING)
     windows = np.lib.stride_tricks.sliding_window_view(padded, (height, width), axis=(1, 2))
     top, left, flip = moves.T
     cropped: Array = np.moveaxis(windows, 3, -1)[np.arange(count), top, left]
@@ -61,10 +67,11 @@ def crop_and_flip(images: Array, moves: Array) -> Array:
 
 
 def compiled_crop_and_flip(images: Tensor, uniform: Tensor) -> Tensor:
-    """The same on tensors, with the moves drawn from a row of three uniform numbers each."""
+    """Does `crop_and_flip` on tensors. Each image's move comes from three numbers in [0, 1)."""
     count, height, width, channels = images.shape
-    padded = ops.pad(images, ((0, 0), (_PADDING,) * 2, (_PADDING,) * 2, (0, 0)))
+    padded = ops.pad(images, _IMAGE_PADDING)
     corners = ops.cast(uniform[:, :2] * (2 * _PADDING + 1), "int32")
+    # One gather does it all, given each output pixel's index among all the padded pixels.
     across = ops.arange(width, dtype="int32")
     rows = corners[:, :1] + ops.arange(height, dtype="int32")
     rows += ops.arange(count, dtype="int32")[:, None] * padded.shape[1]
@@ -74,31 +81,45 @@ def compiled_crop_and_flip(images: Tensor, uniform: Tensor) -> Tensor:
 
 
 def own_augmentation(augment: Any, x: Any, seed: Any) -> Any:
-    """The user's layer or function on scaled inputs, as a function of `seed` alone.
+    """Applies the user's layer or function to scaled inputs, with randomness from `seed` alone.
 
-    A layer also takes tensors, and a tensor for the seed.
+    The result has the shapes and types of `x`. A layer also takes tensors, and a tensor as seed.
     """
     if isinstance(augment, keras.Layer):
-        seed = ops.convert_to_tensor(seed)
-        states = [
-            (state, ops.cast(ops.stack([seed, ops.zeros_like(seed) + (place << 12)]), state.dtype))
-            for place, state in enumerate(seed_states(augment))
-        ]
-        with keras.StatelessScope(states) if augment.built else contextlib.nullcontext():
-            changed = augment(keras.tree.map_structure(ops.convert_to_tensor, x), training=True)
+        augmented = _call_seeded(augment, x, seed)
         cast = ops.cast
     else:
-        copy = keras.tree.map_structure(np.array, x)
-        changed, cast = augment(copy, generator(int(seed), "augment")), np.asarray
-    before, after = ([tuple(np.shape(v)) for v in keras.tree.flatten(s)] for s in (x, changed))
-    if before != after:
-        raise ValueError(f"`augment` must keep the batch's shape, {before}. It returned {after}.")
-    dtype = keras.backend.standardize_dtype
-    return keras.tree.map_structure(lambda old, new: cast(new, dtype(old.dtype)), x, changed)
+        copy = keras.tree.map_structure(np.array, x)  # the function may work in place
+        augmented = augment(copy, generator(int(seed), "augment"))
+        cast = np.asarray
+    if _shapes(augmented) != _shapes(x):
+        raise ValueError(
+            f"`augment` must keep the batch's shape, {_shapes(x)}. "
+            f"It returned {_shapes(augmented)}."
+        )
+    return keras.tree.map_structure(
+        lambda old, new: cast(new, keras.backend.standardize_dtype(old.dtype)), x, augmented
+    )
+
+
+def _call_seeded(layer: keras.Layer, x: Any, seed: Any) -> Any:
+    """Calls `layer` as in training, with its seed generators set from `seed` for that call."""
+    seed = ops.convert_to_tensor(seed)
+    states = []
+    for number, state in enumerate(seed_states(layer)):
+        counter = ops.zeros_like(seed) + number * _DRAWS_PER_GENERATOR
+        states.append((state, ops.cast(ops.stack([seed, counter]), state.dtype)))
+    # Only the call from `checked_augment` finds the layer unbuilt, and its result is not used.
+    with keras.StatelessScope(states) if layer.built else contextlib.nullcontext():
+        return layer(keras.tree.map_structure(ops.convert_to_tensor, x), training=True)
+
+
+def _shapes(x: Any) -> list[tuple[int, ...]]:
+    return [tuple(np.shape(part)) for part in keras.tree.flatten(x)]
 
 
 def augmented_rows(augment: Any, stored: Array, seed: int) -> Array:
-    """`own_augmentation` from stored inputs to scaled ones, both as one array."""
+    """Scales stored inputs and applies the user's augmentation. Both sides are one array."""
     x = own_augmentation(augment, scaled(stored), seed)
     x = keras.tree.map_structure(ops.convert_to_numpy, x)
     rows: Array = as_records(x) if isinstance(x, dict) else x

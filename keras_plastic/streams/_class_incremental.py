@@ -3,10 +3,10 @@ from collections.abc import Sequence
 from keras_plastic._base import checks
 from keras_plastic.data import Dataset
 from keras_plastic.streams._augment import Augment
+from keras_plastic.streams._change import Change
 from keras_plastic.streams._class_order import PerTask, arrivals
 from keras_plastic.streams._schedule import Epochs, Schedule, Steps
 from keras_plastic.streams._stream import Stream
-from keras_plastic.streams._task import Change
 
 
 def class_incremental(
@@ -53,7 +53,8 @@ def class_incremental(
     count = len(groups) if tasks is None else checks.integer("tasks", tasks)
 
     def change(task: int) -> Change:
-        pool = sorted(c for group in groups[: task + 1] for c in group)
-        return Change(classes=tuple(pool), added=tuple(groups[task] if task < len(groups) else ()))
+        pool = sorted(label for group in groups[: task + 1] for label in group)
+        added = groups[task] if task < len(groups) else []
+        return Change(classes=tuple(pool), added=tuple(added))
 
-    return Stream("class_incremental", data, schedule, range(count), change, settings)
+    return Stream("class_incremental", data, schedule, change, tasks=count, settings=settings)

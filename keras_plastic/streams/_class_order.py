@@ -1,9 +1,8 @@
-"""The order in which classes arrive."""
+"""The order in which classes arrive, and which of them each task brings."""
 
 import itertools
-import math
 from collections.abc import Sequence
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -14,48 +13,69 @@ from keras_plastic.data import Dataset
 PerTask: TypeAlias = int | Sequence[int] | Sequence[Sequence[int]]
 
 
+class Arrivals(NamedTuple):
+    """The classes that each task brings, and the settings that a run folder stores of them."""
+
+    groups: list[list[int]]
+    settings: dict[str, Any]
+
+
 def arrivals(
     data: Dataset, class_order: Sequence[int] | str, classes_per_task: PerTask, seed: int
-) -> tuple[list[list[int]], dict[str, Any]]:
-    """(the classes that each task brings, the settings that describe them)."""
+) -> Arrivals:
+    """Shares the classes out. `classes_per_task` is a count, a list of counts, or of lists."""
     data._require_classes("A stream of classes")
-    if isinstance(classes_per_task, str) or not np.iterable(classes_per_task):
-        order = _order(data, class_order, seed)
-        counts: Any = checks.integer("classes_per_task", classes_per_task)
-        sizes = [counts] * math.ceil(len(order) / counts)
+    if not _is_list(classes_per_task):
+        order = _class_order(data, class_order, seed)
+        count = checks.integer("classes_per_task", classes_per_task)
+        _check_total(count, order, classes_per_task)
+        groups = [order[start : start + count] for start in range(0, len(order), count)]
+        return Arrivals(groups, {"classes_per_task": count, "class_order": order})
+
+    entries = checks.ordered("classes_per_task", classes_per_task)
+    if entries and all(_is_list(entry) for entry in entries):
+        if not (isinstance(class_order, str) and class_order == "shuffled"):
+            raise ValueError("`classes_per_task` lists the classes, so leave `class_order` out.")
+        listed = [label for entry in entries for label in entry]
+        order = _checked_classes(data, listed, "classes_per_task")
+        entries = [len(entry) for entry in entries]
     else:
-        given = checks.ordered("classes_per_task", classes_per_task)
-        if given and all(np.iterable(one) and not isinstance(one, str) for one in given):
-            if not (isinstance(class_order, str) and class_order == "shuffled"):
-                raise ValueError(
-                    "`classes_per_task` lists the classes, so leave `class_order` out."
-                )
-            class_order, given = [c for one in given for c in one], [len(one) for one in given]
-            order = _order(data, class_order, seed, "classes_per_task")
-        else:
-            order = _order(data, class_order, seed)
-        counts = sizes = [checks.integer(f"classes_per_task[{i}]", n) for i, n in enumerate(given)]
-    if not 0 < np.sum(counts) <= len(order):
+        order = _class_order(data, class_order, seed)
+    counts = [checks.integer(f"classes_per_task[{i}]", count) for i, count in enumerate(entries)]
+    _check_total(sum(counts), order, classes_per_task)
+    edges = itertools.accumulate(counts, initial=0)
+    groups = [order[start:stop] for start, stop in itertools.pairwise(edges)]
+    return Arrivals(groups, {"classes_per_task": counts, "class_order": order})
+
+
+def _is_list(value: Any) -> bool:
+    return np.iterable(value) and not isinstance(value, str)
+
+
+def _check_total(total: int, order: list[int], classes_per_task: PerTask) -> None:
+    if not 0 < total <= len(order):
         raise ValueError(
             f"There are only {len(order)} classes to train on. Received: {classes_per_task=}"
         )
-    edges = itertools.pairwise([0, *itertools.accumulate(sizes)])
-    return [order[a:b] for a, b in edges], {"classes_per_task": counts, "class_order": order}
 
 
-def _order(
-    data: Dataset, class_order: Sequence[int] | str, seed: int, name: str = "class_order"
-) -> list[int]:
-    present: list[int] = np.unique(data.train.labels).tolist()
-    if isinstance(class_order, str):
-        if checks.choice("class_order", class_order, ["shuffled", "sorted"]) == "shuffled":
-            generator(seed, "class order").shuffle(present)
-        return present
-    given = checks.ordered("class_order", class_order)
-    order = [checks.integer(f"{name}[{i}]", c, minimum=0) for i, c in enumerate(given)]
-    if len(set(order)) != len(order) or not set(order) <= set(present):
+def _class_order(data: Dataset, class_order: Sequence[int] | str, seed: int) -> list[int]:
+    """Returns the classes in their order of arrival."""
+    if not isinstance(class_order, str):
+        return _checked_classes(data, checks.ordered("class_order", class_order), "class_order")
+    order: list[int] = np.unique(data.train.labels).tolist()
+    if checks.choice("class_order", class_order, ["shuffled", "sorted"]) == "shuffled":
+        generator(seed, "class order").shuffle(order)
+    return order
+
+
+def _checked_classes(data: Dataset, listed: list[Any], name: str) -> list[int]:
+    """Returns the class indices that the argument `name` lists, or refuses them."""
+    classes = [checks.integer(f"{name}[{i}]", label, minimum=0) for i, label in enumerate(listed)]
+    present = np.unique(data.train.labels).tolist()
+    if len(set(classes)) != len(classes) or not set(classes) <= set(present):
         raise ValueError(
             f"`{name}` must list classes that have training examples, each once. "
-            f"Received: {name}={checks.shown(order)}"
+            f"Received: {name}={checks.shown(classes)}"
         )
-    return order
+    return classes

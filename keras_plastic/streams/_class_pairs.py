@@ -4,9 +4,9 @@ from keras_plastic._base import checks
 from keras_plastic._base.seeds import generator
 from keras_plastic.data import Dataset
 from keras_plastic.streams._augment import Augment
+from keras_plastic.streams._change import Change
 from keras_plastic.streams._schedule import Epochs, Schedule, Steps
 from keras_plastic.streams._stream import Stream
-from keras_plastic.streams._task import Change
 
 
 def class_pairs(
@@ -48,4 +48,4 @@ def class_pairs(
         )
 
     count = checks.integer("tasks", tasks)
-    return Stream("class_pairs", data, schedule, range(count), change, num_classes=2)
+    return Stream("class_pairs", data, schedule, change, tasks=count, num_classes=2)

@@ -5,9 +5,9 @@ import numpy as np
 from keras_plastic.data import Dataset
 from keras_plastic.data.internal import SPLITS, joined
 from keras_plastic.streams._augment import Augment
+from keras_plastic.streams._change import Change
 from keras_plastic.streams._schedule import Epochs, Schedule, Steps
 from keras_plastic.streams._stream import Stream
-from keras_plastic.streams._task import Change
 
 
 def from_datasets(
@@ -38,13 +38,24 @@ def from_datasets(
     data = joined(datasets)
     schedule = Schedule.checked(data, epochs_per_task, steps_per_task, batch_size, augment, seed)
     sizes = {split: [len(getattr(part, split)) for part in datasets] for split in SPLITS}
-    classes = [tuple(sorted(map(data.class_names.index, part.class_names))) for part in datasets]
+    # In each split, a task's examples lie between its edge and the next.
     edges = {split: np.cumsum([0, *sizes[split]]) for split in SPLITS}
+    classes = [
+        sorted(data.class_names.index(name) for name in part.class_names) for part in datasets
+    ]
 
     def change(task: int) -> Change:
-        return Change(
-            classes=classes[task],
-            examples={split: np.arange(*edges[split][task : task + 2]) for split in SPLITS},
-        )
+        examples = {
+            split: np.arange(edges[split][task], edges[split][task + 1]) for split in SPLITS
+        }
+        return Change(classes=tuple(classes[task]), examples=examples)
 
-    return Stream("from_datasets", data, schedule, range(len(datasets)), change, {"sizes": sizes})
+    return Stream(
+        "from_datasets",
+        data,
+        schedule,
+        change,
+        tasks=len(datasets),
+        settings={"sizes": sizes},
+        allows_regression=True,
+    )

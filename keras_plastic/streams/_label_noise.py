@@ -5,9 +5,9 @@ from keras_plastic._base.seeds import generator
 from keras_plastic._base.types import Array
 from keras_plastic.data import Dataset
 from keras_plastic.streams._augment import Augment
+from keras_plastic.streams._change import Change
 from keras_plastic.streams._schedule import Epochs, Schedule, Steps
 from keras_plastic.streams._stream import Stream
-from keras_plastic.streams._task import Change
 
 
 def label_noise(
@@ -49,22 +49,26 @@ def label_noise(
     data._require_classes("The stream label_noise")
     if data.num_classes < 2:
         raise ValueError(f"A wrong label needs a second class. The data has {data.class_names}.")
-    random, size = generator(schedule.seed, "label noise"), len(data.train)
-    arrival, priority = random.permutation(size), random.permutation(size)
-    wrong = (
-        data.train.labels + random.randint(1, data.num_classes, size, np.int32)
-    ) % data.num_classes
+    size = len(data.train)
+    random = generator(schedule.seed, "label noise")
+    arrival_order = random.permutation(size)
+    # Labels go wrong in the order of this rank. It is fixed, so a task only mends labels.
+    noise_rank = random.permutation(size)
+    offsets = random.randint(1, data.num_classes, size, np.int32)
+    wrong_labels = (data.train.labels + offsets) % data.num_classes
 
     def change(task: int) -> Change:
-        present = np.sort(arrival[: max(1, size * (task + 1) // count) if growing else size])
-        corrupted = round(initial_noise * (1 - task / max(1, count - 1)) * len(present))
-        noisy = np.zeros(size, bool)
-        noisy[present[np.argsort(priority[present])[:corrupted]]] = True
+        arrived = max(1, size * (task + 1) // count) if growing else size
+        present = np.sort(arrival_order[:arrived])
+        noise = initial_noise * (1 - task / max(1, count - 1))
+        by_rank = present[np.argsort(noise_rank[present])]
+        is_wrong = np.zeros(size, bool)
+        is_wrong[by_rank[: round(noise * arrived)]] = True
 
         def relabel(split: str, labels: Array) -> Array:
-            return np.where(noisy, wrong, labels) if split == "train" else labels
+            return np.where(is_wrong, wrong_labels, labels) if split == "train" else labels
 
         return Change(relabel=relabel, examples={"train": present})
 
     settings = {"initial_noise": initial_noise, "growing": growing, "of": count}
-    return Stream("label_noise", data, schedule, range(count), change, settings)
+    return Stream("label_noise", data, schedule, change, tasks=count, settings=settings)

@@ -5,9 +5,9 @@ from keras_plastic._base.seeds import generator
 from keras_plastic._base.types import Array
 from keras_plastic.data import Dataset
 from keras_plastic.streams._augment import Augment
+from keras_plastic.streams._change import Change
 from keras_plastic.streams._schedule import Epochs, Schedule, Steps
 from keras_plastic.streams._stream import Stream
-from keras_plastic.streams._task import Change
 
 
 def permuted_labels(
@@ -41,4 +41,4 @@ def permuted_labels(
         order: Array = generator(schedule.seed, "classes", task).permutation(data.num_classes)
         return Change(relabel=lambda _, labels: order.astype(np.int32)[labels])
 
-    return Stream("permuted_labels", data, schedule, range(checks.integer("tasks", tasks)), change)
+    return Stream("permuted_labels", data, schedule, change, tasks=checks.integer("tasks", tasks))

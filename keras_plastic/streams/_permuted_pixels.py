@@ -7,9 +7,9 @@ from keras_plastic._base.seeds import generator
 from keras_plastic._base.types import Array
 from keras_plastic.data import Dataset
 from keras_plastic.streams._augment import Augment
+from keras_plastic.streams._change import Change
 from keras_plastic.streams._schedule import Epochs, Schedule, Steps
 from keras_plastic.streams._stream import Stream
-from keras_plastic.streams._task import Change
 
 
 def permuted_pixels(
@@ -45,6 +45,7 @@ def permuted_pixels(
 
     def change(task: int) -> Change:
         permutation = generator(schedule.seed, "pixels", task).permutation(pixels)
+        # The new order of all the values, in which a pixel's channels stay side by side.
         order = np.arange(math.prod(shape)).reshape(pixels, -1)[permutation].ravel()
 
         def transform(x: Array) -> Array:
@@ -52,5 +53,13 @@ def permuted_pixels(
 
         return Change(transform=transform, scrambles=True)
 
-    count = checks.integer("tasks", tasks)
-    return Stream("permuted_pixels", data, schedule, range(count), change, {"blur": blur})
+    return Stream(
+        "permuted_pixels",
+        data,
+        schedule,
+        change,
+        tasks=checks.integer("tasks", tasks),
+        settings={"blur": blur},
+        allows_regression=True,
+        blur=blur,
+    )

@@ -9,17 +9,23 @@ from keras_plastic._base.hardware import take_memory_on_demand
 from keras_plastic._base.types import Array, Tensor
 
 _VALUES_PER_READ = 2**20
+"""About so many input values are fetched from NumPy at once."""
 
 
 def batch_dataset(
     read: Callable[[int, int], tuple[Array, Array]],
+    *,
     total: int,
     batch_size: int,
-    one: tuple[Array, Array],
+    sample: tuple[Array, Array],
 ) -> Any:
-    """Batches of the examples `read(0, total)`, which are fetched many batches at a time.
+    """Returns a `tf.data.Dataset` of scaled batches, which are fetched many at a time.
 
-    `one` is an example of their shapes and types.
+    Args:
+        read: A function from (start, stop) to (x, y) of those examples.
+        total: The number of examples.
+        batch_size: Examples in a batch. The last may have fewer.
+        sample: (x, y) of one example, for the shapes and types.
     """
     take_memory_on_demand("tensorflow")  # another backend may do the training
     try:
@@ -27,26 +33,29 @@ def batch_dataset(
     except ImportError:
         raise ImportError("`dataset()` needs TensorFlow; `batches()` does not.") from None
 
-    like = scaled(one[0]), one[1]
-    parts = tf.nest.flatten(like)
-    stride = batch_size * max(1, _VALUES_PER_READ // (batch_size * sum(p.size for p in parts[:-1])))
+    sample_x, sample_y = sample
+    structure = (scaled(sample_x), sample_y)
+    parts = tf.nest.flatten(structure)
+    values_per_batch = batch_size * sum(part.size for part in tf.nest.flatten(structure[0]))
+    examples_per_read = batch_size * max(1, _VALUES_PER_READ // values_per_batch)
 
     def fetch(start: int) -> Any:
-        x, y = read(int(start), min(int(start) + stride, total))
+        x, y = read(int(start), min(int(start) + examples_per_read, total))
         return tf.nest.flatten((scaled(x), y))
 
     def load(start: Tensor) -> Any:
-        loaded = tf.numpy_function(fetch, [start], [p.dtype for p in parts], stateful=False)
+        loaded = tf.numpy_function(fetch, [start], [part.dtype for part in parts], stateful=False)
         shaped = [
             tf.ensure_shape(tensor, (None, *part.shape[1:]))
             for tensor, part in zip(loaded, parts, strict=True)
         ]
-        return tf.nest.pack_sequence_as(like, shaped)
+        return tf.nest.pack_sequence_as(structure, shaped)
 
     return (
-        tf.data.Dataset.range(0, total, stride)
+        tf.data.Dataset.range(0, total, examples_per_read)
         .map(tf.autograph.experimental.do_not_convert(load))
         .prefetch(2)
+        # If there is no remainder, dropping it only makes the batch size part of the shape.
         .rebatch(batch_size, drop_remainder=total % batch_size == 0)
         .apply(tf.data.experimental.assert_cardinality(math.ceil(total / batch_size)))
     )

@@ -7,12 +7,9 @@ from keras_plastic._base.seeds import generator
 from keras_plastic._base.types import Array
 from keras_plastic.data import Dataset
 from keras_plastic.streams._augment import Augment
+from keras_plastic.streams._change import Change
 from keras_plastic.streams._schedule import Epochs, Schedule, Steps
 from keras_plastic.streams._stream import Stream
-from keras_plastic.streams._task import Change
-
-MEMORIZED = {"random_labels"}
-"""The names of streams on which held-out data says nothing."""
 
 
 def random_labels(
@@ -44,10 +41,12 @@ def random_labels(
     def change(task: int) -> Change:
         return Change(relabel=random_labelling(data.num_classes, schedule.seed, task))
 
-    return Stream("random_labels", data, schedule, range(checks.integer("tasks", tasks)), change)
+    return Stream("random_labels", data, schedule, change, tasks=checks.integer("tasks", tasks))
 
 
 def random_labelling(classes: int, seed: int, task: int) -> Callable[[str, Array], Array]:
+    """Returns a `Change.relabel` that draws a task's labels uniformly from `classes` classes."""
+
     def relabel(split: str, labels: Array) -> Array:
         return generator(seed, "labels", task, split).randint(0, classes, len(labels), np.int32)
 

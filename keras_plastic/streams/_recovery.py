@@ -6,10 +6,10 @@ from keras_plastic._base import checks
 from keras_plastic._base.seeds import generator
 from keras_plastic.data import Dataset
 from keras_plastic.streams._augment import Augment
+from keras_plastic.streams._change import Change
 from keras_plastic.streams._random_labels import random_labelling
 from keras_plastic.streams._schedule import Epochs, Schedule, Steps
 from keras_plastic.streams._stream import Stream
-from keras_plastic.streams._task import Change
 
 
 def recovery(
@@ -51,15 +51,24 @@ def recovery(
             f"The data has only {len(data.train)} training examples. Received: {memorized=}"
         )
     true_epochs = checks.number("true_epochs", true_epochs, minimum=1e-6)
-    last = dataclasses.replace(schedule, epochs_per_task=true_epochs, steps_per_task=None)
-    few = np.sort(generator(schedule.seed, "memorized").permutation(len(data.train))[:memorized])
-    examples = {"train": few, "validation": few[:0], "test": few[:0]}
+    last_schedule = dataclasses.replace(schedule, epochs_per_task=true_epochs, steps_per_task=None)
+    shuffled = generator(schedule.seed, "memorized").permutation(len(data.train))
+    none = np.zeros(0, int)
+    examples = {"train": np.sort(shuffled[:memorized]), "validation": none, "test": none}
 
     def change(task: int) -> Change:
         if task == count:
-            return Change(schedule=last)
+            return Change(schedule=last_schedule)
         relabel = random_labelling(data.num_classes, schedule.seed, task)
         return Change(relabel=relabel, examples=examples, labels_other_classes=False)
 
     settings = {"random_tasks": count, "memorized": memorized, "true_epochs": true_epochs}
-    return Stream("recovery", data, schedule, range(count + 1), change, settings)
+    return Stream(
+        "recovery",
+        data,
+        schedule,
+        change,
+        tasks=count + 1,
+        settings=settings,
+        scheduled_tasks=count,
+    )

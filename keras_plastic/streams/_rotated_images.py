@@ -5,9 +5,9 @@ from keras_plastic._base.seeds import generator
 from keras_plastic._base.types import Array
 from keras_plastic.data import Dataset
 from keras_plastic.streams._augment import Augment
+from keras_plastic.streams._change import Change
 from keras_plastic.streams._schedule import Epochs, Schedule, Steps
 from keras_plastic.streams._stream import Stream
-from keras_plastic.streams._task import Change
 
 
 def rotated_images(
@@ -50,8 +50,10 @@ def rotated_images(
         count = checks.integer("tasks", 10 if tasks is None else tasks)
         degrees = generator(schedule.seed, "angles").uniform(0, 180, count).tolist()
     else:
-        listed = enumerate(checks.ordered("angles", angles))
-        degrees = [checks.number(f"angles[{i}]", a, minimum=-360, maximum=360) for i, a in listed]
+        degrees = [
+            checks.number(f"angles[{i}]", angle, minimum=-360, maximum=360)
+            for i, angle in enumerate(checks.ordered("angles", angles))
+        ]
         if not degrees or tasks not in (None, len(degrees)):
             raise ValueError(f"Each task needs one angle. Received: {tasks=}, angles={degrees}")
 
@@ -59,7 +61,16 @@ def rotated_images(
         return Change(transform=lambda x: _rotated(x, degrees[task]))
 
     settings = {"angles": None if angles is None else degrees, "blur": blur}
-    return Stream("rotated_images", data, schedule, range(len(degrees)), change, settings)
+    return Stream(
+        "rotated_images",
+        data,
+        schedule,
+        change,
+        tasks=len(degrees),
+        settings=settings,
+        allows_regression=True,
+        blur=blur,
+    )
 
 
 def _rotated(images: Array, degrees: float) -> Array:

@@ -41,8 +41,9 @@ def separable_random_labels(
         )
     few = data.subset(examples, seed=seed)
     rank = math.prod(data._one_shape("separable_random_labels"))
-    if examples <= rank:
-        rank = int(np.linalg.matrix_rank(few.train.arrays()[0].reshape(examples, -1).astype(float)))
+    if examples <= rank:  # otherwise that bound decides it
+        x, _ = few.train.arrays()
+        rank = int(np.linalg.matrix_rank(x.reshape(examples, -1).astype(float)))
     if rank < examples:
         raise ValueError(
             f"These inputs span at most {rank} dimensions, so not every labelling of them is "

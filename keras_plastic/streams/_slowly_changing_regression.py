@@ -5,9 +5,9 @@ from keras_plastic._base.seeds import generator
 from keras_plastic._base.types import Array
 from keras_plastic.data import from_arrays
 from keras_plastic.data.internal import SPLITS
+from keras_plastic.streams._change import Change
 from keras_plastic.streams._schedule import Schedule, Steps
 from keras_plastic.streams._stream import Stream
-from keras_plastic.streams._task import Change
 
 _ROWS = {"train": 1024, "validation": 256, "test": 256}
 _THRESHOLD = 0.7  # the share of its inputs that must agree with a unit's weights
@@ -44,30 +44,69 @@ def slowly_changing_regression(
 
     Reference: Dohare et al., "Loss of plasticity in deep continual learning".
     """
-    count, bits = checks.integer("tasks", tasks), checks.integer("bits", bits)
-    if (held := checks.integer("held_bits", held_bits)) > bits:
+    count = checks.integer("tasks", tasks)
+    bits = checks.integer("bits", bits)
+    held_bits = checks.integer("held_bits", held_bits)
+    if held_bits > bits:
         raise ValueError(f"Only {bits} bits can be held. Received: {held_bits=}")
-    units = checks.integer("teacher_units", teacher_units)
+    teacher_units = checks.integer("teacher_units", teacher_units)
     random = generator(checks.integer("seed", seed, minimum=0), "slowly changing regression")
-    inner, outer = (random.choice([-1.0, 1.0], shape) for shape in ((bits + 1, units), units + 1))
-    thresholds = _THRESHOLD * (bits + 1) - (inner < 0).sum(axis=0)
+    teacher = _Teacher(random, bits=bits, units=teacher_units)
     x = {split: random.randint(0, 2, (_ROWS[split], bits)).astype("float32") for split in SPLITS}
-    flips = np.eye(held, dtype=int)[random.randint(0, held, count)]
-    slow = (x["train"][0, :held] + flips.cumsum(axis=0)) % 2
+    # A row for each task: the bit that flips before it, as one-hot, and the held bits after that.
+    flips = np.eye(held_bits, dtype=int)[random.randint(0, held_bits, count)]
+    held = (x["train"][0, :held_bits] + flips.cumsum(axis=0)) % 2
 
-    def taught(inputs: Array) -> Array:
-        targets: Array = (inputs @ inner[:-1] + inner[-1] > thresholds) @ outer[:-1] + outer[-1]
-        return targets[:, None]
-
-    train, validation, test = ((x[split], taught(x[split])) for split in SPLITS)
-    data = from_arrays(*train, validation=validation, test=test, regression=True, name="bits")
-    schedule = Schedule.checked(data, None, steps_per_task, batch_size, False, seed)
+    data = from_arrays(
+        x["train"],
+        teacher.targets(x["train"]),
+        validation=(x["validation"], teacher.targets(x["validation"])),
+        test=(x["test"], teacher.targets(x["test"])),
+        regression=True,
+        name="bits",
+    )
+    schedule = Schedule.checked(
+        data,
+        epochs_per_task=None,
+        steps_per_task=steps_per_task,
+        batch_size=batch_size,
+        augment=False,
+        seed=seed,
+    )
 
     def change(task: int) -> Change:
         def transform(inputs: Array) -> Array:
-            return np.hstack([np.tile(slow[task], (len(inputs), 1)), inputs[:, held:]], dtype="f")
+            changed = inputs.astype("float32")
+            changed[:, :held_bits] = held[task]
+            return changed
 
-        return Change(transform=transform, relabel=lambda split, _: taught(transform(x[split])))
+        def relabel(split: str, labels: Array) -> Array:
+            return teacher.targets(transform(x[split]))
 
-    settings = {"bits": bits, "held_bits": held, "teacher_units": units}
-    return Stream("slowly_changing_regression", data, schedule, range(count), change, settings)
+        return Change(transform=transform, relabel=relabel)
+
+    settings = {"bits": bits, "held_bits": held_bits, "teacher_units": teacher_units}
+    return Stream(
+        "slowly_changing_regression",
+        data,
+        schedule,
+        change,
+        tasks=count,
+        settings=settings,
+        allows_regression=True,
+    )
+
+
+class _Teacher:
+    """A random network with one layer of threshold units. Each weight matrix ends in its bias."""
+
+    def __init__(self, random: np.random.RandomState, *, bits: int, units: int) -> None:
+        self._hidden = random.choice([-1.0, 1.0], (bits + 1, units))
+        self._output = random.choice([-1.0, 1.0], units + 1)
+        self._thresholds = _THRESHOLD * (bits + 1) - (self._hidden < 0).sum(axis=0)
+
+    def targets(self, inputs: Array) -> Array:
+        """Returns the network's outputs, as a column."""
+        active = inputs @ self._hidden[:-1] + self._hidden[-1] > self._thresholds
+        outputs: Array = active @ self._output[:-1] + self._output[-1]
+        return outputs[:, None]

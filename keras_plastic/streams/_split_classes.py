@@ -5,10 +5,10 @@ import numpy as np
 from keras_plastic._base import checks
 from keras_plastic.data import Dataset
 from keras_plastic.streams._augment import Augment
+from keras_plastic.streams._change import Change
 from keras_plastic.streams._class_order import PerTask, arrivals
 from keras_plastic.streams._schedule import Epochs, Schedule, Steps
 from keras_plastic.streams._stream import Stream
-from keras_plastic.streams._task import Change
 
 
 def split_classes(
@@ -45,13 +45,22 @@ def split_classes(
     """
     schedule = Schedule.checked(data, epochs_per_task, steps_per_task, batch_size, augment, seed)
     groups, settings = arrivals(data, class_order, classes_per_task, schedule.seed)
-    settings["task_incremental"] = checks.flag("task_incremental", task_incremental)
-    owners = np.full(data.num_classes, -1, np.int32)
+    task_incremental = checks.flag("task_incremental", task_incremental)
+    task_of_class = np.full(data.num_classes, -1, np.int32)
     for task, group in enumerate(groups):
-        owners[group] = task
+        task_of_class[group] = task
 
     def change(task: int) -> Change:
         return Change(classes=tuple(sorted(groups[task])))
 
-    tasks, settings = range(len(groups)), settings | {"blur": blur}
-    return Stream("split_classes", data, schedule, tasks, change, settings, groups=owners)
+    return Stream(
+        "split_classes",
+        data,
+        schedule,
+        change,
+        tasks=len(groups),
+        settings={**settings, "task_incremental": task_incremental, "blur": blur},
+        blur=blur,
+        groups=task_of_class,
+        masks_outputs=task_incremental,
+    )

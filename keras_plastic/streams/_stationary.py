@@ -1,8 +1,8 @@
 from keras_plastic.data import Dataset
 from keras_plastic.streams._augment import Augment
+from keras_plastic.streams._change import Change
 from keras_plastic.streams._schedule import Epochs, Schedule, Steps
 from keras_plastic.streams._stream import Stream
-from keras_plastic.streams._task import Change
 
 
 def stationary(
@@ -26,4 +26,4 @@ def stationary(
     540
     """
     schedule = Schedule.checked(data, epochs_per_task, steps_per_task, batch_size, augment, seed)
-    return Stream("stationary", data, schedule, range(1), lambda _: Change())
+    return Stream("stationary", data, schedule, lambda _: Change(), tasks=1, allows_regression=True)

@@ -1,7 +1,6 @@
 """A sequence of tasks."""
 
 import copy
-import functools
 import numbers
 from collections.abc import Callable, Sequence
 from typing import Any, overload
@@ -11,9 +10,10 @@ import numpy as np
 from keras_plastic._base import checks
 from keras_plastic._base.types import Array
 from keras_plastic.data import Dataset
-from keras_plastic.streams._mixing import Blur
+from keras_plastic.streams._change import Change
 from keras_plastic.streams._schedule import Schedule
-from keras_plastic.streams._task import Change, Task, pickled
+from keras_plastic.streams._sequence import Blur, TrainingSequence
+from keras_plastic.streams._task import Task, reduce_with_cloudpickle, training_sequence
 
 DISJOINT = {"split_classes", "from_datasets"}
 """The names of streams whose tasks each take their own examples, and change none."""
@@ -21,10 +21,8 @@ OVERLAPPING = {"label_noise", "warm_start"}
 """Those whose tasks are all tested on the same examples."""
 DOMAINS = {"permuted_pixels", "rotated_images"}
 """Those whose tasks change the inputs, so that one model can be right on all of them."""
-_FOR_REGRESSION = {
-    *("stationary", "from_datasets", "warm_start", "permuted_pixels", "rotated_images"),
-    "slowly_changing_regression",
-}
+MEMORIZED = {"random_labels"}
+"""Those on which held-out data says nothing."""
 
 
 class Stream(Sequence[Task]):
@@ -44,22 +42,49 @@ class Stream(Sequence[Task]):
         name: str,
         data: Dataset,
         schedule: Schedule,
-        tasks: range,
         change: Callable[[int], Change],
-        settings: dict[str, Any] | None = None,
-        num_classes: int | None = None,
         *,
+        tasks: int,
+        settings: dict[str, Any] | None = None,
+        allows_regression: bool = False,
+        num_classes: int | None = None,
+        blur: float = 0.0,
         groups: Array | None = None,
+        masks_outputs: bool = False,
+        scheduled_tasks: int | None = None,
     ) -> None:
-        """`groups` has the task of each class, if no two tasks share one."""
-        if name not in _FOR_REGRESSION:
+        """Called by a builder.
+
+        Args:
+            name, data: As the attributes.
+            schedule: The tasks' lengths, and how their batches are drawn.
+            change: A function from a task's index to how that task differs from `data`.
+            tasks: How many tasks there are.
+            settings: The builder's own arguments. A resumed run must have the same.
+            allows_regression: Whether `data` may have targets in place of classes.
+            num_classes: How many outputs a model needs, if not as many as for `data`.
+            blur: The share of a task in which it fades into its neighbours.
+            groups: The task of each class, or -1, if no two tasks share a class.
+            masks_outputs: Whether an example's outputs are masked to its task's `groups`.
+            scheduled_tasks: How many tasks follow `schedule`, if the last have their own.
+        """
+        if not allows_regression:
             data._require_classes(f"The stream {name}")
-        schedule.check_count(len(tasks) - (name == "recovery"))  # its last has a length apart
-        self.name, self.data, self._given_data = name, data, data
-        self._schedule, self._tasks, self._change = schedule, tasks, change
-        self._settings, self._groups, self._count = settings or {}, groups, len(tasks)
-        self.num_classes = num_classes or data.num_classes or int(data.train.labels.shape[1])
-        self._blur = checks.number("blur", self._settings.get("blur", 0), maximum=1)
+        schedule.check_count(tasks if scheduled_tasks is None else scheduled_tasks)
+        if num_classes is None:
+            num_classes = int(data.train.labels.shape[1]) if data.regression else data.num_classes
+        self.name = name
+        self.data = data
+        self.num_classes = num_classes
+        self._given_data = data  # it stays when `_on` replaces `data`
+        self._schedule = schedule
+        self._change = change
+        self._tasks = range(tasks)  # a slice has only some of them
+        self._task_count = tasks  # of the whole stream, also in a slice
+        self._settings = {} if settings is None else settings
+        self._blur = checks.number("blur", blur, maximum=1)
+        self._groups = groups
+        self._masks = groups if masks_outputs else None
 
     @property
     def batch_size(self) -> int:
@@ -90,44 +115,51 @@ class Stream(Sequence[Task]):
         return self._task(self._tasks[index])
 
     def __copy__(self) -> "Stream":
+        """Returns a shallow copy. The default one would go through `__reduce__`, and pickle."""
         twin = object.__new__(type(self))
         vars(twin).update(vars(self))
         return twin
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return pickled(self)
+        return reduce_with_cloudpickle(self)
+
+    def __repr__(self) -> str:
+        return f"<Stream {self.name} on {self.data.name}: {len(self)} tasks>"
 
     def _on(self, data: Dataset) -> "Stream":
-        """The same tasks, of the same examples in another type."""
+        """Returns the same tasks on `data`, which holds the same examples in another type."""
         twin = copy.copy(self)
         twin.data = data
         return twin
 
     def _task(self, number: int) -> Task:
-        blur = Blur(self._blur, self._count, functools.cache(self._task)) if self._blur else None
+        """Makes the task with that index in the whole stream, even if this is a slice."""
+        blur = Blur(self._blur, self._task_count, self._sequence) if self._blur else None
         return Task(self.data, number, self._schedule, self._change(number), blur)
 
-    @property
-    def _masks(self) -> Array | None:
-        """The `groups` to which training masks the outputs, if it does."""
-        return self._groups if self._settings.get("task_incremental") else None
-
-    def __repr__(self) -> str:
-        return f"<Stream {self.name} on {self.data.name}: {len(self)} tasks>"
+    def _sequence(self, number: int) -> TrainingSequence:
+        return training_sequence(self._task(number))
 
     def _description(self) -> dict[str, Any]:
-        """Everything but the data that decides its batches."""
+        """Returns everything that decides its batches, apart from the data."""
         tasks = [self._tasks.start, self._tasks.stop, self._tasks.step]
         return {"name": self.name, "tasks": tasks, **vars(self._schedule), **self._settings}
 
 
 def joint_groups(streams: Sequence[Stream]) -> Array | None:
-    """The task of each class, if the last stream has `groups` and the others came before it."""
-    if (last := streams[-1]._groups) is None:
+    """Returns a number for each class, which is the same for the classes of one task.
+
+    `streams` were trained on one after another, and a class belongs to the last task that had it.
+    The result is None if the tasks of the last stream share classes.
+    """
+    last = streams[-1]._groups
+    if last is None:
         return None
     groups = np.full(max(stream.num_classes for stream in streams), -1, np.int32)
     groups[: len(last)] = last
     for stream in streams:
-        for task in stream._tasks if stream._groups is not None else ():
+        if stream._groups is None:
+            continue
+        for task in stream._tasks:
             groups[np.flatnonzero(stream._groups == task)] = groups.max() + 1
     return groups

@@ -4,9 +4,9 @@ from keras_plastic._base import checks
 from keras_plastic._base.seeds import generator
 from keras_plastic.data import Dataset
 from keras_plastic.streams._augment import Augment
+from keras_plastic.streams._change import Change
 from keras_plastic.streams._schedule import Epochs, Schedule, Steps
 from keras_plastic.streams._stream import Stream
-from keras_plastic.streams._task import Change
 
 
 def warm_start(
@@ -26,7 +26,7 @@ def warm_start(
 
     Args:
         data: The data set.
-        share: Of the training examples in the first task.
+        share: The share of the training examples in the first task.
         epochs_per_task, steps_per_task, batch_size, augment, seed: As in `class_incremental`.
 
     Example:
@@ -35,9 +35,22 @@ def warm_start(
     [27, 54]
     """
     schedule = Schedule.checked(data, epochs_per_task, steps_per_task, batch_size, augment, seed)
-    share, size = checks.number("share", share, maximum=1), len(data.train)
-    if not (count := round(share * size)):
+    share = checks.number("share", share, maximum=1)
+    size = len(data.train)
+    count = round(share * size)
+    if count == 0:
         raise ValueError(f"The first task has none of the {size} examples. Received: {share=}")
     part = np.sort(generator(schedule.seed, "warm start").permutation(size)[:count])
-    changes = Change(examples={"train": part}), Change()
-    return Stream("warm_start", data, schedule, range(2), changes.__getitem__, {"share": share})
+
+    def change(task: int) -> Change:
+        return Change(examples={"train": part}) if task == 0 else Change()
+
+    return Stream(
+        "warm_start",
+        data,
+        schedule,
+        change,
+        tasks=2,
+        settings={"share": share},
+        allows_regression=True,
+    )

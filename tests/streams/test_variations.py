@@ -7,7 +7,7 @@ from helpers import blobs
 
 import keras_plastic as kp
 from keras_plastic import streams
-from keras_plastic.streams._mixing import Mixture
+from keras_plastic.streams._mixture import Mixture
 
 
 def numbered(count=240, classes=6):
