@@ -11,4 +11,5 @@ def add_arguments(parser: argparse.ArgumentParser, arguments: list[str]) -> None
 def execute(options: argparse.Namespace) -> int:
     from keras_plastic.testing.internal import check_device
 
-    return int(not check_device(functools.partial(print, flush=True), needs_gpu=options.gpu))
+    passed = check_device(functools.partial(print, flush=True), needs_gpu=options.gpu)
+    return 0 if passed else 1

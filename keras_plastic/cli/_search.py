@@ -34,9 +34,13 @@ def add_arguments(parser: argparse.ArgumentParser, arguments: list[str]) -> None
 def execute(options: argparse.Namespace) -> int:
     import keras_plastic as kp
 
-    names = [*_OPTIONS, "space", "learner"]
-    given = {name: value for name in names if (value := getattr(options, name)) is not None}
-    out = options.out or Path("runs", f"search-{Path(options.dataset).name}")
-    found = kp.search.run(kp.data.load(options.dataset), out, calibrate=not options.pure, **given)
-    print(f"\n{found}\nfigure.png and trials.csv are in {found.folder}")
+    # Flags that were left out are not passed on, so that the library's defaults hold.
+    arguments = {}
+    for name in [*_OPTIONS, "space", "learner"]:
+        if getattr(options, name) is not None:
+            arguments[name] = getattr(options, name)
+    out = options.out if options.out else Path("runs", f"search-{Path(options.dataset).name}")
+    data = kp.data.load(options.dataset)
+    result = kp.search.run(data, out, calibrate=not options.pure, **arguments)
+    print(f"\n{result}\nfigure.png and trials.csv are in {result.folder}")
     return 0

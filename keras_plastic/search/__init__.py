@@ -23,7 +23,7 @@ _NEED_KERAS_TUNER = {"DeepPriorHyperModel": "_hypermodel", "DeepPriorOracle": "_
 
 
 def __getattr__(name: str) -> Any:
-    """Keras Tuner is imported on first use."""
+    """Imports the two classes that need Keras Tuner on their first use."""
     if name not in _NEED_KERAS_TUNER:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     return getattr(importlib.import_module(f"{__name__}.{_NEED_KERAS_TUNER[name]}"), name)

@@ -1,4 +1,4 @@
-"""Telling a fault of the machine from a prior that fails."""
+"""Telling a fault of the machine, which stops a search, from a prior that fails its trial."""
 
 import contextlib
 import re
@@ -6,18 +6,18 @@ from collections.abc import Iterator
 
 import keras_tuner
 
-_OF_THE_PRIOR = (ValueError, FloatingPointError)
-"""Its embeddings are not finite, or its head diverges."""
-_OF_THE_MACHINE = re.compile(
+_PRIOR_ERRORS = (ValueError, FloatingPointError)
+"""Raised if a prior's embeddings are not finite, or its head diverges."""
+_MACHINE_ERROR_LINE = re.compile(
     r"^[\w.]*(OS|Permission|PermissionDenied|Memory|ResourceExhausted)Error\b.*", re.MULTILINE
 )
 
 
 class MachineFault(keras_tuner.errors.FatalError, OSError):
-    """Keras Tuner takes any other error for a failed trial, and goes on."""
+    """Stops a search. Keras Tuner takes any error that is not fatal for a failed trial."""
 
 
-def _stop(cause: str) -> MachineFault:
+def _machine_fault(cause: str) -> MachineFault:
     return MachineFault(
         f"The search has stopped, and no prior is blamed. {cause}\n"
         "Once that is mended, the same search carries on with this trial."
@@ -25,17 +25,24 @@ def _stop(cause: str) -> MachineFault:
 
 
 def stop_for_fault_in(traceback: str) -> None:
-    """For what Keras Tuner has caught already, in its own code or in any hypermodel."""
-    if found := _OF_THE_MACHINE.search(traceback):
-        raise _stop(found[0])
+    """Raises a `MachineFault` if the text of a traceback shows one.
+
+    It is for errors that Keras Tuner has caught already, in its own code or in any hypermodel.
+    """
+    line = _MACHINE_ERROR_LINE.search(traceback)
+    if line:
+        raise _machine_fault(line[0])
 
 
 @contextlib.contextmanager
 def stopping_for_faults() -> Iterator[None]:
-    """The trial stays unfinished, so it is the first to run when the search carries on."""
+    """Turns any error that is not a prior's into a `MachineFault`.
+
+    The trial then stays unfinished, so it is the first to run when the search carries on.
+    """
     try:
         yield
-    except (*_OF_THE_PRIOR, keras_tuner.errors.FatalError):
+    except (*_PRIOR_ERRORS, keras_tuner.errors.FatalError):
         raise
     except Exception as error:
-        raise _stop(f"{type(error).__name__}: {error}") from error
+        raise _machine_fault(f"{type(error).__name__}: {error}") from error

@@ -1,6 +1,5 @@
 """The files of a search folder. docs/formats.md describes them."""
 
-import contextlib
 import json
 import math
 from pathlib import Path
@@ -9,9 +8,13 @@ from typing import Any
 from keras_plastic import formats
 from keras_plastic._base.text import changed_run, differences
 
-ARCHITECTURE, SHARE = "architecture", "share"
+# The names of a trial's two hyperparameters, and of the metric that breaks ties.
+ARCHITECTURE = "architecture"
+SHARE = "share"
 LOSS = "val_loss"
+
 ENDED = ("COMPLETED", "FAILED")
+"""The statuses of a trial that is not run again."""
 
 
 def write_oracle(folder: Path, state: dict[str, Any]) -> None:
@@ -19,23 +22,33 @@ def write_oracle(folder: Path, state: dict[str, Any]) -> None:
 
 
 def read_oracle(folder: Path) -> dict[str, Any] | None:
-    """None if no search has started there."""
+    """Returns the oracle's stored state, or None if no search has started there."""
     return formats.read_json(folder / "oracle.json", "search")
 
 
 def check_input_shape(folder: Path, shape: tuple[int, int, int]) -> None:
-    """The oracle's budget holds only for its own shape. Keras Tuner's other oracles have none."""
-    with contextlib.suppress(FileExistsError):
+    """Refuses a hypermodel's shape that is not the oracle's, for which alone its budget holds."""
+    try:
         state = read_oracle(folder)
-        if state and (own := tuple(state["settings"]["input_shape"])) != shape:
-            raise ValueError(
-                f"The oracle has input_shape={own}, but the hypermodel has input_shape={shape}."
-            )
+    except FileExistsError:  # the file is that of one of Keras Tuner's oracles, which has no shape
+        return
+    if state is None:
+        return
+    oracle_shape = tuple(state["settings"]["input_shape"])
+    if oracle_shape != shape:
+        raise ValueError(
+            f"The oracle has input_shape={oracle_shape}, but the hypermodel has "
+            f"input_shape={shape}."
+        )
 
 
-def claim(folder: Path, settings: dict[str, Any]) -> None:
-    """Record the data and the reward, which an oracle cannot see, or check them."""
-    stored = formats.read_json(path := folder / "reward.json", "reward")
+def record_reward(folder: Path, settings: dict[str, Any]) -> None:
+    """Stores the settings of the data and the reward, which an oracle cannot see.
+
+    Once a trial has been scored under the stored ones, others are refused.
+    """
+    path = folder / "reward.json"
+    stored = formats.read_json(path, "reward")
     if stored and any(folder.glob("trial_*/checkpoint*")):
         require_same(folder, stored["settings"], settings)
     else:
@@ -43,12 +56,14 @@ def claim(folder: Path, settings: dict[str, Any]) -> None:
 
 
 def require_same(folder: Path, stored: dict[str, Any], settings: dict[str, Any]) -> None:
-    if changes := differences(stored, settings, shared_keys_only=True):
+    """Refuses to carry on a search with other settings, and lists what has changed."""
+    changes = differences(stored, settings, shared_keys_only=True)
+    if changes:
         raise changed_run(folder, changes)
 
 
 def read_trials(folder: Path) -> list[dict[str, Any]]:
-    """In the order in which they were created."""
+    """Returns the stored state of each trial, in the order in which they were created."""
     trials = []
     for path in folder.glob("trial_*/trial.json"):
         try:
@@ -63,13 +78,16 @@ def read_trials(folder: Path) -> list[dict[str, Any]]:
 
 
 def loss_of(trial: dict[str, Any]) -> float:
-    """From a trial's state, the validation loss that breaks ties. Infinite if it has none."""
+    """Returns the validation loss in a trial's stored state; infinite if it has none."""
     observations = trial["metrics"]["metrics"].get(LOSS, {}).get("observations")
     return float(observations[-1]["value"][0]) if observations else math.inf
 
 
 def mend_tuner_files(folder: Path) -> None:
-    """A tuner writes its state, "{}", in place. Killed just then, it could not start again."""
+    """Restores a tuner's state file, which is always "{}", if a kill has left it empty.
+
+    Keras Tuner writes that file in place, and could not start again from an empty one.
+    """
     for path in folder.glob("*.json"):
-        if not path.stat().st_size and not path.name.startswith("."):
+        if path.stat().st_size == 0 and not path.name.startswith("."):
             path.write_text("{}")

@@ -3,172 +3,239 @@
 import dataclasses
 import functools
 import itertools
+import math
 from collections.abc import Hashable, Iterator, Sequence
-from typing import Any
 
 import numpy as np
 
 from keras_plastic._base.types import Array
-from keras_plastic.search._space import Space
-from keras_plastic.zoo.internal import LIMITS, POOLS, Cost, Layer
+from keras_plastic.search._space import Budget, Space
+from keras_plastic.zoo.internal import LIMITS, POOLS, Cost, ImageShape, LayerSpec
 
 _FILTERS = (16, 32, 64, 128, 256, 512, 1024)
-_KERNELS = (1, 3, 5, 7, 9, 11)
-_STOP = Layer("stop")
+_FEWEST_FILTERS = min(_FILTERS)
+_PAPER_KERNELS = (1, 3, 5, 7, 9, 11)
+_ALL_KERNELS = (1, 3, 4, 5, 7, 9, 11)
+_STOP = LayerSpec("stop")
+_DEFAULT_FIELDS = dataclasses.asdict(LayerSpec(""))
 
 
 @dataclasses.dataclass(frozen=True)
-class Point:
-    """A partly built architecture.
+class LayerPoint:
+    """A `Point` of a `LayerSpace`: the layers so far.
 
     Attributes:
-        pending: A convolution whose style is the next decision.
+        cost, depth: Those of `layers`.
+        pending: A convolution that is not in `layers` yet, since its style is the next decision.
     """
 
     cost: Cost
-    layers: tuple[Layer, ...] = ()
+    layers: tuple[LayerSpec, ...] = ()
     depth: int = 0
-    pending: Layer | None = None
+    pending: LayerSpec | None = None
     finished: bool = False
 
     @property
     def state(self) -> Hashable:
         """What the learner sees: the last layer, the depth and the size of the feature map."""
-        last = self.pending or (self.layers[-1] if self.layers else None)
+        last = self.pending
+        if last is None and self.layers:
+            last = self.layers[-1]
         return last, self.pending is None, self.depth, self.cost.shape[:2]
 
     @property
     def place(self) -> Hashable:
         return len(self.layers), self.pending is None
 
+    def with_layer(self, layer: LayerSpec) -> "LayerPoint":
+        """Returns the point with one more layer, and nothing pending."""
+        return LayerPoint(
+            cost=layer.cost_after(self.cost),
+            layers=(*self.layers, layer),
+            depth=self.depth + layer.depth,
+        )
 
-class LayerSpace(Space[Point]):
-    """An action is a layer, a convolution's style, or the stop.
+
+class LayerSpace(Space[LayerPoint]):
+    """A space whose actions are layers, the styles of a convolution, and the stop.
 
     "layers" extends the paper's space, and settles a convolution in two decisions: its shape and
-    then its style. One would have over 2,000 choices, too many for a table to learn.
+    then its style. One would have over 2,000 choices, too many for a table to learn. A style is a
+    `LayerSpec` of the kind "style", with an activation, a shaping, a bias and a norm.
     """
 
-    def __init__(self, *settings: Any) -> None:
-        super().__init__(*settings)
-        self.start, self.extended = Point(Cost(self._shape)), self.settings["space"] == "layers"
-        styles = list(_styles(self._calibrate)) * self.extended
-        self.actions: list[Layer] = [_STOP, *_layers(self.extended), *styles]
+    def __init__(self, name: str, budget: Budget) -> None:
+        self._is_paper = name == "paper"
+        if self._is_paper:
+            budget = dataclasses.replace(budget, calibrate=False)
+        super().__init__(name, budget)
+        self.start = LayerPoint(Cost(budget.input_shape))
+        # A seed draws indices into this list, so its order must stay.
+        self.actions: list[LayerSpec] = [_STOP]
+        if self._is_paper:
+            self.actions += _paper_layers(_PAPER_KERNELS)
+        else:
+            self.actions += _paper_layers(_ALL_KERNELS)
+            self.actions += _pools("avgpool", widest=8)
+            self.actions.append(LayerSpec("sqrt"))
+            self.actions += _styles(calibrate=budget.calibrate)
         self._least_flops = functools.cache(self._least_flops_to_finish)
         if not self.allowed(self.start):
-            self._refuse_budget()
+            budget.refuse()
 
-    def allowed(self, point: Point) -> list[int]:
-        return [i for i in range(len(self.actions)) if self._viable(self.after(point, i))]
+    def allowed(self, point: LayerPoint) -> list[int]:
+        actions = []
+        for action in range(len(self.actions)):
+            following = self.after(point, action)
+            if following is not None and self._can_finish(following):
+                actions.append(action)
+        return actions
 
-    def after(self, point: Point, action: int) -> Point | None:
-        layer, last = self.actions[action], point.layers[-1].kind if point.layers else ""
-        if (layer.kind == "style") != bool(point.pending):
+    def after(self, point: LayerPoint, action: int) -> LayerPoint | None:
+        layer = self.actions[action]
+        if point.pending is not None:
+            return _with_style(point, point.pending, layer) if layer.kind == "style" else None
+        if layer.kind == "style":
             return None
-        if point.pending:
-            style = {key: getattr(layer, key) for key in ("activation", "shaping", "bias", "norm")}
-            if layer.shaping == "centred" and point.pending.window**2 * point.cost.shape[2] == 1:
-                return None  # it would be all zeros
-            return _extend(point, dataclasses.replace(point.pending, **style))
         if layer is _STOP:
-            return dataclasses.replace(point, finished=True) if last else None
-        if not _may_follow(layer, last, point.cost, self._depth - point.depth):
+            return dataclasses.replace(point, finished=True) if point.layers else None
+        last_kind = point.layers[-1].kind if point.layers else None
+        if not _may_follow(layer, last_kind, point.cost.shape, self.budget.max_depth - point.depth):
             return None
-        if layer.kind == "conv" and self.extended:
+        if self._takes_a_style(layer):
             return dataclasses.replace(point, pending=layer)
-        return _extend(point, layer)
+        return point.with_layer(layer)
 
-    def path(self, layers: Sequence[Layer]) -> Iterator[tuple[Point, int]]:
+    def path(self, layers: Sequence[LayerSpec]) -> Iterator[tuple[LayerPoint, int]]:
         point = self.start
         for layer in [*layers, _STOP]:
-            steps = [layer]
-            if layer.kind == "conv" and self.extended:
-                shape = Layer("conv", layer.filters, layer.window, layer.stride, layer.padding)
-                steps = [shape, _style(layer.activation, layer.shaping, layer.bias, layer.norm)]
-            for action in map(self.actions.index, steps):
+            decisions = _shape_and_style(layer) if self._takes_a_style(layer) else [layer]
+            for decision in decisions:
+                action = self.actions.index(decision)
                 yield point, action
                 following = self.after(point, action)
-                assert following
+                assert following is not None
                 point = following
 
-    def traits(self, point: Point, action: int) -> dict[Hashable, float]:
-        """Each setting of a layer counts wherever it stands, and again for the layer's place."""
+    def traits(self, point: LayerPoint, action: int) -> dict[Hashable, float]:
+        """Returns a trait for each setting of the layer, and another for it at this place."""
         layer = self.actions[action]
-        usual = vars(Layer(""))
-        own = [(layer.kind, *item) for item in vars(layer).items() if item[1] != usual[item[0]]]
-        return {(place, *trait): 1.0 for place in (None, len(point.layers)) for trait in own}
+        traits: dict[Hashable, float] = {}
+        for place in (None, len(point.layers)):
+            for field, value in vars(layer).items():
+                if value != _DEFAULT_FIELDS[field]:
+                    traits[place, layer.kind, field, value] = 1.0
+        return traits
 
-    def any_of(self, actions: Array, random: np.random.RandomState) -> int:
-        """The larger space draws a kind first: else most priors would use up the budget."""
-        if self.extended:
+    def random_action(self, actions: Array, random: np.random.RandomState) -> int:
+        """Draws a kind first in the larger space. Else most priors would use up the budget."""
+        if not self._is_paper:
             kinds = np.array([self.actions[action].kind for action in actions])
             actions = actions[kinds == random.choice(np.unique(kinds))]
-        return super().any_of(actions, random)
+        return super().random_action(actions, random)
 
-    def _viable(self, point: Point | None) -> bool:
-        if point is None:
-            return False
-        if point.pending:  # plain ReLU is its cheapest style
-            point = _extend(point, point.pending)
-        cost, last = point.cost, point.layers[-1]
+    def _takes_a_style(self, layer: LayerSpec) -> bool:
+        return layer.kind == "conv" and not self._is_paper
+
+    def _can_finish(self, point: LayerPoint) -> bool:
+        """Returns whether some architecture that starts like `point` is within the budget."""
+        if point.pending is not None:  # plain ReLU is its cheapest style
+            point = point.with_layer(point.pending)
+        cost = point.cost
+        last = point.layers[-1]
         if point.finished or last.kind == "sqrt":
-            return cost.features <= self._features
+            return cost.features <= self.budget.max_features
         # The narrowest layers get the second half of the memory, so no path ends in a dead end.
-        share = 1 if last.filters <= _FILTERS[0] and last.activation == "relu" else 0.5
-        if any(getattr(cost, key) > share * LIMITS[key] for key in ("parameters", "largest_map")):
+        is_narrowest = last.filters <= _FEWEST_FILTERS and last.activation == "relu"
+        share = 1 if is_narrowest else 0.5
+        if (
+            cost.parameters > share * LIMITS["parameters"]
+            or cost.largest_map > share * LIMITS["largest_map"]
+            or cost.largest_patch > LIMITS["largest_patch"]
+        ):
             return False
-        rest = self._least_flops(cost.shape, last.kind, self._depth - point.depth)
-        return cost.flops + rest <= self._flops and cost.largest_patch <= LIMITS["largest_patch"]
+        rest = self._least_flops(cost.shape, last.kind, self.budget.max_depth - point.depth)
+        return cost.flops + rest <= self.budget.flops_limit
 
-    def _least_flops_to_finish(self, shape: tuple[int, int, int], last: str, left: int) -> float:
-        """Fewer filters never cost more, so only the narrowest convolutions need to be tried."""
-        here, least = Cost(shape), float("inf")
-        if here.features <= self._features:
+    def _least_flops_to_finish(self, shape: ImageShape, last_kind: str, depth_left: int) -> float:
+        """Returns the fewest FLOPs that shrink a map to `max_features`; infinity if none do."""
+        if math.prod(shape) <= self.budget.max_features:
             return 0
+        least = math.inf
         for layer in self.actions:
-            cheap = layer.kind in POOLS or (layer.kind == "conv" and layer.filters == _FILTERS[0])
-            if cheap and _may_follow(layer, last, here, left):
-                cost = layer.after(here)
-                if cost.flops < least:
-                    rest = self._least_flops(cost.shape, layer.kind, left - layer.depth)
-                    least = min(least, cost.flops + rest)
+            # Fewer filters never cost more, so only the narrowest convolutions need to be tried.
+            is_narrowest = layer.kind == "conv" and layer.filters == _FEWEST_FILTERS
+            if not (is_narrowest or layer.kind in POOLS):
+                continue
+            if not _may_follow(layer, last_kind, shape, depth_left):
+                continue
+            cost = layer.cost_after(Cost(shape))
+            if cost.flops < least:
+                rest = self._least_flops(cost.shape, layer.kind, depth_left - layer.depth)
+                least = min(least, cost.flops + rest)
         return least
 
 
-def _may_follow(layer: Layer, last: str, cost: Cost, depth_left: int) -> bool:
-    if last == "sqrt" or layer.depth > depth_left or layer.window > min(cost.shape[:2]):
+def _may_follow(
+    layer: LayerSpec, last_kind: str | None, shape: ImageShape, depth_left: int
+) -> bool:
+    """Returns whether `layer` may come next. `last_kind` is None before the first layer."""
+    if last_kind == "sqrt" or layer.depth > depth_left or layer.window > min(shape[:2]):
         return False
     if layer.kind in POOLS:
-        return last in ("conv", "residual")
-    return layer.kind != "sqrt" or bool(last)
+        return last_kind in ("conv", "residual")
+    if layer.kind == "sqrt":
+        return last_kind is not None
+    return True
 
 
-def _extend(point: Point, layer: Layer) -> Point:
-    return Point(layer.after(point.cost), (*point.layers, layer), point.depth + layer.depth)
+def _with_style(point: LayerPoint, conv: LayerSpec, style: LayerSpec) -> LayerPoint | None:
+    """Adds the pending convolution `conv` in that style, unless its filters would be all zeros."""
+    if style.shaping == "centred" and conv.patch_size(point.cost.shape[2]) == 1:
+        return None
+    return point.with_layer(_restyled(conv, style))
 
 
-def _layers(extended: bool) -> Iterator[Layer]:
-    kernels = sorted([*_KERNELS, *[4] * extended])
+def _shape_and_style(conv: LayerSpec) -> list[LayerSpec]:
+    """Returns the two actions that give a convolution."""
+    plain_style = LayerSpec("style")
+    return [_restyled(conv, plain_style), _restyled(plain_style, conv)]
+
+
+def _restyled(layer: LayerSpec, source: LayerSpec) -> LayerSpec:
+    """Returns `layer` with the style of `source`."""
+    return dataclasses.replace(
+        layer,
+        activation=source.activation,
+        shaping=source.shaping,
+        bias=source.bias,
+        norm=source.norm,
+    )
+
+
+def _paper_layers(kernels: Sequence[int]) -> Iterator[LayerSpec]:
+    """Yields the convolutions with those kernels, the residual blocks and the max pools."""
     for filters, kernel, stride in itertools.product(_FILTERS, kernels, (1, 2)):
-        for padding in ("valid", "same")[: 1 + (kernel > 1)]:
-            yield Layer("conv", filters, kernel, stride, padding)
-    yield from (Layer("residual", filters) for filters in _FILTERS)
-    for kind, widest in (("maxpool", 4), ("avgpool", 8 * extended)):
-        for window, stride in itertools.product(range(2, widest + 1), (2, 3, 4)):
-            if stride <= window:
-                yield Layer(kind, window=window, stride=stride)
-    yield from [Layer("sqrt")] * extended
+        conv = LayerSpec("conv", filters=filters, window=kernel, stride=stride)
+        yield conv
+        if kernel > 1:
+            yield dataclasses.replace(conv, padding="same")
+    for filters in _FILTERS:
+        yield LayerSpec("residual", filters=filters)
+    yield from _pools("maxpool", widest=4)
 
 
-def _styles(calibrate: bool) -> Iterator[Layer]:
+def _pools(kind: str, *, widest: int) -> Iterator[LayerSpec]:
+    for window, stride in itertools.product(range(2, widest + 1), (2, 3, 4)):
+        if stride <= window:
+            yield LayerSpec(kind, window=window, stride=stride)
+
+
+def _styles(*, calibrate: bool) -> Iterator[LayerSpec]:
     for activation in ("relu", "crelu", "fourier"):
-        yield _style(activation, "", 0, False)
-        yield _style(activation, "centred", 0.1, False)
+        yield LayerSpec("style", activation=activation)
+        yield LayerSpec("style", activation=activation, shaping="centred", bias=0.1)
         if calibrate:
-            yield _style(activation, "", 0, True)
-            yield _style(activation, "whitened", 0, False)
-            yield _style(activation, "whitened", 1, False)
-
-
-def _style(activation: str, shaping: str, bias: float, norm: bool) -> Layer:
-    return Layer("style", activation=activation, shaping=shaping, bias=bias, norm=norm)
+            yield LayerSpec("style", activation=activation, norm=True)
+            yield LayerSpec("style", activation=activation, shaping="whitened")
+            yield LayerSpec("style", activation=activation, shaping="whitened", bias=1.0)

@@ -1,7 +1,9 @@
+"""The Keras Tuner oracle, which proposes priors and keeps the search folder."""
+
 import json
 import math
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -13,14 +15,24 @@ from keras_plastic.search import _folder
 from keras_plastic.search._faults import stop_for_fault_in, stopping_for_faults
 from keras_plastic.search._folder import ARCHITECTURE, LOSS, SHARE
 from keras_plastic.search._layer_space import LayerSpace
-from keras_plastic.search._space import Space
-from keras_plastic.search._strategies import STRATEGIES, Outcome, Strategy
+from keras_plastic.search._space import Budget, Space
+from keras_plastic.search._strategies import (
+    Outcome,
+    PaperStrategy,
+    ProgressiveStrategy,
+    Strategy,
+    best_first,
+)
 from keras_plastic.search._wide_space import WideSpace
 
 _SPACES: dict[str, type[Space[Any]]] = {
     "extended": WideSpace,
     "layers": LayerSpace,
     "paper": LayerSpace,
+}
+_STRATEGIES: dict[str, Callable[[Space[Any], int], Strategy]] = {
+    "progressive": ProgressiveStrategy,
+    "paper": PaperStrategy,
 }
 
 
@@ -47,7 +59,7 @@ class DeepPriorOracle(keras_tuner.Oracle):
         calibrate: False keeps the space to priors that look at no data.
         epsilon: A constant in place of the schedule. 1 is random search.
         objective: What the hypermodel reports: an accuracy, from 0 to 1.
-        seed: Of the search. The weights' seed belongs to the hypermodel.
+        seed: The seed of the search. The weights' seed belongs to the hypermodel.
         max_retries_per_trial: How often a trial that fails is run again.
         max_consecutive_failed_trials: After so many the search ends in an error.
 
@@ -89,76 +101,105 @@ class DeepPriorOracle(keras_tuner.Oracle):
             max_retries_per_trial=max_retries_per_trial,
             max_consecutive_failed_trials=max_consecutive_failed_trials,
         )
-        self.seed = self._seed_state = checks.integer("seed", seed, minimum=0)  # 0 is not random
-        self._epsilon = None if epsilon is None else checks.number("epsilon", epsilon, maximum=1)
-        self._budget: tuple[Any, ...] = input_shape, max_flops, max_features, max_depth, calibrate
-        self._given_space, self._given_learner = space, learner
-        self._configure("extended", "paper" if space == "paper" else "progressive")
+        # Keras Tuner's constructor would replace a seed of 0 by a random one.
+        self.seed = self._seed_state = checks.integer("seed", seed, minimum=0)
+        self._fixed_epsilon = (
+            None if epsilon is None else checks.number("epsilon", epsilon, maximum=1)
+        )
+        self._budget = Budget.checked(
+            input_shape,
+            max_flops=max_flops,
+            max_features=max_features,
+            max_depth=max_depth,
+            calibrate=calibrate,
+        )
+        self._given_space = space
+        self._given_learner = learner
+        self._configure(
+            default_space="extended", default_learner="paper" if space == "paper" else "progressive"
+        )
         self.hyperparameters.Fixed(ARCHITECTURE, "conv 1 1x1")  # each trial replaces the value
-        self._opened = False
-        self._started_at: dict[str, float] = {}
+        self._has_reloaded = False
+        # By a trial's ID: the ε that it was drawn with, and when this process started it.
+        self._epsilons: dict[str, float] = {}
+        self._start_times: dict[str, float] = {}
 
-    def _configure(self, usual_space: str, usual_learner: str) -> None:
-        space = usual_space if self._given_space is None else self._given_space
-        learner = usual_learner if self._given_learner is None else self._given_learner
-        shape, *budget = self._budget
-        self._space = _SPACES[checks.choice("space", space, _SPACES)](shape, space, *budget)
-        strategy = STRATEGIES[checks.choice("learner", learner, STRATEGIES)]
-        self._strategy = strategy(self._space, self.seed)
-        self._settings = self._space.settings | {"epsilon": self._epsilon, "seed": self.seed}
-        self._settings |= {"objective": self.objective.name, "learner": learner}
-
-    def _updated_strategy(self) -> Strategy:
-        """No trial can count twice, since what has been learned follows from `end_order`."""
-        for trial_id in self.end_order[len(self._strategy) :]:
-            self._strategy.record(_outcome(self.trials[trial_id]))
-        return self._strategy
+    def _configure(self, *, default_space: str, default_learner: str) -> None:
+        """Sets up a new strategy, in the space and with the learner that the user gave, if any."""
+        space_name = default_space if self._given_space is None else self._given_space
+        learner = default_learner if self._given_learner is None else self._given_learner
+        space = _SPACES[checks.choice("space", space_name, _SPACES)](space_name, self._budget)
+        strategy_class = _STRATEGIES[checks.choice("learner", learner, _STRATEGIES)]
+        self._strategy = strategy_class(space, self.seed)
+        self._settings = {
+            **space.settings(),
+            "epsilon": self._fixed_epsilon,
+            "seed": self.seed,
+            "objective": self.objective.name,
+            "learner": learner,
+        }
 
     def _epsilon_of(self, trial_id: str) -> float:
-        scheduled = self._strategy.epsilon(int(trial_id), self.max_trials)
-        return scheduled if self._epsilon is None else self._epsilon
+        if self._fixed_epsilon is not None:
+            return self._fixed_epsilon
+        return self._strategy.epsilon(int(trial_id), self.max_trials)
 
     def populate_space(self, trial_id: str) -> dict[str, Any]:
         """Draw the hyperparameters of the trial `trial_id`, for Keras Tuner."""
-        started, epsilon = [*map(_outcome, self.trials.values())], self._epsilon_of(trial_id)
-        values = self._updated_strategy().values(int(trial_id), self.max_trials, epsilon, started)
+        # The strategy catches up with `end_order`, so no trial counts twice, even after a kill.
+        for ended_id in self.end_order[len(self._strategy.ended) :]:
+            self._strategy.record(_outcome(self.trials[ended_id]))
+        values = self._strategy.propose(
+            int(trial_id),
+            trials=self.max_trials,
+            epsilon=self._epsilon_of(trial_id),
+            started=[_outcome(trial) for trial in self.trials.values()],
+        )
         return {"status": TrialStatus.RUNNING, "values": values}
 
     @keras_tuner.synchronized
     def create_trial(self, tuner_id: str) -> Trial:
         """Give the tuner `tuner_id` the next trial that has no reward yet."""
-        self._open()
+        self._reload_once()
         while True:
-            start, trial = time.monotonic(), super().create_trial(tuner_id)
+            start_time = time.monotonic()
+            trial = super().create_trial(tuner_id)
             if trial.status != TrialStatus.RUNNING:
                 return trial
-            self._started_at.setdefault(trial.trial_id, start)
-            if not (original := self._originals().get(_outcome(trial)[:2])):
+            self._start_times.setdefault(trial.trial_id, start_time)
+            original = self._originals().get(_architecture_and_share(trial))
+            if original is None:
                 return trial
-            metrics = {self.objective.name: original.score}
-            if math.isfinite(loss := _outcome(original).loss):
-                metrics[LOSS] = loss
-            self.update_trial(trial.trial_id, metrics)
-            trial.status = TrialStatus.COMPLETED
-            trial.message = f"The reward of trial {original.trial_id} was reused."
-            self.end_trial(trial)
+            self._end_as_repeat(trial, original)
+
+    def _end_as_repeat(self, trial: Trial, original: Trial) -> None:
+        """Completes `trial` without running it, with the reward of an equal one."""
+        metrics = {self.objective.name: original.score}
+        loss = _outcome(original).loss
+        if math.isfinite(loss):
+            metrics[LOSS] = loss
+        self.update_trial(trial.trial_id, metrics)
+        trial.status = TrialStatus.COMPLETED
+        trial.message = f"The reward of trial {original.trial_id} was reused."
+        self.end_trial(trial)
 
     def end_trial(self, trial: Trial) -> None:
         """Record how `trial` ended, unless a full disk or a lack of memory ended it."""
-        if trial.status == TrialStatus.INVALID:
-            stop_for_fault_in(trial.message or "")
+        if trial.status == TrialStatus.INVALID and trial.message:
+            stop_for_fault_in(trial.message)
         super().end_trial(trial)
 
     def _originals(self) -> dict[tuple[str, float], Trial]:
-        """For each architecture and share, the first trial to complete it: it has a checkpoint."""
+        """Returns the first trial to complete each architecture and share: it has a checkpoint."""
         originals: dict[tuple[str, float], Trial] = {}
-        for trial in map(self.get_trial, self.end_order):
+        for trial_id in self.end_order:
+            trial = self.trials[trial_id]
             if trial.status == TrialStatus.COMPLETED:
-                originals.setdefault(_outcome(trial)[:2], trial)
+                originals.setdefault(_architecture_and_share(trial), trial)
         return originals
 
     def get_best_trials(self, num_trials: int = 1) -> list[Trial]:
-        """The best `num_trials` trials, with each architecture once and none that failed.
+        """Return the best `num_trials` trials, with each architecture once and none that failed.
 
         Those that were scored on all the examples come first. Of equal rewards, the one with the
         lowest validation loss wins.
@@ -169,17 +210,20 @@ class DeepPriorOracle(keras_tuner.Oracle):
         return list(best.values())[:num_trials]
 
     def get_space(self) -> keras_tuner.HyperParameters:
-        """The hyperparameters, for Keras Tuner."""
-        self._open()
+        """Return the hyperparameters, for Keras Tuner."""
+        self._reload_once()
         return super().get_space()
 
-    def _open(self) -> None:
-        """A tuner reloads only if it finds its own file, and would overwrite a chief's trials."""
-        if not self._opened and hasattr(self, "_directory"):
+    def _reload_once(self) -> None:
+        """Reads the search folder, as soon as a tuner has named it.
+
+        A tuner reloads only if it finds its own file, and would else overwrite a chief's trials.
+        """
+        if not self._has_reloaded and hasattr(self, "_directory"):
             self.reload()
 
     def get_state(self) -> dict[str, Any]:
-        """Keras Tuner's state, and the settings that a resumed search must match."""
+        """Return Keras Tuner's state, and the settings that a resumed search must match."""
         return {"settings": self._settings, **super().get_state()}
 
     def save(self) -> None:
@@ -188,56 +232,76 @@ class DeepPriorOracle(keras_tuner.Oracle):
             _folder.write_oracle(Path(self._project_dir), self.get_state())
 
     def _save_trial(self, trial: Trial) -> None:
-        if not hasattr(trial, "epsilon"):
-            trial.epsilon = self._epsilon_of(trial.trial_id)
-        own = {"epsilon": trial.epsilon}
-        if trial.status in _folder.ENDED and trial.trial_id in self._started_at:
-            own["seconds"] = round(time.monotonic() - self._started_at[trial.trial_id], 3)
+        """Overrides Keras Tuner's, to write atomically and to add the trial's ε and its time."""
+        trial_id = trial.trial_id
+        state = trial.get_state()
+        # The first value stays, since raising `max_trials` later changes the schedule.
+        state["epsilon"] = self._epsilons.setdefault(trial_id, self._epsilon_of(trial_id))
+        if trial.status in _folder.ENDED and trial_id in self._start_times:
+            state["seconds"] = round(time.monotonic() - self._start_times[trial_id], 3)
         with stopping_for_faults():
-            path = Path(self._get_trial_dir(trial.trial_id), "trial.json")
-            file_io.write_text(path, json.dumps(trial.get_state() | own))
+            file_io.write_text(Path(self._get_trial_dir(trial_id), "trial.json"), json.dumps(state))
 
     def reload(self) -> None:
         """Carry on from the search folder, if a search has started there.
 
         The trials' own files are trusted: a kill may have come between one of those and the state.
         """
-        folder, self._opened = Path(self._project_dir), True
-        if not (state := _folder.read_oracle(folder)):
+        self._has_reloaded = True
+        folder = Path(self._project_dir)
+        state = _folder.read_oracle(folder)
+        if state is None:
             return
         settings = state["settings"]
-        self._configure(settings["space"], settings["learner"])
+        self._configure(default_space=settings["space"], default_learner=settings["learner"])
         _folder.require_same(folder, settings, self._settings)
         _folder.mend_tuner_files(folder)
+
         self.trials = {}
+        self._epsilons = {}
+        ended, unfinished = [], []
         for stored in _folder.read_trials(folder):
-            trial = self.trials[stored["trial_id"]] = Trial.from_state(stored)
-            trial.epsilon = stored["epsilon"]
-        ended = [i for i, trial in self.trials.items() if trial.status in _folder.ENDED]
-        unfinished = [i for i in self.trials if self.trials[i].status not in _folder.ENDED]
-        for trial in map(self.get_trial, unfinished):
-            trial.metrics = type(trial.metrics)()
-        order = [i for i in dict.fromkeys([*state["end_order"], *ended]) if i not in unfinished]
-        queues = {"ongoing_trials": {}, "retry_queue": unfinished[::-1], "end_order": order}
-        self.set_state(state | queues | {"start_order": list(self.trials)})
+            trial = Trial.from_state(stored)
+            self.trials[trial.trial_id] = trial
+            self._epsilons[trial.trial_id] = stored["epsilon"]
+            if trial.status in _folder.ENDED:
+                ended.append(trial.trial_id)
+            else:
+                # It runs again, with empty metrics. Keras Tuner does not export their class.
+                trial.metrics = type(trial.metrics)()
+                unfinished.append(trial.trial_id)
+        # Trials that ended after the state was last written come after those that it lists.
+        end_order = dict.fromkeys([*state["end_order"], *ended])
+        self.set_state(
+            {
+                **state,
+                "ongoing_trials": {},
+                "retry_queue": list(reversed(unfinished)),  # Keras Tuner takes from its end
+                "end_order": [trial_id for trial_id in end_order if trial_id not in unfinished],
+                "start_order": list(self.trials),
+            }
+        )
 
 
 def random_architecture(input_shape: Sequence[int], draw: int) -> str:
-    """The first trial of a default search with that seed, which is a random one."""
+    """Returns the first prior of a default search with the seed `draw`, which is a random one."""
     return str(DeepPriorOracle(input_shape, seed=draw).populate_space("0")["values"][ARCHITECTURE])
 
 
 def _outcome(trial: Trial) -> Outcome:
-    values, completed = trial.hyperparameters.values, trial.status == TrialStatus.COMPLETED
-    has_loss = completed and trial.metrics.exists(LOSS)
-    return Outcome(
-        architecture=values[ARCHITECTURE],
-        share=values.get(SHARE, 1.0),
-        reward=trial.score if completed else None,
-        loss=float(trial.metrics.get_best_value(LOSS)) if has_loss else math.inf,
-    )
+    architecture, share = _architecture_and_share(trial)
+    if trial.status != TrialStatus.COMPLETED:
+        return Outcome(architecture, share, reward=None)
+    loss = float(trial.metrics.get_best_value(LOSS)) if trial.metrics.exists(LOSS) else math.inf
+    return Outcome(architecture, share, reward=trial.score, loss=loss)
+
+
+def _architecture_and_share(trial: Trial) -> tuple[str, float]:
+    values = trial.hyperparameters.values
+    return values[ARCHITECTURE], values.get(SHARE, 1.0)
 
 
 def _standing(trial: Trial) -> tuple[float, float, float]:
+    """The sort key of completed trials: those on more of the examples first, and then the best."""
     outcome = _outcome(trial)
-    return -outcome.share, -trial.score, outcome.loss
+    return -outcome.share, *best_first(outcome)

@@ -8,62 +8,81 @@ import numpy as np
 from keras_plastic._base.seeds import generator
 from keras_plastic._base.types import Array
 from keras_plastic.search._space import Space
-from keras_plastic.zoo.internal import Layer
+from keras_plastic.zoo.internal import LayerSpec
 
-_RATE, _INITIAL_VALUE, _REPLAYS = 0.1, 0.15, 50
+_LEARNING_RATE = 0.1
+_INITIAL_VALUE = 0.15
+_EARLIER_REPLAYS = 49
+"""After each new result, so many are drawn from all so far and replayed."""
+_STAGES = 25
 
 
 def scheduled_epsilon(trial: int, trials: int) -> float:
-    """1 for three fifths of the trials, and then 0.1 less with each further twenty-fifth."""
-    return min(10, 24 - 25 * min(trial, trials - 1) // trials) / 10
+    """Returns ε. Of 25 equal stages, the first 15 have 1, and each later one has 0.1 less."""
+    stage = _STAGES * min(trial, trials - 1) // trials
+    stages_left = _STAGES - 1 - stage
+    return min(1.0, stages_left / 10)
 
 
 class _Decision(NamedTuple):
+    """One step of an episode. `values` is its state's row of the table itself, and no copy."""
+
     values: Array
     allowed: Array
     action: int
 
 
+class _Episode(NamedTuple):
+    """The decisions that built a prior, and its reward."""
+
+    decisions: list[_Decision]
+    reward: float
+
+
 class QLearner:
-    """Its table depends only on the seed and on the results it was given, in their order.
+    """The paper's learner. Its table depends only on the seed and the results, in their order.
 
     Attributes:
         table: For each state met so far, the value of every action.
     """
 
     def __init__(self, space: Space[Any], seed: int) -> None:
-        self._space, self._seed = space, seed
+        self._space = space
+        self._seed = seed
+        self._episodes: list[_Episode] = []
         self.table: dict[Hashable, Array] = {}
-        self._episodes: list[tuple[list[_Decision], float]] = []
 
-    def __len__(self) -> int:
-        return len(self._episodes)
-
-    def sample(self, trial: int, epsilon: float) -> tuple[Layer, ...]:
-        random, point = generator(self._seed, "trial", trial), self._space.start
+    def sample(self, trial: int, epsilon: float) -> tuple[LayerSpec, ...]:
+        """Returns the prior of an ε-greedy walk. Ties between the best actions are drawn."""
+        random = generator(self._seed, "trial", trial)
+        point: Any = self._space.start
         while not point.finished:
-            allowed = np.array(self._space.allowed(point))
+            candidates = np.array(self._space.allowed(point))
             if random.random_sample() >= epsilon and point.state in self.table:
-                values = self.table[point.state][allowed]
-                allowed = allowed[values == values.max()]
-            following = self._space.after(point, self._space.any_of(allowed, random))
-            assert following
-            point = following
-        layers: tuple[Layer, ...] = point.layers
+                values = self.table[point.state][candidates]
+                candidates = candidates[values == values.max()]
+            point = self._space.after(point, self._space.random_action(candidates, random))
+        layers: tuple[LayerSpec, ...] = point.layers
         return layers
 
-    def learn(self, layers: Sequence[Layer], reward: float) -> None:
-        """Replay this result and then earlier ones, each from its last decision to its first."""
-        path = []
+    def learn(self, layers: Sequence[LayerSpec], reward: float) -> None:
+        """Replays this result, and then some of all so far."""
+        decisions = []
         for point, action in self._space.path(layers):
             if point.state not in self.table:
                 self.table[point.state] = np.full(len(self._space.actions), _INITIAL_VALUE)
             allowed = np.array(self._space.allowed(point), np.int16)
-            path.append(_Decision(self.table[point.state], allowed, action))
-        self._episodes.append((path, reward))
-        drawn = generator(self._seed, "replay", len(self)).randint(len(self), size=_REPLAYS - 1)
-        for index in (-1, *drawn):
-            decisions, target = self._episodes[index]
-            for values, allowed, action in reversed(decisions):
-                values[action] += _RATE * (target - values[action])
-                target = values[allowed].max()
+            decisions.append(_Decision(self.table[point.state], allowed, action))
+        self._episodes.append(_Episode(decisions, reward))
+        _replay(self._episodes[-1])
+        count = len(self._episodes)
+        for index in generator(self._seed, "replay", count).randint(count, size=_EARLIER_REPLAYS):
+            _replay(self._episodes[index])
+
+
+def _replay(episode: _Episode) -> None:
+    """Applies the Q-update, without discount, from the last decision to the first."""
+    target = episode.reward
+    for values, allowed, action in reversed(episode.decisions):
+        values[action] += _LEARNING_RATE * (target - values[action])
+        target = values[allowed].max()

@@ -11,10 +11,10 @@ from typing import Any
 import numpy as np
 
 from keras_plastic._base import checks, file_io
-from keras_plastic._base.types import Array
 from keras_plastic.data import Dataset, Split
 from keras_plastic.search._folder import ARCHITECTURE, SHARE
 from keras_plastic.search._results import SearchResult, results
+from keras_plastic.search._reward import LabelledImages
 from keras_plastic.training.internal import Display, RunFolder
 
 
@@ -41,75 +41,96 @@ def run(
         reward: "ridge" or "adam", as for `DeepPriorHyperModel`.
         examples: The most for a reward to train on, and the most to validate on.
         epochs: For "adam".
-        seed: Of the search and of the priors' weights.
+        seed: The seed of the search and of the priors' weights.
         verbose: Print the progress.
         options: For `DeepPriorOracle`, such as `max_trials`, `space`, `learner` and `max_flops`.
     """
-    import keras_tuner
-
-    from keras_plastic.search._hypermodel import DeepPriorHyperModel
+    # These import Keras Tuner, which is loaded only on first use.
+    from keras_plastic.search._hypermodel import DeepPriorHyperModel, check_folder
     from keras_plastic.search._oracle import DeepPriorOracle
 
     if not isinstance(data, Dataset):
         raise TypeError(f"`data` must come from `kp.data`. Received: data={checks.shown(data)}")
-    kept, shape, out = _checked_classes(data, classes), data.input_shape, Path(out).expanduser()
-    train, validation = (_of_classes(split, kept) for split in (data.train, data.validation))
-    if not len(validation[1]):
-        raise ValueError(f"{data.name} has no validation examples of the classes {kept}.")
-    oracle = DeepPriorOracle(shape, seed=seed, **options)
-    settings: dict[str, Any] = {"reward": reward, "examples": examples, "epochs": epochs}
-    hypermodel = DeepPriorHyperModel(shape, len(kept), seed=seed, **settings)
-    distributed = "KERASTUNER_ORACLE_IP" in os.environ
-    in_charge = not distributed or "chief" in os.environ.get("KERASTUNER_TUNER_ID", "")
+    classes = _checked_classes(data, classes)
+    train = _examples_of(data.train, classes)
+    validation = _examples_of(data.validation, classes)
+    if len(validation.labels) == 0:
+        raise ValueError(f"{data.name} has no validation examples of the classes {classes}.")
+    oracle = DeepPriorOracle(data.input_shape, seed=seed, **options)
+    hypermodel = DeepPriorHyperModel(
+        data.input_shape, len(classes), reward=reward, examples=examples, epochs=epochs, seed=seed
+    )
+    folder = Path(out).expanduser()
+    is_worker = _is_worker()
+    lock = contextlib.nullcontext() if is_worker else RunFolder(folder).locked()
     progress = Display(oracle.max_trials, verbose=verbose)
-
-    class Tuner(keras_tuner.Tuner):
-        def on_trial_end(self, trial: Any) -> None:
-            super().on_trial_end(trial)
-            number, score = int(trial.trial_id) + 1, self.oracle.get_trial(trial.trial_id).score
-            outcome = "failed" if score is None else f"{100 * score:.2f}%"
-            text = trial.hyperparameters[ARCHITECTURE]
-            share = trial.hyperparameters.values.get(SHARE, 1)
-            outcome += f" on {share:.0%} of the examples" * (share < 1)
-            progress.say(f"trial {trial.trial_id}  {outcome}  {text}")
-            progress.advance(number, f"{number}/{oracle.max_trials} trials")
-
-    with RunFolder(out).locked() if in_charge else contextlib.nullcontext(), progress:
-        with contextlib.redirect_stdout(io.StringIO()):  # "Reloading Tuner from ..."
-            whole = out.resolve()
-            tuner = Tuner(oracle, hypermodel, directory=whole.parent, project_name=whole.name)
-        hypermodel._check_folder(out, *train, validation)
+    with lock, progress:
+        tuner = _reporting_tuner(oracle, hypermodel, folder, progress)
+        check_folder(hypermodel, folder, train, validation)
         if oracle.end_order:
             progress.say(f"{len(oracle.end_order)} of {oracle.max_trials} trials are done.")
-        tuner.search(*train, validation_data=validation, verbose=0)
-        found = results(out)
-        if in_charge:
-            found.plot(out / "figure")
-            _write_table(found, out / "trials.csv")
-    return found
+        tuner.search(train.images, train.labels, validation_data=validation, verbose=0)
+        result = results(folder)
+        if not is_worker:
+            result.plot(folder / "figure")
+            _write_table(result, folder / "trials.csv")
+    return result
+
+
+def _is_worker() -> bool:
+    """Returns whether this process runs trials for a chief, who then owns the folder."""
+    is_distributed = "KERASTUNER_ORACLE_IP" in os.environ
+    return is_distributed and "chief" not in os.environ.get("KERASTUNER_TUNER_ID", "")
+
+
+def _reporting_tuner(oracle: Any, hypermodel: Any, folder: Path, progress: Display) -> Any:
+    """Returns a `keras_tuner.Tuner` that works in `folder`, and prints a line for each trial."""
+    import keras_tuner
+
+    class ReportingTuner(keras_tuner.Tuner):
+        def on_trial_end(self, trial: Any) -> None:
+            super().on_trial_end(trial)
+            progress.say(_trial_line(trial, self.oracle.get_trial(trial.trial_id).score))
+            number = int(trial.trial_id) + 1
+            progress.advance(number, f"{number}/{oracle.max_trials} trials")
+
+    folder = folder.resolve()
+    with contextlib.redirect_stdout(io.StringIO()):  # "Reloading Tuner from ..."
+        return ReportingTuner(oracle, hypermodel, directory=folder.parent, project_name=folder.name)
+
+
+def _trial_line(trial: Any, score: float | None) -> str:
+    outcome = "failed" if score is None else f"{100 * score:.2f}%"
+    share = trial.hyperparameters.values.get(SHARE, 1)
+    if share < 1:
+        outcome += f" on {share:.0%} of the examples"
+    return f"trial {trial.trial_id}  {outcome}  {trial.hyperparameters[ARCHITECTURE]}"
 
 
 def _checked_classes(data: Dataset, classes: Sequence[int] | None) -> list[int]:
+    """Returns the classes to search on, sorted: by default, all that have training examples."""
     present: list[int] = np.unique(data.train.labels).tolist()
-    kept = (
-        present if classes is None else [checks.integer("classes", c, minimum=0) for c in classes]
-    )
-    if len(set(kept)) < 2 or not set(kept) <= set(present):
+    if classes is None:
+        chosen = present
+    else:
+        chosen = [checks.integer("classes", label, minimum=0) for label in classes]
+    if len(set(chosen)) < 2 or not set(chosen) <= set(present):
         raise ValueError(
             f"A search needs two or more of the classes that {data.name} has examples of. "
-            f"Received: classes={kept}"
+            f"Received: classes={chosen}"
         )
-    return sorted(set(kept))
+    return sorted(set(chosen))
 
 
-def _of_classes(split: Split, classes: list[int]) -> tuple[Array, Array]:
+def _examples_of(split: Split, classes: list[int]) -> LabelledImages:
+    """Returns the examples of `classes`, labelled by their places in that sorted list."""
     rows = np.flatnonzero(np.isin(split.labels, classes))
-    return split._read(rows), np.searchsorted(classes, split.labels[rows])
+    return LabelledImages(split._read(rows), np.searchsorted(classes, split.labels[rows]))
 
 
-def _write_table(found: SearchResult, path: Path) -> None:
+def _write_table(result: SearchResult, path: Path) -> None:
     text = io.StringIO()
-    writer = csv.DictWriter(text, list(found.trials[0]))
+    writer = csv.DictWriter(text, fieldnames=list(result.trials[0]))
     writer.writeheader()
-    writer.writerows(found.trials)
+    writer.writerows(result.trials)
     file_io.write_text(path, text.getvalue())

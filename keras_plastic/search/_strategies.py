@@ -10,11 +10,22 @@ from keras_plastic.search._folder import ARCHITECTURE, SHARE
 from keras_plastic.search._space import Space
 from keras_plastic.zoo.internal import parse, text_of
 
-_FIRST_SHARE, _PROMOTE_EVERY, _LAST_TO_PROMOTE = 0.25, 8, 0.04
+_FIRST_SHARE = 0.25
+"""The share of the examples on which a new prior is scored."""
+_PROMOTION_PERIOD = 8
+_FINAL_TRIALS = 0.04
+"""The share of the trials, at the end, that all score on every example."""
 
 
 class Outcome(NamedTuple):
-    """Of a trial. It has no reward if it failed, or has not ended. Its loss breaks ties."""
+    """What a trial scored.
+
+    Attributes:
+        architecture: The prior's string.
+        share: The share of the examples that it is scored on.
+        reward: None if it failed, or has not ended.
+        loss: The validation loss, which breaks ties.
+    """
 
     architecture: str
     share: float
@@ -23,78 +34,92 @@ class Outcome(NamedTuple):
 
 
 class Strategy(abc.ABC):
-    """Nothing of it is stored: it follows from the ended trials, in their order."""
+    """A learner and its schedule. Nothing of it is stored: it follows from the ended trials.
 
-    def __init__(self, space: Space[Any], seed: int) -> None:
-        self.learner = self._learner(space, seed)
-        self._ended: list[Outcome] = []
+    Attributes:
+        ended: The outcomes that it has recorded, in their order.
+    """
 
-    def __len__(self) -> int:
-        return len(self._ended)
+    def __init__(self) -> None:
+        self.ended: list[Outcome] = []
 
     def record(self, outcome: Outcome) -> None:
-        self._ended.append(outcome)
+        """Learns from the next trial that has ended."""
+        self.ended.append(outcome)
         self._learn(outcome)
-
-    @staticmethod
-    @abc.abstractmethod
-    def _learner(space: Space[Any], seed: int) -> Any: ...
-
-    @staticmethod
-    @abc.abstractmethod
-    def epsilon(trial: int, trials: int) -> float: ...
 
     @abc.abstractmethod
     def _learn(self, outcome: Outcome) -> None: ...
 
     @abc.abstractmethod
-    def values(
-        self, trial: int, trials: int, epsilon: float, started: Sequence[Outcome]
-    ) -> dict[str, Any]: ...
+    def epsilon(self, trial: int, trials: int) -> float:
+        """Returns the scheduled chance of a random decision, in a search of so many `trials`."""
+
+    @abc.abstractmethod
+    def propose(
+        self, trial: int, *, trials: int, epsilon: float, started: Sequence[Outcome]
+    ) -> dict[str, Any]:
+        """Returns a trial's hyperparameters. `started` also has the trials that still run."""
 
 
-class Paper(Strategy):
-    _learner = _q_learner.QLearner
-    epsilon = staticmethod(_q_learner.scheduled_epsilon)
+class PaperStrategy(Strategy):
+    """Every prior is scored on all the examples, and one that fails earns 0."""
+
+    def __init__(self, space: Space[Any], seed: int) -> None:
+        super().__init__()
+        self._learner = _q_learner.QLearner(space, seed)
 
     def _learn(self, outcome: Outcome) -> None:
-        self.learner.learn(parse(outcome.architecture), outcome.reward or 0.0)
+        reward = 0.0 if outcome.reward is None else outcome.reward
+        self._learner.learn(parse(outcome.architecture), reward)
 
-    def values(
-        self, trial: int, trials: int, epsilon: float, started: Sequence[Outcome]
+    def epsilon(self, trial: int, trials: int) -> float:
+        return _q_learner.scheduled_epsilon(trial, trials)
+
+    def propose(
+        self, trial: int, *, trials: int, epsilon: float, started: Sequence[Outcome]
     ) -> dict[str, Any]:
-        return {ARCHITECTURE: text_of(self.learner.sample(trial, epsilon))}
+        return {ARCHITECTURE: text_of(self._learner.sample(trial, epsilon))}
 
 
-class Progressive(Strategy):
+class ProgressiveStrategy(Strategy):
     """A new prior is scored on a share of the examples. Now and then the best is promoted to all.
 
     It learns from the first scores, which every prior has, and grows the priors that are best in
     full.
     """
 
-    _learner = _progressive_learner.ProgressiveLearner
-    epsilon = staticmethod(_progressive_learner.scheduled_epsilon)
+    def __init__(self, space: Space[Any], seed: int) -> None:
+        super().__init__()
+        self._learner = _progressive_learner.ProgressiveLearner(space, seed)
 
     def _learn(self, outcome: Outcome) -> None:
         if outcome.share < 1 and outcome.reward is not None:
-            self.learner.learn(parse(outcome.architecture), outcome.reward)
+            self._learner.learn(parse(outcome.architecture), outcome.reward)
 
-    def values(
-        self, trial: int, trials: int, epsilon: float, started: Sequence[Outcome]
+    def epsilon(self, trial: int, trials: int) -> float:
+        return _progressive_learner.scheduled_epsilon(trial, trials)
+
+    def propose(
+        self, trial: int, *, trials: int, epsilon: float, started: Sequence[Outcome]
     ) -> dict[str, Any]:
-        scored = [outcome for outcome in self._ended if outcome.reward is not None]
-        scored.sort(key=lambda outcome: (-(outcome.reward or 0), outcome.loss))
+        ranked = sorted((o for o in self.ended if o.reward is not None), key=best_first)
         promoted = {outcome.architecture for outcome in started if outcome.share == 1}
-        waiting = [o.architecture for o in scored if o.architecture not in promoted]
-        last = trials - trial <= max(1, _LAST_TO_PROMOTE * trials)
-        if waiting and (last or (trial + 1) % _PROMOTE_EVERY == 0):
+        waiting = [o.architecture for o in ranked if o.architecture not in promoted]
+        is_final = trials - trial <= max(1, _FINAL_TRIALS * trials)
+        if waiting and (is_final or (trial + 1) % _PROMOTION_PERIOD == 0):
             return {ARCHITECTURE: waiting[0], SHARE: 1.0}
-        full = [outcome.architecture for outcome in scored if outcome.share == 1]
-        leaders = [*map(parse, [*full[:2], *waiting[:1], *full[2:3]])]
+
+        # The leaders are the three best in full, with the best of those that wait in third place.
+        leaders = [outcome.architecture for outcome in ranked if outcome.share == 1][:3]
+        if waiting:
+            leaders.insert(2, waiting[0])
         tried = {outcome.architecture for outcome in started}
-        layers = self.learner.sample(trial, epsilon, leaders, tried)
-        return {ARCHITECTURE: text_of(layers), SHARE: 1.0 if last else _FIRST_SHARE}
+        layers = self._learner.sample(trial, epsilon, [parse(text) for text in leaders], tried)
+        return {ARCHITECTURE: text_of(layers), SHARE: 1.0 if is_final else _FIRST_SHARE}
 
 
-STRATEGIES: dict[str, type[Strategy]] = {"progressive": Progressive, "paper": Paper}
+def best_first(outcome: Outcome) -> tuple[float, float]:
+    """The sort key of outcomes that have a reward: the highest, and then the lowest loss."""
+    assert outcome.reward is not None
+    return -outcome.reward, outcome.loss

@@ -12,14 +12,9 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from keras_plastic._base.types import Array
-from keras_plastic.search._space import Space
-from keras_plastic.search._widening import widened, with_filters, within
-from keras_plastic.zoo.internal import (
-    BESIDE,
-    Layer,
-    branches_of,
-    cost_of,
-)
+from keras_plastic.search._space import Budget, Space
+from keras_plastic.search._widening import is_within, widened, with_filters
+from keras_plastic.zoo.internal import LayerSpec, branches_of, cost_of, join_branches
 
 _NO_YES = (False, True)
 _OPTIONS: dict[str, tuple[Any, ...]] = {
@@ -33,34 +28,52 @@ _OPTIONS: dict[str, tuple[Any, ...]] = {
     "activation": ("relu", "crelu", "fourier"),
     "threshold": (0.0, 0.1, 0.25, 0.5, 1.0, 1.5),
     "filters": (8, 16, 32),
-    "pool": ((3, 2), (2, 2)),
+    "pool": ((3, 2), (2, 2)),  # window and stride
     "pool kind": ("avgpool", "maxpool"),
     "sqrt": _NO_YES,
     "cells": (1, 2, 3, 4, 5, 6, 7, 8),
     "mirror": _NO_YES,
     "fourier": _NO_YES,
 }
-_ORDERED = ("window", "threshold", "filters", "cells")
+"""The answers to each question, the cheapest first."""
+_SIZES = ("window", "threshold", "filters", "cells")
+"""The questions whose neighbouring answers are alike."""
+_SECOND_PARTS = [("branches", 2), ("depth", 2), ("fourier", True)]
+_CHANCE_OF_A_SECOND_PART = 0.25
 _FEWEST_FILTERS = 8
-_GROWTH, _CHANCE_OF_GROWTH = [("branches", 2), ("depth", 2), ("fourier", True)], 0.25
+"""A prior must fit with so many in its last convolution, unless the budget allows none that do."""
+_MAX_THRESHOLD_UNWHITENED = 0.25
+_CACHED_DRAFTS = 4096
+
+# The stages of a branch. That of the first convolution includes the pooling after it.
+_WHOLE_BRANCH = 0
+_FIRST_CONV = 1
+_SECOND_CONV = 2
 
 
 class _Question(NamedTuple):
-    """`stage` is 1 or 2 for a convolution and its pooling, and 0 for the rest of a branch."""
+    """A key of `_OPTIONS`, asked about one stage of one branch."""
 
     branch: int
     stage: int
     name: str
 
 
-_Ask: TypeAlias = Callable[[_Question, Sequence[Any]], Any]
+_FIRST_QUESTION = _Question(branch=0, stage=_WHOLE_BRANCH, name="branches")
+_Answers: TypeAlias = tuple[tuple[_Question, Any], ...]
 
 
 @dataclasses.dataclass(frozen=True)
-class _Point:
-    answers: tuple[tuple[_Question, Any], ...]
+class WidePoint:
+    """A `Point` of the `WideSpace`: the answers so far.
+
+    Attributes:
+        place: The next question; None once all are answered.
+    """
+
+    answers: _Answers
     place: _Question | None
-    layers: tuple[Layer, ...] = ()
+    layers: tuple[LayerSpec, ...] = ()
 
     @property
     def finished(self) -> bool:
@@ -68,141 +81,247 @@ class _Point:
 
     @property
     def branches(self) -> int:
-        return int(self.answers[0][1]) if self.answers else 1
+        """The number of branches; 1 until that is answered."""
+        return int(dict(self.answers).get(_FIRST_QUESTION, 1))
 
     @property
     def depth(self) -> int:
-        """Of the branch in hand, once that is known."""
-        key = _Question(self.place.branch if self.place else 0, 0, "depth")
-        return int(dict(self.answers).get(key, 0))
+        """The number of convolutions in the branch in hand; 0 until that is answered."""
+        branch = 0 if self.place is None else self.place.branch
+        return int(dict(self.answers).get(_Question(branch, _WHOLE_BRANCH, "depth"), 0))
 
     @property
     def state(self) -> Hashable:
-        """With the answers that decide which questions follow."""
-        stage = self.place[:2] if self.place else None
-        own = {question.name: value for question, value in self.answers if question[:2] == stage}
-        kinds = own.get("shaping"), own.get("activation") == "fourier"
-        return self.place, self.branches, self.depth, kinds
+        """The next question, and the answers that decide which questions follow it."""
+        if self.place is None:
+            return None
+        answers = dict(self.answers)
+        shaping = answers.get(self.place._replace(name="shaping"))
+        is_fourier = answers.get(self.place._replace(name="activation")) == "fourier"
+        return self.place, self.branches, self.depth, shaping, is_fourier
 
 
-class WideSpace(Space[_Point]):
-    def __init__(self, *settings: Any) -> None:
-        super().__init__(*settings)
+class _Draft(NamedTuple):
+    """The cheapest prior that agrees with some answers, and the first question that they leave."""
+
+    layers: tuple[LayerSpec, ...]
+    question: _Question | None
+    options: Sequence[Any]
+
+
+class _Questionnaire:
+    """Gives the answers that it has, and the cheapest option to every other question.
+
+    Attributes:
+        question, options: The first question that it had no answer to, if any, and its options.
+    """
+
+    def __init__(self, answers: _Answers) -> None:
+        self._answers = dict(answers)
+        self.question: _Question | None = None
+        self.options: Sequence[Any] = ()
+
+    def ask(
+        self, branch: int, stage: int, name: str, *, only: Callable[[Any], bool] | None = None
+    ) -> Any:
+        """Returns the answer. `only` narrows the options; if it leaves none, the cheapest stays."""
+        question = _Question(branch, stage, name)
+        if question in self._answers:
+            return self._answers[question]
+        options = [option for option in _OPTIONS[name] if only is None or only(option)]
+        if not options:
+            options = [_OPTIONS[name][0]]
+        if self.question is None:
+            self.question = question
+            self.options = options
+        return options[0]
+
+
+class WideSpace(Space[WidePoint]):
+    """A space whose actions are pairs of a question's name and an answer."""
+
+    def __init__(self, name: str, budget: Budget) -> None:
+        super().__init__(name, budget)
         self.actions = [(name, value) for name, values in _OPTIONS.items() for value in values]
-        self._draft = functools.lru_cache(4096)(self._drafted)
-        self.start = _Point((), _Question(0, 0, "branches"))
-        for self._fewest in range(_FEWEST_FILTERS, 0, -1):
-            if self.allowed(self.start):
-                return
-            self._draft.cache_clear()
-        self._refuse_budget()
+        self.start = WidePoint(answers=(), place=_FIRST_QUESTION)
+        self._fewest_filters = _FEWEST_FILTERS
+        while self._cheapest_draft(()) is None:
+            self._fewest_filters -= 1
+            if self._fewest_filters == 0:
+                budget.refuse()
+        self._draft = functools.lru_cache(_CACHED_DRAFTS)(self._cheapest_draft)
 
-    def allowed(self, point: _Point) -> list[int]:
-        assert point.place
+    def allowed(self, point: WidePoint) -> list[int]:
+        draft = self._draft(point.answers)
+        assert draft is not None
+        assert point.place is not None
         return [
             self.actions.index((point.place.name, value))
-            for value in self._draft(point.answers)[1]
-            if self._draft((*point.answers, (point.place, value)))[2]
+            for value in draft.options
+            if self._draft((*point.answers, (point.place, value))) is not None
         ]
 
-    def after(self, point: _Point, action: int) -> _Point:
-        assert point.place
-        answers = (*point.answers, (point.place, self.actions[action][1]))
-        question, _, layers = self._draft(answers)
-        if question:
-            return _Point(answers, question)
-        return _Point(answers, None, widened(layers, self._shape, self._features, self._flops))
+    def after(self, point: WidePoint, action: int) -> WidePoint:
+        """Returns the point that an allowed action leads to. The last one also widens the prior."""
+        assert point.place is not None
+        _, value = self.actions[action]
+        answers = (*point.answers, (point.place, value))
+        draft = self._draft(answers)
+        assert draft is not None
+        if draft.question is not None:
+            return WidePoint(answers, place=draft.question)
+        layers = widened(
+            draft.layers,
+            self.budget.input_shape,
+            max_features=self.budget.max_features,
+            max_flops=self.budget.flops_limit,
+        )
+        return WidePoint(answers, place=None, layers=layers)
 
-    def path(self, layers: Sequence[Layer]) -> Iterator[tuple[_Point, int]]:
-        point, answers = self.start, _answers_of(layers)
-        while point.place:
+    def path(self, layers: Sequence[LayerSpec]) -> Iterator[tuple[WidePoint, int]]:
+        answers = _answers_of(layers)
+        point = self.start
+        while point.place is not None:
             action = self.actions.index((point.place.name, answers[point.place]))
             yield point, action
             point = self.after(point, action)
 
-    def traits(self, point: _Point, action: int) -> dict[Hashable, float]:
-        """An answer counts wherever it is given, and again for its role. A size has a trait for
-        each size that it reaches, so neighbours differ in one."""
-        assert point.place
-        name, value = self.actions[action]
-        own = [v for v in _OPTIONS[name][1:] if v <= value] if name in _ORDERED else [value]
+    def traits(self, point: WidePoint, action: int) -> dict[Hashable, float]:
+        """Returns a trait for the answer wherever it is given, and another for it in its role.
+
+        A size has a trait for each size that it reaches, so neighbours differ in one.
+        """
+        assert point.place is not None
+        name, answer = self.actions[action]
+        if name in _SIZES:
+            values = [size for size in _OPTIONS[name][1:] if size <= answer]
+        else:
+            values = [answer]
         roles = [None, (point.depth, point.place.stage)]
-        return {(role, name, v): 1 / point.branches for role in roles for v in own}
+        amount = 1 / point.branches
+        return {(role, name, value): amount for role in roles for value in values}
 
-    def any_of(self, actions: Array, random: np.random.RandomState) -> int:
-        """With even chances, seven priors in eight would have a second part."""
-        if len(actions) == 2 and self.actions[actions[1]] in _GROWTH:
-            return int(actions[int(random.random_sample() < _CHANCE_OF_GROWTH)])
-        return super().any_of(actions, random)
+    def random_action(self, actions: Array, random: np.random.RandomState) -> int:
+        """Draws a second part seldom. With even chances, seven priors in eight would have one."""
+        if len(actions) == 2 and self.actions[actions[1]] in _SECOND_PARTS:
+            grows = random.random_sample() < _CHANCE_OF_A_SECOND_PART
+            return int(actions[1] if grows else actions[0])
+        return super().random_action(actions, random)
 
-    def _drafted(
-        self, answers: tuple[tuple[_Question, Any], ...]
-    ) -> tuple[_Question | None, Sequence[Any], list[Layer]]:
-        """(the next question, its options, the cheapest prior from here on if that fits)."""
-        given, open_questions = dict(answers), []
+    def _cheapest_draft(self, answers: _Answers) -> _Draft | None:
+        """Returns the cheapest prior with these answers, or None if even that does not fit."""
+        shape = self.budget.input_shape
+        questionnaire = _Questionnaire(answers)
+        count = questionnaire.ask(*_FIRST_QUESTION)
+        branches = []
+        for number in range(count):
+            try:
+                branch = self._branch(questionnaire, number)
+                if count > 1:  # so that the branches weigh alike
+                    branch.append(LayerSpec("unit"))
+                branch = with_filters(branch, shape, self._fewest_filters)
+                fits = is_within(
+                    branch,
+                    shape,
+                    max_features=self.budget.max_features // count,
+                    max_flops=self.budget.flops_limit / count,
+                )
+            except ValueError:  # a window is larger than what is left of the image
+                return None
+            if not fits:
+                return None
+            branches.append(branch)
+        return _Draft(join_branches(branches), questionnaire.question, questionnaire.options)
 
-        def ask(question: _Question, options: Sequence[Any]) -> Any:
-            if question not in given:
-                open_questions.append((question, options))
-            return given.get(question, options[0])
-
-        count, layers = ask(_Question(0, 0, "branches"), _OPTIONS["branches"]), list[Layer]()
-        try:
-            for number in range(count):
-                branch = self._branch(number, ask) + [Layer("unit")] * (count > 1)
-                branch = with_filters(branch, self._shape, self._fewest)
-                if not within(branch, self._shape, self._features // count, self._flops / count):
-                    return None, (), []
-                layers += [BESIDE, *branch]
-        except ValueError:  # a window is larger than what is left of the image
-            return None, (), []
-        question, options = open_questions[0] if open_questions else (None, ())
-        return question, options, layers[1:]
-
-    def _branch(self, number: int, ask: _Ask) -> list[Layer]:
-        def answer(stage: int, name: str, keep: Callable[[Any], bool] = lambda _: True) -> Any:
-            options = [*filter(keep, _OPTIONS[name])] or _OPTIONS[name][:1]
-            return ask(_Question(number, stage, name), options)
-
-        depth = answer(0, "depth", lambda depth: depth <= self._depth)
-        layers = [self._convolution(functools.partial(answer, 1), first=True)]
+    def _branch(self, questionnaire: _Questionnaire, number: int) -> list[LayerSpec]:
+        """Asks for the layers of one branch. `with_filters` sets the sizes that are left at 1."""
+        ask = functools.partial(questionnaire.ask, number)
+        depth = ask(_WHOLE_BRANCH, "depth", only=lambda depth: depth <= self.budget.max_depth)
+        layers = [self._convolution(questionnaire, number, _FIRST_CONV)]
         if depth == 2:
-            layers[0] = dataclasses.replace(layers[0], filters=answer(1, "filters"))
-            window, stride = answer(1, "pool")
-            layers.append(Layer(answer(1, "pool kind"), window=window, stride=stride))
-            layers += [Layer("sqrt")] * answer(1, "sqrt")
-            layers.append(self._convolution(functools.partial(answer, 2), first=False))
-        side = min(cost_of(layers, self._shape).shape[:2])
-        layers.append(Layer("gridpool", window=answer(0, "cells", lambda n: 2 <= n <= side)))
-        layers += [Layer(kind) for kind in ("sqrt", "mirror") if answer(0, kind)]
-        return layers + [Layer("fourier", 1)] * (self._calibrate and answer(0, "fourier"))
+            layers[0] = dataclasses.replace(layers[0], filters=ask(_FIRST_CONV, "filters"))
+            window, stride = ask(_FIRST_CONV, "pool")
+            layers.append(LayerSpec(ask(_FIRST_CONV, "pool kind"), window=window, stride=stride))
+            if ask(_FIRST_CONV, "sqrt"):
+                layers.append(LayerSpec("sqrt"))
+            layers.append(self._convolution(questionnaire, number, _SECOND_CONV))
+        side = min(cost_of(layers, self.budget.input_shape).shape[:2])
+        cells = ask(_WHOLE_BRANCH, "cells", only=lambda cells: 2 <= cells <= side)
+        layers.append(LayerSpec("gridpool", window=cells))
+        if ask(_WHOLE_BRANCH, "sqrt"):
+            layers.append(LayerSpec("sqrt"))
+        if ask(_WHOLE_BRANCH, "mirror"):
+            layers.append(LayerSpec("mirror"))
+        if self.budget.calibrate and ask(_WHOLE_BRANCH, "fourier"):
+            layers.append(LayerSpec("fourier", filters=1))
+        return layers
 
-    def _convolution(self, answer: Callable[..., Any], *, first: bool) -> Layer:
-        """A second one has no `whitened` filters, whose calibration would take most of a trial."""
-        smallest, largest = (2, min(self._shape[:2])) if first else (1, 3)
-        shapings = ["", "centred", *["whitened", "patches"][not first :] * self._calibrate]
-        window = answer("window", lambda side: smallest <= side <= largest)
-        stride = answer("stride") if first else 1
-        padding = answer("padding") if window > 1 else "valid"
-        layer = Layer("conv", 1, window, stride, padding, answer("activation"))
-        layer = dataclasses.replace(layer, shaping=answer("shaping", shapings.__contains__))
-        contrast, highest = layer.whitens and answer("contrast"), 1.5 if layer.whitens else 0.25
-        rectifies = layer.activation != "fourier"
-        threshold = answer("threshold", lambda value: value <= highest) if rectifies else 0.0
-        return dataclasses.replace(layer, contrast=contrast, threshold=threshold)
+    def _convolution(self, questionnaire: _Questionnaire, branch: int, stage: int) -> LayerSpec:
+        """Asks for one convolution, apart from its number of filters."""
+        ask = functools.partial(questionnaire.ask, branch, stage)
+        if stage == _FIRST_CONV:
+            side = min(self.budget.input_shape[:2])
+            window = ask("window", only=lambda window: 2 <= window <= side)
+            stride = ask("stride")
+            calibrated_shapings = ["whitened", "patches"]
+        else:
+            window = ask("window", only=lambda window: window <= 3)
+            stride = 1
+            calibrated_shapings = ["patches"]  # calibrating "whitened" would take most of a trial
+        padding = ask("padding") if window > 1 else "valid"
+        activation = ask("activation")
+        shapings = ["", "centred"]
+        if self.budget.calibrate:
+            shapings += calibrated_shapings
+        conv = LayerSpec(
+            "conv",
+            filters=1,
+            window=window,
+            stride=stride,
+            padding=padding,
+            activation=activation,
+            shaping=ask("shaping", only=lambda shaping: shaping in shapings),
+        )
+        contrast = ask("contrast") if conv.whitens else False
+        if activation == "fourier":
+            threshold = 0.0
+        elif conv.whitens:
+            threshold = ask("threshold")
+        else:
+            threshold = ask("threshold", only=lambda value: value <= _MAX_THRESHOLD_UNWHITENED)
+        return dataclasses.replace(conv, contrast=contrast, threshold=threshold)
 
 
-def _answers_of(layers: Sequence[Layer]) -> dict[_Question, Any]:
-    branches = [[*branch.values()] for branch in branches_of(layers)]
-    answers: dict[_Question, Any] = {_Question(0, 0, "branches"): len(branches)}
+def _answers_of(layers: Sequence[LayerSpec]) -> dict[_Question, Any]:
+    """Returns the answers that give a prior of this space, and some that it is never asked for."""
+    branches = branches_of(layers)
+    answers: dict[_Question, Any] = {_FIRST_QUESTION: len(branches)}
     for number, branch in enumerate(branches):
-        kinds, convolutions = [layer.kind for layer in branch], [c for c in branch if c.depth]
-        top = kinds.index("gridpool")
-        stages: list[dict[str, Any]] = [{"depth": len(convolutions), "cells": branch[top].window}]
-        stages[0] |= {kind: kind in kinds[top:] for kind in ("sqrt", "mirror", "fourier")}
-        stages += map(dataclasses.asdict, convolutions)
-        stages[1] |= {"pool": (branch[1].window, branch[1].stride), "pool kind": kinds[1]}
-        stages[1]["sqrt"] = "sqrt" in kinds[:top]
-        for stage, values in enumerate(stages):
-            answers |= {_Question(number, stage, name): value for name, value in values.items()}
+        for stage, by_name in _answers_by_stage(list(branch.values())).items():
+            for name, value in by_name.items():
+                answers[_Question(number, stage, name)] = value
     return answers
+
+
+def _answers_by_stage(branch: list[LayerSpec]) -> dict[int, dict[str, Any]]:
+    kinds = [layer.kind for layer in branch]
+    grid = kinds.index("gridpool")
+    convolutions = [layer for layer in branch if layer.kind == "conv"]
+    stages: dict[int, dict[str, Any]] = {
+        _WHOLE_BRANCH: {
+            "depth": len(convolutions),
+            "cells": branch[grid].window,
+            "sqrt": "sqrt" in kinds[grid:],
+            "mirror": "mirror" in kinds[grid:],
+            "fourier": "fourier" in kinds[grid:],
+        },
+        # The questions about a convolution are named after its fields.
+        _FIRST_CONV: dataclasses.asdict(convolutions[0]),
+    }
+    if len(convolutions) == 2:
+        pool = branch[1]
+        stages[_FIRST_CONV]["pool"] = (pool.window, pool.stride)
+        stages[_FIRST_CONV]["pool kind"] = pool.kind
+        stages[_FIRST_CONV]["sqrt"] = "sqrt" in kinds[:grid]
+        stages[_SECOND_CONV] = dataclasses.asdict(convolutions[1])
+    return stages

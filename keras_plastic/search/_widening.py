@@ -4,44 +4,74 @@ import bisect
 import dataclasses
 from collections.abc import Sequence
 
-from keras_plastic.zoo.internal import BESIDE, LIMITS, ImageShape, Layer, branches_of, cost_of
+from keras_plastic.zoo.internal import (
+    LIMITS,
+    ImageShape,
+    LayerSpec,
+    branches_of,
+    cost_of,
+    join_branches,
+)
 
 
 def widened(
-    layers: Sequence[Layer], shape: ImageShape, max_features: int, max_flops: float
-) -> tuple[Layer, ...]:
-    """Each branch takes an equal share of the budget, through its last convolution's filters."""
-    branches, result = branches_of(layers), list[Layer]()
-    share = max_features // len(branches), max_flops / len(branches)
-    for branch in branches:
-        result += [BESIDE, *_widest([*branch.values()], shape, *share)]
-    return tuple(result[1:])
+    layers: Sequence[LayerSpec], shape: ImageShape, *, max_features: int, max_flops: float
+) -> tuple[LayerSpec, ...]:
+    """Returns the prior with the most filters that fit in the last convolution of each branch.
+
+    The branches get equal shares of the budget.
+    """
+    branches = [list(branch.values()) for branch in branches_of(layers)]
+    features_each = max_features // len(branches)
+    flops_each = max_flops / len(branches)
+    return join_branches(
+        [
+            _widest(branch, shape, max_features=features_each, max_flops=flops_each)
+            for branch in branches
+        ]
+    )
 
 
-def within(layers: Sequence[Layer], shape: ImageShape, features: int, flops: float) -> bool:
+def is_within(
+    layers: Sequence[LayerSpec], shape: ImageShape, *, max_features: int, max_flops: float
+) -> bool:
+    """Returns whether a prior keeps to a budget, and to the limits of all priors."""
     cost = cost_of(layers, shape)
-    limits = LIMITS | {"features": features, "flops": min(flops, LIMITS["flops"])}
-    return all(getattr(cost, name) <= limit for name, limit in limits.items())
+    if cost.features > max_features or cost.flops > max_flops:
+        return False
+    return all(getattr(cost, name) <= limit for name, limit in LIMITS.items())
 
 
-def with_filters(branch: Sequence[Layer], shape: ImageShape, filters: int) -> list[Layer]:
-    """Random Fourier features on top are as many as their inputs."""
+def with_filters(branch: Sequence[LayerSpec], shape: ImageShape, filters: int) -> list[LayerSpec]:
+    """Returns the branch with so many filters in its last convolution or residual block.
+
+    Random Fourier features after that are resized, to be as many as their inputs.
+    """
     layers = list(branch)
-    last = max((i for i, layer in enumerate(layers) if layer.depth), default=len(layers))
-    for i, layer in enumerate(layers[last:], last):
-        if layer.filters:
-            own = filters if i == last else max(1, cost_of(layers[:i], shape).features // 2)
-            layers[i] = dataclasses.replace(layer, filters=own)
+    convolutions = [index for index, layer in enumerate(layers) if layer.depth > 0]
+    if not convolutions:
+        return layers
+    last = convolutions[-1]
+    layers[last] = dataclasses.replace(layers[last], filters=filters)
+    for index in range(last + 1, len(layers)):
+        if layers[index].kind == "fourier":  # each of its filters gives a sine and a cosine
+            inputs = cost_of(layers[:index], shape).features
+            layers[index] = dataclasses.replace(layers[index], filters=max(1, inputs // 2))
     return layers
 
 
-def _widest(branch: list[Layer], shape: ImageShape, features: int, flops: float) -> list[Layer]:
-    def too_large(filters: int) -> bool:
-        return not within(with_filters(branch, shape, filters), shape, features, flops)
+def _widest(
+    branch: list[LayerSpec], shape: ImageShape, *, max_features: int, max_flops: float
+) -> list[LayerSpec]:
+    def is_too_large(filters: int) -> bool:
+        layers = with_filters(branch, shape, filters)
+        return not is_within(layers, shape, max_features=max_features, max_flops=max_flops)
 
-    if not (filters := bisect.bisect(range(1, features + 1), False, key=too_large)):
+    # The cost grows with the filters, so the number of counts that fit is also the largest of them.
+    filters = bisect.bisect_left(range(1, max_features + 1), True, key=is_too_large)
+    if filters == 0:
         raise ValueError(
-            f"Even with one filter, a branch of this prior takes more than its {features:,} "
-            f"features or {flops:,.0f} FLOPs."
+            f"Even with one filter, a branch of this prior takes more than its {max_features:,} "
+            f"features or {max_flops:,.0f} FLOPs."
         )
     return with_filters(branch, shape, filters)

@@ -1,14 +1,16 @@
 """A deep prior's layers, and the shapes and cost that follow from them."""
 
 import dataclasses
-import itertools
 import math
 from collections.abc import Sequence
-from typing import TypeAlias
+from typing import NamedTuple, TypeAlias
 
 ImageShape: TypeAlias = tuple[int, int, int]
 POOLS = ("maxpool", "avgpool")
 OUTPUTS_PER_FILTER = {"relu": 1, "linear": 1, "crelu": 2, "fourier": 2}
+RESIDUAL_WINDOW = 3
+LIMITS = {"flops": 10**12, "parameters": 2**29, "largest_map": 2**26, "largest_patch": 2**11}
+"""The largest value of each field of `Cost`. A prior beyond any of them is refused."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -16,9 +18,9 @@ class Cost:
     """What a deep prior takes for one image. Get one from `kp.zoo.prior_cost`.
 
     Attributes:
-        shape: Of the last feature map; (1, 1, features) once that has been flattened.
+        shape: The shape of the last feature map; (1, 1, features) once that has been flattened.
         flops: Two for each multiply-add of the convolutions and the other matrix products.
-        parameters: The kernels' and biases' entries.
+        parameters: The number of entries in the kernels and biases.
         largest_map: The most values that a layer puts out.
         largest_patch: The most values in a patch that is whitened.
     """
@@ -35,20 +37,26 @@ class Cost:
         return math.prod(self.shape)
 
 
-LIMITS = {"flops": 10**12, "parameters": 2**29, "largest_map": 2**26, "largest_patch": 2**11}
-"""Beyond any of these a prior is refused."""
+class _Work(NamedTuple):
+    """What one layer puts out and takes, without the layers before it."""
+
+    shape: ImageShape
+    multiply_adds: int = 0
+    parameters: int = 0
 
 
 @dataclasses.dataclass(frozen=True)
-class Layer:
-    """One comma-separated part of an architecture string.
+class LayerSpec:
+    """One comma-separated part of an architecture string. docs/deep-priors.md has the grammar.
 
     Attributes:
         kind: Its first word, or "|" between two branches.
-        window: For "gridpool", the cells along a side.
-        shaping: What the filters are: "", "centred", "whitened" or "patches".
+        filters: The number of filters or Fourier projections; 0 for a layer that has none.
+        window: The side of a kernel or a pooling window. For "gridpool", the cells along a side.
+        shaping: What the filters are: "" for He normal, "centred", "whitened" or "patches".
         bias: The standard deviation of random biases.
-        contrast: Each whitened patch is divided by its root mean square.
+        norm: Whether each channel is standardized before the activation.
+        contrast: Whether each whitened patch is divided by its root mean square.
         threshold: What a ReLU's input must exceed.
     """
 
@@ -65,113 +73,185 @@ class Layer:
     threshold: float = 0.0
 
     def __str__(self) -> str:
-        words = [self.kind, str(self.filters or "")]
+        """Returns the layer's part of an architecture string, without the defaults."""
+        words = [self.kind]
+        if self.filters:
+            words.append(str(self.filters))
         if self.kind in POOLS:
             words.append(f"{self.window}/{self.stride}")
         elif self.kind == "gridpool":
             words.append(str(self.window))
         elif self.kind == "conv":
-            words.append(f"{self.window}x{self.window}" + f"/{self.stride}" * (self.stride > 1))
-        words += ["same" * (self.padding == "same"), self.shaping, "contrast" * self.contrast]
-        words += [f"bias={self.bias:.15g}" * bool(self.bias), "norm" * self.norm]
-        words.append(self.activation * (self.activation != "relu"))
-        words.append(f"threshold={self.threshold:.15g}" * bool(self.threshold))
-        return " ".join(filter(None, words))
+            kernel = f"{self.window}x{self.window}"
+            words.append(kernel if self.stride == 1 else f"{kernel}/{self.stride}")
+        if self.padding == "same":
+            words.append("same")
+        if self.shaping:
+            words.append(self.shaping)
+        if self.contrast:
+            words.append("contrast")
+        if self.bias:
+            words.append(f"bias={self.bias:.15g}")
+        if self.norm:
+            words.append("norm")
+        if self.activation != "relu":
+            words.append(self.activation)
+        if self.threshold:
+            words.append(f"threshold={self.threshold:.15g}")
+        return " ".join(words)
 
     @property
     def depth(self) -> int:
-        """Convolutions on the longest path."""
+        """The number of convolutions on the longest path through it."""
         return {"conv": 1, "residual": 2}.get(self.kind, 0)
 
     @property
     def whitens(self) -> bool:
+        """Whether its filters act on whitened patches."""
         return self.shaping in ("whitened", "patches")
 
     @property
-    def calibrated(self) -> bool:
+    def needs_calibration(self) -> bool:
+        """Whether it takes statistics from images."""
         return self.norm or self.whitens or self.kind in ("norm", "fourier")
 
     @property
     def has_bias(self) -> bool:
-        """With `contrast`, the mean patch is taken off by a convolution of its own."""
-        return bool(self.bias) or (self.whitens and not self.contrast)
+        """Whether its convolution has a bias: a random one, or one that takes off the mean patch.
+
+        With `contrast`, the mean patch is taken off by a whitening convolution of its own.
+        """
+        return self.bias != 0 or (self.whitens and not self.contrast)
 
     def fits(self, shape: ImageShape) -> bool:
+        """Returns whether its window fits into a feature map of that shape."""
         return self.padding == "same" or self.window <= min(shape[:2])
 
-    def after(self, before: Cost) -> Cost:
-        """The cost of what came before in its branch and of this layer, which must fit."""
-        shape, products, parameters = self._work(before)
-        patch = self.window**2 * before.shape[2] * self.whitens
-        white = shape[0] * shape[1] * patch * self.contrast
+    def patch_size(self, channels: int) -> int:
+        """Returns the number of values under its window."""
+        return self.window**2 * channels
+
+    def cost_after(self, before: Cost) -> Cost:
+        """Returns the cost of its branch up to and including this layer, which must fit."""
+        work = self._work(before)
+        whitened_patch = self.patch_size(before.shape[2]) if self.whitens else 0
+        largest_map = max(before.largest_map, math.prod(work.shape))
+        if self.contrast:  # the whitened patches are a feature map of their own
+            largest_map = max(largest_map, work.shape[0] * work.shape[1] * whitened_patch)
         return Cost(
-            shape,
-            before.flops + 2 * products,
-            before.parameters + parameters,
-            max(before.largest_map, math.prod(shape), white),
-            max(before.largest_patch, patch),
+            shape=work.shape,
+            flops=before.flops + 2 * work.multiply_adds,
+            parameters=before.parameters + work.parameters,
+            largest_map=largest_map,
+            largest_patch=max(before.largest_patch, whitened_patch),
         )
 
-    def _work(self, before: Cost) -> tuple[ImageShape, int, int]:
-        """(the shape that it puts out, its multiply-adds, its parameters)."""
+    def _work(self, before: Cost) -> _Work:
         height, width, channels = before.shape
-        if self.kind == "mirror":
-            return before.shape, before.flops // 2, 0
-        if self.kind == "gridpool":
+        if self.kind == "mirror":  # all the work so far is done again, on the mirror image
+            return _Work(before.shape, multiply_adds=before.flops // 2)
+        if self.kind == "gridpool":  # a matrix product along the height, and one along the width
             cells = self.window
-            return (cells, cells, channels), cells * (height + cells) * width * channels, 0
+            multiply_adds = cells * (height + cells) * width * channels
+            return _Work((cells, cells, channels), multiply_adds=multiply_adds)
         if self.kind == "fourier":
             weights = before.features * self.filters
-            return (1, 1, 2 * self.filters), weights, weights
-        lost = (self.window - 1) * (self.padding == "valid")
-        height, width = (-((lost - side) // self.stride) for side in (height, width))
-        patch = self.window**2 * channels
+            return _Work((1, 1, 2 * self.filters), multiply_adds=weights, parameters=weights)
+
+        height, width = self._output_side(height), self._output_side(width)
+        if not self.filters:
+            return _Work((height, width, channels))
+        weights, biases = self._weights_and_biases(channels)
+        return _Work(
+            (height, width, self.filters * OUTPUTS_PER_FILTER[self.activation]),
+            multiply_adds=height * width * weights,
+            parameters=weights + biases,
+        )
+
+    def _output_side(self, side: int) -> int:
+        positions = side if self.padding == "same" else side - self.window + 1
+        return math.ceil(positions / self.stride)
+
+    def _weights_and_biases(self, channels: int) -> tuple[int, int]:
+        """Counts the entries of a convolution's or a residual block's kernels, and its biases."""
         if self.kind == "residual":
-            patch = 9 * (channels + self.filters) + channels * (channels != self.filters)
-        weights = patch * (self.filters + patch * self.contrast)
-        biases = self.filters * self.has_bias + patch * self.contrast
-        shape = height, width, self.filters * OUTPUTS_PER_FILTER[self.activation] or channels
-        return shape, height * width * weights, weights + biases
+            weights = RESIDUAL_WINDOW**2 * (channels + self.filters) * self.filters
+            if channels != self.filters:  # the 1×1 shortcut
+                weights += channels * self.filters
+            return weights, 0
+        patch = self.patch_size(channels)
+        weights = patch * self.filters
+        biases = self.filters if self.has_bias else 0
+        if self.contrast:  # the whitening convolution
+            weights += patch * patch
+            biases += patch
+        return weights, biases
 
 
-BESIDE = Layer("|")
+BRANCH_BAR = LayerSpec("|")
+"""Stands between two branches in a sequence of layers, as it does in the string."""
 
 
-def text_of(layers: Sequence[Layer]) -> str:
-    return ", ".join(map(str, layers)).replace(", |, ", " | ")
+def text_of(layers: Sequence[LayerSpec]) -> str:
+    """Returns the architecture string of `layers`."""
+    return ", ".join(str(layer) for layer in layers).replace(", |, ", " | ")
 
 
-def branches_of(layers: Sequence[Layer]) -> list[dict[int, Layer]]:
-    """The layers of each, by their numbers in the whole string. A bar takes a number too."""
-    runs = itertools.groupby(enumerate(layers, 1), key=lambda pair: pair[1] == BESIDE)
-    return [dict(run) for is_bar, run in runs if not is_bar]
+def branches_of(layers: Sequence[LayerSpec]) -> list[dict[int, LayerSpec]]:
+    """Returns the layers of each branch, by their numbers in the whole string.
+
+    Numbers start at 1, and a bar takes one too. They are in the names of the Keras layers, from
+    which the weights are seeded.
+    """
+    branches: list[dict[int, LayerSpec]] = [{}]
+    for number, layer in enumerate(layers, 1):
+        if layer == BRANCH_BAR:
+            branches.append({})
+        else:
+            branches[-1][number] = layer
+    return branches
 
 
-def cost_of(layers: Sequence[Layer], input_shape: ImageShape) -> Cost:
-    costs = []
-    for branch in branches_of(layers):
-        cost = Cost(input_shape)
-        for number, layer in branch.items():
-            if not layer.fits(cost.shape):
-                raise ValueError(
-                    f"Layer {number}, '{layer}', has a window larger than its input, which is "
-                    f"{cost.shape[0]}×{cost.shape[1]} for images of shape {input_shape}."
-                )
-            cost = layer.after(cost)
-        costs.append(cost)
+def join_branches(branches: Sequence[Sequence[LayerSpec]]) -> tuple[LayerSpec, ...]:
+    """Returns the layers of all `branches`, with a bar between each and the next."""
+    layers = list(branches[0])
+    for branch in branches[1:]:
+        layers += [BRANCH_BAR, *branch]
+    return tuple(layers)
+
+
+def cost_of(layers: Sequence[LayerSpec], input_shape: ImageShape) -> Cost:
+    """Returns the cost of a prior. Raises a `ValueError` if a window does not fit its input."""
+    costs = [_branch_cost(branch, input_shape) for branch in branches_of(layers)]
+    if len(costs) == 1:
+        return costs[0]
     return Cost(
-        costs[0].shape if len(costs) == 1 else (1, 1, sum(cost.features for cost in costs)),
-        sum(cost.flops for cost in costs),
-        sum(cost.parameters for cost in costs),
-        max(cost.largest_map for cost in costs),
-        max(cost.largest_patch for cost in costs),
+        shape=(1, 1, sum(cost.features for cost in costs)),
+        flops=sum(cost.flops for cost in costs),
+        parameters=sum(cost.parameters for cost in costs),
+        largest_map=max(cost.largest_map for cost in costs),
+        largest_patch=max(cost.largest_patch for cost in costs),
     )
 
 
-def refuse_if_too_large(layers: Sequence[Layer], input_shape: ImageShape) -> None:
+def _branch_cost(branch: dict[int, LayerSpec], input_shape: ImageShape) -> Cost:
+    cost = Cost(input_shape)
+    for number, layer in branch.items():
+        if not layer.fits(cost.shape):
+            raise ValueError(
+                f"Layer {number}, '{layer}', has a window larger than its input, which is "
+                f"{cost.shape[0]}×{cost.shape[1]} for images of shape {input_shape}."
+            )
+        cost = layer.cost_after(cost)
+    return cost
+
+
+def refuse_if_too_large(layers: Sequence[LayerSpec], input_shape: ImageShape) -> None:
+    """Raises a `ValueError` if the prior is beyond one of the `LIMITS`."""
     cost = cost_of(layers, input_shape)
     for name, limit in LIMITS.items():
-        if (value := getattr(cost, name)) > limit:
+        value = getattr(cost, name)
+        if value > limit:
             raise ValueError(
                 f"This prior is too large for images of shape {input_shape}: {name}={value:,}, "
                 f"and the limit is {limit:,}. Received: '{text_of(layers):.200}'"

@@ -1,3 +1,5 @@
+"""Deep priors: frozen convolutional encoders with random weights."""
+
 import re
 from collections.abc import Sequence
 
@@ -6,8 +8,8 @@ from numpy.typing import ArrayLike
 
 from keras_plastic._base import checks
 from keras_plastic._keras.embedding import checked_inputs
-from keras_plastic.zoo._architecture import Cost, ImageShape, Layer, cost_of
-from keras_plastic.zoo._named_priors import INPUT_SHAPES, NAMED, shipped_statistics
+from keras_plastic.zoo._architecture import Cost, ImageShape, LayerSpec, cost_of
+from keras_plastic.zoo._named_priors import NAMED, default_input_shape, shipped_statistics
 from keras_plastic.zoo._parts import check_image_shape
 from keras_plastic.zoo._prior_network import PriorNetwork
 from keras_plastic.zoo._prior_string import BARE_KINDS, parse
@@ -28,7 +30,7 @@ def deep_prior(
         architecture: A name ("mnist", "fashion_mnist", "fashion_mnist_2", "cifar", "photos",
             "photos_2", "lenet", "cnn_2l" or "dp_nas"), or layers: "conv 32 5x5 same, maxpool 4/4".
             docs/deep-priors.md has the grammar.
-        seed: Of the weights, which are untruncated He normal.
+        seed: The seed of the weights, which are untruncated He normal.
         input_shape: (height, width, channels), by default (28, 28, 1), or (32, 32, 3) for "cifar"
             and the two for photos. The model expects values in [0, 1].
         calibration: Unlabelled images, for layers that take statistics from data. At most
@@ -42,19 +44,24 @@ def deep_prior(
 
     Reference: Mundt, Pliushch and Ramesh, "Neural Architecture Search of Deep Priors".
     """
-    layers, shape = layers_of(architecture), _shape_for(architecture, input_shape)
+    layers = layers_of(architecture)
+    shape = _shape_for(architecture, input_shape)
     seed = checks.integer("seed", seed, minimum=0)
     images = None if calibration is None else checked_inputs(calibration, shape, "calibration")
     network = PriorNetwork(layers, shape, seed)
     if images is not None:
         network.calibrate(images)
-    elif statistics := shipped_statistics(architecture, channels=shape[2]):
+        return network.model
+    statistics = shipped_statistics(architecture, channels=shape[2])
+    if statistics:
         network.assign(seed, statistics)
-    elif needy := [layer for layer in layers if layer.calibrated]:
-        raise ValueError(
-            f"The layer '{needy[0]}' takes statistics from unlabelled images of shape {shape}. "
-            "Pass some as `calibration=`."
-        )
+        return network.model
+    for layer in layers:
+        if layer.needs_calibration:
+            raise ValueError(
+                f"The layer '{layer}' takes statistics from unlabelled images of shape {shape}. "
+                "Pass some as `calibration=`."
+            )
     return network.model
 
 
@@ -77,12 +84,14 @@ def prior_cost(architecture: str, *, input_shape: Sequence[int] | None = None) -
     return cost_of(layers_of(architecture), _shape_for(architecture, input_shape))
 
 
-def layers_of(architecture: str) -> tuple[Layer, ...]:
+def layers_of(architecture: str) -> tuple[LayerSpec, ...]:
+    """Returns the layers of a named prior, or of an architecture string."""
     if not isinstance(architecture, str):
         raise TypeError(
             f"`architecture` must be a string. Received: architecture={checks.shown(architecture)}"
         )
-    if re.fullmatch(r"[\w-]*", architecture) and architecture not in BARE_KINDS:
+    is_one_word = re.fullmatch(r"[\w-]*", architecture) is not None
+    if is_one_word and architecture not in BARE_KINDS:
         if architecture not in NAMED:
             raise ValueError(
                 f"`architecture` must be one of {', '.join(NAMED)}, or layers such as "
@@ -94,11 +103,11 @@ def layers_of(architecture: str) -> tuple[Layer, ...]:
 
 
 def _shape_for(architecture: str, input_shape: Sequence[int] | None) -> ImageShape:
-    usual = INPUT_SHAPES.get(architecture, (28, 28, 1))
-    return image_shape(usual if input_shape is None else input_shape)
+    return image_shape(default_input_shape(architecture) if input_shape is None else input_shape)
 
 
 def image_shape(input_shape: Sequence[int]) -> ImageShape:
+    """Returns `input_shape` as three integers, or refuses it."""
     check_image_shape(input_shape)
     height, width, channels = (checks.integer("input_shape", side) for side in input_shape)
     return height, width, channels

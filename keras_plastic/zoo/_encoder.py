@@ -1,10 +1,13 @@
+"""Pretrained encoders, by name or from a folder."""
+
 import os
 from pathlib import Path
 
 import keras
 
 from keras_plastic._base import checks
-from keras_plastic.zoo import _applications, _hugging_face
+from keras_plastic.zoo._applications import application_encoder, application_names
+from keras_plastic.zoo._hugging_face import download, encoder_from_folder
 
 
 def encoder(name: str | os.PathLike[str], *, image_size: int | None = None) -> keras.Model:
@@ -33,17 +36,20 @@ def encoder(name: str | os.PathLike[str], *, image_size: int | None = None) -> k
     if not isinstance(name, str | os.PathLike):
         raise TypeError(f"`name` must be a name or a path. Received: name={checks.shown(name)}")
     side = None if image_size is None else checks.integer("image_size", image_size)
-    if name in _applications.names():
-        model = _applications.application(str(name), side)
-    elif (folder := Path(name).expanduser()).is_dir():
-        model = _hugging_face.from_folder(folder, folder.resolve().name, side)
+    folder = Path(os.path.expanduser(name))
+    if name in application_names():
+        model = application_encoder(str(name), side)
+    elif folder.is_dir():
+        model = encoder_from_folder(folder, source=folder.resolve().name, side=side)
     else:
-        model = _hugging_face.from_folder(_hugging_face.downloaded(name), str(name), side)
+        model = encoder_from_folder(download(name), source=str(name), side=side)
     model.trainable = False
     return model
 
 
 def is_pretrained(name: str) -> bool:
-    """Whether `encoder` is the one to ask for it. No deep prior has a slash in its name."""
-    holds_a_model = os.path.isfile(os.path.expanduser(os.path.join(name, "config.json")))
-    return name in _applications.names() or holds_a_model or ("/" in name and " " not in name)
+    """Returns whether `name` is meant for `encoder`, and not for `deep_prior`."""
+    is_model_folder = os.path.isfile(os.path.expanduser(os.path.join(name, "config.json")))
+    # An architecture string has a slash only after a space, as in "maxpool 2/2".
+    is_hub_name = "/" in name and " " not in name
+    return name in application_names() or is_model_folder or is_hub_name

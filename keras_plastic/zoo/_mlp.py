@@ -41,12 +41,16 @@ def mlp(
     >>> kp.zoo.mlp(input_shape=(8,), width=4, depth=1, activation="fourier").count_params()
     68
     """
-    width, depth = checks.integer("width", width), checks.integer("depth", depth, minimum=0)
+    width = checks.integer("width", width)
+    depth = checks.integer("depth", depth, minimum=0)
     parts = Parts(activation, normalization, seed)
     inputs = any_input(input_shape)
     x = keras.layers.Flatten("channels_last", name="flatten")(inputs)
     for index in range(depth):
-        name, first = f"hidden{index + 1}", index == 0
+        name = f"hidden{index + 1}"
+        first = index == 0
         x = parts.dense(x, parts.units(width, first=first), name)
         x = parts.activate(parts.normalize(x, name), name, first=first)
-    return parts.classifier(inputs, x, num_classes, head, regularizer, "mlp")
+    return parts.classifier(
+        inputs, x, num_classes=num_classes, head=head, regularizer=regularizer, name="mlp"
+    )

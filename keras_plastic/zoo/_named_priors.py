@@ -14,19 +14,33 @@ NAMED = {
     "photos": "conv 64 4x4 crelu whitened, avgpool 9/4, sqrt",
     "photos_2": "conv 224 5x5 crelu patches contrast threshold=1, gridpool 3, sqrt, mirror",
     "cifar": "conv 455 4x4 same patches contrast fourier, gridpool 3, mirror",
-    "mnist": "conv 455 5x5 threshold=0.25, gridpool 3, sqrt, unit | "
-    "conv 455 7x7 threshold=0.25, gridpool 3, sqrt, unit",
-    "fashion_mnist_2": "conv 122 5x5 patches contrast crelu, gridpool 5, sqrt, mirror, unit | "
-    "conv 341 5x5 patches contrast crelu threshold=0.5, gridpool 3, sqrt, mirror, unit",
+    "mnist": (
+        "conv 455 5x5 threshold=0.25, gridpool 3, sqrt, unit | "
+        "conv 455 7x7 threshold=0.25, gridpool 3, sqrt, unit"
+    ),
+    "fashion_mnist_2": (
+        "conv 122 5x5 patches contrast crelu, gridpool 5, sqrt, mirror, unit | "
+        "conv 341 5x5 patches contrast crelu threshold=0.5, gridpool 3, sqrt, mirror, unit"
+    ),
 }
-INPUT_SHAPES = dict.fromkeys(["photos", "photos_2", "cifar"], (32, 32, 3))
-"""Of those that are not for (28, 28, 1)."""
-_CALIBRATED_CHANNELS = {"fashion_mnist": 1, "fashion_mnist_2": 1} | dict.fromkeys(INPUT_SHAPES, 3)
+"""The architecture string of each name."""
+
+_DEFAULT_INPUT_SHAPE = (28, 28, 1)
+_INPUT_SHAPES = {"photos": (32, 32, 3), "photos_2": (32, 32, 3), "cifar": (32, 32, 3)}
+_WITH_STATISTICS = {"fashion_mnist", "fashion_mnist_2", "photos", "photos_2", "cifar"}
+
+
+def default_input_shape(architecture: str) -> tuple[int, int, int]:
+    """Returns the shape of images that a name, or any other string, is built for by default."""
+    return _INPUT_SHAPES.get(architecture, _DEFAULT_INPUT_SHAPE)
 
 
 def shipped_statistics(name: str, channels: int) -> dict[str, Array]:
-    """Empty if there are none. They are of a first layer, so they hold for every seed."""
-    if _CALIBRATED_CHANNELS.get(name) != channels:
+    """Returns the statistics that come with a name; none for another number of channels.
+
+    They are those of a first layer, so they hold for every seed.
+    """
+    if name not in _WITH_STATISTICS or channels != default_input_shape(name)[2]:
         return {}
     path = resources.files("keras_plastic.zoo") / "statistics" / f"{name}.npz"
     with path.open("rb") as file, np.load(file) as arrays:

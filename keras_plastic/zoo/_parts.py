@@ -1,7 +1,7 @@
 """The layers from which every model of the zoo is put together."""
 
 from collections.abc import Callable, Sequence
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 import keras
 
@@ -28,32 +28,38 @@ _NORMALIZATIONS: dict[str, Callable[..., keras.Layer]] = {
 
 
 class Parts:
-    """Makes the layers of one model. `first` marks the model's first hidden layer."""
+    """Makes the layers of one model, with its choice of activation, normalization and seed.
+
+    The methods that take `x` apply a new layer to that symbolic tensor. `first=True` marks the
+    model's first hidden layer, which "shallow_fourier" treats differently from the others.
+    """
 
     def __init__(self, activation: Activation, normalization: str | None, seed: int | None) -> None:
         if not isinstance(activation, keras.Layer):
             checks.choice("activation", activation, ["shallow_fourier", *activation_names()])
+        self._activation = activation
+        self._normalization = None
         if normalization is not None:
             checks.choice("normalization", normalization, [*_NORMALIZATIONS, "none"])
-        self._activation = activation
-        self._normalization = _NORMALIZATIONS.get(normalization or "none")
+            self._normalization = _NORMALIZATIONS.get(normalization)
         self._seed = None if seed is None else checks.integer("seed", seed, minimum=0)
 
-    def _new_activation(self, name: str, first: bool) -> keras.Layer:
+    def _new_activation(self, name: str, *, first: bool = False) -> keras.Layer:
         activation = self._activation
         if not isinstance(activation, str):
             config = {**activation.get_config(), "name": name}
-            config.pop("dtype", None)
+            config.pop("dtype", None)  # so that the copy follows the model's dtype policy
             return type(activation).from_config(config)
         if activation == "shallow_fourier":
             activation = "fourier" if first else "relu"
         return named_activation(activation, name=name)
 
     def concatenates(self, *, first: bool = False) -> bool:
-        return outputs_per_unit(self._new_activation("probe", first)) == 2
+        """Returns whether the activation has two outputs per unit, as Fourier and CReLU have."""
+        return outputs_per_unit(self._new_activation("probe", first=first)) == 2
 
     def units(self, width: int, *, first: bool = False) -> int:
-        """How many pre-activations give `width` outputs."""
+        """Returns how many pre-activations give `width` outputs."""
         if not self.concatenates(first=first):
             return width
         if width % 2:
@@ -64,30 +70,32 @@ class Parts:
         return width // 2
 
     def activate(self, x: Tensor, name: str, *, first: bool = False) -> Tensor:
-        return self._new_activation(f"{name}_activation", first)(x)
+        return self._new_activation(f"{name}_activation", first=first)(x)
 
     def normalize(self, x: Tensor, name: str) -> Tensor:
         return x if self._normalization is None else self._normalization(f"{name}_norm")(x)
 
     def seed_for(self, name: str, purpose: str = "weights") -> int | None:
-        """By the layer's name, so that variants share the weights whose shapes agree."""
+        """Returns a layer's seed. It goes by name, so variants share weights whose shapes agree."""
         return None if self._seed is None else derive_seed(self._seed, purpose, name)
 
     def _initializer(self, name: str) -> keras.Initializer:
         return keras.initializers.GlorotUniform(self.seed_for(name))
 
-    def _kernel(self, name: str, rank: int) -> dict[str, Any]:
-        """The arguments for a hidden layer's kernel."""
-        capped = isinstance(self._new_activation("probe", False), StableFourier)
-        constraint = StableFourier.constraint(rank) if capped else None
-        return {"kernel_initializer": self._initializer(name), "kernel_constraint": constraint}
+    def _kernel_constraint(self, rank: int) -> keras.constraints.Constraint | None:
+        """Returns the cap that stable Fourier features put on every hidden kernel, or None."""
+        if isinstance(self._new_activation("probe"), StableFourier):
+            return StableFourier.constraint(rank)
+        return None
 
     def self_attention(self, x: Tensor, heads: int, name: str) -> Tensor:
         # Glorot's bound for a square matrix. Keras would take the fans from three axes.
         bound = (3 / x.shape[-1]) ** 0.5
-        uniform = keras.initializers.RandomUniform(-bound, bound)
         layer = keras.layers.MultiHeadAttention(
-            heads, x.shape[-1] // heads, kernel_initializer=uniform, name=name
+            num_heads=heads,
+            key_dim=x.shape[-1] // heads,
+            kernel_initializer=keras.initializers.RandomUniform(-bound, bound),
+            name=name,
         )
         attended = layer(x, x)
         # Given one seeded initializer, Keras would start query, key and value equal.
@@ -98,35 +106,46 @@ class Parts:
         return attended
 
     def dense(self, x: Tensor, units: int, name: str) -> Tensor:
-        return keras.layers.Dense(units, name=name, **self._kernel(name, rank=2))(x)
+        return keras.layers.Dense(
+            units,
+            kernel_initializer=self._initializer(name),
+            kernel_constraint=self._kernel_constraint(rank=2),
+            name=name,
+        )(x)
 
-    def conv(self, x: Tensor, filters: int, size: int, stride: int, name: str) -> Tensor:
+    def conv(self, x: Tensor, filters: int, *, size: int, stride: int = 1, name: str) -> Tensor:
+        """Applies a padded convolution, which has a bias only in a model without normalization."""
         if onednn_miscomputes((size, size), (stride, stride), x.shape[-1]):
-            subsample = keras.layers.MaxPooling2D(
-                1, stride, "same", "channels_last", f"{name}_pool"
-            )
-            x, stride = subsample(x), 1  # the same function, by another route
+            # Subsampling first gives the same function, and avoids the fault.
+            x = _max_pool(x, size=1, stride=stride, name=f"{name}_pool")
+            stride = 1
         return keras.layers.Conv2D(
             filters,
-            size,
-            stride,
+            kernel_size=size,
+            strides=stride,
             padding="same",
             data_format="channels_last",
             use_bias=self._normalization is None,
+            kernel_initializer=self._initializer(name),
+            kernel_constraint=self._kernel_constraint(rank=4),
             name=name,
-            **self._kernel(name, rank=4),
         )(x)
 
-    def normalized_conv(self, x: Tensor, filters: int, size: int, stride: int, name: str) -> Tensor:
-        return self.normalize(self.conv(x, filters, size, stride, name), name)
+    def normalized_conv(
+        self, x: Tensor, filters: int, *, size: int, stride: int = 1, name: str
+    ) -> Tensor:
+        return self.normalize(self.conv(x, filters, size=size, stride=stride, name=name), name)
 
     def stem(self, x: Tensor, width: int, stem: str) -> Tensor:
-        """The first convolution, up to its pre-activation."""
-        large = checks.choice("stem", stem, ["small", "imagenet"]) == "imagenet"
-        return self.conv(x, self.units(width, first=True), *((7, 2) if large else (3, 1)), "stem")
+        """Applies the first convolution, up to its pre-activation."""
+        checks.choice("stem", stem, ["small", "imagenet"])
+        filters = self.units(width, first=True)
+        if stem == "imagenet":
+            return self.conv(x, filters, size=7, stride=2, name="stem")
+        return self.conv(x, filters, size=3, name="stem")
 
     def stem_pool(self, x: Tensor) -> Tensor:
-        return keras.layers.MaxPooling2D(3, 2, "same", "channels_last", name="stem_pool")(x)
+        return _max_pool(x, size=3, stride=2, name="stem_pool")
 
     def dropout(self, x: Tensor, rate: float, name: str) -> Tensor:
         seed = self.seed_for(name, "dropout")
@@ -136,15 +155,16 @@ class Parts:
         self,
         inputs: Tensor,
         x: Tensor,
+        *,
         num_classes: int,
         head: str,
         regularizer: Regularizers,
         name: str,
     ) -> keras.Model:
-        """The model: pooling if `x` is a feature map, and logits in full precision."""
+        """Returns the whole model: `x`, pooled if it is a feature map, and a head of logits."""
         if len(x.shape) == 4:
             x = keras.layers.GlobalAveragePooling2D("channels_last", name="pool")(x)
-        dtype = keras.config.dtype_policy().variable_dtype
+        dtype = keras.config.dtype_policy().variable_dtype  # full precision, under a mixed policy
         is_cosine = checks.choice("head", head, ["linear", "cosine"]) == "cosine"
         if is_cosine:
             x = keras.layers.UnitNormalization(dtype=dtype, name="head_norm")(x)
@@ -163,7 +183,14 @@ class Parts:
         return model if regularizer is None else attach(model, regularizer)
 
 
+def _max_pool(x: Tensor, *, size: int, stride: int, name: str) -> Tensor:
+    return keras.layers.MaxPooling2D(
+        pool_size=size, strides=stride, padding="same", data_format="channels_last", name=name
+    )(x)
+
+
 def any_input(input_shape: Sequence[int]) -> Tensor:
+    """Returns a model's input for examples of any fixed shape."""
     if not isinstance(input_shape, list | tuple) or not input_shape:
         raise ValueError(
             "`input_shape` must be a tuple such as (28, 28, 1). "
@@ -174,12 +201,13 @@ def any_input(input_shape: Sequence[int]) -> Tensor:
 
 
 def image_input(input_shape: Sequence[int | None]) -> Tensor:
+    """Returns a model's input for images."""
     check_image_shape(input_shape)
     return keras.Input(tuple(input_shape), name="input")
 
 
 def check_image_shape(input_shape: Sequence[int | None]) -> None:
-    """Refuse anything but (height, width, channels), of which the first two may be None."""
+    """Refuses anything but (height, width, channels), of which the first two may be None."""
     if not isinstance(input_shape, list | tuple) or len(input_shape) != 3:
         raise ValueError(
             "`input_shape` must be (height, width, channels), such as (28, 28, 1). "
@@ -189,7 +217,8 @@ def check_image_shape(input_shape: Sequence[int | None]) -> None:
         if size is not None or axis == 2:
             checks.integer(f"input_shape[{axis}]", size)
     first, *rest = input_shape
-    if first in (1, 3) and all(size is not None and size > 4 for size in rest):
+    looks_channels_first = first in (1, 3) and all(size is not None and size > 4 for size in rest)
+    if looks_channels_first:
         raise ValueError(
             f"The channels must come last, as in {(*rest, first)}. Received: {input_shape=}"
         )

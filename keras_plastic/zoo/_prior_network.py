@@ -3,7 +3,7 @@
 import dataclasses
 import math
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
+from typing import NamedTuple
 
 import keras
 import numpy as np
@@ -14,174 +14,244 @@ from keras_plastic._base.types import Array, Tensor
 from keras_plastic._keras.embedding import PRIOR_NAME, embeddings
 from keras_plastic.layers import DeepFourier, SignedSqrt
 from keras_plastic.layers.internal import PooledFilters, grid_pooled, named_activation
-from keras_plastic.zoo import _prior_weights
 from keras_plastic.zoo._architecture import (
-    POOLS,
+    RESIDUAL_WINDOW,
     ImageShape,
-    Layer,
+    LayerSpec,
     branches_of,
     refuse_if_too_large,
 )
+from keras_plastic.zoo._prior_weights import (
+    calibration_sample,
+    convolution_weights,
+    fourier_weights,
+    measure_statistics,
+    whitening_weights,
+)
 
-_IMAGES = {"data_format": "channels_last", "dtype": "float32"}
+_IMAGE_OPTIONS = {"data_format": "channels_last", "dtype": "float32"}
+"""Given to layers, so that a prior is the same whatever Keras's global settings are."""
+_POOLING_LAYERS = {"maxpool": keras.layers.MaxPool2D, "avgpool": keras.layers.AvgPool2D}
 _CONTRAST_FLOOR = 0.1
 """Added to a whitened patch's mean square, so that the noise of a flat one is not blown up."""
 
 
+class _WeightedLayer(NamedTuple):
+    """What a Keras layer with weights stands for, and the symbolic tensor that it takes."""
+
+    spec: LayerSpec
+    inputs: Tensor
+
+
 class PriorNetwork:
-    """Until it has statistics, its whitened filters are plain and its norms do nothing.
+    """The Keras model of a deep prior, and the seed and statistics that its weights follow from.
+
+    Until it has statistics, its whitened filters are plain and its norms do nothing.
 
     Attributes:
-        model: Frozen.
-        statistics: "NAME.STATISTIC", for the name of each calibrated Keras layer.
+        model: The frozen model, from images to a flat embedding.
+        seed: The seed of the weights.
+        statistics: Arrays by "LAYER.STATISTIC", where LAYER is the name of a Keras layer.
     """
 
-    def __init__(self, layers: Sequence[Layer], input_shape: ImageShape, seed: int) -> None:
+    def __init__(self, layers: Sequence[LayerSpec], input_shape: ImageShape, seed: int) -> None:
         refuse_if_too_large(layers, input_shape)
-        self._weighted: dict[str, tuple[Layer, Tensor]] = {}
-        """What each Keras layer with weights stands for, and its input; earlier layers first."""
+        self._weighted: dict[str, _WeightedLayer] = {}  # by name, earlier layers first
         inputs = keras.Input(input_shape, dtype="float32", name="image")
-        maps = [self._branch(branch, inputs) for branch in branches_of(layers)]
+        maps = [self._add_branch(branch, inputs) for branch in branches_of(layers)]
         if len(maps) == 1:
-            features = _flat(maps[0], "embedding")
+            features = _flatten(maps[0], "embedding")
         else:
-            flat = [_flat(x, f"branch{number}") for number, x in enumerate(maps, 1)]
+            flat = [_flatten(x, f"branch{number}") for number, x in enumerate(maps, 1)]
             features = keras.layers.Concatenate(name="embedding", dtype="float32")(flat)
         self.model = keras.Model(inputs, features, name=PRIOR_NAME)
         self.model.trainable = False
         self.assign(seed, {})
 
-    def _branch(self, layers: dict[int, Layer], x: Tensor) -> Tensor:
-        """Mirror images go through it as a second half of the batch."""
-        if Layer("mirror") in layers.values():
-            x = ops.concatenate([x, ops.flip(x, 2)], 0)
-        fused = 0
-        for number, layer in layers.items():
-            name, following = f"{layer.kind}{number}", layers.get(number + 1, layer)
-            if layer.kind == "conv" and not layer.norm and following.kind == "gridpool":
-                x, fused = self._convolve(layer, x, name, following.window), number + 1
-            elif number != fused:
-                x = self._add(layer, x, name)
-        return x
-
-    def _add(self, layer: Layer, x: Tensor, name: str) -> Tensor:
-        match layer.kind:
-            case "conv":
-                return _activate(layer, self._convolve(layer, x, name), name)
-            case "residual":
-                return self._residual(layer, x, name)
-            case "norm":
-                return self._norm(x, name)
-            case "fourier":
-                return self._fourier(layer, x, name)
-            case "gridpool":
-                return grid_pooled(x, layer.window)
-            case "sqrt":
-                return SignedSqrt(name=name, dtype="float32")(x)
-            case "unit":
-                return _over_root_mean_square(x, (1, 2, 3), 1e-12)
-            case "mirror":
-                return ops.add(*ops.split(x, 2, 0)) * 0.5
-        pools = dict(zip(POOLS, [keras.layers.MaxPool2D, keras.layers.AvgPool2D], strict=True))
-        return pools[layer.kind](layer.window, layer.stride, name=name, **_IMAGES)(x)
-
-    def _residual(self, layer: Layer, x: Tensor, name: str) -> Tensor:
-        inner = dataclasses.replace(layer, window=3, padding="same")
-        hidden = _activate(layer, self._convolve(inner, x, f"{name}a"), f"{name}a")
-        branch = self._convolve(inner, hidden, f"{name}b")
-        if x.shape[-1] != layer.filters:
-            x = self._convolve(layer, x, f"{name}_shortcut")
-        total = keras.layers.Add(name=f"{name}_sum", dtype="float32")([x, branch])
-        return _activate(layer, total, name)
-
-    def _convolve(self, layer: Layer, x: Tensor, name: str, cells: int = 0) -> Tensor:
-        """With `cells`, it is also activated and pooled to that grid."""
-        self._weighted[name] = layer, x
-        reach = layer.window, layer.stride, layer.padding
-        options: dict[str, Any] = {"kernel_initializer": "zeros", **_IMAGES}
-        if layer.contrast:
-            size = layer.window**2 * x.shape[-1]
-            x = keras.layers.Conv2D(size, *reach, name=f"{name}_whitening", **options)(x)
-            x, reach = _over_root_mean_square(x, (3,), _CONTRAST_FLOOR), (1, 1, "valid")
-        kind = PooledFilters if cells else keras.layers.Conv2D
-        if cells:
-            options = {"activation": layer.activation, "threshold": layer.threshold}
-            options |= {"cells": cells, "dtype": "float32"}
-        x = kind(layer.filters, *reach, use_bias=layer.has_bias, name=name, **options)(x)
-        return self._norm(x, f"{name}_norm") if layer.norm else x
-
-    def _norm(self, x: Tensor, name: str) -> Tensor:
-        self._weighted[name] = Layer("norm"), x
-        return keras.layers.BatchNormalization(-1, 0.9, 1e-5, name=name, dtype="float32")(x)
-
-    def _fourier(self, layer: Layer, x: Tensor, name: str) -> Tensor:
-        self._weighted[name] = layer, x
-        x = keras.layers.Reshape((1, 1, -1), name=f"{name}_flat", dtype="float32")(x)
-        options = {"use_bias": False, "kernel_initializer": "zeros", "dtype": "float32"}
-        x = keras.layers.Dense(layer.filters, name=name, **options)(x)
-        return DeepFourier(name=f"{name}_waves", dtype="float32")(x)
-
     def assign(self, seed: int, statistics: Mapping[str, Array]) -> None:
-        """Set the weights to those of a seed and of stored statistics."""
-        self.seed, self.statistics = seed, dict(statistics)
+        """Sets the weights to those of a seed and of stored statistics."""
+        self.seed = seed
+        self.statistics = dict(statistics)
         for name in self._weighted:
-            self._refresh(name)
+            self._update_weights(name)
 
     def calibrate(self, images: Array) -> None:
-        """Measure each statistic, on the outputs of layers that have theirs already."""
-        sample = _prior_weights.sample_of(images)
-        for name, (layer, x) in self._weighted.items():
-            inputs, patch = self._values_of(x, sample), (layer.window, layer.padding == "same")
-            if layer.shaping == "patches":
-                count = _prior_weights.PATCHES_PER_FILTER * layer.filters
-                found = _prior_weights.whitening_and_patches(inputs, *patch, count)
-            elif layer.shaping == "whitened":
-                found = _prior_weights.whitening(inputs, *patch)
-            elif layer.kind == "norm":
-                found = _prior_weights.channel_moments(inputs)
-            elif layer.kind == "fourier":
-                found = _prior_weights.spread(inputs)
-            else:
-                continue
-            self.statistics |= {f"{name}.{key}": value for key, value in found.items()}
-            self._refresh(name)
+        """Measures each layer's statistics, on the outputs of layers that have theirs already."""
+        sample = calibration_sample(images)
+        for name, (layer, inputs) in self._weighted.items():
+            measured = measure_statistics(layer, self._evaluate(inputs, sample))
+            if measured:
+                for key, value in measured.items():
+                    self.statistics[f"{name}.{key}"] = value
+                self._update_weights(name)
 
-    def _values_of(self, x: Tensor, images: Array) -> Iterator[Array]:
+    def _evaluate(self, x: Tensor, images: Array) -> Iterator[Array]:
+        """Yields the values of the symbolic tensor `x` for `images`, in batches."""
         if x is self.model.input:
             yield images
         else:
             for batch in embeddings(keras.Model(self.model.input, x, name=PRIOR_NAME), images):
                 yield batch.reshape(-1, *x.shape[1:])
 
-    def _refresh(self, name: str) -> None:
-        (layer, x), random = self._weighted[name], generator(self.seed, "deep prior", name)
-        keys = [key for key in self.statistics if key.startswith(f"{name}.")]
-        own = {key.partition(".")[2]: self.statistics[key] for key in keys}
-        fan_in = layer.window**2 * x.shape[-1]
-        if layer.kind == "fourier":
-            self._set(name, _prior_weights.projection(layer, math.prod(x.shape[1:]), random, own))
-        elif layer.kind != "norm":
-            self._set(name, _prior_weights.filters(layer, fan_in, random, own))
-        elif own:
-            self.model.get_layer(name).moving_mean.assign(own["mean"])
-            self.model.get_layer(name).moving_variance.assign(own["variance"])
-        if layer.contrast:
-            self._set(f"{name}_whitening", _prior_weights.whitener(fan_in, own))
+    def _update_weights(self, name: str) -> None:
+        """Gives the Keras layer `name` the weights of the present seed and statistics."""
+        layer, inputs = self._weighted[name]
+        random = generator(self.seed, "deep prior", name)
+        prefix = f"{name}."
+        statistics = {
+            key.removeprefix(prefix): value
+            for key, value in self.statistics.items()
+            if key.startswith(prefix)
+        }
+        if layer.kind == "norm":
+            if statistics:
+                norm = self.model.get_layer(name)
+                norm.moving_mean.assign(statistics["mean"])
+                norm.moving_variance.assign(statistics["variance"])
+        elif layer.kind == "fourier":
+            fan_in = math.prod(inputs.shape[1:])
+            self._set_weights(name, fourier_weights(layer, fan_in, random, statistics))
+        else:
+            fan_in = layer.patch_size(inputs.shape[-1])
+            self._set_weights(name, convolution_weights(layer, fan_in, random, statistics))
+            if layer.contrast:
+                self._set_weights(f"{name}_whitening", whitening_weights(fan_in, statistics))
 
-    def _set(self, name: str, values: list[Array]) -> None:
-        """A layer without a bias leaves it out."""
-        for weight, value in zip(self.model.get_layer(name).weights, values, strict=False):
+    def _set_weights(self, name: str, values: list[Array]) -> None:
+        for weight, value in zip(self.model.get_layer(name).weights, values, strict=True):
             weight.assign(value.astype(np.float32).reshape(weight.shape))
 
+    def _add_branch(self, layers: dict[int, LayerSpec], x: Tensor) -> Tensor:
+        """Applies the layers of one branch, which are given by their numbers."""
+        if LayerSpec("mirror") in layers.values():
+            # The mirror images go along as a second half of the batch, until "mirror" joins them.
+            x = ops.concatenate([x, ops.flip(x, axis=2)], axis=0)
+        for number, layer in layers.items():
+            name = f"{layer.kind}{number}"
+            if _fuses_with_next(layers, number):
+                x = self._add_pooled_convolution(layer, x, name, cells=layers[number + 1].window)
+            elif not _fuses_with_next(layers, number - 1):
+                x = self._add_layer(layer, x, name)
+        return x
 
-def _activate(layer: Layer, x: Tensor, name: str) -> Tensor:
+    def _add_layer(self, layer: LayerSpec, x: Tensor, name: str) -> Tensor:
+        match layer.kind:
+            case "conv":
+                return _activate(layer, self._add_convolution(layer, x, name), name)
+            case "residual":
+                return self._add_residual(layer, x, name)
+            case "norm":
+                return self._add_norm(x, name)
+            case "fourier":
+                return self._add_fourier(layer, x, name)
+            case "gridpool":
+                return grid_pooled(x, layer.window)
+            case "sqrt":
+                return SignedSqrt(name=name, dtype="float32")(x)
+            case "unit":
+                return _divide_by_rms(x, axes=(1, 2, 3), floor=1e-12)
+            case "mirror":
+                originals, mirrored = ops.split(x, 2, axis=0)
+                return ops.add(originals, mirrored) * 0.5
+            case _:
+                pooling = _POOLING_LAYERS[layer.kind]
+                return pooling(layer.window, layer.stride, name=name, **_IMAGE_OPTIONS)(x)
+
+    def _add_residual(self, layer: LayerSpec, x: Tensor, name: str) -> Tensor:
+        inner = dataclasses.replace(layer, window=RESIDUAL_WINDOW, padding="same")
+        hidden = _activate(layer, self._add_convolution(inner, x, f"{name}a"), f"{name}a")
+        residual = self._add_convolution(inner, hidden, f"{name}b")
+        if x.shape[-1] != layer.filters:
+            x = self._add_convolution(layer, x, f"{name}_shortcut")  # a block's own window is 1
+        total = keras.layers.Add(name=f"{name}_sum", dtype="float32")([x, residual])
+        return _activate(layer, total, name)
+
+    def _add_convolution(self, layer: LayerSpec, x: Tensor, name: str) -> Tensor:
+        """Applies a convolution and its norm, up to the activation."""
+        self._weighted[name] = _WeightedLayer(layer, x)
+        if layer.contrast:
+            layer, x = _normalize_contrast(layer, x, name)
+        x = _conv2d(layer, filters=layer.filters, use_bias=layer.has_bias, name=name)(x)
+        return self._add_norm(x, f"{name}_norm") if layer.norm else x
+
+    def _add_pooled_convolution(self, layer: LayerSpec, x: Tensor, name: str, cells: int) -> Tensor:
+        """Applies a convolution, its activation and a grid of `cells` a side, as one layer."""
+        self._weighted[name] = _WeightedLayer(layer, x)
+        if layer.contrast:
+            layer, x = _normalize_contrast(layer, x, name)
+        return PooledFilters(
+            filters=layer.filters,
+            kernel_size=layer.window,
+            strides=layer.stride,
+            padding=layer.padding,
+            use_bias=layer.has_bias,
+            activation=layer.activation,
+            threshold=layer.threshold,
+            cells=cells,
+            name=name,
+            dtype="float32",
+        )(x)
+
+    def _add_norm(self, x: Tensor, name: str) -> Tensor:
+        self._weighted[name] = _WeightedLayer(LayerSpec("norm"), x)
+        return keras.layers.BatchNormalization(
+            momentum=0.9, epsilon=1e-5, name=name, dtype="float32"
+        )(x)
+
+    def _add_fourier(self, layer: LayerSpec, x: Tensor, name: str) -> Tensor:
+        self._weighted[name] = _WeightedLayer(layer, x)
+        x = keras.layers.Reshape((1, 1, -1), name=f"{name}_flat", dtype="float32")(x)
+        x = keras.layers.Dense(
+            layer.filters, use_bias=False, kernel_initializer="zeros", name=name, dtype="float32"
+        )(x)
+        return DeepFourier(name=f"{name}_waves", dtype="float32")(x)
+
+
+def _fuses_with_next(layers: dict[int, LayerSpec], number: int) -> bool:
+    """Returns whether layer `number` is a convolution that is one layer with the grid after it.
+
+    Its full feature map is then never written out.
+    """
+    if number not in layers or number + 1 not in layers:
+        return False
+    layer, following = layers[number], layers[number + 1]
+    return layer.kind == "conv" and not layer.norm and following.kind == "gridpool"
+
+
+def _conv2d(layer: LayerSpec, *, filters: int, use_bias: bool, name: str) -> keras.Layer:
+    """Returns a convolution with the window of `layer`. Its weights are set later."""
+    return keras.layers.Conv2D(
+        filters,
+        kernel_size=layer.window,
+        strides=layer.stride,
+        padding=layer.padding,
+        use_bias=use_bias,
+        kernel_initializer="zeros",
+        name=name,
+        **_IMAGE_OPTIONS,
+    )
+
+
+def _normalize_contrast(layer: LayerSpec, x: Tensor, name: str) -> tuple[LayerSpec, Tensor]:
+    """Whitens each patch of `x`, and divides it by its root mean square.
+
+    Returns:
+        The 1×1 convolution that is left of `layer`, and its input: a map with a patch per pixel.
+    """
+    size = layer.patch_size(x.shape[-1])
+    patches = _conv2d(layer, filters=size, use_bias=True, name=f"{name}_whitening")(x)
+    pointwise = dataclasses.replace(layer, window=1, stride=1, padding="valid")
+    return pointwise, _divide_by_rms(patches, axes=(3,), floor=_CONTRAST_FLOOR)
+
+
+def _activate(layer: LayerSpec, x: Tensor, name: str) -> Tensor:
     x = named_activation(layer.activation, name=f"{name}_{layer.activation}", dtype="float32")(x)
     return ops.relu(x - layer.threshold) if layer.threshold else x
 
 
-def _over_root_mean_square(x: Tensor, axes: tuple[int, ...], floor: float) -> Tensor:
+def _divide_by_rms(x: Tensor, *, axes: tuple[int, ...], floor: float) -> Tensor:
     return x * ops.rsqrt(ops.mean(ops.square(x), axes, keepdims=True) + floor)
 
 
-def _flat(x: Tensor, name: str) -> Tensor:
-    return keras.layers.Flatten(name=name, **_IMAGES)(x)
+def _flatten(x: Tensor, name: str) -> Tensor:
+    return keras.layers.Flatten(name=name, **_IMAGE_OPTIONS)(x)

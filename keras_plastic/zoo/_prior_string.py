@@ -1,104 +1,151 @@
-"""Reading an architecture string."""
+"""The parser of architecture strings. docs/deep-priors.md has the grammar."""
 
 import re
 from collections.abc import Iterable
 from typing import Any, NoReturn
 
 from keras_plastic._base import checks
-from keras_plastic.zoo._architecture import BESIDE, OUTPUTS_PER_FILTER, POOLS, Layer
+from keras_plastic.zoo._architecture import BRANCH_BAR, OUTPUTS_PER_FILTER, POOLS, LayerSpec
 
-_MOST_LAYERS = 100
 BARE_KINDS = ("sqrt", "norm", "unit", "mirror")
+"""The layers that are a single word."""
 _KINDS = ("conv", "residual", *POOLS, "gridpool", "fourier", *BARE_KINDS)
+_MAX_LAYERS = 100
+
+# The digits are bounded, so that no input overflows or makes an error's message long.
 _COUNT = "([1-9][0-9]{0,17})"
-_NUMBER = r"(bias|threshold)=([0-9]{1,6}(?:\.[0-9]{1,20})?(?:e-[0-9]{1,2})?)"
-_CONV_WORDS: dict[str, tuple[str, Any]] = {
-    **{word: ("padding", word) for word in ("same", "valid")},
-    **{word: ("activation", word) for word in OUTPUTS_PER_FILTER},
-    **{word: ("shaping", word) for word in ("centred", "whitened", "patches")},
-    **{word: (word, True) for word in ("norm", "contrast")},
+_NUMBER_OPTION = r"(bias|threshold)=([0-9]{1,6}(?:\.[0-9]{1,20})?(?:e-[0-9]{1,2})?)"
+
+_OPTION_WORDS: dict[str, dict[str, tuple[str, Any]]] = {
+    "conv": {
+        "same": ("padding", "same"),
+        "valid": ("padding", "valid"),
+        **{word: ("activation", word) for word in OUTPUTS_PER_FILTER},
+        "centred": ("shaping", "centred"),
+        "whitened": ("shaping", "whitened"),
+        "patches": ("shaping", "patches"),
+        "norm": ("norm", True),
+        "contrast": ("contrast", True),
+    },
+    "residual": {"norm": ("norm", True)},
 }
+"""For a kind of layer, the words that may follow its sizes, and the field and value of each."""
+
+# How many characters an error shows before the wrong token, and from its start on.
+_SHOWN_BEFORE = 60
+_SHOWN_AFTER = 40
 
 
-def parse(text: str) -> tuple[Layer, ...]:
-    """Raises a `ValueError` that points at the first token that is wrong."""
+def parse(text: str) -> tuple[LayerSpec, ...]:
+    """Returns the layers of a string. Raises a `ValueError` that points at its first mistake."""
     tokens = _Tokens(text)
-    layers = [_layer(tokens)]
+    layers = [_read_layer(tokens)]
     mirrored = layers[0].kind == "mirror"
-    while tokens.next in (",", "|"):
-        if len(layers) >= _MOST_LAYERS:
-            tokens.fail(f"A prior has at most {_MOST_LAYERS} layers")
-        if tokens.next == "|":
-            layers.append(BESIDE)
+    while tokens.current in (",", "|"):
+        if len(layers) >= _MAX_LAYERS:
+            tokens.fail(f"A prior has at most {_MAX_LAYERS} layers")
+        if tokens.current == "|":
+            layers.append(BRANCH_BAR)
             mirrored = False
         tokens.advance()
-        if mirrored and tokens.next == "mirror":
-            tokens.fail("A branch is mirrored twice")
-        layers.append(_layer(tokens))
-        mirrored |= layers[-1].kind == "mirror"
+        if tokens.current == "mirror":
+            if mirrored:
+                tokens.fail("A branch is mirrored twice")
+            mirrored = True
+        layers.append(_read_layer(tokens))
     return tuple(layers)
 
 
 class _Tokens:
-    """Words, commas and bars. `next` is empty at the end."""
+    """A cursor over the words, commas and bars of a string.
+
+    Attributes:
+        current: The token under the cursor; empty at the end.
+    """
 
     def __init__(self, text: str) -> None:
         self._text = re.sub(r"\s", " ", text)
-        self._found = re.finditer(r"[,|]|[^ ,|]+|\Z", self._text)
+        self._matches = re.finditer(r"[,|]|[^ ,|]+|\Z", self._text)
         self.advance()
 
     def advance(self) -> None:
-        match = next(self._found)
-        self.next, self._start = match[0], match.start()
+        match = next(self._matches)
+        self.current = match[0]
+        self._start = match.start()
 
     def take(self, pattern: str, expected: str, options: Iterable[str] = ()) -> re.Match[str]:
-        if not (match := re.fullmatch(pattern, self.next)):
+        """Matches the current token against `pattern`, and moves past it."""
+        match = re.fullmatch(pattern, self.current)
+        if match is None:
             self.unexpected(expected, options)
         self.advance()
         return match
 
     def unexpected(self, expected: str, options: Iterable[str] = ()) -> NoReturn:
-        found = f"{self.next!r:.40}" if self.next else "the end"
-        self.fail(f"Expected {expected}, and found {found}", checks.suggestion(self.next, options))
+        """Fails with what was `expected`, and suggests the nearest of `options`."""
+        token = repr(self.current)[:_SHOWN_AFTER] if self.current else "the end"
+        hint = checks.suggestion(self.current, options)
+        self.fail(f"Expected {expected}, and found {token}", hint)
 
     def fail(self, message: str, hint: str = "") -> NoReturn:
-        first = max(0, self._start - 60)
-        shown = "".join(c if c.isprintable() else "?" for c in self._text[first : self._start + 40])
-        marker = " " * (self._start - first) + "^" * min(max(1, len(self.next)), 40)
-        raise ValueError(f"{message} in this architecture.{hint}\n  {shown}\n  {marker}")
+        """Raises a `ValueError` that shows the current token, underlined, in its context."""
+        first = max(0, self._start - _SHOWN_BEFORE)
+        context = self._text[first : self._start + _SHOWN_AFTER]
+        shown = "".join(character if character.isprintable() else "?" for character in context)
+        underline = "^" * min(max(1, len(self.current)), _SHOWN_AFTER)
+        indent = " " * (self._start - first)
+        raise ValueError(f"{message} in this architecture.{hint}\n  {shown}\n  {indent}{underline}")
 
 
-def _layer(tokens: _Tokens) -> Layer:
+def _read_layer(tokens: _Tokens) -> LayerSpec:
     kind = tokens.take("|".join(_KINDS), f"a layer ({', '.join(_KINDS)})", _KINDS)[0]
-    fields: dict[str, Any] = {}
-    if kind in ("conv", "residual", "fourier"):
-        fields["filters"] = int(tokens.take(_COUNT, "a number of filters")[0])
-    if kind == "conv":
-        size = tokens.take(
-            rf"{_COUNT}[x×]\1(?:/{_COUNT})?", "a square kernel such as 3x3, or 3x3/2 with a stride"
-        )
-        fields |= {"window": int(size[1]), "stride": int(size[2] or 1)}
-    elif kind in POOLS:
-        size = tokens.take(rf"{_COUNT}(?:/{_COUNT})?", "a window and a stride such as 3/2")
-        fields |= {"window": int(size[1]), "stride": int(size[2] or size[1])}
-    elif kind == "gridpool":
-        fields["window"] = int(tokens.take(_COUNT, "the number of cells along a side")[0])
-    words = {"conv": _CONV_WORDS, "residual": {"norm": _CONV_WORDS["norm"]}}.get(kind, {})
-    while tokens.next not in (",", "|", ""):
-        if kind == "conv" and (number := re.fullmatch(_NUMBER, tokens.next)):
-            field, value = number[1], float(number[2])
-        elif tokens.next in words:
-            field, value = words[tokens.next]
-        else:
-            options = [*words, *["bias=0.5", "threshold=1"] * (kind == "conv")]
-            tokens.unexpected("a comma" + f" or one of {', '.join(options)}" * bool(words), options)
+    fields = _read_sizes(tokens, kind)
+    while tokens.current not in (",", "|", ""):
+        field, value = _current_option(tokens, kind)
         if field in fields:
             tokens.fail(f"The {field} of a layer is given twice")
         fields[field] = value
         tokens.advance()
-    layer = Layer(kind, **fields)
+    layer = LayerSpec(kind, **fields)
     if layer.contrast and not layer.whitens:
         tokens.fail("`contrast` needs `whitened` or `patches`")
     if layer.threshold and layer.activation not in ("relu", "crelu"):
         tokens.fail("A threshold needs `relu` or `crelu`")
     return layer
+
+
+def _read_sizes(tokens: _Tokens, kind: str) -> dict[str, Any]:
+    """Reads the numbers that must follow a layer's kind, as fields of `LayerSpec`."""
+    fields = {}
+    if kind in ("conv", "residual", "fourier"):
+        fields["filters"] = int(tokens.take(_COUNT, "a number of filters")[0])
+    if kind == "conv":
+        window, stride = tokens.take(
+            rf"{_COUNT}[x×]\1(?:/{_COUNT})?", "a square kernel such as 3x3, or 3x3/2 with a stride"
+        ).groups()
+        fields["window"] = int(window)
+        fields["stride"] = 1 if stride is None else int(stride)
+    elif kind in POOLS:
+        window, stride = tokens.take(
+            rf"{_COUNT}(?:/{_COUNT})?", "a window and a stride such as 3/2"
+        ).groups()
+        fields["window"] = int(window)
+        fields["stride"] = int(window if stride is None else stride)
+    elif kind == "gridpool":
+        fields["window"] = int(tokens.take(_COUNT, "the number of cells along a side")[0])
+    return fields
+
+
+def _current_option(tokens: _Tokens, kind: str) -> tuple[str, Any]:
+    """Returns the field of `LayerSpec` that the current token sets, and its value."""
+    words = _OPTION_WORDS.get(kind, {})
+    options = list(words)
+    if kind == "conv":
+        number = re.fullmatch(_NUMBER_OPTION, tokens.current)
+        if number:
+            return number[1], float(number[2])
+        options += ["bias=0.5", "threshold=1"]
+    if tokens.current not in words:
+        expected = f"a comma or one of {', '.join(options)}" if options else "a comma"
+        tokens.unexpected(expected, options)
+    return words[tokens.current]

@@ -45,31 +45,41 @@ def resnet18(
     checks.choice("shortcut", shortcut, ["identity", "preactivation", "projection"])
     parts = Parts(activation, normalization, seed)
     inputs = image_input(input_shape)
+    # Throughout, x is an activation's output and z its input.
     z = parts.normalize(parts.stem(inputs, width, stem), "stem")
     x = parts.activate(z, "stem", first=True)
     if stem == "imagenet":
-        x, z = parts.stem_pool(x), None
-    design = shortcut if parts.concatenates() else "usual"
+        x = parts.stem_pool(x)
+        z = None  # the pooled x has no pre-activation
+    if not parts.concatenates():
+        shortcut = "usual"
     for stage in range(4):
         for index in range(2):
             stride = 2 if stage > 0 and index == 0 else 1
             name = f"stage{stage + 1}_block{index + 1}"
-            x, z = _block(parts, x, z, width * 2**stage, stride, design, name)
-    return parts.classifier(inputs, x, num_classes, head, regularizer, "resnet18")
+            x, z = _block(
+                parts, x, z, width=width * 2**stage, stride=stride, shortcut=shortcut, name=name
+            )
+    return parts.classifier(
+        inputs, x, num_classes=num_classes, head=head, regularizer=regularizer, name="resnet18"
+    )
 
 
 def _block(
-    parts: Parts, x: Tensor, z: Tensor | None, width: int, stride: int, design: str, name: str
+    parts: Parts, x: Tensor, z: Tensor | None, *, width: int, stride: int, shortcut: str, name: str
 ) -> tuple[Tensor, Tensor | None]:
-    """A basic block on `x = φ(z)`. Returns its output and, if it has one, the pre-activation."""
+    """Applies a basic block to `x = φ(z)`. Returns its output, and its pre-activation or None."""
     units = parts.units(width)
-    residual = parts.normalized_conv(x, units, 3, stride, f"{name}_conv1")
+    residual = parts.normalized_conv(x, units, size=3, stride=stride, name=f"{name}_conv1")
     residual = parts.activate(residual, f"{name}_conv1")
-    residual = parts.normalized_conv(residual, units, 3, 1, f"{name}_conv2")
-    if design == "identity":
+    residual = parts.normalized_conv(residual, units, size=3, name=f"{name}_conv2")
+    if shortcut == "identity":
         residual = parts.activate(residual, name)
-    skip = {"usual": x, "identity": x, "preactivation": z, "projection": None}[design]
-    if skip is None or stride > 1:
-        skip = parts.normalized_conv(x, residual.shape[-1], 1, stride, f"{name}_shortcut")
+    skip = z if shortcut == "preactivation" else x
+    if skip is None or shortcut == "projection" or stride > 1:
+        filters = residual.shape[-1]
+        skip = parts.normalized_conv(x, filters, size=1, stride=stride, name=f"{name}_shortcut")
     total = keras.layers.Add(name=f"{name}_add")([skip, residual])
-    return (total, None) if design == "identity" else (parts.activate(total, name), total)
+    if shortcut == "identity":
+        return total, None
+    return parts.activate(total, name), total

@@ -27,9 +27,9 @@ def vit_tiny(
     Args:
         input_shape: (height, width, channels), in whole patches.
         patch_size: The side of a patch.
-        width: Of a token. Each block's MLP has four times as many outputs.
+        width: The size of a token. Each block's MLP has four times as many outputs.
         depth: The number of blocks.
-        heads: Of attention; they must divide `width`.
+        heads: The number of attention heads, which must divide `width`.
         activation: In the blocks' MLPs, with the values of `mlp`. The original has "gelu".
         num_classes, normalization, head, regularizer, seed: As in `mlp`.
 
@@ -42,29 +42,33 @@ def vit_tiny(
     """
     if checks.integer("width", width) % checks.integer("heads", heads):
         raise ValueError(f"`heads` must divide `width`. Received: {heads=}, {width=}")
-    parts, inputs = Parts(activation, normalization, seed), image_input(input_shape)
+    parts = Parts(activation, normalization, seed)
+    inputs = image_input(input_shape)
     side = checks.integer("patch_size", patch_size)
     if any(size is None or size % side for size in inputs.shape[1:3]):
         raise ValueError(
             f"The image must be whole patches. Received: {input_shape=}, {patch_size=}"
         )
-    x = parts.conv(inputs, width, side, side, "patches")
+    x = parts.conv(inputs, width, size=side, stride=side, name="patches")
     x = keras.layers.Reshape((x.shape[1] * x.shape[2], width), name="patch_sequence")(x)
     x = ClassAndPositions(parts.seed_for("tokens"), name="tokens")(x)
     for index in range(checks.integer("depth", depth)):
         x = _block(parts, x, heads, f"block{index + 1}", first=index == 0)
     x = keras.layers.Cropping1D((0, x.shape[1] - 1), name="class_token")(x)
     x = parts.normalize(keras.layers.Flatten("channels_last", name="flatten")(x), "final")
-    return parts.classifier(inputs, x, num_classes, head, regularizer, "vit_tiny")
+    return parts.classifier(
+        inputs, x, num_classes=num_classes, head=head, regularizer=regularizer, name="vit_tiny"
+    )
 
 
 def _block(parts: Parts, x: Tensor, heads: int, name: str, *, first: bool) -> Tensor:
+    """Applies attention and then an MLP, each to a normalized input and with a shortcut."""
     width = x.shape[-1]
-    attended = parts.self_attention(
-        parts.normalize(x, f"{name}_attention"), heads, f"{name}_attention"
-    )
+    normalized = parts.normalize(x, f"{name}_attention")
+    attended = parts.self_attention(normalized, heads, f"{name}_attention")
     x = keras.layers.Add(name=f"{name}_add1")([x, attended])
-    h = parts.normalize(x, f"{name}_mlp")
-    h = parts.dense(h, parts.units(4 * width, first=first), f"{name}_mlp1")
-    h = parts.dense(parts.activate(h, f"{name}_mlp1", first=first), width, f"{name}_mlp2")
-    return keras.layers.Add(name=f"{name}_add2")([x, h])
+    hidden = parts.normalize(x, f"{name}_mlp")
+    hidden = parts.dense(hidden, parts.units(4 * width, first=first), f"{name}_mlp1")
+    hidden = parts.activate(hidden, f"{name}_mlp1", first=first)
+    residual = parts.dense(hidden, width, f"{name}_mlp2")
+    return keras.layers.Add(name=f"{name}_add2")([x, residual])

@@ -58,18 +58,24 @@ def wide_resnet(
         for index in range(blocks):
             stride = 2 if stage > 0 and index == 0 else 1
             name = f"stage{stage + 1}_block{index + 1}"
-            z = _block(parts, z, units, stride, dropout, name, first=stage == index == 0)
+            first = stage == 0 and index == 0
+            z = _block(
+                parts, z, units=units, stride=stride, dropout=dropout, name=name, first=first
+            )
     x = parts.activate(parts.normalize(z, "final"), "final")
-    return parts.classifier(inputs, x, num_classes, head, regularizer, "wide_resnet")
+    return parts.classifier(
+        inputs, x, num_classes=num_classes, head=head, regularizer=regularizer, name="wide_resnet"
+    )
 
 
 def _block(
-    parts: Parts, z: Tensor, units: int, stride: int, dropout: float, name: str, *, first: bool
+    parts: Parts, z: Tensor, *, units: int, stride: int, dropout: float, name: str, first: bool
 ) -> Tensor:
+    """Applies a block to the pre-activation `z`, and returns the next pre-activation."""
     x = parts.activate(parts.normalize(z, name), name, first=first)
-    residual = parts.normalized_conv(x, units, 3, stride, f"{name}_conv1")
+    residual = parts.normalized_conv(x, units, size=3, stride=stride, name=f"{name}_conv1")
     residual = parts.dropout(parts.activate(residual, f"{name}_conv1"), dropout, name)
-    residual = parts.conv(residual, units, 3, 1, f"{name}_conv2")
+    residual = parts.conv(residual, units, size=3, name=f"{name}_conv2")
     if stride > 1 or z.shape[-1] != units:
-        z = parts.conv(x, units, 1, stride, f"{name}_shortcut")
+        z = parts.conv(x, units, size=1, stride=stride, name=f"{name}_shortcut")
     return keras.layers.Add(name=f"{name}_add")([z, residual])

@@ -1,15 +1,15 @@
 """What `zoo` offers to the other packages. It is not for users, and may change."""
 
-from keras_plastic.zoo._applications import names
+from keras_plastic.zoo._applications import application_names as names
 from keras_plastic.zoo._architecture import (
-    BESIDE,
     LIMITS,
     POOLS,
     Cost,
     ImageShape,
-    Layer,
+    LayerSpec,
     branches_of,
     cost_of,
+    join_branches,
     text_of,
 )
 from keras_plastic.zoo._deep_prior import image_shape, layers_of
@@ -20,19 +20,19 @@ from keras_plastic.zoo._prior_network import PriorNetwork
 from keras_plastic.zoo._prior_string import parse
 
 __all__ = [
-    "BESIDE",
     "LIMITS",
     "NAMED",
     "POOLS",
     "Cost",
     "ImageShape",
-    "Layer",
+    "LayerSpec",
     "Parts",
     "PriorNetwork",
     "branches_of",
     "cost_of",
     "image_shape",
     "is_pretrained",
+    "join_branches",
     "layers_of",
     "names",
     "parse",

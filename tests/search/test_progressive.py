@@ -9,15 +9,22 @@ import keras_plastic as kp
 from keras_plastic.search._layer_space import LayerSpace
 from keras_plastic.search._progressive_learner import ProgressiveLearner
 from keras_plastic.search._q_learner import QLearner
-from keras_plastic.search._strategies import Outcome, Progressive
+from keras_plastic.search._space import Budget
+from keras_plastic.search._strategies import Outcome, ProgressiveStrategy
 from keras_plastic.search._wide_space import WideSpace
 from keras_plastic.search._widening import widened
 from keras_plastic.zoo._architecture import branches_of, text_of
 from keras_plastic.zoo._prior_string import parse
 
 
+def budget(shape, flops, features, depth, calibrate):
+    return Budget.checked(
+        shape, max_flops=flops, max_features=features, max_depth=depth, calibrate=calibrate
+    )
+
+
 def space(shape=(16, 16, 3), flops=5e6, features=1000, depth=2, calibrate=True):
-    return WideSpace(shape, "extended", flops, features, depth, calibrate)
+    return WideSpace("extended", budget(shape, flops, features, depth, calibrate))
 
 
 @settings(derandomize=True, database=None, deadline=None, max_examples=60)
@@ -44,7 +51,7 @@ def test_any_walk_ends_within_the_budget(shape, flops, features, depth, calibrat
     assert cost.flops <= (flops or np.inf)
     assert cost.features <= features
     assert all(sum(one.depth for one in b.values()) <= depth for b in branches_of(layers))
-    assert calibrate or not any(layer.calibrated for layer in layers)
+    assert calibrate or not any(layer.needs_calibration for layer in layers)
 
 
 def test_what_the_space_holds():
@@ -70,15 +77,14 @@ def test_what_the_space_holds():
     ],
 )
 def test_widening_fills_the_budget(text, flops, expected):
-    assert text_of(widened(parse(text), (8, 8, 1), 1000, flops)) == expected
+    assert text_of(widened(parse(text), (8, 8, 1), max_features=1000, max_flops=flops)) == expected
 
 
 def best_found(searched, reward, epsilon, seed, trials=48):
-    strategy, outcomes = Progressive(searched, seed), []
+    strategy, outcomes = ProgressiveStrategy(searched, seed), []
     for trial in range(trials):
-        values = strategy.values(
-            trial, trials, epsilon or strategy.epsilon(trial, trials), outcomes
-        )
+        chance = strategy.epsilon(trial, trials) if epsilon is None else epsilon
+        values = strategy.propose(trial, trials=trials, epsilon=chance, started=outcomes)
         outcomes.append(Outcome(*values.values(), reward(values["architecture"])))
         strategy.record(outcomes[-1])
     new = [outcome.architecture for outcome in outcomes if outcome.share < 1]
@@ -92,7 +98,7 @@ def best_found(searched, reward, epsilon, seed, trials=48):
     [
         (space, "5x5 same patches contrast crelu threshold=1 mirror sqrt"),
         (
-            lambda: LayerSpace((12, 12, 1), "layers", 1e6, 2000, 1, True),
+            lambda: LayerSpace("layers", budget((12, 12, 1), 1e6, 2000, 1, True)),
             "32 3x3 fourier bias=1 4/2",
         ),
     ],
@@ -128,8 +134,8 @@ def test_values_are_the_best_sums_of_credit_that_lie_ahead(monkeypatch):
 
     start = searched.after(searched.start, searched.actions.index(("branches", 1)))
     best, (only,) = max(sums(start)), searched.allowed(start)
-    monkeypatch.setattr(learner, "_credits", lambda _: credits)
-    assert learner._values(None)(start, only) == pytest.approx(best)
+    monkeypatch.setattr(learner, "_draw_credits", lambda _: credits)
+    assert learner._draw_values(None).of(start, only) == pytest.approx(best)
 
 
 def test_every_other_prior_is_grown_from_a_leader():

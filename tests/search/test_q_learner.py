@@ -9,13 +9,17 @@ import keras_plastic as kp
 from keras_plastic._base.seeds import generator
 from keras_plastic.search._layer_space import LayerSpace
 from keras_plastic.search._q_learner import QLearner, scheduled_epsilon
+from keras_plastic.search._space import Budget
 from keras_plastic.zoo._architecture import refuse_if_too_large, text_of
 from keras_plastic.zoo._deep_prior import layers_of
 from keras_plastic.zoo._prior_string import parse
 
 
 def space(name="paper", shape=(28, 28, 1), flops=None, features=20000, depth=12, calibrate=True):
-    return LayerSpace(shape, name, flops, features, depth, calibrate)
+    budget = Budget.checked(
+        shape, max_flops=flops, max_features=features, max_depth=depth, calibrate=calibrate
+    )
+    return LayerSpace(name, budget)
 
 
 def test_the_schedule_is_the_papers():

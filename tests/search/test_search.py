@@ -10,6 +10,8 @@ import pytest
 from helpers import blobs, finish, free_ports, numpy, start_python, wait_until
 
 import keras_plastic as kp
+from keras_plastic.search._model import save_checkpoint
+from keras_plastic.search._reward import Reward
 from keras_plastic_launcher import main
 
 DATA = blobs(90, shape=(6, 6, 1))
@@ -69,7 +71,7 @@ def test_a_trial_stores_no_kernels_and_leaves_nothing_in_memory(tmp_path):
     tuner(tmp_path, trials=3).search(x, y, verbose=0)
     assert alive() <= before
     model = kp.search.PriorClassifier("dp_nas", input_shape=(28, 28, 1), num_classes=2)
-    model._save_trial(tmp_path / "trial.weights.h5")
+    save_checkpoint(model, tmp_path / "trial.weights.h5")
     assert (tmp_path / "trial.weights.h5").stat().st_size < 1.1 * 4 * model.head.count_params()
 
 
@@ -92,10 +94,10 @@ def test_bad_data_ends_the_search_at_once(tmp_path):
 @pytest.mark.parametrize(
     ("place", "fault"),
     [
-        ("keras_plastic.search.PriorClassifier._save_trial", OSError(28, "No space left")),
+        ("keras_plastic.search._hypermodel.save_checkpoint", OSError(28, "No space left")),
         ("keras_plastic.search.PriorClassifier.calibrate", MemoryError("Unable to allocate")),
         ("keras_plastic.search.PriorClassifier.build", RuntimeError("RESOURCE_EXHAUSTED")),
-        ("keras_plastic.search.DeepPriorHyperModel._subsamples", MemoryError()),
+        ("keras_plastic.search._reward.Reward.subsamples", MemoryError()),
         ("keras_tuner.Tuner._get_build_config_fname", OSError(28, "No space left")),
     ],
 )
@@ -131,7 +133,9 @@ def test_a_checkpoint_that_does_not_fit_ends_the_command_with_an_error(tmp_path)
 def test_a_share_is_scored_on_that_part_of_each_class(monkeypatch):
     seen, data = [], blobs(1200, shape=(6, 6, 1))
     hypermodel = kp.search.DeepPriorHyperModel((6, 6, 1), 3, examples=900)
-    monkeypatch.setattr(hypermodel, "_scores", lambda _, *splits: seen.extend(splits) or {})
+    monkeypatch.setattr(
+        Reward, "fit_and_score", lambda _, model, *splits: seen.extend(splits) or {}
+    )
     values = keras_tuner.HyperParameters()
     values.Fixed("share", 0.25)
     x, y = data.train.arrays()

@@ -8,7 +8,7 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 import keras_plastic as kp
-from keras_plastic.zoo._architecture import Layer, text_of
+from keras_plastic.zoo._architecture import LayerSpec, text_of
 from keras_plastic.zoo._named_priors import NAMED
 from keras_plastic.zoo._prior_string import parse
 
@@ -106,7 +106,7 @@ def test_calibration_whitens_patches_and_standardizes_channels(tmp_path):
 def architectures(largest):
     sizes = st.integers(1, largest)
     convolutions = st.builds(
-        Layer,
+        LayerSpec,
         *(st.just("conv"), sizes, sizes, sizes, st.sampled_from(["same", "valid"])),
         st.sampled_from(["relu", "linear", "crelu", "fourier"]),
         st.sampled_from(["", "centred", "whitened"]),
@@ -115,9 +115,9 @@ def architectures(largest):
     )
     layers = st.one_of(
         convolutions,
-        st.builds(Layer, st.just("residual"), sizes, norm=st.booleans()),
-        st.builds(Layer, st.sampled_from(["maxpool", "avgpool"]), window=sizes, stride=sizes),
-        st.builds(Layer, st.sampled_from(["sqrt", "norm"])),
+        st.builds(LayerSpec, st.just("residual"), sizes, norm=st.booleans()),
+        st.builds(LayerSpec, st.sampled_from(["maxpool", "avgpool"]), window=sizes, stride=sizes),
+        st.builds(LayerSpec, st.sampled_from(["sqrt", "norm"])),
     )
     return st.lists(layers, min_size=1, max_size=5)
 

@@ -73,7 +73,7 @@ def test_strings_are_texts_even_if_a_file_is_called_so(tmp_path, monkeypatch):
 @pytest.mark.tensorflow
 def test_a_saved_text_classifier_and_its_exports_need_neither_network_nor_library(tmp_path):
     encoder(MINILM)
-    folder = shutil.copytree(_hugging_face.downloaded(MINILM), tmp_path / "minilm")
+    folder = shutil.copytree(_hugging_face.download(MINILM), tmp_path / "minilm")
     clf = kp.IncrementalClassifier(kp.zoo.encoder(folder)).learn(TEXTS, INTENTS)
     assert "expansion=4096" in repr(clf)
     clf.save(tmp_path / "m.keras")
