@@ -8,49 +8,66 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from keras_plastic._base import file_io
-from keras_plastic.exporting._interface import ABOUT
+from keras_plastic.exporting._interface import METADATA_FILE
 
-_FILES = (".keras", ".tflite")
-_EXTRA = "assets.extra"
-_SAVED_MODEL = {"saved_model.pb", "fingerprint.pb", "variables", "assets", _EXTRA, ".DS_Store"}
+_FILE_SUFFIXES = (".keras", ".tflite")
+_EXTRA_FOLDER = "assets.extra"
+_SAVED_MODEL_ENTRIES = {
+    "saved_model.pb",
+    "fingerprint.pb",
+    "variables",
+    "assets",
+    _EXTRA_FOLDER,
+    ".DS_Store",
+}
 
 
 def checked_destination(given: str | os.PathLike[str]) -> Path:
-    """A path that ends in .keras or .tflite is a file, and any other a SavedModel's folder."""
+    """Returns the path to write an export to, or refuses it.
+
+    A path that ends in .keras or .tflite is a file, and any other is a SavedModel's folder.
+    """
+    text = os.fspath(given)
     path = Path(given).expanduser()
-    folder = os.fspath(given).endswith(("/", os.sep)) or path.is_dir()
-    if not os.fspath(given) or not (path.suffix in ("", *_FILES) or folder):
+    is_folder = path.suffix == "" or text.endswith(("/", os.sep)) or path.is_dir()
+    if not text or not (is_folder or path.suffix in _FILE_SUFFIXES):
         raise ValueError(
             "The path must end in .keras or .tflite, or for a SavedModel have no suffix or end in "
-            f"a slash. Received: {os.fspath(given)!r}"
+            f"a slash. Received: {text!r}"
         )
-    if path.exists() and not _replaceable(path):
+    if path.exists() and not _is_replaceable(path):
         raise FileExistsError(f"{path} exists and is not an earlier export. Choose another name.")
-    path = path.resolve() if path.resolve().suffix == path.suffix else path
+    if path.resolve().suffix == path.suffix:  # a link is followed, unless that changes the format
+        path = path.resolve()
     file_io.check_writable(path)
     return path
 
 
-def _replaceable(path: Path) -> bool:
-    if path.suffix in _FILES:
-        return file_io.zip_has(path, ABOUT)
+def _is_replaceable(path: Path) -> bool:
+    """Returns whether `path` is an earlier export and nothing more, or an empty folder."""
+    if path.suffix in _FILE_SUFFIXES:
+        return file_io.zip_has(path, METADATA_FILE)
     if not path.is_dir() or path.samefile("."):
         return False
-    inside = {entry.name for entry in path.iterdir()}
-    return not inside or (inside <= _SAVED_MODEL and (path / _EXTRA / ABOUT).is_file())
+    entries = {entry.name for entry in path.iterdir()}
+    if not entries:
+        return True
+    return entries <= _SAVED_MODEL_ENTRIES and (path / _EXTRA_FOLDER / METADATA_FILE).is_file()
 
 
 @contextlib.contextmanager
 def replacing(path: Path) -> Iterator[Path]:
-    """Yield a temporary path, of a file or a folder, that becomes `path` if the block succeeds."""
+    """Yields a temporary path, of a file or a folder, that becomes `path` if all goes well."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    if path.suffix in _FILES:
+    if path.suffix in _FILE_SUFFIXES:
         with file_io.replacing(path) as temporary:
             yield temporary
         return
     with tempfile.TemporaryDirectory(prefix=".partial-", dir=path.parent) as folder:
-        new, old = Path(folder, "new"), Path(folder, "old")
+        new = Path(folder, "new")
+        old = Path(folder, "old")
         yield new
+        # A rename cannot replace a full folder, so the old one steps aside, and returns on failure.
         try:
             if path.exists():
                 file_io.copy_access(path, new)
@@ -62,11 +79,14 @@ def replacing(path: Path) -> Iterator[Path]:
 
 
 def attach(path: Path, texts: dict[str, str]) -> None:
-    """TFLite's own tools also append their files to the model as a zip."""
+    """Adds text files, by their names, to a written export.
+
+    A .keras file is a zip. A .tflite file gets one appended, as TFLite's own tools do it.
+    """
     for name, text in texts.items():
-        if path.suffix in _FILES:
+        if path.suffix in _FILE_SUFFIXES:
             with zipfile.ZipFile(path, "a") as archive:
                 archive.writestr(name, text)
         else:
-            (path / _EXTRA).mkdir(exist_ok=True)
-            (path / _EXTRA / name).write_text(text, encoding="utf-8")
+            (path / _EXTRA_FOLDER).mkdir(exist_ok=True)
+            (path / _EXTRA_FOLDER / name).write_text(text, encoding="utf-8")

@@ -1,8 +1,7 @@
-import dataclasses
-import keyword
+"""Exporting a model: making it plain, writing it, and checking what was written."""
+
 import os
-import re
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -13,15 +12,11 @@ from keras_plastic._base import checks
 from keras_plastic._base.text import gist
 from keras_plastic._base.types import Array
 from keras_plastic._keras.inputs import front_of
-from keras_plastic._keras.internals import all_layers, graph_calls
 from keras_plastic.exporting import _destination, _keras_file, _tensorflow
-from keras_plastic.exporting._interface import Interface
-from keras_plastic.exporting._plain import HALF_PRECISION, plain
+from keras_plastic.exporting._check import checked_difference, join_outputs, probes_for
+from keras_plastic.exporting._interface import Interface, as_model_input, interface_of
+from keras_plastic.exporting._plain import plain_keras
 from keras_plastic.exporting._preprocessing import preprocessed
-from keras_plastic.layers.internal import intake_of
-
-_TOLERANCE, _HALF_PRECISION_TOLERANCE = 0.01, 0.1
-"""As a share of the largest output."""
 
 
 def export(
@@ -44,8 +39,8 @@ def export(
         class_names: One for each output. They are stored in the export, in export.json.
         preprocess: If the model's one input is (height, width, 1 or 3), the export takes uint8
             images of any size, crops them at the centre, resizes them and scales them to [0, 1],
-            unless a `Rescaling` layer of the model does that. With False
-            it takes what the model takes.
+            unless a `Rescaling` layer of the model does that. With False it takes what the model
+            takes.
 
     Returns:
         The largest difference between an output of the export and of the original.
@@ -64,24 +59,28 @@ def export(
             f"Received: model={checks.shown(model)}"
         )
     if class_names is not None:
-        class_names = checks.ordered("class_names", class_names)
-    interface = _interface(model, None, checks.flag("preprocess", preprocess))
+        class_names = [str(name) for name in checks.ordered("class_names", class_names)]
+    interface = interface_of(model, preprocess=checks.flag("preprocess", preprocess))
     if interface.preprocess and interface.dtype != "uint8" and front_of(model).wants_raw:
-        inputs = keras.Input(interface.shape)
-        raw = keras.layers.Rescaling(255, dtype="float32")(inputs)
-        outputs = _as_output(model(_as_input(model, raw)), interface)
-        model = keras.Model(inputs, outputs, name=f"{model.name}_scaled")
-        interface = _interface(model, None, preprocess)
+        model = _taking_unit_range(model, interface)
+        interface = interface_of(model, preprocess=preprocess)  # its outputs may be reordered
 
     def original(x: Any) -> Any:
-        outputs = model(_as_input(model, _keras_file.tensors(x)), training=False)
+        outputs = model(as_model_input(model, _keras_file.as_keras_input(x)), training=False)
         return keras.tree.map_structure(
             lambda part: keras.ops.convert_to_numpy(keras.ops.cast(part, "float32")),
-            _as_output(outputs, interface),
+            interface.pack_outputs(outputs),
         )
 
-    names = None if class_names is None else list(map(str, class_names))
-    return export_checked(model, original, path, names, preprocess)
+    return export_checked(model, original, path, class_names=class_names, preprocess=preprocess)
+
+
+def _taking_unit_range(model: keras.Model, interface: Interface) -> keras.Model:
+    """Wraps a model for pixels up to 255, so that it takes the [0, 1] that preprocessing gives."""
+    inputs = keras.Input(interface.shape)
+    raw = keras.layers.Rescaling(255, dtype="float32")(inputs)
+    outputs = interface.pack_outputs(model(as_model_input(model, raw)))
+    return keras.Model(inputs, outputs, name=f"{model.name}_scaled")
 
 
 def export_checked(
@@ -93,120 +92,53 @@ def export_checked(
     columns: list[str] | None = None,
     rows: Array | None = None,
 ) -> float:
-    """`original` computes what the export must reproduce. `rows` replace the generated inputs."""
+    """Exports `model` if the written file reproduces `original`, and returns their difference.
+
+    Args:
+        model, destination, class_names, preprocess: As for `export`.
+        original: A function from a batch of the model's inputs to the right outputs, in NumPy.
+        columns: The names of a table's features.
+        rows: Inputs to check on, in place of generated ones.
+    """
     path = _destination.checked_destination(destination)
-    interface = _interface(model, class_names, checks.flag("preprocess", preprocess))
-    interface = dataclasses.replace(interface, columns=columns)
-    probes = interface.probes(_words(model)) if rows is None else (rows, [rows[:-2], rows[-2:]])
-    # Texts are padded to the longest of their batch, so the original gets the same batches.
-    has_text = any(dtype == "string" for _, dtype in interface.taken.values())
-    batches = probes[1]
-    expected = _joined(map(original, batches if has_text else probes[:1]))
-    if not all(np.isfinite(part).all() for part in expected):
+    preprocess = checks.flag("preprocess", preprocess)
+    interface = interface_of(model, preprocess=preprocess, class_names=class_names, columns=columns)
+    probes = probes_for(model, interface, rows)
+    expected = join_outputs(original(batch) for batch in probes.for_original)
+    if not all(np.isfinite(output).all() for output in expected):
         raise ValueError("The model puts out NaN or infinity, so an export cannot be checked.")
-    half = any(layer.compute_dtype in HALF_PRECISION for layer in all_layers(model))
-    share = _HALF_PRECISION_TOLERANCE if half else _TOLERANCE
-    named = {k: keras.Input(own[0], dtype=own[1], name=k) for k, own in interface.taken.items()}
-    inputs = named if interface.inputs else named["inputs"]
-    prepared = _as_input(model, preprocessed(inputs, interface))
-    outputs = _as_output(plain(model)(prepared, training=False), interface)
-    bare = keras.Model(inputs, outputs, name="exported")
+    exported = _exported_model(model, interface)
     with _destination.replacing(path) as temporary:
         try:
-            got = _written_and_run(bare, temporary, interface, batches)
+            actual = _write_and_run(exported, temporary, interface, probes.for_export)
         except (OSError, ImportError):
             raise
         except Exception as error:  # the converters raise errors of every kind, at great length
             raise ValueError(f"{destination} was not written. {gist(error)}") from error
-        differences = [float(abs(a - b).max()) for a, b in zip(got, expected, strict=True)]
-        for difference, part in zip(differences, expected, strict=True):
-            if not difference <= (allowed := share * abs(part).max()):
-                raise ValueError(
-                    f"{destination} was not written. Its outputs differ from the original's by "
-                    f"{difference:.3g}, and {allowed:.3g} is allowed. Is the model random at "
-                    "inference, or does a column lie too far from 0 for float32?"
-                )
-    return max(differences)
+        return checked_difference(actual, expected, model=model, destination=destination)
 
 
-def _words(model: keras.Model) -> list[str]:
-    """Some that it knows, so that the check goes through its vocabularies."""
-    kinds = keras.layers.TextVectorization, keras.layers.StringLookup
-    known = (layer.get_vocabulary() for layer in all_layers(model) if isinstance(layer, kinds))
-    return [str(word) for words in known for word in words[-20:]]
+def _exported_model(model: keras.Model, interface: Interface) -> keras.Model:
+    """Returns the model to write: the preprocessing, and then `model` in plain Keras."""
+    inputs = interface.pack_inputs(
+        [
+            keras.Input(shape, dtype=dtype, name=name)
+            for name, (shape, dtype) in interface.signature.items()
+        ]
+    )
+    x = as_model_input(model, preprocessed(inputs, interface))
+    outputs = interface.pack_outputs(plain_keras(model)(x, training=False))
+    return keras.Model(inputs, outputs, name="exported")
 
 
-def _written_and_run(
+def _write_and_run(
     model: keras.Model, path: Path, interface: Interface, batches: list[Any]
 ) -> list[Array]:
-    in_keras = path.suffix == ".keras"
-    if in_keras:
+    """Writes the export, loads it again, and returns its outputs for `batches`."""
+    if path.suffix == ".keras":
         model.save(path)
-    else:
-        _tensorflow.write(model, path, interface)
+        _destination.attach(path, interface.attachments())
+        return join_outputs(_keras_file.run(model, path, batches))
+    _tensorflow.write(model, path, interface)
     _destination.attach(path, interface.attachments())
-    outputs = _keras_file.run(model, path, batches) if in_keras else _tensorflow.run(path, batches)
-    return _joined(outputs)
-
-
-def _joined(batches: Iterable[Any]) -> list[Array]:
-    return [np.concatenate(parts) for parts in zip(*map(keras.tree.flatten, batches), strict=True)]
-
-
-def _as_input(model: keras.Model, x: Any) -> Any:
-    """From the export's one input, or its several by name, to the model's own structure."""
-    if isinstance(model, keras.Sequential):
-        return x
-    parts = [x[name] for name in _input_names(model)] if isinstance(x, dict) else [x]
-    return keras.tree.pack_sequence_as(model.input, parts)
-
-
-def _as_output(outputs: Any, interface: Interface) -> Any:
-    parts = keras.tree.flatten(outputs)
-    return dict(zip(interface.outputs, parts, strict=True)) if interface.outputs else parts[0]
-
-
-def _input_names(model: keras.Model) -> list[str]:
-    return _names(model.input, [tensor.name for tensor in model.inputs])
-
-
-def _names(structure: Any, layers: list[str]) -> list[str]:
-    """A dict's keys or else the layers' names, as a signature can take them."""
-    paths = [path for path, _ in keras.tree.flatten_with_path(structure)]
-    keyed = ["_".join(map(str, path)) for path in paths] if isinstance(structure, dict) else layers
-    names = [re.sub(r"^(?=[\d_])", "x", re.sub(r"\W", "_", n, flags=re.ASCII)) for n in keyed]
-    names = [name + "_" * keyword.iskeyword(name) for name in names]
-    return [f"{name}_{i}" if names.count(name) > 1 else name for i, name in enumerate(names)]
-
-
-def _interface(model: keras.Model, class_names: list[Any] | None, preprocess: bool) -> Interface:
-    if graph_calls(model) is None:
-        raise ValueError(
-            f"The model {model.name!r} does not say what it takes. Export "
-            "`keras.Sequential([keras.Input(shape), model])`."
-        )
-    if any(tensor.dtype == "string" for tensor in model.outputs):
-        raise ValueError(
-            "A model that puts out strings cannot be exported. Export its scores, with "
-            "`class_names`."
-        )
-    kinds = [(t.shape[1:], "float32" if "float" in t.dtype else t.dtype) for t in model.inputs]
-    several = dict(zip(_input_names(model), kinds, strict=True)) if len(kinds) > 1 else None
-    names = _names(model.output, model.output_names) if len(model.outputs) > 1 else None
-    if names and class_names is not None:
-        raise ValueError(f"`class_names` are for one output, and the model has {len(names)}.")
-    shape, dtype = kinds[0]
-    outputs = tuple(model.outputs[0].shape[1:])
-    if class_names is not None and outputs != (len(class_names),):
-        raise ValueError(
-            f"There are {len(class_names)} class names, but the model's output has shape {outputs}."
-        )
-    image = not several and len(shape) == 3 and shape[2] in (1, 3) and dtype in ("float32", "uint8")
-    found = Interface(
-        shape, dtype, preprocess and image, class_names, inputs=several, outputs=names
-    )
-    if several or not (intake := intake_of(model)):
-        return found
-    return dataclasses.replace(
-        found, interpolation=intake.interpolation, tokenizer=intake.tokenizer
-    )
+    return join_outputs(_tensorflow.run(path, batches))

@@ -1,121 +1,198 @@
-"""What an exported model takes and gives."""
+"""What an exported model takes and gives, and how that maps onto the original's own structure."""
 
 import dataclasses
 import json
-from collections.abc import Sequence
-from typing import Any
+import keyword
+import re
+from typing import Any, NamedTuple, Self
 
-import numpy as np
+import keras
 
 from keras_plastic import formats
-from keras_plastic._base.example_arrays import scaled
-from keras_plastic._base.types import Array, Shape
-from keras_plastic.data.internal import resize
-from keras_plastic.layers.internal import token_ids
+from keras_plastic._base.types import Shape
+from keras_plastic._keras.internals import graph_calls
+from keras_plastic.layers.internal import intake_of
 
-ABOUT = "export.json"
-_PROBES, _ANY_SIDE, _MARGIN = 6, 96, 4
-_TEXTS = "Hello", "Where is my parcel?", "Set an alarm for 7, and tell me if it will rain", "No."
+METADATA_FILE = "export.json"
+# In a signature, the names of a single input and of a single output.
+INPUTS = "inputs"
+SCORES = "scores"
 
 
-@dataclasses.dataclass(frozen=True)
+class InputType(NamedTuple):
+    """The shape of one example of an input, and its dtype."""
+
+    shape: Shape
+    dtype: str
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
 class Interface:
-    """Of an export.
+    """The inputs and outputs of an export.
 
     Attributes:
-        shape, dtype: Of one input of the original model.
+        shape, dtype: Those of one example of the original model's first input.
         preprocess: Whether the export takes uint8 images of any size instead.
+        class_names: A name for each score.
         columns: The names of a table's features.
+        interpolation: How images are resized: "bilinear" or "bicubic".
         tokenizer: For text, the content of a tokenizer.json.
-        inputs: With several, (shape, dtype) of each by its name. They are not preprocessed.
-        outputs: With several, their names.
+        inputs: If there are several, the type of each by its name. They are not preprocessed.
+        outputs: If there are several, their names.
     """
 
     shape: Shape
     dtype: str
     preprocess: bool
     class_names: list[Any] | None
-    columns: list[str] | None = None
-    interpolation: str = "bilinear"
-    tokenizer: str | None = None
-    inputs: dict[str, tuple[Shape, str]] | None = None
-    outputs: list[str] | None = None
+    columns: list[str] | None
+    interpolation: str
+    tokenizer: str | None
+    inputs: dict[str, InputType] | None
+    outputs: list[str] | None
 
     @property
-    def taken(self) -> dict[str, tuple[Shape, str]]:
-        return self.inputs or {"inputs": (self.input_shape, self.input_dtype)}
-
-    @property
-    def size(self) -> tuple[int, int] | None:
-        """What images are cropped and resized to."""
+    def resized_to(self) -> tuple[int, int] | None:
+        """The (height, width) that images are cropped and resized to; None if they are not."""
         if not self.preprocess:
             return None
         height, width, _ = self.shape
-        return (height, width) if height and width else None
+        return None if height is None or width is None else (height, width)
 
     @property
-    def input_shape(self) -> Shape:
-        return (None, None, self.shape[2]) if self.size else tuple(self.shape)
+    def signature(self) -> dict[str, InputType]:
+        """The type of each input of the export, by its name."""
+        if self.inputs is not None:
+            return self.inputs
+        shape = self.shape if self.resized_to is None else (None, None, self.shape[2])
+        return {INPUTS: InputType(shape, "uint8" if self.preprocess else self.dtype)}
 
-    @property
-    def input_dtype(self) -> str:
-        return "uint8" if self.preprocess else self.dtype
+    def pack_inputs(self, parts: Any) -> Any:
+        """Returns what the export takes, given a part for each entry of `signature`."""
+        return parts[0] if self.inputs is None else dict(zip(self.inputs, parts, strict=True))
+
+    def pack_outputs(self, outputs: Any) -> Any:
+        """Returns the original's outputs as the export gives them: one, or a dict of several."""
+        parts = keras.tree.flatten(outputs)
+        return parts[0] if self.outputs is None else dict(zip(self.outputs, parts, strict=True))
 
     def attachments(self) -> dict[str, str]:
-        """The text of export.json, and of the tokenizer."""
-        stamp: dict[str, Any] = formats.stamp("export")
-        taken = {"input_shape": self.input_shape, "input_dtype": self.input_dtype}
-        about = stamp | ({"inputs": self.inputs} if self.inputs else taken)
-        about |= {"outputs": self.outputs} if self.outputs else {}
-        about |= {"resized_to": self.size, "class_names": self.class_names}
-        about |= {"columns": self.columns} if self.columns else {}
-        tokenizer = {"tokenizer.json": self.tokenizer} if self.tokenizer else {}
-        return {ABOUT: json.dumps(about, indent=2)} | tokenizer
-
-    def probes(self, words: Sequence[str] = ()) -> tuple[Any, list[Any]]:
-        """(inputs of the original, batches that must give its outputs in the export).
-
-        Images come at the model's size, with margins to crop, and smaller and larger. Strings
-        are made of `words`.
-        """
-        random, shape = np.random.RandomState(0), [side or _ANY_SIDE for side in self.shape]
+        """Returns the text of export.json, and of any tokenizer, by their files' names."""
+        metadata: dict[str, Any] = formats.stamp("export")
+        if self.inputs is None:
+            metadata["input_shape"], metadata["input_dtype"] = self.signature[INPUTS]
+        else:
+            metadata["inputs"] = self.inputs
+        if self.outputs is not None:
+            metadata["outputs"] = self.outputs
+        metadata["resized_to"] = self.resized_to
+        metadata["class_names"] = self.class_names
+        if self.columns:
+            metadata["columns"] = self.columns
+        files = {METADATA_FILE: json.dumps(metadata, indent=2)}
         if self.tokenizer:
-            x = token_ids(self.tokenizer, _TEXTS)
-            return x, [x[:-2], x[-2:]]
-        if self.inputs:
-            named = {name: _drawn(random, *own, words) for name, own in self.inputs.items()}
-            halves = slice(-2), slice(-2, None)
-            return named, [{name: x[rows] for name, x in named.items()} for rows in halves]
-        if not self.preprocess:
-            x = _drawn(random, self.shape, self.dtype, words)
-            return x, [x[:-2], x[-2:]]
-        height, width, channels = shape
+            files["tokenizer.json"] = self.tokenizer
+        return files
 
-        def images(count: int, *sides: int) -> Array:
-            rows, columns = (np.arange(side) * 3 // side for side in sides)
-            blocks = random.rand(count, 3, 3, channels)[:, rows[:, None], columns]
-            return (224 * blocks + 32 * random.rand(*blocks.shape)).astype(np.uint8)
+    def to_json(self) -> str:
+        """Returns all of it as text, to hand to another process."""
+        return json.dumps(dataclasses.asdict(self))
 
-        x = images(_PROBES, height, width)
-        margins = (_MARGIN, _MARGIN) if self.size else (0, 0)
-        batches = [x[:-2], np.pad(x[-2:], [(0, 0), (0, 0), margins, (0, 0)])]
-        for sides in [(height // 7 + 2, width // 7 + 2), (2 * height + 5, 3 * width)] * bool(
-            self.size
-        ):
-            batches.append(images(2, *sides))
-            fitted = [
-                resize(one, (height, width, channels), self.interpolation) for one in batches[-1]
-            ]
-            x = np.concatenate([x, fitted])
-        return x if self.dtype == "uint8" else scaled(x), batches
+    @classmethod
+    def from_json(cls, text: str) -> Self:
+        """Reads what `to_json` gave."""
+        fields = json.loads(text)
+        fields["shape"] = tuple(fields["shape"])
+        if fields["inputs"] is not None:
+            fields["inputs"] = {
+                name: InputType(tuple(shape), dtype)
+                for name, (shape, dtype) in fields["inputs"].items()
+            }
+        return cls(**fields)
 
 
-def _drawn(random: np.random.RandomState, shape: Shape, dtype: str, words: Sequence[str]) -> Array:
-    sides = _PROBES, *(side or _ANY_SIDE for side in shape)
-    if dtype != "string":
-        top = {"uint8": 256}.get(dtype, 1 if dtype.startswith("float") else 2)
-        return (top * random.rand(*sides)).astype(dtype)
-    choices = np.array([*words, _TEXTS[0]] if words else _TEXTS, object)
-    texts = random.choice(choices, sides)
-    texts[::3] += " " + random.choice(choices, texts[::3].shape)
-    return texts
+def interface_of(
+    model: keras.Model,
+    *,
+    preprocess: bool,
+    class_names: list[Any] | None = None,
+    columns: list[str] | None = None,
+) -> Interface:
+    """Returns the interface of a model's export, or refuses a model that cannot be exported."""
+    if graph_calls(model) is None:
+        raise ValueError(
+            f"The model {model.name!r} does not say what it takes. Export "
+            "`keras.Sequential([keras.Input(shape), model])`."
+        )
+    _check_outputs(model, class_names)
+    types = [
+        InputType(tuple(tensor.shape[1:]), "float32" if "float" in tensor.dtype else tensor.dtype)
+        for tensor in model.inputs
+    ]
+    is_single = len(types) == 1
+    intake = intake_of(model) if is_single else None
+    return Interface(
+        shape=types[0].shape,
+        dtype=types[0].dtype,
+        preprocess=preprocess and is_single and _is_image(types[0]),
+        class_names=class_names,
+        columns=columns,
+        interpolation="bilinear" if intake is None else intake.interpolation,
+        tokenizer=None if intake is None else intake.tokenizer,
+        inputs=None if is_single else dict(zip(_input_names(model), types, strict=True)),
+        outputs=None if len(model.outputs) == 1 else _names(model.output, model.output_names),
+    )
+
+
+def as_model_input(model: keras.Model, x: Any) -> Any:
+    """Returns the export's one input, or its several by name, in the model's own structure."""
+    if isinstance(model, keras.Sequential):
+        return x
+    parts = [x[name] for name in _input_names(model)] if isinstance(x, dict) else [x]
+    return keras.tree.pack_sequence_as(model.input, parts)
+
+
+def _is_image(input_type: InputType) -> bool:
+    shape, dtype = input_type
+    return len(shape) == 3 and shape[2] in (1, 3) and dtype in ("float32", "uint8")
+
+
+def _check_outputs(model: keras.Model, class_names: list[Any] | None) -> None:
+    if any(tensor.dtype == "string" for tensor in model.outputs):
+        raise ValueError(
+            "A model that puts out strings cannot be exported. Export its scores, with "
+            "`class_names`."
+        )
+    if class_names is None:
+        return
+    if len(model.outputs) > 1:
+        raise ValueError(
+            f"`class_names` are for one output, and the model has {len(model.outputs)}."
+        )
+    shape = tuple(model.outputs[0].shape[1:])
+    if shape != (len(class_names),):
+        raise ValueError(
+            f"There are {len(class_names)} class names, but the model's output has shape {shape}."
+        )
+
+
+def _input_names(model: keras.Model) -> list[str]:
+    return _names(model.input, [tensor.name for tensor in model.inputs])
+
+
+def _names(structure: Any, layer_names: list[str]) -> list[str]:
+    """Returns distinct names for a model's inputs or outputs: a dict's keys, or the layers'."""
+    if isinstance(structure, dict):
+        paths = [path for path, _ in keras.tree.flatten_with_path(structure)]
+        names = [_identifier("_".join(str(key) for key in path)) for path in paths]
+    else:
+        names = [_identifier(name) for name in layer_names]
+    return [f"{name}_{i}" if names.count(name) > 1 else name for i, name in enumerate(names)]
+
+
+def _identifier(text: str) -> str:
+    """Returns `text` as a name that a signature can take as a keyword argument."""
+    name = re.sub(r"\W", "_", text, flags=re.ASCII)
+    if re.match(r"[\d_]", name):
+        return f"x{name}"
+    return f"{name}_" if keyword.iskeyword(name) else name

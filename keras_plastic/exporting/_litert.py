@@ -9,31 +9,33 @@ import keras
 
 from keras_plastic._base import checks
 from keras_plastic._base.types import Tensor
-from keras_plastic.exporting._interface import Interface
+from keras_plastic.exporting._interface import SCORES, Interface
 
 
-def imported(name: str) -> Any:
+def import_litert(name: str) -> Any:
+    """Returns a module of LiteRT's, or says how to install it."""
     return checks.imported(name, "litert", "This TensorFlow lacks `tf.lite`, so a .tflite file")
 
 
-def converted(model: keras.Model, interface: Interface) -> bytes:
-    """With the signature that `tf.lite` gives."""
-    for shape, dtype in interface.taken.values():
+def convert(model: keras.Model, interface: Interface) -> bytes:
+    """Returns the content of a .tflite file, with the signature that `tf.lite` would give it."""
+    for shape, dtype in interface.signature.values():
         if None in shape or dtype == "string":
             raise ValueError(
                 f"Without `tf.lite`, LiteRT converts numbers of one shape only, and this export "
                 f"takes {dtype} of shape {tuple(shape)}. For images, pass `preprocess=False` "
                 "(--no-preprocess). Or export to SavedModel."
             )
-    converter, ir, passes = (
-        imported(f"litert_converter.{name}")
-        for name in ("converter_api_ext", "mlir.ir", "mlir.passmanager")
-    )
-    outputs, context = interface.outputs or ["scores"], ir.Context()
+    converter = import_litert("litert_converter.converter_api_ext")
+    ir = import_litert("litert_converter.mlir.ir")
+    passes = import_litert("litert_converter.mlir.passmanager")
+    input_names = list(interface.signature)
+    output_names = [SCORES] if interface.outputs is None else interface.outputs
+    context = ir.Context()
     converter.prepare_mlir_context(context)
     with context, ir.Location.unknown():
         module = ir.Module.parse(_stable_hlo(model, interface))
-        converter.set_signature(module.operation, "serving_default", [*interface.taken], outputs)
+        converter.set_signature(module.operation, "serving_default", input_names, output_names)
         module = converter.merge_modules([module])
         config = converter.ConvertToTFLConfig()
         converter.run_convert_to_tfl_passes(module, passes.PassManager(), config)
@@ -41,18 +43,20 @@ def converted(model: keras.Model, interface: Interface) -> bytes:
 
 
 def _stable_hlo(model: keras.Model, interface: Interface) -> str:
-    """The weights are constants in it."""
+    """Returns the model's StableHLO for one example, with the weights as constants."""
     import tensorflow as tf
 
-    kinds = model.trainable_variables, model.non_trainable_variables
-    weights = [[variable.numpy() for variable in kind] for kind in kinds]
+    trainable = [variable.numpy() for variable in model.trainable_variables]
+    non_trainable = [variable.numpy() for variable in model.non_trainable_variables]
 
     def serve(*inputs: Tensor) -> list[Tensor]:
-        x = dict(zip(interface.taken, inputs, strict=True)) if interface.inputs else inputs[0]
-        found, _ = model.stateless_call(*weights, x, training=False)
-        return [found[name] for name in interface.outputs] if interface.outputs else [found]
+        x = interface.pack_inputs(inputs)
+        outputs, _ = model.stateless_call(trainable, non_trainable, x, training=False)
+        if interface.outputs is None:
+            return [outputs]
+        return [outputs[name] for name in interface.outputs]
 
-    specs = [tf.TensorSpec((1, *shape), dtype) for shape, dtype in interface.taken.values()]
+    specs = [tf.TensorSpec((1, *shape), dtype) for shape, dtype in interface.signature.values()]
     compiled = tf.function(serve, jit_compile=True, autograph=False)
     with tf.device("CPU"):
         return str(compiled.experimental_get_compiler_ir(*specs)(stage="stablehlo"))

@@ -14,31 +14,41 @@ from keras_plastic.layers.internal import ClassAndPositions, Intake, PooledFilte
 HALF_PRECISION = ("float16", "bfloat16")
 
 
-def plain(model: keras.Model) -> keras.Model:
-    """Layers that need no change are shared with `model`, whose weights stay as they are."""
-    made: dict[int, Any] = {}
+def plain_keras(model: keras.Model) -> keras.Model:
+    """Returns a model that computes what `model` does, and that Keras alone can load.
+
+    Layers that need no change are shared with `model`, whose weights stay as they are.
+    """
+    replacements: dict[int, Any] = {}  # by `id`, so that a layer that is used twice stays shared
     numbers = itertools.count(1)
 
     def call(layer: Any, *args: Any, **kwargs: Any) -> Any:
-        if isinstance(layer, Intake):
+        if isinstance(layer, Intake):  # it only describes the inputs, as export.json does
             return args[0]
         if isinstance(layer, UnitActivation | ClassAndPositions | PooledFilters):
-            (x,) = args or [kwargs["inputs"]]
-            return _spelled_out(layer, x, f"{layer.name}_ops{next(numbers)}")(x)
-        if id(layer) not in made:
-            made[id(layer)] = _counterpart(layer, args, kwargs)
-        return made[id(layer)](*args, **kwargs)
+            x = args[0] if args else kwargs["inputs"]
+            return _as_ops(layer, x, name=f"{layer.name}_ops{next(numbers)}")(x)
+        if id(layer) not in replacements:
+            replacements[id(layer)] = _replacement(layer, args, kwargs)
+        return replacements[id(layer)](*args, **kwargs)
 
+    # `clone_model` takes a `call_function` only for a functional model.
     if isinstance(model, keras.Sequential):
-        inputs, outputs = (x[0] if len(x) == 1 else x for x in (model.inputs, model.outputs))
+        inputs = _unwrap_single(model.inputs)
+        outputs = _unwrap_single(model.outputs)
     else:
-        inputs, outputs = model.input, model.output
+        inputs = model.input
+        outputs = model.output
     graph = keras.Model(inputs, outputs, name=model.name)
     return keras.models.clone_model(graph, clone_function=lambda layer: layer, call_function=call)
 
 
-def _spelled_out(layer: Any, x: Tensor, name: str) -> keras.Model:
-    """Our activations are written with `keras.ops`, so calling one on a symbol records its ops."""
+def _unwrap_single(tensors: list[Tensor]) -> Any:
+    return tensors[0] if len(tensors) == 1 else tensors
+
+
+def _as_ops(layer: Any, x: Tensor, name: str) -> keras.Model:
+    """Returns a model of Keras's operations that does what one of our layers does to `x`."""
     inputs = keras.Input(x.shape[1:], dtype="float32")
     if isinstance(layer, ClassAndPositions):
         positions = ops.convert_to_numpy(layer.embeddings)
@@ -47,17 +57,22 @@ def _spelled_out(layer: Any, x: Tensor, name: str) -> keras.Model:
         outputs = layer.spelled_out(inputs)
     else:
         copy = type(layer).from_config(layer.get_config() | {"dtype": "float32"})
-        copy(inputs)
+        copy(inputs)  # builds it
         copy.set_weights(layer.get_weights())
+        # Our activations are written with `keras.ops`, so `call` on a symbol records those.
         outputs = copy.call(inputs)
-    return plain(keras.Model(inputs, outputs, name=name))
+    return plain_keras(keras.Model(inputs, outputs, name=name))
 
 
-def _counterpart(layer: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+def _replacement(layer: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    """Returns `layer` in float32 and without regularizers: itself, if it is that already.
+
+    `args` and `kwargs` are what it is called with, which builds a copy.
+    """
     if graph_calls(layer) is not None:
-        return plain(layer)
+        return plain_keras(layer)
     if not isinstance(layer, keras.Layer) or isinstance(layer, keras.Model):
-        return layer
+        return layer  # an operation, or a subclassed model, which cannot be opened
     kind = type(layer)
     if kind is LinearizedLayerNormalization:  # it differs only in its gradient
         kind = keras.layers.LayerNormalization
@@ -68,8 +83,8 @@ def _counterpart(layer: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> A
         changes["dtype"] = "float32"
     if kind is type(layer) and not changes:
         return layer
-    config = layer.get_config()
-    copy = kind.from_config(config | {name: changes[name] for name in changes.keys() & config})
+    config = {name: changes.get(name, value) for name, value in layer.get_config().items()}
+    copy = kind.from_config(config)
     copy(*args, **kwargs)
     copy.set_weights(layer.get_weights())
     return copy

@@ -12,33 +12,54 @@ from keras_plastic.exporting._interface import Interface
 
 
 def preprocessed(inputs: Tensor, interface: Interface) -> Tensor:
-    """From what the export takes to what the model takes."""
+    """Returns what the model takes, from what the export takes."""
     if not interface.preprocess:
         return inputs
     x = ops.cast(inputs, "float32")
-    if interface.size:
-        x = _fitted(x, *interface.size, interface.interpolation)
+    if interface.resized_to is not None:
+        x = _crop_and_resize(x, interface.resized_to, interface.interpolation)
     return ops.cast(x, "uint8") if interface.dtype == "uint8" else x / 255
 
 
-def _fitted(x: Tensor, height: int, width: int, interpolation: str) -> Tensor:
-    """A symbol's sides are not known, so they are counted along a column and a row of ones."""
-    rows, columns = (
-        ops.cumsum(ops.cast(line >= 0, "float32"), axis=0)
-        for line in (x[0, :, :1, 0], x[0, 0, :, :1])
-    )
-    step = ops.minimum(ops.max(rows) / height, ops.max(columns) / width)
+def _crop_and_resize(x: Tensor, size: tuple[int, int], interpolation: str) -> Tensor:
+    """Resizes the largest central part of each image that has the proportions of `size`."""
+    height, width = size
+    rows = _count_along(x[0, :, :1, 0])
+    columns = _count_along(x[0, 0, :, :1])
+    scale = ops.minimum(ops.max(rows) / height, ops.max(columns) / width)
     x = ops.transpose(x, [0, 3, 1, 2])
-    for places, side in ((columns, width), (rows, height)):
-        centres = ops.max(places) / 2 + step * (np.arange(side, dtype="float32") + (1 - side) / 2)
-        weights = _kernel(ops.abs(places - 0.5 - centres) / ops.maximum(step, 1.0), interpolation)
-        resized = ops.matmul(x, weights / ops.sum(weights, axis=0))
+    # Each pass resizes the last axis, rounds as Pillow does, and swaps the two sides.
+    for positions, side in ((columns, width), (rows, height)):
+        resized = ops.matmul(x, _resize_matrix(positions, side, scale, interpolation))
         x = ops.transpose(ops.clip(ops.floor(resized + 0.5), 0, 255), [0, 1, 3, 2])
     return ops.transpose(x, [0, 2, 3, 1])
 
 
+def _count_along(pixels: Tensor) -> Tensor:
+    """Returns 1, 2, ..., n for a column of n pixels. A symbol's n is not known, so it counts."""
+    ones = ops.cast(pixels >= 0, "float32")
+    return ops.cumsum(ones, axis=0)
+
+
+def _resize_matrix(positions: Tensor, side: int, scale: Tensor, interpolation: str) -> Tensor:
+    """Returns the weight of each old pixel (a row) in each new one (a column), along one side.
+
+    Args:
+        positions: 1, 2, ..., n for the old pixels, as a column.
+        side: The number of new pixels.
+        scale: The width of a new pixel, in old ones.
+        interpolation: "bilinear" or "bicubic".
+    """
+    middle = ops.max(positions) / 2
+    centres = middle + scale * (np.arange(side, dtype="float32") + (1 - side) / 2)
+    # In shrinking, the kernel is as much wider as a new pixel is. That is the antialiasing.
+    distances = ops.abs(positions - 0.5 - centres) / ops.maximum(scale, 1.0)
+    weights = _kernel(distances, interpolation)
+    return weights / ops.sum(weights, axis=0)
+
+
 def _kernel(distance: Tensor, interpolation: str) -> Tensor:
-    """A triangle, or Keys's cubic with a = −1/2."""
+    """Returns the weights at those distances: a triangle, or Keys's cubic with a = −1/2."""
     if interpolation == "bilinear":
         return ops.relu(1 - distance)
     near = (1.5 * distance - 2.5) * ops.square(distance) + 1

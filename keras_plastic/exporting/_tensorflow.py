@@ -1,11 +1,11 @@
 """Export to SavedModel and TFLite, and running the results."""
 
 import dataclasses
-import json
 import subprocess
 import sys
 import tempfile
 import warnings
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -16,80 +16,88 @@ from keras_plastic._base.hardware import child_settings
 from keras_plastic._base.text import gist
 from keras_plastic._base.types import Tensor
 from keras_plastic.exporting import _litert
-from keras_plastic.exporting._interface import Interface
+from keras_plastic.exporting._interface import INPUTS, SCORES, Interface
+
+_CLASS_NAME = "class_name"
+"""A SavedModel's further output, if it has class names."""
 
 
 def write(model: keras.Model, path: Path, interface: Interface) -> None:
-    """A TFLite file if `path` ends in .tflite, and otherwise a SavedModel."""
-    import tensorflow as tf
-
+    """Writes a TFLite file if `path` ends in .tflite, and otherwise a SavedModel."""
     if keras.backend.backend() != "tensorflow":
         _write_in_another_process(model, path, interface)
     elif path.suffix != ".tflite":
         _write_saved_model(model, path, interface)
-    elif not _from_tf_lite("TFLiteConverter"):
-        path.write_bytes(_litert.converted(model, interface))
+    elif _from_tf_lite("TFLiteConverter") is None:
+        path.write_bytes(_litert.convert(model, interface))
     else:
-        with tempfile.TemporaryDirectory() as folder:
-            _write_saved_model(
-                model, Path(folder), dataclasses.replace(interface, class_names=None)
-            )
-            converter = tf.lite.TFLiteConverter.from_saved_model(folder, ["serving_default"])
-            try:
-                path.write_bytes(converter.convert())
-            except OSError:
-                raise
-            except Exception as error:  # its class is private
-                raise ValueError(f"TFLite cannot run this model: {_missing(error)}") from None
+        path.write_bytes(_convert_with_tf_lite(model, interface))
 
 
 def _from_tf_lite(name: str) -> Any:
-    """None once TensorFlow has given it up to LiteRT."""
+    """Returns `tf.lite.NAME`, or None once TensorFlow has given it up to LiteRT."""
     import tensorflow as tf
 
     return getattr(getattr(tf, "lite", None), name, None)
 
 
-def _missing(error: Exception) -> str:
-    lines = [line.strip() for line in str(error).splitlines()]
-    listed = [
-        line.partition(":")[2]
-        for line in lines
-        if line.startswith(("TF Select ops:", "Custom ops:"))
-    ]
-    return f"it has no{','.join(listed)}. Export to SavedModel." if listed else gist(error)
+def _convert_with_tf_lite(model: keras.Model, interface: Interface) -> bytes:
+    """Returns the content of a .tflite file, which has only the scores as its output."""
+    import tensorflow as tf
+
+    with tempfile.TemporaryDirectory() as folder:
+        _write_saved_model(model, Path(folder), dataclasses.replace(interface, class_names=None))
+        converter = tf.lite.TFLiteConverter.from_saved_model(folder, ["serving_default"])
+        try:
+            return bytes(converter.convert())
+        except OSError:
+            raise
+        except Exception as error:  # its class is private
+            raise ValueError(f"TFLite cannot run this model: {_cause(error)}") from None
+
+
+def _cause(error: Exception) -> str:
+    """Returns the gist of the converter's error: the ops that TFLite lacks, if it lists any."""
+    missing = []
+    for line in str(error).splitlines():
+        heading, _, names = line.strip().partition(":")
+        if heading in ("TF Select ops", "Custom ops"):
+            missing.append(names.strip())
+    return f"it has no {', '.join(missing)}. Export to SavedModel." if missing else gist(error)
 
 
 def _write_saved_model(model: keras.Model, path: Path, interface: Interface) -> None:
     import tensorflow as tf
 
     def serve(*inputs: Tensor) -> dict[str, Tensor]:
-        named = dict(zip(interface.taken, inputs, strict=True))
-        found = model(named if interface.inputs else inputs[0], training=False)
-        outputs: dict[str, Tensor] = found if interface.outputs else {"scores": found}
+        result = model(interface.pack_inputs(inputs), training=False)
+        outputs: dict[str, Tensor] = {SCORES: result} if interface.outputs is None else result
         if interface.class_names:
             names = [str(name).encode(errors="backslashreplace") for name in interface.class_names]
-            outputs["class_name"] = tf.gather(names, tf.argmax(outputs["scores"], axis=-1))
+            outputs[_CLASS_NAME] = tf.gather(names, tf.argmax(outputs[SCORES], axis=-1))
         return outputs
 
+    specs = [
+        tf.TensorSpec((None, *shape), dtype, name)
+        for name, (shape, dtype) in interface.signature.items()
+    ]
     archive = keras.export.ExportArchive()
     archive.track(model)
-    taken = [tf.TensorSpec((None, *own[0]), own[1], name) for name, own in interface.taken.items()]
-    archive.add_endpoint("serve", tf.autograph.experimental.do_not_convert(serve), taken)
+    archive.add_endpoint("serve", tf.autograph.experimental.do_not_convert(serve), specs)
     archive.write_out(str(path), verbose=False)
 
 
 def _write_in_another_process(model: keras.Model, path: Path, interface: Interface) -> None:
-    """Keras converts to TFLite only on TensorFlow, and a process cannot change its backend."""
+    """Runs `write` on the TensorFlow backend, which a running process cannot change to."""
     code = (
         "import sys, keras_plastic_launcher as launcher; launcher.prepare()\n"
-        "from keras_plastic.exporting._tensorflow import write_saved\n"
-        "with launcher.plain_errors(): write_saved(*sys.argv[1:])"
+        "from keras_plastic.exporting._tensorflow import write_from_folder\n"
+        "with launcher.plain_errors(): write_from_folder(*sys.argv[1:])"
     )
     with tempfile.TemporaryDirectory() as folder:
         model.save(Path(folder, "model.keras"))
-        Path(folder, "interface.json").write_text(json.dumps(dataclasses.asdict(interface)))
-        done = subprocess.run(
+        Path(folder, "interface.json").write_text(interface.to_json())
+        process = subprocess.run(
             [sys.executable, "-P", "-c", code, folder, path],
             env=child_settings(cpu_only=True) | {"KERAS_BACKEND": "tensorflow"},
             capture_output=True,
@@ -97,49 +105,55 @@ def _write_in_another_process(model: keras.Model, path: Path, interface: Interfa
             errors="replace",
             check=False,
         )
-    if done.returncode:
-        last = done.stderr.strip().rpartition("\n")[2].removeprefix("Error: ")
-        raise RuntimeError(f"{last or 'TensorFlow crashed.'} Try with KERAS_BACKEND=tensorflow.")
+    if process.returncode != 0:
+        last_line = process.stderr.strip().rpartition("\n")[2].removeprefix("Error: ")
+        cause = last_line if last_line else "TensorFlow crashed."
+        raise RuntimeError(f"{cause} Try with KERAS_BACKEND=tensorflow.")
 
 
-def write_saved(folder: str, path: str) -> None:
-    """The other process's half."""
+def write_from_folder(folder: str, path: str) -> None:
+    """Exports what `_write_in_another_process` left in `folder`. It runs in that other process."""
     try:
         model = keras.saving.load_model(Path(folder, "model.keras"), compile=False)
     except (TypeError, ValueError) as error:
         raise ValueError(gist(error)) from None
-    write(model, Path(path), Interface(**json.loads(Path(folder, "interface.json").read_text())))
+    write(model, Path(path), Interface.from_json(Path(folder, "interface.json").read_text()))
 
 
 def run(path: Path, batches: list[Any]) -> list[Any]:
-    """For each batch, the scores, or several outputs by name."""
+    """Loads an export, and returns for each batch the scores, or several outputs by name."""
+    named = [batch if isinstance(batch, dict) else {INPUTS: batch} for batch in batches]
+    results = _run_lite(path, named) if path.suffix == ".tflite" else _run_saved_model(path, named)
+    return [
+        outputs[SCORES] if set(outputs) - {_CLASS_NAME} == {SCORES} else outputs
+        for outputs in results
+    ]
+
+
+def _run_saved_model(path: Path, batches: list[dict[str, Any]]) -> list[dict[str, Any]]:
     import tensorflow as tf
 
-    named = [batch if isinstance(batch, dict) else {"inputs": batch} for batch in batches]
-    if path.suffix == ".tflite":
-        found = _run_lite(path, named)
-    else:
-        with tf.device("CPU"):
-            loaded = tf.saved_model.load(str(path))
-            serve = loaded.signatures["serving_default"]
-            found = [serve(**tf.nest.map_structure(tf.constant, batch)) for batch in named]
-        found = tf.nest.map_structure(lambda tensor: tensor.numpy(), found)
-    return [own["scores"] if set(own) - {"class_name"} == {"scores"} else own for own in found]
+    with tf.device("CPU"):
+        loaded = tf.saved_model.load(str(path))  # it owns the weights, so it must outlive the calls
+        serve = loaded.signatures["serving_default"]
+        results = [serve(**tf.nest.map_structure(tf.constant, batch)) for batch in batches]
+    return [{name: tensor.numpy() for name, tensor in outputs.items()} for outputs in results]
 
 
 def _run_lite(path: Path, batches: list[dict[str, Any]]) -> list[dict[str, Any]]:
-    kind = (
-        _from_tf_lite("Interpreter") or _litert.imported("ai_edge_litert.interpreter").Interpreter
-    )
+    interpreter_class = _from_tf_lite("Interpreter")
+    if interpreter_class is None:
+        interpreter_class = _litert.import_litert("ai_edge_litert.interpreter").Interpreter
     with warnings.catch_warnings(action="ignore"):  # TensorFlow's advertises its successor
-        interpreter = kind(model_content=path.read_bytes())
+        interpreter = interpreter_class(model_content=path.read_bytes())
     serve = interpreter.get_signature_runner()
-    if interpreter.get_input_details()[0]["shape_signature"][0] != 1:
-        return [serve(**batch) for batch in batches]
+    batch_size = interpreter.get_input_details()[0]["shape_signature"][0]
+    if batch_size == 1:  # as LiteRT's converter fixes it
+        return [_run_one_by_one(serve, batch) for batch in batches]
+    return [serve(**batch) for batch in batches]
 
-    def one_by_one(batch: dict[str, Any]) -> dict[str, Any]:
-        examples = zip(*(x[:, None] for x in batch.values()), strict=True)
-        rows = [serve(**dict(zip(batch, example, strict=True))) for example in examples]
-        return {name: np.concatenate([row[name] for row in rows]) for name in rows[0]}
 
-    return list(map(one_by_one, batches))
+def _run_one_by_one(serve: Callable[..., dict[str, Any]], batch: dict[str, Any]) -> dict[str, Any]:
+    count = len(next(iter(batch.values())))
+    rows = [serve(**{name: x[i : i + 1] for name, x in batch.items()}) for i in range(count)]
+    return {name: np.concatenate([row[name] for row in rows]) for name in rows[0]}

@@ -64,7 +64,8 @@ def test_images_that_need_no_resizing_lose_only_rounding(name, tmp_path):
     prior = "conv 4 3x3 same patches contrast fourier, gridpool 2, mirror"
     x = np.random.default_rng(0).integers(0, 256, (12, 8, 8, 3), "uint8")
     clf = kp.IncrementalClassifier(kp.zoo.deep_prior(prior, input_shape=(8, 8, 3), calibration=x))
-    clf.learn(x, np.arange(12) % 3).export(path := tmp_path / name)
+    path = tmp_path / name
+    clf.learn(x, np.arange(12) % 3).export(path)
     if name == "m.keras":
         found = numpy(keras.saving.load_model(path)(x))
     else:
@@ -142,7 +143,8 @@ def test_one_task_of_a_multi_head_on_vectors(tmp_path):
     encoder = keras.Sequential([keras.Input((2,)), kp.layers.DeepFourier()])
     x = np.float32([[0, 1], [1, 0]])
     clf = kp.IncrementalClassifier(encoder, head="multi").learn(x, [5, 6]).learn(x, [9, 8])
-    clf.export(path := tmp_path / "m.keras", task=1)
+    path = tmp_path / "m.keras"
+    clf.export(path, task=1)
     assert json.loads(zipfile.ZipFile(path).read("export.json"))["class_names"] == [8, 9]
     expected = clf.predict_proba(x, task=1)[:, 2:]
     np.testing.assert_allclose(numpy(keras.saving.load_model(path)(x)), expected, atol=1e-6)
@@ -165,8 +167,9 @@ def test_custom_layers_are_named_and_must_not_hide_ours(tmp_path):
         keras.Sequential([keras.Input((2,)), Wrapping(inner)])
         for inner in (keras.layers.ReLU(), kp.layers.CReLU())
     )
-    with pytest.warns(UserWarning, match="needs the code of Wrapping"):
+    with pytest.warns(UserWarning, match="needs the code of Wrapping") as caught:
         kp.export(theirs, tmp_path / "theirs.keras")
+    assert caught.pop(UserWarning).filename == __file__
     with pytest.raises(ValueError, match="CReLU is used inside"):
         kp.export(ours, tmp_path / "ours.keras")
     assert [path.name for path in tmp_path.iterdir()] == ["theirs.keras"]
@@ -181,7 +184,7 @@ def test_only_an_export_that_passes_its_check_replaces_the_last(name, tmp_path, 
     kp.export(first, tmp_path / name)
     before = content()
     with monkeypatch.context() as patch:
-        patch.setattr(_export, "plain", lambda model: first)
+        patch.setattr(_export, "plain_keras", lambda model: first)
         with pytest.raises(ValueError, match="outputs differ"):
             kp.export(second, tmp_path / name)
     assert content() == before
@@ -245,7 +248,8 @@ def two_in_two_out():
 )
 def test_several_inputs_and_outputs_go_by_name(name, tmp_path):
     model, photo = two_in_two_out(), np.random.rand(3, 4, 4, 1).astype("float32")
-    kp.export(model, path := tmp_path / name)
+    path = tmp_path / name
+    kp.export(model, path)
     x = {"the_photo": photo, "id": np.array([2, 0, 1], "int32")}
     got = keras.saving.load_model(path)(x) if name == "m.keras" else _tensorflow.run(path, [x])[0]
     for key, own in zip(("size", "kind"), model({"the photo": photo, "id": x["id"]}), strict=True):
@@ -284,14 +288,16 @@ def test_text_of_any_length_beside_numbers(tmp_path):
     kp.export(model, tmp_path / "m.keras")
     x = {"text": tf.constant(["good or bad", "bad"]), "price": tf.eye(2)}
     got = keras.saving.load_model(tmp_path / "m.keras")(x)
-    np.testing.assert_allclose(got, model([*x.values()]), 1e-5)
+    np.testing.assert_allclose(got, model(list(x.values())), 1e-5)
 
 
 def test_outputs_keep_their_names_behind_a_rescaling(tmp_path):
-    h = keras.layers.Flatten()(keras.layers.Rescaling(1 / 255)(photo := keras.Input((4, 4, 1))))
+    photo = keras.Input((4, 4, 1))
+    h = keras.layers.Flatten()(keras.layers.Rescaling(1 / 255)(photo))
     model = keras.Model(photo, [keras.layers.Dense(1, name=name)(h) for name in ("kind", "age")])
     kp.export(model, tmp_path / "m.keras")
-    got = keras.saving.load_model(tmp_path / "m.keras")(x := np.full((1, 4, 4, 1), 200, "uint8"))
+    x = np.full((1, 4, 4, 1), 200, "uint8")
+    got = keras.saving.load_model(tmp_path / "m.keras")(x)
     np.testing.assert_allclose([got["kind"], got["age"]], model(x), atol=1e-5)
 
 
