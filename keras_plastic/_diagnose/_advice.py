@@ -5,8 +5,9 @@ from typing import Any
 import keras
 import numpy as np
 
-from keras_plastic._diagnose._remedies import NOTHING
-from keras_plastic._diagnose._verdict import Comparison, paired_interval
+from keras_plastic._diagnose._remedies import FRESH_START, NOTHING
+from keras_plastic._diagnose._twin_test import Evidence
+from keras_plastic._diagnose._verdict import paired_difference
 from keras_plastic._keras.graph import flat_graph
 from keras_plastic.units import unit_map
 
@@ -22,35 +23,35 @@ _DOUBTS = {
         "Keep it, and test again after more training."
     ),
 }
-_MORE_DORMANT = 0.15
-_GROWN = 2.0
+_EXCESS_DORMANT = 0.15
+"""Dormant units are named if their share exceeds the twin's by more than this."""
+_NORM_GROWTH = 2.0
+"""Spectral norms are named if they are more than so many times the twin's."""
 
 
 def advice(
-    model: keras.Model,
-    comparison: Comparison,
-    tolerance: float,
-    losses: dict[str, Any],
-    diagnostics: dict[str, Any],
-    twin: dict[str, Any],
-    remedies: list[dict[str, Any]],
+    model: keras.Model, evidence: Evidence, *, tolerance: float, remedies: list[dict[str, Any]]
 ) -> list[str]:
-    """Most promising first. `twin` has the diagnostics of a trained twin."""
-    lines = [_DOUBTS[comparison.doubt]] if comparison.doubt else []
-    if len(remedies) > 2:
-        return [*_best(remedies), *lines]
-    # Even if the interval is too wide to be sure.
+    """Returns the lines of `Diagnosis.advice`, the most promising first."""
+    comparison = evidence.comparison
+    losses = evidence.losses
+    lines = [] if comparison.doubt is None else [_DOUBTS[comparison.doubt]]
+    if any(remedy["name"] not in (NOTHING, FRESH_START) for remedy in remedies):
+        return [_best_remedy(remedies), *lines]
+    # A large gap gets advice even if the interval is too wide to be sure of it.
     if comparison.gap > tolerance and comparison.doubt != "generalizes":
-        lines += _remedies(model, diagnostics, twin)
-    elif comparison.verdict == "healthy" and losses["start"] < np.mean(losses["twin"]):
+        return lines + _general_remedies(model, evidence)
+    if comparison.verdict != "healthy":
+        return lines
+    if losses["start"] < np.mean(losses["twin"]):
         lines.append(
             "The model began at a lower loss than the twin reached, so this data asks little that "
             "is new of it. To see whether it could learn something new, pass data that it has "
             "not seen, or set `shuffle_targets`."
         )
-    if "model_validation" in losses and comparison.verdict == "healthy":
-        _, low, _ = paired_interval(losses["model_validation"], losses["twin_validation"])
-        if low > 0:
+    if "model_validation" in losses:
+        excess = paired_difference(losses["model_validation"], losses["twin_validation"])
+        if excess.low > 0:
             lines.append(
                 "It fits the training data, but its validation loss ends above the twin's. "
                 "`remedy_seconds` tries remedies for that."
@@ -58,41 +59,49 @@ def advice(
     return lines
 
 
-def _best(remedies: list[dict[str, Any]]) -> list[str]:
+def _best_remedy(remedies: list[dict[str, Any]]) -> str:
+    """Returns the advice that follows from a ranking of remedies."""
     best = remedies[0]
     if best["name"] == NOTHING:
-        return ["Keep the model as it is. No remedy reached a lower validation loss."]
-    nothing = next(remedy["loss"] for remedy in remedies if remedy["name"] == NOTHING)
-    chance = "" if best["interval"][1] < 0 else ", which may be chance"
-    return [
+        return "Keep the model as it is. No remedy reached a lower validation loss."
+    untreated = next(remedy["loss"] for remedy in remedies if remedy["name"] == NOTHING)
+    _, high = best["interval"]
+    caveat = "" if high < 0 else ", which may be chance"
+    return (
         f"Run `{best['code']}`, and train with a new optimizer. That reached a validation loss of "
-        f"{best['loss']:.4g}, against {nothing:.4g} without{chance}. What it forgets counts only "
+        f"{best['loss']:.4g}, against {untreated:.4g} without{caveat}. What it forgets counts only "
         "as far as the validation data shows it."
-    ]
+    )
 
 
-def _remedies(model: keras.Model, own: dict[str, Any], twin: dict[str, Any]) -> list[str]:
-    growth = own.get("spectral_norm", 0) / (twin.get("spectral_norm") or 1)
-    lines = [
-        f"The kernels' spectral norms are {growth:.1f} times the twin's. "
-        * (growth > _GROWN)
-        + "Treat the weights once, with `kp.refresh(model)`, and train with a new optimizer. It "
-        "forgets, so train on old data too. "
-        "With `validation_data` and `remedy_seconds`, the test tries this and "
-        "other remedies on your data."
-    ]
-    dormant = own.get("dormant_fraction", 0) > twin.get("dormant_fraction", 0) + _MORE_DORMANT
-    afresh = "Train from fresh weights, which did better here."
-    if dormant and unit_map(model).reachable:
-        lines.append(
-            f"{own['dormant_fraction']:.0%} of the units are dormant, against the twin's "
-            f"{twin['dormant_fraction']:.0%}. To replace only those: `model = "
-            "kp.with_methods(model, [kp.methods.ReDo(period=100)])`."
-        )
-        afresh += " `kp.methods.ContinualBackprop()` can keep those healthy."
-    if dormant and flat_graph(model) is not None:
-        afresh += (
-            " `kp.convert(model, activation='stable_fourier')` has units that cannot die, and "
-            "leads our comparison of MLPs."
-        )
-    return [*lines, afresh]
+def _general_remedies(model: keras.Model, evidence: Evidence) -> list[str]:
+    """Returns advice from the statistics of weights and units, where no remedy has been tried."""
+    refresh = (
+        "Treat the weights once, with `kp.refresh(model)`, and train with a new optimizer. It "
+        "forgets, so train on old data too. With `validation_data` and `remedy_seconds`, the test "
+        "tries this and other remedies on your data."
+    )
+    twin_norm = evidence.twin_diagnostics.get("spectral_norm")
+    if twin_norm:
+        growth = evidence.diagnostics.get("spectral_norm", 0) / twin_norm
+        if growth > _NORM_GROWTH:
+            refresh = f"The kernels' spectral norms are {growth:.1f} times the twin's. {refresh}"
+    lines = [refresh]
+
+    fresh_start = "Train from fresh weights, which did better here."
+    dormant = evidence.diagnostics.get("dormant_fraction", 0)
+    twin_dormant = evidence.twin_diagnostics.get("dormant_fraction", 0)
+    if dormant > twin_dormant + _EXCESS_DORMANT:
+        if unit_map(model).reachable:
+            lines.append(
+                f"{dormant:.0%} of the units are dormant, against the twin's {twin_dormant:.0%}. "
+                "To replace only those: "
+                "`model = kp.with_methods(model, [kp.methods.ReDo(period=100)])`."
+            )
+            fresh_start += " `kp.methods.ContinualBackprop()` can keep those healthy."
+        if flat_graph(model) is not None:
+            fresh_start += (
+                " `kp.convert(model, activation='stable_fourier')` has units that cannot die, and "
+                "leads our comparison of MLPs."
+            )
+    return [*lines, fresh_start]

@@ -16,7 +16,8 @@ _COLUMNS = {
     "sign_entropy": ("sign entropy", ".2f"),
     "effective_rank": ("effective rank", ".1f"),
 }
-_MOST_ROWS = 12
+"""The title and the number format of each diagnostic in the table of layers."""
+_MAX_ROWS = 12
 
 
 @dataclasses.dataclass(frozen=True, repr=False, kw_only=True)
@@ -67,20 +68,19 @@ class Diagnosis:
     def __str__(self) -> str:
         sections = [
             [f"Verdict: {self.verdict}"],
-            list(map(wrapped, self._evidence())),
-            self._table(),
-            self._ranking(),
+            [wrapped(line) for line in self._evidence()],
+            self._layer_table(),
+            self._remedy_table(),
+            _bullets("Look-alikes", list(self.look_alikes.values())),
+            _bullets("What to try", self.advice),
+            _bullets("Notes", self.notes),
         ]
-        for title, items in (
-            ("Look-alikes", list(self.look_alikes.values())),
-            ("What to try", self.advice),
-            ("Notes", self.notes),
-        ):
-            sections.append([f"{title}:", *(wrapped(f"- {item}") for item in items)] * bool(items))
         return "\n\n".join("\n".join(lines) for lines in sections if lines)
 
     def _evidence(self) -> list[str]:
-        settings, mean = self.settings, {k: float(np.mean(v)) for k, v in self.losses.items()}
+        """Returns the lines on the losses, the gap and the budget."""
+        settings = self.settings
+        mean = {name: float(np.mean(losses)) for name, losses in self.losses.items()}
         lines = [
             f"Loss: the model went from {mean['start']:.4g} to {mean['model']:.4g}, and a fresh "
             f"twin reached {mean['twin']:.4g}. Ignoring the inputs gives {mean['baseline']:.4g}."
@@ -96,43 +96,75 @@ class Diagnosis:
                 f"{self.interval[0]:+.0%} to {self.interval[1]:+.0%}; the tolerance is "
                 f"{settings['tolerance']:.0%})."
             )
-        return [
-            *lines,
+        examples = f"{settings['examples']:,} examples"
+        if settings["shuffle_targets"]:
+            examples += " with shuffled targets"
+        lines.append(
             f"Budget: {settings['seeds']} seeds of {settings['steps']:,} steps, in batches of "
-            f"{settings['batch_size']} from {settings['examples']:,} examples"
-            f"{' with shuffled targets' * settings['shuffle_targets']}, with a new "
-            f"{settings['optimizer']} at {settings['learning_rate']:.2g}.",
-            f"Trained, and new in the twin: {listing(self.touched_layers)}.",
-        ]
+            f"{settings['batch_size']} from {examples}, with a new {settings['optimizer']} at "
+            f"{settings['learning_rate']:.2g}."
+        )
+        lines.append(f"Trained, and new in the twin: {listing(self.touched_layers)}.")
+        return lines
 
-    def _ranking(self) -> list[str]:
+    def _remedy_table(self) -> list[str]:
         if not self.remedies:
             return []
         seeds = counted(len(self.remedies[0]["losses"]), "seed")
         rows = [[f"Remedy ({seeds})", "validation loss", "against nothing"]]
         for remedy in self.remedies:
-            (low, high), loss = remedy["interval"], f"{remedy['loss']:.4g}"
-            known = remedy["code"] and not math.isnan(low)
-            rows.append([remedy["name"], loss, f"{low:+.3f} to {high:+.3f}" if known else ""])
-        return ["   ".join(row).rstrip() for row in aligned(rows, [False, True, True])]
+            low, high = remedy["interval"]
+            is_nothing = not remedy["code"]
+            interval = "" if is_nothing or math.isnan(low) else f"{low:+.3f} to {high:+.3f}"
+            rows.append([remedy["name"], f"{remedy['loss']:.4g}", interval])
+        return _table_lines(rows)
 
-    def _table(self) -> list[str]:
-        """The model's activations, with the twin's figures in brackets."""
-        own = {k: v for k, v in self.diagnostics["layers"].items() if "dead_fraction" in v}
-        if not own:
+    def _layer_table(self) -> list[str]:
+        """Returns the lines on the model's activations, with the twin's figures in brackets."""
+        layers = {
+            name: figures
+            for name, figures in self.diagnostics["layers"].items()
+            if "dead_fraction" in figures
+        }
+        if not layers:
             return []
         twin = self.twin_diagnostics.get("layers", {})
-        excess = {
+        excess_dormant = {
             name: figures["dormant_fraction"] - twin.get(name, {}).get("dormant_fraction", 0)
-            for name, figures in own.items()
+            for name, figures in layers.items()
         }
-        shown = sorted(own, key=lambda name: -excess[name])[:_MOST_ROWS]
+        shown = sorted(layers, key=lambda name: -excess_dormant[name])[:_MAX_ROWS]
         rows = [["Layer (the twin's in brackets)", *(title for title, _ in _COLUMNS.values())]]
-        for name in (name for name in own if name in shown):
-            rows.append([name])
-            for key, (_, form) in _COLUMNS.items():
-                other = f" ({twin[name][key]:{form}})" if name in twin else ""
-                rows[-1].append(f"{own[name][key]:{form}}{other}")
-        lines = ["   ".join(row) for row in aligned(rows, [False] + [True] * len(_COLUMNS))]
-        more = f"Of {len(own)} layers, these {len(shown)} are the most dormant next to the twin's."
-        return lines + [more] * (len(shown) < len(own))
+        for name, figures in layers.items():  # in the model's order
+            if name in shown:
+                rows.append([name, *_layer_cells(figures, twin.get(name))])
+        lines = _table_lines(rows)
+        if len(shown) < len(layers):
+            lines.append(
+                f"Of {len(layers)} layers, these {len(shown)} are the most dormant next to the "
+                "twin's."
+            )
+        return lines
+
+
+def _layer_cells(figures: dict[str, float], twin: dict[str, float] | None) -> list[str]:
+    cells = []
+    for key, (_, number_format) in _COLUMNS.items():
+        cell = format(figures[key], number_format)
+        if twin is not None:
+            cell += f" ({twin[key]:{number_format}})"
+        cells.append(cell)
+    return cells
+
+
+def _table_lines(rows: list[list[str]]) -> list[str]:
+    """Returns a table with its first column aligned to the left, and the others to the right."""
+    right = [column > 0 for column in range(len(rows[0]))]
+    return ["   ".join(row).rstrip() for row in aligned(rows, right)]
+
+
+def _bullets(title: str, items: list[str]) -> list[str]:
+    """Returns the lines of a titled list; none if it is empty."""
+    if not items:
+        return []
+    return [f"{title}:", *(wrapped(f"- {item}") for item in items)]

@@ -7,10 +7,11 @@ import keras
 import numpy as np
 from keras import ops
 
-from keras_plastic._base.types import Array
-from keras_plastic._diagnose._recipe import spent_rate
+from keras_plastic._base.types import Array, Tensor
+from keras_plastic._diagnose._recipe import learning_rates, steps_taken
 from keras_plastic._keras.graph import names_of
 from keras_plastic._keras.models import listing
+from keras_plastic._keras.optimizers import SPENT_SHARE, has_low_rate, inner_optimizer, usual_rate
 from keras_plastic._keras.parameters import parameters
 from keras_plastic.regularizers.internal import plain_model
 from keras_plastic.units.internal import observed_calls
@@ -20,31 +21,53 @@ _STALE_RATIO = 2.0  # between standard deviations
 _FEWEST_VALUES = 32  # per channel; with fewer, chance alone comes near those limits
 
 
-def look_alikes(model: keras.Model, x: Any) -> dict[str, str]:
-    """A description and a remedy for each that is found, by its name."""
+def find_look_alikes(model: keras.Model, x: Any) -> dict[str, str]:
+    """Returns a description and a remedy for each look-alike that the model has, by its name."""
     plain = plain_model(model)
-    found = {
-        "spent_learning_rate": spent_rate(model),
-        "frozen_layers": _frozen(plain),
-        "stale_normalization": _stale(plain, x),
+    descriptions = {
+        "spent_learning_rate": _spent_learning_rate(model),
+        "frozen_layers": _frozen_layers(plain),
+        "stale_normalization": _stale_normalization(plain, x),
     }
-    return {name: text for name, text in found.items() if text}
+    return {name: text for name, text in descriptions.items() if text is not None}
 
 
-def _frozen(model: keras.Model) -> str | None:
-    every = parameters(model)
-    frozen = [parameter for parameter in every if not parameter.variable.trainable]
+def _spent_learning_rate(model: keras.Model) -> str | None:
+    if getattr(model, "optimizer", None) is None:
+        return None
+    optimizer = inner_optimizer(model.optimizer)
+    now, peak = learning_rates(optimizer, steps_ahead=0)
+    if now < SPENT_SHARE * peak:
+        return (
+            f"The learning-rate schedule is spent: after {steps_taken(optimizer):,} steps the "
+            f"rate is {now:.2g}, down from {peak:.2g}. Saving and loading keeps it there. "
+            "Compile the model with a new optimizer."
+        )
+    if has_low_rate(optimizer):
+        return (
+            f"The learning rate is {now:.2g}, far below this optimizer's usual "
+            f"{usual_rate(optimizer):.2g}, as a callback such as ReduceLROnPlateau leaves it. "
+            "Unless you chose that, compile the model with a new optimizer."
+        )
+    return None
+
+
+def _frozen_layers(model: keras.Model) -> str | None:
+    everything = parameters(model)
+    frozen = [parameter for parameter in everything if not parameter.variable.trainable]
     if not frozen:
         return None
-    part, whole = (sum(math.prod(p.variable.shape) for p in ps) for ps in (frozen, every))
+    frozen_size = sum(math.prod(parameter.variable.shape) for parameter in frozen)
+    total_size = sum(math.prod(parameter.variable.shape) for parameter in everything)
+    names = names_of(model, [parameter.layer for parameter in frozen])
     return (
-        f"Frozen layers hold {part:,} of the {whole:,} weights: "
-        f"{listing(names_of(model, (p.layer for p in frozen)))}. The twin has them too, so "
-        "the verdict is about the others. If new data needs new features, unfreeze some."
+        f"Frozen layers hold {frozen_size:,} of the {total_size:,} weights: {listing(names)}. "
+        "The twin has them too, so the verdict is about the others. If new data needs new "
+        "features, unfreeze some."
     )
 
 
-def _stale(model: keras.Model, x: Any) -> str | None:
+def _stale_normalization(model: keras.Model, x: Any) -> str | None:
     kinds = keras.layers.BatchNormalization | keras.layers.Normalization
     calls = observed_calls(model, x, lambda layer: isinstance(layer, kinds), _is_stale)
     stale = [layer for layer, is_stale in calls if is_stale]
@@ -66,22 +89,29 @@ def _stale(model: keras.Model, x: Any) -> str | None:
 
 
 def _is_stale(layer: keras.Layer, inputs: Any, outputs: Any) -> bool:
-    """Whether the median channel of `inputs` is far from the layer's stored statistics."""
-    values: Array = ops.convert_to_numpy(inputs).astype("float32")
+    """Returns whether the median channel of `inputs` is far from the layer's stored statistics."""
     if isinstance(layer, keras.layers.Normalization):
         if layer.invert:
             return False
-        stored, kept, floor = (layer.mean, layer.variance), layer.axis, 1e-7
+        mean = _flat(layer.mean)
+        variance = _flat(layer.variance)
+        channel_axes = layer.axis
+        epsilon = 1e-7
     else:
-        stored, kept, floor = (
-            (layer.moving_mean, layer.moving_variance),
-            [layer.axis],
-            layer.epsilon,
-        )
-    axes = tuple(set(range(values.ndim)) - {axis % values.ndim for axis in kept})
+        mean = _flat(layer.moving_mean)
+        variance = _flat(layer.moving_variance)
+        channel_axes = [layer.axis]
+        epsilon = layer.epsilon
+    values: Array = ops.convert_to_numpy(inputs).astype("float32")
+    axes = tuple(set(range(values.ndim)) - {axis % values.ndim for axis in channel_axes})
     if math.prod(values.shape[axis] for axis in axes) < _FEWEST_VALUES:
         return False
-    mean, variance = (ops.convert_to_numpy(v).astype(float).ravel() for v in stored)
-    shift = np.abs(values.mean(axes).ravel() - mean) / np.sqrt(variance + floor)
-    ratio = np.abs(np.log((values.var(axes).ravel() + floor) / (variance + floor))) / 2
-    return bool(np.median(shift) > _STALE_SHIFT or np.median(ratio) > math.log(_STALE_RATIO))
+    shift = np.abs(values.mean(axes).ravel() - mean) / np.sqrt(variance + epsilon)
+    # Half the log of the variances' ratio is that of the standard deviations'.
+    log_ratio = np.abs(np.log((values.var(axes).ravel() + epsilon) / (variance + epsilon))) / 2
+    return bool(np.median(shift) > _STALE_SHIFT or np.median(log_ratio) > math.log(_STALE_RATIO))
+
+
+def _flat(statistic: Tensor) -> Array:
+    values: Array = ops.convert_to_numpy(statistic)
+    return values.astype(float).ravel()

@@ -1,6 +1,6 @@
 """The loss and the optimizer that the copies train with."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import keras
 import numpy as np
@@ -8,12 +8,11 @@ from keras import ops
 
 from keras_plastic._base.example_arrays import is_one_hot
 from keras_plastic._base.types import Array
-from keras_plastic._diagnose._copy import outputs_of
+from keras_plastic._diagnose._copy import CALLED_EXAMPLES, outputs_of
 from keras_plastic._keras.batches import Examples
 from keras_plastic._keras.internals import compile_arguments, rate_schedule
 from keras_plastic._keras.objective import Objective
 from keras_plastic._keras.optimizers import (
-    SPENT_SHARE,
     as_optimizer,
     has_low_rate,
     inner_optimizer,
@@ -23,15 +22,17 @@ from keras_plastic._keras.optimizers import (
 from keras_plastic.regularizers.internal import plain_model
 
 _VANISHED_RATE = 1.001e-6
+"""A peak of 1e-6 or less, give or take float32's rounding, is too low to learn with."""
+_SCHEDULE_SAMPLES = 64
 
 
 def loss_arguments(model: keras.Model, loss: Any, examples: Examples) -> dict[str, Any]:
-    """For `compile`: `loss`, or the model's own, or cross-entropy for a plain classifier."""
+    """Returns the arguments of `compile`, apart from the optimizer.
+
+    The loss is `loss`, or else the model's own, or else cross-entropy for a plain classifier.
+    """
     compiled = compile_arguments(model)
-    arguments = {
-        key: compiled[key] for key in ("loss_weights", "run_eagerly", "jit_compile") if compiled
-    }
-    outputs = outputs_of(model, examples[:8].x)
+    outputs = outputs_of(model, examples[:CALLED_EXAMPLES].x)
     if isinstance(loss, str):
         objective = Objective(loss)
         if len(outputs) == 1:
@@ -45,18 +46,23 @@ def loss_arguments(model: keras.Model, loss: Any, examples: Examples) -> dict[st
         raise ValueError("The loss needs targets. Pass `y`, or batches of (x, y). Received: y=None")
     if len(outputs) == 1 and isinstance(examples.y, np.ndarray):
         _check_labels(loss, examples.y, outputs[0].shape[-1])
-    return arguments | {"loss": loss}
+    arguments = {"loss": loss}
+    if compiled:
+        for key in ("loss_weights", "run_eagerly", "jit_compile"):
+            arguments[key] = compiled[key]
+    return arguments
 
 
 def _cross_entropy(model: keras.Model, outputs: list[Array], y: Any) -> keras.Loss:
-    """Names count as sparse labels here, so that `_check_labels` says what is wrong with them."""
+    """Returns the cross-entropy that suits the outputs and the labels, or refuses them."""
     scores = outputs[0]
     if isinstance(y, np.ndarray) and len(outputs) == 1 and scores.ndim == 2 and scores.shape[1] > 1:
-        logits = not (scores.min() >= 0 and np.allclose(scores.sum(axis=1), 1, atol=0.02))
+        are_probabilities = scores.min() >= 0 and np.allclose(scores.sum(axis=1), 1, atol=0.02)
+        # Names count as sparse labels here, so that `_check_labels` says what is wrong with them.
         if y.dtype.kind in "iuO" and y.size == len(y):
-            return keras.losses.SparseCategoricalCrossentropy(from_logits=logits)
+            return keras.losses.SparseCategoricalCrossentropy(from_logits=not are_probabilities)
         if y.shape[1:] == scores.shape[1:] and is_one_hot(y):
-            return keras.losses.CategoricalCrossentropy(from_logits=logits)
+            return keras.losses.CategoricalCrossentropy(from_logits=not are_probabilities)
     raise ValueError(
         f"The model {model.name!r} has no loss, and it is not a classifier with integer or "
         "one-hot labels. Compile it, or pass a loss, such as 'mse'."
@@ -64,13 +70,13 @@ def _cross_entropy(model: keras.Model, outputs: list[Array], y: Any) -> keras.Lo
 
 
 def loss_name(loss: Any) -> str:
-    """In lower case and without underscores; empty for none, or for several."""
+    """Returns a loss's name in lower case, without underscores; empty for none or several."""
     name = type(loss).__name__ if isinstance(loss, keras.Loss) else getattr(loss, "__name__", loss)
     return name.lower().replace("_", "") if isinstance(name, str) else ""
 
 
 def _check_labels(loss: Any, y: Array, classes: int) -> None:
-    """Compiled code does not refuse a label that is out of range."""
+    """Refuses sparse labels that are out of range, since compiled code would not."""
     if "sparsecategorical" not in loss_name(loss):
         return
     if y.dtype.kind not in "biuf":
@@ -84,46 +90,36 @@ def _check_labels(loss: Any, y: Array, classes: int) -> None:
 
 
 def trial_optimizer(model: keras.Model, given: Any, steps: int) -> keras.Optimizer:
-    """A new one like `given`, or else like the model's, at a rate that can still learn."""
-    chosen = as_optimizer(given, model)
+    """Returns a new optimizer like `given`, or else like the model's at a rate that can learn."""
+    optimizer = as_optimizer(given, model)
     if given is not None:
-        return new_optimizer(chosen)
-    _, peak = _rates(inner_optimizer(chosen), steps)
-    if peak <= _VANISHED_RATE or has_low_rate(inner_optimizer(chosen)):
-        peak = usual_rate(inner_optimizer(chosen))
-    return new_optimizer(chosen, learning_rate=peak)
+        return new_optimizer(optimizer)
+    inner = inner_optimizer(optimizer)
+    rate = learning_rates(inner, steps_ahead=steps).peak
+    if rate <= _VANISHED_RATE or has_low_rate(inner):
+        rate = usual_rate(inner)
+    return new_optimizer(optimizer, learning_rate=rate)
 
 
-def spent_rate(model: keras.Model) -> str | None:
-    """Says so if the model's own optimizer has all but stopped."""
-    if getattr(model, "optimizer", None) is None:
-        return None
-    optimizer = inner_optimizer(model.optimizer)
-    now, peak = _rates(optimizer, 0)
-    remedy = "Compile the model with a new optimizer."
-    if now < SPENT_SHARE * peak:
-        return (
-            f"The learning-rate schedule is spent: after {_steps_taken(optimizer):,} steps the "
-            f"rate is {now:.2g}, down from {peak:.2g}. Saving and loading keeps it there. {remedy}"
-        )
-    if has_low_rate(optimizer):
-        return (
-            f"The learning rate is {now:.2g}, far below this optimizer's usual "
-            f"{usual_rate(optimizer):.2g}, as a callback such as ReduceLROnPlateau leaves it. "
-            "Unless you chose that, compile the model with a new optimizer."
-        )
-    return None
-
-
-def _steps_taken(optimizer: keras.Optimizer) -> int:
+def steps_taken(optimizer: keras.Optimizer) -> int:
     return int(ops.convert_to_numpy(optimizer.iterations))
 
 
-def _rates(optimizer: keras.Optimizer, ahead: int) -> tuple[float, float]:
-    """(the rate now, the highest that it has been or will be within `ahead` steps)."""
+class LearningRates(NamedTuple):
+    """An optimizer's present learning rate, and the highest of its schedule."""
+
+    now: float
+    peak: float
+
+
+def learning_rates(optimizer: keras.Optimizer, *, steps_ahead: int) -> LearningRates:
+    """Returns the rate now, and the highest that it has been or will be within `steps_ahead`."""
     now = float(ops.convert_to_numpy(optimizer.learning_rate))
-    if (schedule := rate_schedule(optimizer)) is None:
-        return now, now
-    end = _steps_taken(optimizer) + ahead
-    points = np.unique(np.geomspace(1, end + 1, 64).round().astype("int32") - 1)
-    return now, max(now, *(float(schedule(ops.convert_to_tensor(step))) for step in points))
+    schedule = rate_schedule(optimizer)
+    if schedule is None:
+        return LearningRates(now, peak=now)
+    end = steps_taken(optimizer) + steps_ahead
+    # The samples are densest at the start, where a warm-up would peak.
+    steps = np.unique(np.geomspace(1, end + 1, _SCHEDULE_SAMPLES).round().astype("int32") - 1)
+    rates = [float(schedule(ops.convert_to_tensor(step))) for step in steps]
+    return LearningRates(now, peak=max(now, *rates))

@@ -62,7 +62,7 @@ def test_a_dead_model_has_lost_plasticity_and_the_figures_add_up():
 
 @pytest.mark.slow
 def test_a_copy_trains_as_fit_would_and_the_model_is_untouched(monkeypatch):
-    monkeypatch.setattr(_trials, "_MOST_BYTES", 1)  # batch by batch, as large inputs go
+    monkeypatch.setattr(_trials, "_MAX_TRAINING_BYTES", 1)  # batch by batch, as large inputs go
     model, weights = with_backbone(), np.linspace(0, 2, len(X))
     model.compile(keras.optimizers.SGD(0.1), **TWO_LOSSES)
     before = values(model)
@@ -153,7 +153,9 @@ def test_verdicts(model, twin, verdict, doubt):
 
 @pytest.mark.parametrize(("loss", "verdict"), [(1.05, "inconclusive"), (1.2, "lost_plasticity")])
 def test_a_loss_must_show_on_validation_data_too(loss, verdict):
-    training, held_out = (compare([own] * 2, [1, 1], 2, 0.1) for own in (1.5, loss))
+    training, held_out = (
+        compare([final, final], [1, 1], baseline=2, tolerance=0.1) for final in (1.5, loss)
+    )
     assert confirmed(training, held_out, 0.1).verdict == verdict
 
 
@@ -199,7 +201,8 @@ def run(capsys, *arguments):
 def test_the_command_on_named_arrays(tmp_path, capsys):
     model = with_backbone()
     model.compile("adam", **TWO_LOSSES)
-    model.save(path := tmp_path / "model.keras")
+    path = tmp_path / "model.keras"
+    model.save(path)
     saved = path.read_bytes()
     np.savez(tmp_path / "week.npz", **DICT_X, **TWO_TARGETS)
     found = json.loads(run(capsys, path, tmp_path / "week.npz", "--json", "--learning-rate=1e-9"))
@@ -217,10 +220,12 @@ def test_the_command_on_photos_with_a_custom_layer(tmp_path, capsys):
     head = layers.Dense(2, activation="softmax")
     model = keras.Sequential([keras.Input((4, 4, 3)), layers.Rescaling(1 / 255), flat, head])
     model.compile("adam", "categorical_crossentropy")
-    model.save(path := tmp_path / "model.keras")
+    path = tmp_path / "model.keras"
+    model.save(path)
     for name, level in (("dark", 20), ("light", 200)):
         for split in ("train", "val"):
-            (folder := tmp_path / "photos" / split / name).mkdir(parents=True)
+            folder = tmp_path / "photos" / split / name
+            folder.mkdir(parents=True)
             Image.new("L", (9, 9), level).save(folder / "0.png")
     outputs = numpy(model(np.multiply.outer([20, 200], np.ones((4, 4, 3)))))
     report = run(capsys, path, tmp_path / "photos", "--import", tmp_path / "own.py")

@@ -20,19 +20,22 @@ def halving():
 
 
 def test_refresh_acts_once_and_is_stored_nowhere(tmp_path):
-    (model := sequential()).compile(keras.optimizers.SGD(0.0, use_ema=True), LOGITS)
+    model = sequential()
+    model.compile(keras.optimizers.SGD(0.0, use_ema=True), LOGITS)
     model.fit(X, LABELS, **QUIET)
     before = model.get_weights()
     assert kp.refresh(model, halving(), verbose=False) is model
     model.save(tmp_path / "m.keras")
     assert b"plastic" not in zipfile.ZipFile(tmp_path / "m.keras").read("config.json")
-    (model := keras.saving.load_model(tmp_path / "m.keras")).fit(X, LABELS, **QUIET)
+    model = keras.saving.load_model(tmp_path / "m.keras")
+    model.fit(X, LABELS, **QUIET)
     for old, new in zip(before, model.get_weights(), strict=True):
         np.testing.assert_allclose(new, old / 2, atol=1e-6)
 
 
 def test_refresh_restarts_statistics_and_spares_frozen_layers():
-    backbone = (model := with_backbone()).get_layer("backbone")
+    model = with_backbone()
+    backbone = model.get_layer("backbone")
     norm, frozen = backbone.get_layer("norm"), numpy(backbone.get_layer("frozen").kernel)
     norm.moving_variance.assign(np.full(8, 1e4))
     kp.refresh(model, verbose=False)
@@ -47,7 +50,8 @@ def test_what_cannot_act_once_is_refused(name):
 
 
 def test_a_stored_method_says_when_it_fires(tmp_path):
-    (model := kp.with_methods(sequential(), [halving()], verbose=False)).compile("sgd", LOGITS)
+    model = kp.with_methods(sequential(), [halving()], verbose=False)
+    model.compile("sgd", LOGITS)
     model.fit(X, LABELS, **QUIET)
     model.save(tmp_path / "m.keras")
     with pytest.warns(UserWarning, match="ShrinkAndPerturb moved the weights by 50%"):
@@ -55,7 +59,8 @@ def test_a_stored_method_says_when_it_fires(tmp_path):
 
 
 def dead():
-    (model := sequential()).compile(keras.optimizers.Adam(0.05), LOGITS)
+    model = sequential()
+    model.compile(keras.optimizers.Adam(0.05), LOGITS)
     kill(model.get_layer("hidden"))
     return model
 
@@ -75,7 +80,8 @@ def test_the_first_remedy_cures_the_model_by_the_code_that_the_report_gives():
     assert rows["ReDo"]["interval"][1] < 0
     code = found.remedies[0]["code"]
     assert code in found.advice[0]
-    exec(code, names := {"kp": kp, "model": model})
+    names = {"kp": kp, "model": model}
+    exec(code, names)
     names["model"].fit(X[:48], LABELS[:48], epochs=30, **QUIET)
     assert names["model"].evaluate(*held_out, verbose=0) < 0.6 * rows["nothing"]["loss"]
 
@@ -83,8 +89,10 @@ def test_the_first_remedy_cures_the_model_by_the_code_that_the_report_gives():
 def test_a_budget_that_is_too_short_is_kept_and_the_command_holds_data_out(tmp_path, capsys):
     with pytest.raises(ValueError, match="Pass `validation_data`"):
         kp.diagnose(dead(), X, LABELS, remedy_seconds=1)
-    dead().save(path := str(tmp_path / "m.keras"))
-    np.savez(data := str(tmp_path / "d.npz"), x=X, y=LABELS)
+    path = str(tmp_path / "m.keras")
+    dead().save(path)
+    data = str(tmp_path / "d.npz")
+    np.savez(data, x=X, y=LABELS)
     assert main(["diagnose", path, data, "--steps=25", "--remedy-seconds=1e-6", "--json"]) == 0
     found = json.loads(capsys.readouterr().out)
     assert [row["name"] for row in found["remedies"]] == ["fresh start", "nothing"]
