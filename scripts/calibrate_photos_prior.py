@@ -20,16 +20,20 @@ from keras_plastic.zoo.internal import PriorNetwork, layers_of
 
 PHOTOS = ("astronaut.png", "chelsea.png", "coffee.png", "rocket.jpg")
 SHAPE = (32, 32, 3)
+CROPS_PER_PHOTO = 128
 
 
 def crops(folder: str) -> Array:
-    """128 squares of each photo, from a quarter of its shorter side to all of it."""
-    random, squares = np.random.RandomState(0), []
+    """Returns random squares of each photo, from a quarter of its shorter side to all of it."""
+    random = np.random.RandomState(0)
+    squares = []
     for name in PHOTOS:
         pixels = np.asarray(Image.open(Path(folder, name)).convert("RGB"))
-        shorter = min(pixels.shape[:2])
-        for side in random.randint(shorter // 4, shorter + 1, 128):
-            top, left = (random.randint(length - side + 1) for length in pixels.shape[:2])
+        height, width, _ = pixels.shape
+        shorter = min(height, width)
+        for side in random.randint(shorter // 4, shorter + 1, CROPS_PER_PHOTO):
+            top = random.randint(height - side + 1)
+            left = random.randint(width - side + 1)
             squares.append(resize(pixels[top : top + side, left : left + side], SHAPE))
     return np.stack(squares)
 

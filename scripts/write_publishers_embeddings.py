@@ -20,22 +20,21 @@ TEXTS = ["Where is my parcel?", "Ça coûte 12 € — ok", "very " * 300 + "lon
 def main() -> None:
     with Image.open(str(cbook.get_sample_data("grace_hopper.jpg", asfileobj=False))) as image:
         photo = image.crop((0, 0, 512, 512))
-    found = {"texts": np.array(TEXTS)}
+    arrays = {"texts": np.array(TEXTS)}
     with torch.no_grad():
         for name in ("facebook/dinov2-small", "google/vit-base-patch16-224"):
-            inputs = transformers.AutoImageProcessor.from_pretrained(name)(
-                photo, return_tensors="pt"
-            )
+            processor = transformers.AutoImageProcessor.from_pretrained(name)
+            inputs = processor(photo, return_tensors="pt")
             outputs = transformers.AutoModel.from_pretrained(name)(**inputs)
-            found[name] = outputs.last_hidden_state[:, 0].numpy()
+            arrays[name] = outputs.last_hidden_state[:, 0].numpy()
         for name in ("timm/resnet18.a1_in1k", "timm/resnet50.a1_in1k"):
             model = timm.create_model(f"hf_hub:{name}", pretrained=True, num_classes=0).eval()
             prepare = timm.data.create_transform(**timm.data.resolve_model_data_config(model))
-            found[name] = model(prepare(photo)[None]).numpy()
+            arrays[name] = model(prepare(photo)[None]).numpy()
     name = "sentence-transformers/all-MiniLM-L6-v2"
-    found[name] = SentenceTransformer(name).encode(TEXTS)
+    arrays[name] = SentenceTransformer(name).encode(TEXTS)
     path = Path(__file__).parents[1] / "tests" / "zoo" / "publishers_embeddings.npz"
-    np.savez_compressed(path, allow_pickle=False, **found)
+    np.savez_compressed(path, allow_pickle=False, **arrays)
 
 
 if __name__ == "__main__":

@@ -17,10 +17,10 @@ from keras_plastic.search._folder import ARCHITECTURE, LOSS, SHARE
 from keras_plastic.search._layer_space import LayerSpace
 from keras_plastic.search._space import Budget, Space
 from keras_plastic.search._strategies import (
-    Outcome,
     PaperStrategy,
     ProgressiveStrategy,
     Strategy,
+    TrialOutcome,
     best_first,
 )
 from keras_plastic.search._wide_space import WideSpace
@@ -288,12 +288,12 @@ def random_architecture(input_shape: Sequence[int], draw: int) -> str:
     return str(DeepPriorOracle(input_shape, seed=draw).populate_space("0")["values"][ARCHITECTURE])
 
 
-def _outcome(trial: Trial) -> Outcome:
+def _outcome(trial: Trial) -> TrialOutcome:
     architecture, share = _architecture_and_share(trial)
     if trial.status != TrialStatus.COMPLETED:
-        return Outcome(architecture, share, reward=None)
+        return TrialOutcome(architecture, share, reward=None)
     loss = float(trial.metrics.get_best_value(LOSS)) if trial.metrics.exists(LOSS) else math.inf
-    return Outcome(architecture, share, reward=trial.score, loss=loss)
+    return TrialOutcome(architecture, share, reward=trial.score, loss=loss)
 
 
 def _architecture_and_share(trial: Trial) -> tuple[str, float]:

@@ -17,7 +17,7 @@ _FINAL_TRIALS = 0.04
 """The share of the trials, at the end, that all score on every example."""
 
 
-class Outcome(NamedTuple):
+class TrialOutcome(NamedTuple):
     """What a trial scored.
 
     Attributes:
@@ -41,15 +41,15 @@ class Strategy(abc.ABC):
     """
 
     def __init__(self) -> None:
-        self.ended: list[Outcome] = []
+        self.ended: list[TrialOutcome] = []
 
-    def record(self, outcome: Outcome) -> None:
+    def record(self, outcome: TrialOutcome) -> None:
         """Learns from the next trial that has ended."""
         self.ended.append(outcome)
         self._learn(outcome)
 
     @abc.abstractmethod
-    def _learn(self, outcome: Outcome) -> None: ...
+    def _learn(self, outcome: TrialOutcome) -> None: ...
 
     @abc.abstractmethod
     def epsilon(self, trial: int, trials: int) -> float:
@@ -57,7 +57,7 @@ class Strategy(abc.ABC):
 
     @abc.abstractmethod
     def propose(
-        self, trial: int, *, trials: int, epsilon: float, started: Sequence[Outcome]
+        self, trial: int, *, trials: int, epsilon: float, started: Sequence[TrialOutcome]
     ) -> dict[str, Any]:
         """Returns a trial's hyperparameters. `started` also has the trials that still run."""
 
@@ -69,7 +69,7 @@ class PaperStrategy(Strategy):
         super().__init__()
         self._learner = _q_learner.QLearner(space, seed)
 
-    def _learn(self, outcome: Outcome) -> None:
+    def _learn(self, outcome: TrialOutcome) -> None:
         reward = 0.0 if outcome.reward is None else outcome.reward
         self._learner.learn(parse(outcome.architecture), reward)
 
@@ -77,7 +77,7 @@ class PaperStrategy(Strategy):
         return _q_learner.scheduled_epsilon(trial, trials)
 
     def propose(
-        self, trial: int, *, trials: int, epsilon: float, started: Sequence[Outcome]
+        self, trial: int, *, trials: int, epsilon: float, started: Sequence[TrialOutcome]
     ) -> dict[str, Any]:
         return {ARCHITECTURE: text_of(self._learner.sample(trial, epsilon))}
 
@@ -93,7 +93,7 @@ class ProgressiveStrategy(Strategy):
         super().__init__()
         self._learner = _progressive_learner.ProgressiveLearner(space, seed)
 
-    def _learn(self, outcome: Outcome) -> None:
+    def _learn(self, outcome: TrialOutcome) -> None:
         if outcome.share < 1 and outcome.reward is not None:
             self._learner.learn(parse(outcome.architecture), outcome.reward)
 
@@ -101,7 +101,7 @@ class ProgressiveStrategy(Strategy):
         return _progressive_learner.scheduled_epsilon(trial, trials)
 
     def propose(
-        self, trial: int, *, trials: int, epsilon: float, started: Sequence[Outcome]
+        self, trial: int, *, trials: int, epsilon: float, started: Sequence[TrialOutcome]
     ) -> dict[str, Any]:
         ranked = sorted((o for o in self.ended if o.reward is not None), key=best_first)
         promoted = {outcome.architecture for outcome in started if outcome.share == 1}
@@ -119,7 +119,7 @@ class ProgressiveStrategy(Strategy):
         return {ARCHITECTURE: text_of(layers), SHARE: 1.0 if is_final else _FIRST_SHARE}
 
 
-def best_first(outcome: Outcome) -> tuple[float, float]:
+def best_first(outcome: TrialOutcome) -> tuple[float, float]:
     """The sort key of outcomes that have a reward: the highest, and then the lowest loss."""
     assert outcome.reward is not None
     return -outcome.reward, outcome.loss

@@ -51,7 +51,7 @@ def slowly_changing_regression(
         raise ValueError(f"Only {bits} bits can be held. Received: {held_bits=}")
     teacher_units = checks.integer("teacher_units", teacher_units)
     random = generator(checks.integer("seed", seed, minimum=0), "slowly changing regression")
-    teacher = _Teacher(random, bits=bits, units=teacher_units)
+    teacher = _ThresholdNetwork(random, bits=bits, units=teacher_units)
     x = {split: random.randint(0, 2, (_ROWS[split], bits)).astype("float32") for split in SPLITS}
     # A row for each task: the bit that flips before it, as one-hot, and the held bits after that.
     flips = np.eye(held_bits, dtype=int)[random.randint(0, held_bits, count)]
@@ -97,7 +97,7 @@ def slowly_changing_regression(
     )
 
 
-class _Teacher:
+class _ThresholdNetwork:
     """A random network with one layer of threshold units. Each weight matrix ends in its bias."""
 
     def __init__(self, random: np.random.RandomState, *, bits: int, units: int) -> None:

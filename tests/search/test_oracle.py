@@ -21,7 +21,8 @@ class Tuner(keras_tuner.Tuner):
         self.fails, self.ran = fails, []
 
     def run_trial(self, trial, **_):
-        self.ran.append(text := trial.hyperparameters["architecture"])
+        text = trial.hyperparameters["architecture"]
+        self.ran.append(text)
         if self.fails(text):
             raise RuntimeError("made to fail")
         return zlib.crc32(text.encode()) / 2**32
@@ -80,7 +81,8 @@ def test_a_search_can_grow_but_not_change(tmp_path):
     (tmp_path / "a" / "tuner0.json").rename(tmp_path / "a" / "chief.json")
     with pytest.raises(ValueError, match="max_features: 64 -> 32"):
         Tuner(tmp_path / "a", max_features=32).finished()
-    trials, _ = outcome(after := Tuner(tmp_path / "a", max_trials=11).finished())
+    after = Tuner(tmp_path / "a", max_trials=11).finished()
+    trials, _ = outcome(after)
     assert [trial["trial"] for trial in trials] == list(np.arange(11))
     assert trials[8]["epsilon"] == 0.2
     assert not set(after.ran) & set(before.ran)

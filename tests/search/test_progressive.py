@@ -10,7 +10,7 @@ from keras_plastic.search._layer_space import LayerSpace
 from keras_plastic.search._progressive_learner import ProgressiveLearner
 from keras_plastic.search._q_learner import QLearner
 from keras_plastic.search._space import Budget
-from keras_plastic.search._strategies import Outcome, ProgressiveStrategy
+from keras_plastic.search._strategies import ProgressiveStrategy, TrialOutcome
 from keras_plastic.search._wide_space import WideSpace
 from keras_plastic.search._widening import widened
 from keras_plastic.zoo._architecture import branches_of, text_of
@@ -45,7 +45,8 @@ def test_any_walk_ends_within_the_budget(shape, flops, features, depth, calibrat
     while not point.finished:
         walk.append(random.choice(searched.allowed(point)))
         point = searched.after(point, walk[-1])
-    layers = parse(text := text_of(point.layers))
+    text = text_of(point.layers)
+    layers = parse(text)
     assert [action for _, action in searched.path(layers)] == walk
     cost = kp.zoo.prior_cost(text, input_shape=shape)
     assert cost.flops <= (flops or np.inf)
@@ -61,7 +62,7 @@ def test_what_the_space_holds():
         return {word for word in found if not word[0].isdigit()}
 
     pure = "conv same centred crelu fourier threshold maxpool avgpool sqrt gridpool mirror unit |"
-    assert words(space(calibrate=False)) == {*pure.split()}
+    assert words(space(calibrate=False)) == set(pure.split())
     assert words(space()) == {*pure.split(), "whitened", "patches", "contrast"}
     with pytest.raises(ValueError, match="fits the budget"):
         space(flops=100)
@@ -85,7 +86,7 @@ def best_found(searched, reward, epsilon, seed, trials=48):
     for trial in range(trials):
         chance = strategy.epsilon(trial, trials) if epsilon is None else epsilon
         values = strategy.propose(trial, trials=trials, epsilon=chance, started=outcomes)
-        outcomes.append(Outcome(*values.values(), reward(values["architecture"])))
+        outcomes.append(TrialOutcome(*values.values(), reward(values["architecture"])))
         strategy.record(outcomes[-1])
     new = [outcome.architecture for outcome in outcomes if outcome.share < 1]
     assert len(set(new)) == len(new)
@@ -146,7 +147,7 @@ def test_every_other_prior_is_grown_from_a_leader():
     own = {point.place: action for point, action in searched.path(tried[0])}
 
     def changes(trial):
-        child = learner.sample(trial, 0, tried[:1], [*map(text_of, tried)])
+        child = learner.sample(trial, 0, tried[:1], [text_of(layers) for layers in tried])
         return sum(own.get(point.place, action) != action for point, action in searched.path(child))
 
     assert {changes(trial) for trial in range(1, 12, 2)} == {1, 2}

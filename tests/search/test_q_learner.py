@@ -34,11 +34,11 @@ def measured(text, shape):
     for kind, *words in map(str.split, text.split(",")):
         if kind == "residual":
             filters = int(words[0])
-            shortcut = channels * (channels != filters)
+            shortcut = 0 if channels == filters else channels
             flops += 2 * height * width * filters * (9 * channels + 9 * filters + shortcut)
             channels, depth = filters, depth + 2
         elif kind != "sqrt":
-            size, _, stride = words[kind == "conv"].partition("/")
+            size, _, stride = words[1 if kind == "conv" else 0].partition("/")
             window = int(size.split("x")[0])
             height, width = (
                 len(range(0, side if "same" in words else side - window + 1, int(stride or 1)))

@@ -1,4 +1,5 @@
 import hashlib
+import math
 import pickle
 
 import keras
@@ -49,7 +50,7 @@ def test_class_order():
 @pytest.mark.parametrize("batch_size", [1, 8, 200])
 def test_every_epoch_is_a_new_shuffle_and_every_batch_is_full(batch_size):
     task = kp.streams.random_labels(numbered(), epochs_per_task=3, batch_size=batch_size)[0]
-    assert [len(y) for _, y in task.batches()] == [batch_size] * -(-210 // batch_size)
+    assert [len(y) for _, y in task.batches()] == [batch_size] * math.ceil(210 / batch_size)
     x, y = sequence(task)
     epochs = x[:210].reshape(3, 70)
     np.testing.assert_array_equal(np.sort(epochs), np.tile(np.arange(70), (3, 1)))
@@ -166,3 +167,10 @@ def test_a_pickled_stream_or_task_has_the_same_batches(name):
     expected = next(stream[-1].batches())
     for task in (pickle.loads(pickle.dumps(stream))[-1], pickle.loads(pickle.dumps(stream[-1]))):
         np.testing.assert_equal(next(task.batches()), expected)
+
+
+def test_a_task_with_blurred_boundaries_can_be_pickled():
+    task = kp.streams.split_classes(numbered(), blur=1, batch_size=5)[1]
+    x, y = sequence(pickle.loads(pickle.dumps(task)))
+    assert set(y) > set(task.classes)
+    np.testing.assert_equal([x, y], sequence(task))

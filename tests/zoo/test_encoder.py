@@ -41,7 +41,9 @@ def photo(tmp_path):
     "name",
     [
         "timm/resnet18.a1_in1k",
-        *map(slow, [DINO, "google/vit-base-patch16-224", "timm/resnet50.a1_in1k"]),
+        slow(DINO),
+        slow("google/vit-base-patch16-224"),
+        slow("timm/resnet50.a1_in1k"),
     ],
 )
 def test_a_photos_embedding_is_the_publishers(name, photo):
@@ -100,13 +102,15 @@ def test_the_command_with_dinov2_and_its_exports_on_small_photos(photo, monkeypa
     encoder(DINO, 56)
     monkeypatch.chdir(photo.parent)
     for n in range(24):
-        Path(folder := f"d/{'top' if n < 12 else 'bottom'}").mkdir(parents=True, exist_ok=True)
+        folder = f"d/{'top' if n < 12 else 'bottom'}"
+        Path(folder).mkdir(parents=True, exist_ok=True)
         Image.open(photo).crop((9 * n, 20 * n, 9 * n + 32, 20 * n + 27)).save(f"{folder}/{n}.png")
     for _ in range(2):
         assert main(["learn", "m.keras", "d", "--encoder", DINO, "--image-size=56"]) == 0
     assert main(["export", "m.keras", "e.keras", "e.tflite"]) == 0
     files = sorted(Path().glob("d/*/*.png"))
-    np.save("x.npy", x := np.stack([Image.open(file) for file in files]))
+    x = np.stack([Image.open(file) for file in files])
+    np.save("x.npy", x)
     code = (
         "import keras, numpy as n; n.save('y', keras.saving.load_model('e.keras')(n.load('x.npy')))"
     )

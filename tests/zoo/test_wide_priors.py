@@ -61,7 +61,8 @@ def test_filters_are_whitened_patches_and_the_embedding_matches_numpy():
     "words", ["", "/2 same bias=1 fourier", " linear bias=1", " patches crelu threshold=0.3"]
 )
 def test_fusing_changes_nothing(words):
-    maps = numpy(prior(text := f"conv 5 3x3{words}")(IMAGES))
+    text = f"conv 5 3x3{words}"
+    maps = numpy(prior(text)(IMAGES))
     shape = kp.zoo.prior_cost(text, input_shape=IMAGES.shape[1:]).shape
     fused = numpy(prior(f"{text}, gridpool 2")(IMAGES))
     np.testing.assert_allclose(
@@ -108,7 +109,7 @@ def test_compiled_batches_equal_one_eager_call(monkeypatch):
     monkeypatch.setattr(embedding, "_LARGEST_BATCH", 7)
     model = prior(EVERYTHING)
     batches = list(embedding.embeddings(model, IMAGES))
-    assert [*map(len, batches)] == [7] * 8 + [4]
+    assert [len(batch) for batch in batches] == [7] * 8 + [4]
     np.testing.assert_allclose(np.concatenate(batches), numpy(model(IMAGES)), atol=1e-4)
 
 
