@@ -50,5 +50,6 @@ def _affine_weights(preprocess_input: Callable[[Array], Array]) -> list[Array]:
     """
     pixels = np.array([[0, 0, 0], [255, 0, 0], [0, 255, 0], [0, 0, 255]], "float32")
     prepared = np.asarray(preprocess_input(pixels[None, None]))[0, 0]
-    black, primaries = prepared[0], prepared[1:]
+    black = prepared[0]
+    primaries = prepared[1:]
     return [primaries - black, black]

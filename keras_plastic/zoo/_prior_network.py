@@ -214,7 +214,8 @@ def _fuses_with_next(layers: dict[int, LayerSpec], number: int) -> bool:
     """
     if number not in layers or number + 1 not in layers:
         return False
-    layer, following = layers[number], layers[number + 1]
+    layer = layers[number]
+    following = layers[number + 1]
     return layer.kind == "conv" and not layer.norm and following.kind == "gridpool"
 
 
