@@ -9,13 +9,17 @@ import keras_plastic as kp
 from keras_plastic._base.seeds import generator
 from keras_plastic.search._layer_space import LayerSpace
 from keras_plastic.search._q_learner import QLearner, scheduled_epsilon
+from keras_plastic.search._space import Budget
 from keras_plastic.zoo._architecture import refuse_if_too_large, text_of
 from keras_plastic.zoo._deep_prior import layers_of
 from keras_plastic.zoo._prior_string import parse
 
 
 def space(name="paper", shape=(28, 28, 1), flops=None, features=20000, depth=12, calibrate=True):
-    return LayerSpace(shape, name, flops, features, depth, calibrate)
+    budget = Budget.checked(
+        shape, max_flops=flops, max_features=features, max_depth=depth, calibrate=calibrate
+    )
+    return LayerSpace(name, budget)
 
 
 def test_the_schedule_is_the_papers():
@@ -30,11 +34,11 @@ def measured(text, shape):
     for kind, *words in map(str.split, text.split(",")):
         if kind == "residual":
             filters = int(words[0])
-            shortcut = channels * (channels != filters)
+            shortcut = 0 if channels == filters else channels
             flops += 2 * height * width * filters * (9 * channels + 9 * filters + shortcut)
             channels, depth = filters, depth + 2
         elif kind != "sqrt":
-            size, _, stride = words[kind == "conv"].partition("/")
+            size, _, stride = words[1 if kind == "conv" else 0].partition("/")
             window = int(size.split("x")[0])
             height, width = (
                 len(range(0, side if "same" in words else side - window + 1, int(stride or 1)))

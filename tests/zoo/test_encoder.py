@@ -19,7 +19,7 @@ import keras_plastic as kp
 from keras_plastic._keras.internals import all_layers
 from keras_plastic.exporting import _tensorflow
 from keras_plastic.layers._intake import token_ids
-from keras_plastic.zoo import _published
+from keras_plastic.zoo import _hugging_face
 from keras_plastic_launcher import main
 
 PUBLISHERS = np.load(Path(__file__).with_name("publishers_embeddings.npz"))
@@ -41,7 +41,9 @@ def photo(tmp_path):
     "name",
     [
         "timm/resnet18.a1_in1k",
-        *map(slow, [DINO, "google/vit-base-patch16-224", "timm/resnet50.a1_in1k"]),
+        slow(DINO),
+        slow("google/vit-base-patch16-224"),
+        slow("timm/resnet50.a1_in1k"),
     ],
 )
 def test_a_photos_embedding_is_the_publishers(name, photo):
@@ -73,7 +75,7 @@ def test_strings_are_texts_even_if_a_file_is_called_so(tmp_path, monkeypatch):
 @pytest.mark.tensorflow
 def test_a_saved_text_classifier_and_its_exports_need_neither_network_nor_library(tmp_path):
     encoder(MINILM)
-    folder = shutil.copytree(_published.downloaded(MINILM), tmp_path / "minilm")
+    folder = shutil.copytree(_hugging_face.download(MINILM), tmp_path / "minilm")
     clf = kp.IncrementalClassifier(kp.zoo.encoder(folder)).learn(TEXTS, INTENTS)
     assert "expansion=4096" in repr(clf)
     clf.save(tmp_path / "m.keras")
@@ -100,13 +102,15 @@ def test_the_command_with_dinov2_and_its_exports_on_small_photos(photo, monkeypa
     encoder(DINO, 56)
     monkeypatch.chdir(photo.parent)
     for n in range(24):
-        Path(folder := f"d/{'top' if n < 12 else 'bottom'}").mkdir(parents=True, exist_ok=True)
+        folder = f"d/{'top' if n < 12 else 'bottom'}"
+        Path(folder).mkdir(parents=True, exist_ok=True)
         Image.open(photo).crop((9 * n, 20 * n, 9 * n + 32, 20 * n + 27)).save(f"{folder}/{n}.png")
     for _ in range(2):
         assert main(["learn", "m.keras", "d", "--encoder", DINO, "--image-size=56"]) == 0
     assert main(["export", "m.keras", "e.keras", "e.tflite"]) == 0
     files = sorted(Path().glob("d/*/*.png"))
-    np.save("x.npy", x := np.stack([Image.open(file) for file in files]))
+    x = np.stack([Image.open(file) for file in files])
+    np.save("x.npy", x)
     code = (
         "import keras, numpy as n; n.save('y', keras.saving.load_model('e.keras')(n.load('x.npy')))"
     )
