@@ -3,8 +3,8 @@
 from keras_plastic._engine._backends import Backend, Batch, Observed, backend_for
 from keras_plastic._engine._carry import CARRIED, copied_optimizer, owner, take_over, widened
 from keras_plastic._engine._engine import Engine, Loss
+from keras_plastic._engine._optimizer import writing
 from keras_plastic._engine._state import State
-from keras_plastic._engine._writing import writing
 
 __all__ = [
     "CARRIED",

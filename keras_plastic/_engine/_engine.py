@@ -15,10 +15,9 @@ from keras_plastic._base import checks
 from keras_plastic._base.seeds import derive_seed, seeded
 from keras_plastic._base.types import Array, Tensor
 from keras_plastic._engine._backends import Backend, Batch, Observed
-from keras_plastic._engine._loss_scale import LossScale
+from keras_plastic._engine._optimizer import LossScale, writing
 from keras_plastic._engine._passes import Passes
 from keras_plastic._engine._state import State
-from keras_plastic._engine._writing import writing
 from keras_plastic._keras.internals import (
     all_layers,
     batches_seen,

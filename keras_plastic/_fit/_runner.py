@@ -13,8 +13,7 @@ from keras import ops
 
 from keras_plastic._base.types import Array
 from keras_plastic._engine import CARRIED, Engine, backend_for, owner, take_over
-from keras_plastic._fit._freezing import hand_on
-from keras_plastic._fit._state import Gathered
+from keras_plastic._fit._state import Gathered, hand_on
 from keras_plastic._fit._step import CompiledLoss
 from keras_plastic._keras.batches import Examples
 from keras_plastic._keras.models import check_trainable

@@ -59,3 +59,16 @@ def with_mean_from(old: int, values: Array) -> Array:
     """What an added class starts as: each column from `old` on is the mean of those before."""
     mean = values[..., :old].mean(axis=-1, keepdims=True)
     return np.where(np.arange(values.shape[-1]) < old, values, mean)
+
+
+class Teacher:
+    def __init__(self, setup: Setup) -> None:
+        self._live, self._call = list(setup.model.weights), setup.call
+        self._weights = [Method.state(weight) for weight in self._live]
+
+    def renew(self) -> None:
+        for kept, live in zip(self._weights, self._live, strict=True):
+            kept.assign(live)
+
+    def logits(self, x: Any) -> Tensor:
+        return ops.stop_gradient(leaves(self._call(x, self._weights))[0])

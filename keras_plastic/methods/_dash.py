@@ -10,8 +10,8 @@ from keras_plastic._base import checks
 from keras_plastic._base.types import Array, Tensor
 from keras_plastic._keras.batches import Examples
 from keras_plastic.methods._context import Setup, TaskData
-from keras_plastic.methods._kernels import layer_kernels, note_others, stacked_shape
 from keras_plastic.methods._method import Method
+from keras_plastic.methods._weights import layer_kernels, note_others, stacked_shape
 
 _MOST_BATCHES = 20  # at the default decay, earlier ones would make up a thousandth of the average
 

@@ -7,8 +7,8 @@ from keras_plastic._base import checks
 from keras_plastic._base.types import Tensor
 from keras_plastic._keras.internals import all_layers
 from keras_plastic.methods._context import Setup
-from keras_plastic.methods._kernels import layer_kernels, note_others, stacked_shape
 from keras_plastic.methods._method import Method
+from keras_plastic.methods._weights import layer_kernels, note_others, stacked_shape
 
 
 @keras.saving.register_keras_serializable(package="keras_plastic")

@@ -9,11 +9,16 @@ from keras_plastic._base import checks
 from keras_plastic._base.types import Array, Tensor
 from keras_plastic._keras.batches import Examples
 from keras_plastic._keras.taps import Taps
-from keras_plastic.methods._classes import check_mean_loss, class_count, example_weights, one_hot
+from keras_plastic.methods._classes import (
+    Teacher,
+    check_mean_loss,
+    class_count,
+    example_weights,
+    one_hot,
+)
 from keras_plastic.methods._context import Setup, Step, TaskData
 from keras_plastic.methods._memory import Memory, leaves
 from keras_plastic.methods._method import Method
-from keras_plastic.methods._teacher import Teacher
 from keras_plastic.units.internal import output_dense
 
 _BATCH = 256

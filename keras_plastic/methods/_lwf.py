@@ -3,11 +3,10 @@ from keras import ops
 
 from keras_plastic._base import checks
 from keras_plastic._base.types import Tensor
-from keras_plastic.methods._classes import MASKED, class_count, example_weights, present
+from keras_plastic.methods._classes import MASKED, Teacher, class_count, example_weights, present
 from keras_plastic.methods._context import Setup, Step
 from keras_plastic.methods._memory import leaves
 from keras_plastic.methods._method import Method
-from keras_plastic.methods._teacher import Teacher
 
 
 @keras.saving.register_keras_serializable(package="keras_plastic")

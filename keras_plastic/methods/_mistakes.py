@@ -14,8 +14,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from keras_plastic.methods._context import Setup
-from keras_plastic.methods._held import Path, held_by
-from keras_plastic.methods._method import Method
+from keras_plastic.methods._method import Method, Path, held_by
 
 _BETWEEN_TASKS = ("prepare", "prepare_next", "end_task")
 HOOKS = ("build", "penalty", "loss", "gradients", "after_step", *_BETWEEN_TASKS)

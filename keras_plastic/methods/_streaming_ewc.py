@@ -3,9 +3,9 @@ from keras import ops
 
 from keras_plastic._base import checks
 from keras_plastic._base.types import Tensor
-from keras_plastic.methods._averages import Averages
 from keras_plastic.methods._context import Setup, Step
 from keras_plastic.methods._method import Method
+from keras_plastic.methods._weights import Averages
 
 
 @keras.saving.register_keras_serializable(package="keras_plastic")

@@ -24,20 +24,19 @@ from keras_plastic.streams import Stream, Task
 from keras_plastic.streams.internal import Mixture, joint_groups
 from keras_plastic.training._after import Ending, mark_of, note_use, warn_of_lost_state
 from keras_plastic.training._evaluation import Evaluator
+from keras_plastic.training._folders._checkpointer import FolderKeeper, Keeper
 from keras_plastic.training._folders._description import (
     data_checksum,
     describe_environment,
     describe_settings,
 )
-from keras_plastic.training._folders._keeper import FolderKeeper, Keeper
 from keras_plastic.training._folders._run_folder import RunFolder
 from keras_plastic.training._folders._signals import HeldSignals
 from keras_plastic.training._inputs import input_scale, model_and_stream
 from keras_plastic.training._measures import Matrix, Measures, Scores, check_matrix, overlapping
 from keras_plastic.training._plan import choose_plan
 from keras_plastic.training._result import DivergedError, Result
-from keras_plastic.training._storage import replay_augmentation
-from keras_plastic.training._trainer import Trainer
+from keras_plastic.training._trainer import Trainer, replay_augmentation
 
 Callback: TypeAlias = Callable[[keras.Model, Task, dict[str, Any]], Mapping[str, float] | None]
 

@@ -18,11 +18,12 @@ from keras_plastic._keras.models import at_least_float32
 from keras_plastic._keras.objective import Objective
 from keras_plastic._keras.taps import Taps
 from keras_plastic.methods import Method, TaskData
+from keras_plastic.methods.internal import Noise, Storage
 from keras_plastic.regularizers.internal import layer_anchors
 from keras_plastic.streams import Stream, Task
+from keras_plastic.streams.internal import Augment, compiled_crop_and_flip, own_augmentation
 from keras_plastic.training._inputs import specs_of
 from keras_plastic.training._plan import Plan
-from keras_plastic.training._storage import scaled_on_device, storage_for
 
 _MEMORY = "/memory/columns/"
 """In the names of a replay memory's examples, which are too many to copy at every call."""
@@ -204,3 +205,33 @@ def _with_loss_scale(model: keras.Model, optimizer: keras.Optimizer) -> keras.Op
     half = any(layer.compute_dtype == "float16" for layer in all_layers(model))
     has = isinstance(optimizer, keras.optimizers.LossScaleOptimizer) or optimizer.loss_scale_factor
     return keras.optimizers.LossScaleOptimizer(optimizer) if half and not has else optimizer
+
+
+def scaled_on_device(x: Any) -> Any:
+    """Images travel to the device as uint8, a quarter of the bytes."""
+
+    def one(part: Any) -> Any:
+        is_uint8 = keras.backend.standardize_dtype(part.dtype) == "uint8"
+        return ops.cast(part, "float32") / 255 if is_uint8 else part
+
+    return keras.tree.map_structure(one, x)
+
+
+def replay_augmentation(stream: Stream) -> Augment:
+    """The stream's, unless a stored example is no image any more."""
+    return False if stream[0]._change.scrambles else stream._schedule.augment
+
+
+def storage_for(stream: Stream, backend: Backend) -> Storage:
+    augment = replay_augmentation(stream)
+
+    def augmented(x: Any, noise: Noise) -> Any:
+        if not callable(augment):
+            return compiled_crop_and_flip(x, noise.uniform((x.shape[0], 3))) if augment else x
+        seed = ops.cast(noise.uniform(()) * 2**23, "int32")
+        if isinstance(augment, keras.Layer):
+            return own_augmentation(augment, x, seed)
+        return backend.on_host(functools.partial(own_augmentation, augment), x, seed)
+
+    spec = specs_of(by_name(stream.data.train._read(slice(1))), stream.batch_size)
+    return Storage(spec, scaled_on_device, augmented)

@@ -10,7 +10,7 @@ from helpers import blobs
 from keras import layers
 
 import keras_plastic as kp
-from keras_plastic.training._folders._keeper import FolderKeeper
+from keras_plastic.training._folders._checkpointer import FolderKeeper
 
 
 def model():

@@ -7,7 +7,7 @@ import pytest
 from helpers import blobs, run_python, small_mlp, small_stream
 
 import keras_plastic as kp
-from keras_plastic.training._folders._keeper import Keeper
+from keras_plastic.training._folders._checkpointer import Keeper
 
 
 @pytest.mark.slow

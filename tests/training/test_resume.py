@@ -96,7 +96,7 @@ def test_ctrl_c_saves_in_the_middle_of_a_task(reference, tmp_path, monkeypatch):
         record(self, row)
         signal.raise_signal(signal.SIGINT)
 
-    from keras_plastic.training._folders._keeper import FolderKeeper
+    from keras_plastic.training._folders._checkpointer import FolderKeeper
 
     record, handler = FolderKeeper.record, signal.getsignal(signal.SIGINT)
     train(tmp_path / "unbroken", eval_every=6)

@@ -8,7 +8,7 @@ from helpers import assert_weights_close, blobs, run_python, small_mlp, small_st
 
 import keras_plastic as kp
 from keras_plastic._engine._backends import _programs
-from keras_plastic.training._folders._keeper import FolderKeeper
+from keras_plastic.training._folders._checkpointer import FolderKeeper
 
 both_ways = pytest.mark.parametrize("vectorize", [False, pytest.param(True, marks=pytest.mark.jax)])
 

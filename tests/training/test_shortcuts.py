@@ -24,7 +24,7 @@ WINDOWS = [
 def test_convolution_and_its_gradients(window, strides, padding):
     import jax
 
-    from keras_plastic._engine._backends._jax_convolution import convolve
+    from keras_plastic._engine._backends._jax_shortcuts import convolve
 
     layer, random = keras.layers.Conv2D(4, window, strides, padding), np.random.default_rng(0)
     x = random.normal(size=(6, 30, 25, 3)).astype("float32")  # in parts of two or three images
@@ -42,7 +42,7 @@ def test_convolution_and_its_gradients(window, strides, padding):
 def test_the_gradients_of_a_wide_convolution_on_a_small_map(window, strides, padding, size):
     import tensorflow as tf
 
-    from keras_plastic._engine._backends._tensorflow_convolution import convolve
+    from keras_plastic._engine._backends._tensorflow_shortcuts import convolve
 
     layer = keras.layers.Conv2D(80, window, strides, padding)
     x = tf.constant(np.random.default_rng(0).normal(size=(2, *size, 3)), "float32")
@@ -86,7 +86,7 @@ def test_the_fused_update_is_keras_adam(kind, options, fused):
 def test_dense_with_its_gradients_and_tangents():
     import jax
 
-    from keras_plastic._engine._backends._jax_dense import call
+    from keras_plastic._engine._backends._jax_shortcuts import dense
 
     layer, random = keras.layers.Dense(5, "tanh", bias_initializer="ones"), np.random.default_rng(0)
     x, dx = random.normal(size=(2, 6, 3)).astype("float32")
@@ -100,7 +100,7 @@ def test_dense_with_its_gradients_and_tangents():
         at, gradient = (jax.numpy.asarray(x), layer.kernel.value), jax.grad(total, (0, 1))
         return total(*at), jax.jvp(gradient, at, (dx, at[1][::-1]))
 
-    found, expected = derivatives(lambda x: call(layer, x)), derivatives(layer.call)
+    found, expected = derivatives(lambda x: dense(layer, x)), derivatives(layer.call)
     for a, b in zip(*map(jax.tree.leaves, (found, expected)), strict=True):
         np.testing.assert_allclose(a, b, rtol=1e-4, atol=1e-5)
 

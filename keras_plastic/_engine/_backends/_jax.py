@@ -9,7 +9,7 @@ import jax
 import keras
 
 from keras_plastic._base.types import Tensor
-from keras_plastic._engine._backends import _jax_convolution, _jax_dense, _sinusoids
+from keras_plastic._engine._backends import _jax_shortcuts, _sinusoids
 from keras_plastic._engine._backends._backend import Backend, Batch, Forward, Observed
 from keras_plastic._engine._backends._programs import shared
 
@@ -83,10 +83,10 @@ class JaxBackend(Backend):
     def shortcuts(self, part: Any, mode: str) -> dict[str, Callable[..., Any]]:
         if mode != "xla" or self.device() != "CPU":
             return {}
-        if _jax_convolution.suits(part):
-            return {"convolution_op": functools.partial(_jax_convolution.convolve, part)}
-        if _jax_dense.suits(part):
-            return {"call": functools.partial(_jax_dense.call, part)}
+        if _jax_shortcuts.suits_convolution(part):
+            return {"convolution_op": functools.partial(_jax_shortcuts.convolve, part)}
+        if _jax_shortcuts.suits_dense(part):
+            return {"call": functools.partial(_jax_shortcuts.dense, part)}
         if _sinusoids.suits(part):
             return {"_sin_and_cos": sin_and_cos}
         return {}

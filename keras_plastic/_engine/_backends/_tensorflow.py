@@ -9,12 +9,7 @@ import numpy as np
 import tensorflow as tf
 
 from keras_plastic._base.types import Tensor
-from keras_plastic._engine._backends import (
-    _fused_adam,
-    _fused_batch_norm,
-    _sinusoids,
-    _tensorflow_convolution,
-)
+from keras_plastic._engine._backends import _sinusoids, _tensorflow_shortcuts
 from keras_plastic._engine._backends._backend import Backend, Batch, Forward, Observed
 
 
@@ -69,12 +64,12 @@ class TensorFlowBackend(Backend):
             return {"_sin_and_cos": functools.partial(_sin_and_cos, mode)}
         if mode == "xla":
             return {}
-        if _fused_batch_norm.suits(part):
-            return {"call": functools.partial(_fused_batch_norm.normalize, part)}
-        if _tensorflow_convolution.suits(part):
-            return {"convolution_op": functools.partial(_tensorflow_convolution.convolve, part)}
-        if _fused_adam.suits(part) and not self.distributed:
-            return {"update_step": functools.partial(_fused_adam.update, part)}
+        if _tensorflow_shortcuts.suits_batch_norm(part):
+            return {"call": functools.partial(_tensorflow_shortcuts.batch_norm, part)}
+        if _tensorflow_shortcuts.suits_convolution(part):
+            return {"convolution_op": functools.partial(_tensorflow_shortcuts.convolve, part)}
+        if _tensorflow_shortcuts.suits_adam(part) and not self.distributed:
+            return {"update_step": functools.partial(_tensorflow_shortcuts.adam_update, part)}
         return {}
 
     def loop(self, count: Tensor, body: Callable[[Tensor], None]) -> None:

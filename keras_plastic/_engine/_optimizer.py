@@ -1,10 +1,7 @@
-"""Loss scaling for float16.
+"""What Keras's optimizers do around an update, and the step must do around its methods."""
 
-Keras's optimizers unscale and skip inside their update, where methods would see scaled and
-overflowed gradients. These are their rules, on their variables, with the step in charge.
-"""
-
-from collections.abc import Callable
+import contextlib
+from collections.abc import Callable, Iterator
 
 import keras
 import numpy as np
@@ -12,6 +9,7 @@ from keras import ops
 
 from keras_plastic._base.types import Tensor
 from keras_plastic._engine._backends import Backend
+from keras_plastic._keras.internals import moving_averages
 
 _SMALLEST = 2.0**-14
 
@@ -50,3 +48,25 @@ class LossScale:
     def checked(self, loss: Tensor) -> Tensor:
         """NaN if gradients overflow at any sensible scale, so that no step is ever taken."""
         return ops.where(self._scale < _SMALLEST, np.nan, loss) if self._dynamic else loss
+
+
+@contextlib.contextmanager
+def writing(
+    weights: list[keras.Variable], optimizer: keras.Optimizer | None, *, in_a_step: bool
+) -> Iterator[None]:
+    """Afterwards the weights meet their constraints, and the optimizer's average has moved too.
+
+    `in_a_step` it moves as if the change had been part of the update. Otherwise it moves as far as
+    the weights. An entry that the method has set in the average itself ends as the weight does.
+    """
+    pairs = moving_averages(optimizer) if optimizer is not None and optimizer.built else []
+    before = [(ops.copy(weight.value), ops.copy(average.value)) for weight, average in pairs]
+    yield
+    for weight in weights:
+        if weight.constraint is not None:
+            weight.assign(weight.constraint(weight.value))
+    for (weight, average), (old, old_average) in zip(pairs, before, strict=True):
+        assert optimizer is not None
+        moved = average + (1 - optimizer.ema_momentum * in_a_step) * (weight - old)
+        moved = ops.where(ops.equal(average.value, old_average), moved, weight.value)
+        average.assign(moved if weight.constraint is None else weight.constraint(moved))

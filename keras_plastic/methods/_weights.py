@@ -1,13 +1,17 @@
-"""The kernels that are a layer's linear map from its inputs to its units."""
+"""What the methods that work on weights share: finding kernels, and moving averages."""
 
 import math
+from collections.abc import Sequence
 
-from keras import layers
+import keras
+from keras import layers, ops
 
+from keras_plastic._base.types import Tensor
 from keras_plastic._keras.graph import names_of
 from keras_plastic._keras.models import listing
 from keras_plastic._keras.parameters import Parameter
 from keras_plastic.methods._context import Setup
+from keras_plastic.methods._method import Method
 
 _LINEAR_MAPS = (
     *(layers.Dense, layers.EinsumDense, layers.Conv1D, layers.Conv2D, layers.Conv3D),
@@ -40,3 +44,19 @@ def stacked_shape(kernel: Parameter) -> tuple[int, int, int]:
     rows, outputs = kernel.matrix_shape
     positions = math.prod(getattr(kernel.layer, "kernel_size", ()))
     return positions, rows // positions, outputs
+
+
+class Averages:
+    """One for each of `like`. They are stored corrected, which loses less to rounding."""
+
+    def __init__(self, like: Sequence[keras.Variable], decay: float) -> None:
+        self._rate = 1 - decay
+        self.mass = Method.state(0.0, dtype="float32")  # 1 - decay ** updates
+        self._means = [Method.state(ops.zeros(tuple(w.shape), w.dtype)) for w in like]
+
+    def update(self, values: Sequence[Tensor]) -> list[Tensor]:
+        """Take in new values, and return the averages."""
+        mass = self.mass + self._rate * (1 - self.mass)
+        self.mass.assign(mass)
+        share = self._rate / mass
+        return [m.assign(m + share * (v - m)) for m, v in zip(self._means, values, strict=True)]

@@ -1,0 +1,112 @@
+"""Faster forms of Adam, batch normalization and convolution, for TensorFlow on a CPU."""
+
+import functools
+import math
+from typing import Any
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from keras_plastic._base.types import Tensor
+from keras_plastic._keras.internals import adam_moments
+
+
+def suits_adam(optimizer: Any) -> bool:
+    plain = type(optimizer) in (keras.optimizers.Adam, keras.optimizers.AdamW)
+    return plain and not optimizer.amsgrad
+
+
+def adam_update(optimizer: Any, gradient: Tensor, variable: Any, learning_rate: Tensor) -> None:
+    """What `optimizer.update_step` does."""
+    if variable.dtype != tf.float32:
+        type(optimizer).update_step(optimizer, gradient, variable, learning_rate)
+        return
+    step, (m, v) = tf.cast(optimizer.iterations + 1, "float32"), adam_moments(optimizer, variable)
+    tf.raw_ops.ResourceApplyAdam(
+        var=variable.handle,
+        m=m.value.handle,
+        v=v.value.handle,
+        beta1_power=optimizer.beta_1**step,
+        beta2_power=optimizer.beta_2**step,
+        lr=tf.cast(learning_rate, "float32"),
+        beta1=optimizer.beta_1,
+        beta2=optimizer.beta_2,
+        epsilon=optimizer.epsilon,
+        grad=tf.cast(gradient, "float32"),
+    )
+
+
+def suits_batch_norm(layer: keras.Layer) -> bool:
+    return (
+        type(layer) is keras.layers.BatchNormalization
+        and (layer.scale and layer.center and layer.axis in (-1, 3))
+        and not (layer.synchronized or getattr(layer, "renorm", False))
+        and layer.dtype_policy.name in ("float32", "mixed_bfloat16")
+    )
+
+
+def batch_norm(layer: Any, inputs: Tensor, training: Any = None, mask: Any = None) -> Tensor:
+    """What `layer.call` does."""
+    count = inputs.shape[:-1].num_elements() or 0
+    if mask is not None or len(inputs.shape) != 4 or count < 2:
+        return type(layer).call(layer, inputs, training=training, mask=mask)
+    fused = functools.partial(
+        tf.raw_ops.FusedBatchNormV3,
+        x=inputs,
+        scale=layer.gamma,
+        offset=layer.beta,
+        epsilon=layer.epsilon,
+    )
+    if not (training and layer.trainable):
+        return fused(mean=layer.moving_mean, variance=layer.moving_variance, is_training=False).y
+    outputs, mean, variance, *_ = fused(mean=[], variance=[])
+    variance *= (count - 1) / count  # Keras keeps the biased one
+    for moving, value in (layer.moving_mean, mean), (layer.moving_variance, variance):
+        moving.assign(moving * layer.momentum + value * (1 - layer.momentum))
+    return outputs
+
+
+_FILTERS_PER_PIXEL = 4  # with fewer, copying the patches costs more than it saves
+
+
+def suits_convolution(layer: Any) -> bool:
+    return (
+        type(layer) is keras.layers.Conv2D
+        and (layer.groups, tuple(layer.dilation_rate)) == (1, (1, 1))
+        and (layer.data_format, layer.compute_dtype) == ("channels_last", "bfloat16")
+        and math.prod(layer.kernel_size) > 1
+    )
+
+
+def convolve(layer: Any, x: Tensor, kernel: Tensor) -> Tensor:
+    """What `layer.convolution_op` returns."""
+    shape = layer.compute_output_shape(tuple(x.shape))
+    if None in shape or layer.filters < _FILTERS_PER_PIXEL * math.prod(shape[1:3]):
+        return type(layer).convolution_op(layer, x, kernel)
+    layout = {"strides": [1, *layer.strides, 1], "padding": layer.padding.upper()}
+
+    @tf.custom_gradient
+    def convolution(x: Tensor, kernel: Tensor) -> Any:
+        def backward(g: Tensor) -> tuple[Tensor, Tensor]:
+            for_x = tf.raw_ops.Conv2DBackpropInput(
+                input_sizes=x.shape, filter=kernel, out_backprop=g, **layout
+            )
+            patches, rows = _patches(layer, x, shape[1:3]), tf.reshape(g, (-1, layer.filters))
+            return for_x, tf.reshape(tf.matmul(patches, rows, transpose_a=True), kernel.shape)
+
+        return tf.nn.conv2d(x, kernel, **layout), backward
+
+    return convolution(x, keras.ops.convert_to_tensor(kernel, x.dtype))
+
+
+def _patches(layer: Any, x: Tensor, outputs: tuple[int, int]) -> Tensor:
+    """A row for each output pixel. Gathering them is ten times as fast as strided slices."""
+    sides = zip(x.shape[1:3], outputs, layer.strides, layer.kernel_size, strict=True)
+    lacks = [max(0, (out - 1) * stride + window - size) for size, out, stride, window in sides]
+    x = tf.pad(x, [(0, 0), *((lack // 2, lack - lack // 2) for lack in lacks), (0, 0)])
+    pixels = np.arange(math.prod(x.shape[:3]), dtype="int32").reshape(x.shape[:3])
+    windows = np.lib.stride_tricks.sliding_window_view(pixels, layer.kernel_size, (1, 2))
+    windows = windows[:, :: layer.strides[0], :: layer.strides[1]]
+    patches = tf.gather(tf.reshape(x, (-1, x.shape[3])), windows.ravel())
+    return tf.reshape(patches, (math.prod(windows.shape[:3]), -1))
