@@ -9,20 +9,20 @@ import keras
 import numpy as np
 
 from keras_plastic._base.types import Array
-from keras_plastic._engine._state import State
+from keras_plastic._engine._state import NamedState
 from keras_plastic._keras.optimizers import inner_optimizer, new_optimizer
-from keras_plastic.methods.internal import with_mean_from
+from keras_plastic.methods.internal import fill_new_classes
 
-CARRIED = "loop/step", "loop/seeds", "noise/", "methods/"
+CARRIED_PREFIXES = "loop/step", "loop/seeds", "noise/", "methods/"
 """How the names start of the state that is neither the model's nor the optimizer's."""
 
 
-def owner(name: str) -> str:
+def method_of(name: str) -> str:
     """The method that a variable's name is of; empty for the loop."""
     return "" if name.startswith("loop/") else name.split("/")[1]
 
 
-def take_over(
+def assign_state(
     variables: Mapping[str, Any], values: Mapping[str, Array], outdated: Collection[str] = ()
 ) -> set[str]:
     """Assign each method's values if all of them fit, and return their names.
@@ -80,13 +80,13 @@ def copied_optimizer(
         return copy
     copy.build(target.trainable_variables)
     theirs, ours = (
-        State(model, inner_optimizer(each), [], []).named
+        NamedState(model, inner_optimizer(each), [], []).named
         for model, each in ((source, optimizer), (target, copy))
     )
     values = {k: v.numpy() for k, v in theirs.items() if k.startswith("optimizer/") and k in ours}
     for name, value in widened(values, ours, old, new).items():
         if name.endswith("/average") and value.shape != values[name].shape:
-            value = with_mean_from(old, value)  # a moving average of the weight, and no moment
+            value = fill_new_classes(old, value)  # a moving average of the weight, and no moment
         ours[name].assign(value)
     return copy
 
@@ -94,7 +94,7 @@ def copied_optimizer(
 def _by_method(named: Mapping[str, Any]) -> dict[str, dict[str, Any]]:
     groups: dict[str, dict[str, Any]] = collections.defaultdict(dict)
     for name, value in named.items():
-        groups[owner(name)][name] = value
+        groups[method_of(name)][name] = value
     return groups
 
 

@@ -15,9 +15,9 @@ from keras_plastic._base import checks
 from keras_plastic._base.seeds import derive_seed, seeded
 from keras_plastic._base.types import Array, Tensor
 from keras_plastic._engine._backends import Backend, Batch, Observed
-from keras_plastic._engine._optimizer import LossScale, writing
+from keras_plastic._engine._optimizer import LossScale, rewriting_weights
 from keras_plastic._engine._passes import Passes
-from keras_plastic._engine._state import State
+from keras_plastic._engine._state import NamedState
 from keras_plastic._keras.internals import (
     all_layers,
     batches_seen,
@@ -34,7 +34,7 @@ from keras_plastic.methods.internal import Noise, Storage
 _TENSOR_AS_BOOL = ("OperatorNotAllowedInGraphError", "TracerBoolConversionError")
 
 
-class Loss(Protocol):
+class StepLoss(Protocol):
     """What a driver trains for. It is given logits if `on_logits`, or else the model's outputs."""
 
     on_logits: bool
@@ -48,7 +48,7 @@ class Loss(Protocol):
     def of_examples(self, y: Any, outputs: Any, sample_weight: Any) -> Tensor: ...
 
 
-class Outcome(NamedTuple):
+class StepResult(NamedTuple):
     """Of a step. `total` is what was minimized, `loss` lacks the methods' part, `bare` any."""
 
     total: Tensor
@@ -81,7 +81,7 @@ class Engine:
         model: keras.Model,
         optimizer: keras.Optimizer,
         methods: list[Method],
-        loss: Loss,
+        loss: StepLoss,
         backend: Backend,
         *,
         seed: int,
@@ -105,12 +105,12 @@ class Engine:
         # "int" is int64 on TensorFlow, which keeps int32 variables off the GPU.
         self.steps = keras.Variable(0, dtype="int", trainable=False)
         self._seeds = keras.random.SeedGenerator(derive_seed(seed, "unseeded"))
-        self._stand_ins: list[tuple[keras.Variable, keras.Variable]] = []
+        self._evaluation_weights: list[tuple[keras.Variable, keras.Variable]] = []
         self.notes: list[str] = []
         self.needs_batch, self.unbuilt = False, list[int]()
         backend.variables = [*model.variables, *model.metrics_variables]  # for `build`'s passes
         self.setups = [self._build(method, place, seed) for place, method in enumerate(methods)]
-        self.state = State(model, self.optimizer, methods, [s.noise for s in self.setups])
+        self.state = NamedState(model, self.optimizer, methods, [s.noise for s in self.setups])
         self.state.add("loss_scale", self._scale.variables)
         self.state.add("loop", {"step": self.steps, "seeds": self._seeds.state})
         backend.variables = self.state.variables
@@ -126,7 +126,7 @@ class Engine:
             parameters=[by_id[id(weight)] for weight in self.weights if id(weight) in by_id],
             noise=Noise(seed),
             watch=self.passes.taps.add,
-            evaluate_with=self._stand_ins,
+            evaluate_with=self._evaluation_weights,
             notes=self.notes,
             call=functools.partial(self._call, method),
             loss=self._example_losses,
@@ -163,7 +163,7 @@ class Engine:
         eager = jax and not all(layer.supports_jit for layer in all_layers(self.model))
         return self.backend.compile(function, "eager" if eager else "graph")
 
-    def step(self, batch: Batch, stored_x: Any = None) -> Outcome:
+    def step(self, batch: Batch, stored_x: Any = None) -> StepResult:
         """Train on a batch, whose inputs a memory keeps as `stored_x`. The driver compiles this."""
         whole = batch if stored_x is None else batch._replace(x=stored_x)
         objective = functools.partial(self._objective, whole)
@@ -174,7 +174,7 @@ class Engine:
             step = self._described(batch, whole, bare, logits, watched)
             self._scale.unscaled(gradients, functools.partial(self._update, step), self.backend)
         self.steps.assign(self.steps + 1)
-        return Outcome(self._scale.checked(total), loss, bare, outputs)
+        return StepResult(self._scale.checked(total), loss, bare, outputs)
 
     def _objective(self, whole: Batch, batch: Batch) -> tuple[Tensor, Observed]:
         """The forward pass. Under a strategy each replica runs it, on its share of the batch."""
@@ -208,9 +208,9 @@ class Engine:
 
     @contextlib.contextmanager
     def _writing(self, *, in_a_step: bool) -> Iterator[None]:
-        with writing(self.weights, self.optimizer, in_a_step=in_a_step):
+        with rewriting_weights(self.weights, self.optimizer, in_a_step=in_a_step):
             yield
-        for weight, stand_in in self._stand_ins:
+        for weight, stand_in in self._evaluation_weights:
             if weight.constraint is not None:
                 stand_in.assign(weight.constraint(stand_in.value))
 
@@ -257,9 +257,11 @@ class Engine:
             for method in sorted(told, key=lambda method: not method._looks_first):
                 method.end_task(task)
 
-    def stand_ins_hold(self) -> bool:
+    def has_evaluation_weights(self) -> bool:
         """Whether the weights are still those that `stand_in` gave the model."""
-        return all(np.array_equal(w.numpy(), other.numpy(), True) for w, other in self._stand_ins)
+        return all(
+            np.array_equal(w.numpy(), other.numpy(), True) for w, other in self._evaluation_weights
+        )
 
     def follow_weights(self) -> None:
         """Tell the methods that someone else has set the weights."""
@@ -284,14 +286,18 @@ class Engine:
             if name.startswith(("model/", "methods/")) and "/memory/ahead/" not in name
         )
 
-    def stand_in(self, only: Iterable[keras.Variable] | None = None) -> dict[str, Array]:
+    def use_evaluation_weights(
+        self, only: Iterable[keras.Variable] | None = None
+    ) -> dict[str, Array]:
         """Give the model the weights that the methods want evaluated.
 
         The optimizer's average gets them too, since Keras puts that in the weights' place. Returns
-        the values that were replaced, for `State.assign`.
+        the values that were replaced, for `NamedState.assign`.
         """
         wanted = None if only is None else set(map(id, only))
-        pairs = [pair for pair in self._stand_ins if wanted is None or id(pair[1]) in wanted]
+        pairs = [
+            pair for pair in self._evaluation_weights if wanted is None or id(pair[1]) in wanted
+        ]
         averages = {id(weight): average for weight, average in moving_averages(self.optimizer)}
         pairs += [
             (averages[id(weight)], other) for weight, other in pairs if id(weight) in averages
@@ -303,9 +309,9 @@ class Engine:
         return replaced
 
     @contextlib.contextmanager
-    def standing_in(self) -> Iterator[None]:
+    def evaluating(self) -> Iterator[None]:
         """For a while, the model has the weights that the methods want evaluated."""
-        replaced = self.stand_in()
+        replaced = self.use_evaluation_weights()
         try:
             yield
         finally:

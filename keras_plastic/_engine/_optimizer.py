@@ -51,7 +51,7 @@ class LossScale:
 
 
 @contextlib.contextmanager
-def writing(
+def rewriting_weights(
     weights: list[keras.Variable], optimizer: keras.Optimizer | None, *, in_a_step: bool
 ) -> Iterator[None]:
     """Afterwards the weights meet their constraints, and the optimizer's average has moved too.

@@ -9,10 +9,10 @@ import keras
 
 from keras_plastic._keras.internals import all_layers
 from keras_plastic.methods import Method, Setup
-from keras_plastic.methods.internal import Noise, Regularize, held_by
+from keras_plastic.methods.internal import Noise, Regularize, walk_attributes
 
 
-class State:
+class NamedState:
     """The variables of a model, its optimizer and its methods, and any that are added.
 
     Attributes:
@@ -99,6 +99,6 @@ def _attribute_names(method: Method) -> list[tuple[str, keras.Variable]]:
     """What it reaches only through its `Setup` may be another method's."""
     return [
         ("/".join(part.lstrip("_") for part in path), value)
-        for path, value in held_by(method, skipping=(Setup,))
+        for path, value in walk_attributes(method, skipping=(Setup,))
         if isinstance(value, keras.Variable)
     ]

@@ -13,7 +13,7 @@ from keras_plastic._fit._models import GraphWithMethods, WithMethods
 from keras_plastic._keras.compiling import compile_model
 from keras_plastic._keras.internals import compile_arguments
 from keras_plastic._keras.models import check_built
-from keras_plastic.methods.internal import as_methods, with_mean_from
+from keras_plastic.methods.internal import as_methods, fill_new_classes
 from keras_plastic.regularizers import attach
 from keras_plastic.regularizers.internal import RegularizedGraph, plain_model
 from keras_plastic.units.internal import Edit, output_dense, rebuilt
@@ -81,24 +81,24 @@ def _wide(model: keras.Model, head: keras.layers.Dense, units: int) -> keras.Mod
         value = was.numpy()
         if was.shape != weight.shape:
             value = np.pad(value, [(0, 0)] * (value.ndim - 1) + [(0, units - head.units)])
-            value = with_mean_from(head.units, value)
+            value = fill_new_classes(head.units, value)
         weight.assign(value)
     return wide
 
 
 def _carry_methods(model: WithMethods, wide: WithMethods, old: int, new: int) -> None:
-    gathered, runner = model._runner.gathered(), wide._runner
-    if gathered.batch_spec:
-        x, y = keras.saving.deserialize_keras_object(gathered.batch_spec)
+    snapshot, runner = model._runner.snapshot(), wide._runner
+    if snapshot.batch_spec:
+        x, y = keras.saving.deserialize_keras_object(snapshot.batch_spec)
         if tuple(getattr(y, "shape", ())[1:]) == (old,):  # one-hot rows
             y = keras.KerasTensor((y.shape[0], new), y.dtype)
         runner.batch_spec = keras.saving.serialize_keras_object([x, y])
     runner.make_ready(getattr(wide, "optimizer", None) or keras.optimizers.SGD(), recompiled=True)
     values, unprepared = (
-        widened(part, runner.variables, old, new) for part in (gathered.values, gathered.unprepared)
+        widened(part, runner.variables, old, new) for part in (snapshot.values, snapshot.unprepared)
     )
     changes: dict[str, Any] = {"values": values, "unprepared": unprepared, "replaced": {}}
-    runner.restore(dataclasses.replace(gathered, batch_spec=runner.batch_spec, **changes))
+    runner.restore(dataclasses.replace(snapshot, batch_spec=runner.batch_spec, **changes))
     for place, method in enumerate(runner.methods):
         if place not in runner.engine.unbuilt:
             method._added_classes(old)

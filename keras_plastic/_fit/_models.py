@@ -109,7 +109,7 @@ class WithMethods(OwnLoop, _Regularized):
         if self._runner.engine.needs_batch and self._runner.batch_spec is None:
             whole = {"x": x, "y": y, "batch_size": sys.maxsize}
             self._runner.batch_spec = FitData(whole).batch_spec()
-        self._runner.step_alone()
+        self._runner.begin_step_outside_fit()
         with shadowed(self, "_is_training", True):
             return super().train_on_batch(x, y, *args, **kwargs)
 
@@ -123,7 +123,7 @@ class WithMethods(OwnLoop, _Regularized):
         alone, runner.stepped_alone = runner.stepped_alone, False
         super().load_weights(*args, **kwargs)
         if alone:
-            runner.step_alone()
+            runner.begin_step_outside_fit()
 
     def get_config(self) -> dict[str, Any]:
         model = super().get_config()["model"]

@@ -51,7 +51,7 @@ class OwnLoop(keras.Layer):
                     )
                 runner.batch_spec = spec_of(x, y)
             self._make_ready()
-            runner.step_alone()
+            runner.begin_step_outside_fit()
         step = runner.engine.backend.compile(
             lambda *batch: runner.engine.step(Batch(*batch)), "eager"
         )
@@ -85,7 +85,7 @@ class OwnLoop(keras.Layer):
 
     def evaluated(self) -> contextlib.AbstractContextManager[None]:
         """For a while the model has the weights that `fit` validates, such as a slow average."""
-        return self._runner.engine.standing_in()
+        return self._runner.engine.evaluating()
 
     def _make_ready(self) -> None:
         if getattr(self, "optimizer", None) is None:

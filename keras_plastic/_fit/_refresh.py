@@ -5,7 +5,7 @@ from keras import ops
 
 from keras_plastic._base import checks
 from keras_plastic._base.seeds import derive_seed
-from keras_plastic._engine import writing
+from keras_plastic._engine import rewriting_weights
 from keras_plastic._fit._models import WithMethods
 from keras_plastic._fit._runner import Runner, moved_by
 from keras_plastic._fit._step import CompiledLoss
@@ -53,7 +53,9 @@ def refresh(
     engine = Runner(plain, [remedy], CompiledLoss(model, plain), seed).engine
     before = [weight.numpy() for weight in engine.weights]
     optimizer = getattr(model, "optimizer", None)
-    with writing(engine.weights, optimizer and inner_optimizer(optimizer), in_a_step=False):
+    with rewriting_weights(
+        engine.weights, optimizer and inner_optimizer(optimizer), in_a_step=False
+    ):
         engine.end_task(ops.convert_to_tensor(0, "int32"))
     pairs = zip(before, engine.weights, strict=True)
     moved = {id(weight): old.size for old, weight in pairs if (old != weight.numpy()).any()}

@@ -12,8 +12,8 @@ import numpy as np
 from keras import ops
 
 from keras_plastic._base.types import Array
-from keras_plastic._engine import CARRIED, Engine, backend_for, owner, take_over
-from keras_plastic._fit._state import Gathered, hand_on
+from keras_plastic._engine import CARRIED_PREFIXES, Engine, assign_state, backend_for, method_of
+from keras_plastic._fit._state import Snapshot, renumber_state
 from keras_plastic._fit._step import CompiledLoss
 from keras_plastic._keras.batches import Examples
 from keras_plastic._keras.models import check_trainable
@@ -81,7 +81,7 @@ class Runner:
         self.variables = {
             name: variable
             for name, variable in self.engine.state.named.items()
-            if name.startswith(CARRIED)
+            if name.startswith(CARRIED_PREFIXES)
         }
 
     def _trainable_now(self) -> list[bool]:
@@ -99,17 +99,17 @@ class Runner:
         """Get ready to train. Returns whether the step must be traced again."""
         same = optimizer is self._optimizer and self._still_fits()
         if recompiled or not same:
-            gathered = self.gathered()
+            snapshot = self.snapshot()
             self._build(optimizer)
-            if gathered.values["loop/step"] > 0:  # until then, anchors follow the weights
-                self._take_over(gathered)
+            if snapshot.values["loop/step"] > 0:  # until then, anchors follow the weights
+                self._assign_state(snapshot)
         traced, self._traced = self._traced, True
         return not traced
 
-    def gathered(self) -> Gathered:
+    def snapshot(self) -> Snapshot:
         unbuilt = [self.engine.state.method_names[place] for place in self.engine.unbuilt]
-        values = {k: v.numpy() for k, v in self.variables.items() if owner(k) not in unbuilt}
-        return Gathered(
+        values = {k: v.numpy() for k, v in self.variables.items() if method_of(k) not in unbuilt}
+        return Snapshot(
             values=values,
             unprepared=self._unprepared,
             trainable=self._trainable,
@@ -122,51 +122,51 @@ class Runner:
             frozen=self._frozen,
         )
 
-    def gathered_for_saving(self) -> Gathered:
+    def snapshot_for_saving(self) -> Snapshot:
         """What a callback saves after an epoch is as whole as if `fit` had ended there."""
         if self.fit_data is None:
-            return self.gathered()
+            return self.snapshot()
         if self._is_in_epoch:  # the model has the trained weights, and no stand-ins
-            return dataclasses.replace(self.gathered(), stepped_alone=True)
+            return dataclasses.replace(self.snapshot(), stepped_alone=True)
         self.prepare(self.fit_data)
-        gathered = self.gathered()
+        snapshot = self.snapshot()
         self.unprepare()
-        return gathered
+        return snapshot
 
-    def restore(self, gathered: Gathered) -> None:
-        """Take over what fits. A method that `gathered` does not know keeps what it has."""
-        if self.engine.needs_batch and gathered.batch_spec not in (None, self.batch_spec):
-            self.batch_spec = gathered.batch_spec
+    def restore(self, snapshot: Snapshot) -> None:
+        """Take over what fits. A method that `snapshot` does not know keeps what it has."""
+        if self.engine.needs_batch and snapshot.batch_spec not in (None, self.batch_spec):
+            self.batch_spec = snapshot.batch_spec
             self._build(self._optimizer)
-        self._take_over(gathered)
-        self.stepped_alone = gathered.stepped_alone
+        self._assign_state(snapshot)
+        self.stepped_alone = snapshot.stepped_alone
 
-    def _take_over(self, gathered: Gathered) -> None:
-        self._task, self._task_start = gathered.task, gathered.task_start
-        self._replaced, self._frozen = gathered.replaced, gathered.frozen
-        values, unprepared, outdated = gathered.values, gathered.unprepared, list[str]()
-        if gathered.trainable != self._trainable:
-            values, outdated = self._for_other_weights(gathered)
+    def _assign_state(self, snapshot: Snapshot) -> None:
+        self._task, self._task_start = snapshot.task, snapshot.task_start
+        self._replaced, self._frozen = snapshot.replaced, snapshot.frozen
+        values, unprepared, outdated = snapshot.values, snapshot.unprepared, list[str]()
+        if snapshot.trainable != self._trainable:
+            values, outdated = self._for_other_weights(snapshot)
             kept = [name for name, method in self._named_methods() if method._outlasts_freezing]
-            unprepared = {name: v for name, v in unprepared.items() if owner(name) in kept}
-        taken = take_over(self.variables, values, outdated)
+            unprepared = {name: v for name, v in unprepared.items() if method_of(name) in kept}
+        taken = assign_state(self.variables, values, outdated)
         self._unprepared = {name: value for name, value in unprepared.items() if name in taken}
-        self._prepared_at = gathered.prepared_at
+        self._prepared_at = snapshot.prepared_at
 
     def _named_methods(self) -> list[tuple[str, Method]]:
         return list(zip(self.engine.state.method_names, self.methods, strict=True))
 
-    def _for_other_weights(self, gathered: Gathered) -> tuple[dict[str, Array], list[str]]:
+    def _for_other_weights(self, snapshot: Snapshot) -> tuple[dict[str, Array], list[str]]:
         """After freezing or unfreezing: (the values, the methods that must start anew)."""
-        values, outdated = dict(gathered.values), []
-        same_model = len(gathered.trainable) == len(self._trainable)
+        values, outdated = dict(snapshot.values), []
+        same_model = len(snapshot.trainable) == len(self._trainable)
         for name, method in self._named_methods():
             prefix = f"methods/{name}/"
             old = {key: value for key, value in values.items() if key.startswith(prefix)}
             if old and same_model and method._state_by_weight:
                 new = {key: v for key, v in self.variables.items() if key.startswith(prefix)}
-                handed, self._frozen = hand_on(
-                    self.model, gathered.trainable, old, new, self._frozen
+                handed, self._frozen = renumber_state(
+                    self.model, snapshot.trainable, old, new, self._frozen
                 )
                 values = {key: value for key, value in values.items() if key not in old} | handed
             elif not method._outlasts_freezing:
@@ -186,8 +186,8 @@ class Runner:
         replaced, self._replaced = self._replaced, {}
         if carries_on:
             self.unprepare()
-        if carries_on and replaced and self.engine.stand_ins_hold():
-            names = self.engine.stand_in().keys() & replaced.keys()
+        if carries_on and replaced and self.engine.has_evaluation_weights():
+            names = self.engine.use_evaluation_weights().keys() & replaced.keys()
             self.engine.state.assign({name: replaced[name] for name in names})
         else:
             self.follow_weights()
@@ -196,10 +196,10 @@ class Runner:
     def end_epoch(self) -> None:
         """Give the model the weights that the methods want evaluated."""
         if self._is_in_epoch:
-            self._replaced, self._is_in_epoch = self.engine.stand_in(), False
+            self._replaced, self._is_in_epoch = self.engine.use_evaluation_weights(), False
 
     def follow_weights(self) -> None:
-        if not (self.stepped_alone or self.engine.stand_ins_hold()):
+        if not (self.stepped_alone or self.engine.has_evaluation_weights()):
             self.weights_were_set()
         self.stepped_alone = False
 
@@ -207,7 +207,7 @@ class Runner:
         self._replaced = {}
         self.engine.follow_weights()
 
-    def step_alone(self) -> None:
+    def begin_step_outside_fit(self) -> None:
         if not self.stepped_alone:
             self.follow_weights()
         self.stepped_alone, self._replaced = True, {}
@@ -260,12 +260,14 @@ class Runner:
         """The data is at hand only now, before it is known whether the task has ended."""
         self.unprepare()
         if self.engine.readers("prepare") and int(self.engine.steps.numpy()) > self._task_start:
-            before = self.gathered().values
+            before = self.snapshot().values
             self.engine.read_task("prepare", TaskData(self._task, data))
             self._prepared_at = int(self.engine.steps.numpy())
-            after = self.gathered().values
+            after = self.snapshot().values
             self._unprepared = {k: v for k, v in before.items() if not np.array_equal(v, after[k])}
-            self.engine.stand_in(only=[self.variables[name] for name in self._unprepared])
+            self.engine.use_evaluation_weights(
+                only=[self.variables[name] for name in self._unprepared]
+            )
             self._unshare()
 
     def unprepare(self) -> None:
@@ -273,7 +275,7 @@ class Runner:
         if unprepared := self._unprepared:
             self._unprepared, self._prepared_at = {}, None
             self.engine.state.assign(unprepared)
-            self.engine.stand_in(only=[self.variables[name] for name in unprepared])
+            self.engine.use_evaluation_weights(only=[self.variables[name] for name in unprepared])
 
     def _unshare(self) -> None:
         """On JAX an eager `a.assign(b)` leaves them one buffer, which `fit` cannot donate twice."""

@@ -19,7 +19,7 @@ _ARRAYS = "values", "unprepared", "replaced", "frozen"
 
 
 @dataclasses.dataclass(frozen=True)
-class Gathered:
+class Snapshot:
     """A copy of everything that the methods have gathered.
 
     Attributes:
@@ -32,7 +32,7 @@ class Gathered:
         prepared_at: The step count when `prepare` last ran.
         stepped_alone: As in `Runner`.
         replaced: The weights that training had reached, where a method's stand in for them.
-        frozen: What `hand_on` has put aside for the weights that are frozen now.
+        frozen: What `renumber_state` has put aside for the weights that are frozen now.
     """
 
     values: dict[str, Array]
@@ -50,9 +50,9 @@ class Gathered:
 class _Owner(Protocol):
     engine: Engine
 
-    def gathered_for_saving(self) -> Gathered: ...
+    def snapshot_for_saving(self) -> Snapshot: ...
 
-    def restore(self, gathered: Gathered) -> None: ...
+    def restore(self, snapshot: Snapshot) -> None: ...
 
 
 class SavedState(SavedWithWeights):
@@ -62,7 +62,7 @@ class SavedState(SavedWithWeights):
         self._owner = owner
 
     def save_own_variables(self, store: Any) -> None:
-        parts = vars(self._owner.gathered_for_saving())
+        parts = vars(self._owner.snapshot_for_saving())
         header = {"format_version": formats.VERSIONS["method_state"], **parts}
         header |= {part: list(parts[part]) for part in _ARRAYS}
         store["header"] = np.frombuffer(json.dumps(header).encode(), np.uint8)
@@ -81,13 +81,13 @@ class SavedState(SavedWithWeights):
         for part in _ARRAYS:
             content[part] = {name: arrays[formats.state_key(part, name)] for name in content[part]}
         del content["state"], content["format_version"]
-        self._owner.restore(Gathered(**content))
+        self._owner.restore(Snapshot(**content))
 
 
 _ENTRY = re.compile(r"(methods/[^/]+/[^/]+/)(\d+)(.*)")
 
 
-def hand_on(
+def renumber_state(
     model: keras.Model,
     was_trainable: list[bool],
     values: Mapping[str, Array],

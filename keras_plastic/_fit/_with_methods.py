@@ -67,7 +67,7 @@ def with_methods(
     if not checked:
         return result
     if isinstance(model, WithMethods):
-        result._runner.restore(model._runner.gathered())
+        result._runner.restore(model._runner.snapshot())
     if verbose:
         print(*map(wrapped, report(result._runner)), sep="\n")
     return result

@@ -55,7 +55,7 @@ def present(y: Any, sample_weight: Any, count: int) -> Tensor:
     return ops.max(ops.where(ops.not_equal(example_weights(sample_weight), 0), classes, 0), axis=0)
 
 
-def with_mean_from(old: int, values: Array) -> Array:
+def fill_new_classes(old: int, values: Array) -> Array:
     """What an added class starts as: each column from `old` on is the mean of those before."""
     mean = values[..., :old].mean(axis=-1, keepdims=True)
     return np.where(np.arange(values.shape[-1]) < old, values, mean)

@@ -79,7 +79,9 @@ class ContinualBackprop(Method):
         self._correct = None
         if self.zero_moments and counts_steps(setup.optimizer):
             self._correct = functools.partial(correct_last_step, setup.optimizer)
-        self._layers = [_Layer(self, units, setup) for units in resettable_units(setup, self)]
+        self._layers = [
+            _LayerUtility(self, units, setup) for units in resettable_units(setup, self)
+        ]
         self.resets = self.state(0, dtype="int")
 
     def after_step(self, step: Step) -> None:
@@ -92,7 +94,7 @@ class ContinualBackprop(Method):
             self.resets.assign_add(ops.cast(count, self.resets.dtype))
 
 
-class _Layer:
+class _LayerUtility:
     def __init__(self, method: ContinualBackprop, units: Units, setup: Setup) -> None:
         self._method, self._units = method, units
         self._reset = Reset(units, setup, method.zero_moments)

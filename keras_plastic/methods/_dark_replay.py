@@ -3,7 +3,7 @@ from keras import ops
 
 from keras_plastic._base import checks
 from keras_plastic._base.types import Tensor
-from keras_plastic.methods._classes import with_mean_from
+from keras_plastic.methods._classes import fill_new_classes
 from keras_plastic.methods._context import Setup, Step
 from keras_plastic.methods._memory import Reservoir
 from keras_plastic.methods._replay import Replay
@@ -58,4 +58,4 @@ class DarkReplay(Replay):
 
     def _added_classes(self, old: int) -> None:
         for logits in (self._memory._columns[-1], self._memory._ahead[0][-1]):
-            logits.assign(with_mean_from(old, logits.numpy()))
+            logits.assign(fill_new_classes(old, logits.numpy()))

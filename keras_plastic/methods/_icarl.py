@@ -79,11 +79,11 @@ class ICaRL(Method):
         self._live = [self._head.kernel, self._head.bias]
         self._trained, self._shown = ([self.state(w) for w in self._live] for _ in range(2))
         setup.evaluate_with.extend(zip(self._live, self._shown, strict=True))
-        self._sums, self._stand_ins = setup._sums, setup.evaluate_with.__len__
+        self._sums, self._evaluation_weights = setup._sums, setup.evaluate_with.__len__
 
     def loss(self, step: Step) -> Tensor:
         check_mean_loss(self._sums(), self)
-        if self._stand_ins() > len(self._live):  # known only once every method is built
+        if self._evaluation_weights() > len(self._live):  # known only once every method is built
             raise ValueError(
                 "ICaRL's class means are for the weights that it trains, so it cannot run beside a "
                 "method that is evaluated with others, such as HareAndTortoise."

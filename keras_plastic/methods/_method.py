@@ -148,7 +148,7 @@ class Method:
     @property
     def variables(self) -> list[keras.Variable]:
         """Every variable that the method's attributes hold, in a stable order."""
-        return [value for _, value in held_by(self) if isinstance(value, keras.Variable)]
+        return [value for _, value in walk_attributes(self) if isinstance(value, keras.Variable)]
 
     def get_config(self) -> dict[str, Any]:
         """Return the constructor's arguments by name, defaults included."""
@@ -177,7 +177,9 @@ class Method:
 Path: TypeAlias = tuple[str, ...]
 
 
-def held_by(owner: object, *, skipping: tuple[type, ...] = ()) -> Iterator[tuple[Path, Any]]:
+def walk_attributes(
+    owner: object, *, skipping: tuple[type, ...] = ()
+) -> Iterator[tuple[Path, Any]]:
     """Every value in `owner`'s attributes, at any depth, with the way to it, in a stable order.
 
     A dict's entries go by their position, since a key such as a layer's name may differ from one

@@ -14,7 +14,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from keras_plastic.methods._context import Setup
-from keras_plastic.methods._method import Method, Path, held_by
+from keras_plastic.methods._method import Method, Path, walk_attributes
 
 _BETWEEN_TASKS = ("prepare", "prepare_next", "end_task")
 HOOKS = ("build", "penalty", "loss", "gradients", "after_step", *_BETWEEN_TASKS)
@@ -106,7 +106,7 @@ def _python_state(method: Method) -> dict[Path, Any]:
     found: list[tuple[Path, Any]] = [((name,), value) for name, value in reached if name[0] != "_"]
     return {
         path: len(value) if isinstance(value, _GROWING) else repr(value)
-        for path, value in [*found, *held_by(method, skipping=(Setup,))]
+        for path, value in [*found, *walk_attributes(method, skipping=(Setup,))]
         if isinstance(value, (*_GROWING, int, float))
     }
 

@@ -62,7 +62,9 @@ class ReDo(Method):
         self.zero_moments = checks.flag("zero_moments", zero_moments)
 
     def build(self, setup: Setup) -> None:
-        self._layers = [_Layer(self, units, setup) for units in resettable_units(setup, self)]
+        self._layers = [
+            _LayerActivity(self, units, setup) for units in resettable_units(setup, self)
+        ]
         self.resets = self.state(0, dtype="int")
 
     def after_step(self, step: Step) -> None:
@@ -84,7 +86,7 @@ class ReDo(Method):
             self.resets.assign_add(ops.sum(ops.cast(dormant, self.resets.dtype)))
 
 
-class _Layer:
+class _LayerActivity:
     """The units of one activation, with their activity since the last look.
 
     Attributes:

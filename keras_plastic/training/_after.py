@@ -11,7 +11,7 @@ import numpy as np
 
 from keras_plastic._base import checks
 from keras_plastic._base.types import Array
-from keras_plastic._engine import CARRIED, Engine, copied_optimizer, take_over, widened
+from keras_plastic._engine import CARRIED_PREFIXES, Engine, assign_state, copied_optimizer, widened
 from keras_plastic._keras.objective import Loss
 from keras_plastic.methods import Method
 from keras_plastic.methods.internal import Regularize
@@ -23,7 +23,7 @@ _TRAINED_WITH = weakref.WeakKeyDictionary[keras.Model, tuple[int, list[weakref.r
 
 
 @dataclasses.dataclass(frozen=True)
-class Ending:
+class FinalState:
     """Where a call of `train` ended.
 
     Attributes:
@@ -44,13 +44,13 @@ class Ending:
     has_state: bool
 
     @classmethod
-    def of(cls, result: Result) -> "Ending":
+    def of(cls, result: Result) -> "FinalState":
         if not isinstance(result, Result) or "_ending" not in vars(result):
             raise TypeError(
                 "`after` must be what `train` returned in this process, and no copy of it. "
                 f"Received: after={checks.shown(result)}"
             )
-        ending: Ending = vars(result)["_ending"]
+        ending: FinalState = vars(result)["_ending"]
         if not ending.has_state:
             raise ValueError(
                 "`after` is of a finished run whose checkpoints are gone, and with them the state "
@@ -80,11 +80,11 @@ class Ending:
         """Give `engine` the state of the methods, by their classes, and the count of steps."""
         old, new = self._widths(engine.model)
         theirs, ours = (
-            {name: v for name, v in each.state.named.items() if name.startswith(CARRIED)}
+            {name: v for name, v in each.state.named.items() if name.startswith(CARRIED_PREFIXES)}
             for each in (self.engine, engine)
         )
         values = widened({name: v.numpy() for name, v in theirs.items()}, ours, old, new)
-        take_over(ours, values)
+        assign_state(ours, values)
         for method in engine.methods if old < new else ():
             method._added_classes(old)
         for place, value in self.unfinished.items():
@@ -107,7 +107,7 @@ def note_use(engine: Engine, mark: int) -> None:
     _TRAINED_WITH[engine.model] = mark, used
 
 
-def warn_of_lost_state(engine: Engine, mark: int, after: Ending | None) -> None:
+def warn_of_lost_state(engine: Engine, mark: int, after: FinalState | None) -> None:
     """Point out state that does not follow on from the weights, which have `mark`."""
     if after:
         if mark != after.mark:

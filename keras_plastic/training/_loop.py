@@ -9,12 +9,12 @@ import numpy as np
 
 from keras_plastic.training._progress import Progress
 from keras_plastic.training._result import DivergedError
-from keras_plastic.training._run import Call, Run
+from keras_plastic.training._run import Block, Run
 
 _LOOK_SECONDS = 0.1  # looking at the loss makes an accelerator wait
 
 
-def carry_out(runs: list[Run], *, verbose: bool, labelled: bool = False) -> None:
+def train_runs(runs: list[Run], *, verbose: bool, labelled: bool = False) -> None:
     """Train each run from where it stands to its end, or until it diverges and has an `error`.
 
     Several must be on JAX. Those with the same program and the same steps ahead are vectorized.
@@ -26,29 +26,29 @@ def carry_out(runs: list[Run], *, verbose: bool, labelled: bool = False) -> None
         groups = collections.defaultdict[Hashable, dict[Run, contextlib.ExitStack]](dict)
         for run in runs:
             opened = all_open.enter_context(contextlib.ExitStack())
-            opened.enter_context(run.keeper.opened())
-            if run.keeper.finished:
+            opened.enter_context(run.checkpointer.opened())
+            if run.checkpointer.finished:
                 if verbose:
                     print(f"{_label(run, labelled)}This run is already finished.", flush=True)
                 continue
             run.start()
-            groups[_likeness(run) if len(runs) > 1 else None][run] = opened
+            groups[_vectorization_key(run) if len(runs) > 1 else None][run] = opened
         for group in groups.values():
             first = next(iter(group))
             with Progress(len(first.stream), sum(first.steps), verbose=verbose) as progress:
-                _Lockstep(group, progress, labelled).run()
+                _RunGroup(group, progress, labelled).run()
 
 
 def _label(run: Run, labelled: bool) -> str:
     return f"seed {run.seed}  " * labelled
 
 
-def _likeness(run: Run) -> Hashable:
+def _vectorization_key(run: Run) -> Hashable:
     example = *next(run.blocks(0)), np.array(0, np.int32)
-    return run.keeper.step, run.steps, run.trainer.train_block.fingerprint(*example)
+    return run.checkpointer.step, run.steps, run.trainer.train_block.fingerprint(*example)
 
 
-class _Lockstep:
+class _RunGroup:
     """Trains runs together. `live` has those that go on, each with what closes its folder."""
 
     def __init__(
@@ -64,7 +64,7 @@ class _Lockstep:
 
     def run(self) -> None:
         first, options = self._first, self._first.options
-        start, looked = first.keeper.step, time.monotonic()
+        start, looked = first.checkpointer.step, time.monotonic()
         patience = 0 if first.backend.has_workers else _LOOK_SECONDS  # workers must look together
         self._announce()
         feeds = {run: run.blocks(start) for run in self._live}
@@ -73,7 +73,7 @@ class _Lockstep:
             calls = {run: call if run is lead else next(schedules[run]) for run in self._live}
             self._train([next(feeds[run]) for run in calls], call.count)
             urgent = call.due(options.eval_every) or call.due(options.checkpoint_every)
-            if urgent or lead.keeper.interrupted() or time.monotonic() - looked >= patience:
+            if urgent or lead.checkpointer.interrupted() or time.monotonic() - looked >= patience:
                 self._look(calls)
                 looked = time.monotonic()
         for opened in self._live.values():
@@ -85,8 +85,8 @@ class _Lockstep:
             say(line)
         if self._vectorized:
             say(f"Vectorized over the seeds {', '.join(str(run.seed) for run in self._live)}.")
-        if first.keeper.step:
-            say(f"Resuming from step {first.keeper.step} of {sum(first.steps)}.")
+        if first.checkpointer.step:
+            say(f"Resuming from step {first.checkpointer.step} of {sum(first.steps)}.")
 
     def _train(self, blocks: list[tuple[object, object]], count: int) -> None:
         programs = [run.trainer.train_block for run in self._live]
@@ -95,7 +95,7 @@ class _Lockstep:
         else:
             programs[0](*blocks[0], np.array(count, np.int32))
 
-    def _look(self, calls: dict[Run, Call]) -> None:
+    def _look(self, calls: dict[Run, Block]) -> None:
         options = self._first.options
         for run, call in calls.items():
             label = _label(run, self._labelled)
@@ -107,10 +107,12 @@ class _Lockstep:
             except DivergedError as error:
                 run.error = error
                 with contextlib.suppress(DivergedError), self._live.pop(run):
-                    raise  # through the keeper, which notes it in the folder
-        keepers = [run.keeper for run in self._live]
-        stopping = bool(keepers) and keepers[0].must_stop()
-        for keeper in keepers:
-            keeper.reached(call.step, checkpoint=call.due(options.checkpoint_every), last=stopping)
+                    raise  # through the checkpointer, which notes it in the folder
+        checkpointers = [run.checkpointer for run in self._live]
+        stopping = bool(checkpointers) and checkpointers[0].must_stop()
+        for checkpointer in checkpointers:
+            checkpointer.reached(
+                call.step, checkpoint=call.due(options.checkpoint_every), last=stopping
+            )
         if stopping:
-            keepers[0].stop()
+            checkpointers[0].stop()

@@ -22,9 +22,9 @@ from keras_plastic.methods import Joint, Method
 from keras_plastic.methods.internal import as_methods
 from keras_plastic.streams import Stream, Task
 from keras_plastic.streams.internal import Mixture, joint_groups
-from keras_plastic.training._after import Ending, mark_of, note_use, warn_of_lost_state
+from keras_plastic.training._after import FinalState, mark_of, note_use, warn_of_lost_state
 from keras_plastic.training._evaluation import Evaluator
-from keras_plastic.training._folders._checkpointer import FolderKeeper, Keeper
+from keras_plastic.training._folders._checkpointer import Checkpointer, FolderCheckpointer
 from keras_plastic.training._folders._description import (
     data_checksum,
     describe_environment,
@@ -71,7 +71,7 @@ class Options:
 
 
 @dataclasses.dataclass(frozen=True)
-class Call:
+class Block:
     """One compiled call: `count` steps of a task from `start`, which bring the run to `step`."""
 
     position: int
@@ -86,7 +86,7 @@ class Call:
 
 
 class Run:
-    """Checks its arguments and builds its state, but touches no file until its keeper is opened.
+    """Checks its arguments and builds its state, but touches no file until its checkpointer is opened.
 
     Attributes:
         steps: Of each task.
@@ -103,7 +103,7 @@ class Run:
         seed: int,
         options: Options,
         signals: HeldSignals,
-        after: Ending | None = None,
+        after: FinalState | None = None,
     ) -> None:
         started = time.monotonic()
         if not isinstance(stream, Stream):
@@ -164,10 +164,12 @@ class Run:
             if after:
                 after.hand_over(self.trainer.engine)
                 self.trainer.end_task(self._earlier[-1]["task"], stream[0])
-        self.keeper = Keeper(started)
+        self.checkpointer = Checkpointer(started)
         if folder is not None:
             config = self._config(optimizer, hooks)
-            self.keeper = FolderKeeper(started, folder, config, self.trainer.engine, signals)
+            self.checkpointer = FolderCheckpointer(
+                started, folder, config, self.trainer.engine, signals
+            )
 
     def _config(self, optimizer: keras.Optimizer, methods: list[Method]) -> dict[str, Any]:
         options, plan = self.options, self.plan
@@ -186,19 +188,19 @@ class Run:
         }
 
     def start(self) -> None:
-        """Get ready to train, once the keeper has restored the state."""
+        """Get ready to train, once the checkpointer has restored the state."""
         self._evaluator = Evaluator(self.trainer, self.stream, self.backend.replicas)
         self._evaluator.check(self.model)
         if self.options.diagnostics:
             self._diagnose = self._evaluator.diagnostician(self.model)
         self._objective.adapt_to(self._evaluator.sample_outputs(self.stream[0]))
-        if not self.keeper.step:
+        if not self.checkpointer.step:
             warn_of_lost_state(self.trainer.engine, self._first_mark, self._after)
 
     def _scores(self, task: Task, examples: Split) -> Scores:
         return self._evaluator.scores(task, examples)
 
-    def calls(self, step: int) -> Iterator[Call]:
+    def calls(self, step: int) -> Iterator[Block]:
         """The calls that remain after `step` steps."""
         periods = [p for p in (self.options.eval_every, self.options.checkpoint_every) if p]
         end = 0
@@ -207,7 +209,7 @@ class Run:
             while step < end:
                 count = min(self.plan.steps_per_call, end - step, *(p - step % p for p in periods))
                 start, step = step - first, step + count
-                yield Call(position, task, start, count, step, step == end)
+                yield Block(position, task, start, count, step, step == end)
 
     def blocks(self, step: int) -> Iterator[tuple[list[Any], Array]]:
         """Those calls' batches, of one shape. A short block ends in zeros, which are never read."""
@@ -219,33 +221,33 @@ class Run:
             views = [source._block(start, call.count, plain=plain) for plain in self._views]
             yield [by_name(_padded(xs, length)) for xs, _ in views], _padded(views[0][1], length)
 
-    def check_finite(self, call: Call) -> None:
+    def check_finite(self, call: Block) -> None:
         if step := self.trainer.diverged_at():
             raise DivergedError(call.task.index, step)
 
-    def evaluate(self, call: Call) -> dict[str, Any]:
+    def evaluate(self, call: Block) -> dict[str, Any]:
         """Measure and record, and cross the boundary if a task ends."""
         last = call.task_end and call.position == len(self.stream) - 1
-        index, history = call.task.index + self._shift, self.keeper.history
+        index, history = call.task.index + self._shift, self.checkpointer.history
         if call.task_end:
             self.trainer.prepare(call.task, index)
         if last:
-            self.keeper.unfinished = self.trainer.finish()
+            self.checkpointer.unfinished = self.trainer.finish()
         since = call.step - (history[-1]["step"] if history else 0)
         loss, accuracy = self.trainer.take_online_means(since)
         row: dict[str, Any] = {"task": index, "step": call.step, "task_end": call.task_end}
         row |= {"online_loss": loss, "online_accuracy": accuracy}
-        with self.trainer.engine.standing_in():
+        with self.trainer.engine.evaluating():
             row |= self._measured(call) | self.trainer.engine.resets()
             for callback in self.options.callbacks if call.task_end else ():
                 row |= _own_figures(callback(self.model, call.task, dict(row)), row)
-        self.keeper.record(row)
+        self.checkpointer.record(row)
         if call.task_end and not last:
             self.trainer.end_task(index, self.stream[call.position + 1])
         return row
 
-    def _measured(self, call: Call) -> dict[str, Any]:
-        history = [*self._earlier, *self.keeper.history]
+    def _measured(self, call: Block) -> dict[str, Any]:
+        history = [*self._earlier, *self.checkpointer.history]
         row = self._measures.row(call.task, history, task_end=call.task_end)
         if not math.isfinite(row["train_loss"]):
             raise DivergedError(call.task.index, call.step)
@@ -255,8 +257,8 @@ class Run:
 
     def result(self) -> Result:
         steps = self._earlier[-1]["step"] if self._earlier else 0
-        own = [row | {"step": row["step"] + steps} for row in self.keeper.history]
-        history, seconds = [*self._earlier, *own], self.keeper.seconds()
+        own = [row | {"step": row["step"] + steps} for row in self.checkpointer.history]
+        history, seconds = [*self._earlier, *own], self.checkpointer.seconds()
         result = Result(
             history=history,
             model=self.model,
@@ -264,11 +266,11 @@ class Run:
             seconds=seconds,
             _overlapping=overlapping(self._streams, history),
         )
-        engine, keeper = self.trainer.engine, self.keeper
-        parts = self._optimizer, self.options.loss, self._streams, history, keeper.unfinished
-        has_state = not keeper.finished or keeper.step > 0
+        engine, checkpointer = self.trainer.engine, self.checkpointer
+        parts = self._optimizer, self.options.loss, self._streams, history, checkpointer.unfinished
+        has_state = not checkpointer.finished or checkpointer.step > 0
         mark = mark_of(self.model)
-        vars(result)["_ending"] = Ending(engine, *parts, mark, has_state)
+        vars(result)["_ending"] = FinalState(engine, *parts, mark, has_state)
         note_use(engine, mark)
         return result
 

@@ -17,7 +17,7 @@ from keras_plastic.methods import Method
 from keras_plastic.methods.internal import as_methods
 from keras_plastic.streams import Stream
 from keras_plastic.training._folders._signals import HeldSignals
-from keras_plastic.training._loop import carry_out
+from keras_plastic.training._loop import train_runs
 from keras_plastic.training._result import Result
 from keras_plastic.training._run import Callback, Options, Run
 
@@ -112,7 +112,7 @@ def train_seeds(
     if vectorize is None:
         vectorize = on_jax and first.plan.name == "xla_loop" and first.plan.device != "CPU"
     for together in [[first, *made]] if vectorize else zip(itertools.chain([first], made)):
-        carry_out(list(together), verbose=verbose, labelled=True)
+        train_runs(list(together), verbose=verbose, labelled=True)
     results = {run.seed: run.result() for run in runs if not run.error}
     if diverged := {run.seed: run.error for run in runs if run.error}:
         error = next(iter(diverged.values()))

@@ -9,9 +9,9 @@ import keras
 from keras_plastic._keras.objective import Loss
 from keras_plastic.methods import Method
 from keras_plastic.streams import Stream
-from keras_plastic.training._after import Ending
+from keras_plastic.training._after import FinalState
 from keras_plastic.training._folders._signals import HeldSignals
-from keras_plastic.training._loop import carry_out
+from keras_plastic.training._loop import train_runs
 from keras_plastic.training._result import Result
 from keras_plastic.training._run import Callback, Options, Run
 
@@ -84,14 +84,14 @@ def train(
     >>> result.tasks[-1]["step"], result.tasks[-1]["test_accuracy"] > 0.5
     (338, True)
     """
-    ending = None if after is None else Ending.of(after)
+    ending = None if after is None else FinalState.of(after)
     if ending:
         loss = ending.loss if loss is None else loss
         methods = ending.engine.methods if isinstance(methods, tuple) and not methods else methods
     measuring = eval_every, diagnostics, accuracy_matrix
     options = Options(loss, *measuring, checkpoint_every, plan, steps_per_call, callbacks)
     run = Run(model, stream, optimizer, methods, run_dir, seed, options, HeldSignals(), ending)
-    carry_out([run], verbose=verbose)
+    train_runs([run], verbose=verbose)
     if run.error:
         raise run.error
     return run.result()

@@ -53,7 +53,10 @@ class Trainer:
         input_scale: Any,
     ) -> None:
         self._objective, self._backend, self._plan = objective, backend, plan
-        optimizer, loss = _with_loss_scale(model, optimizer), _Loss(model, objective, backend)
+        optimizer, loss = (
+            _with_loss_scale(model, optimizer),
+            _ObjectiveLoss(model, objective, backend),
+        )
         self.engine = Engine(
             *(model, optimizer, methods, loss, backend),
             seed=seed,
@@ -136,7 +139,7 @@ class Trainer:
         """
         weights, before = self.engine.model.weights, self.engine.model.get_weights()
         self.engine.optimizer.finalize_variable_values(self.engine.weights)
-        self.engine.stand_in()
+        self.engine.use_evaluation_weights()
         return {i: was for i, was in enumerate(before) if (was != weights[i].numpy()).any()}
 
     def look_inside(self, taps: Taps, x: Tensor, y: Tensor) -> tuple[list[Tensor], list[Tensor]]:
@@ -167,7 +170,7 @@ class Trainer:
         )
 
 
-class _Loss:
+class _ObjectiveLoss:
     """An `Objective`, as the engine takes it."""
 
     def __init__(self, model: keras.Model, objective: Objective, backend: Backend) -> None:

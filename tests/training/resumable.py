@@ -10,7 +10,7 @@ from helpers import blobs
 from keras import layers
 
 import keras_plastic as kp
-from keras_plastic.training._folders._checkpointer import FolderKeeper
+from keras_plastic.training._folders._checkpointer import FolderCheckpointer
 
 
 def model():
@@ -59,5 +59,5 @@ if __name__ == "__main__":
         send_when(os, "fsync", lambda _: not next(left), signal.SIGKILL)
     if "STOP_AT" in os.environ:
         step = int(os.environ["STOP_AT"])
-        send_when(FolderKeeper, "record", lambda _, row: row["step"] == step, signal.SIGTERM)
+        send_when(FolderCheckpointer, "record", lambda _, row: row["step"] == step, signal.SIGTERM)
     train(sys.argv[1])

@@ -7,7 +7,7 @@ import pytest
 from helpers import blobs, run_python, small_mlp, small_stream
 
 import keras_plastic as kp
-from keras_plastic.training._folders._checkpointer import Keeper
+from keras_plastic.training._folders._checkpointer import Checkpointer
 
 
 @pytest.mark.slow
@@ -49,7 +49,7 @@ def growth_over_tasks(monkeypatch, tasks, leak=lambda: None):
             tracemalloc.start()
 
     sizes, leaked = [], []
-    monkeypatch.setattr(Keeper, "record", record)
+    monkeypatch.setattr(Checkpointer, "record", record)
     data = kp.data.from_arrays(*blobs(8, shape=(512,)).train.arrays())
     stream = small_stream(data, tasks=tasks, steps_per_task=1)
     gc.unfreeze()  # what leaks may be held by a module

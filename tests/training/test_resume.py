@@ -96,12 +96,12 @@ def test_ctrl_c_saves_in_the_middle_of_a_task(reference, tmp_path, monkeypatch):
         record(self, row)
         signal.raise_signal(signal.SIGINT)
 
-    from keras_plastic.training._folders._checkpointer import FolderKeeper
+    from keras_plastic.training._folders._checkpointer import FolderCheckpointer
 
-    record, handler = FolderKeeper.record, signal.getsignal(signal.SIGINT)
+    record, handler = FolderCheckpointer.record, signal.getsignal(signal.SIGINT)
     train(tmp_path / "unbroken", eval_every=6)
     with monkeypatch.context() as patch:
-        patch.setattr(FolderKeeper, "record", press_ctrl_c)
+        patch.setattr(FolderCheckpointer, "record", press_ctrl_c)
         with pytest.raises(KeyboardInterrupt):
             train(tmp_path / "run", eval_every=6)
     assert (step_of(tmp_path / "run"), signal.getsignal(signal.SIGINT)) == (6, handler)

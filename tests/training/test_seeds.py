@@ -8,7 +8,7 @@ from helpers import assert_weights_close, blobs, run_python, small_mlp, small_st
 
 import keras_plastic as kp
 from keras_plastic._engine._backends import _programs
-from keras_plastic.training._folders._checkpointer import FolderKeeper
+from keras_plastic.training._folders._checkpointer import FolderCheckpointer
 
 both_ways = pytest.mark.parametrize("vectorize", [False, pytest.param(True, marks=pytest.mark.jax)])
 
@@ -137,9 +137,9 @@ def test_ctrl_c_saves_every_seed_and_the_same_call_resumes(
         if self._folder.path.name == "seed-1":
             signal.raise_signal(signal.SIGINT)
 
-    record, handler = FolderKeeper.record, signal.getsignal(signal.SIGINT)
+    record, handler = FolderCheckpointer.record, signal.getsignal(signal.SIGINT)
     with monkeypatch.context() as patch:
-        patch.setattr(FolderKeeper, "record", press_ctrl_c)
+        patch.setattr(FolderCheckpointer, "record", press_ctrl_c)
         with pytest.raises(KeyboardInterrupt):
             train(tmp_path)
     assert signal.getsignal(signal.SIGINT) == handler

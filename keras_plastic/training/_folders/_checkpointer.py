@@ -26,7 +26,7 @@ class WorkerStoppedError(RuntimeError):
     """Ends the other workers when one of them gets a signal."""
 
 
-class Keeper:
+class Checkpointer:
     """Where a run stands. This one keeps nothing on disk.
 
     Attributes:
@@ -66,7 +66,7 @@ class Keeper:
         """Let the signals act. If their handlers return, the run goes on."""
 
 
-class FolderKeeper(Keeper):
+class FolderCheckpointer(Checkpointer):
     """Among several workers only the chief touches the folder, and it tells the others."""
 
     def __init__(

@@ -13,7 +13,7 @@ import numpy as np
 from keras_plastic import formats
 from keras_plastic._base import file_io
 from keras_plastic._base.types import Array
-from keras_plastic._engine import State
+from keras_plastic._engine import NamedState
 
 _KEPT = 2
 _UNFINISHED = "unfinished/"
@@ -32,7 +32,7 @@ class Checkpoint:
 
     @classmethod
     def of(
-        cls, state: State, step: int, rows: int, seconds: float, unfinished: dict[int, Array]
+        cls, state: NamedState, step: int, rows: int, seconds: float, unfinished: dict[int, Array]
     ) -> "Checkpoint":
         arrays = {name: np.asarray(variable.numpy()) for name, variable in state.named.items()}
         arrays |= {f"{_UNFINISHED}{place}": value for place, value in unfinished.items()}
@@ -51,7 +51,7 @@ class Checkpoint:
         step, rows, seconds, version = (arrays.pop(key).item() for key in _POSITION)
         return cls(step, rows, seconds, version, arrays)
 
-    def restore(self, state: State) -> dict[int, Array]:
+    def restore(self, state: NamedState) -> dict[int, Array]:
         """Returns the `unfinished` weights that it was made with."""
         content: dict[str, Any] = {
             "format_version": self.format_version,
