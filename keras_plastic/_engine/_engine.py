@@ -28,9 +28,18 @@ from keras_plastic._keras.internals import (
 from keras_plastic._keras.models import fixed_batch_size
 from keras_plastic._keras.optimizers import inner_optimizer
 from keras_plastic._keras.parameters import parameters
-from keras_plastic.methods import Method, Setup, Step, TaskData, _mistakes
-from keras_plastic.methods.internal import Noise, Storage
+from keras_plastic.methods import Method, Setup, Step, TaskData
+from keras_plastic.methods.internal import (
+    Noise,
+    Storage,
+    check_state,
+    checking_prepare,
+    checking_trace,
+    has_hook,
+    is_drawn_batch,
+)
 
+# TensorFlow's and JAX's errors, by name, so that neither has to be imported.
 _TENSOR_AS_BOOL = ("OperatorNotAllowedInGraphError", "TracerBoolConversionError")
 
 
@@ -39,21 +48,22 @@ class StepLoss(Protocol):
 
     on_logits: bool
 
-    def sums(self) -> bool:
-        """Whether a batch's loss is the sum over its examples."""
+    def is_sum(self) -> bool:
+        """Return whether a batch's loss is the sum over its examples."""
 
     def of_batch(self, batch: Batch, outputs: Any) -> tuple[Tensor, Tensor]:
-        """(with the model's own penalties, without them)."""
+        """Return the batch's loss twice: with the model's own penalties, and without them."""
 
-    def of_examples(self, y: Any, outputs: Any, sample_weight: Any) -> Tensor: ...
+    def of_examples(self, y: Any, outputs: Any, sample_weight: Any) -> Tensor:
+        """Return the loss of each example."""
 
 
 class StepResult(NamedTuple):
-    """Of a step. `total` is what was minimized, `loss` lacks the methods' part, `bare` any."""
+    """What a step computed before its update."""
 
-    total: Tensor
-    loss: Tensor
-    bare: Tensor
+    total_loss: Tensor  # what was minimized
+    model_loss: Tensor  # without the methods' terms
+    data_loss: Tensor  # without the model's own penalties either
     outputs: Any
 
 
@@ -64,15 +74,21 @@ class _NoBatchYetError(Exception):
 class Engine:
     """A model, its optimizer and its methods, built for one another.
 
-    `batch_spec` is (x, y) of a batch. Without it, a method that asks for it is left unbuilt.
-    `input_scale` is as for `Logits`.
+    Args:
+        model, optimizer, methods: What is trained, and how.
+        loss: The driver's.
+        backend: One that no other engine uses.
+        seed: Of the methods' noise, and of unseeded `keras.random`.
+        batch_spec: (x, y) of a batch. Without it, a method that asks for it is left unbuilt.
+        storage: How methods store inputs, if not as the model takes them.
+        input_scale: As for `Logits`.
 
     Attributes:
         state: All its variables.
         steps: The variable that counts the steps.
         setups: What each method was given.
         needs_batch: Whether a method asked for `batch_spec`.
-        unbuilt: The places of those that got none.
+        unbuilt: The indices of those that got none.
         notes: What the methods want the user to know.
     """
 
@@ -81,17 +97,19 @@ class Engine:
         model: keras.Model,
         optimizer: keras.Optimizer,
         methods: list[Method],
+        *,
         loss: StepLoss,
         backend: Backend,
-        *,
         seed: int,
         batch_spec: tuple[Any, Any] | None,
         storage: Storage | None = None,
         input_scale: Any = None,
     ) -> None:
-        self._storage = storage or Storage()
-        self.model, self.optimizer, self.methods = model, inner_optimizer(optimizer), methods
-        self.backend, self.weights = backend, list(model.trainable_variables)
+        self.model = model
+        self.optimizer = inner_optimizer(optimizer)
+        self.methods = methods
+        self.backend = backend
+        self.weights = list(model.trainable_variables)
         if not optimizer.built:
             optimizer.build(self.weights)
         if not optimizer_knows(self.optimizer, self.weights):
@@ -99,26 +117,36 @@ class Engine:
                 f"The optimizer {self.optimizer.name!r} was built for other weights. Pass a new "
                 "one; after unfreezing a layer under `fit`, compile the model again with it."
             )
-        self._loss, self._scale, self._batch_spec = loss, LossScale(optimizer), batch_spec
+        self._loss = loss
+        self._loss_scale = LossScale(optimizer)
+        self._batch_spec = batch_spec
+        self._storage = Storage() if storage is None else storage
         self._is_stateful = fixed_batch_size(model) is not None
         self.passes = Passes(model, self.weights, backend, input_scale)
         # "int" is int64 on TensorFlow, which keeps int32 variables off the GPU.
         self.steps = keras.Variable(0, dtype="int", trainable=False)
         self._seeds = keras.random.SeedGenerator(derive_seed(seed, "unseeded"))
+
+        # The methods fill these as they are built.
         self._evaluation_weights: list[tuple[keras.Variable, keras.Variable]] = []
         self.notes: list[str] = []
-        self.needs_batch, self.unbuilt = False, list[int]()
+        self.needs_batch = False
+        self.unbuilt: list[int] = []
         backend.variables = [*model.variables, *model.metrics_variables]  # for `build`'s passes
-        self.setups = [self._build(method, place, seed) for place, method in enumerate(methods)]
-        self.state = NamedState(model, self.optimizer, methods, [s.noise for s in self.setups])
-        self.state.add("loss_scale", self._scale.variables)
+        self.setups = [self._build(method, index, seed) for index, method in enumerate(methods)]
+
+        noises = [setup.noise for setup in self.setups]
+        self.state = NamedState(model, self.optimizer, methods, noises)
+        self.state.add("loss_scale", self._loss_scale.variables)
         self.state.add("loop", {"step": self.steps, "seeds": self._seeds.state})
         backend.variables = self.state.variables
 
-    def _build(self, method: Method, place: int, seed: int) -> Setup:
-        # Counted by kind, so that adding another method does not change this one's noise.
-        twins = sum(type(other) is type(method) for other in self.methods[:place])
-        seed = derive_seed(seed, "method", type(method).__name__, twins)
+    # Building the methods, and what their `Setup` calls.
+
+    def _build(self, method: Method, index: int, seed: int) -> Setup:
+        # Counted by class, so that adding another method does not change this one's noise.
+        earlier_of_its_class = sum(type(other) is type(method) for other in self.methods[:index])
+        seed = derive_seed(seed, "method", type(method).__name__, earlier_of_its_class)
         by_id = {id(parameter.variable): parameter for parameter in parameters(self.model)}
         setup = Setup(
             model=self.model,
@@ -131,16 +159,18 @@ class Engine:
             call=functools.partial(self._call, method),
             loss=self._example_losses,
             gradients=self.passes.gradients,
+            compile=self._compile,
+            loss_is_sum=self._loss.is_sum,
+            storage=self._storage,
             _batch_spec=self._known_batch_spec,
-            _compile=self._compile,
-            _sums=self._loss.sums,
-            _storage=self._storage,
         )
         try:
             with seeded(seed):
                 method.build(setup)
         except _NoBatchYetError:
-            self.unbuilt.append(place)
+            self.unbuilt.append(index)
+        else:
+            check_state(method, setup)
         return setup
 
     def _call(self, method: Method, *args: Any, **kwargs: Any) -> Any:
@@ -151,6 +181,12 @@ class Engine:
             )
         return self.passes.call(*args, **kwargs)
 
+    def _example_losses(self, y: Any, outputs: Any, sample_weight: Any = None) -> Tensor:
+        """Return each example's loss, from `outputs` that are logits."""
+        if not self._loss.on_logits:
+            outputs = self.passes.logits.squashed(outputs)
+        return self._loss.of_examples(y, outputs, sample_weight)
+
     def _known_batch_spec(self) -> tuple[Any, Any]:
         self.needs_batch = True
         if self._batch_spec is None:
@@ -158,37 +194,65 @@ class Engine:
         return self._batch_spec
 
     def _compile(self, function: Callable[..., Any]) -> Callable[..., Any]:
-        """For what a method repeats between tasks. On JAX, a graph is compiled with XLA."""
-        jax = keras.backend.backend() == "jax"
-        eager = jax and not all(layer.supports_jit for layer in all_layers(self.model))
+        """Compile what a method repeats between tasks. On JAX, a graph is compiled with XLA."""
+        on_jax = keras.backend.backend() == "jax"
+        eager = on_jax and not all(layer.supports_jit for layer in all_layers(self.model))
         return self.backend.compile(function, "eager" if eager else "graph")
+
+    # The step.
 
     def step(self, batch: Batch, stored_x: Any = None) -> StepResult:
         """Train on a batch, whose inputs a memory keeps as `stored_x`. The driver compiles this."""
         whole = batch if stored_x is None else batch._replace(x=stored_x)
         objective = functools.partial(self._objective, whole)
-        with self._hooks_running(traced=self.backend.is_traced(self.steps.value)):
+        with self._running_hooks(traced=self.backend.is_traced(self.steps.value)):
             with self.passes.installed():
                 gradients, observed = self.backend.gradients(objective, batch, self.weights)
-            (total, loss, bare), (outputs, logits, watched) = observed
-            step = self._described(batch, whole, bare, logits, watched)
-            self._scale.unscaled(gradients, functools.partial(self._update, step), self.backend)
+            total_loss, model_loss, data_loss = observed.means
+            outputs, logits, watched = observed.per_example
+            step = self._step_for_hooks(batch, whole, data_loss, logits, watched)
+            update = functools.partial(self._update, step)
+            self._loss_scale.update_if_finite(gradients, update, self.backend)
         self.steps.assign(self.steps + 1)
-        return StepResult(self._scale.checked(total), loss, bare, outputs)
+        return StepResult(self._loss_scale.checked(total_loss), model_loss, data_loss, outputs)
 
     def _objective(self, whole: Batch, batch: Batch) -> tuple[Tensor, Observed]:
-        """The forward pass. Under a strategy each replica runs it, on its share of the batch."""
+        """Run the forward pass. Under a strategy each replica does, on its share of `whole`."""
         (outputs, logits), watched = self.passes.watched(batch.x)
-        outputs = logits if self._loss.on_logits else outputs
-        loss, bare = self._loss.of_batch(batch, outputs)
-        total, step = loss, self._described(batch, whole, bare, logits, watched)
+        if self._loss.on_logits:
+            outputs = logits
+        model_loss, data_loss = self._loss.of_batch(batch, outputs)
+        step = self._step_for_hooks(batch, whole, data_loss, logits, watched)
+        total_loss = model_loss
         for method in self.methods:
             # By its class, since a method may keep `setup.loss` in an attribute of that name.
-            if (term := type(method).loss(method, step)) is not None:
-                total += ops.sum(ops.cast(term, loss.dtype))
-        return self._scale.scaled(total), Observed([total, loss, bare], [outputs, logits, watched])
+            term = type(method).loss(method, step)
+            if term is not None:
+                total_loss += ops.sum(ops.cast(term, model_loss.dtype))
+        observed = Observed(
+            means=[total_loss, model_loss, data_loss], per_example=[outputs, logits, watched]
+        )
+        return self._loss_scale.scaled(total_loss), observed
+
+    def _step_for_hooks(
+        self, batch: Batch, whole: Batch, loss: Tensor, logits: Any, watched: list[Tensor]
+    ) -> Step:
+        return Step(
+            index=ops.cast(self.steps.value, "int32"),
+            x=batch.x,
+            y=batch.y,
+            sample_weight=batch.sample_weight,
+            outputs=logits,
+            loss=loss,
+            watched=watched,
+            when=self.backend.when,
+            stored_x=whole.x,
+            all_y=whole.y,
+            all_sample_weight=whole.sample_weight,
+        )
 
     def _update(self, step: Step, gradients: list[Tensor]) -> None:
+        """Pass the gradients through the methods, apply them, and call each `after_step`."""
         for method in self.methods:
             gradients = method.gradients(gradients, step)
             if not isinstance(gradients, list | tuple) or len(gradients) != len(self.weights):
@@ -196,117 +260,116 @@ class Engine:
                     f"{type(method).__name__}.gradients must return a list of "
                     f"{len(self.weights)} gradients. Received: {checks.shown(gradients)}"
                 )
-        self.backend.apply(self.optimizer, self._scale.for_optimizer(gradients), self.weights)
-        writes = any(
-            _mistakes.has_hook(m, "after_step") and m._writes_weights for m in self.methods
-        )
+        self.backend.apply(self.optimizer, self._loss_scale.for_optimizer(gradients), self.weights)
+        writes = any(m.writes_weights and has_hook(m, "after_step") for m in self.methods)
         # Keras averages the weights before it constrains them.
         writes |= self.optimizer.use_ema and any(w.constraint is not None for w in self.weights)
-        with self._writing(in_a_step=True) if writes else contextlib.nullcontext():
+        with self._rewriting(in_a_step=True) if writes else contextlib.nullcontext():
             for method in self.methods:
                 self._after_step(method, step)
 
-    @contextlib.contextmanager
-    def _writing(self, *, in_a_step: bool) -> Iterator[None]:
-        with rewriting_weights(self.weights, self.optimizer, in_a_step=in_a_step):
-            yield
-        for weight, stand_in in self._evaluation_weights:
-            if weight.constraint is not None:
-                stand_in.assign(weight.constraint(stand_in.value))
-
     def _after_step(self, method: Method, step: Step) -> None:
-        """Under gradient accumulation, some methods count updates, and act only after one."""
-        span = self.optimizer.gradient_accumulation_steps
-        if not (span and method._follows_updates):
+        """Call the hook; under gradient accumulation, only after an update if the method waits."""
+        batches_per_update = self.optimizer.gradient_accumulation_steps
+        if not (batches_per_update and method.waits_for_update):
             method.after_step(step)
             return
-        update = dataclasses.replace(step, index=step.index // span)
-        updated = ops.equal(batches_seen(self.optimizer) % span, 0)
-        self.backend.when(updated, functools.partial(method.after_step, update))
+        update = dataclasses.replace(step, index=step.index // batches_per_update)
+        has_updated = ops.equal(batches_seen(self.optimizer) % batches_per_update, 0)
+        self.backend.when(has_updated, functools.partial(method.after_step, update))
 
-    def _described(
-        self, batch: Batch, whole: Batch, loss: Tensor, logits: Any, watched: list[Tensor]
-    ) -> Step:
-        index, (x, y, sample_weight) = ops.cast(self.steps.value, "int32"), batch
-        return Step(index, x, y, loss, watched, self.backend.when, logits, sample_weight, *whole)
+    @contextlib.contextmanager
+    def _rewriting(self, *, in_a_step: bool) -> Iterator[None]:
+        """As `rewriting_weights`, and constrain the weights that are evaluated too."""
+        with rewriting_weights(self.weights, self.optimizer, in_a_step=in_a_step):
+            yield
+        for weight, substitute in self._evaluation_weights:
+            if weight.constraint is not None:
+                substitute.assign(weight.constraint(substitute.value))
 
-    def _example_losses(self, y: Any, outputs: Any, sample_weight: Any = None) -> Tensor:
-        given = outputs if self._loss.on_logits else self.passes.logits.squashed(outputs)
-        return self._loss.of_examples(y, given, sample_weight)
+    @contextlib.contextmanager
+    def _running_hooks(self, *, traced: bool) -> Iterator[None]:
+        """Around calls of hooks: seed their random numbers, and explain their common mistakes."""
+        with self.seeded(), contextlib.ExitStack() as stack:
+            if traced:
+                for method in self.methods:
+                    stack.enter_context(checking_trace(method))
+            try:
+                yield
+            except TypeError as error:
+                if type(error).__name__ not in _TENSOR_AS_BOOL:
+                    raise
+                raise TypeError(
+                    "Compiled code cannot use a tensor in a Python `if` or loop. In a method, "
+                    "use `step.every(period, action)` or `step.when(condition, action)`."
+                ) from error
+
+    def seeded(self) -> contextlib.AbstractContextManager[None]:
+        """For a while, unseeded `keras.random` follows the run's seed and its checkpoints."""
+        return global_seeds(self._seeds)
+
+    # Between tasks.
+
+    def boundary_methods(self) -> list[Method]:
+        """Return the methods that are told where tasks end."""
+        return [method for method in self.methods if method.uses_task_boundaries]
 
     def readers(self, hook: str) -> list[Method]:
-        """The methods that read a task's data in `hook`, which is "prepare" or "prepare_next"."""
-        needing = [method for method in self.methods if method.uses_task_boundaries]
-        return [method for method in needing if _mistakes.has_hook(method, hook)]
+        """Return the methods that read a task's data in `hook`: "prepare" or "prepare_next"."""
+        return [method for method in self.boundary_methods() if has_hook(method, hook)]
 
     def read_task(self, hook: str, task: TaskData) -> None:
-        """The eager half of a task's end."""
+        """Call that hook of those methods, outside compiled code."""
         for method in self.readers(hook):
-            with self._hooks_running(traced=False), _mistakes.preparing(method, hook):
+            with self._running_hooks(traced=False), checking_prepare(method, hook):
                 getattr(type(method), hook)(method, task)
 
     def end_task(self, task: Tensor) -> None:
-        """The other half, which the driver may compile."""
-        told = [method for method in self.methods if method.uses_task_boundaries]
-        if not told:
+        """Call the methods' `end_task`. The driver may compile this."""
+        methods = self.boundary_methods()
+        if not methods:
             return
         with (
-            self._hooks_running(traced=self.backend.is_traced(self.steps.value)),
-            self._writing(in_a_step=False),
+            self._running_hooks(traced=self.backend.is_traced(self.steps.value)),
+            self._rewriting(in_a_step=False),
         ):
-            for method in sorted(told, key=lambda method: not method._looks_first):
+            for method in sorted(methods, key=lambda method: not method.ends_task_first):
                 method.end_task(task)
 
-    def has_evaluation_weights(self) -> bool:
-        """Whether the weights are still those that `stand_in` gave the model."""
-        return all(
-            np.array_equal(w.numpy(), other.numpy(), True) for w, other in self._evaluation_weights
-        )
-
-    def follow_weights(self) -> None:
-        """Tell the methods that someone else has set the weights."""
-        for method in self.methods:
-            method._weights_were_set()
-
-    def resets(self) -> dict[str, int]:
-        """How many units or weights the methods have reset so far, if any of them does that."""
-        counts = collections.Counter[str]()
-        for method in self.methods:
-            if method._resets_are and isinstance(
-                count := vars(method).get("resets"), keras.Variable
-            ):
-                counts[method._resets_are] += int(count.numpy())
-        return dict(counts)
-
-    def stored_bytes(self) -> int:
-        """Of the model's weights and the methods' state, without the optimizer's."""
-        return sum(
-            variable.numpy().nbytes
-            for name, variable in self.state.named.items()
-            if name.startswith(("model/", "methods/")) and "/memory/ahead/" not in name
-        )
+    # The weights that methods want evaluated in place of the trained ones.
 
     def use_evaluation_weights(
         self, only: Iterable[keras.Variable] | None = None
     ) -> dict[str, Array]:
-        """Give the model the weights that the methods want evaluated.
+        """Give the model the weights that the methods want evaluated, or `only` some of those.
 
         The optimizer's average gets them too, since Keras puts that in the weights' place. Returns
         the values that were replaced, for `NamedState.assign`.
         """
-        wanted = None if only is None else set(map(id, only))
-        pairs = [
-            pair for pair in self._evaluation_weights if wanted is None or id(pair[1]) in wanted
-        ]
+        wanted = None if only is None else {id(variable) for variable in only}
         averages = {id(weight): average for weight, average in moving_averages(self.optimizer)}
+        pairs = [
+            (weight, substitute)
+            for weight, substitute in self._evaluation_weights
+            if wanted is None or id(substitute) in wanted
+        ]
         pairs += [
-            (averages[id(weight)], other) for weight, other in pairs if id(weight) in averages
+            (averages[id(weight)], substitute)
+            for weight, substitute in pairs
+            if id(weight) in averages
         ]
         names = {id(variable): name for name, variable in self.state.named.items()}
         replaced = {names[id(weight)]: weight.numpy() for weight, _ in pairs}
-        for weight, stand_in in pairs:
-            weight.assign(stand_in.numpy())
+        for weight, substitute in pairs:
+            weight.assign(substitute.numpy())
         return replaced
+
+    def has_evaluation_weights(self) -> bool:
+        """Return whether the model's weights are still those of `use_evaluation_weights`."""
+        return all(
+            np.array_equal(weight.numpy(), substitute.numpy(), equal_nan=True)
+            for weight, substitute in self._evaluation_weights
+        )
 
     @contextlib.contextmanager
     def evaluating(self) -> Iterator[None]:
@@ -317,21 +380,33 @@ class Engine:
         finally:
             self.state.assign(replaced)
 
-    def seeded(self) -> contextlib.AbstractContextManager[None]:
-        """For a while, unseeded `keras.random` follows the run's seed and its checkpoints."""
-        return global_seeds(self._seeds)
+    # Changes from outside, and figures for reports.
 
-    @contextlib.contextmanager
-    def _hooks_running(self, *, traced: bool) -> Iterator[None]:
-        with self.seeded(), contextlib.ExitStack() as watching:
-            for method in self.methods if traced else ():
-                watching.enter_context(_mistakes.tracing(method))
-            try:
-                yield
-            except TypeError as error:
-                if type(error).__name__ not in _TENSOR_AS_BOOL:
-                    raise
-                raise TypeError(
-                    "Compiled code cannot use a tensor in a Python `if` or loop. In a method, "
-                    "use `step.every(period, action)` or `step.when(condition, action)`."
-                ) from error
+    def after_set_weights(self) -> None:
+        """Tell the methods that other code has set the weights."""
+        for method in self._built_methods():
+            method.after_set_weights()
+
+    def after_add_classes(self, old_count: int) -> None:
+        """Tell the methods that their state comes from a model with `old_count` outputs."""
+        for method in self._built_methods():
+            method.after_add_classes(old_count)
+
+    def resets(self) -> dict[str, int]:
+        """Return how many units or weights the methods have reset so far, by the metric's name."""
+        counts = collections.Counter[str]()
+        for method in self._built_methods():
+            if method.reset_metric:
+                counts[method.reset_metric] += int(method.resets.numpy())
+        return dict(counts)
+
+    def stored_bytes(self) -> int:
+        """Return the size of the model's weights and the methods' state, without the optimizer."""
+        return sum(
+            variable.numpy().nbytes
+            for name, variable in self.state.named.items()
+            if name.startswith(("model/", "methods/")) and not is_drawn_batch(name)
+        )
+
+    def _built_methods(self) -> list[Method]:
+        return [method for index, method in enumerate(self.methods) if index not in self.unbuilt]

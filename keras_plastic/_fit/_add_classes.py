@@ -1,15 +1,20 @@
 """`add_classes()`."""
 
 import dataclasses
-from collections.abc import Mapping
 from typing import Any
 
 import keras
 import numpy as np
 
 from keras_plastic._base import checks
-from keras_plastic._engine import copied_optimizer, widened
-from keras_plastic._fit._models import GraphWithMethods, WithMethods
+from keras_plastic._engine import (
+    copied_optimizer,
+    remember_methods,
+    remembered_methods,
+    widened,
+    widened_value,
+)
+from keras_plastic._fit._models import GraphWithMethods, WithMethods, runner_of
 from keras_plastic._keras.compiling import compile_model
 from keras_plastic._keras.internals import compile_arguments
 from keras_plastic._keras.models import check_built
@@ -36,73 +41,86 @@ def add_classes(model: keras.Model, count: int) -> keras.Model:
     (None, 10)
     """
     check_built(model, "adding classes")
-    count, head = checks.integer("count", count), output_dense(plain_model(model), "`add_classes`")
+    count = checks.integer("count", count)
+    head = output_dense(plain_model(model), "`add_classes`")
     if head.units == 1:
         raise ValueError(
             f"The layer {head.name!r} has one output, and not one for each class. Train a model "
             "with two outputs, to which more can be added."
         )
-    old, new = head.units, head.units + count
-    wide = _wide(model, head, new)
-    if arguments := compile_arguments(model):
-        arguments["optimizer"] = model.optimizer and copied_optimizer(
-            model.optimizer, model, wide, old, new
-        )
-        for key in ("metrics", "weighted_metrics"):  # a built one may have a column for each class
-            arguments[key] = keras.tree.map_structure(_unbuilt, arguments[key])
-        compile_model(wide, **arguments, auto_scale_loss=False)
+    old_count = head.units
+    new_count = old_count + count
+    wide = _wider_copy(model, head, new_count)
+    _compile_alike(model, wide, old_count, new_count)
     if isinstance(model, WithMethods):
-        _carry_methods(model, wide, old, new)
+        _carry_methods(model, wide, old_count, new_count)
+    remember_methods(wide, remembered_methods(model))
     return wide
+
+
+def _wider_copy(model: keras.Model, head: keras.layers.Dense, units: int) -> keras.Model:
+    """Return a copy whose `head` has `units` outputs, with the same methods and penalties."""
+    if isinstance(model, WithMethods):
+        runner = runner_of(model)
+        methods = [type(method).from_config(method.get_config()) for method in model.methods]
+        inner = _wider_copy(runner.model, head, units)
+        return GraphWithMethods(inner, as_methods(methods), seed=runner.seed)
+    if isinstance(model, RegularizedGraph):
+        regularizers = [type(r).from_config(r.get_config()) for r in model._source.regularizers]
+        wide = attach(_wider_copy(model._source.model, head, units), regularizers)
+        for old, new in zip(_penalty_state(model), _penalty_state(wide), strict=True):
+            new.assign(widened_value(old.numpy(), new, head.units, units))
+        return wide
+    wide = rebuilt(model, {id(head): Edit(config={"units": units})})
+    for old, new in zip(model.weights, wide.weights, strict=True):
+        value = old.numpy()
+        if old.shape != new.shape:
+            padding = [(0, wider - side) for side, wider in zip(old.shape, new.shape, strict=True)]
+            value = fill_new_classes(head.units, np.pad(value, padding))
+        new.assign(value)
+    return wide
+
+
+def _penalty_state(model: RegularizedGraph) -> list[keras.Variable]:
+    return [variable for penalty in model.penalties for variable in penalty.variables]
+
+
+def _compile_alike(model: keras.Model, wide: keras.Model, old_count: int, new_count: int) -> None:
+    """Compile `wide` as `model` is, if it is, with a copy of its optimizer's state."""
+    arguments = compile_arguments(model)
+    if not arguments:
+        return
+    arguments["optimizer"] = None
+    if model.optimizer is not None:
+        arguments["optimizer"] = copied_optimizer(
+            model.optimizer, source=model, target=wide, old_count=old_count, new_count=new_count
+        )
+    for key in ("metrics", "weighted_metrics"):  # a built one may have a column for each class
+        arguments[key] = keras.tree.map_structure(_unbuilt, arguments[key])
+    compile_model(wide, **arguments, auto_scale_loss=False)
 
 
 def _unbuilt(metric: Any) -> Any:
     return metric.from_config(metric.get_config()) if isinstance(metric, keras.Metric) else metric
 
 
-def _wide(model: keras.Model, head: keras.layers.Dense, units: int) -> keras.Model:
-    """With the same methods and penalties around it."""
-    if isinstance(model, WithMethods):
-        methods = [type(method).from_config(method.get_config()) for method in model.methods]
-        inner = _wide(model._source.model, head, units)
-        return GraphWithMethods(inner, as_methods(methods), seed=model._runner.seed)
-    if isinstance(model, RegularizedGraph):
-        regularizers = [type(r).from_config(r.get_config()) for r in model._source.regularizers]
-        wide = attach(_wide(model._source.model, head, units), regularizers)
-        theirs, ours = (
-            {str(i): v for i, v in enumerate(v for p in each.penalties for v in p.variables)}
-            for each in (model, wide)
-        )
-        for name, value in widened(_values(theirs), ours, head.units, units).items():
-            ours[name].assign(value)
-        return wide
-    wide = rebuilt(model, {id(head): Edit(config={"units": units})})
-    for was, weight in zip(model.weights, wide.weights, strict=True):
-        value = was.numpy()
-        if was.shape != weight.shape:
-            value = np.pad(value, [(0, 0)] * (value.ndim - 1) + [(0, units - head.units)])
-            value = fill_new_classes(head.units, value)
-        weight.assign(value)
-    return wide
-
-
-def _carry_methods(model: WithMethods, wide: WithMethods, old: int, new: int) -> None:
-    snapshot, runner = model._runner.snapshot(), wide._runner
+def _carry_methods(model: WithMethods, wide: WithMethods, old_count: int, new_count: int) -> None:
+    """Give the methods of `wide` the state of those of `model`."""
+    snapshot = runner_of(model).snapshot()
+    runner = runner_of(wide)
     if snapshot.batch_spec:
         x, y = keras.saving.deserialize_keras_object(snapshot.batch_spec)
-        if tuple(getattr(y, "shape", ())[1:]) == (old,):  # one-hot rows
-            y = keras.KerasTensor((y.shape[0], new), y.dtype)
+        if tuple(getattr(y, "shape", ())[1:]) == (old_count,):  # one-hot rows
+            y = keras.KerasTensor((y.shape[0], new_count), y.dtype)
         runner.batch_spec = keras.saving.serialize_keras_object([x, y])
-    runner.make_ready(getattr(wide, "optimizer", None) or keras.optimizers.SGD(), recompiled=True)
-    values, unprepared = (
-        widened(part, runner.variables, old, new) for part in (snapshot.values, snapshot.unprepared)
+    optimizer = getattr(wide, "optimizer", None)
+    runner.make_ready(keras.optimizers.SGD() if optimizer is None else optimizer, recompiled=True)
+    wide_snapshot = dataclasses.replace(
+        snapshot,
+        values=widened(snapshot.values, runner.variables, old_count, new_count),
+        unprepared=widened(snapshot.unprepared, runner.variables, old_count, new_count),
+        replaced={},
+        batch_spec=runner.batch_spec,
     )
-    changes: dict[str, Any] = {"values": values, "unprepared": unprepared, "replaced": {}}
-    runner.restore(dataclasses.replace(snapshot, batch_spec=runner.batch_spec, **changes))
-    for place, method in enumerate(runner.methods):
-        if place not in runner.engine.unbuilt:
-            method._added_classes(old)
-
-
-def _values(variables: Mapping[str, keras.Variable]) -> dict[str, Any]:
-    return {name: variable.numpy() for name, variable in variables.items()}
+    runner.restore(wide_snapshot)
+    runner.engine.after_add_classes(old_count)

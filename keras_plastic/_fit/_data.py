@@ -1,4 +1,4 @@
-"""What methods need of the data that `fit` is given."""
+"""What methods need of the data that `fit` is arguments."""
 
 import itertools
 import math
@@ -10,6 +10,8 @@ import numpy as np
 
 from keras_plastic._keras.batches import Examples, as_arrays, batches_of, is_whole
 
+_DEFAULT_BATCH_SIZE = 32  # that of `fit`
+
 
 class FitData:
     """Reads the `arguments` of `fit`. Where it takes a generator's batch, it puts that back."""
@@ -18,20 +20,21 @@ class FitData:
         self._arguments = arguments
 
     def batch_spec(self) -> Any:
-        """(x, y) of the first batch, serialized."""
-        given = self._arguments
-        if is_whole(given["x"]):
-            first = self._training_part()[: given.get("batch_size") or 32]
+        """Return the shapes and types of the first batch's (x, y), serialized."""
+        arguments = self._arguments
+        if is_whole(arguments["x"]):
+            first = self._training_part()[: arguments.get("batch_size") or _DEFAULT_BATCH_SIZE]
         else:
-            batch = next(iter(batches_of(given["x"])), None)
+            batch = next(iter(batches_of(arguments["x"])), None)
             if batch is None:
                 raise ValueError("The data set has no batches.")
-            if isinstance(given["x"], Iterator):
-                given["x"] = (one for one in itertools.chain([batch], given["x"]))
+            if isinstance(arguments["x"], Iterator):
+                arguments["x"] = _put_back(batch, arguments["x"])
             first = _unpacked(batch)
         return spec_of(first.x, first.y)
 
     def check_readable_again(self, method: object) -> None:
+        """Refuse data that `method` could not read a second time."""
         if isinstance(self._arguments["x"], Iterator):
             raise ValueError(
                 f"{type(method).__name__} reads each task's data again, which a generator cannot "
@@ -39,26 +42,29 @@ class FitData:
             )
 
     def read(self, most: int) -> Examples:
-        """With the weights that `fit` gives them, and without those of weight 0."""
-        given = self._arguments
-        if is_whole(given["x"]):
+        """Return at most `most` examples, weighted as `fit` does, without those of weight 0."""
+        arguments = self._arguments
+        if is_whole(arguments["x"]):
             part = self._weighted(self._training_part())
             return Examples.read(
                 part.x, part.y, part.sample_weight, most=most, skip_weightless=True
             )
-        epoch = itertools.islice(batches_of(given["x"]), given.get("steps_per_epoch"))
+        epoch = itertools.islice(batches_of(arguments["x"]), arguments.get("steps_per_epoch"))
         batches = (self._weighted(_unpacked(batch)) for batch in epoch)
         triples = ((batch.x, batch.y, batch.sample_weight) for batch in batches)
         return Examples.read(triples, most=most, skip_weightless=True)
 
     def _training_part(self) -> Examples:
-        given = self._arguments
-        examples = Examples(*(as_arrays(given.get(key)) for key in ("x", "y", "sample_weight")))
-        split = given.get("validation_split") if given.get("validation_data") is None else 0
-        return examples[: math.floor(len(examples) * (1 - (split or 0)))]
+        """Return the arrays, without the end that `validation_split` holds out."""
+        arguments = self._arguments
+        examples = Examples(*(as_arrays(arguments.get(key)) for key in ("x", "y", "sample_weight")))
+        split = arguments.get("validation_split")
+        if not split or arguments.get("validation_data") is not None:
+            return examples
+        return examples[: math.floor(len(examples) * (1 - split))]
 
     def _weighted(self, examples: Examples) -> Examples:
-        """With `class_weight` as sample weights. Keras takes only one of the two."""
+        """Turn `class_weight` into sample weights. Keras takes only one of the two."""
         class_weight = self._arguments.get("class_weight")
         if not class_weight:
             return examples
@@ -71,18 +77,24 @@ class FitData:
         return Examples(examples.x, examples.y, weights)
 
 
+def _put_back(batch: Any, rest: Iterator[Any]) -> Iterator[Any]:
+    """Yield both, from a generator, since `fit` takes no other kind of iterator."""
+    yield from itertools.chain([batch], rest)
+
+
 def _unpacked(batch: Any) -> Examples:
-    return Examples(*map(as_arrays, keras.utils.unpack_x_y_sample_weight(batch)))
+    x, y, sample_weight = keras.utils.unpack_x_y_sample_weight(batch)
+    return Examples(as_arrays(x), as_arrays(y), as_arrays(sample_weight))
 
 
 def spec_of(x: Any, y: Any) -> Any:
-    """Serialized."""
+    """Return the shapes and types of a batch's (x, y), serialized."""
     specs = [part if part is None else keras.tree.map_structure(_spec, part) for part in (x, y)]
     return keras.saving.serialize_keras_object(specs)
 
 
 def _spec(array: Any) -> keras.KerasTensor:
-    """Types that every backend has. `fit` narrows floats too."""
+    """Return its shape, with a type that every backend has. `fit` narrows floats too."""
     narrower = {"float64": keras.config.floatx(), "int64": "int32", "object": "string"}
     name = array.dtype.name
     return keras.KerasTensor(array.shape, narrower.get(name, name))

@@ -24,7 +24,7 @@ from keras_plastic._keras.internals import (
 )
 from keras_plastic._keras.models import overrides
 from keras_plastic.methods import Method
-from keras_plastic.methods.internal import Regularize, as_methods
+from keras_plastic.methods.internal import as_methods, unwrapped
 from keras_plastic.regularizers.internal import (
     RegularizedGraph,
     RegularizedModel,
@@ -34,7 +34,10 @@ from keras_plastic.regularizers.internal import (
 
 
 class WithMethods(OwnLoop, _Regularized):
-    """What both kinds share. Like an optimizer's, the methods' state is not among the weights."""
+    """A model that runs methods in its `fit`, and the base of both kinds.
+
+    Like an optimizer's, the methods' state is not among the weights.
+    """
 
     def __init__(self, model: keras.Model, methods: list[Method], *, seed: int = 0) -> None:
         super().__init__(model, [])
@@ -45,9 +48,7 @@ class WithMethods(OwnLoop, _Regularized):
     @property
     def methods(self) -> tuple[Method | keras.Regularizer, ...]:
         """The methods and regularizers, in the order in which they run."""
-        return tuple(
-            m.regularizer if isinstance(m, Regularize) else m for m in self._runner.methods
-        )
+        return tuple(unwrapped(method) for method in self._runner.methods)
 
     @property
     def method_steps(self) -> int:
@@ -61,14 +62,15 @@ class WithMethods(OwnLoop, _Regularized):
 
     @property
     def non_trainable_variables(self) -> list[keras.Variable]:
-        """On JAX, Keras carries only these from step to step, so they have the methods' state.
+        """Keras's, and while it trains on JAX also the methods' state.
 
-        That is only while it trains. An export stores them all, and must not hold a replay memory.
+        There, Keras carries only these from step to step. At other times the state is left out,
+        since an export stores all of these, and must not hold a replay memory.
         """
-        own: list[keras.Variable] = super().non_trainable_variables
+        variables: list[keras.Variable] = super().non_trainable_variables
         if vars(self).get("_is_training") and keras.backend.backend() == "jax":
-            return [*own, *self._runner.variables.values()]
-        return own
+            return [*variables, *self._runner.variables.values()]
+        return variables
 
     def export(self, *args: Any, **kwargs: Any) -> Any:
         """Keras's `export`, without the methods' state."""
@@ -86,16 +88,17 @@ class WithMethods(OwnLoop, _Regularized):
     def fit(self, *args: Any, **kwargs: Any) -> keras.callbacks.History:
         """Keras's `fit`, with the methods."""
         call = inspect.signature(super().fit).bind(*args, **kwargs)
-        runner, data = self._runner, FitData(call.arguments)
+        runner = self._runner
+        data = FitData(call.arguments)
         for method in runner.engine.readers("prepare") + runner.engine.readers("prepare_next"):
             data.check_readable_again(method)
         if runner.engine.needs_batch:
             runner.batch_spec = data.batch_spec()
         verbose = bool(call.arguments.get("verbose", "auto"))
         resumes = call.arguments.get("initial_epoch", 0) > 0
-        events = FitEvents(runner, data.read, resumes=resumes, verbose=verbose)
-        given = call.arguments.get("callbacks") or []
-        call.arguments["callbacks"] = [events, *keras.tree.flatten(given)]
+        events = _FitEvents(runner, data.read, resumes=resumes, verbose=verbose)
+        callbacks = call.arguments.get("callbacks") or []
+        call.arguments["callbacks"] = [events, *keras.tree.flatten(callbacks)]
         with runner.fitting(data.read), shadowed(self, "_is_training", True):
             history = super().fit(*call.args, **call.kwargs)
         runner.follow_weights()  # a callback may have restored others
@@ -107,8 +110,8 @@ class WithMethods(OwnLoop, _Regularized):
 
     def train_on_batch(self, x: Any, y: Any = None, *args: Any, **kwargs: Any) -> Any:
         if self._runner.engine.needs_batch and self._runner.batch_spec is None:
-            whole = {"x": x, "y": y, "batch_size": sys.maxsize}
-            self._runner.batch_spec = FitData(whole).batch_spec()
+            one_batch = {"x": x, "y": y, "batch_size": sys.maxsize}
+            self._runner.batch_spec = FitData(one_batch).batch_spec()
         self._runner.begin_step_outside_fit()
         with shadowed(self, "_is_training", True):
             return super().train_on_batch(x, y, *args, **kwargs)
@@ -120,17 +123,22 @@ class WithMethods(OwnLoop, _Regularized):
 
     def load_weights(self, *args: Any, **kwargs: Any) -> None:
         runner = self._runner
-        alone, runner.stepped_alone = runner.stepped_alone, False
+        was_outside_fit = runner.stepped_alone
+        runner.stepped_alone = False  # unless the file says so
         super().load_weights(*args, **kwargs)
-        if alone:
+        if was_outside_fit:
             runner.begin_step_outside_fit()
 
     def get_config(self) -> dict[str, Any]:
         model = super().get_config()["model"]
         model.pop("compile_config", None)  # loading would build a second optimizer
         methods = [keras.saving.serialize_keras_object(method) for method in self.methods]
-        own = {"model": model, "methods": methods, "seed": self._runner.seed}
-        return own | {"format_version": formats.VERSIONS["methods"]}
+        return {
+            "model": model,
+            "methods": methods,
+            "seed": self._runner.seed,
+            "format_version": formats.VERSIONS["methods"],
+        }
 
     @classmethod
     def from_config(cls, config: dict[str, Any], custom_objects: Any = None) -> Self:
@@ -147,8 +155,13 @@ class WithMethods(OwnLoop, _Regularized):
         return loaded
 
 
+def runner_of(model: WithMethods) -> Runner:
+    """Return what runs the model's methods. It is kept out of the users' sight."""
+    return model._runner
+
+
 def _constructor(serialized: dict[str, Any], custom_objects: Any) -> str:
-    """The name of our class whose `__init__` the stored method has; empty for the user's own."""
+    """Return the name of our class whose `__init__` a stored method has; empty for a user's."""
     kind = keras.saving.get_registered_object(serialized["registered_name"], custom_objects)
     constructor: Any = getattr(kind, "__init__", None)
     if not str(getattr(constructor, "__module__", "")).startswith("keras_plastic."):
@@ -178,8 +191,9 @@ class ModelWithMethods(WithMethods, RegularizedModel):
 
     @property
     def compiled_optimizer(self) -> keras.Optimizer | None:
-        """Keras saves an object under the first attribute that leads to it, in alphabetical order.
+        """The optimizer, under a name that comes before `model`.
 
+        Keras saves an object under the first attribute that leads to it, in alphabetical order.
         That must not be `model`, which may share the optimizer but is loaded without one.
         """
         return getattr(self, "optimizer", None)
@@ -212,7 +226,7 @@ class ModelWithMethods(WithMethods, RegularizedModel):
         return self._predictor().predict_on_batch(x)
 
     def _predictor(self) -> Any:
-        """The model inside, if it has a `predict_step` of its own."""
+        """Return the model inside if it has a `predict_step` of its own, or else this one."""
         return self.model if overrides(self.model, "predict_step") else super()
 
     def make_test_function(self, force: bool = False) -> Any:
@@ -225,8 +239,8 @@ class ModelWithMethods(WithMethods, RegularizedModel):
         return super().make_test_function(force)
 
 
-class FitEvents(keras.callbacks.Callback):
-    """Runs before the user's callbacks.
+class _FitEvents(keras.callbacks.Callback):
+    """Tells the methods where tasks and epochs begin and end, before the user's callbacks run.
 
     From the end of an epoch's steps to the next epoch, the model has the weights that the methods
     want evaluated. So validation, checkpoints and early stopping see those, and `fit` ends on them.
@@ -235,7 +249,10 @@ class FitEvents(keras.callbacks.Callback):
 
     def __init__(self, runner: Runner, data: Read, *, resumes: bool, verbose: bool) -> None:
         super().__init__()
-        self._runner, self._data, self._resumes, self._verbose = runner, data, resumes, verbose
+        self._runner = runner
+        self._data = data
+        self._resumes = resumes
+        self._verbose = verbose
 
     def on_train_begin(self, logs: Any = None) -> None:
         if not self._resumes:

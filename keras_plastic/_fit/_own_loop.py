@@ -55,9 +55,9 @@ class OwnLoop(keras.Layer):
         step = runner.engine.backend.compile(
             lambda *batch: runner.engine.step(Batch(*batch)), "eager"
         )
-        with shadowed(runner.loss, "own", loss):
-            outcome = step(x, y, sample_weight)
-        return outcome.loss, outcome.outputs
+        with shadowed(runner.loss, "replacement", loss):
+            result = step(x, y, sample_weight)
+        return result.model_loss, result.outputs
 
     def end_task(
         self, x: Any = None, y: Any = None, sample_weight: Any = None, *, next_task: Any = None
@@ -70,11 +70,13 @@ class OwnLoop(keras.Layer):
                 set, (x, y) or (x, y, sample_weight).
         """
         runner = self._runner
-        if x is None and (readers := runner.engine.readers("prepare")):
+        readers = runner.engine.readers("prepare")
+        if x is None and readers:
             raise ValueError(
                 f"{type(readers[0]).__name__} reads the task's data. Pass it to `end_task`."
             )
-        if next_task is None and (readers := runner.engine.readers("prepare_next")):
+        readers = runner.engine.readers("prepare_next")
+        if next_task is None and readers:
             raise ValueError(
                 f"{type(readers[0]).__name__} reads the next task's data. Pass it to `end_task` as "
                 "`next_task=(x, y)`."
@@ -98,7 +100,7 @@ def _reader(x: Any, y: Any, sample_weight: Any) -> Read:
 
 
 def _outside_any_trace(x: Any) -> Any:
-    """A scope in which the methods can make their variables."""
+    """Return a scope in which the methods can make their variables."""
     if keras.backend.backend() == "tensorflow":
         import tensorflow as tf
 

@@ -14,7 +14,7 @@ from keras_plastic._keras.logits import Logits
 from keras_plastic._keras.models import check_built, input_dtype
 from keras_plastic.regularizers.internal import plain_model
 
-_BATCH = 256
+_BATCH_SIZE = 256
 _STEPS = 20
 
 
@@ -40,26 +40,29 @@ def pseudo_examples(
     ([5, 5, 5, 5], True)
     """
     check_built(model, "making examples")
-    model, distance = plain_model(model), checks.number("distance", distance, maximum=1)
+    model = plain_model(model)
+    distance = checks.number("distance", distance, maximum=1)
     if "float" not in input_dtype(model):
         raise ValueError(f"Only float inputs can be moved. The model takes {input_dtype(model)}.")
-    start, logits = finite_examples(x, "given").astype("float32"), Logits(model)
+    start = finite_examples(x, "given").astype("float32")
+    logits = Logits(model)
     shapes = [tuple(z.shape[1:]) for z in keras.tree.flatten(logits(start[:1], training=False)[1])]
     if len(shapes) > 1 or len(shapes[0]) != 1 or shapes[0][0] < 2:
         raise ValueError(f"The model needs one output, with a column for each class, not {shapes}.")
     random = generator(checks.integer("seed", seed, minimum=0), "pseudo-examples")
     labels = random.permutation(np.arange(len(start), dtype="int32") % shapes[0][0])
-    low, high, backend = start.min(), start.max(), backend_for(model)
+    low, high = start.min(), start.max()
+    backend = backend_for(model)
 
     def moved(rows: slice) -> Array:
+        """Return those examples, moved towards their labels."""
         inputs = keras.Variable(start[rows], autocast=False)
         backend.variables = [*model.variables, *model.metrics_variables, inputs]
 
         def loss(_: Batch) -> tuple[Tensor, Observed]:
             (z,) = keras.tree.flatten(logits(inputs.value + 0, training=False)[1])
-            return ops.sum(ops.sparse_categorical_crossentropy(labels[rows], z, True)), Observed(
-                [], []
-            )
+            losses = ops.sparse_categorical_crossentropy(labels[rows], z, from_logits=True)
+            return ops.sum(losses), Observed([], [])
 
         for _step in range(_STEPS):
             (gradient,), _ = backend.gradients(loss, Batch(None), [inputs])
@@ -67,5 +70,7 @@ def pseudo_examples(
             inputs.assign(ops.clip(inputs - step, low, high))
         return np.array(inputs.numpy())
 
-    parts = [moved(slice(first, first + _BATCH)) for first in range(0, len(start), _BATCH)]
+    parts = [
+        moved(slice(first, first + _BATCH_SIZE)) for first in range(0, len(start), _BATCH_SIZE)
+    ]
     return np.concatenate(parts), labels

@@ -1,19 +1,21 @@
 """`refresh()`."""
 
+import math
+
 import keras
 from keras import ops
 
 from keras_plastic._base import checks
 from keras_plastic._base.seeds import derive_seed
 from keras_plastic._engine import rewriting_weights
-from keras_plastic._fit._models import WithMethods
+from keras_plastic._fit._models import WithMethods, runner_of
 from keras_plastic._fit._runner import Runner, moved_by
 from keras_plastic._fit._step import CompiledLoss
 from keras_plastic._keras.models import check_built, check_trainable, wrapped
 from keras_plastic._keras.optimizers import inner_optimizer
 from keras_plastic._keras.parameters import batch_statistics
-from keras_plastic.methods import Method, ResetOptimizer, ShrinkAndPerturb, _mistakes
-from keras_plastic.methods.internal import Noise
+from keras_plastic.methods import Method, ResetOptimizer, ShrinkAndPerturb
+from keras_plastic.methods.internal import Noise, has_hook
 from keras_plastic.regularizers.internal import plain_model
 from keras_plastic.units.internal import head_layers
 
@@ -46,38 +48,45 @@ def refresh(
     Train the model before you use it.
     """
     check_built(model, "refreshing it")
-    check_trainable(plain := plain_model(model))
+    plain = plain_model(model)
+    check_trainable(plain)
     seed = checks.integer("seed", seed, minimum=0)
     checks.flag("verbose", verbose)
     remedy = ShrinkAndPerturb(0.2, 0.8, every="task") if remedy is None else _checked(remedy)
     engine = Runner(plain, [remedy], CompiledLoss(model, plain), seed).engine
     before = [weight.numpy() for weight in engine.weights]
     optimizer = getattr(model, "optimizer", None)
-    with rewriting_weights(
-        engine.weights, optimizer and inner_optimizer(optimizer), in_a_step=False
-    ):
+    if optimizer is not None:
+        optimizer = inner_optimizer(optimizer)
+    with rewriting_weights(engine.weights, optimizer, in_a_step=False):
         engine.end_task(ops.convert_to_tensor(0, "int32"))
     pairs = zip(before, engine.weights, strict=True)
-    moved = {id(weight): old.size for old, weight in pairs if (old != weight.numpy()).any()}
+    changed = [weight for old, weight in pairs if (old != weight.numpy()).any()]
     in_heads = {id(weight) for layer in head_layers(plain) for weight in layer.weights}
-    noise = Noise(derive_seed(seed, "statistics"))
-    for statistic in batch_statistics(plain) if moved.keys() - in_heads else ():
-        statistic.variable.assign(noise.initializer(statistic)())
+    if any(id(weight) not in in_heads for weight in changed):  # a head feeds no batch norm
+        _reset_batch_statistics(plain, seed)
     if isinstance(model, WithMethods):
-        model._runner.weights_were_set()
+        runner_of(model).weights_were_set()
     if verbose:
-        changed = sum(moved.values())
-        lines = [
-            f"{type(remedy).__name__} changed {changed / sum(old.size for old in before):.0%} of "
-            f"the trainable weights, by {moved_by(before, engine.weights):.0%} of their norm.",
-            *engine.notes,
-            "Train the model before you use it.",
-        ]
-        print(*map(wrapped, lines), sep="\n")
+        share = sum(math.prod(weight.shape) for weight in changed) / sum(old.size for old in before)
+        summary = (
+            f"{type(remedy).__name__} changed {share:.0%} of the trainable weights, by "
+            f"{moved_by(before, engine.weights):.0%} of their norm."
+        )
+        for line in (summary, *engine.notes, "Train the model before you use it."):
+            print(wrapped(line))
     return model
 
 
+def _reset_batch_statistics(model: keras.Model, seed: int) -> None:
+    noise = Noise(derive_seed(seed, "statistics"))
+    for statistic in batch_statistics(model):
+        fresh = noise.initializer(statistic)
+        statistic.variable.assign(fresh())
+
+
 def _checked(remedy: Method) -> Method:
+    """Return the remedy, if it is a method that changes weights without training or data."""
     if not isinstance(remedy, Method):
         raise TypeError(
             f"`remedy` must be a method, such as `FIRE()`. Received: {checks.shown(remedy)}"
@@ -86,7 +95,7 @@ def _checked(remedy: Method) -> Method:
     if type(remedy) is ResetOptimizer:
         raise ValueError(f"{name} changes no weight. Compile the model with a new optimizer.")
     hooks = "prepare", "prepare_next", "loss", "penalty", "gradients"
-    if not remedy.uses_task_boundaries or any(_mistakes.has_hook(remedy, h) for h in hooks):
+    if not remedy.uses_task_boundaries or any(has_hook(remedy, h) for h in hooks):
         raise ValueError(
             f"{name} needs training steps or data, so it cannot be applied once. Give it to "
             '`kp.with_methods`, or pass `FIRE()` or `ShrinkAndPerturb(every="task")`.'

@@ -12,7 +12,7 @@ import numpy as np
 from keras import ops
 
 from keras_plastic._base.types import Array
-from keras_plastic._engine import CARRIED_PREFIXES, Engine, assign_state, backend_for, method_of
+from keras_plastic._engine import Engine, assign_state, backend_for, method_of
 from keras_plastic._fit._state import Snapshot, renumber_state
 from keras_plastic._fit._step import CompiledLoss
 from keras_plastic._keras.batches import Examples
@@ -21,48 +21,64 @@ from keras_plastic._keras.parameters import parameters
 from keras_plastic.methods import SI, Joint, Method, TaskData
 
 Read: TypeAlias = Callable[[int], Examples]
-"""From a number to at most that many of a task's examples."""
+"""A function from a number to at most that many of a task's examples."""
+
+_NOTICEABLE_MOVE = 1e-3  # of the weights, as a share of their norm
 
 
 def moved_by(before: list[Array], weights: list[keras.Variable]) -> float:
-    """As a share of the norm that they had."""
-    pairs = zip(before, weights, strict=False)
-    moved = sum(float(np.square(weight.numpy() - old).sum()) for old, weight in pairs)
-    return math.sqrt(moved / (sum(float(np.square(old).sum()) for old in before) or 1))
+    """Return how far the weights have moved, as a share of the norm that they had."""
+    pairs = zip(before, weights, strict=True)
+    squared_move = sum(float(np.square(weight.numpy() - old).sum()) for old, weight in pairs)
+    squared_norm = sum(float(np.square(old).sum()) for old in before)
+    return math.sqrt(squared_move / squared_norm if squared_norm else squared_move)
 
 
 class Runner:
-    """Makes a new engine whenever what the last was built for changes, and hands on the state.
+    """Runs a model's methods under Keras's `fit`.
+
+    An engine is built for one optimizer, one set of trainable weights and one shape of batch. When
+    any of those changes, the runner makes a new engine and hands on the state.
 
     Attributes:
+        engine: The present one.
+        variables: The state that is neither the model's nor the optimizer's, by name.
         batch_spec: The serialized (x, y) of a batch, once a method has needed it.
         was_loaded: Whether the methods came from a file, so that the user may not know of them.
-        stepped_alone: Whether the last step was outside `fit`, which leaves no stand-in.
-        variables: The state that is neither the model's nor the optimizer's, by name.
-        fit_data: The data of the call of `fit` that is running, if one is.
+        stepped_alone: Whether the last step was outside `fit`. The model then has the trained
+            weights, and not those that the methods want evaluated.
     """
 
     def __init__(
         self, model: keras.Model, methods: list[Method], loss: CompiledLoss, seed: int
     ) -> None:
-        self.model, self.methods, self.seed, self.loss = model, methods, seed, loss
         if any(isinstance(method, Joint) for method in methods):
             raise ValueError(
                 "Joint shuffles a stream's tasks, and `fit` sees one at a time. Pass it all the "
                 "data at once, or use `kp.train`."
             )
+        self.model = model
+        self.methods = methods
+        self.loss = loss
+        self.seed = seed
         self.batch_spec: Any = None
-        self.was_loaded = self.stepped_alone = False
-        self._task = self._task_start = 0
+        self.was_loaded = False
+        self.stepped_alone = False
+        # `Snapshot` describes these.
+        self._task = 0
+        self._task_start = 0
         self._unprepared: dict[str, Array] = {}
         self._prepared_at: int | None = None
         self._replaced: dict[str, Array] = {}
         self._frozen: dict[str, Array] = {}
-        self.fit_data: Read | None = None
+        # These are set while `fit` runs.
+        self._fit_data: Read | None = None
         self._is_in_epoch = False
         # Building at once, for an optimizer without state, reports what a method cannot handle.
         with backend_for(model).scope():
             self._build(keras.optimizers.SGD())
+
+    # Building engines.
 
     def _build(self, optimizer: keras.Optimizer) -> None:
         check_trainable(self.model)
@@ -72,43 +88,59 @@ class Runner:
         spec = keras.saving.deserialize_keras_object(self.batch_spec)
         with backend.scope():
             self.engine = Engine(
-                *(self.model, optimizer, self.methods, self.loss, backend),
+                self.model,
+                optimizer,
+                self.methods,
+                loss=self.loss,
+                backend=backend,
                 seed=self.seed,
-                batch_spec=spec and tuple(spec),
+                batch_spec=None if spec is None else tuple(spec),
             )
-        self._optimizer, self._trainable = optimizer, self._trainable_now()
-        self._built_for, self._held, self._traced = self.batch_spec, self._held_now(), False
-        self.variables = {
-            name: variable
-            for name, variable in self.engine.state.named.items()
-            if name.startswith(CARRIED_PREFIXES)
-        }
+        self.variables = self.engine.state.carried()
+        self._is_traced = False
+        # What this engine was built for.
+        self._optimizer = optimizer
+        self._trainable = self._trainable_now()
+        self._built_batch_spec = self.batch_spec
+        self._method_variables = self._method_variables_now()
 
     def _trainable_now(self) -> list[bool]:
         return [parameter.variable.trainable for parameter in parameters(self.model)]
 
-    def _held_now(self) -> dict[int, keras.Variable]:
+    def _method_variables_now(self) -> dict[int, keras.Variable]:
         return {id(variable): variable for method in self.methods for variable in method.variables}
 
-    def _still_fits(self) -> bool:
-        """A method drops its variables if it is built for another model. `prepare` may add some."""
-        same = self._built_for == self.batch_spec and self._trainable == self._trainable_now()
-        return same and self._held.keys() <= self._held_now().keys()
+    def _engine_suits(self, optimizer: keras.Optimizer) -> bool:
+        """Return whether all that the engine was built for still holds."""
+        return (
+            optimizer is self._optimizer
+            and self._built_batch_spec == self.batch_spec
+            and self._trainable == self._trainable_now()
+            # A method drops its variables if it is built for another model. `prepare` may add some.
+            and self._method_variables.keys() <= self._method_variables_now().keys()
+        )
 
     def make_ready(self, optimizer: keras.Optimizer, *, recompiled: bool) -> bool:
         """Get ready to train. Returns whether the step must be traced again."""
-        same = optimizer is self._optimizer and self._still_fits()
-        if recompiled or not same:
+        if recompiled or not self._engine_suits(optimizer):
             snapshot = self.snapshot()
             self._build(optimizer)
             if snapshot.values["loop/step"] > 0:  # until then, anchors follow the weights
                 self._assign_state(snapshot)
-        traced, self._traced = self._traced, True
-        return not traced
+        must_trace = not self._is_traced
+        self._is_traced = True
+        return must_trace
+
+    # Taking and restoring the state.
 
     def snapshot(self) -> Snapshot:
-        unbuilt = [self.engine.state.method_names[place] for place in self.engine.unbuilt]
-        values = {k: v.numpy() for k, v in self.variables.items() if method_of(k) not in unbuilt}
+        """Return a copy of the state of the methods that are built."""
+        unbuilt = [self.engine.state.method_names[index] for index in self.engine.unbuilt]
+        values = {
+            name: variable.numpy()
+            for name, variable in self.variables.items()
+            if method_of(name) not in unbuilt
+        }
         return Snapshot(
             values=values,
             unprepared=self._unprepared,
@@ -123,14 +155,14 @@ class Runner:
         )
 
     def snapshot_for_saving(self) -> Snapshot:
-        """What a callback saves after an epoch is as whole as if `fit` had ended there."""
-        if self.fit_data is None:
+        """Return a snapshot that, after an epoch, is as whole as if `fit` had ended there."""
+        if self._fit_data is None:
             return self.snapshot()
-        if self._is_in_epoch:  # the model has the trained weights, and no stand-ins
+        if self._is_in_epoch:  # the model has the trained weights, as after a step outside `fit`
             return dataclasses.replace(self.snapshot(), stepped_alone=True)
-        self.prepare(self.fit_data)
+        self.prepare(self._fit_data)
         snapshot = self.snapshot()
-        self.unprepare()
+        self._undo_prepare()
         return snapshot
 
     def restore(self, snapshot: Snapshot) -> None:
@@ -142,50 +174,68 @@ class Runner:
         self.stepped_alone = snapshot.stepped_alone
 
     def _assign_state(self, snapshot: Snapshot) -> None:
-        self._task, self._task_start = snapshot.task, snapshot.task_start
-        self._replaced, self._frozen = snapshot.replaced, snapshot.frozen
-        values, unprepared, outdated = snapshot.values, snapshot.unprepared, list[str]()
+        values = snapshot.values
+        unprepared = snapshot.unprepared
+        outdated: list[str] = []
+        self._frozen = snapshot.frozen
         if snapshot.trainable != self._trainable:
-            values, outdated = self._for_other_weights(snapshot)
-            kept = [name for name, method in self._named_methods() if method._outlasts_freezing]
-            unprepared = {name: v for name, v in unprepared.items() if method_of(name) in kept}
-        taken = assign_state(self.variables, values, outdated)
-        self._unprepared = {name: value for name, value in unprepared.items() if name in taken}
+            values, outdated = self._after_freezing(snapshot)
+            unaffected = [
+                name for name, method in self.named_methods() if method.after_freezing == "keep"
+            ]
+            unprepared = {k: v for k, v in unprepared.items() if method_of(k) in unaffected}
+        assigned = assign_state(self.variables, values, outdated)
+        self._unprepared = {name: value for name, value in unprepared.items() if name in assigned}
         self._prepared_at = snapshot.prepared_at
+        self._task = snapshot.task
+        self._task_start = snapshot.task_start
+        self._replaced = snapshot.replaced
 
-    def _named_methods(self) -> list[tuple[str, Method]]:
+    def named_methods(self) -> list[tuple[str, Method]]:
+        """Return each method after the name that its state has."""
         return list(zip(self.engine.state.method_names, self.methods, strict=True))
 
-    def _for_other_weights(self, snapshot: Snapshot) -> tuple[dict[str, Array], list[str]]:
-        """After freezing or unfreezing: (the values, the methods that must start anew)."""
-        values, outdated = dict(snapshot.values), []
+    def _after_freezing(self, snapshot: Snapshot) -> tuple[dict[str, Array], list[str]]:
+        """Return the values for the weights that train now, and the methods that start anew."""
+        values = dict(snapshot.values)
+        outdated = []
         same_model = len(snapshot.trainable) == len(self._trainable)
-        for name, method in self._named_methods():
+        for name, method in self.named_methods():
             prefix = f"methods/{name}/"
             old = {key: value for key, value in values.items() if key.startswith(prefix)}
-            if old and same_model and method._state_by_weight:
-                new = {key: v for key, v in self.variables.items() if key.startswith(prefix)}
-                handed, self._frozen = renumber_state(
-                    self.model, snapshot.trainable, old, new, self._frozen
+            if old and same_model and method.after_freezing == "per_weight":
+                renumbered, self._frozen = renumber_state(
+                    self.model,
+                    was_trainable=snapshot.trainable,
+                    values=old,
+                    variables={k: v for k, v in self.variables.items() if k.startswith(prefix)},
+                    put_aside=self._frozen,
                 )
-                values = {key: value for key, value in values.items() if key not in old} | handed
-            elif not method._outlasts_freezing:
+                for key in old:
+                    del values[key]
+                values.update(renumbered)
+            elif method.after_freezing != "keep":
                 outdated.append(name)
         return values, outdated
 
+    # Epochs, and which weights the model has.
+
     @contextlib.contextmanager
     def fitting(self, data: Read) -> Iterator[None]:
-        self.fit_data = data
+        """Around a call of `fit` on `data`."""
+        self._fit_data = data
         try:
             yield
         finally:
-            self.fit_data, self._is_in_epoch = None, False
+            self._fit_data = None
+            self._is_in_epoch = False
 
     def begin_epoch(self, *, carries_on: bool) -> None:
         """Put back the weights that training had reached, unless someone has set others since."""
-        replaced, self._replaced = self._replaced, {}
+        replaced = self._replaced
+        self._replaced = {}
         if carries_on:
-            self.unprepare()
+            self._undo_prepare()
         if carries_on and replaced and self.engine.has_evaluation_weights():
             names = self.engine.use_evaluation_weights().keys() & replaced.keys()
             self.engine.state.assign({name: replaced[name] for name in names})
@@ -196,21 +246,28 @@ class Runner:
     def end_epoch(self) -> None:
         """Give the model the weights that the methods want evaluated."""
         if self._is_in_epoch:
-            self._replaced, self._is_in_epoch = self.engine.use_evaluation_weights(), False
+            self._replaced = self.engine.use_evaluation_weights()
+            self._is_in_epoch = False
 
     def follow_weights(self) -> None:
+        """Tell the methods if other code has replaced the weights that they wanted evaluated."""
         if not (self.stepped_alone or self.engine.has_evaluation_weights()):
             self.weights_were_set()
         self.stepped_alone = False
 
     def weights_were_set(self) -> None:
+        """Have training go on from the model's present weights."""
         self._replaced = {}
-        self.engine.follow_weights()
+        self.engine.after_set_weights()
 
     def begin_step_outside_fit(self) -> None:
+        """Get ready for `train_on_batch` or `take_step`."""
         if not self.stepped_alone:
             self.follow_weights()
-        self.stepped_alone, self._replaced = True, {}
+        self.stepped_alone = True
+        self._replaced = {}
+
+    # Tasks.
 
     def begin_task(self, data: Read, *, verbose: bool = False) -> None:
         """End the task before, if it had a step. Training from before the methods is a task too."""
@@ -220,17 +277,19 @@ class Runner:
             self._warn_of_unseen_task(steps)
             self.engine.read_task("prepare_next", TaskData(self._task + 1, data))
             self._end_task(verbose)
-            self._unshare()
-            self._task, self._task_start = self._task + 1, steps
+            self._copy_jax_buffers()
+            self._task += 1
+            self._task_start = steps
 
     def _warn_of_unseen_task(self, steps: int) -> None:
-        for method in self.engine.readers("prepare") if self._prepared_at != steps else ():
+        if self._prepared_at != steps:
             cause = "was saved or stopped before its end" if steps else "was trained without it"
-            warnings.warn(
-                f"{type(method).__name__}.prepare has not seen the task that ends now, since the "
-                f"model {cause}.",
-                stacklevel=2,
-            )
+            for method in self.engine.readers("prepare"):
+                warnings.warn(
+                    f"{type(method).__name__}.prepare has not seen the task that ends now, since "
+                    f"the model {cause}.",
+                    stacklevel=2,
+                )
         if not steps and any(isinstance(method, SI) for method in self.methods):
             warnings.warn(
                 "SI protects only what was learned with it, and this model was trained without. "
@@ -239,12 +298,15 @@ class Runner:
             )
 
     def _end_task(self, verbose: bool) -> None:
-        """Say so if that changes the weights."""
-        told = [type(method).__name__ for method in self.methods if method.uses_task_boundaries]
-        before = [weight.numpy() for weight in self.engine.weights] if told else []
+        """Call the methods' `end_task`, and say so if that changes the weights."""
+        names = [type(method).__name__ for method in self.engine.boundary_methods()]
+        if not names:
+            return
+        before = [weight.numpy() for weight in self.engine.weights]
         self.engine.end_task(ops.convert_to_tensor(self._task, "int32"))
-        if (share := moved_by(before, self.engine.weights)) > 1e-3:
-            line = f"{' or '.join(told)} moved the weights by {share:.0%}, as at every new task."
+        share = moved_by(before, self.engine.weights)
+        if share > _NOTICEABLE_MOVE:
+            line = f"{' or '.join(names)} moved the weights by {share:.0%}, as at every new task."
             if self.was_loaded:
                 warnings.warn(
                     f"{line} Each `fit` is one, and it is stored with the model. "
@@ -253,40 +315,52 @@ class Runner:
                 )
             elif verbose:
                 print(line)
-        elif told and verbose and self.was_loaded:
-            print(f"A new task begins for the stored {' and '.join(told)}.")
+        elif verbose and self.was_loaded:
+            print(f"A new task begins for the stored {' and '.join(names)}.")
 
     def prepare(self, data: Read) -> None:
-        """The data is at hand only now, before it is known whether the task has ended."""
-        self.unprepare()
-        if self.engine.readers("prepare") and int(self.engine.steps.numpy()) > self._task_start:
-            before = self.snapshot().values
-            self.engine.read_task("prepare", TaskData(self._task, data))
-            self._prepared_at = int(self.engine.steps.numpy())
-            after = self.snapshot().values
-            self._unprepared = {k: v for k, v in before.items() if not np.array_equal(v, after[k])}
-            self.engine.use_evaluation_weights(
-                only=[self.variables[name] for name in self._unprepared]
-            )
-            self._unshare()
+        """Call the methods' `prepare`, in a way that can be undone.
 
-    def unprepare(self) -> None:
-        """Undo `prepare`, since the task had not ended after all."""
-        if unprepared := self._unprepared:
-            self._unprepared, self._prepared_at = {}, None
-            self.engine.state.assign(unprepared)
-            self.engine.use_evaluation_weights(only=[self.variables[name] for name in unprepared])
+        The data is at hand only as `fit` ends, before it is known whether the task has ended too.
+        """
+        self._undo_prepare()
+        steps = int(self.engine.steps.numpy())
+        if not self.engine.readers("prepare") or steps <= self._task_start:
+            return
+        before = self.snapshot().values
+        self.engine.read_task("prepare", TaskData(self._task, data))
+        after = self.snapshot().values
+        self._prepared_at = steps
+        self._unprepared = {
+            name: value for name, value in before.items() if not np.array_equal(value, after[name])
+        }
+        self.engine.use_evaluation_weights(only=[self.variables[name] for name in self._unprepared])
+        self._copy_jax_buffers()
 
-    def _unshare(self) -> None:
-        """On JAX an eager `a.assign(b)` leaves them one buffer, which `fit` cannot donate twice."""
-        told = any(method.uses_task_boundaries for method in self.methods)
-        if told and keras.backend.backend() == "jax":
+    def _undo_prepare(self) -> None:
+        """Put back what `prepare` changed, since the task had not ended after all."""
+        if not self._unprepared:
+            return
+        self.engine.state.assign(self._unprepared)
+        self.engine.use_evaluation_weights(only=[self.variables[name] for name in self._unprepared])
+        self._unprepared = {}
+        self._prepared_at = None
+
+    def _copy_jax_buffers(self) -> None:
+        """Give each variable a buffer of its own.
+
+        On JAX an eager `a.assign(b)` leaves the two with one, which `fit` cannot donate twice.
+        """
+        if self.engine.boundary_methods() and keras.backend.backend() == "jax":
             for variable in self.engine.state.variables:
                 variable.assign(ops.copy(variable.value))
 
     def _has_trained(self) -> bool:
-        """The optimizer may be new, but a bias that is no longer zero tells as much."""
-        return int(ops.convert_to_numpy(self._optimizer.iterations)) > 0 or any(
+        """Return whether the model was trained before, by its optimizer's steps or its biases."""
+        if int(ops.convert_to_numpy(self._optimizer.iterations)) > 0:
+            return True
+        # The optimizer may be new, but a weight that started at zero and has left it tells as much.
+        return any(
             isinstance(p.initializer, keras.initializers.Zeros) and p.variable.numpy().any()
             for p in parameters(self.model)
             if p.variable.trainable

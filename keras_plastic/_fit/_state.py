@@ -15,15 +15,17 @@ from keras_plastic._engine import Engine
 from keras_plastic._keras.internals import SavedWithWeights
 from keras_plastic._keras.parameters import parameters
 
-_ARRAYS = "values", "unprepared", "replaced", "frozen"
+_ARRAYS = ("values", "unprepared", "replaced", "frozen")  # the fields that are not in the header
 
 
 @dataclasses.dataclass(frozen=True)
 class Snapshot:
     """A copy of everything that the methods have gathered.
 
+    The names of its fields are stored in files.
+
     Attributes:
-        values: Of the variables, by name.
+        values: The value of each variable, by name.
         unprepared: What the last `prepare` replaced, in case `fit` carries on with that task.
         trainable: For each of the model's parameters, whether it was being trained.
         task: The index of the present task.
@@ -31,7 +33,7 @@ class Snapshot:
         batch_spec: As in `Runner`.
         prepared_at: The step count when `prepare` last ran.
         stepped_alone: As in `Runner`.
-        replaced: The weights that training had reached, where a method's stand in for them.
+        replaced: The weights that training had reached, where the model has those to evaluate.
         frozen: What `renumber_state` has put aside for the weights that are frozen now.
     """
 
@@ -48,6 +50,8 @@ class Snapshot:
 
 
 class _Owner(Protocol):
+    """What `SavedState` needs of a `Runner`."""
+
     engine: Engine
 
     def snapshot_for_saving(self) -> Snapshot: ...
@@ -56,7 +60,10 @@ class _Owner(Protocol):
 
 
 class SavedState(SavedWithWeights):
-    """Has a place of its own in the file, so that the model without methods can load it too."""
+    """Saves and loads a runner's snapshot when Keras does the model's weights.
+
+    It has a place of its own in the file, so that the model without methods can load that too.
+    """
 
     def __init__(self, owner: _Owner) -> None:
         self._owner = owner
@@ -64,7 +71,8 @@ class SavedState(SavedWithWeights):
     def save_own_variables(self, store: Any) -> None:
         parts = vars(self._owner.snapshot_for_saving())
         header = {"format_version": formats.VERSIONS["method_state"], **parts}
-        header |= {part: list(parts[part]) for part in _ARRAYS}
+        for part in _ARRAYS:
+            header[part] = list(parts[part])  # the names only
         store["header"] = np.frombuffer(json.dumps(header).encode(), np.uint8)
         for part in _ARRAYS:
             for name, value in parts[part].items():
@@ -84,11 +92,13 @@ class SavedState(SavedWithWeights):
         self._owner.restore(Snapshot(**content))
 
 
+# The name of an entry in a method's list, in three parts: "methods/SI/synapses/", "3", "/1".
 _ENTRY = re.compile(r"(methods/[^/]+/[^/]+/)(\d+)(.*)")
 
 
 def renumber_state(
     model: keras.Model,
+    *,
     was_trainable: list[bool],
     values: Mapping[str, Array],
     variables: Mapping[str, keras.Variable],
@@ -109,7 +119,9 @@ def renumber_state(
     weights = [parameter.variable for parameter in parameters(model)]
     before = _trainable_places(model, weights, was_trainable)
     now = _trainable_places(model, weights, [weight.trainable for weight in weights])
-    known = dict(put_aside) | {_by_place(name, before): value for name, value in values.items()}
+    known: dict[str, Any] = dict(put_aside)
+    for name, value in values.items():
+        known[_by_place(name, before)] = value
     renumbered: dict[str, Any] = {}
     for name, variable in variables.items():
         value = known.pop(_by_place(name, now), None)
@@ -122,11 +134,11 @@ def renumber_state(
 def _trainable_places(
     model: keras.Model, weights: list[keras.Variable], trainable: list[bool]
 ) -> list[int]:
-    """The places in `model.variables` of the trainable ones, which is the methods' order."""
+    """Return the index in `model.variables` of each trainable weight, in the methods' order."""
     chosen = {id(weight) for weight, flag in zip(weights, trainable, strict=True) if flag}
     return [place for place, variable in enumerate(model.variables) if id(variable) in chosen]
 
 
 def _by_place(name: str, places: list[int]) -> str:
-    """The name with the weight's place in the model, which freezing does not change."""
+    """Return the name with the weight's index in the model, which freezing does not change."""
     return _ENTRY.sub(lambda entry: f"{entry[1]}{places[int(entry[2])]}{entry[3]}", name)

@@ -15,26 +15,29 @@ class CompiledLoss:
     """The loss that `wrapper` was compiled with, as the engine takes it.
 
     Attributes:
-        own: From a batch's outputs to a loss, to use in its place.
+        replacement: A function from a batch's outputs to a loss, to use in its place.
     """
 
     on_logits = False
 
     def __init__(self, wrapper: keras.Model, model: keras.Model) -> None:
-        self._wrapper, self._model, self._replicas = wrapper, model, backend_for(model).replicas
-        self.own: Callable[[Any], Tensor] | None = None
+        self._wrapper = wrapper
+        self._model = model
+        self._replicas = backend_for(model).replicas
+        self.replacement: Callable[[Any], Tensor] | None = None
 
-    def sums(self) -> bool:
+    def is_sum(self) -> bool:
         losses = keras.tree.flatten(self._wrapper.loss)
         return any(getattr(loss, "reduction", None) == "sum" for loss in losses)
 
     def of_batch(self, batch: Batch, outputs: Any) -> tuple[Tensor, Tensor]:
         x, y, sample_weight = batch
-        if self.own:
-            bare = self.own(outputs)
-            if (shape := getattr(bare, "shape", None)) != ():
+        if self.replacement:
+            data_loss = self.replacement(outputs)
+            shape = getattr(data_loss, "shape", None)
+            if shape != ():
                 raise ValueError(f"`loss` must return a scalar tensor. Received: shape {shape}")
-            return bare + self._penalties(bare.dtype), bare
+            return data_loss + self._penalties(data_loss.dtype), data_loss
         loss = batch_loss(self._wrapper, x, y, outputs, sample_weight, training=True)
         loss *= self._replicas  # Keras adds the replicas' losses, and the engine averages them
         return loss, loss - self._penalties(loss.dtype)
@@ -43,24 +46,25 @@ class CompiledLoss:
         return sum(ops.sum(ops.cast(penalty, dtype)) for penalty in self._wrapper.losses)
 
     def of_examples(self, y: Any, outputs: Any, sample_weight: Any) -> Tensor:
-        own = type(self._model).compute_loss is not keras.Model.compute_loss
-        if own or getattr(self._wrapper, "loss", None) is None:
+        has_own_loss = type(self._model).compute_loss is not keras.Model.compute_loss
+        if has_own_loss or getattr(self._wrapper, "loss", None) is None:
+            instead = "its own `compute_loss`" if has_own_loss else "none"
             raise ValueError(
                 "A method needs the loss of each example, which takes a loss given to `compile`. "
-                f"{type(self._model).__name__} has {'its own `compute_loss`' if own else 'none'}."
+                f"{type(self._model).__name__} has {instead}."
             )
         return example_losses(self._wrapper, y, outputs, sample_weight)
 
 
 def train_step(model: keras.Model, engine: Engine, data: Any) -> dict[str, Tensor]:
     """Train on one batch, and return the logs. Their loss leaves out the methods' part."""
-    x, y, sample_weight = batch = Batch(*keras.utils.unpack_x_y_sample_weight(data))
+    x, y, sample_weight = keras.utils.unpack_x_y_sample_weight(data)
 
     def step(whole: Batch) -> tuple[Tensor, Any]:
-        outcome = engine.step(whole)
-        return outcome.loss, outcome.outputs
+        result = engine.step(whole)
+        return result.model_loss, result.outputs
 
-    loss, outputs = engine.backend.whole_batch(step, batch)
+    loss, outputs = engine.backend.whole_batch(step, Batch(x, y, sample_weight))
     count = ops.shape(next(v for v in keras.tree.flatten(x) if v is not None))[0]
     track_loss(model, loss, count)
     logs: dict[str, Tensor] = model.compute_metrics(x, y, outputs, sample_weight)
@@ -68,7 +72,7 @@ def train_step(model: keras.Model, engine: Engine, data: Any) -> dict[str, Tenso
 
 
 def stateless_step(model: keras.Model, engine: Engine, state: Any, data: Any) -> Any:
-    """`train_step` as `fit` calls it on JAX: from the variables' values to (logs, new values)."""
+    """Run `train_step` as `fit` calls it on JAX: from the state to the logs and the new state."""
     groups = (
         model.trainable_variables,
         model.non_trainable_variables,

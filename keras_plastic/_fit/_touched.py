@@ -7,49 +7,52 @@ from keras_plastic._keras.graph import names_of
 from keras_plastic._keras.models import listing
 from keras_plastic._keras.parameters import parameters
 from keras_plastic.methods import Method, Setup
-from keras_plastic.methods.internal import Regularize, has_hook
+from keras_plastic.methods.internal import Regularize, all_slices, has_hook, units_acted_on
 
 
 def touched_layers(runner: Runner) -> dict[str, list[str]]:
-    """The names of the methods, by the name of each layer that any acts on."""
-    found: dict[str, list[str]] = {}
+    """Return the names of the methods, by the name of each layer that any acts on."""
+    touched: dict[str, list[str]] = {}
     for method, layers in _by_method(runner).items():
         for layer in layers:
-            found.setdefault(layer, []).append(method)
-    return found
+            touched.setdefault(layer, []).append(method)
+    return touched
 
 
 def report(runner: Runner) -> list[str]:
+    """Return the lines that `with_methods` prints."""
     lines = [
         f"{method} acts on {listing(layers) or 'no layer'}."
         for method, layers in _by_method(runner).items()
     ]
-    found = parameters(runner.model)
+    weights = parameters(runner.model)
     # A LoRA layer has a frozen kernel, but trains.
-    training = {id(p.layer) for p in found if p.variable.trainable}
-    frozen = [p.layer for p in found if id(p.layer) not in training]
+    training = {id(p.layer) for p in weights if p.variable.trainable}
+    frozen = [p.layer for p in weights if id(p.layer) not in training]
     if frozen:
         lines.append(f"Frozen, and left alone: {listing(names_of(runner.model, frozen))}.")
-    for name, method in zip(runner.engine.state.method_names, runner.methods, strict=True):
+    for name, method in runner.named_methods():
         if method.uses_task_boundaries:
             lines.append(f"{name} acts when `fit` starts on a model that has trained before.")
     return lines + runner.engine.notes
 
 
 def _by_method(runner: Runner) -> dict[str, list[str]]:
-    methods = zip(
-        runner.engine.state.method_names, runner.methods, runner.engine.setups, strict=True
-    )
-    return {name: names_of(runner.model, _layers(method, setup)) for name, method, setup in methods}
+    """Return the names of the layers that each method acts on, by the method's name."""
+    return {
+        name: names_of(runner.model, _layers(method, setup))
+        for (name, method), setup in zip(runner.named_methods(), runner.engine.setups, strict=True)
+    }
 
 
 def _layers(method: Method, setup: Setup) -> list[keras.Layer]:
-    """Told by what the method took from `setup`, so that a user's own needs to declare nothing."""
+    """Return the layers that it acts on, by what it took from `setup`, so none has to be listed."""
     if isinstance(method, Regularize):
-        return [term.parameter.layer for term in method._penalty._active()]
-    if "units" in vars(setup):  # a cached property, so it was asked for
-        found = setup._reset or setup.units.reachable
-        return [slices.layer for units in found for slices in units._slices]
-    held = set(map(id, method.variables))
-    every = has_hook(method, "gradients") or has_hook(method, "loss")
-    return [p.layer for p in setup.parameters if every or id(p.variable) in held]
+        return method.penalized_layers()
+    its_units = units_acted_on(setup)
+    if its_units is not None:
+        return [slices.layer for units in its_units for slices in all_slices(units)]
+    if has_hook(method, "gradients") or has_hook(method, "loss"):
+        return [parameter.layer for parameter in setup.parameters]
+    held = {id(variable) for variable in method.variables}
+    return [parameter.layer for parameter in setup.parameters if id(parameter.variable) in held]

@@ -1,13 +1,12 @@
 """`with_methods()`."""
 
-import contextlib
 from collections.abc import Iterable
 
 import keras
 
 from keras_plastic._base import checks
 from keras_plastic._engine import backend_for
-from keras_plastic._fit._models import GraphWithMethods, ModelWithMethods, WithMethods
+from keras_plastic._fit._models import GraphWithMethods, ModelWithMethods, WithMethods, runner_of
 from keras_plastic._fit._touched import report
 from keras_plastic._keras.compiling import compile_model
 from keras_plastic._keras.internals import compile_arguments
@@ -57,23 +56,27 @@ def with_methods(
     seed = checks.integer("seed", seed, minimum=0)
     checks.flag("verbose", verbose)
     checked = as_methods(methods)
-    base = model._source.model if isinstance(model, WithMethods) else model
-    if checked:
-        check_trainable(base)
-    with backend_for(base).scope() if checked else contextlib.nullcontext():
-        result = _wrapped(base, checked, seed) if checked else base
-        if result is not model and (arguments := compile_arguments(model)):
-            compile_model(result, **arguments, auto_scale_loss=False)
+    base = runner_of(model).model if isinstance(model, WithMethods) else model
     if not checked:
-        return result
+        if base is not model:
+            _compile_as(base, model)
+        return base
+
+    check_trainable(base)
+    wrapper_class = GraphWithMethods if is_only_a_graph(base) else ModelWithMethods
+    with backend_for(base).scope():
+        result = wrapper_class(base, checked, seed=seed)
+        _compile_as(result, model)
     if isinstance(model, WithMethods):
-        result._runner.restore(model._runner.snapshot())
+        runner_of(result).restore(runner_of(model).snapshot())
     if verbose:
-        print(*map(wrapped, report(result._runner)), sep="\n")
+        for line in report(runner_of(result)):
+            print(wrapped(line))
     return result
 
 
-def _wrapped(model: keras.Model, methods: list[Method], seed: int) -> keras.Model:
-    if is_only_a_graph(model):
-        return GraphWithMethods(model, methods, seed=seed)
-    return ModelWithMethods(model, methods, seed=seed)
+def _compile_as(target: keras.Model, source: keras.Model) -> None:
+    """Compile `target` with the optimizer, loss and metrics of `source`, if that is compiled."""
+    arguments = compile_arguments(source)
+    if arguments:
+        compile_model(target, **arguments, auto_scale_loss=False)

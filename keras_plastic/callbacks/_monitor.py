@@ -73,8 +73,9 @@ class Monitor(keras.callbacks.Callback):
         if logs is not None:
             logs.update(figures)
         if self._writer is not None:
-            for layer, own in self.diagnostics.get("layers", {}).items():
-                figures |= {f"{key}/{layer}": value for key, value in own.items()}
+            for layer, of_layer in self.diagnostics.get("layers", {}).items():
+                for key, value in of_layer.items():
+                    figures[f"{key}/{layer}"] = value
             for tag, value in figures.items():
                 self._writer.add_scalar(tag, value, step=self._step())
             self._writer.flush()
@@ -86,18 +87,20 @@ class Monitor(keras.callbacks.Callback):
             self._writer = None
 
     def _step(self) -> int:
-        """A model with methods has a count that outlasts its optimizer."""
-        own = int(keras.ops.convert_to_numpy(self.model.optimizer.iterations))
-        return max(own, getattr(self.model, "method_steps", 0))
+        """Return the steps so far. A model with methods has a count that outlasts its optimizer."""
+        iterations = int(keras.ops.convert_to_numpy(self.model.optimizer.iterations))
+        return max(iterations, getattr(self.model, "method_steps", 0))
 
     def _measure(self) -> None:
+        """Set `diagnostics`. They are all NaN if training has diverged."""
         try:
             self.diagnostics = measure_unscaled(self.model, self._x)
         except ValueError:
             x = whole_batch(self.model, self._x)
             outputs = keras.tree.flatten(self.model(x, training=False))
-            tensors = map(keras.ops.convert_to_numpy, [*outputs, *self.model.trainable_weights])
-            if all(np.isfinite(tensor).all() for tensor in tensors):
+            tensors = [*outputs, *self.model.trainable_weights]
+            if all(np.isfinite(keras.ops.convert_to_numpy(tensor)).all() for tensor in tensors):
                 raise
             # Training has diverged. Whether it stops is for other callbacks to say.
-            self.diagnostics = dict.fromkeys(self.diagnostics, math.nan) | {"layers": {}}
+            self.diagnostics = dict.fromkeys(self.diagnostics, math.nan)
+            self.diagnostics["layers"] = {}

@@ -4,7 +4,7 @@ from keras import ops
 
 from keras_plastic._base import checks
 from keras_plastic._base.types import Tensor
-from keras_plastic.methods._context import Setup, Step, TaskData
+from keras_plastic.methods._context import Setup, Step, TaskData, stored_examples_of
 from keras_plastic.methods._memory import Memory
 from keras_plastic.methods._method import Method
 
@@ -28,8 +28,10 @@ class AGEM(Method):
     Reference: Chaudhry et al., "Efficient Lifelong Learning with A-GEM".
     """
 
-    uses_task_boundaries = _outlasts_freezing = _remembers = True
-    _writes_weights = False
+    uses_task_boundaries = True
+    stores_examples = True
+    writes_weights = False
+    after_freezing = "keep"
 
     def __init__(self, capacity: int = 500, *, batch_size: int | None = None) -> None:
         self.capacity = checks.integer("capacity", capacity)
@@ -41,8 +43,8 @@ class AGEM(Method):
         self._gradients = setup.gradients
 
     def gradients(self, gradients: list[Tensor], step: Step) -> list[Tensor]:
-        old = self._memory.batch(step)
-        reference = self._gradients(lambda: self._memory.loss_on(old))
+        replayed = self._memory.batch(step)
+        reference = self._gradients(lambda: self._memory.loss_on(replayed))
         along = ops.divide_no_nan(_dot(gradients, reference), _dot(reference, reference))
         return [g - ops.minimum(along, 0) * r for g, r in zip(gradients, reference, strict=True)]
 
@@ -50,10 +52,11 @@ class AGEM(Method):
         self._memory.draw()
 
     def prepare(self, task: TaskData) -> None:
-        new = task._stored(self.capacity)
-        ages = np.pad(self._ages.numpy()[: int(self._memory.seen.numpy())] + 1, (0, len(new)))
-        kept = ages[self._memory.hold(self._memory.joined_with(new), ages)]
-        self._ages.assign(np.pad(kept, (0, self.capacity - len(kept))))
+        new = stored_examples_of(task, self.capacity)
+        old_ages = self._ages.numpy()[: int(self._memory.seen.numpy())] + 1
+        ages = np.pad(old_ages, (0, len(new)))  # the new examples have the age 0
+        rows = self._memory.hold(self._memory.joined_with(new), groups=ages)
+        self._ages.assign(np.pad(ages[rows], (0, self.capacity - len(rows))))
         self._memory.draw()
 
 

@@ -17,18 +17,18 @@ from keras_plastic.methods._noise import Noise
 from keras_plastic.units import UnitMap, Units, unit_map
 
 
-def _untrained(*_: Any, **__: Any) -> Any:
+def _unavailable(*_: Any, **__: Any) -> Any:
     raise ValueError("Only a `Setup` from `train` or `with_methods` has the model's passes.")
 
 
 @dataclasses.dataclass(frozen=True)
 class Storage:
-    """How a memory keeps inputs. By default as the model takes them.
+    """The form in which a method stores inputs. By default that is as the model takes them.
 
     Attributes:
-        spec: Of a batch's x as it is kept, if that differs.
-        scaled: From such an x to what the model takes.
-        augmented: From that, and a method's noise, to what is trained on.
+        spec: The shapes and types of a batch of stored inputs, or None if they are the model's.
+        scaled: A function from stored inputs to what the model takes.
+        augmented: A function from scaled inputs and a method's noise to what is trained on.
     """
 
     spec: Any = None
@@ -59,6 +59,13 @@ class Setup:
             without penalties, for outputs such as `call` returns.
         gradients: `setup.gradients(function)` calls `function()`, which returns a scalar, and
             returns its gradient for each of `parameters`.
+        compile: `setup.compile(function)` returns it compiled for the shapes of its first call.
+            Use it within `prepare` or `prepare_next`, for work that is repeated many times.
+        loss_is_sum: `setup.loss_is_sum()` says whether `step.loss` is the sum over the batch, and
+            not the mean. Ask in the hook `loss`, since the model may be compiled after `build`.
+        storage: For a method that keeps `step.stored_x`. `.spec` has its shapes and types, or is
+            None if they are those of `batch_spec`. To train on stored inputs, pass them through
+            `.scaled(x)` and then `.augmented(x, setup.noise)`.
     """
 
     model: keras.Model
@@ -68,14 +75,14 @@ class Setup:
     watch: Callable[..., int]
     evaluate_with: list[tuple[keras.Variable, keras.Variable]]
     notes: list[str]
-    call: Callable[..., Any] = _untrained
-    loss: Callable[..., Tensor] = _untrained
-    gradients: Callable[[Callable[[], Tensor]], list[Tensor]] = _untrained
-    _batch_spec: Callable[[], tuple[Any, Any]] = _untrained
-    _compile: Callable[[Callable[..., Any]], Callable[..., Any]] = _untrained
-    _sums: Callable[[], bool] = _untrained
-    _storage: Storage = dataclasses.field(default_factory=Storage)
-    _reset: list[Units] = dataclasses.field(default_factory=list)  # what a method has taken
+    call: Callable[..., Any] = _unavailable
+    loss: Callable[..., Tensor] = _unavailable
+    gradients: Callable[[Callable[[], Tensor]], list[Tensor]] = _unavailable
+    compile: Callable[[Callable[..., Any]], Callable[..., Any]] = _unavailable
+    loss_is_sum: Callable[[], bool] = _unavailable
+    storage: Storage = dataclasses.field(default_factory=Storage)
+    _batch_spec: Callable[[], tuple[Any, Any]] = _unavailable
+    _reset_units: list[Units] = dataclasses.field(default_factory=list)
 
     @property
     def batch_spec(self) -> tuple[Any, Any]:
@@ -91,6 +98,18 @@ class Setup:
         return unit_map(self.model)
 
 
+def record_reset_units(setup: Setup, units: list[Units]) -> None:
+    """Note which units the method of that setup resets, for `units_acted_on`."""
+    setup._reset_units.extend(units)
+
+
+def units_acted_on(setup: Setup) -> list[Units] | None:
+    """Return the units that the method of that setup acts on; None if it never asked for any."""
+    if "units" not in vars(setup):  # where the cached property keeps its value
+        return None
+    return setup._reset_units or setup.units.reachable
+
+
 @dataclasses.dataclass(frozen=True, eq=False)
 class Step:
     """The training step that a hook is part of.
@@ -103,6 +122,10 @@ class Step:
         watched: What `setup.watch` asked for, from before the update, in float32.
         when: `step.when(condition, action)` calls `action()` only if the scalar tensor `condition`
             holds. Use it in place of `if` or `ops.cond` around assignments to variables.
+        stored_x: The inputs of all replicas, in the form to keep them in. Under `train`, images are
+            uint8, and are not augmented if a method has `stores_examples`.
+        all_y, all_sample_weight: Those of all replicas. They differ from `y` and `sample_weight`
+            only in the hook `loss` under a strategy.
     """
 
     index: Tensor
@@ -113,9 +136,9 @@ class Step:
     when: Callable[[Tensor, Callable[[], None]], None]
     outputs: Any = None
     sample_weight: Any = None
-    _stored_x: Any = None  # of all replicas, as a memory keeps it
-    _all_y: Any = None  # of all replicas
-    _all_sample_weight: Any = None  # of all replicas
+    stored_x: Any = None
+    all_y: Any = None
+    all_sample_weight: Any = None
 
     def every(self, period: int, action: Callable[[], None]) -> None:
         """Call `action()` in the steps number `period`, 2 × `period` and so on.
@@ -150,7 +173,7 @@ class TaskData:
         Args:
             most: Return only so many. Of a data set of batches, at most the first 1 GB is read.
         """
-        examples = self._examples(most)
+        examples = examples_of(self, most)
         return examples.x, examples.y
 
     def sample_weight(self, most: int | None = None) -> Any:
@@ -159,7 +182,7 @@ class TaskData:
         Args:
             most: As for `arrays`.
         """
-        return self._examples(most).sample_weight
+        return examples_of(self, most).sample_weight
 
     def batches(self, size: int = 32, *, most: int | None = None) -> Iterator[tuple[Any, Any]]:
         """Yield those examples as batches of (x, y).
@@ -168,14 +191,19 @@ class TaskData:
             size: The examples in each batch but the last.
             most: As for `arrays`.
         """
-        examples = self._examples(most)
+        examples = examples_of(self, most)
         for start in range(0, len(examples), checks.integer("size", size)):
             batch = examples[start : start + size]
             yield batch.x, batch.y
 
-    def _stored(self, most: int) -> Examples:
-        """As a memory keeps them."""
-        return (self._read_stored or self._read)(most)
 
-    def _examples(self, most: int | None) -> Examples:
-        return self._read(sys.maxsize if most is None else checks.integer("most", most))
+def examples_of(task: TaskData, most: int | None) -> Examples:
+    """Return at most `most` of a task's examples with their weights, as the model takes them."""
+    return task._read(sys.maxsize if most is None else checks.integer("most", most))
+
+
+def stored_examples_of(task: TaskData, most: int) -> Examples:
+    """Return at most `most` of a task's examples, in the form that a memory stores."""
+    if task._read_stored is None:
+        return task._read(most)
+    return task._read_stored(most)

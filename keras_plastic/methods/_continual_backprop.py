@@ -2,7 +2,6 @@
 
 import collections
 import functools
-from typing import Any
 
 import keras
 import numpy as np
@@ -15,11 +14,12 @@ from keras_plastic.methods._context import Setup, Step
 from keras_plastic.methods._method import Method
 from keras_plastic.methods._reset import (
     Reset,
-    by_row,
+    all_slices,
     entries_of,
     mean_magnitudes,
     resettable_units,
     rows_of,
+    through_kernel,
 )
 from keras_plastic.units import Units
 from keras_plastic.units.internal import channel_mean, outputs_of_each, unit_mean
@@ -57,8 +57,8 @@ class ContinualBackprop(Method):
     Reference: Dohare et al., "Loss of Plasticity in Deep Continual Learning".
     """
 
-    _resets_are = "units_reset"
-    _follows_updates = True
+    reset_metric = "units_reset"
+    waits_for_update = True
 
     def __init__(
         self,
@@ -76,17 +76,18 @@ class ContinualBackprop(Method):
         self.zero_moments = checks.flag("zero_moments", zero_moments)
 
     def build(self, setup: Setup) -> None:
-        self._correct = None
-        if self.zero_moments and counts_steps(setup.optimizer):
-            self._correct = functools.partial(correct_last_step, setup.optimizer)
+        self._correct_adam = None
+        is_adam = type(setup.optimizer) in (keras.optimizers.Adam, keras.optimizers.AdamW)
+        if self.zero_moments and is_adam:
+            self._correct_adam = functools.partial(_correct_last_step, setup.optimizer)
         self._layers = [
             _LayerUtility(self, units, setup) for units in resettable_units(setup, self)
         ]
         self.resets = self.state(0, dtype="int")
 
     def after_step(self, step: Step) -> None:
-        if self._correct:
-            self._correct([layer.steps_since_reset(step) for layer in self._layers])
+        if self._correct_adam:
+            self._correct_adam([layer.steps_since_reset(step) for layer in self._layers])
         due = [layer.observe(step) for layer in self._layers]
         # Last layer first: a fresh incoming weight must not undo a zeroed outgoing one.
         for layer, count in zip(reversed(self._layers), reversed(due), strict=True):
@@ -95,8 +96,11 @@ class ContinualBackprop(Method):
 
 
 class _LayerUtility:
+    """The units of one activation, with their ages and utilities."""
+
     def __init__(self, method: ContinualBackprop, units: Units, setup: Setup) -> None:
-        self._method, self._units = method, units
+        self._method = method
+        self._units = units
         self._reset = Reset(units, setup, method.zero_moments)
         self._output = setup.watch(units.activation)
         self._inputs = [setup.watch(consumer.layer, inputs=True) for consumer in units.consumers]
@@ -104,38 +108,42 @@ class _LayerUtility:
         def zeros(*shape: int) -> keras.Variable:
             return method.state(np.zeros(shape, "float32"))
 
-        self._age, self._utility, self._owed = zeros(units.count), zeros(units.count), zeros()
+        self._age = zeros(units.count)
+        self._utility = zeros(units.count)
+        self._owed = zeros()  # the fraction of a replacement that is carried to the next step
         self._mean = zeros(outputs_of_each(units), units.count)
         self._input_means = [zeros(len(consumer.owners)) for consumer in units.consumers]
 
-    def _average(self, average: keras.Variable, value: Tensor) -> None:
+    def _update_average(self, average: keras.Variable, value: Tensor) -> None:
         decay = self._method.decay
         average.assign(decay * average + (1 - decay) * ops.reshape(value, tuple(average.shape)))
 
-    def _correction(self) -> Tensor:
+    def _bias_correction(self) -> Tensor:
         return 1 / (1 - ops.power(self._method.decay, self._age.value))
 
     def _mature(self) -> Tensor:
         return self._age > self._method.maturity
 
     def steps_since_reset(self, step: Step) -> tuple[Units, Tensor]:
-        """Infinite for the units that have had none."""
+        """Return the units, and each one's steps since its reset; infinite if it had none."""
         was_reset = self._age < ops.minimum(ops.cast(step.index, "float32"), _LAST_COUNT)
         return self._units, ops.where(was_reset, self._age + 1, np.inf)
 
     def observe(self, step: Step) -> Tensor:
         """Update the averages, and return how many units are due."""
-        units, h = self._units, step.watched[self._output]
+        units = self._units
+        h = step.watched[self._output]
         self._age.assign(self._age + 1)
         for key, mean in zip(self._inputs, self._input_means, strict=True):
-            self._average(mean, channel_mean(step.watched[key]))
-        worth = mean_magnitudes(units.outgoing, units.count)
+            self._update_average(mean, channel_mean(step.watched[key]))
+        weight_factor = mean_magnitudes(units.outgoing, units.count)
         if self._method.utility == "adaptable":
-            self._average(self._mean, channel_mean(h))
-            h = h - ops.reshape(self._mean * self._correction(), (-1,))
+            self._update_average(self._mean, channel_mean(h))
+            h = h - ops.reshape(self._mean * self._bias_correction(), (-1,))
             kernels = tuple(part for part in units.incoming if part.variable.ndim > 1)
-            worth /= mean_magnitudes(kernels, units.count) + _TINY
-        self._average(self._utility, unit_mean(channel_mean(ops.abs(h)), units.count) * worth)
+            weight_factor /= mean_magnitudes(kernels, units.count) + _TINY
+        activity = unit_mean(channel_mean(ops.abs(h)), units.count)
+        self._update_average(self._utility, activity * weight_factor)
         mature = ops.sum(ops.cast(self._mature(), "float32"))
         owed = self._owed + self._method.replacement_rate * mature
         due = ops.minimum(ops.floor(owed), mature)
@@ -143,13 +151,15 @@ class _LayerUtility:
         return due
 
     def replace(self, count: Tensor) -> None:
-        correction = self._correction()
-        ranked = ops.where(self._mature(), self._utility * correction, np.inf)
-        chosen = ops.cast(ops.argsort(ops.argsort(ranked)), "float32") < count
+        """Reset the `count` least useful of the mature units."""
+        correction = self._bias_correction()
+        utilities = ops.where(self._mature(), self._utility * correction, np.inf)
+        ranks = ops.argsort(ops.argsort(utilities))
+        chosen = ops.cast(ranks, "float32") < count
         gone = ops.cast(chosen, "float32")
         for consumer, mean in zip(self._units.consumers, self._input_means, strict=True):
             removed = mean * rows_of(gone * correction, consumer)
-            lost = ops.einsum("r,sro->o", removed, by_row(consumer))
+            lost = through_kernel(removed, consumer)
             if consumer.layer.bias is not None:
                 consumer.layer.bias.assign_add(lost)
             elif consumer.batch_norm is not None:
@@ -160,34 +170,34 @@ class _LayerUtility:
             variable.assign(variable * (1 - gone))
 
 
-def counts_steps(optimizer: keras.Optimizer) -> bool:
-    """Whether its updates are Adam's."""
-    return type(optimizer) in (keras.optimizers.Adam, keras.optimizers.AdamW)
+def _correct_last_step(adam: keras.Optimizer, ages: list[tuple[Units, Tensor]]) -> None:
+    """Amend Adam's last update, as if it counted each weight's steps from that weight's reset.
 
-
-def correct_last_step(adam: keras.Optimizer, ages: list[tuple[Units, Tensor]]) -> None:
-    """Keras has one count, by which zeroed moments give steps of up to 6.5 times the rate.
-
-    `ages` has each unit's steps since its reset, this one included. A weight between two units
-    goes by the younger.
+    Keras has one count for all weights, by which zeroed moments give steps of up to 6.5 times the
+    rate. `ages` has each unit's steps since its reset, this one included. A weight between two
+    units goes by the younger.
     """
-    total = ops.cast(adam.iterations, "float32")
-    weights, counts = {}, collections.defaultdict[int, list[Any]](list)
+    iterations = ops.cast(adam.iterations, "float32")
+    weights = {}
+    counts = collections.defaultdict[int, list[Tensor]](list)  # of each entry, by weight
     for units, age in ages:
-        count = ops.minimum(age, total)
-        for slices in units._slices:
+        count = ops.minimum(age, iterations)
+        for slices in all_slices(units):
             weights[id(slices.variable)] = slices.variable
-            counts[id(slices.variable)].append(entries_of(count, slices.owners, total))
+            counts[id(slices.variable)].append(entries_of(count, slices.owners, iterations))
 
-    def size(count: Tensor) -> Tensor:
+    def bias_correction(count: Tensor) -> Tensor:
         return ops.sqrt(1 - ops.power(adam.beta_2, count)) / (1 - ops.power(adam.beta_1, count))
 
     for key, weight in weights.items():
-        if not (slots := optimizer_slots(adam, weight)):  # it is frozen
+        slots = optimizer_slots(adam, weight)
+        if not slots:  # it is frozen
             continue
-        least, excess = total, ops.zeros(())
+        youngest = iterations
+        excess = ops.zeros(())
         for count in counts[key]:
-            excess = ops.where(count < least, size(total) - size(count), excess)
-            least = ops.minimum(least, count)
-        first, *_, second = slots  # AMSGrad's maximum comes last
-        weight.assign_add(last_rate(adam) * excess * first / (ops.sqrt(second) + adam.epsilon))
+            too_much = bias_correction(iterations) - bias_correction(count)
+            excess = ops.where(count < youngest, too_much, excess)
+            youngest = ops.minimum(youngest, count)
+        momentum, *_, velocity = slots  # AMSGrad's maximum comes last
+        weight.assign_add(last_rate(adam) * excess * momentum / (ops.sqrt(velocity) + adam.epsilon))

@@ -29,13 +29,15 @@ class ResetOptimizer(Method):
     def build(self, setup: Setup) -> None:
         new = type(setup.optimizer).from_config(setup.optimizer.get_config())
         new.build([parameter.variable for parameter in setup.parameters])
-        pairs = zip(setup.optimizer.variables, new.variables, strict=True)
         # An average of the weights starts again by itself, and until then callbacks may swap it in.
-        left = [rate_variable(setup.optimizer), *(a for _, a in moving_averages(setup.optimizer))]
-        kept = [pair for pair in pairs if not any(pair[0] is variable for variable in left)]
-        self._variables = [variable for variable, _ in kept]
-        # Keras fills each of an optimizer's variables with one number.
-        self._fills = [np.ravel(fresh.numpy())[0].item() for _, fresh in kept]
+        left_alone = {id(average) for _, average in moving_averages(setup.optimizer)}
+        left_alone.add(id(rate_variable(setup.optimizer)))
+        self._variables = []
+        self._fills = []  # Keras fills each of an optimizer's variables with one number
+        for variable, fresh in zip(setup.optimizer.variables, new.variables, strict=True):
+            if id(variable) not in left_alone:
+                self._variables.append(variable)
+                self._fills.append(np.ravel(fresh.numpy())[0].item())
 
     def end_task(self, task: Tensor) -> None:
         for variable, fill in zip(self._variables, self._fills, strict=True):

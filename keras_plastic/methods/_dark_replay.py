@@ -39,7 +39,8 @@ class DarkReplay(Replay):
         beta: float = 0.5,
     ) -> None:
         super().__init__(capacity, batch_size=batch_size)
-        self.alpha, self.beta = checks.number("alpha", alpha), checks.number("beta", beta)
+        self.alpha = checks.number("alpha", alpha)
+        self.beta = checks.number("beta", beta)
 
     def build(self, setup: Setup) -> None:
         self._memory = Reservoir(setup, self.capacity, self.batch_size, batches=2, outputs=True)
@@ -48,14 +49,15 @@ class DarkReplay(Replay):
     def loss(self, step: Step) -> Tensor:
         total = ops.zeros(())
         if self.alpha:
-            old = self._memory.batch(step, 1)
-            weight = ops.mean(ops.stack(keras.tree.flatten(old.weight)), axis=0)
-            pairs = map(keras.tree.flatten, (self._call(old.x, training=True), old.outputs))
-            for now, then in zip(*pairs, strict=True):
-                errors = ops.reshape(ops.square(now - then), (weight.shape[0], -1))
+            replayed = self._memory.batch(step, nth=1)
+            weight = ops.mean(ops.stack(keras.tree.flatten(replayed.weight)), axis=0)
+            logits = keras.tree.flatten(self._call(replayed.x, training=True))
+            for now, stored in zip(logits, keras.tree.flatten(replayed.outputs), strict=True):
+                errors = ops.reshape(ops.square(now - stored), (weight.shape[0], -1))
                 total += self.alpha * ops.mean(weight[:, None] * errors)
-        return total + self.beta * super().loss(step) if self.beta else total
+        if self.beta:
+            total += self.beta * super().loss(step)
+        return total
 
-    def _added_classes(self, old: int) -> None:
-        for logits in (self._memory._columns[-1], self._memory._ahead[0][-1]):
-            logits.assign(fill_new_classes(old, logits.numpy()))
+    def after_add_classes(self, old_count: int) -> None:
+        self._memory.change_logits(lambda logits: fill_new_classes(old_count, logits))

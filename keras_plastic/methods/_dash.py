@@ -9,7 +9,7 @@ from keras import ops
 from keras_plastic._base import checks
 from keras_plastic._base.types import Array, Tensor
 from keras_plastic._keras.batches import Examples
-from keras_plastic.methods._context import Setup, TaskData
+from keras_plastic.methods._context import Setup, TaskData, examples_of
 from keras_plastic.methods._method import Method
 from keras_plastic.methods._weights import layer_kernels, note_others, stacked_shape
 
@@ -54,30 +54,31 @@ class DASH(Method):
         self._values: Callable[[], list[Tensor]] = lambda: [
             ops.convert_to_tensor(p.variable) for p in setup.parameters
         ]
-        self._call, self._loss, self._gradients = setup.call, setup.loss, setup.gradients
-        self._factors = {}  # by a weight's place: one for each column that it is cut into
-        for place, parameter in enumerate(setup.parameters):
+        self._call = setup.call
+        self._loss = setup.loss
+        self._gradients = setup.gradients
+        self._factors = {}  # by a weight's index: one for each group of entries that shrinks as one
+        for index, parameter in enumerate(setup.parameters):
             if parameter in kernels:
                 _, inputs, outputs = stacked_shape(parameter)
-                convolves = hasattr(parameter.layer, "kernel_size")
-                self._factors[place] = self.state(ops.ones(outputs * (inputs if convolves else 1)))
+                is_convolution = hasattr(parameter.layer, "kernel_size")
+                groups = inputs * outputs if is_convolution else outputs
+                self._factors[index] = self.state(ops.ones(groups))
             elif parameter.role == "bias" and any(parameter.layer is p.layer for p in kernels):
-                self._factors[place] = self.state(ops.ones(1))
-        self._weights = {place: setup.parameters[place].variable for place in self._factors}
+                self._factors[index] = self.state(ops.ones(1))
+        self._weights = {index: setup.parameters[index].variable for index in self._factors}
 
     def prepare_next(self, task: TaskData) -> None:
         pulls: dict[int, Any] = dict.fromkeys(self._factors, 0.0)
-        examples = task._examples(_MOST_BATCHES * self.batch_size)
+        examples = examples_of(task, _MOST_BATCHES * self.batch_size)
         for start in range(0, len(examples), self.batch_size):
             batch = examples[start : start + self.batch_size]
             gradients = self._gradients(functools.partial(self._mean_loss, batch))
-            for place, pull in pulls.items():
-                pulls[place] = self.decay * pull - ops.convert_to_numpy(gradients[place])
-        for place, factors in self._factors.items():
-            pull, weight = (
-                np.reshape(value, (-1, *factors.shape))
-                for value in (pulls[place], self._weights[place].numpy())
-            )
+            for index, pull in pulls.items():
+                pulls[index] = self.decay * pull - ops.convert_to_numpy(gradients[index])
+        for index, factors in self._factors.items():
+            pull = np.reshape(pulls[index], (-1, *factors.shape))
+            weight = np.reshape(self._weights[index].numpy(), (-1, *factors.shape))
             factors.assign(np.clip(_cosines(pull, weight), self.floor, 1))
 
     def _mean_loss(self, batch: Examples) -> Tensor:
@@ -86,15 +87,15 @@ class DASH(Method):
         return ops.mean(self._loss(batch.y, logits, batch.sample_weight))
 
     def end_task(self, task: Tensor) -> None:
-        for place, factors in self._factors.items():
-            weight = self._weights[place]
+        for index, factors in self._factors.items():
+            weight = self._weights[index]
             columns = ops.reshape(weight, (-1, *factors.shape))
             weight.assign(ops.reshape(columns * factors, tuple(weight.shape)))
             factors.assign(ops.ones_like(factors.value))
 
 
 def _cosines(a: Array, b: Array) -> Array:
-    """Between their columns; 0 where either is zero."""
+    """Return the cosine between each pair of their columns; 0 where either is zero."""
     a, b = a.astype(float), b.astype(float)
     lengths = np.linalg.norm(a, axis=0) * np.linalg.norm(b, axis=0)
     cosines: Array = (a * b).sum(axis=0) / np.maximum(lengths, 1e-300)

@@ -28,16 +28,18 @@ class ERACE(Replay):
     Continual Learning".
     """
 
-    _classifies = True
+    needs_classes = True
 
     def build(self, setup: Setup) -> None:
         super().build(setup)
-        self._count, self._loss, self._sums = class_count(setup, self), setup.loss, setup._sums
+        self._count = class_count(setup, self)
+        self._loss = setup.loss
+        self._loss_is_sum = setup.loss_is_sum
         self._seen = self.state(ops.zeros(self._count))
 
     def loss(self, step: Step) -> Tensor:
-        check_mean_loss(self._sums(), self)
-        absent = self._seen > present(step._all_y, step._all_sample_weight, self._count)
+        check_mean_loss(self._loss_is_sum(), self)
+        absent = self._seen > present(step.all_y, step.all_sample_weight, self._count)
         logits = keras.tree.map_structure(lambda z: ops.where(absent, MASKED, z), step.outputs)
         masked = ops.mean(self._loss(step.y, logits, step.sample_weight))
         return masked - step.loss + super().loss(step)

@@ -6,7 +6,7 @@ from keras import ops
 
 from keras_plastic._base import checks
 from keras_plastic._base.types import Tensor
-from keras_plastic.methods._context import Setup, TaskData
+from keras_plastic.methods._context import Setup, TaskData, examples_of
 from keras_plastic.methods._method import Method
 
 
@@ -30,7 +30,8 @@ class EWC(Method):
     Reference: Schwarz et al., "Progress & Compress: A scalable framework for continual learning".
     """
 
-    uses_task_boundaries = _state_by_weight = True
+    uses_task_boundaries = True
+    after_freezing = "per_weight"
 
     def __init__(self, strength: float = 1.0, *, decay: float = 1.0, examples: int = 1000) -> None:
         self.strength = checks.number("strength", strength)
@@ -41,17 +42,19 @@ class EWC(Method):
         self._weights = [parameter.variable for parameter in setup.parameters]
         self._anchors = [self.state(weight) for weight in self._weights]
         self._fisher = [self.state(ops.zeros_like(weight.value)) for weight in self._weights]
-        self._call, self._loss, self._gradients = setup.call, setup.loss, setup.gradients
-        self._compile = setup._compile
+        self._call = setup.call
+        self._loss = setup.loss
+        self._gradients = setup.gradients
+        self._compile = setup.compile
 
     def penalty(self) -> Tensor:
         parts = zip(self._fisher, self._weights, self._anchors, strict=True)
         return self.strength * sum(ops.sum(f * ops.square(w - anchor)) for f, w, anchor in parts)
 
     def prepare(self, task: TaskData) -> None:
-        examples = task._examples(self.examples)
+        examples = examples_of(task, self.examples)
 
-        def add(x: Any, y: Any, root_weight: Any) -> None:
+        def add_to_fisher(x: Any, y: Any, root_weight: Any) -> None:
             gradients = self._gradients(lambda: ops.sum(self._loss(y, self._call(x), root_weight)))
             for fisher, gradient in zip(self._fisher, gradients, strict=True):
                 fisher.assign_add(ops.square(gradient) / len(examples))
@@ -59,14 +62,14 @@ class EWC(Method):
         for fisher, weight, anchor in zip(self._fisher, self._weights, self._anchors, strict=True):
             fisher.assign(self.decay * fisher)
             anchor.assign(weight)
-        compiled = self._compile(add)
+        compiled = self._compile(add_to_fisher)
         for row in range(len(examples)):
-            one = examples[row : row + 1]
-            compiled(one.x, one.y, _roots(one.sample_weight))
+            example = examples[row : row + 1]
+            compiled(example.x, example.y, _roots(example.sample_weight))
 
 
 def _roots(sample_weight: Any) -> Any:
-    """The gradient is squared, so a weight's root in the loss counts as the weight in F."""
+    """Return the weights' square roots, which count as the weights in the squared gradient."""
     if sample_weight is None:
         return None
     return keras.tree.map_structure(lambda w: np.sqrt(np.abs(w), dtype="float32"), sample_weight)

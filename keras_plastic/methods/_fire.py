@@ -41,11 +41,10 @@ class FIRE(Method):
 
     def build(self, setup: Setup) -> None:
         kernels = layer_kernels(setup, self)
-        attention = layers.MultiHeadAttention, layers.GroupQueryAttention
-        blocks = [layer for layer in all_layers(setup.model) if isinstance(layer, attention)]
-        inner = [p for b in blocks for p in all_layers(b)[1:] if p.name in ("query", "key")]
-        if self.kernels == "auto" and (chosen := [p for p in kernels if p.layer in inner]):
-            kernels = chosen
+        projections = _queries_and_keys(setup.model)
+        in_attention = [p for p in kernels if p.layer in projections]
+        if self.kernels == "auto" and in_attention:
+            kernels = in_attention
             setup.notes.append("FIRE takes only queries and keys.")
         else:
             note_others(setup, self, kernels)
@@ -56,7 +55,18 @@ class FIRE(Method):
             x = ops.reshape(kernel, (positions, inputs, outputs))
             x /= ops.sqrt(ops.sum(ops.square(x), axis=(1, 2), keepdims=True) + 1e-30)
             for _ in range(self.iterations):
-                turned = ops.swapaxes(x, 1, 2)
-                x = 1.5 * x - 0.5 * (x @ (turned @ x) if inputs > outputs else (x @ turned) @ x)
+                transposed = ops.swapaxes(x, 1, 2)
+                # Both are X XᵀX. The order makes the product in the middle the smaller one.
+                cubed = x @ (transposed @ x) if inputs > outputs else (x @ transposed) @ x
+                x = 1.5 * x - 0.5 * cubed
             scale = math.sqrt(outputs / inputs) / positions
             kernel.assign(ops.reshape(scale * x, tuple(kernel.shape)))
+
+
+def _queries_and_keys(model: keras.Model) -> list[keras.Layer]:
+    """Return the layers inside the model's attention layers that make the queries and keys."""
+    projections = []
+    for layer in all_layers(model):
+        if isinstance(layer, layers.MultiHeadAttention | layers.GroupQueryAttention):
+            projections += [part for part in all_layers(layer)[1:] if part.name in ("query", "key")]
+    return projections

@@ -28,7 +28,7 @@ class HareAndTortoise(Method):
     Tortoise Networks".
     """
 
-    _follows_updates = True
+    waits_for_update = True
 
     def __init__(self, period: int = 2000, *, momentum: float | None = None) -> None:
         self.period = checks.integer("period", period)
@@ -39,7 +39,7 @@ class HareAndTortoise(Method):
         self._pairs = [(variable, self.state(variable)) for variable in fast]
         setup.evaluate_with.extend(self._pairs)
 
-    def _weights_were_set(self) -> None:
+    def after_set_weights(self) -> None:
         for fast, slow in self._pairs:
             slow.assign(fast.numpy())
 

@@ -1,4 +1,6 @@
+import functools
 import math
+from collections.abc import Callable
 from typing import Any
 
 import keras
@@ -16,12 +18,12 @@ from keras_plastic.methods._classes import (
     example_weights,
     one_hot,
 )
-from keras_plastic.methods._context import Setup, Step, TaskData
+from keras_plastic.methods._context import Setup, Step, TaskData, stored_examples_of
 from keras_plastic.methods._memory import Memory, leaves
 from keras_plastic.methods._method import Method
 from keras_plastic.units.internal import output_dense
 
-_BATCH = 256
+_BATCH_SIZE = 256  # of the passes that compute features
 
 
 @keras.saving.register_keras_serializable(package="keras_plastic")
@@ -50,8 +52,12 @@ class ICaRL(Method):
     Reference: Rebuffi et al., "iCaRL: Incremental Classifier and Representation Learning".
     """
 
-    uses_task_boundaries = _looks_first = _outlasts_freezing = _remembers = _classifies = True
-    _writes_weights = False
+    uses_task_boundaries = True
+    ends_task_first = True
+    needs_classes = True
+    stores_examples = True
+    writes_weights = False
+    after_freezing = "keep"
 
     def __init__(
         self,
@@ -67,37 +73,47 @@ class ICaRL(Method):
         self.reduction = checks.choice("reduction", reduction, ["mean", "sum"])
 
     def build(self, setup: Setup) -> None:
-        self._count, self._head = class_count(setup, self), output_dense(setup.model, "ICaRL")
+        self._count = class_count(setup, self)
+        self._head = output_dense(setup.model, "ICaRL")
         if self.capacity < self._count or not self._head.use_bias:
             raise ValueError(
                 f"ICaRL needs a last layer with a bias, and room for each of its {self._count} "
                 f"classes. Received: capacity={self.capacity}, use_bias={self._head.use_bias}"
             )
-        self._memory, self._teacher = Memory(setup, self.capacity, self.batch_size), Teacher(setup)
-        self._call, self._scaled = setup.call, setup._storage.scaled
-        self._known = self.state(ops.zeros(self._count))
+        self._memory = Memory(setup, self.capacity, self.batch_size)
+        self._teacher = Teacher(setup)
+        self._call = setup.call
+        self._scaled = setup.storage.scaled
+        self._known = self.state(ops.zeros(self._count))  # 1 for each class of an earlier task
+        # The head's kernel and bias: in the model, as training left them, and as evaluated.
         self._live = [self._head.kernel, self._head.bias]
-        self._trained, self._shown = ([self.state(w) for w in self._live] for _ in range(2))
+        self._trained = [self.state(weight) for weight in self._live]
+        self._shown = [self.state(weight) for weight in self._live]
         setup.evaluate_with.extend(zip(self._live, self._shown, strict=True))
-        self._sums, self._evaluation_weights = setup._sums, setup.evaluate_with.__len__
+        self._loss_is_sum = setup.loss_is_sum
+        # A function, since methods that are built later add to that list.
+        self._evaluated_count: Callable[[], int] = lambda: len(setup.evaluate_with)
 
     def loss(self, step: Step) -> Tensor:
-        check_mean_loss(self._sums(), self)
-        if self._evaluation_weights() > len(self._live):  # known only once every method is built
+        check_mean_loss(self._loss_is_sum(), self)
+        if self._evaluated_count() > len(self._live):
             raise ValueError(
                 "ICaRL's class means are for the weights that it trains, so it cannot run beside a "
                 "method that is evaluated with others, such as HareAndTortoise."
             )
-        old = self._memory.batch(step)
+        exemplars = self._memory.batch(step)
         new = example_weights(step.sample_weight)[:, 0] * self._losses(step.x, step.y, step.outputs)
-        replayed = leaves(old.weight)[0] * self._losses(old.x, old.y, self._call(old.x, None, True))
+        outputs = self._call(exemplars.x, training=True)
+        replayed = leaves(exemplars.weight)[0] * self._losses(exemplars.x, exemplars.y, outputs)
         return ops.mean(new) + ops.mean(replayed) - step.loss
 
-    def _losses(self, x: Any, y: Any, logits: Any) -> Tensor:
+    def _losses(self, x: Any, y: Any, outputs: Any) -> Tensor:
+        """Return each example's binary cross-entropy to its label and the teacher's answers."""
+        logits = leaves(outputs)[0]
         answers = self._known * ops.sigmoid(self._teacher.logits(x))
         targets = ops.maximum(one_hot(y, self._count), answers)
         reduce = ops.mean if self.reduction == "mean" else ops.sum
-        return reduce(ops.softplus(leaves(logits)[0]) - targets * leaves(logits)[0], axis=1)
+        return reduce(ops.softplus(logits) - targets * logits, axis=1)
 
     def after_step(self, step: Step) -> None:
         self._memory.draw()
@@ -106,20 +122,21 @@ class ICaRL(Method):
             shown.assign(weight)
 
     def prepare(self, task: TaskData) -> None:
-        pool = self._memory.joined_with(task._stored(self.candidates))
+        pool = self._memory.joined_with(stored_examples_of(task, self.candidates))
         labels = ops.convert_to_numpy(one_hot(pool.y, self._count)).argmax(axis=1)
-        features, classes = self._features(pool), np.unique(labels)
+        features = self._features(pool)
         weights = pool.sample_weight[:, 0]
-        most, chosen = math.ceil(self.capacity / len(classes)), []
-        for rows in (np.flatnonzero(labels == label) for label in classes):
-            chosen += rows[_herded(features[rows], weights[rows], most)].tolist()
-        kept = np.array(chosen)[self._memory.hold(pool[np.array(chosen)], labels[chosen])]
-        known = np.isin(np.arange(self._count), classes)
-        means = _unit(np.eye(self._count)[labels[kept]].T @ (weights[:, None] * features)[kept])
+        ranked = _herded_by_class(features, labels, weights, self.capacity)
+        exemplars = ranked[self._memory.hold(pool[ranked], groups=labels[ranked])]
+
+        known = np.isin(np.arange(self._count), labels)
+        memberships = np.eye(self._count)[labels[exemplars]]
+        means = _unit_length(memberships.T @ (weights[:, None] * features)[exemplars])
         # An unseen class is just below the mean of the others: never predicted, yet easily learned.
         means[~known] = means[known].mean(axis=0)
-        self._shown[0].assign(means.T)
-        self._shown[1].assign(np.where(known, 0.0, -1.0))
+        kernel, bias = self._shown
+        kernel.assign(means.T)
+        bias.assign(np.where(known, 0.0, -1.0))
         self._known.assign(known.astype("float32"))
         self._memory.draw()
 
@@ -129,24 +146,39 @@ class ICaRL(Method):
         self._teacher.renew()
 
     def _features(self, examples: Examples) -> Array:
-        taps, parts = Taps(), []
+        """Return what goes into the head for each example, at unit length."""
+        taps = Taps()
         taps.add(self._head, inputs=True)
+        parts = []
         with taps.installed():
-            for start in range(0, len(examples), _BATCH):
-                x = self._scaled(examples[start : start + _BATCH].x)
-                parts += taps.during(lambda x=x: self._call(x))[1]  # type: ignore[misc]
-        return _unit(np.concatenate([ops.convert_to_numpy(part) for part in parts]))
+            for start in range(0, len(examples), _BATCH_SIZE):
+                x = self._scaled(examples[start : start + _BATCH_SIZE].x)
+                _, (features,) = taps.during(functools.partial(self._call, x))
+                parts.append(features)
+        return _unit_length(np.concatenate([ops.convert_to_numpy(part) for part in parts]))
 
 
-def _unit(rows: Array) -> Array:
+def _unit_length(rows: Array) -> Array:
     scaled: Array = rows / np.maximum(np.linalg.norm(rows, axis=1, keepdims=True), 1e-12)
     return scaled
 
 
+def _herded_by_class(features: Array, labels: Array, weights: Array, capacity: int) -> Array:
+    """Return the rows of each class's share of `capacity`, class by class, the best first."""
+    classes = np.unique(labels)
+    share = math.ceil(capacity / len(classes))
+    chosen = []
+    for label in classes:
+        rows = np.flatnonzero(labels == label)
+        chosen += rows[_herded(features[rows], weights[rows], share)].tolist()
+    return np.array(chosen)
+
+
 def _herded(features: Array, weights: Array, most: int) -> list[int]:
-    """Rows in the order in which each brings the mean of those so far nearest to that of all."""
+    """Return up to `most` rows, each of which brings their mean nearest to the mean of all."""
     chosen: list[int] = []
-    mean, total = np.average(features, axis=0, weights=weights), np.zeros(features.shape[1])
+    mean = np.average(features, axis=0, weights=weights)
+    total = np.zeros(features.shape[1])
     for count in range(1, min(most, len(features)) + 1):
         distances = np.square(features - (count * mean - total)).sum(axis=1)
         distances[chosen] = np.inf

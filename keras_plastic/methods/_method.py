@@ -3,7 +3,7 @@
 import dataclasses
 import inspect
 from collections.abc import Iterator
-from typing import Any, Self, TypeAlias
+from typing import Any, Literal, Self, TypeAlias
 
 import keras
 from keras import ops
@@ -15,14 +15,31 @@ from keras_plastic.methods._context import Setup, Step, TaskData
 
 
 class Method:
-    """The base class of methods, which override any of its eight hooks.
+    """The base class of methods, which override any of its hooks.
 
-    Every hook but `build`, `prepare` and `prepare_next` is traced once and compiled, so write it
-    with `keras.ops` and keep what changes in Keras variables. Variables, seed generators and layers
-    that the method holds as attributes, or in lists, dicts and helper objects there, are its state.
+    `loss`, `penalty`, `gradients`, `after_step` and `end_task` are traced once and compiled, so
+    write them with `keras.ops` and keep what changes in Keras variables. Variables, seed generators
+    and layers that the method holds as attributes, or in lists, dicts and helper objects there, are
+    its state.
+
+    A method declares how it must be run by setting these attributes, on its class or in `__init__`.
 
     Attributes:
-        uses_task_boundaries: `prepare`, `prepare_next` and `end_task` are called only if it is set.
+        uses_task_boundaries: Set it to have `prepare`, `prepare_next` and `end_task` called.
+        ends_task_first: Set it if `end_task` must see the weights before other methods change them.
+        needs_classes: Set it to have `train` refuse a regression.
+        stores_examples: Set it if the method keeps examples to train on later. Under `train`,
+            `step.stored_x` then has the inputs without the stream's augmentation.
+        writes_weights: Whether `after_step` may assign to the model's weights. If so, constraints
+            and the optimizer's moving average are brought in line after it. False saves that work.
+        waits_for_update: With gradient accumulation, set it to have `after_step` called only once
+            the optimizer has updated the weights. `step.index` then counts updates.
+        reset_metric: "units_reset" or "weights_reset", to report the method's variable `resets`
+            under that name, in each evaluation and at the end of `fit`.
+        after_freezing: What becomes of the state under `fit` when layers are frozen or unfrozen.
+            With "restart" it starts anew, with a warning. "keep" is for state that does not depend
+            on which weights train. "per_weight" is for lists with an entry for each of
+            `setup.parameters`: an entry stays with its weight, and waits while that is frozen.
 
     Example:
 
@@ -40,16 +57,17 @@ class Method:
     Decay(rate=0.01)
     """
 
-    uses_task_boundaries = False
-    _outlasts_freezing = False  # whether its state still holds for other trainable weights
-    _remembers = False  # whether it has a memory of examples
-    _classifies = False  # whether it needs classes
-    _looks_first = False  # whether its `end_task` must see the weights before others change them
-    _resets_are: str | None = None  # the metric that its variable `resets` is reported as
-    _state_by_weight = False  # whether its state is lists with an entry for each of the parameters
-    _writes_weights = True  # whether its `after_step` may
-    _follows_updates = False  # whether `after_step` waits for an update that spans several batches
-    _arguments: tuple[tuple[Any, ...], dict[str, Any]]
+    uses_task_boundaries: bool = False
+    ends_task_first: bool = False
+    needs_classes: bool = False
+    stores_examples: bool = False
+    writes_weights: bool = True
+    waits_for_update: bool = False
+    reset_metric: Literal["units_reset", "weights_reset"] | None = None
+    after_freezing: Literal["restart", "keep", "per_weight"] = "restart"
+
+    resets: keras.Variable  # made in `build` by a method that has a `reset_metric`
+    _arguments: tuple[tuple[Any, ...], dict[str, Any]]  # the constructor's, for `get_config`
 
     def __new__(cls, *args: Any, **kwargs: Any) -> Self:
         if cls.__init__ is object.__init__ and (args or kwargs):  # Python would drop them
@@ -121,11 +139,23 @@ class Method:
             task: The index of the one that has ended, as a tensor.
         """
 
-    def _weights_were_set(self) -> None:
-        """Someone else has assigned to the model's weights, as early stopping does."""
+    def after_set_weights(self) -> None:
+        """Act when other code has set the weights of a model from `with_methods`.
 
-    def _added_classes(self, old: int) -> None:
-        """The outputs from `old` on are new, and its state has been widened with fresh values."""
+        Early stopping and `kp.refresh` do that. Override it if the method has weights of its own in
+        `setup.evaluate_with`, which must then follow. It runs outside compiled code, and may also
+        run when the weights are as they were.
+        """
+
+    def after_add_classes(self, old_count: int) -> None:
+        """Act when the model has been given more outputs, outside compiled code.
+
+        The method has been built for the wider model, and has its earlier state. In a variable with
+        an axis for the classes, the new entries are as `build` made them.
+
+        Args:
+            old_count: How many outputs the model had. Those from this index on are new.
+        """
 
     @staticmethod
     def state(value: Any, *, dtype: str | None = None) -> keras.Variable:
@@ -137,11 +167,8 @@ class Method:
                 it keeps int32 variables on the host, where XLA cannot reach them.
         """
         initial = ops.convert_to_numpy(ops.convert_to_tensor(value, dtype))
-        if (
-            initial.dtype == "int32"
-            and keras.backend.backend() == "tensorflow"
-            and has_accelerator()
-        ):
+        on_tensorflow = keras.backend.backend() == "tensorflow"
+        if initial.dtype == "int32" and on_tensorflow and has_accelerator():
             initial = initial.astype("int64")
         return keras.Variable(initial, dtype=initial.dtype.name, trainable=False, autocast=False)
 
@@ -159,9 +186,11 @@ class Method:
         bound = signature.bind(self, *args, **kwargs)
         bound.apply_defaults()
         config: dict[str, Any] = {}
-        for name, value in list(bound.arguments.items())[1:]:
-            spread = signature.parameters[name].kind is inspect.Parameter.VAR_KEYWORD
-            config |= value if spread else {name: value}
+        for name, value in list(bound.arguments.items())[1:]:  # without `self`
+            if signature.parameters[name].kind is inspect.Parameter.VAR_KEYWORD:
+                config.update(value)
+            else:
+                config[name] = value
         return config
 
     @classmethod
@@ -174,20 +203,21 @@ class Method:
         return f"{type(self).__name__}({settings})"
 
 
-Path: TypeAlias = tuple[str, ...]
+AttributePath: TypeAlias = tuple[str, ...]
+"""The names and positions that lead from an object to a value inside it."""
 
 
 def walk_attributes(
     owner: object, *, skipping: tuple[type, ...] = ()
-) -> Iterator[tuple[Path, Any]]:
-    """Every value in `owner`'s attributes, at any depth, with the way to it, in a stable order.
+) -> Iterator[tuple[AttributePath, Any]]:
+    """Yield every value in `owner`'s attributes, at any depth, with its path, in a stable order.
 
     A dict's entries go by their position, since a key such as a layer's name may differ from one
-    process to the next.
+    process to the next. Values of the types `skipping` are left out, with all that they hold.
     """
     seen = {id(owner)}
 
-    def walk(path: Path, value: Any) -> Iterator[tuple[Path, Any]]:
+    def walk(path: AttributePath, value: Any) -> Iterator[tuple[AttributePath, Any]]:
         if id(value) in seen or isinstance(value, skipping):
             return
         if not isinstance(value, int | float | str | None):  # equal ones may be one object
@@ -201,11 +231,14 @@ def walk_attributes(
 
 
 def _parts(value: Any) -> Iterator[tuple[object, Any]]:
+    """Yield what `value` holds, each with its name or position."""
     if isinstance(value, keras.Layer | keras.Optimizer):
         yield from enumerate(value.variables)
-    elif isinstance(value, dict | list | tuple):
-        yield from enumerate(value.values() if isinstance(value, dict) else value)
-    elif dataclasses.is_dataclass(value) and not hasattr(value, "__dict__"):
+    elif isinstance(value, dict):
+        yield from enumerate(value.values())
+    elif isinstance(value, list | tuple):
+        yield from enumerate(value)
+    elif dataclasses.is_dataclass(value) and not hasattr(value, "__dict__"):  # it has slots
         yield from ((field.name, getattr(value, field.name)) for field in dataclasses.fields(value))
     elif not (callable(value) or inspect.ismodule(value) or isinstance(value, keras.Variable)):
         yield from getattr(value, "__dict__", {}).items()

@@ -28,7 +28,7 @@ class NormalizeAndProject(Method):
     Reference: Lyle et al., "Normalization and Effective Learning Rates in Reinforcement Learning".
     """
 
-    _follows_updates = True
+    waits_for_update = True
 
     def __init__(self, period: int = 1, *, kernels: str = "normalized") -> None:
         self.period = checks.integer("period", period)
@@ -37,18 +37,22 @@ class NormalizeAndProject(Method):
     def build(self, setup: Setup) -> None:
         kernels = [p for p in setup.parameters if p.role == "kernel"]
         layers = normalized_layers(setup.model)
-        if self.kernels == "hidden" and (heads := head_layers(setup.model)):
-            layers = [p.layer for p in kernels if p.layer not in heads]
+        if self.kernels == "hidden":
+            heads = head_layers(setup.model)
+            if heads:
+                layers = [p.layer for p in kernels if p.layer not in heads]
+        projected = [p.variable for p in kernels if p.layer in layers]
         self._norms = [
             (kernel, self.state(np.linalg.norm(kernel.numpy().ravel()), dtype=kernel.dtype))
-            for kernel in (p.variable for p in kernels if p.layer in layers)
+            for kernel in projected
         ]
         if not self._norms:
             raise ValueError(
                 f"NormalizeAndProject finds no {self.kernels} kernel in the model's graph. A zoo "
                 "model takes `normalization='layer'`, and ViT also needs `kernels='hidden'`."
             )
-        if others := dict.fromkeys(p.layer.name for p in kernels if p.layer not in layers):
+        others = dict.fromkeys(p.layer.name for p in kernels if p.layer not in layers)
+        if others:
             setup.notes.append(
                 f"NormalizeAndProject leaves alone, as not {self.kernels}: {', '.join(others)}."
             )

@@ -43,8 +43,8 @@ class ReDo(Method):
     Reference: Sokar et al., "The Dormant Neuron Phenomenon in Deep Reinforcement Learning".
     """
 
-    _resets_are = "units_reset"
-    _follows_updates = True
+    reset_metric = "units_reset"
+    waits_for_update = True
 
     def __init__(
         self,
@@ -70,6 +70,7 @@ class ReDo(Method):
     def after_step(self, step: Step) -> None:
         batch_size = ops.cast(ops.shape(keras.tree.flatten(step.x)[0])[0], "float32")
         steps_left = ops.cast(self.period - 1 - step.index % self.period, "float32")
+        # Only the last `examples` of a period are scored, so most steps do no work.
         is_needed = steps_left * batch_size < self.examples
         step.when(is_needed, functools.partial(self._observe, step, batch_size))
 
@@ -96,13 +97,15 @@ class _LayerActivity:
     def __init__(self, method: ReDo, units: Units, setup: Setup) -> None:
         is_fourier = isinstance(units.activation, DeepFourier | StableFourier)
         self._centred = is_fourier if method.centred is None else method.centred
-        self._count, self._output = units.count, setup.watch(units.activation)
+        self._count = units.count
+        self._output = setup.watch(units.activation)
         self._reset = Reset(units, setup, method.zero_moments)
         self._activity = method.state(np.zeros(units.count, "float32"))
         self._mean = method.state(np.zeros(outputs_of_each(units) * units.count, "float32"))
         self.seen = method.state(0.0, dtype="float32")
 
     def observe(self, step: Step, batch_size: Tensor) -> None:
+        """Add the step's batch to the running means."""
         h = ops.cast(step.watched[self._output], "float32")
         seen = self.seen + batch_size
         share = batch_size / seen

@@ -8,15 +8,15 @@ from keras_plastic._base import checks
 from keras_plastic._base.types import Tensor
 from keras_plastic.methods._context import Setup, Step
 from keras_plastic.methods._method import Method
-from keras_plastic.methods._mistakes import check_hooks
+from keras_plastic.methods._mistakes import check_definition
 from keras_plastic.regularizers.internal import Penalty
 
 
 class Regularize(Method):
     """Adds a regularizer's penalty over the whole model, without changing the model."""
 
-    _outlasts_freezing = True  # it has state for frozen weights too
-    _writes_weights = False
+    after_freezing = "keep"  # it has state for frozen weights too
+    writes_weights = False
 
     def __init__(self, regularizer: keras.Regularizer) -> None:
         self.regularizer = regularizer
@@ -30,10 +30,20 @@ class Regularize(Method):
     def after_step(self, step: Step) -> None:
         self._penalty.advance()
 
+    def penalized_layers(self) -> list[keras.Layer]:
+        """Return the layer of each weight that the penalty covers now."""
+        return [term.parameter.layer for term in self._penalty._active()]
 
-def as_methods(given: Iterable[Method | keras.Regularizer]) -> list[Method]:
+
+def unwrapped(method: Method) -> Method | keras.Regularizer:
+    """Return the object that the user passed: the method, or the regularizer inside it."""
+    return method.regularizer if isinstance(method, Regularize) else method
+
+
+def as_methods(argument: Iterable[Method | keras.Regularizer]) -> list[Method]:
     """Check the `methods` argument, and wrap its regularizers."""
-    items = list(given) if isinstance(given, Iterable) and not isinstance(given, str) else [given]
+    is_a_list = isinstance(argument, Iterable) and not isinstance(argument, str)
+    items = list(argument) if is_a_list else [argument]
     methods: list[Method] = []
     for item in items:
         if not isinstance(item, Method | keras.Regularizer):
@@ -45,5 +55,5 @@ def as_methods(given: Iterable[Method | keras.Regularizer]) -> list[Method]:
             raise ValueError(f"`methods` lists the same object twice. Received: {item!r}")
         methods.append(item if isinstance(item, Method) else Regularize(item))
     for method in methods:
-        check_hooks(method)
+        check_definition(method)
     return methods

@@ -26,8 +26,9 @@ class Replay(Method):
     Reference: Chaudhry et al., "On Tiny Episodic Memories in Continual Learning".
     """
 
-    _outlasts_freezing = _remembers = True
-    _writes_weights = False
+    stores_examples = True
+    writes_weights = False
+    after_freezing = "keep"
 
     def __init__(self, capacity: int = 500, *, batch_size: int | None = None) -> None:
         self.capacity = checks.integer("capacity", capacity)

@@ -9,53 +9,68 @@ from keras_plastic._base.types import Array, Tensor
 from keras_plastic._keras.internals import and_its_average, optimizer_slots
 from keras_plastic._keras.models import listing
 from keras_plastic._keras.parameters import Parameter
-from keras_plastic.methods._context import Setup
+from keras_plastic.methods._context import Setup, record_reset_units
 from keras_plastic.units import Consumer, Slices, Units
 from keras_plastic.units.internal import percent, share_of
 
 
 def resettable_units(setup: Setup, method: object) -> list[Units]:
-    """Refuses a model that has none, since the method would silently do nothing."""
-    name, whole = type(method).__name__, setup.units
-    found = whole.reachable
-    if not found:
-        reasons = str(whole) if whole.skipped or whole.layers else "It has no hidden layer."
+    """Return the units that can be reset, and tell the user of any that cannot.
+
+    A model that has none is refused, since the method would silently do nothing.
+    """
+    name = type(method).__name__
+    unit_map = setup.units
+    reachable = unit_map.reachable
+    if not reachable:
+        reasons = (
+            str(unit_map) if unit_map.skipped or unit_map.layers else "It has no hidden layer."
+        )
         raise ValueError(f"{name} finds no units to reset in the model.\n{reasons}")
-    setup._reset.extend(found)
-    share = share_of(setup.model, [s.variable for u in found for s in u._slices])
-    if share < 1 or len(found) < len(whole.layers):
-        left = f", but not in {listing(whole.skipped)}" * bool(whole.skipped)
+    record_reset_units(setup, reachable)
+    weights = [slices.variable for units in reachable for slices in all_slices(units)]
+    share = share_of(setup.model, weights)
+    if share < 1 or len(reachable) < len(unit_map.layers):
+        left_out = f", but not in {listing(unit_map.skipped)}" if unit_map.skipped else ""
         setup.notes.append(
-            f"{name} resets {len(found)} of {len(whole.layers)} hidden activations, with "
-            f"{percent(share)} of the kernels' weights{left}. "
+            f"{name} resets {len(reachable)} of {len(unit_map.layers)} hidden activations, with "
+            f"{percent(share)} of the kernels' weights{left_out}. "
             "`print(kp.units.unit_map(model))` says why."
         )
-    return found
+    return reachable
+
+
+def all_slices(units: Units) -> tuple[Slices, ...]:
+    """Return every slice of a weight that a reset of these units writes."""
+    return units.incoming + units.outgoing
 
 
 def entries_of(per_unit: Tensor, owners: Array, otherwise: Any) -> Tensor:
-    """From a value per unit to one per entry of `owners`."""
-    if np.array_equal(owners.ravel(), np.arange(per_unit.shape[0])):
+    """Return each entry's value of `per_unit`, by its unit in `owners`; `otherwise` for none."""
+    if np.array_equal(owners.ravel(), np.arange(per_unit.shape[0])):  # no gather is needed
         return ops.reshape(per_unit, owners.shape)
     return ops.where(owners >= 0, ops.take(per_unit, owners.clip(0).astype("int32")), otherwise)
 
 
 def mean_magnitudes(parts: tuple[Slices, ...], count: int) -> Tensor:
-    """Of each unit's weights. Every unit has equally many in each part."""
-    total, entries = 0, 0
+    """Return the mean magnitude of each unit's weights. Each has equally many in each part."""
+    total = 0
+    entries_per_unit = 0
     for part in parts:
-        shared = [axis for axis, side in enumerate(part.owners.shape) if side == 1]
         sums = ops.abs(part.variable)
-        sums = ops.reshape(ops.sum(sums, axis=shared) if shared else sums, (-1,))
-        own = np.flatnonzero(part.owners >= 0)
-        by_unit = own[np.argsort(part.owners.ravel()[own], kind="stable")].astype("int32")
+        broadcast_axes = [axis for axis, side in enumerate(part.owners.shape) if side == 1]
+        if broadcast_axes:
+            sums = ops.sum(sums, axis=broadcast_axes)
+        sums = ops.reshape(sums, (-1,))
+        owned = np.flatnonzero(part.owners >= 0)
+        by_unit = owned[np.argsort(part.owners.ravel()[owned], kind="stable")].astype("int32")
         total += ops.sum(ops.reshape(ops.take(sums, by_unit), (count, -1)), axis=1)
-        entries += len(own) // count * np.prod(part.variable.shape) // part.owners.size
-    return total / float(entries)
+        entries_per_unit += len(owned) // count * np.prod(part.variable.shape) // part.owners.size
+    return total / float(entries_per_unit)
 
 
 def rows_of(per_unit: Tensor, consumer: Consumer) -> Tensor:
-    """From a float per unit to one per input row of the consumer; 0 where the row is another's."""
+    """Return each input row's value of `per_unit`, or 0 where none of the units feeds the row."""
     taken = ops.take(per_unit, consumer.owners.clip(0).astype("int32"))
     return taken * (consumer.owners >= 0).astype("float32")
 
@@ -69,7 +84,9 @@ class Reset:
     """
 
     def __init__(self, units: Units, setup: Setup, zero_moments: bool) -> None:
-        self._units, self._optimizer, self._zero_moments = units, setup.optimizer, zero_moments
+        self._units = units
+        self._optimizer = setup.optimizer
+        self._zero_moments = zero_moments
         self._incoming = []
         for slices in units.incoming:
             parameter = Parameter(slices.variable, slices.layer)
@@ -77,33 +94,41 @@ class Reset:
             self._incoming.append((slices, fresh))
 
     def __call__(self, chosen: Tensor) -> None:
-        """`chosen` has a bool for each unit."""
+        """Reset the units that are True in `chosen`."""
         for slices, fresh in self._incoming:
             self._replace(slices, chosen, fresh() if fresh else None)
         for slices in self._units.outgoing:
             self._replace(slices, chosen, None)
 
     def keep_constants(self, chosen: Tensor) -> None:
-        """A batch norm after a dead unit puts out a constant. Move that into the next bias."""
-        for consumer in self._units.consumers if self._units.exact else ():
-            if (norm := consumer._behind) is not None:
-                constant = -norm.moving_mean * ops.rsqrt(norm.moving_variance + norm.epsilon)
-                constant = constant * (norm.gamma if norm.scale else 1) + (
-                    norm.beta if norm.center else 0
-                )
-                rows = rows_of(constant * ops.cast(chosen, constant.dtype), consumer)
-                consumer.layer.bias.assign_add(ops.einsum("r,sro->o", rows, by_row(consumer)))
+        """Move the constant that a batch norm puts out for a dead unit into the next bias."""
+        if not self._units.exact:
+            return
+        for consumer in self._units.consumers:
+            norm = consumer._behind
+            if norm is None:
+                continue
+            scale = norm.gamma if norm.scale else 1
+            shift = norm.beta if norm.center else 0
+            normalized_zero = -norm.moving_mean * ops.rsqrt(norm.moving_variance + norm.epsilon)
+            constant = normalized_zero * scale + shift
+            rows = rows_of(constant * ops.cast(chosen, constant.dtype), consumer)
+            consumer.layer.bias.assign_add(through_kernel(rows, consumer))
 
     def _replace(self, slices: Slices, chosen: Tensor, value: Tensor | None) -> None:
-        weight, where = slices.variable, entries_of(chosen, slices.owners, False)
+        """Set the chosen units' entries to those of `value`, or to zero if that is None."""
+        weight = slices.variable
+        mask = entries_of(chosen, slices.owners, False)
         zero = ops.convert_to_tensor(np.zeros((), weight.dtype))
         for variable in and_its_average(self._optimizer, weight):
-            variable.assign(ops.where(where, zero if value is None else value, variable.value))
-        for slot in optimizer_slots(self._optimizer, weight) if self._zero_moments else ():
-            slot.assign(ops.where(where, zero, slot.value))
+            variable.assign(ops.where(mask, zero if value is None else value, variable.value))
+        if self._zero_moments:
+            for slot in optimizer_slots(self._optimizer, weight):
+                slot.assign(ops.where(mask, zero, slot.value))
 
 
-def by_row(consumer: Consumer) -> Tensor:
-    """The kernel as (positions, input rows, outputs)."""
+def through_kernel(rows: Tensor, consumer: Consumer) -> Tensor:
+    """Return what a constant in each input row adds to each of the consumer's outputs."""
     kernel = consumer.layer.kernel
-    return ops.reshape(kernel, (-1, *kernel.shape[-2:]))
+    by_position = ops.reshape(kernel, (-1, *kernel.shape[-2:]))
+    return ops.einsum("r,sro->o", rows, by_position)

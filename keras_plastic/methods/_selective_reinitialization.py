@@ -36,7 +36,7 @@ class SelectiveReinitialization(Method):
     in Neural Networks".
     """
 
-    _resets_are = "weights_reset"
+    reset_metric = "weights_reset"
 
     def __init__(
         self,
@@ -57,14 +57,15 @@ class SelectiveReinitialization(Method):
             self.utility == "gradient" and not isinstance(p.layer, keras.layers.Embedding)
             for p in setup.parameters
         ]
-        self._random, self._optimizer = setup.noise, setup.optimizer
+        self._random = setup.noise
+        self._optimizer = setup.optimizer
         self.resets = self.state(0.0, dtype="float32")  # JAX's 32-bit integers could wrap around
 
     def gradients(self, gradients: list[Tensor], step: Step) -> list[Tensor]:
         def redraw() -> None:
-            for place, (weight, fresh) in enumerate(self._weights):
+            for index, (weight, fresh) in enumerate(self._weights):
                 value = weight.value
-                utility = ops.abs(value * gradients[place] if self._by_gradient[place] else value)
+                utility = ops.abs(value * gradients[index] if self._by_gradient[index] else value)
                 chosen = utility < self.threshold * ops.mean(utility)
                 if self.share:
                     chosen = ops.logical_or(chosen, self._lowest(utility))
@@ -77,11 +78,13 @@ class SelectiveReinitialization(Method):
         return gradients
 
     def _lowest(self, utility: Tensor) -> Tensor:
-        """A mask of `share` of them. Dead units' weights all have none, so chance breaks ties."""
+        """Return a mask of the `share` of the weights that have the lowest utility."""
         size = math.prod(utility.shape)
+        # The weights of dead units all have none, so chance breaks ties.
         flat = ops.reshape(utility, (size,)) + 1e-30 * self._random.uniform((size,))
         most = math.ceil(self.share * size)
-        places = ops.top_k(-flat, most)[1]
+        lowest = ops.top_k(-flat, most)[1]
+        # The last of them is taken with the chance of the fraction that is left over.
         taken = ops.arange(most, dtype="float32") + self._random.uniform(()) < self.share * size
-        mask = ops.scatter(places[:, None], ops.cast(taken, "float32"), (size,))
+        mask = ops.scatter(lowest[:, None], ops.cast(taken, "float32"), (size,))
         return ops.reshape(mask > 0, tuple(utility.shape))

@@ -7,7 +7,8 @@ from keras_plastic._base.types import Tensor
 from keras_plastic.methods._context import Setup, Step
 from keras_plastic.methods._method import Method
 
-_DEFAULTS = {"step": (1 - 1e-4, 1e-2), "task": (0.4, 0.1)}
+_DEFAULTS = {"step": (1 - 1e-4, 1e-2), "task": (0.4, 0.1)}  # (shrink, perturb)
+_LEAST_SHRINK_PER_STEP = 0.9  # without an explicit `every`
 
 
 @keras.saving.register_keras_serializable(package="keras_plastic")
@@ -35,7 +36,7 @@ class ShrinkAndPerturb(Method):
     Regularization".
     """
 
-    _follows_updates = True
+    waits_for_update = True
 
     def __init__(
         self, shrink: float | None = None, perturb: float | None = None, *, every: str | None = None
@@ -44,7 +45,7 @@ class ShrinkAndPerturb(Method):
         usual_shrink, usual_perturb = _DEFAULTS[self.every]
         self.shrink = checks.number("shrink", usual_shrink if shrink is None else shrink, maximum=1)
         self.perturb = checks.number("perturb", usual_perturb if perturb is None else perturb)
-        if every is None and self.shrink < 0.9:
+        if every is None and self.shrink < _LEAST_SHRINK_PER_STEP:
             raise ValueError(
                 f"Keeping only {self.shrink:g} of each weight at every step erases the network. To "
                 'do it once per task, pass `every="task"`; or else `every="step"`.'
@@ -72,4 +73,6 @@ class ShrinkAndPerturb(Method):
     def _apply(self) -> None:
         for variable, fresh in self._weights:
             value = self.shrink * variable
-            variable.assign(value + self.perturb * fresh() if self.perturb else value)
+            if self.perturb:
+                value += self.perturb * fresh()
+            variable.assign(value)

@@ -10,6 +10,8 @@ from keras_plastic.methods._method import Method
 
 
 class _Synapse(NamedTuple):
+    """A weight, and the state that SI keeps for it."""
+
     weight: keras.Variable
     anchor: keras.Variable
     before: keras.Variable  # the weight before the last update
@@ -18,6 +20,7 @@ class _Synapse(NamedTuple):
     importance: keras.Variable
 
     def whole_path(self) -> Tensor:
+        """Return ω with the last update, whose size is known only after it."""
         return self.path - self.gradient * (self.weight - self.before)
 
 
@@ -41,31 +44,42 @@ class SI(Method):
     Reference: Zenke et al., "Continual Learning Through Synaptic Intelligence".
     """
 
-    uses_task_boundaries = _looks_first = _state_by_weight = True
+    uses_task_boundaries = True
+    ends_task_first = True
+    after_freezing = "per_weight"
 
     def __init__(self, strength: float = 1.0, *, damping: float = 1.0) -> None:
         self.strength = checks.number("strength", strength)
         self.damping = checks.number("damping", damping, minimum=1e-12)
 
     def build(self, setup: Setup) -> None:
-        self._synapses = [
-            _Synapse(w, *map(self.state, [w, w, *[ops.zeros_like(w.value)] * 3]))
-            for w in (parameter.variable for parameter in setup.parameters)
-        ]
+        self._synapses = [self._synapse(parameter.variable) for parameter in setup.parameters]
+
+    def _synapse(self, weight: keras.Variable) -> _Synapse:
+        zeros = ops.zeros_like(weight.value)
+        return _Synapse(
+            weight=weight,
+            anchor=self.state(weight),
+            before=self.state(weight),
+            gradient=self.state(zeros),
+            path=self.state(zeros),
+            importance=self.state(zeros),
+        )
 
     def gradients(self, gradients: list[Tensor], step: Step) -> list[Tensor]:
         pulled = []
-        for s, gradient in zip(self._synapses, gradients, strict=True):
-            s.path.assign(s.whole_path())
-            s.before.assign(s.weight)
-            s.gradient.assign(gradient)
-            pulled.append(gradient + 2 * self.strength * s.importance * (s.weight - s.anchor))
+        for synapse, gradient in zip(self._synapses, gradients, strict=True):
+            synapse.path.assign(synapse.whole_path())
+            synapse.before.assign(synapse.weight)
+            synapse.gradient.assign(gradient)
+            pull = 2 * self.strength * synapse.importance * (synapse.weight - synapse.anchor)
+            pulled.append(gradient + pull)
         return pulled
 
     def end_task(self, task: Tensor) -> None:
-        for s in self._synapses:
-            moved = ops.square(s.weight - s.anchor) + self.damping
-            s.importance.assign_add(ops.relu(s.whole_path()) / moved)
-            s.anchor.assign(s.weight)
-            for spent in (s.path, s.gradient):
+        for synapse in self._synapses:
+            moved = ops.square(synapse.weight - synapse.anchor) + self.damping
+            synapse.importance.assign_add(ops.relu(synapse.whole_path()) / moved)
+            synapse.anchor.assign(synapse.weight)
+            for spent in (synapse.path, synapse.gradient):
                 spent.assign(ops.zeros_like(spent.value))

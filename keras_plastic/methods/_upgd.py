@@ -56,9 +56,10 @@ class UPGD(Method):
         largest *= self._utilities.mass  # the authors' maximum is not bias-corrected
         # If no weight is useful the maximum is not positive, and dividing would flip the ranking.
         largest = ops.maximum(largest, 1e-30)
-        return [
-            (g + self.noise * self._random.normal(weight.shape) if self.noise else g)
-            * (1 - self.protection * ops.sigmoid(utility / largest))
-            + self.weight_decay * weight
-            for (g, weight), utility in zip(pairs, utilities, strict=True)
-        ]
+        changed = []
+        for (gradient, weight), utility in zip(pairs, utilities, strict=True):
+            if self.noise:
+                gradient = gradient + self.noise * self._random.normal(weight.shape)
+            gate = 1 - self.protection * ops.sigmoid(utility / largest)
+            changed.append(gradient * gate + self.weight_decay * weight)
+        return changed

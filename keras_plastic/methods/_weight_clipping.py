@@ -36,14 +36,15 @@ class WeightClipping(Method):
         by_layer: dict[int, float] = {}
         for parameter in setup.parameters:
             if parameter.role == "kernel":
+                # A uniform distribution's limit is √3 times its standard deviation.
                 by_layer[id(parameter.layer)] = self.factor * math.sqrt(3) * spread_of(parameter)
-            if parameter.role in ("kernel", "bias"):
-                if limit := by_layer.get(id(parameter.layer)):
-                    self._limits.append((parameter.variable, self.state(limit, dtype="float32")))
-                else:
-                    setup.notes.append(
-                        f"WeightClipping has no bound for {parameter.variable.path}."
-                    )
+            if parameter.role not in ("kernel", "bias"):
+                continue
+            limit = by_layer.get(id(parameter.layer))
+            if limit:
+                self._limits.append((parameter.variable, self.state(limit, dtype="float32")))
+            else:
+                setup.notes.append(f"WeightClipping has no bound for {parameter.variable.path}.")
 
     def after_step(self, step: Step) -> None:
         for weight, limit in self._limits:

@@ -14,13 +14,21 @@ from keras_plastic.methods._context import Setup
 from keras_plastic.methods._method import Method
 
 _LINEAR_MAPS = (
-    *(layers.Dense, layers.EinsumDense, layers.Conv1D, layers.Conv2D, layers.Conv3D),
-    *(layers.DepthwiseConv1D, layers.DepthwiseConv2D),
+    layers.Dense,
+    layers.EinsumDense,
+    layers.Conv1D,
+    layers.Conv2D,
+    layers.Conv3D,
+    layers.DepthwiseConv1D,
+    layers.DepthwiseConv2D,
 )
 
 
 def layer_kernels(setup: Setup, method: object) -> list[Parameter]:
-    """Refuses a model that has none, since the method would silently do nothing."""
+    """Return the kernels that are a layer's linear map from its inputs to its units.
+
+    A model that has none is refused, since the method would silently do nothing.
+    """
     kernels = [
         p
         for p in setup.parameters
@@ -34,20 +42,25 @@ def layer_kernels(setup: Setup, method: object) -> list[Parameter]:
 
 
 def note_others(setup: Setup, method: object, kernels: list[Parameter]) -> None:
-    if others := [p.layer for p in setup.parameters if p.role == "kernel" and p not in kernels]:
+    """Tell the user of the layers whose kernels are not among `kernels`."""
+    others = [p.layer for p in setup.parameters if p.role == "kernel" and p not in kernels]
+    if others:
         names = listing(names_of(setup.model, others))
         setup.notes.append(f"{type(method).__name__} leaves alone the weights of {names}.")
 
 
 def stacked_shape(kernel: Parameter) -> tuple[int, int, int]:
-    """(positions, inputs, outputs), to which it can be reshaped."""
+    """Return the shape (positions, inputs, outputs): a matrix for each position of its window."""
     rows, outputs = kernel.matrix_shape
     positions = math.prod(getattr(kernel.layer, "kernel_size", ()))
     return positions, rows // positions, outputs
 
 
 class Averages:
-    """One for each of `like`. They are stored corrected, which loses less to rounding."""
+    """A bias-corrected moving average for each of the variables `like`.
+
+    They are stored corrected, which loses less to rounding.
+    """
 
     def __init__(self, like: Sequence[keras.Variable], decay: float) -> None:
         self._rate = 1 - decay
@@ -59,4 +72,5 @@ class Averages:
         mass = self.mass + self._rate * (1 - self.mass)
         self.mass.assign(mass)
         share = self._rate / mass
-        return [m.assign(m + share * (v - m)) for m, v in zip(self._means, values, strict=True)]
+        pairs = zip(self._means, values, strict=True)
+        return [mean.assign(mean + share * (value - mean)) for mean, value in pairs]

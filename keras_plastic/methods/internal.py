@@ -1,18 +1,28 @@
 """What `methods` offers to the other packages. It is not for users, and may change."""
 
 from keras_plastic.methods._classes import fill_new_classes
-from keras_plastic.methods._context import Storage
+from keras_plastic.methods._context import Storage, units_acted_on
+from keras_plastic.methods._memory import is_drawn_batch, is_stored_example
 from keras_plastic.methods._method import walk_attributes
-from keras_plastic.methods._mistakes import has_hook
+from keras_plastic.methods._mistakes import check_state, checking_prepare, checking_trace, has_hook
 from keras_plastic.methods._noise import Noise
-from keras_plastic.methods._regularize import Regularize, as_methods
+from keras_plastic.methods._regularize import Regularize, as_methods, unwrapped
+from keras_plastic.methods._reset import all_slices
 
 __all__ = [
     "Noise",
     "Regularize",
     "Storage",
+    "all_slices",
     "as_methods",
+    "check_state",
+    "checking_prepare",
+    "checking_trace",
     "fill_new_classes",
     "has_hook",
+    "is_drawn_batch",
+    "is_stored_example",
+    "units_acted_on",
+    "unwrapped",
     "walk_attributes",
 ]

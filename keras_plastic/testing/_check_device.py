@@ -34,32 +34,48 @@ write_results(sys.argv[1])
 
 
 def check_device(say: Callable[[str], None], *, needs_gpu: bool) -> bool:
-    """Whether all is well."""
+    """Report on the install through `say`, line by line, and return whether all is well."""
     say(f"keras-plastic {__version__}, Python {platform.python_version()}")
     say(", ".join(f"{name} {_version(name)}" for name in _PACKAGES))
     say(f"NVIDIA GPUs: {', '.join(installed_gpus().values()) or 'none found'}")
-    if (backend := keras.backend.backend()) not in ("tensorflow", "jax"):
+    backend = keras.backend.backend()
+    if backend not in ("tensorflow", "jax"):
         say(f"Training does not run on {backend}. Set KERAS_BACKEND to tensorflow or jax.")
         return False
-    stream = _device_trials.stream()
-    for kind, model in ("MLPs", _device_trials.mlp()), ("Others", _device_trials.convolutional()):
-        say(f"{kind}. {choose_plan(model, stream, backend_for(model), 'auto', None, 1000)}")
+    say(f"MLPs. {_default_plan(_device_trials.mlp())}")
+    say(f"Others. {_default_plan(_device_trials.convolutional())}")
     if not has_accelerator() and (needs_gpu or installed_gpus()):
         say(_why_no_gpu(backend))
         if needs_gpu:
             return False
+
     say("Trying each kind of work here, and on the CPU in another process:")
-    ours, theirs = _here_and_on_the_cpu()
-    verdicts = {name: _verdict(found, theirs[name]) for name, found in ours.items()}
-    for name, (_, text) in verdicts.items():
-        say(f"  {name:<24}{text}")
-    if well := all(passed for passed, _ in verdicts.values()):
+    here, on_the_cpu = _here_and_on_the_cpu()
+    all_passed = True
+    for name in here:
+        passed, verdict = _verdict(here[name], on_the_cpu[name])
+        say(f"  {name:<24}{verdict}")
+        all_passed &= passed
+    if all_passed:
         say("All is well." if has_accelerator() else "All is well on the CPU. No GPU is used.")
     else:
         say("Run `pip check`, and upgrade the backend and Keras together.")
         if has_accelerator():
             say('Until then, CUDA_VISIBLE_DEVICES="" keeps the work on the CPU.')
-    return well
+    return all_passed
+
+
+def _default_plan(model: keras.Model) -> str:
+    """Describe the plan that `train` picks for such a model here."""
+    plan = choose_plan(
+        model,
+        _device_trials.stream(),
+        backend_for(model),
+        requested="auto",
+        steps_per_call=None,
+        longest_stretch=1000,
+    )
+    return str(plan)
 
 
 def _version(package: str) -> str:
@@ -84,41 +100,44 @@ def _why_no_gpu(backend: str) -> str:
 
 
 def _results() -> dict[str, Array]:
-    """A trial that fails gives the text of its error."""
-    found = {}
+    """Run every trial. One that fails gives the text of its error in place of numbers."""
+    results = {}
     for name, trial in _device_trials.TRIALS.items():
         try:
             with full_precision():
-                found[name] = trial()
+                results[name] = trial()
         except Exception as error:  # a device's libraries raise classes of their own
-            found[name] = np.array(f"{type(error).__name__}: {gist(error)}")
-    return found
+            results[name] = np.array(f"{type(error).__name__}: {gist(error)}")
+    return results
 
 
 def write_results(path: str) -> None:
+    """Save the trials' results. The CPU's process calls this."""
     arrays: dict[str, Any] = _results()
     np.savez(path, **arrays)
 
 
 def _here_and_on_the_cpu() -> tuple[dict[str, Array], dict[str, Array]]:
+    """Return the trials' results from this process, and from one that sees no GPU."""
     with tempfile.TemporaryDirectory() as folder, tempfile.TemporaryFile() as errors:
         path = Path(folder, "results.npz")
         command = [sys.executable, "-P", "-c", _ON_THE_CPU, str(path)]
         with subprocess.Popen(command, env=child_settings(cpu_only=True), stderr=errors) as child:
-            ours = _results()
+            here = _results()
         if child.returncode:
             errors.seek(0)
             last = errors.read().decode(errors="replace").strip().rpartition("\n")[2]
             raise RuntimeError(f"The CPU's process ended with status {child.returncode}. {last}")
-        with np.load(path) as theirs:
-            return ours, dict(theirs)
+        with np.load(path) as on_the_cpu:
+            return here, dict(on_the_cpu)
 
 
-def _verdict(ours: Array, theirs: Array) -> tuple[bool, str]:
-    for place, found in ("here", ours), ("on the CPU", theirs):
-        if found.dtype.kind == "U":
-            return False, f"FAILS {place}: {found}"
-    difference = float(abs(ours - theirs).max())
+def _verdict(here: Array, on_the_cpu: Array) -> tuple[bool, str]:
+    """Return whether a trial passed, and the words for that."""
+    for place, result in ("here", here), ("on the CPU", on_the_cpu):
+        if result.dtype.kind == "U":  # the text of an error
+            return False, f"FAILS {place}: {result}"
+    difference = float(abs(here - on_the_cpu).max())
     if difference <= _TOLERANCE:
         return True, f"agrees within {difference:.0e}" if difference else "agrees exactly"
     return False, f"DIFFERS by {difference:.1e}"

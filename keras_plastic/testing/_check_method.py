@@ -57,8 +57,10 @@ def check_method(
     """
     as_methods([method] if off is None else [method, off])
     trial = _Trial(model, stream)
-    usual = model is None and stream is None
-    baseline = _usual_baseline(keras.config.dtype_policy().name) if usual else trial.weights([])
+    if model is None and stream is None:
+        baseline = _default_baseline(keras.config.dtype_policy().name)
+    else:
+        baseline = trial.weights([])
     with tempfile.TemporaryDirectory() as folder:
         compiled = trial.weights([method], run_dir=folder)
         if np.array_equal(compiled, baseline):
@@ -83,6 +85,8 @@ def check_method(
 
 
 class _Trial:
+    """Trains the same new model on the same stream, with any methods."""
+
     def __init__(
         self, model: Callable[[], keras.Model] | None, stream: streams.Stream | None
     ) -> None:
@@ -93,31 +97,43 @@ class _Trial:
             )
         if stream is None:
             x = np.random.RandomState(0).normal(size=(48, 6))
-            few = data.from_arrays(x, np.arange(48) % 3, validation=0)
-            stream = streams.random_labels(few, tasks=3, steps_per_task=6, batch_size=8)
+            dataset = data.from_arrays(x, np.arange(48) % 3, validation=0)
+            stream = streams.random_labels(dataset, tasks=3, steps_per_task=6, batch_size=8)
         if not isinstance(stream, streams.Stream) or len(stream) < 2:
             raise ValueError(
                 f"`stream` must have two tasks or more. Received: stream={checks.shown(stream)}"
             )
-        self.stream, self._model = stream, model or self._mlp
+        self.stream = stream
+        self._model = self._mlp if model is None else model
 
     def _mlp(self) -> keras.Model:
-        shapes: dict[str, Any] = {
-            "input_shape": self.stream.data.input_shape,
-            "num_classes": self.stream.num_classes,
-        }
-        return zoo.mlp(**shapes, width=8, depth=1, normalization="layer", seed=0)
+        return zoo.mlp(
+            input_shape=self.stream.data.input_shape,
+            num_classes=self.stream.num_classes,
+            width=8,
+            depth=1,
+            normalization="layer",
+            seed=0,
+        )
 
     def trained(self, methods: list[Any], **options: Any) -> keras.Model:
-        optimizer, copies = keras.optimizers.SGD(0.1, momentum=0.5), copy.deepcopy(methods)
-        options |= {"optimizer": optimizer, "methods": copies, "verbose": False}
+        """Return a new model, trained with copies of the methods and those options of `train`."""
         with full_precision():
-            return train(self._model, self.stream, **options).model
+            result = train(
+                self._model,
+                self.stream,
+                optimizer=keras.optimizers.SGD(0.1, momentum=0.5),
+                methods=copy.deepcopy(methods),
+                verbose=False,
+                **options,
+            )
+        return result.model
 
     def weights(self, methods: list[Any], **options: Any) -> Array:
         return flat_weights(self.trained(methods, **options))
 
     def check_replicas(self, method: Method | keras.Regularizer, alone: Array) -> None:
+        """Require that two replicas agree with each other, and with the weights `alone`."""
         import tensorflow as tf
 
         strategy = tf.distribute.MirroredStrategy(["CPU:0", "CPU:1"])
@@ -130,7 +146,8 @@ class _Trial:
 
 
 @functools.cache
-def _usual_baseline(dtype_policy: str) -> Array:
+def _default_baseline(dtype_policy: str) -> Array:
+    """Return the default trial's weights without methods. The argument is the cache's key."""
     return _Trial(None, None).weights([])
 
 
@@ -146,15 +163,17 @@ def _require_close(first: Array, second: Array, fault: str, tolerance: float = _
 
 
 def _on_two_devices(check: Callable[[], None]) -> None:
-    """TensorFlow cannot split its CPU once it has started, so this may need a new process."""
+    """Run `check` on two CPU devices. Once TensorFlow has started, that takes a new process."""
     import cloudpickle
     import tensorflow as tf
 
     if len(tf.config.list_logical_devices("CPU")) > 1 and not has_accelerator():
         check()
         return
+    # Pickled twice, so that the process has our `sys.path` before it imports the method's module.
     job = cloudpickle.dumps((sys.path, cloudpickle.dumps(check)))
-    command, settings = [sys.executable, "-c", _ON_TWO_DEVICES], child_settings(cpu_only=True)
+    command = [sys.executable, "-c", _ON_TWO_DEVICES]
+    settings = child_settings(cpu_only=True)
     done = subprocess.run(command, input=job, env=settings, capture_output=True, check=False)
     if done.returncode:
         raise AssertionError(f"On two replicas:\n{done.stderr.decode(errors='replace')[-3000:]}")

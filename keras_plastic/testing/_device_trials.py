@@ -14,16 +14,18 @@ from keras_plastic.incremental import ExactHead, IncrementalClassifier
 from keras_plastic.testing._check_method import flat_weights
 from keras_plastic.training import train
 
-_SHAPE, _CLASSES = (8, 8, 3), 4
+_SHAPE = (8, 8, 3)
+_CLASSES = 4
 
 
 def _examples() -> tuple[Array, Array]:
-    return np.random.RandomState(0).randint(0, 256, (64, *_SHAPE), np.uint8), np.arange(64) % 4
+    images = np.random.RandomState(0).randint(0, 256, (64, *_SHAPE), np.uint8)
+    return images, np.arange(64) % _CLASSES
 
 
 def stream() -> streams.Stream:
-    few = data.from_arrays(*_examples(), validation=0)
-    return streams.random_labels(few, tasks=2, steps_per_task=4, batch_size=16)
+    dataset = data.from_arrays(*_examples(), validation=0)
+    return streams.random_labels(dataset, tasks=2, steps_per_task=4, batch_size=16)
 
 
 def mlp(activation: str = "relu") -> keras.Model:
@@ -34,13 +36,21 @@ def mlp(activation: str = "relu") -> keras.Model:
 
 def convolutional() -> keras.Model:
     layers = keras.layers
-    model = keras.Sequential([keras.Input(_SHAPE), layers.Conv2D(8, 3, use_bias=False)])
-    for layer in (layers.BatchNormalization(), layers.ReLU(), layers.MaxPool2D(), layers.Flatten()):
-        model.add(layer)
-    model.add(layers.Dense(_CLASSES))
+    model = keras.Sequential(
+        [
+            keras.Input(_SHAPE),
+            layers.Conv2D(8, 3, use_bias=False),
+            layers.BatchNormalization(),
+            layers.ReLU(),
+            layers.MaxPool2D(),
+            layers.Flatten(),
+            layers.Dense(_CLASSES),
+        ]
+    )
     random = np.random.RandomState(0)
     for weight in model.trainable_weights:
-        weight.assign(weight.numpy() * (weight.ndim == 1) + random.normal(0, 0.1, weight.shape))
+        centre = weight.numpy() if weight.ndim == 1 else 0  # Keras drew the kernels without a seed
+        weight.assign(centre + random.normal(0, 0.1, weight.shape))
     return model
 
 
@@ -52,14 +62,15 @@ def _trained(model: Callable[[], keras.Model], *chosen: Any) -> Array:
 
 
 def _fitted() -> Array:
-    model, (x, y) = with_methods(mlp(), [regularizers.L2Init(0.1)], verbose=False), _examples()
+    x, y = _examples()
+    model = with_methods(mlp(), [regularizers.L2Init(0.1)], verbose=False)
     model.compile("sgd", keras.losses.SparseCategoricalCrossentropy(from_logits=True))
     model.fit(x / np.float32(255), y, batch_size=16, shuffle=False, verbose=0)
     return flat_weights(model)
 
 
 def _exact_head() -> Array:
-    """With enough features for the sums and the solve to go to a GPU."""
+    """Classify with enough features for the sums and the solve to go to a GPU."""
     prior = zoo.deep_prior("conv 128 3x3 centred crelu, gridpool 2, sqrt", input_shape=_SHAPE)
     x, y = _examples()
     clf = IncrementalClassifier(prior, head=ExactHead(ridge=1.0)).learn(x[:48], y[:48])

@@ -2,8 +2,6 @@
 
 import dataclasses
 import warnings
-import weakref
-import zlib
 from typing import Any
 
 import keras
@@ -11,26 +9,31 @@ import numpy as np
 
 from keras_plastic._base import checks
 from keras_plastic._base.types import Array
-from keras_plastic._engine import CARRIED_PREFIXES, Engine, assign_state, copied_optimizer, widened
+from keras_plastic._engine import (
+    Engine,
+    assign_state,
+    copied_optimizer,
+    remembered_methods,
+    widened,
+    widened_value,
+)
 from keras_plastic._keras.objective import Loss
-from keras_plastic.methods import Method
-from keras_plastic.methods.internal import Regularize
+from keras_plastic.methods.internal import unwrapped
 from keras_plastic.streams import Stream
-from keras_plastic.training._result import Result
+from keras_plastic.training._result import Result, final_state_of
 
-_TRAINED_WITH = weakref.WeakKeyDictionary[keras.Model, tuple[int, list[weakref.ref[Method]]]]()
-"""By model, the mark that training left it with, and the methods."""
+_CALLER = 5  # the stack level of the code that calls `train`, from a warning in `Run.start`
 
 
-@dataclasses.dataclass(frozen=True)
+@dataclasses.dataclass(frozen=True, kw_only=True)
 class FinalState:
     """Where a call of `train` ended.
 
     Attributes:
         streams: Its own, after those of the calls that it carried on from.
-        unfinished: What training had reached, by the place of each weight that an average or a
-            method's stand-in has replaced since.
-        mark: Of the model's weights.
+        unfinished: What training had reached, by the index of each weight that an average or a
+            method's weights for evaluation have replaced since.
+        first_columns: Of the model's weights, from `first_columns_of`.
         has_state: False for a finished run whose last checkpoint is gone.
     """
 
@@ -40,104 +43,106 @@ class FinalState:
     streams: list[Stream]
     history: list[dict[str, Any]]
     unfinished: dict[int, Array]
-    mark: int
+    first_columns: list[bytes]
     has_state: bool
 
     @classmethod
     def of(cls, result: Result) -> "FinalState":
-        if not isinstance(result, Result) or "_ending" not in vars(result):
+        """Return that of the argument `after`, or refuse one that cannot be carried on from."""
+        state = final_state_of(result) if isinstance(result, Result) else None
+        if not isinstance(state, FinalState):
             raise TypeError(
                 "`after` must be what `train` returned in this process, and no copy of it. "
                 f"Received: after={checks.shown(result)}"
             )
-        ending: FinalState = vars(result)["_ending"]
-        if not ending.has_state:
+        if not state.has_state:
             raise ValueError(
                 "`after` is of a finished run whose checkpoints are gone, and with them the state "
                 "of its optimizer and methods. Leave `after` out, or train it in a new `run_dir`."
             )
-        return ending
-
-    def optimizer_for(self, model: keras.Model) -> keras.Optimizer:
-        """The same one, or for a copy of the model a copy of it."""
-        if model is self.engine.model:
-            return self.optimizer
-        return copied_optimizer(self.optimizer, self.engine.model, model, *self._widths(model))
+        return state
 
     def check_model(self, model: keras.Model) -> None:
-        theirs, ours = ([tuple(w.shape) for w in m.weights] for m in (self.engine.model, model))
-        old, new = self._widths(model)
-        if len(theirs) != len(ours) or not all(
-            a == b or (a[:-1] == b[:-1] and (a[-1], b[-1]) == (old, new) and old < new)
-            for a, b in zip(theirs, ours, strict=True)
-        ):
+        """Refuse a model whose weights have other shapes, apart from added classes."""
+        old_count, new_count = self._output_counts(model)
+
+        def suits(old: keras.Variable, new: keras.Variable) -> bool:
+            if tuple(old.shape) == tuple(new.shape):
+                return True
+            if old_count >= new_count or tuple(old.shape[-1:]) != (old_count,):
+                return False
+            return tuple(new.shape) == (*old.shape[:-1], new_count)
+
+        trained = self.engine.model.weights
+        if len(trained) != len(model.weights) or not all(map(suits, trained, model.weights)):
             raise ValueError(
                 "With `after`, the model must be the one that was trained, a copy of it, or what "
                 f"`add_classes` made of it. {model.name!r} has other weights."
             )
 
+    def matches(self, model: keras.Model) -> bool:
+        """Return whether a model that passes `check_model` has the weights that training left."""
+        return first_columns_of(model) == self.first_columns
+
+    def optimizer_for(self, model: keras.Model) -> keras.Optimizer:
+        """Return the same optimizer, or for a copy of the model a copy of it."""
+        if model is self.engine.model:
+            return self.optimizer
+        old_count, new_count = self._output_counts(model)
+        return copied_optimizer(
+            self.optimizer,
+            source=self.engine.model,
+            target=model,
+            old_count=old_count,
+            new_count=new_count,
+        )
+
     def hand_over(self, engine: Engine) -> None:
         """Give `engine` the state of the methods, by their classes, and the count of steps."""
-        old, new = self._widths(engine.model)
-        theirs, ours = (
-            {name: v for name, v in each.state.named.items() if name.startswith(CARRIED_PREFIXES)}
-            for each in (self.engine, engine)
-        )
-        values = widened({name: v.numpy() for name, v in theirs.items()}, ours, old, new)
-        assign_state(ours, values)
-        for method in engine.methods if old < new else ():
-            method._added_classes(old)
-        for place, value in self.unfinished.items():
-            weight = engine.model.weights[place]
-            weight.assign(widened({"": value}, {"": weight}, old, new)[""])
+        old_count, new_count = self._output_counts(engine.model)
+        values = {name: variable.numpy() for name, variable in self.engine.state.carried().items()}
+        variables = engine.state.carried()
+        assign_state(variables, widened(values, variables, old_count, new_count))
+        if old_count < new_count:
+            engine.after_add_classes(old_count)
+        for index, value in self.unfinished.items():
+            weight = engine.model.weights[index]
+            weight.assign(widened_value(value, weight, old_count, new_count))
 
-    def _widths(self, model: keras.Model) -> tuple[int, int]:
-        old, new = (getattr(m, "outputs", None) for m in (self.engine.model, model))
-        return (old[0].shape[-1], new[0].shape[-1]) if old and new else (1, 1)
-
-
-def mark_of(model: keras.Model) -> int:
-    """A checksum that training changes, and that a copy keeps, even one with added classes."""
-    columns = (np.atleast_1d(weight.numpy())[..., :1] for weight in model.weights)
-    return zlib.crc32(b"".join(column.tobytes() for column in columns))
+    def _output_counts(self, model: keras.Model) -> tuple[int, int]:
+        """Return how many outputs the trained model has, and how many `model` has."""
+        old = getattr(self.engine.model, "outputs", None)
+        new = getattr(model, "outputs", None)
+        if not (old and new):  # a subclassed model, to which no classes can be added
+            return 1, 1
+        return old[0].shape[-1], new[0].shape[-1]
 
 
-def note_use(engine: Engine, mark: int) -> None:
-    used = [weakref.ref(_given(method)) for method in engine.methods]
-    _TRAINED_WITH[engine.model] = mark, used
+def first_columns_of(model: keras.Model) -> list[bytes]:
+    """Return a small part of each weight, which training changes and adding classes does not."""
+    return [np.atleast_1d(weight.numpy())[..., :1].tobytes() for weight in model.weights]
 
 
-def warn_of_lost_state(engine: Engine, mark: int, after: FinalState | None) -> None:
-    """Point out state that does not follow on from the weights, which have `mark`."""
-    if after:
-        if mark != after.mark:
-            warnings.warn(
-                "The weights have changed since the call that `after` came from, but the methods' "
-                "state and the history are from then. Pass the latest result.",
-                stacklevel=5,
-            )
-        return
-    before = [
-        reference()
-        for model, (its_mark, used) in list(_TRAINED_WITH.items())
-        if model is engine.model or its_mark == mark
-        for reference in used
-    ]
-    lost = [
-        name
-        for name, method in zip(engine.state.method_names, engine.methods, strict=True)
-        if any(_given(method) is other for other in before)
-        if any(key.startswith(f"methods/{name}/") for key in engine.state.named)
-    ]
+def warn_of_changed_weights() -> None:
+    warnings.warn(
+        "The weights have changed since the call that `after` came from, but the methods' state "
+        "and the history are from then. Pass the latest result.",
+        stacklevel=_CALLER,
+    )
+
+
+def warn_of_lost_state(engine: Engine) -> None:
+    """Warn of methods that last trained this model, and whose state has now been built anew."""
+    earlier = {id(method) for method in remembered_methods(engine.model)}
+    lost = []
+    for name, method in zip(engine.state.method_names, engine.methods, strict=True):
+        has_state = any(key.startswith(f"methods/{name}/") for key in engine.state.named)
+        if has_state and id(unwrapped(method)) in earlier:
+            lost.append(name)
     if lost:
         warnings.warn(
             f"{', '.join(lost)} trained this model before, and now starts without what it had "
             "gathered. To carry on, pass the earlier result as `after=`. To start anew without "
             "this warning, pass new methods.",
-            stacklevel=5,
+            stacklevel=_CALLER,
         )
-
-
-def _given(method: Method) -> Any:
-    """The user's own object."""
-    return method.regularizer if isinstance(method, Regularize) else method

@@ -17,40 +17,50 @@ from keras_plastic.streams import Stream, Task
 from keras_plastic.training._measures import Scores
 from keras_plastic.training._trainer import Trainer
 
+_MOST_EXAMPLES = 256  # in a batch, unless the stream's batches are larger
+_MOST_VALUES = 2**20  # in its inputs, likewise
+
 
 class Evaluator:
+    """Runs a trainer's model on a stream's examples, in inference mode."""
+
     def __init__(self, trainer: Trainer, stream: Stream, replicas: int) -> None:
         data = stream.data
-        affordable = max(stream.batch_size, min(256, 2**20 // data._values))
+        affordable = max(stream.batch_size, min(_MOST_EXAMPLES, _MOST_VALUES // data._values))
         size = min(affordable, max(len(data.train), len(data.validation), len(data.test)))
-        self._trainer, self._size = trainer, math.ceil(size / replicas) * replicas
+        self._trainer = trainer
+        self._size = math.ceil(size / replicas) * replicas
 
     def check(self, model: keras.Model) -> None:
+        """Refuse a stateful model, unless it takes batches of just this size."""
         if fixed_batch_size(model) != self._size:
             refuse_stateful(model, "`train`", "Use `kp.with_methods` and `fit`.")
 
     def sample_outputs(self, task: Task) -> Array:
+        """Return the model's outputs on the task's first training examples."""
         x, _ = self._batch(task, task._train, np.arange(self._size))
         outputs: Array = ops.convert_to_numpy(self._trainer.predict(x))
         return outputs
 
     def scores(self, task: Task, examples: Split) -> Scores:
-        found = []
+        """Return the score of each of those examples, as the task shows them."""
+        if not len(examples):
+            return Scores.empty()
+        parts = []
         for start in range(0, len(examples), self._size):
             x, y = self._batch(task, examples, np.arange(start, start + self._size))
-            found.append(self._trainer.score(y, self._trainer.predict(x)))
-        joined = np.hstack([np.zeros((3, 0)), *map(ops.convert_to_numpy, found)])
+            parts.append(self._trainer.score(y, self._trainer.predict(x)))
+        joined = np.hstack([ops.convert_to_numpy(part) for part in parts]).astype(float)
         return Scores(*joined[:, : len(examples)])
 
-    def diagnostician(self, model: keras.Model) -> Callable[[Task], dict[str, Any]]:
-        """Diagnostics on one batch of examples, spread evenly over the task's training split."""
+    def diagnostics_function(self, model: keras.Model) -> Callable[[Task], dict[str, Any]]:
+        """Return what diagnoses the model on one batch, spread over a task's training split."""
         probe = Probe(model)
 
         def summarize(x: Tensor, y: Tensor) -> tuple[Tensor, list[list[Tensor]]]:
-            gradients, activations = self._trainer.look_inside(probe.taps, x, y)
-            return ops.stack([ops.sum(ops.square(g)) for g in gradients]), probe.summaries(
-                activations
-            )
+            gradients, activations = self._trainer.gradients_and_taps(probe.taps, x, y)
+            squared_norms = ops.stack([ops.sum(ops.square(g)) for g in gradients])
+            return squared_norms, probe.summaries(activations)
 
         compiled = self._trainer.compile(summarize)
 
@@ -58,15 +68,15 @@ class Evaluator:
             positions = np.arange(self._size) * len(task._train) // self._size
             squares, summaries = compiled(*self._batch(task, task._train, positions))
             squares = ops.convert_to_numpy(squares).astype(float)
-            found = probe.report(summaries)
+            report = probe.report(summaries)
             for weight, square in zip(model.trainable_variables, squares, strict=True):
-                if weight.path in found["layers"]:
-                    found["layers"][weight.path].setdefault("gradient_norm", math.sqrt(square))
-            return {"gradient_norm": math.sqrt(squares.sum())} | found
+                if weight.path in report["layers"]:
+                    report["layers"][weight.path].setdefault("gradient_norm", math.sqrt(square))
+            return {"gradient_norm": math.sqrt(squares.sum()), **report}
 
         return diagnose
 
     def _batch(self, task: Task, examples: Split, positions: Array) -> tuple[Any, Array]:
-        """Filled up with copies of the last example, which is harmless in inference mode."""
+        """Read a batch. Past the end it repeats the last example, harmless in inference mode."""
         x, y = task._read(examples, positions.clip(max=len(examples) - 1))
         return by_name(x), y

@@ -17,11 +17,12 @@ from keras_plastic.streams.internal import DISJOINT, MEMORIZED, OVERLAPPING
 from keras_plastic.training._result import matrix_of
 
 _PREFIXES = {"train": "train", "validation": "val", "test": "test"}
-_COMPARED = 32
+_COMPARED = 32  # held-out examples of each task, to tell whether two tasks share theirs
 Matrix = bool | Literal["seen"]
 
 
 def check_matrix(value: object) -> None:
+    """Refuse what is no value for `accuracy_matrix`."""
     if not (isinstance(value, bool | np.bool_) or (isinstance(value, str) and value == "seen")):
         raise ValueError(
             '`accuracy_matrix` must be True or False, or "seen". '
@@ -30,98 +31,133 @@ def check_matrix(value: object) -> None:
 
 
 class Scores(NamedTuple):
-    """Of each example. `masked` is whether it is right among the classes of its own task."""
+    """The scores of some examples. Each part has an entry for each example."""
 
     losses: Array
     correct: Array
-    masked: Array
+    masked: Array  # whether it is correct among the classes of its own task
+
+    @classmethod
+    def empty(cls) -> "Scores":
+        return cls(np.zeros(0), np.zeros(0), np.zeros(0))
 
     def of(self, rows: Array | slice) -> "Scores":
+        """Return those of some of the examples."""
         return Scores(*(part[rows] for part in self))
 
 
 class Measures:
-    """The last of `streams` is being trained on, and the others came before it.
+    """Computes the figures of an evaluation.
 
-    `matrix` asks for the accuracy on every task. Disjoint tasks get it unasked, since one pass over
-    a split has it.
+    Args:
+        streams: The last is being trained on, and the others came before it.
+        score: A function that scores some examples, as a task shows them.
+        matrix: Whether to measure the accuracy on every task, as `train`'s `accuracy_matrix`.
+            Disjoint tasks get that unasked, since one pass over a split has it.
     """
 
     def __init__(
         self, streams: Sequence[Stream], score: Callable[[Task, Split], Scores], *, matrix: Matrix
     ) -> None:
-        self._streams, self._stream, self._score = streams, streams[-1], score
-        self._asked, regression = bool(matrix), self._stream.data.regression
+        self._streams = streams
+        self._stream = streams[-1]
+        self._score = score
+        self._matrix_asked = bool(matrix)
         self._whole_matrix = matrix != "seen"
-        if matrix and regression:
+        if matrix and self._stream.data.regression:
             raise ValueError("Regression has no accuracy, so leave `accuracy_matrix` out.")
-        self._free = all(stream.name in DISJOINT for stream in streams)
+        self._disjoint = all(stream.name in DISJOINT for stream in streams)
 
     def row(self, task: Task, history: list[dict[str, Any]], *, task_end: bool) -> dict[str, Any]:
-        """`history` has the evaluations so far, those of the earlier streams too."""
-        row: dict[str, Any] = {}
-        classifies, passes = not task._data.regression, dict[str, Scores]()
-        for split, prefix in _PREFIXES.items():
-            whole = split != "train" and task._change.labels_other_classes and classifies
-            scores = own = self._score(task, task._examples(split, all_classes=whole))
-            if whole:
-                passes[split], own = scores, scores.of(task._indices(split))
-            row[f"{prefix}_loss"] = _mean(own.losses)
-            row[f"{prefix}_accuracy"] = _mean(own.correct) if classifies else None
-            if split != "train":
-                row[f"{prefix}_accuracy_all"] = _mean(scores.correct) if whole else None
-        if (self._free or (self._asked and task_end)) and np.isfinite(row["train_loss"]):
+        """Measure. `history` has the evaluations so far, those of the earlier streams too."""
+        row, whole_splits = self._on_present_task(task)
+        wants_other_tasks = self._disjoint or (self._matrix_asked and task_end)
+        if wants_other_tasks and np.isfinite(row["train_loss"]):
             ended = [earlier for earlier in history if earlier["task_end"]]
-            for split in self._splits():
-                columns = self._columns(task, split, passes.get(split), len(ended))
-                row |= self._kept(split, columns, len(ended))
-                if task_end and classifies:
-                    row |= self._matrix_row(split, columns, ended)
+            for split in self._matrix_splits():
+                by_task = self._scores_by_task(task, split, whole_splits.get(split), len(ended))
+                row.update(self._on_seen_tasks(split, by_task[: len(ended) + 1]))
+                if task_end and not task._data.regression:
+                    row.update(self._matrix_row(split, by_task, ended))
         return row
 
-    def _splits(self) -> list[str]:
-        """Without a test split, or with random labels, the training split stands in for it."""
-        data, held_out = self._stream.data, self._stream.name not in MEMORIZED
-        main = ["test"] if len(data.test) and held_out else ["train"] * self._asked
-        return main + ["validation"] * (len(data.validation) > 0 and held_out)
+    def _on_present_task(self, task: Task) -> tuple[dict[str, Any], dict[str, Scores]]:
+        """Return its figures, and the scores of each split that was scored on all classes."""
+        row: dict[str, Any] = {}
+        whole_splits: dict[str, Scores] = {}
+        classifies = not task._data.regression
+        for split, prefix in _PREFIXES.items():
+            all_classes = split != "train" and task._change.labels_other_classes and classifies
+            scores = self._score(task, task._examples(split, all_classes=all_classes))
+            of_task = scores
+            if all_classes:
+                whole_splits[split] = scores
+                of_task = scores.of(task._indices(split))
+            row[f"{prefix}_loss"] = _mean(of_task.losses)
+            row[f"{prefix}_accuracy"] = _mean(of_task.correct) if classifies else None
+            if split != "train":
+                row[f"{prefix}_accuracy_all"] = _mean(scores.correct) if all_classes else None
+        return row, whole_splits
 
-    def _columns(self, task: Task, split: str, whole: Scores | None, position: int) -> list[Scores]:
-        """For each task, on the examples that are its own. Empty for one that is left out."""
-        columns, count = [], sum(map(len, self._streams))
+    def _matrix_splits(self) -> list[str]:
+        """Return the splits on which the other tasks are measured."""
+        data = self._stream.data
+        generalizes = self._stream.name not in MEMORIZED
+        splits = []
+        if generalizes and len(data.test):
+            splits.append("test")
+        elif self._matrix_asked:  # the training split stands in, as with random labels
+            splits.append("train")
+        if generalizes and len(data.validation):
+            splits.append("validation")
+        return splits
+
+    def _scores_by_task(
+        self, task: Task, split: str, whole_split: Scores | None, position: int
+    ) -> list[Scores]:
+        """Return each task's scores on the examples that it adds; empty for one that is left out.
+
+        `task` is the present one, at `position`. `whole_split` has its scores on all classes, which
+        serve for the tasks that show the same data unchanged.
+        """
+        count = sum(len(stream) for stream in self._streams)
         wanted = count if self._whole_matrix else position + 2  # forward transfer needs the next
+        by_task = []
         for other in itertools.islice(itertools.chain(*self._streams), wanted):
-            if other._data is task._data and whole and _plain(other) and _plain(task):
-                columns.append(whole.of(other._new_indices(split)))
+            same_examples = other._data is task._data and _unchanged(other) and _unchanged(task)
+            if whole_split is not None and same_examples:
+                by_task.append(whole_split.of(other._new_indices(split)))
             else:
                 examples = other._examples(split, all_classes=True)
-                columns.append(self._score(other, examples._select(other._new_indices(split))))
-        return columns + [Scores(*np.zeros((3, 0)))] * (count - len(columns))
+                by_task.append(self._score(other, examples._select(other._new_indices(split))))
+        return by_task + [Scores.empty() for _ in range(count - len(by_task))]
 
-    def _kept(self, split: str, columns: list[Scores], position: int) -> dict[str, Any]:
-        prefix, seen = _PREFIXES[split], columns[: position + 1]
+    def _on_seen_tasks(self, split: str, seen: list[Scores]) -> dict[str, Any]:
+        """Return the figures over all the tasks so far."""
+        prefix = _PREFIXES[split]
         if self._stream.data.regression:
-            return {f"{prefix}_loss_seen": _mean(np.concatenate([one.losses for one in seen]))}
-        row = {f"{prefix}_accuracy_seen": _mean(np.concatenate([one.correct for one in seen]))}
+            return {f"{prefix}_loss_seen": _mean(np.concatenate([task.losses for task in seen]))}
+        row = {f"{prefix}_accuracy_seen": _mean(np.concatenate([task.correct for task in seen]))}
         if all(stream._groups is not None for stream in self._streams):
-            row[f"{prefix}_accuracy_masked"] = _mean_of([_mean(one.masked) for one in seen])
+            row[f"{prefix}_accuracy_masked"] = _mean_of([_mean(task.masked) for task in seen])
         return row
 
     def _matrix_row(
-        self, split: str, columns: list[Scores], ended: list[dict[str, Any]]
+        self, split: str, by_task: list[Scores], ended: list[dict[str, Any]]
     ) -> dict[str, Any]:
-        start, found = "val_" * (split == "validation"), [_mean(one.correct) for one in columns]
+        """Return the accuracy on each task and, where they make sense, forgetting and transfer."""
+        prefix = "val_" if split == "validation" else ""
+        key = f"{prefix}task_accuracies"
+        accuracies = [_mean(task.correct) for task in by_task]
         row = {
-            f"{start}earlier_tasks_accuracy": _mean_of(found[: len(ended)]),
-            f"{start}task_accuracies": found,
+            f"{prefix}earlier_tasks_accuracy": _mean_of(accuracies[: len(ended)]),
+            key: accuracies,
         }
-        rows = [*ended, row]
-        if (
-            self._shares_examples
-            or _pooled(self._streams, ended)
-            or any(f"{start}task_accuracies" not in r for r in rows)
-        ):
+        has_every_row = all(key in earlier for earlier in ended)
+        if self._shares_examples or _pooled(self._streams, ended) or not has_every_row:
             return row
-        matrix = matrix_of(rows, f"{start}task_accuracies")[:, : len(rows)]
+        rows = [*ended, row]
+        matrix = matrix_of(rows, key)[:, : len(rows)]
         summary = transfer(matrix, untrained=self._chances[: len(rows)])
         return row | {f"{_PREFIXES[split]}_{name}": value for name, value in summary.items()}
 
@@ -131,6 +167,7 @@ class Measures:
 
     @functools.cached_property
     def _chances(self) -> list[float]:
+        """The accuracy of guessing, on each task."""
         return [
             1 / (stream.num_classes if stream._masks is None else len(task.classes))
             for stream in self._streams
@@ -139,12 +176,15 @@ class Measures:
 
 
 def overlapping(streams: Sequence[Stream], history: list[dict[str, Any]]) -> bool:
-    """Whether the columns of the matrix share examples."""
+    """Return whether the columns of the accuracy matrix share examples."""
     return _pooled(streams, history) or _share_examples(streams)
 
 
 def _pooled(streams: Sequence[Stream], history: list[dict[str, Any]]) -> bool:
-    """Release 0.1.0 measured a growing pool as a whole, and has no accuracy on all seen."""
+    """Return whether the history measured a growing pool as a whole, and not by added classes.
+
+    The runs that release 0.1.0 stored did. They are known by having no accuracy on all seen.
+    """
     return any(stream.name == "class_incremental" for stream in streams) and any(
         "task_accuracies" in row and not any(key.endswith("_seen") for key in row)
         for row in history
@@ -152,6 +192,7 @@ def _pooled(streams: Sequence[Stream], history: list[dict[str, Any]]) -> bool:
 
 
 def _share_examples(streams: Sequence[Stream]) -> bool:
+    """Return whether any two of the streams' tasks are tested on the same examples."""
     names = {stream.name for stream in streams}
     if names & OVERLAPPING:
         return True
@@ -159,17 +200,19 @@ def _share_examples(streams: Sequence[Stream]) -> bool:
 
 
 def _repeats(streams: Sequence[Stream]) -> bool:
-    """Whether the held-out examples of two tasks begin alike."""
+    """Return whether the held-out examples of two tasks begin alike."""
     starts = []
     for task in itertools.chain(*streams):
         split = "test" if len(task._data.test) else "validation"
-        if len(first := task._new_indices(split)[:_COMPARED]):
+        first = task._new_indices(split)[:_COMPARED]
+        if len(first):
             x, y = task._read(task._examples(split, all_classes=True), first)
             starts.append(hashlib.sha256(x.tobytes() + y.tobytes()).digest())
     return len(set(starts)) < len(starts)
 
 
-def _plain(task: Task) -> bool:
+def _unchanged(task: Task) -> bool:
+    """Return whether the task shows its data's inputs and labels as they are."""
     return not (task._change.transform or task._change.relabel)
 
 
@@ -178,4 +221,5 @@ def _mean(values: Array) -> float | None:
 
 
 def _mean_of(values: list[float | None]) -> float | None:
+    """Return the mean of those that are not None."""
     return _mean(np.array([value for value in values if value is not None]))

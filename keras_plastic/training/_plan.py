@@ -16,14 +16,27 @@ from keras_plastic.streams import Stream
 from keras_plastic.streams.internal import Augment
 
 PLANS = ("xla_loop", "xla_step", "graph", "eager")
-_MOST_STEPS = 1000
+_MOST_STEPS = 1000  # in one call
 _MOST_SMALL = 2**18  # values, which fit a core's own cache
 _BLOCK_BYTES = {"CPU": 2**22, "GPU": 2**24, "TPU": 2**24}  # small blocks reuse warm memory
 _BLOCK_OPERATIONS = {"CPU": 1e11, "GPU": 1e13, "TPU": 1e13}  # a call should last about a second
+_CALLER = 5  # the stack level of the code that calls `train`, from `choose_plan`
 
 
-@dataclasses.dataclass(frozen=True)
+@dataclasses.dataclass(frozen=True, kw_only=True)
 class Plan:
+    """How a run's steps are executed.
+
+    Attributes:
+        name: One of `PLANS`.
+        steps_per_call: The most steps that one compiled call takes.
+        device: "CPU", "GPU" or "TPU".
+        reason: Why it was picked.
+        hint: Advice on making it faster, if there is any.
+        float32_for_bfloat16: Whether bfloat16 layers compute in float32, for want of the hardware.
+        small_steps: Whether a step works within one core's cache.
+    """
+
     name: str
     steps_per_call: int
     device: str
@@ -54,90 +67,133 @@ def choose_plan(
     longest_stretch: int,
     augment: Augment = False,
 ) -> Plan:
-    """`longest_stretch` is the most steps without an evaluation. `augment` runs in the step."""
-    device, replicas = backend.device(), backend.replicas
-    if stream.batch_size % replicas:
+    """Return the plan for training the model on the stream, or refuse one that cannot work.
+
+    Args:
+        model, stream, backend: Those of the run.
+        requested: A plan's name, or "auto".
+        steps_per_call: What the user asked for, if anything.
+        longest_stretch: The most steps without an evaluation.
+        augment: The augmentation that runs inside the step.
+    """
+    if stream.batch_size % backend.replicas:
         raise ValueError(
-            f"The {replicas} replicas must get equal parts of each batch. "
+            f"The {backend.replicas} replicas must get equal parts of each batch. "
             f"Received: batch_size={stream.batch_size}"
         )
     if steps_per_call is not None:
         steps_per_call = checks.integer("steps_per_call", steps_per_call)
-    tensorflow = keras.backend.backend() == "tensorflow"
-    layers = all_layers(model)
-    convolutional = any("Conv" in type(layer).__name__ for layer in layers) or any(
-        weight.ndim >= 4 for weight in model.weights
-    )
-    cpu_convolutions = convolutional and device == "CPU"
-    if checks.choice("plan", requested, ["auto", *PLANS]) != "auto":
-        name, reason = requested, "as requested"
-    elif backend.distributed:
-        name, reason = "graph", f"{replicas} replicas"
-    elif steps_per_call is not None and steps_per_call > 1:
-        name, reason = "xla_loop", "for steps_per_call"
-    elif tensorflow and device == "GPU" and ops_are_deterministic():
-        name, reason = "graph", "XLA lacks some deterministic kernels"
-    elif not all(layer.supports_jit for layer in layers):
-        name, reason = "graph" if tensorflow else "eager", "a layer does not support XLA"
-    elif tensorflow and not _has_xla(augment):
-        name, reason = "graph", "the augmentation of replayed examples does not support XLA"
-    elif cpu_convolutions and tensorflow:
-        name, reason = "graph", "convolutions on a CPU are faster without XLA"
-    elif convolutional:
-        name, reason = "xla_step", "the model is convolutional"
+    if checks.choice("plan", requested, ["auto", *PLANS]) == "auto":
+        name, reason = _automatic_plan(model, backend, steps_per_call, augment)
     else:
-        name, reason = "xla_loop", "the model has no convolutions"
+        name, reason = requested, "as requested"
+    _check_possible(name, backend, steps_per_call, augment)
 
-    if name == "graph" and not tensorflow:
+    device = backend.device()
+    on_cpu = device == "CPU"
+    cpu_convolutions = on_cpu and _is_convolutional(model)
+    if name == "xla_loop" and cpu_convolutions:
+        warnings.warn(
+            "Convolutions inside an XLA loop on a CPU are extremely slow.", stacklevel=_CALLER
+        )
+    has_bfloat16 = any(layer.dtype_policy.name == "mixed_bfloat16" for layer in all_layers(model))
+    float32_for_bfloat16 = has_bfloat16 and on_cpu and name != "eager" and lacks_bfloat16()
+    if float32_for_bfloat16:
+        warnings.warn(
+            "This processor has no bfloat16, and imitating it is slow, so training stays in "
+            "float32. The model keeps its policy.",
+            stacklevel=_CALLER,
+        )
+    if steps_per_call is None:
+        steps_per_call = _block_steps(model, stream, device) if name == "xla_loop" else 1
+    return Plan(
+        name=name,
+        steps_per_call=min(steps_per_call, longest_stretch),
+        device=device,
+        reason=reason,
+        hint=_onednn_hint() if cpu_convolutions and name == "graph" else "",
+        float32_for_bfloat16=float32_for_bfloat16,
+        small_steps=on_cpu and not _on_tensorflow() and _is_small_mlp(model, stream.batch_size),
+    )
+
+
+def _automatic_plan(
+    model: keras.Model, backend: Backend, steps_per_call: int | None, augment: Augment
+) -> tuple[str, str]:
+    """Return the name of the best plan, and the reason for it."""
+    tensorflow = _on_tensorflow()
+    if backend.distributed:
+        return "graph", f"{backend.replicas} replicas"
+    if steps_per_call is not None and steps_per_call > 1:
+        return "xla_loop", "for steps_per_call"
+    if tensorflow and backend.device() == "GPU" and ops_are_deterministic():
+        return "graph", "XLA lacks some deterministic kernels"
+    if not all(layer.supports_jit for layer in all_layers(model)):
+        return ("graph" if tensorflow else "eager"), "a layer does not support XLA"
+    if tensorflow and not _has_xla(augment):
+        return "graph", "the augmentation of replayed examples does not support XLA"
+    if not _is_convolutional(model):
+        return "xla_loop", "the model has no convolutions"
+    if tensorflow and backend.device() == "CPU":
+        return "graph", "convolutions on a CPU are faster without XLA"
+    return "xla_step", "the model is convolutional"
+
+
+def _check_possible(
+    name: str, backend: Backend, steps_per_call: int | None, augment: Augment
+) -> None:
+    """Refuse a plan that cannot run here."""
+    if name == "graph" and not _on_tensorflow():
         raise ValueError("JAX always compiles with XLA; use 'xla_step'. Received: plan='graph'")
-    if tensorflow and name.startswith("xla") and not _has_xla(augment):
+    if _on_tensorflow() and name.startswith("xla") and not _has_xla(augment):
         raise ValueError(
             "XLA cannot compile this augmentation, which replay needs inside the step. "
             f"Use the plan 'graph'. Received: plan={name!r}"
         )
     if backend.distributed and name != "graph":
         raise ValueError(f"Under a strategy the plan must be 'graph'. Received: plan={name!r}")
-    if name == "xla_loop" and cpu_convolutions:
-        warnings.warn("Convolutions inside an XLA loop on a CPU are extremely slow.", stacklevel=4)
-    if steps_per_call is None:
-        steps_per_call = _block_steps(model, stream, device) if name == "xla_loop" else 1
-    elif steps_per_call > 1 and name != "xla_loop":
+    if steps_per_call is not None and steps_per_call > 1 and name != "xla_loop":
         raise ValueError(f"The plan {name!r} runs one step per call. Received: {steps_per_call=}")
-    hint = _onednn_hint() if cpu_convolutions and name == "graph" else ""
-    halved = any(layer.dtype_policy.name == "mixed_bfloat16" for layer in layers)
-    if emulated := halved and device == "CPU" and name != "eager" and lacks_bfloat16():
-        warnings.warn(
-            "This processor has no bfloat16, and imitating it is slow, so training stays in "
-            "float32. The model keeps its policy.",
-            stacklevel=4,
-        )
-    small = not tensorflow and device == "CPU" and _is_small_mlp(model, stream.batch_size)
-    return Plan(name, min(steps_per_call, longest_stretch), device, reason, hint, emulated, small)
+
+
+def _on_tensorflow() -> bool:
+    return bool(keras.backend.backend() == "tensorflow")
+
+
+def _is_convolutional(model: keras.Model) -> bool:
+    """Return whether it has a convolution, by a layer's class or by a weight's rank."""
+    if any("Conv" in type(layer).__name__ for layer in all_layers(model)):
+        return True
+    return any(weight.ndim >= 4 for weight in model.weights)
 
 
 def _is_small_mlp(model: keras.Model, batch_size: int) -> bool:
-    """Whether every matrix is a dense layer's, and is small, as are its inputs and outputs."""
-    small = {
-        id(layer.kernel)
-        for layer in all_layers(model)
-        if isinstance(layer, keras.layers.Dense) and layer.built
-        if len((layer.get_build_config() or {}).get("input_shape", ())) == 2
-        if max(math.prod(layer.kernel.shape), batch_size * max(layer.kernel.shape)) <= _MOST_SMALL
-    }
+    """Return whether every matrix is a dense layer's, and small, as are its inputs and outputs."""
+    small = set()
+    for layer in all_layers(model):
+        if isinstance(layer, keras.layers.Dense) and layer.built:
+            takes_rows = len((layer.get_build_config() or {}).get("input_shape", ())) == 2
+            largest = max(math.prod(layer.kernel.shape), batch_size * max(layer.kernel.shape))
+            if takes_rows and largest <= _MOST_SMALL:
+                small.add(id(layer.kernel))
     return all(id(weight) in small for weight in model.weights if weight.ndim > 1)
 
 
 def _has_xla(augment: Augment) -> bool:
+    """Return whether XLA can compile the augmentation. It cannot compile a Python function."""
     if isinstance(augment, keras.Layer):
         return all(layer.supports_jit for layer in all_layers(augment))
     return not callable(augment)
 
 
 def _block_steps(model: keras.Model, stream: Stream, device: str) -> int:
+    """Return how many steps fit the device's budgets of bytes and of operations for one call."""
     batch_bytes = stream.batch_size * stream.data.train._read(slice(1)).nbytes
+    # An estimate: for each weight, 6 for each example's two passes, and 100 for the rest.
     operations = model.count_params() * (6 * stream.batch_size + 100)
-    limits = _BLOCK_BYTES[device] / batch_bytes, _BLOCK_OPERATIONS[device] / operations
-    return max(1, int(min(_MOST_STEPS, *limits)))
+    by_bytes = _BLOCK_BYTES[device] / batch_bytes
+    by_operations = _BLOCK_OPERATIONS[device] / operations
+    return max(1, int(min(_MOST_STEPS, by_bytes, by_operations)))
 
 
 def _onednn_hint() -> str:

@@ -9,20 +9,39 @@ import numpy as np
 from keras_plastic._base.types import Array
 from keras_plastic.diagnostics.internal import OverlappingMatrix
 
-TRANSFER = "average_accuracy", "forgetting", "backward_transfer", "forward_transfer"
-KEPT = "accuracy_seen", "accuracy_masked", *TRANSFER
+TRANSFER = ("average_accuracy", "forgetting", "backward_transfer", "forward_transfer")
+"""The figures of `kp.diagnostics.transfer`. In an evaluation, a split's name comes before each."""
+
+KEPT = ("accuracy_seen", "accuracy_masked", *TRANSFER)
+"""All the figures of how much of earlier tasks is retained."""
+
 METRICS = (
-    *(
-        f"{split}_{kind}"
-        for split in ("online", "train", "val", "test")
-        for kind in ("loss", "accuracy")
-    ),
-    *("val_accuracy_all", "test_accuracy_all", "earlier_tasks_accuracy"),
-    *(f"{split}_{kind}" for split in ("train", "val", "test") for kind in KEPT),
-    *("val_earlier_tasks_accuracy", "val_loss_seen", "test_loss_seen"),
-    *("sign_entropy", "dead_fraction", "dormant_fraction", "effective_rank", "rank_99"),
-    *("weight_magnitude", "gradient_norm", "spectral_norm", "smallest_singular_value"),
-    *("units_reset", "weights_reset"),
+    "online_loss",
+    "online_accuracy",
+    "train_loss",
+    "train_accuracy",
+    "val_loss",
+    "val_accuracy",
+    "test_loss",
+    "test_accuracy",
+    "val_accuracy_all",
+    "test_accuracy_all",
+    "earlier_tasks_accuracy",
+    *(f"{split}_{figure}" for split in ("train", "val", "test") for figure in KEPT),
+    "val_earlier_tasks_accuracy",
+    "val_loss_seen",
+    "test_loss_seen",
+    "sign_entropy",
+    "dead_fraction",
+    "dormant_fraction",
+    "effective_rank",
+    "rank_99",
+    "weight_magnitude",
+    "gradient_norm",
+    "spectral_norm",
+    "smallest_singular_value",
+    "units_reset",
+    "weights_reset",
 )
 """The keys of an evaluation that hold one measured number."""
 
@@ -53,8 +72,8 @@ class Result:
     _overlapping: bool = dataclasses.field(default=False, repr=False)
 
     def __getstate__(self) -> dict[str, Any]:
-        """Without what `train(after=...)` carries on from, which holds compiled code."""
-        return {key: value for key, value in vars(self).items() if key != "_ending"}
+        """Leave out what `train(after=...)` carries on from, which holds compiled code."""
+        return {key: value for key, value in vars(self).items() if key != "_final_state"}
 
     @property
     def tasks(self) -> list[dict[str, Any]]:
@@ -73,26 +92,47 @@ class Result:
         return matrix.view(OverlappingMatrix) if self._overlapping else matrix
 
 
+def attach_final_state(result: Result, state: object) -> None:
+    """Give a result what `train(after=...)` carries on from.
+
+    That is no field, so that `dataclasses.asdict` and `replace` do not copy it.
+    """
+    vars(result)["_final_state"] = state
+
+
+def final_state_of(result: Result) -> object:
+    """Return what `attach_final_state` gave it; None for a copy."""
+    return vars(result).get("_final_state")
+
+
 def matrix_of(rows: list[dict[str, Any]], key: str) -> Array:
-    """NaN where a task has no examples of its own, or had not been given yet."""
-    width = max(len(row[key]) for row in rows)
-    return np.array([row[key] + [None] * (width - len(row[key])) for row in rows], float)
+    """Stack the lists that `rows` have under `key` into a matrix.
+
+    It has NaN where a task has no examples of its own, or had not been given yet.
+    """
+    matrix = np.full((len(rows), max(len(row[key]) for row in rows)), np.nan)
+    for index, row in enumerate(rows):
+        matrix[index, : len(row[key])] = np.array(row[key], float)
+    return matrix
 
 
 def task_rows(history: list[dict[str, Any]]) -> list[dict[str, Any]]:
-    rows, parts, previous = [], [], 0
+    """Return the evaluation at each task's end, with "online_" figures for the whole task."""
+    rows = []
+    stretches = []  # (steps, evaluation) for each evaluation of the present task
+    previous_step = 0
     for row in history:
-        parts.append((row["step"] - previous, row))
-        previous = row["step"]
+        stretches.append((row["step"] - previous_step, row))
+        previous_step = row["step"]
         if row["task_end"]:
-            total = sum(steps for steps, _ in parts)
+            total = sum(steps for steps, _ in stretches)
             online = {
-                key: sum(steps / total * part[key] for steps, part in parts)
+                key: sum(steps / total * evaluation[key] for steps, evaluation in stretches)
                 for key in ("online_loss", "online_accuracy")
                 if row[key] is not None
             }
             rows.append(row | online)
-            parts = []
+            stretches = []
     return rows
 
 
@@ -107,7 +147,8 @@ class DivergedError(FloatingPointError):
 
     def __init__(self, task: int, step: int) -> None:
         super().__init__(task, step)
-        self.task, self.step = task, step
+        self.task = task
+        self.step = step
         self.results: dict[int, Result] = {}
 
     def __str__(self) -> str:

@@ -5,7 +5,7 @@ import math
 import os
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import keras
 import numpy as np
@@ -14,15 +14,20 @@ from keras_plastic._base import checks
 from keras_plastic._base.example_arrays import by_name
 from keras_plastic._base.text import command_line
 from keras_plastic._base.types import Array
-from keras_plastic._engine import backend_for
+from keras_plastic._engine import backend_for, remember_methods
 from keras_plastic._keras.objective import Loss, Objective, compiled_loss
 from keras_plastic._keras.optimizers import as_optimizer
 from keras_plastic.data import Split
 from keras_plastic.methods import Joint, Method
-from keras_plastic.methods.internal import as_methods
+from keras_plastic.methods.internal import as_methods, unwrapped
 from keras_plastic.streams import Stream, Task
 from keras_plastic.streams.internal import Mixture, joint_groups
-from keras_plastic.training._after import FinalState, mark_of, note_use, warn_of_lost_state
+from keras_plastic.training._after import (
+    FinalState,
+    first_columns_of,
+    warn_of_changed_weights,
+    warn_of_lost_state,
+)
 from keras_plastic.training._evaluation import Evaluator
 from keras_plastic.training._folders._checkpointer import Checkpointer, FolderCheckpointer
 from keras_plastic.training._folders._description import (
@@ -34,14 +39,14 @@ from keras_plastic.training._folders._run_folder import RunFolder
 from keras_plastic.training._folders._signals import HeldSignals
 from keras_plastic.training._inputs import input_scale, model_and_stream
 from keras_plastic.training._measures import Matrix, Measures, Scores, check_matrix, overlapping
-from keras_plastic.training._plan import choose_plan
-from keras_plastic.training._result import DivergedError, Result
+from keras_plastic.training._plan import Plan, choose_plan
+from keras_plastic.training._result import DivergedError, Result, attach_final_state
 from keras_plastic.training._trainer import Trainer, replay_augmentation
 
 Callback: TypeAlias = Callable[[keras.Model, Task, dict[str, Any]], Mapping[str, float] | None]
 
 
-@dataclasses.dataclass
+@dataclasses.dataclass(kw_only=True)
 class Options:
     """The arguments of `train` that all seeds share."""
 
@@ -55,13 +60,15 @@ class Options:
     callbacks: Sequence[Callback] = ()
 
     def __post_init__(self) -> None:
-        for name in ("eval_every", "checkpoint_every"):
-            if getattr(self, name) is not None:
-                setattr(self, name, checks.integer(name, getattr(self, name)))
+        if self.eval_every is not None:
+            self.eval_every = checks.integer("eval_every", self.eval_every)
+        if self.checkpoint_every is not None:
+            self.checkpoint_every = checks.integer("checkpoint_every", self.checkpoint_every)
         checks.flag("diagnostics", self.diagnostics)
         check_matrix(self.accuracy_matrix)
-        given: Any = [self.callbacks] if callable(self.callbacks) else self.callbacks
-        self.callbacks = list(given) if isinstance(given, Iterable) else [given]
+        callbacks: Any = self.callbacks
+        is_single = callable(callbacks) or not isinstance(callbacks, Iterable)
+        self.callbacks = [callbacks] if is_single else list(callbacks)
         for callback in self.callbacks:
             if not callable(callback):
                 raise TypeError(
@@ -70,23 +77,26 @@ class Options:
                 )
 
 
-@dataclasses.dataclass(frozen=True)
-class Block:
-    """One compiled call: `count` steps of a task from `start`, which bring the run to `step`."""
+class Block(NamedTuple):
+    """The steps that one compiled call takes."""
 
-    position: int
+    position: int  # of the task in the stream
     task: Task
-    start: int
-    count: int
-    step: int
+    start: int  # the task's steps before these
+    length: int
+    step: int  # the run's steps after these
     task_end: bool
 
     def due(self, every: int | None) -> bool:
+        """Return whether it ends a task, or a period of `every` steps."""
         return self.task_end or (every is not None and self.step % every == 0)
 
 
 class Run:
-    """Checks its arguments and builds its state, but touches no file until its checkpointer is opened.
+    """One model's training on one stream.
+
+    Making it checks the arguments and builds the state. It touches no file until its checkpointer
+    is opened.
 
     Attributes:
         steps: Of each task.
@@ -97,6 +107,7 @@ class Run:
         self,
         model: keras.Model | Callable[[], keras.Model],
         stream: Stream,
+        *,
         optimizer: keras.Optimizer | str | Callable[[], keras.Optimizer] | None,
         methods: Any,
         run_dir: str | os.PathLike[str] | None,
@@ -106,85 +117,119 @@ class Run:
         after: FinalState | None = None,
     ) -> None:
         started = time.monotonic()
-        if not isinstance(stream, Stream):
-            raise TypeError(
-                f"`stream` must come from `kp.streams`. Received: stream={checks.shown(stream)}"
-            )
-        if not stream:
-            raise ValueError(f"The stream has no tasks. Received: stream={stream!r}")
+        _check_stream(stream)
         if options.checkpoint_every is not None and run_dir is None:
             raise ValueError(
                 "Checkpoints need a `run_dir`. "
                 f"Received: checkpoint_every={options.checkpoint_every}"
             )
-        self.stream, self.options = stream, options
+        self.options = options
         self.seed = checks.integer("seed", seed, minimum=0)
         self.error: DivergedError | None = None
+        self._methods = _checked_methods(methods, stream)
+        self.model, self.stream = model_and_stream(model, stream, self.seed)
+        self.steps = tuple(task.steps for task in self.stream)
+        self._input_scale = input_scale(self.model, self.stream.data)
+
         self._after = after
-        self._streams = [*(after.streams if after else []), stream]
-        self._earlier = after.history if after else []
-        self._shift = max(0, self._earlier[-1]["task"] + 1 - stream[0].index) if after else 0
-        hooks = _checked_methods(methods, stream)
-        self.model, stream = model_and_stream(model, stream, self.seed)
-        self.stream = self._streams[-1] = stream
-        self._input_scale = input_scale(self.model, stream.data)
-        self._loss = options.loss
-        if self._loss is None:
-            self._loss = compiled_loss(self.model, regression=stream.data.regression)
-        self._objective = Objective(
-            self._loss,
-            regression=stream.data.regression,
-            groups=joint_groups(self._streams),
-            masked=stream._masks is not None,
-        )
-        self._objective.check_model(self.model)
-        if after:
+        self._streams = [self.stream] if after is None else [*after.streams, self.stream]
+        self._earlier_history = [] if after is None else after.history
+        self._objective = self._make_objective()
+        self._index_offset = 0  # so that this stream's tasks are numbered after the earlier ones
+        self._weights_have_changed = False
+        if after is not None:
             after.check_model(self.model)
-        self._first_mark = mark_of(self.model)
+            self._weights_have_changed = not after.matches(self.model)
+            self._index_offset = max(0, after.history[-1]["task"] + 1 - self.stream[0].index)
         self._measures = Measures(self._streams, self._scores, matrix=options.accuracy_matrix)
-        self._joint = any(isinstance(method, Joint) for method in hooks)
-        remembers = any(method._remembers for method in hooks)
-        self._views = [False, True] if remembers and stream._schedule.augment else [False]
+
+        self._stores_examples = any(method.stores_examples for method in self._methods)
         self.backend = backend_for(self.model)
-        self.steps = tuple(task.steps for task in stream)
-        stretch = min(max(self.steps), options.eval_every or max(self.steps))
-        self.plan = choose_plan(
-            *(self.model, stream, self.backend, options.plan, options.steps_per_call, stretch),
-            replay_augmentation(stream) if remembers else False,
-        )
-        folder = run_dir if isinstance(run_dir, RunFolder | None) else RunFolder(run_dir)
+        self.plan = self._choose_plan()
         with self.backend.scope():
-            if after and optimizer is None:
+            if after is not None and optimizer is None:
                 optimizer = after.optimizer_for(self.model)
-            self._optimizer = optimizer = as_optimizer(optimizer, self.model)
-            self.trainer = Trainer(
-                *(self.model, stream, optimizer, hooks, self._objective, self.backend),
-                *(self.plan, self.seed, self._input_scale),
-            )
-            if after:
-                after.hand_over(self.trainer.engine)
-                self.trainer.end_task(self._earlier[-1]["task"], stream[0])
+            self._optimizer = as_optimizer(optimizer, self.model)
+            self.trainer = self._make_trainer()
+
         self.checkpointer = Checkpointer(started)
-        if folder is not None:
-            config = self._config(optimizer, hooks)
+        if run_dir is not None:
             self.checkpointer = FolderCheckpointer(
-                started, folder, config, self.trainer.engine, signals
+                started,
+                folder=run_dir if isinstance(run_dir, RunFolder) else RunFolder(run_dir),
+                config=self._config(),
+                engine=self.trainer.engine,
+                signals=signals,
             )
 
-    def _config(self, optimizer: keras.Optimizer, methods: list[Method]) -> dict[str, Any]:
-        options, plan = self.options, self.plan
-        settings = describe_settings(
-            self.model, self.stream, optimizer, methods, self._loss, options.eval_every, self.seed
+    def _make_objective(self) -> Objective:
+        regression = self.stream.data.regression
+        self._loss = self.options.loss
+        if self._loss is None:
+            self._loss = compiled_loss(self.model, regression=regression)
+        objective = Objective(
+            self._loss,
+            regression=regression,
+            groups=joint_groups(self._streams),
+            masked=self.stream._masks is not None,
         )
-        extras = {"diagnostics": options.diagnostics, "accuracy_matrix": options.accuracy_matrix}
-        extras["raw_pixels"] = self._input_scale is not None
+        objective.check_model(self.model)
+        return objective
+
+    def _choose_plan(self) -> Plan:
+        longest_stretch = max(self.steps)
+        if self.options.eval_every is not None:
+            longest_stretch = min(longest_stretch, self.options.eval_every)
+        return choose_plan(
+            self.model,
+            self.stream,
+            self.backend,
+            requested=self.options.plan,
+            steps_per_call=self.options.steps_per_call,
+            longest_stretch=longest_stretch,
+            augment=replay_augmentation(self.stream) if self._stores_examples else False,
+        )
+
+    def _make_trainer(self) -> Trainer:
+        """Build the trainer. With `after`, it has the earlier state, and that task has ended."""
+        trainer = Trainer(
+            self.model,
+            self.stream,
+            optimizer=self._optimizer,
+            methods=self._methods,
+            objective=self._objective,
+            backend=self.backend,
+            plan=self.plan,
+            seed=self.seed,
+            input_scale=self._input_scale,
+        )
+        if self._after is not None:
+            self._after.hand_over(trainer.engine)
+            trainer.end_task(self._earlier_history[-1]["task"], self.stream[0])
+        return trainer
+
+    def _config(self) -> dict[str, Any]:
+        """Return the content of the folder's config.json."""
+        settings = describe_settings(
+            self.model,
+            self.stream,
+            optimizer=self._optimizer,
+            methods=self._methods,
+            loss=self._loss,
+            eval_every=self.options.eval_every,
+            seed=self.seed,
+        )
+        settings["diagnostics"] = self.options.diagnostics
+        settings["accuracy_matrix"] = self.options.accuracy_matrix
+        settings["raw_pixels"] = self._input_scale is not None
+        environment = describe_environment(self.plan.name, self.plan.device, self.backend.replicas)
         return {
             "command": command_line(),
             "names": {"data": self.stream.data.name, "model": self.model.name},
             "steps": sum(self.steps),
             "data_checksum": data_checksum(self.stream),
-            "environment": describe_environment(plan.name, plan.device, self.backend.replicas),
-            "settings": settings | extras,
+            "environment": environment,
+            "settings": settings,
         }
 
     def start(self) -> None:
@@ -192,109 +237,158 @@ class Run:
         self._evaluator = Evaluator(self.trainer, self.stream, self.backend.replicas)
         self._evaluator.check(self.model)
         if self.options.diagnostics:
-            self._diagnose = self._evaluator.diagnostician(self.model)
+            self._diagnose = self._evaluator.diagnostics_function(self.model)
         self._objective.adapt_to(self._evaluator.sample_outputs(self.stream[0]))
-        if not self.checkpointer.step:
-            warn_of_lost_state(self.trainer.engine, self._first_mark, self._after)
+        if self.checkpointer.step:  # the weights and the state both come from the checkpoint
+            return
+        if self._after is None:
+            warn_of_lost_state(self.trainer.engine)
+        elif self._weights_have_changed:
+            warn_of_changed_weights()
 
     def _scores(self, task: Task, examples: Split) -> Scores:
         return self._evaluator.scores(task, examples)
 
-    def calls(self, step: int) -> Iterator[Block]:
-        """The calls that remain after `step` steps."""
+    def schedule(self, step: int) -> Iterator[Block]:
+        """Yield the blocks that remain after `step` steps. None spans a task's or period's end."""
         periods = [p for p in (self.options.eval_every, self.options.checkpoint_every) if p]
-        end = 0
+        task_start = 0
         for position, task in enumerate(self.stream):
-            first, end = end, end + task.steps
-            while step < end:
-                count = min(self.plan.steps_per_call, end - step, *(p - step % p for p in periods))
-                start, step = step - first, step + count
-                yield Block(position, task, start, count, step, step == end)
+            task_stop = task_start + task.steps
+            while step < task_stop:
+                length = min(self.plan.steps_per_call, task_stop - step)
+                for period in periods:
+                    length = min(length, period - step % period)
+                start = step - task_start
+                step += length
+                yield Block(position, task, start, length, step, task_end=step == task_stop)
+            task_start = task_stop
 
-    def blocks(self, step: int) -> Iterator[tuple[list[Any], Array]]:
-        """Those calls' batches, of one shape. A short block ends in zeros, which are never read."""
-        mixture, length = self._joint and Mixture(self.stream), self.plan.steps_per_call
-        for call in self.calls(step):
-            source, start = (
-                (mixture, call.step - call.count) if mixture else (call.task, call.start)
-            )
-            views = [source._block(start, call.count, plain=plain) for plain in self._views]
-            yield [by_name(_padded(xs, length)) for xs, _ in views], _padded(views[0][1], length)
+    def batches(self, step: int) -> Iterator[tuple[list[Any], Array]]:
+        """Yield the (xs, ys) of each of those blocks, as `Trainer.train_block` takes them.
 
-    def check_finite(self, call: Block) -> None:
-        if step := self.trainer.diverged_at():
-            raise DivergedError(call.task.index, step)
+        All have one shape. A short block ends in zeros, which are never read.
+        """
+        size = self.plan.steps_per_call
+        is_joint = any(isinstance(method, Joint) for method in self._methods)
+        mixture = Mixture(self.stream) if is_joint else None
+        needs_plain = self._stores_examples and bool(self.stream._schedule.augment)
+        source: Task | Mixture
+        for block in self.schedule(step):
+            if mixture is None:
+                source, start = block.task, block.start
+            else:
+                source, start = mixture, block.step - block.length
+            x, y = source._block(start, block.length, plain=False)
+            xs = [by_name(_padded(x, size))]
+            if needs_plain:
+                plain, _ = source._block(start, block.length, plain=True)
+                xs.append(by_name(_padded(plain, size)))
+            yield xs, _padded(y, size)
 
-    def evaluate(self, call: Block) -> dict[str, Any]:
-        """Measure and record, and cross the boundary if a task ends."""
-        last = call.task_end and call.position == len(self.stream) - 1
-        index, history = call.task.index + self._shift, self.checkpointer.history
-        if call.task_end:
-            self.trainer.prepare(call.task, index)
-        if last:
+    def check_finite(self, block: Block) -> None:
+        """Raise `DivergedError` if the loss of any step so far was not finite."""
+        step = self.trainer.diverged_at()
+        if step:
+            raise DivergedError(block.task.index, step)
+
+    def evaluate(self, block: Block) -> dict[str, Any]:
+        """Measure and record after a block, and cross the boundary if a task ends."""
+        is_last = block.task_end and block.position == len(self.stream) - 1
+        index = block.task.index + self._index_offset
+        if block.task_end:
+            self.trainer.prepare(block.task, index)
+        if is_last:
             self.checkpointer.unfinished = self.trainer.finish()
-        since = call.step - (history[-1]["step"] if history else 0)
-        loss, accuracy = self.trainer.take_online_means(since)
-        row: dict[str, Any] = {"task": index, "step": call.step, "task_end": call.task_end}
-        row |= {"online_loss": loss, "online_accuracy": accuracy}
+        history = self.checkpointer.history
+        last_evaluated = history[-1]["step"] if history else 0
+        loss, accuracy = self.trainer.take_online_means(block.step - last_evaluated)
+        row: dict[str, Any] = {
+            "task": index,
+            "step": block.step,
+            "task_end": block.task_end,
+            "online_loss": loss,
+            "online_accuracy": accuracy,
+        }
         with self.trainer.engine.evaluating():
-            row |= self._measured(call) | self.trainer.engine.resets()
-            for callback in self.options.callbacks if call.task_end else ():
-                row |= _own_figures(callback(self.model, call.task, dict(row)), row)
+            row.update(self._measure(block))
+            row.update(self.trainer.engine.resets())
+            if block.task_end:
+                for callback in self.options.callbacks:
+                    returned = callback(self.model, block.task, dict(row))
+                    row.update(_callback_figures(returned, row))
         self.checkpointer.record(row)
-        if call.task_end and not last:
-            self.trainer.end_task(index, self.stream[call.position + 1])
+        if block.task_end and not is_last:
+            self.trainer.end_task(index, self.stream[block.position + 1])
         return row
 
-    def _measured(self, call: Block) -> dict[str, Any]:
-        history = [*self._earlier, *self.checkpointer.history]
-        row = self._measures.row(call.task, history, task_end=call.task_end)
+    def _measure(self, block: Block) -> dict[str, Any]:
+        history = [*self._earlier_history, *self.checkpointer.history]
+        row = self._measures.row(block.task, history, task_end=block.task_end)
         if not math.isfinite(row["train_loss"]):
-            raise DivergedError(call.task.index, call.step)
-        if call.task_end and self.options.diagnostics:
-            row |= self._diagnose(call.task)
+            raise DivergedError(block.task.index, block.step)
+        if block.task_end and self.options.diagnostics:
+            row.update(self._diagnose(block.task))
         return row
 
     def result(self) -> Result:
-        steps = self._earlier[-1]["step"] if self._earlier else 0
-        own = [row | {"step": row["step"] + steps} for row in self.checkpointer.history]
-        history, seconds = [*self._earlier, *own], self.checkpointer.seconds()
+        """Return the result of a run that has ended, from which a later one can carry on."""
+        checkpointer = self.checkpointer
+        earlier_steps = self._earlier_history[-1]["step"] if self._earlier_history else 0
+        new_rows = [row | {"step": row["step"] + earlier_steps} for row in checkpointer.history]
+        history = [*self._earlier_history, *new_rows]
         result = Result(
             history=history,
             model=self.model,
             plan=self.plan.name,
-            seconds=seconds,
+            seconds=checkpointer.seconds(),
             _overlapping=overlapping(self._streams, history),
         )
-        engine, checkpointer = self.trainer.engine, self.checkpointer
-        parts = self._optimizer, self.options.loss, self._streams, history, checkpointer.unfinished
-        has_state = not checkpointer.finished or checkpointer.step > 0
-        mark = mark_of(self.model)
-        vars(result)["_ending"] = FinalState(engine, *parts, mark, has_state)
-        note_use(engine, mark)
+        final_state = FinalState(
+            engine=self.trainer.engine,
+            optimizer=self._optimizer,
+            loss=self.options.loss,
+            streams=self._streams,
+            history=history,
+            unfinished=checkpointer.unfinished,
+            first_columns=first_columns_of(self.model),
+            has_state=not checkpointer.finished or checkpointer.step > 0,
+        )
+        attach_final_state(result, final_state)
+        remember_methods(self.model, [unwrapped(method) for method in self._methods])
         return result
 
 
-def _checked_methods(methods: Any, stream: Stream) -> list[Method]:
-    hooks = as_methods(methods)
-    for method in hooks:
-        if method._classifies:
+def _check_stream(stream: Stream) -> None:
+    if not isinstance(stream, Stream):
+        raise TypeError(
+            f"`stream` must come from `kp.streams`. Received: stream={checks.shown(stream)}"
+        )
+    if not stream:
+        raise ValueError(f"The stream has no tasks. Received: stream={stream!r}")
+
+
+def _checked_methods(argument: Any, stream: Stream) -> list[Method]:
+    methods = as_methods(argument)
+    for method in methods:
+        if method.needs_classes:
             stream.data._require_classes(type(method).__name__)
-    return hooks
+    return methods
 
 
-def _own_figures(returned: Any, row: dict[str, Any]) -> dict[str, float]:
-    """What a callback adds to an evaluation."""
+def _callback_figures(returned: Any, row: dict[str, Any]) -> dict[str, float]:
+    """Return what a callback adds to an evaluation."""
     if not isinstance(returned, Mapping):
         return {}
-    if taken := [key for key in returned if key in row or not isinstance(key, str)]:
-        raise ValueError(f"A callback's figures need new names, as text. Received: {taken}")
+    unusable = [key for key in returned if key in row or not isinstance(key, str)]
+    if unusable:
+        raise ValueError(f"A callback's figures need new names, as text. Received: {unusable}")
     return {key: float(value) for key, value in returned.items()}
 
 
-def _padded(block: Array, length: int) -> Array:
-    if len(block) == length:
-        return block
-    padded = np.zeros((length, *block.shape[1:]), block.dtype)
-    padded[: len(block)] = block
+def _padded(batches: Array, size: int) -> Array:
+    if len(batches) == size:
+        return batches
+    padded = np.zeros((size, *batches.shape[1:]), batches.dtype)
+    padded[: len(batches)] = batches
     return padded

@@ -3,7 +3,6 @@
 import copy
 import functools
 import inspect
-import itertools
 import os
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
@@ -84,55 +83,75 @@ def train_seeds(
     on_jax = keras.backend.backend() == "jax"
     if vectorize is not None and checks.flag("vectorize", vectorize) and not on_jax:
         raise ValueError(f"Only JAX can vectorize; set KERAS_BACKEND=jax. Received: {vectorize=}")
-    measuring = eval_every, diagnostics, accuracy_matrix
-    options = Options(loss, *measuring, checkpoint_every, plan, steps_per_call, callbacks)
+    options = Options(
+        loss=loss,
+        callbacks=callbacks,
+        eval_every=eval_every,
+        diagnostics=diagnostics,
+        accuracy_matrix=accuracy_matrix,
+        checkpoint_every=checkpoint_every,
+        plan=plan,
+        steps_per_call=steps_per_call,
+    )
     if isinstance(optimizer, keras.Optimizer):
         optimizer = functools.partial(type(optimizer).from_config, optimizer.get_config())
     if isinstance(methods, type) or not callable(methods):  # a class is a slip, and is refused
         methods = functools.partial(_copies, as_methods(methods))  # type: ignore[arg-type]
-    signals, runs = HeldSignals(), list[Run]()
+    signals = HeldSignals()
+    runs: list[Run] = []
 
     def new_run(seed: int) -> Run:
         run = Run(
-            functools.partial(_made, model, seed),
-            _made(stream, seed) if callable(stream) else stream,
-            optimizer,
-            _made(methods, seed),
-            None if run_dir is None else Path(run_dir) / f"seed-{seed}",
-            seed,
-            options,
-            signals,
+            functools.partial(_call_with_seed, model, seed),
+            _call_with_seed(stream, seed) if callable(stream) else stream,
+            optimizer=optimizer,
+            methods=_call_with_seed(methods, seed),
+            run_dir=None if run_dir is None else Path(run_dir) / f"seed-{seed}",
+            seed=seed,
+            options=options,
+            signals=signals,
         )
         _check_unshared(run, runs)
         runs.append(run)
         return run
 
-    made = map(new_run, _checked_seeds(seeds))
-    first = next(made)
+    first_seed, *later_seeds = _checked_seeds(seeds)
+    first = new_run(first_seed)
     if vectorize is None:
         vectorize = on_jax and first.plan.name == "xla_loop" and first.plan.device != "CPU"
-    for together in [[first, *made]] if vectorize else zip(itertools.chain([first], made)):
-        train_runs(list(together), verbose=verbose, labelled=True)
+    if vectorize:
+        later = [new_run(seed) for seed in later_seeds]
+        train_runs([first, *later], verbose=verbose, labelled=True)
+    else:
+        train_runs([first], verbose=verbose, labelled=True)
+        for seed in later_seeds:
+            train_runs([new_run(seed)], verbose=verbose, labelled=True)
+    return _results_of(runs)
+
+
+def _results_of(runs: list[Run]) -> dict[int, Result]:
+    """Return the results by seed. If any run diverged, raise its error with the others' results."""
     results = {run.seed: run.result() for run in runs if not run.error}
-    if diverged := {run.seed: run.error for run in runs if run.error}:
-        error = next(iter(diverged.values()))
+    errors = {run.seed: run.error for run in runs if run.error}
+    if errors:
+        error = next(iter(errors.values()))
         error.results = results
-        error.add_note(f"Seeds that diverged: {list(diverged)}. `results` has the others.")
+        error.add_note(f"Seeds that diverged: {list(errors)}. `results` has the others.")
         raise error
     return results
 
 
 def _checked_seeds(seeds: int | Iterable[int]) -> list[int]:
-    given = seeds if isinstance(seeds, Iterable) else range(checks.integer("seeds", seeds))
-    found = [checks.integer("seed", seed, minimum=0) for seed in given]
-    if not found or len(set(found)) < len(found):
+    listed = seeds if isinstance(seeds, Iterable) else range(checks.integer("seeds", seeds))
+    checked = [checks.integer("seed", seed, minimum=0) for seed in listed]
+    if not checked or len(set(checked)) < len(checked):
         raise ValueError(
             f"`seeds` must list one or more, each once. Received: seeds={checks.shown(seeds)}"
         )
-    return found
+    return checked
 
 
-def _made(function: Callable[..., Any], seed: int) -> Any:
+def _call_with_seed(function: Callable[..., Any], seed: int) -> Any:
     """Call `function`, with the seed if it has a parameter of that name or needs an argument."""
     parameters = inspect.signature(function).parameters
     if "seed" in parameters and parameters["seed"].kind is not inspect.Parameter.POSITIONAL_ONLY:
@@ -145,7 +164,7 @@ def _made(function: Callable[..., Any], seed: int) -> Any:
 
 
 def _copies(methods: list[Method]) -> list[Method]:
-    """One that has been trained with holds a model's variables, so it is made anew."""
+    """Return copies. A method that has been built holds a model's variables, so it is made anew."""
     return [
         type(method).from_config(method.get_config()) if method.variables else copy.deepcopy(method)
         for method in methods
@@ -153,10 +172,11 @@ def _copies(methods: list[Method]) -> list[Method]:
 
 
 def _check_unshared(run: Run, earlier: list[Run]) -> None:
+    """Refuse a run that would change a variable of an earlier one. Frozen ones may be shared."""
     frozen = {id(weight) for weight in run.model.non_trainable_weights}
-    own = {id(variable) for variable in run.trainer.engine.state.named.values()} - frozen
+    trained = {id(variable) for variable in run.trainer.engine.state.named.values()} - frozen
     for other in earlier:
-        if own & {id(variable) for variable in other.trainer.engine.state.named.values()}:
+        if trained & {id(variable) for variable in other.trainer.engine.state.named.values()}:
             raise ValueError(
                 f"The seeds {other.seed} and {run.seed} would train the same weights. The "
                 "functions for the model, the optimizer and the methods must return new objects."

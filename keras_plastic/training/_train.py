@@ -84,13 +84,33 @@ def train(
     >>> result.tasks[-1]["step"], result.tasks[-1]["test_accuracy"] > 0.5
     (338, True)
     """
-    ending = None if after is None else FinalState.of(after)
-    if ending:
-        loss = ending.loss if loss is None else loss
-        methods = ending.engine.methods if isinstance(methods, tuple) and not methods else methods
-    measuring = eval_every, diagnostics, accuracy_matrix
-    options = Options(loss, *measuring, checkpoint_every, plan, steps_per_call, callbacks)
-    run = Run(model, stream, optimizer, methods, run_dir, seed, options, HeldSignals(), ending)
+    earlier = None if after is None else FinalState.of(after)
+    if earlier is not None:
+        if loss is None:
+            loss = earlier.loss
+        if isinstance(methods, tuple) and not methods:  # the default, unlike an empty list
+            methods = earlier.engine.methods
+    options = Options(
+        loss=loss,
+        callbacks=callbacks,
+        eval_every=eval_every,
+        diagnostics=diagnostics,
+        accuracy_matrix=accuracy_matrix,
+        checkpoint_every=checkpoint_every,
+        plan=plan,
+        steps_per_call=steps_per_call,
+    )
+    run = Run(
+        model,
+        stream,
+        optimizer=optimizer,
+        methods=methods,
+        run_dir=run_dir,
+        seed=seed,
+        options=options,
+        signals=HeldSignals(),
+        after=earlier,
+    )
     train_runs([run], verbose=verbose)
     if run.error:
         raise run.error

@@ -29,7 +29,7 @@ def method_with(**functions):
 def test_a_misspelt_hook(name, hint):
     method = method_with(**{name: lambda self, step: None})
     with pytest.warns(
-        UserWarning, match=f"Mine.{name} is not a hook, so it is never called.{hint}"
+        UserWarning, match=f"Mine.{name} is not a hook, so training never calls it.{hint}"
     ):
         kp.with_methods(linear_model(), [method])
 
@@ -81,6 +81,40 @@ class Rebinds(kp.methods.Method):
 def test_a_value_from_prepare_that_the_step_would_never_see():
     with pytest.warns(UserWarning, match="Rebinds.prepare changes `mean` in Python"):
         by_train(linear_model(), small_stream(), [Rebinds()])
+
+
+def test_a_list_that_prepare_appends_to():
+    class Collects(kp.methods.Method):
+        uses_task_boundaries = True
+
+        def build(self, setup):
+            self.means = []
+
+        def prepare(self, task):
+            self.means.append(task.arrays()[0].mean(axis=0))
+
+    with pytest.warns(UserWarning, match="Collects.prepare changes `means` in Python"):
+        by_train(linear_model(), small_stream(), [Collects()])
+
+
+def test_a_list_of_an_enclosing_function_in_a_compiled_hook():
+    indices = []
+    method = method_with(after_step=lambda self, step: indices.append(step.index))
+    with pytest.warns(UserWarning, match="Mine changes `indices` in Python"):
+        by_train(linear_model(), small_stream(tasks=1), [method])
+
+
+def test_a_loss_that_hides_an_inherited_penalty():
+    class Mine(kp.methods.EWC):
+        def loss(self, step):
+            return step.loss
+
+    with pytest.warns(UserWarning, match="Mine.penalty is never called"):
+        kp.with_methods(linear_model(), [Mine()])
+
+
+def test_a_private_helper_may_have_any_name():
+    kp.with_methods(linear_model(), [method_with(_begin_task=lambda self: None)])
 
 
 @pytest.mark.parametrize("name", ["loss", "prepare"])

@@ -1,6 +1,8 @@
 import copy
+import gc
 import shutil
 import warnings
+import weakref
 
 import keras
 import numpy as np
@@ -63,6 +65,25 @@ def test_using_methods_again_without_after_is_pointed_out():
         kp.train(model, STREAM, after=copy.copy(result))
 
 
+def test_weights_that_were_changed_by_hand_are_pointed_out_and_added_classes_are_not():
+    result = kp.train(small_mlp(), STREAM[:1], verbose=False)
+    with warnings.catch_warnings(action="error", category=UserWarning):
+        kp.train(kp.add_classes(result.model, 1), STREAM[1:2], after=result, verbose=False)
+    kp.refresh(result.model, verbose=False)
+    with pytest.warns(UserWarning, match="weights have changed since") as caught:
+        kp.train(result.model, STREAM[1:2], after=result, verbose=False)
+    assert caught[0].filename == __file__
+
+
+def test_a_trained_model_does_not_keep_its_methods_alive():
+    model, method = small_mlp(), methods.Replay(4)
+    kp.train(model, STREAM[:1], methods=[method], plan="eager", verbose=False)
+    reference = weakref.ref(method)
+    del method
+    gc.collect()
+    assert reference() is None
+
+
 def test_a_widened_model_carries_on_with_its_optimizer_and_memory():
     optimizer, used = keras.optimizers.Adam(0.0), [methods.DarkReplay(80)]
     first = kp.train(small_mlp(), STREAM[:1], optimizer=optimizer, methods=used, verbose=False)
@@ -71,7 +92,7 @@ def test_a_widened_model_carries_on_with_its_optimizer_and_memory():
     result = kp.train(kp.add_classes(first.model, 2), more, after=first, verbose=False)
     wanted = np.hstack([stored, *[stored.mean(axis=1, keepdims=True)] * 2])
     np.testing.assert_allclose(used[0]._memory._columns[-1].numpy()[:40], wanted, atol=1e-6)
-    assert int(vars(result)["_ending"].optimizer.iterations) == 6
+    assert int(vars(result)["_final_state"].optimizer.iterations) == 6
 
 
 def test_a_finished_folder_carries_on_exactly_or_not_at_all(tmp_path):

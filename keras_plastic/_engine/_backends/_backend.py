@@ -11,7 +11,7 @@ from keras_plastic._base.types import Tensor
 
 
 class Batch(NamedTuple):
-    """Each part is a tensor, a nest of them, or None."""
+    """A batch of examples. Each part is a tensor, a nest of them, or None."""
 
     x: Any
     y: Any = None
@@ -19,55 +19,66 @@ class Batch(NamedTuple):
 
 
 class Observed(NamedTuple):
-    """Beside the objective: scalars to average over replicas, and nests with a row per example."""
+    """What a forward pass returns beside the scalar to differentiate."""
 
-    means: list[Tensor]
-    per_example: list[Any]
+    means: list[Tensor]  # scalars, which are averaged over the replicas
+    per_example: list[Any]  # nests with a row per example, which are joined over the replicas
 
 
 Forward: TypeAlias = Callable[[Batch], tuple[Tensor, Observed]]
-"""From a batch to (the scalar to differentiate, what else was observed)."""
+"""A function from a batch to (the scalar to differentiate, what else was observed)."""
 
 
 class Backend(abc.ABC):
-    """Runs functions that read and assign `variables`. By default, on one device."""
+    """Runs functions that read and assign `variables`. By default, on one device.
 
-    distributed, replicas, has_workers, is_chief = False, 1, False, True
+    Attributes:
+        distributed: Whether it runs under a strategy.
+        replicas: How many devices share each batch.
+        has_workers: Whether those are in several processes.
+        is_chief: Whether this process is the one that writes files.
+    """
+
+    distributed = False
+    replicas = 1
+    has_workers = False
+    is_chief = True
 
     def __init__(self) -> None:
         self.variables: list[keras.Variable] = []
 
     @abc.abstractmethod
     def device(self) -> str:
-        """One of "CPU", "GPU" and "TPU"."""
+        """Return "CPU", "GPU" or "TPU"."""
 
     @abc.abstractmethod
     def compile(self, function: Callable[..., Any], mode: str) -> Callable[..., Any]:
-        """`function` as "xla", as a "graph", or "eager"."""
+        """Return `function` compiled in that mode: "xla", "graph", or not at all for "eager"."""
 
     @abc.abstractmethod
     def is_traced(self, value: Tensor) -> bool:
-        """Whether the code that has a variable's `value` is being compiled, and not run."""
+        """Return whether the code that has a variable's `value` is being compiled, and not run."""
 
     @abc.abstractmethod
     def loop(self, count: Tensor, body: Callable[[Tensor], None]) -> None:
-        """`body(i)` for `i < count`, without compiling again for another `count`."""
+        """Call `body(i)` for each `i < count`, without compiling again for another `count`."""
 
     @abc.abstractmethod
-    def when(self, condition: Tensor, action: Callable[[], None]) -> None: ...
+    def when(self, condition: Tensor, action: Callable[[], None]) -> None:
+        """Call `action()`, which assigns to variables, if the scalar `condition` holds."""
 
     @abc.abstractmethod
     def gradients(
         self, forward: Forward, batch: Batch, weights: Sequence[keras.Variable]
     ) -> tuple[list[Tensor], Observed]:
-        """(a dense gradient for each weight, what was observed on the whole batch)."""
+        """Return a dense gradient for each weight, and what was observed on the whole batch."""
 
     @abc.abstractmethod
     def on_host(self, function: Callable[[Any, Any], Any], x: Any, seed: Tensor) -> Any:
-        """From compiled code, `function(x, seed)` in NumPy. It returns a nest like `x`."""
+        """From compiled code, call `function(x, seed)` in NumPy. It returns a nest like `x`."""
 
     def update_in_place(self, compiled: Any, variables: Sequence[keras.Variable]) -> None:
-        """Let what `compile` gave, before its first call, write into the variables' own memory.
+        """Let what `compile` gave, before its first call, write into the variables' share memory.
 
         No tensor that they held before a call may be used after it.
         """
@@ -78,32 +89,36 @@ class Backend(abc.ABC):
         return
 
     def shortcuts(self, part: Any, mode: str) -> dict[str, Callable[..., Any]]:
-        """Faster stand-ins for a layer's or optimizer's methods. They agree within rounding."""
+        """Return faster forms of a layer's or optimizer's methods, equal within rounding."""
         return {}
 
     def apply(
         self, optimizer: keras.Optimizer, gradients: list[Tensor], weights: list[keras.Variable]
     ) -> None:
+        """Update the weights."""
         optimizer.apply(gradients, weights)
 
-    def whole_batch(self, step: Callable[[Batch], tuple[Any, Any]], own: Batch) -> tuple[Any, Any]:
-        """From `train_step`, run `step` once for all replicas.
+    def whole_batch(
+        self, step: Callable[[Batch], tuple[Any, Any]], share: Batch
+    ) -> tuple[Any, Any]:
+        """From a replica's `train_step`, run `step` once, on the shares of all replicas.
 
-        It returns (anything, a nest with a row per example), of which each replica gets its rows.
+        `step` returns a pair. A replica gets all of the first part, and its own rows of the second.
         """
-        return step(own)
+        return step(share)
 
     def predict(self, model: Callable[[Tensor], Tensor], x: Tensor) -> Tensor:
+        """Return `model(x)`, computed by all the replicas."""
         return model(x)
 
     def scope(self) -> contextlib.AbstractContextManager[Any]:
-        """Where variables must be created and compiled functions called."""
+        """Return the scope in which variables must be made and compiled functions called."""
         return contextlib.nullcontext()
 
     def any_worker(self, flag: bool) -> bool:
-        """Whether any process of the run passes True. All must call it together."""
+        """Return whether any process of the run passes True. All must call it together."""
         return flag
 
     def from_chief(self, content: bytes) -> bytes:
-        """What the chief passes. All processes must call it together."""
+        """Return what the chief passes. All processes must call it together."""
         return content

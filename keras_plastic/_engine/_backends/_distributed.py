@@ -22,7 +22,7 @@ _SUPPORTED = tf.distribute.MirroredStrategy, tf.distribute.MultiWorkerMirroredSt
 
 
 def strategy_of(model: keras.Model) -> Any:
-    """The strategy that the model's variables are mirrored by, or None."""
+    """Return the strategy that the model's variables are mirrored by, or None."""
     strategy = getattr(model.trainable_variables[0].value, "distribute_strategy", None)
     if tf.distribute.has_strategy() and strategy is not tf.distribute.get_strategy():
         raise ValueError(
@@ -37,6 +37,8 @@ def strategy_of(model: keras.Model) -> Any:
 
 
 class DistributedBackend(TensorFlowBackend):
+    """Splits each batch over a strategy's replicas, and joins what they compute."""
+
     distributed = True
 
     def __init__(self, strategy: Any, model: keras.Model) -> None:
@@ -62,21 +64,25 @@ class DistributedBackend(TensorFlowBackend):
         return scope
 
     def _run(self, function: Callable[[], Any]) -> Any:
+        """Call `function` on each replica."""
         return self._strategy.run(tf.autograph.experimental.do_not_convert(function))
 
     def _share(self, batch: Tensor) -> Tensor:
-        """This replica's part. Every worker makes the whole batch, so none has to send any."""
+        """Return this replica's part. Every worker makes the whole batch, so none sends any."""
         parts = tf.reshape(batch, (self.replicas, -1, *keras.ops.shape(batch)[1:]))
         return parts[tf.distribute.get_replica_context().replica_id_in_sync_group]
 
     def _means(self, parts: Any) -> list[Tensor]:
-        flat, local = tf.nest.flatten(parts), self._strategy.experimental_local_results
+        """Return the mean over the replicas of each tensor in a nest, as a flat list."""
+        flat = tf.nest.flatten(parts)
+        local = self._strategy.experimental_local_results
         if not self._collective:
             return [tf.add_n(local(part)) / self.replicas for part in flat]
         reduced = self._strategy.extended.batch_reduce_to("MEAN", [(part, part) for part in flat])
         return [local(value)[0] for value in reduced]
 
-    def _whole(self, shares: Any) -> Tensor:
+    def _joined(self, shares: Any) -> Tensor:
+        """Return the replicas' rows as one tensor."""
         if self._collective:
             return self._strategy.gather(shares, axis=0)
         return tf.concat(self._strategy.experimental_local_results(shares), axis=0)
@@ -89,7 +95,7 @@ class DistributedBackend(TensorFlowBackend):
             return local(forward, batch, weights)
 
         def on_replica() -> Any:
-            gradients, observed = local(forward, _each(self._share, batch), weights)
+            gradients, observed = local(forward, _map_tensors(self._share, batch), weights)
             moving = [tf.convert_to_tensor(statistic) for statistic in self._statistics]
             return (gradients, observed.means, moving), observed.per_example
 
@@ -97,7 +103,7 @@ class DistributedBackend(TensorFlowBackend):
         gradients, means, moving = tf.nest.pack_sequence_as(parts, self._means(parts))
         for variable, mean in zip(self._statistics, moving, strict=True):
             variable.assign(mean)
-        return gradients, Observed(means, _each(self._whole, shares))
+        return gradients, Observed(means, _map_tensors(self._joined, shares))
 
     def apply(
         self, optimizer: keras.Optimizer, gradients: list[Tensor], weights: list[keras.Variable]
@@ -111,26 +117,32 @@ class DistributedBackend(TensorFlowBackend):
         with without_all_reduce(optimizer):
             self._run(lambda: optimizer.apply(gradients, weights))
 
-    def whole_batch(self, step: Callable[[Batch], tuple[Any, Any]], own: Batch) -> tuple[Any, Any]:
+    def whole_batch(
+        self, step: Callable[[Batch], tuple[Any, Any]], share: Batch
+    ) -> tuple[Any, Any]:
         """A batch that the replicas cannot share equally is filled up with its first examples."""
 
         def across(_: Any, shares: Batch, count: Any) -> Any:
-            counts = self._whole(count)
+            counts = self._joined(count)
             total = tf.reduce_sum(counts)
-            rows = tf.range(total + -total % self.replicas) % total
-            return step(_each(lambda part: tf.gather(self._whole(part), rows), shares)), counts
+            padding = -total % self.replicas
+            rows = tf.range(total + padding) % total
+            return step(
+                _map_tensors(lambda part: tf.gather(self._joined(part), rows), shares)
+            ), counts
 
-        context, count = tf.distribute.get_replica_context(), tf.shape(tf.nest.flatten(own)[0])[:1]
+        context = tf.distribute.get_replica_context()
+        count = tf.shape(tf.nest.flatten(share)[0])[:1]
         merge = tf.autograph.experimental.do_not_convert(across)
-        (common, whole), counts = context.merge_call(merge, (own, count))
+        (common, whole), counts = context.merge_call(merge, (share, count))
         start = tf.reduce_sum(counts[: context.replica_id_in_sync_group])
-        return common, _each(lambda rows: rows[start : start + count[0]], whole)
+        return common, _map_tensors(lambda rows: rows[start : start + count[0]], whole)
 
     def predict(self, model: Callable[[Tensor], Tensor], x: Tensor) -> Tensor:
-        return self._whole(self._run(lambda: model(_each(self._share, x))))
+        return self._joined(self._run(lambda: model(_map_tensors(self._share, x))))
 
     def _sum(self, values: Tensor) -> Tensor:
-        """The sum over workers. Each worker's first replica speaks for it."""
+        """Return the sum over the workers. Each worker's first replica speaks for it."""
         local = len(self._strategy.extended.worker_devices)
 
         def on_replica() -> Tensor:
@@ -147,6 +159,7 @@ class DistributedBackend(TensorFlowBackend):
     def from_chief(self, content: bytes) -> bytes:
         if not self.has_workers:
             return content
+        # The others add zeros, so the sum of the bytes, as 64-bit words, is the chief's content.
         content = content if self.is_chief else b""
         length = int(self._sum_over_workers(np.array([len(content)], np.int64))[0])
         words = np.frombuffer(content.ljust(length + 8 - length % 8, b"\0"), np.int64)
@@ -154,5 +167,5 @@ class DistributedBackend(TensorFlowBackend):
         return total.tobytes()[:length]
 
 
-def _each(function: Callable[[Any], Tensor], nested: Any) -> Any:
+def _map_tensors(function: Callable[[Any], Tensor], nested: Any) -> Any:
     return tf.nest.map_structure(lambda part: None if part is None else function(part), nested)

@@ -2,6 +2,7 @@
 
 import functools
 import hashlib
+import operator
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
@@ -13,7 +14,7 @@ from keras_plastic._engine._backends import _jax_shortcuts, _sinusoids
 from keras_plastic._engine._backends._backend import Backend, Batch, Forward, Observed
 from keras_plastic._engine._backends._programs import shared
 
-_SEEDS = "seeds"
+_SEED_AXIS = "seeds"
 _FOR_SMALL_STEPS = {
     # Sharing out an update takes longer than the update, and moves the weights between caches.
     "xla_disable_hlo_passes": "cpu-parallel-task-assigner",
@@ -27,33 +28,46 @@ sin_and_cos = jax.custom_jvp(_sinusoids.sin_and_cos)
 
 @sin_and_cos.defjvp
 def _with_tangents(primals: tuple[Tensor], tangents: tuple[Tensor]) -> Any:
-    (sin, cos), (du,) = sin_and_cos(*primals), tangents
+    sin, cos = sin_and_cos(*primals)
+    (du,) = tangents
     return (sin, cos), (cos * du, -sin * du)
 
 
 class JaxBackend(Backend):
-    _vectorizing = False
+    """Runs each function in a `StatelessScope`, and assigns the values that come out of it.
+
+    Attributes:
+        vectorizing: Whether the code is being traced for several seeds at once.
+    """
+
+    vectorizing = False
 
     def device(self) -> str:
         return jax.default_backend().upper()
 
-    def _read(self) -> list[Tensor]:
+    def read(self) -> list[Tensor]:
+        """Return the value of each variable."""
         return [variable.value for variable in self.variables]
 
-    def _write(self, state: Sequence[Tensor | None]) -> None:
+    def write(self, state: Sequence[Tensor | None]) -> None:
+        """Assign a value to each variable. None leaves it as it is."""
         for variable, value in zip(self.variables, state, strict=True):
             if value is not None:
                 variable.assign(value)
 
-    def _pure(
+    def pure(
         self, function: Callable[[], Any], state: Sequence[Tensor], *, changes_only: bool = False
     ) -> tuple[Any, list[Tensor | None]]:
-        """(what `function` returns, the state after it), leaving the variables as they are."""
+        """Run `function` on that state, and return its result and the state after it.
+
+        The variables are left as they are. With `changes_only`, a value that it did not assign is
+        None.
+        """
         mapping = zip(self.variables, state, strict=True)
         with keras.StatelessScope(list(mapping), collect_losses=True) as scope:
-            before = self._read()
+            before = self.read()
             result = function()
-            after = self._read()
+            after = self.read()
         if len(scope.state_mapping) > len(self.variables):
             raise ValueError(
                 "The training step assigns to a variable that it does not know. A method must "
@@ -93,121 +107,137 @@ class JaxBackend(Backend):
 
     def loop(self, count: Tensor, body: Callable[[Tensor], None]) -> None:
         def iteration(i: Tensor, state: list[Tensor]) -> list[Tensor]:
-            return self._pure(lambda: body(i), state)[1]
+            return self.pure(lambda: body(i), state)[1]
 
-        self._write(jax.lax.fori_loop(0, count, iteration, self._read()))
+        self.write(jax.lax.fori_loop(0, count, iteration, self.read()))
 
     def when(self, condition: Tensor, action: Callable[[], None]) -> None:
         def act(state: list[Tensor]) -> list[Tensor]:
-            return self._pure(action, state)[1]
+            return self.pure(action, state)[1]
 
         def if_due(state: list[Tensor]) -> Any:
             return jax.lax.cond(condition, act, lambda state: state, state)
 
-        if self._vectorizing:  # alone, `if_due` would become a choice that computes both sides
+        if self.vectorizing:  # alone, `if_due` would become a choice that computes both sides
             due = keras.ops.cast(condition, "int32")
-            anywhere = jax.lax.pmax(due, _SEEDS)  # type: ignore[no-untyped-call]
-            self._write(jax.lax.cond(anywhere, if_due, lambda state: state, self._read()))
+            anywhere = jax.lax.pmax(due, _SEED_AXIS)  # type: ignore[no-untyped-call]
+            self.write(jax.lax.cond(anywhere, if_due, lambda state: state, self.read()))
         else:
-            self._write(if_due(self._read()))
+            self.write(if_due(self.read()))
 
     def gradients(
         self, forward: Forward, batch: Batch, weights: Sequence[keras.Variable]
     ) -> tuple[list[Tensor], Observed]:
         def objective(values: list[Tensor]) -> tuple[Tensor, Any]:
-            given = dict(zip(map(id, weights), values, strict=True))
-            state = [given.get(id(variable), variable.value) for variable in self.variables]
-            (value, statistics), changes = self._pure(
-                lambda: forward(batch), state, changes_only=True
-            )
-            return value, (statistics, changes)
+            by_id = {id(weight): value for weight, value in zip(weights, values, strict=True)}
+            state = [by_id.get(id(variable), variable.value) for variable in self.variables]
+            (value, observed), changes = self.pure(lambda: forward(batch), state, changes_only=True)
+            return value, (observed, changes)
 
         values = [weight.value for weight in weights]
-        gradients, (statistics, changes) = jax.grad(objective, has_aux=True)(values)
-        self._write(changes)
-        return gradients, statistics
+        gradients, (observed, changes) = jax.grad(objective, has_aux=True)(values)
+        self.write(changes)
+        return gradients, observed
 
 
 class Program:
-    """A function of a backend's variables, compiled for the shapes of its first call."""
+    """A function of a backend's variables, compiled for the shapes of its first call.
+
+    Attributes:
+        donated_ids: Of the variables whose memory it may write into.
+        options: For the compiler.
+    """
 
     def __init__(self, backend: JaxBackend, function: Callable[..., Any], *, eager: bool) -> None:
-        self.backend, self._function, self._eager = backend, function, eager
-        self._traced: tuple[Any, Hashable] | None = None
+        self.backend = backend
+        self._function = function
+        self._eager = eager
+        self._lowered: Any = None
+        self._fingerprint: Hashable = None
         self._executable: Any = None
         self.donated_ids: set[int] = set()
         self.options: dict[str, Any] = {}
 
     def pure(self, state: list[Tensor], *args: Tensor) -> Any:
-        return self.backend._pure(lambda: self._function(*args), state, changes_only=True)
+        """Return the function's result on that state, and the values that it changed."""
+        return self.backend.pure(lambda: self._function(*args), state, changes_only=True)
 
-    def _donating(self, donated: list[Tensor], kept: list[Tensor | None], *args: Tensor) -> Any:
-        """A donated value is gone after the call, so it comes back even if it has not changed."""
-        given = iter(donated)
-        state = [next(given) if value is None else value for value in kept]
+    def _donating(self, donated: list[Tensor], others: list[Tensor | None], *args: Tensor) -> Any:
+        """As `pure`. A donated value is gone after the call, so it is returned even unchanged."""
+        remaining = iter(donated)
+        state = [next(remaining) if value is None else value for value in others]
         result, changes = self.pure(state, *args)
-        return result, [
-            old if new is None and place is None else new
-            for old, new, place in zip(state, changes, kept, strict=True)
-        ]
+        for index, other in enumerate(others):
+            if other is None and changes[index] is None:
+                changes[index] = state[index]
+        return result, changes
 
-    def _parted(self) -> tuple[list[Tensor], list[Tensor | None]]:
-        """(the donated values, the others with None in their places)."""
-        ids, variables = self.donated_ids, self.backend.variables
+    def _split_state(self) -> tuple[list[Tensor], list[Tensor | None]]:
+        """Return the donated values, and the whole state with None in their places."""
+        ids = self.donated_ids
+        variables = self.backend.variables
         donated = [variable.value for variable in variables if id(variable) in ids] if ids else []
         return donated, [None if id(variable) in ids else variable.value for variable in variables]
 
     def fingerprint(self, *args: Tensor) -> Hashable:
-        """Equal for programs that compute the same from their variables and arguments."""
+        """Return a key that is equal for programs that compute the same from the same inputs."""
         if self._eager:
             return object()
-        if self._traced is None:
-            compiled = jax.jit(self._donating, donate_argnums=0, keep_unused=True)
-            lowered = compiled.lower(*self._parted(), *args)
-            text = lowered.as_text()
-            digest = hashlib.sha256(text.encode()).digest(), lowered.in_tree, lowered.out_tree
-            devices = frozenset(d for value in self.backend._read() for d in value.devices())
-            same = digest, devices, frozenset(self.options.items())
-            # The text does not say which Python function a callback calls.
-            self._traced = lowered, object() if "callback" in text else same
-        return self._traced[1]
+        if self._lowered is None:
+            self._lower(*args)
+        return self._fingerprint
+
+    def _lower(self, *args: Tensor) -> None:
+        """Trace the function, without compiling it yet."""
+        jitted = jax.jit(self._donating, donate_argnums=0, keep_unused=True)
+        self._lowered = jitted.lower(*self._split_state(), *args)
+        text = self._lowered.as_text()
+        if "callback" in text:  # the text does not say which Python function that calls
+            self._fingerprint = object()
+            return
+        self._fingerprint = (
+            hashlib.sha256(text.encode()).digest(),
+            self._lowered.in_tree,
+            self._lowered.out_tree,
+            frozenset(device for value in self.backend.read() for device in value.devices()),
+            frozenset(self.options.items()),
+        )
 
     def __call__(self, *args: Tensor) -> Any:
         if self._eager:
             with jax.disable_jit():
-                result, state = self.pure(
-                    self.backend._read(), *jax.tree.map(jax.numpy.asarray, args)
-                )
+                tensors = jax.tree.map(jax.numpy.asarray, args)
+                result, state = self.pure(self.backend.read(), *tensors)
         else:
             if self._executable is None:
                 fingerprint = self.fingerprint(*args)
-                assert self._traced
-                build = functools.partial(self._traced[0].compile, self.options or None)
+                build = functools.partial(self._lowered.compile, self.options or None)
                 self._executable = shared(fingerprint, build)
-            result, state = self._executable(*self._parted(), *args)
-        self.backend._write(state)
+            result, state = self._executable(*self._split_state(), *args)
+        self.backend.write(state)
         return result
 
 
-def vectorized(model: Program) -> Callable[[list[Program], list[Any], Tensor], None]:
-    """Calls programs like `model` at once, each on its own (xs, ys), with one count."""
+def vectorize(template: Program) -> Callable[[list[Program], list[Any], Tensor], None]:
+    """Return a function that runs programs like `template` at once, each on its own (xs, ys)."""
 
-    def one(state: list[Tensor], block: Any, count: Tensor) -> Any:
-        model.backend._vectorizing = True
+    def for_one_seed(state: list[Tensor], block: Any, count: Tensor) -> Any:
+        template.backend.vectorizing = True
         try:
-            return model.pure(state, *block, count)[1]
+            return template.pure(state, *block, count)[1]
         finally:
-            model.backend._vectorizing = False
+            template.backend.vectorizing = False
 
     @jax.jit
-    def together(inputs: list[Any], count: Tensor) -> list[Any]:
+    def for_all_seeds(inputs: list[Any], count: Tensor) -> list[Any]:
         stacked = jax.tree.map(lambda *each: jax.numpy.stack(each), *inputs)
-        states = jax.vmap(functools.partial(one, count=count), axis_name=_SEEDS)(*stacked)
-        return [jax.tree.map(lambda each, i=i: each[i], states) for i in range(len(inputs))]
+        mapped = jax.vmap(functools.partial(for_one_seed, count=count), axis_name=_SEED_AXIS)
+        states = mapped(*stacked)
+        return [jax.tree.map(operator.itemgetter(i), states) for i in range(len(inputs))]
 
     def call(programs: list[Program], blocks: list[Any], count: Tensor) -> None:
-        inputs = [(p.backend._read(), block) for p, block in zip(programs, blocks, strict=True)]
-        for program, state in zip(programs, together(inputs, count), strict=True):
-            program.backend._write(state)
+        inputs = [(p.backend.read(), block) for p, block in zip(programs, blocks, strict=True)]
+        for program, state in zip(programs, for_all_seeds(inputs, count), strict=True):
+            program.backend.write(state)
 
     return call

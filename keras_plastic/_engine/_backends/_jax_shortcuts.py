@@ -1,4 +1,7 @@
-"""Dense and convolutional layers with faster gradients, for JAX on a CPU."""
+"""Dense and convolutional layers with faster gradients, for JAX on a CPU.
+
+Each `suits_` function says whether the function after it can replace a method of that layer.
+"""
 
 import functools
 import itertools
@@ -20,7 +23,12 @@ def suits_dense(layer: keras.Layer) -> bool:
 
 
 def dense(layer: Any, inputs: Tensor, training: Any = None) -> Tensor:
-    """What `layer.call` does. With one example, XLA does better by itself."""
+    """Do what `layer.call` does, with a faster gradient.
+
+    XLA's best kernels do not take a transposed left operand, which the kernel's gradient xᵀg has.
+    Transposing x first costs little, and makes that product about three times as fast. With one
+    example, XLA does better by itself.
+    """
     if not isinstance(inputs, jax.Array) or inputs.ndim != 2 or len(inputs) < 2:
         return type(layer).call(layer, inputs, training=training)
     z = _product(keras.ops.cast(inputs, "float32"), keras.ops.convert_to_tensor(layer.kernel))
@@ -35,14 +43,15 @@ def _product(x: Tensor, kernel: Tensor) -> Tensor:
 
 @_product.defjvp
 def _with_tangent(primals: tuple[Tensor, Tensor], tangents: tuple[Tensor, Tensor]) -> Any:
-    (x, kernel), (dx, dkernel) = primals, tangents
+    x, kernel = primals
+    dx, dkernel = tangents
     transposed = jax.lax.optimization_barrier(x.T)  # type: ignore[no-untyped-call]
     product = jax.lax.dot_general(transposed, dkernel, (((0,), (0,)), ((), ())))
     return x @ kernel, dx @ kernel + product
 
 
-_SMALL_WINDOW = 16
-_PIXELS_IN_CACHE = 2048
+_SMALL_WINDOW = 16  # up to so many output pixels, XLA's own gradient is used
+_PIXELS_IN_CACHE = 2048  # the most that one product takes, unless a single image has more
 
 
 def suits_convolution(layer: keras.Layer) -> bool:
@@ -54,9 +63,16 @@ def suits_convolution(layer: keras.Layer) -> bool:
 
 
 def convolve(layer: keras.Layer, x: Tensor, kernel: Tensor) -> Tensor:
-    """What `layer.convolution_op` returns."""
-    x, kernel = keras.ops.convert_to_tensor(x), keras.ops.convert_to_tensor(kernel)
-    window, strides = kernel.shape[:2], tuple(layer.strides)
+    """Return what `layer.convolution_op` does, with a faster gradient.
+
+    XLA takes a kernel's gradient as a convolution with a window as large as the image, which is up
+    to twenty times slower than the forward pass. Here it is a matrix product, a few images at a
+    time.
+    """
+    x = keras.ops.convert_to_tensor(x)
+    kernel = keras.ops.convert_to_tensor(kernel)
+    window = kernel.shape[:2]
+    strides = tuple(layer.strides)
     padding = jax.lax.padtype_to_pads(x.shape[1:3], window, strides, layer.padding.upper())
     if strides == (1, 1) and window != (1, 1):
         return _unstrided(x, kernel, tuple(padding))
@@ -64,8 +80,9 @@ def convolve(layer: keras.Layer, x: Tensor, kernel: Tensor) -> Tensor:
 
 
 def _as_product(x: Tensor, kernel: Tensor, strides: tuple[int, int], padding: Any) -> Tensor:
-    """The patches side by side, times the kernel. With a stride there are few enough of them."""
-    x, (rows, columns, _, filters) = jnp.pad(x, [(0, 0), *padding, (0, 0)]), kernel.shape
+    """Multiply the patches, side by side, by the kernel. With a stride there are few enough."""
+    x = jnp.pad(x, [(0, 0), *padding, (0, 0)])
+    rows, columns, _, filters = kernel.shape
     count, height, width, channels = x.shape
     patches = [
         jax.lax.slice(
@@ -89,7 +106,9 @@ def _forward(x: Tensor, kernel: Tensor, padding: Any) -> tuple[Tensor, tuple[Ten
 
 
 def _backward(padding: Any, saved: tuple[Tensor, Tensor], g: Tensor) -> tuple[Tensor, Tensor]:
-    (x, kernel), (count, height, width, _) = saved, g.shape
+    """Return the gradients for x and for the kernel, from the gradient `g` for the outputs."""
+    x, kernel = saved
+    count, height, width, _ = g.shape
     for_x, for_kernel = jax.vjp(functools.partial(_native, padding=padding), x, kernel)[1](g)
     if height * width <= _SMALL_WINDOW:
         return for_x, for_kernel
@@ -104,12 +123,14 @@ def _backward(padding: Any, saved: tuple[Tensor, Tensor], g: Tensor) -> tuple[Te
 
 
 def _kernel_gradient(x: Tensor, g: Tensor, shape: tuple[int, ...], padding: Any) -> Tensor:
-    """Σ x[r + i, c + j] · g[r, c], from x shifted by each j and g shifted back by each i.
+    """Return Σ x[r + i, c + j] · g[r, c], from x shifted by each j and g shifted back by each i.
 
     For a 3×3 kernel that takes three copies of each, where the patches would be nine of x.
     """
-    (rows, columns, channels, filters), ((top, _), sides) = shape, padding
-    height, width = x.shape[1], g.shape[2]
+    rows, columns, channels, filters = shape
+    (top, _), sides = padding
+    height = x.shape[1]
+    width = g.shape[2]
     x = jnp.pad(x, [(0, 0), (0, 0), sides, (0, 0)])
     g = jnp.pad(g, [(0, 0), (rows - 1, rows - 1), (0, 0), (0, 0)])
     starts = [rows - 1 + top - i for i in range(rows)]

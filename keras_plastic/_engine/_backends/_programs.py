@@ -9,16 +9,16 @@ import threading
 from collections.abc import Callable, Hashable
 from typing import Any
 
-_KEPT = 12  # a run has up to five programs
+_CACHE_SIZE = 12  # a run has up to five programs
 _recent: collections.OrderedDict[Hashable, Any] = collections.OrderedDict()
 _lock = threading.Lock()
 
 
 def shared(fingerprint: Hashable, make: Callable[[], Any]) -> Any:
-    """The recent program with that fingerprint, or else a new one."""
+    """Return the recent program with that fingerprint, or else a new one from `make`."""
     with _lock:
-        program = _recent.pop(fingerprint, None) or make()
+        program = _recent.pop(fingerprint) if fingerprint in _recent else make()
         _recent[fingerprint] = program
-        if len(_recent) > _KEPT:
+        if len(_recent) > _CACHE_SIZE:
             _recent.popitem(last=False)
     return program

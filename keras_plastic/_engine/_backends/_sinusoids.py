@@ -14,21 +14,22 @@ from keras_plastic._base.types import Tensor
 from keras_plastic.layers import StableFourier
 
 _PI_PARTS = 3.140625, 1013 / 2**20, math.pi - 3.140625 - 1013 / 2**20
-"""The first two have so few bits that their multiples are exact."""
+"""Three numbers whose sum is π. The first two have so few bits that their multiples are exact."""
 _TAYLOR = np.array([(-1) ** (n // 2) / math.factorial(n) for n in range(14)], np.float32)
 
 
 def suits(layer: Any) -> bool:
-    """Its arguments are bounded."""
+    """Return whether it is a layer whose arguments stay within that bound."""
     return type(layer) is StableFourier and layer.compute_dtype != "float64"
 
 
 def sin_and_cos(u: Tensor) -> tuple[Tensor, Tensor]:
-    """The backends give it its derivative."""
+    """Return the sine and the cosine. Each backend gives this its derivative."""
     half_turns = ops.round(u / math.pi)
     for part in _PI_PARTS:
         u = u - half_turns * part
-    sign, square = 1 - 2 * (half_turns - 2 * ops.floor(half_turns / 2)), u * u
+    sign = 1 - 2 * (half_turns - 2 * ops.floor(half_turns / 2))  # each half turn flips both
+    square = u * u
     return sign * u * _polynomial(_TAYLOR[1::2], square), sign * _polynomial(_TAYLOR[::2], square)
 
 

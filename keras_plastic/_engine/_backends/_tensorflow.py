@@ -14,7 +14,7 @@ from keras_plastic._engine._backends._backend import Backend, Batch, Forward, Ob
 
 
 def _sin_and_cos(mode: str, u: Tensor) -> Any:
-    """With a gradient that does not compute them again."""
+    """Return the sine and the cosine, with a gradient that does not compute them again."""
 
     @tf.custom_gradient
     def both(u: Tensor) -> Any:
@@ -25,6 +25,8 @@ def _sin_and_cos(mode: str, u: Tensor) -> Any:
 
 
 class TensorFlowBackend(Backend):
+    """Compiles with `tf.function`, in which variables are read and assigned as they are."""
+
     def device(self) -> str:
         return "GPU" if tf.config.get_visible_devices("GPU") else "CPU"
 
@@ -37,10 +39,11 @@ class TensorFlowBackend(Backend):
         program = None
 
         def call(*args: Tensor) -> Any:
-            """Traced once, for the first call's shapes. That also makes each call cheaper."""
+            """Trace once, for the first call's shapes. That also makes each call cheaper."""
             nonlocal program
             tensors = _tensors(args)
-            program = program or traced.get_concrete_function(*tensors)
+            if program is None:
+                program = traced.get_concrete_function(*tensors)
             return program(*tensors)
 
         return call
@@ -80,7 +83,7 @@ class TensorFlowBackend(Backend):
         tf.while_loop(lambda i: i < count, iteration, [tf.constant(0)], parallel_iterations=1)
 
     def when(self, condition: Tensor, action: Callable[[], None]) -> None:
-        """A loop of at most one turn, which under XLA costs less than `tf.cond` in idle steps."""
+        """Use a loop of at most one turn, which under XLA costs less than an idle `tf.cond`."""
 
         def once(_: Tensor) -> list[Tensor]:
             action()
@@ -93,16 +96,17 @@ class TensorFlowBackend(Backend):
         self, forward: Forward, batch: Batch, weights: Sequence[keras.Variable]
     ) -> tuple[list[Tensor], Observed]:
         with tf.GradientTape() as tape:
-            objective, statistics = forward(batch)
+            objective, observed = forward(batch)
         gradients = tape.gradient(objective, list(weights))
         dense = [
             tf.zeros_like(w) if g is None else tf.convert_to_tensor(g)
             for g, w in zip(gradients, weights, strict=True)
         ]
-        return dense, statistics
+        return dense, observed
 
 
 def _tensors(args: Sequence[Any]) -> list[Any]:
+    """Convert the arguments, which may be nested, to tensors."""
     return [
         _converted(arg) if isinstance(arg, np.ndarray) else tf.nest.map_structure(_converted, arg)
         for arg in args

@@ -1,4 +1,7 @@
-"""Faster forms of Adam, batch normalization and convolution, for TensorFlow on a CPU."""
+"""Faster forms of Adam, batch normalization and convolution, for TensorFlow on a CPU without XLA.
+
+Each `suits_` function says whether the function after it can replace a method of that object.
+"""
 
 import functools
 import math
@@ -18,11 +21,12 @@ def suits_adam(optimizer: Any) -> bool:
 
 
 def adam_update(optimizer: Any, gradient: Tensor, variable: Any, learning_rate: Tensor) -> None:
-    """What `optimizer.update_step` does."""
+    """Do what `optimizer.update_step` does, in one operation. Keras's takes ten passes."""
     if variable.dtype != tf.float32:
         type(optimizer).update_step(optimizer, gradient, variable, learning_rate)
         return
-    step, (m, v) = tf.cast(optimizer.iterations + 1, "float32"), adam_moments(optimizer, variable)
+    step = tf.cast(optimizer.iterations + 1, "float32")
+    m, v = adam_moments(optimizer, variable)
     tf.raw_ops.ResourceApplyAdam(
         var=variable.handle,
         m=m.value.handle,
@@ -47,9 +51,13 @@ def suits_batch_norm(layer: keras.Layer) -> bool:
 
 
 def batch_norm(layer: Any, inputs: Tensor, training: Any = None, mask: Any = None) -> Tensor:
-    """What `layer.call` does."""
-    count = inputs.shape[:-1].num_elements() or 0
-    if mask is not None or len(inputs.shape) != 4 or count < 2:
+    """Do what `layer.call` does, in one operation.
+
+    Keras writes it as a dozen, and each of those and of their gradients is a pass over the whole
+    feature map.
+    """
+    count = inputs.shape[:-1].num_elements()  # of each channel's values
+    if mask is not None or len(inputs.shape) != 4 or count is None or count < 2:
         return type(layer).call(layer, inputs, training=training, mask=mask)
     fused = functools.partial(
         tf.raw_ops.FusedBatchNormV3,
@@ -80,7 +88,11 @@ def suits_convolution(layer: Any) -> bool:
 
 
 def convolve(layer: Any, x: Tensor, kernel: Tensor) -> Tensor:
-    """What `layer.convolution_op` returns."""
+    """Return what `layer.convolution_op` does, with a faster gradient in bfloat16.
+
+    With many filters on a small map, oneDNN takes up to four times as long for the kernel's
+    gradient as for the forward pass. Here it is one matrix product with the patches.
+    """
     shape = layer.compute_output_shape(tuple(x.shape))
     if None in shape or layer.filters < _FILTERS_PER_PIXEL * math.prod(shape[1:3]):
         return type(layer).convolution_op(layer, x, kernel)
@@ -92,7 +104,8 @@ def convolve(layer: Any, x: Tensor, kernel: Tensor) -> Tensor:
             for_x = tf.raw_ops.Conv2DBackpropInput(
                 input_sizes=x.shape, filter=kernel, out_backprop=g, **layout
             )
-            patches, rows = _patches(layer, x, shape[1:3]), tf.reshape(g, (-1, layer.filters))
+            patches = _patches(layer, x, shape[1:3])
+            rows = tf.reshape(g, (-1, layer.filters))
             return for_x, tf.reshape(tf.matmul(patches, rows, transpose_a=True), kernel.shape)
 
         return tf.nn.conv2d(x, kernel, **layout), backward
@@ -101,10 +114,12 @@ def convolve(layer: Any, x: Tensor, kernel: Tensor) -> Tensor:
 
 
 def _patches(layer: Any, x: Tensor, outputs: tuple[int, int]) -> Tensor:
-    """A row for each output pixel. Gathering them is ten times as fast as strided slices."""
+    """Return the inputs of each output pixel as a row. A gather is ten times as fast as slices."""
     sides = zip(x.shape[1:3], outputs, layer.strides, layer.kernel_size, strict=True)
-    lacks = [max(0, (out - 1) * stride + window - size) for size, out, stride, window in sides]
-    x = tf.pad(x, [(0, 0), *((lack // 2, lack - lack // 2) for lack in lacks), (0, 0)])
+    paddings = [max(0, (out - 1) * stride + window - size) for size, out, stride, window in sides]
+    x = tf.pad(
+        x, [(0, 0), *((padding // 2, padding - padding // 2) for padding in paddings), (0, 0)]
+    )
     pixels = np.arange(math.prod(x.shape[:3]), dtype="int32").reshape(x.shape[:3])
     windows = np.lib.stride_tricks.sliding_window_view(pixels, layer.kernel_size, (1, 2))
     windows = windows[:, :: layer.strides[0], :: layer.strides[1]]

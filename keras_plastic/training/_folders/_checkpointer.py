@@ -7,7 +7,7 @@ import time
 import warnings
 import zipfile
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 from keras_plastic._base import file_io
 from keras_plastic._base.text import changed_run, differences
@@ -27,7 +27,7 @@ class WorkerStoppedError(RuntimeError):
 
 
 class Checkpointer:
-    """Where a run stands. This one keeps nothing on disk.
+    """Tracks where a run stands. This base class, for a run without a folder, writes nothing.
 
     Attributes:
         step: The steps done.
@@ -37,57 +37,79 @@ class Checkpointer:
     """
 
     def __init__(self, started: float) -> None:
-        self.step, self.finished = 0, False
+        self.step = 0
+        self.finished = False
         self.history: list[dict[str, Any]] = []
         self.unfinished: dict[int, Array] = {}
         self._started = started
 
     def seconds(self) -> float:
+        """Return the time that the run has taken, earlier calls included."""
         return time.monotonic() - self._started
 
     @contextlib.contextmanager
     def opened(self) -> Iterator[None]:
+        """Around training: restore the state before it, and note how it ended after it."""
         yield
 
     def record(self, row: dict[str, Any]) -> None:
+        """Add an evaluation to the history."""
         self.history.append(row)
 
     def interrupted(self) -> bool:
+        """Return whether this process holds a signal back."""
         return False
 
     def must_stop(self) -> bool:
-        """Whether any worker was interrupted. All must ask together."""
+        """Return whether any worker was interrupted. All must ask together."""
         return False
 
     def reached(self, step: int, *, checkpoint: bool, last: bool) -> None:
-        """Called between compiled calls, with a finite state. If `last`, `stop` follows."""
+        """Note the step between two compiled calls, and save if that is due.
+
+        The state must be finite. `checkpoint` asks for a save, and `last` says that `stop` follows.
+        """
 
     def stop(self) -> None:
         """Let the signals act. If their handlers return, the run goes on."""
 
 
+class _Stored(NamedTuple):
+    """What the chief finds in the folder beside a checkpoint, and tells the other workers."""
+
+    rows: list[dict[str, Any]]
+    finished: bool
+    seconds: float | None  # of a finished run
+
+
 class FolderCheckpointer(Checkpointer):
-    """Among several workers only the chief touches the folder, and it tells the others."""
+    """Keeps a run in its folder, and resumes it from there.
+
+    Among several workers only the chief touches the folder, and it tells the others.
+    """
 
     def __init__(
         self,
         started: float,
+        *,
         folder: RunFolder,
         config: dict[str, Any],
         engine: Engine,
         signals: HeldSignals,
     ) -> None:
         super().__init__(started)
-        self._folder, self._config, self._model = folder, config, engine.model
-        self._state, self._backend, self._optimizer = engine.state, engine.backend, engine.optimizer
+        self._folder = folder
+        self._config = config
+        self._engine = engine
+        self._backend = engine.backend
         self._signals = signals
-        self._stored_bytes = engine.stored_bytes
-        self._saved_at = self._status_at = time.monotonic()
-        self._total: float | None = None
-        self._notes: list[str] = []
+        self._saved_at = time.monotonic()
+        self._status_at = time.monotonic()
+        self._total_seconds: float | None = None
+        self._environment_changes: list[str] = []
 
     def seconds(self) -> float:
-        return super().seconds() if self._total is None else self._total
+        return super().seconds() if self._total_seconds is None else self._total_seconds
 
     @contextlib.contextmanager
     def opened(self) -> Iterator[None]:
@@ -108,68 +130,92 @@ class FolderCheckpointer(Checkpointer):
                 raise
 
     def _resume(self, stack: contextlib.ExitStack) -> None:
-        content, found = b"", dict[str, Any]()
-        try:
-            if self._backend.is_chief:
-                content, found = self._read(stack)
-        except Exception as error:
-            self._backend.from_chief(json.dumps({"error": str(error)}).encode())
-            raise
-        found = json.loads(self._backend.from_chief(json.dumps(found).encode()))
-        if "error" in found:
-            raise RuntimeError(f"The chief worker stopped: {found['error']}")
-        self.finished, self._total = found["finished"], found["seconds"]
-        if content := self._backend.from_chief(content):
+        """Restore the state and the history that the folder has, on every worker."""
+        content = b""
+        message: dict[str, Any] = {}
+        if self._backend.is_chief:
+            try:
+                content, stored = self._read(stack)
+            except Exception as error:  # the others are waiting for a message
+                self._backend.from_chief(json.dumps({"error": str(error)}).encode())
+                raise
+            message = stored._asdict()
+        message = json.loads(self._backend.from_chief(json.dumps(message).encode()))
+        if "error" in message:
+            raise RuntimeError(f"The chief worker stopped: {message['error']}")
+        stored = _Stored(**message)
+        content = self._backend.from_chief(content)
+
+        self.finished = stored.finished
+        self._total_seconds = stored.seconds
+        if content:
             checkpoint = Checkpoint.from_bytes(content)
-            self.unfinished = checkpoint.restore(self._state)
-            self.step, self.history = checkpoint.step, found["rows"][: checkpoint.rows]
+            self.unfinished = checkpoint.restore(self._engine.state)
+            self.step = checkpoint.step
+            self.history = stored.rows[: checkpoint.rows]
             self._started -= checkpoint.seconds
         if self.finished:
-            self.history = found["rows"]
+            self.history = stored.rows
 
-    def _read(self, stack: contextlib.ExitStack) -> tuple[bytes, dict[str, Any]]:
+    def _read(self, stack: contextlib.ExitStack) -> tuple[bytes, _Stored]:
+        """Lock and check the folder. Return the checkpoint to go on from, if any, and the rest."""
         folder = self._folder
         if folder.status().get("state") != "done":  # a finished run can be read from anywhere
             stack.enter_context(folder.locked())
-        if (stored := folder.config()) is None or not folder.has_work():
-            folder.create(stored := self._config)
-        settings = copy.deepcopy(self._config["settings"])
-        used = int(self._optimizer.variables[0].numpy()) > 0  # its count of iterations
-        if used and isinstance(settings["optimizer"].get("learning_rate"), float):
-            # A method may have changed the rate since the run began.
-            settings["optimizer"].pop("learning_rate", None)
-        if changes := differences(stored["settings"], settings, shared_keys_only=True):
-            raise changed_run(folder.path, changes)
-        rows, status = folder.rows(), folder.status()
+        stored_config = folder.config()
+        if stored_config is None or not folder.has_work():
+            stored_config = self._config
+            folder.create(stored_config)
+        self._check_settings(stored_config["settings"])
+
+        rows = folder.rows()
+        status = folder.status()
         damage = folder.damage()
-        finished = status.get("state") == "done" and not damage
         if damage:
             stack.enter_context(folder.locked())
             warnings.warn(
                 f"{damage} The run goes on from its last usable checkpoint.", stacklevel=2
             )
         content = newest_usable(folder.checkpoints, len(rows))
-        if not (content or finished) and any(folder.checkpoints.glob("step-*.npz")):
+        if status.get("state") == "done" and not damage:
+            if not content or Checkpoint.from_bytes(content).step != rows[-1]["step"]:
+                content = b""
+                self._load_final_weights()
+            return content, _Stored(rows, finished=True, seconds=status["seconds"])
+
+        if not content and any(folder.checkpoints.glob("step-*.npz")):
             raise ValueError(
                 f"No checkpoint in {folder.checkpoints} is usable. Delete them to start again."
             )
-        if finished and not (content and Checkpoint.from_bytes(content).step == rows[-1]["step"]):
-            content = b""  # the last checkpoint is gone, so the weights alone must do
-            if not zipfile.is_zipfile(folder.model_file):
-                raise ValueError(
-                    f"{folder.model_file} is missing, and so is the last checkpoint. "
-                    f"Delete {folder.status_file} to train from what is left."
-                )
-            self._model.load_weights(folder.model_file)
-        if not finished:
-            self._notes = status.get("environment_changes", [])
-            self._compare_environment(stored["environment"])
-        seconds = status["seconds"] if finished else None
-        return content, {"rows": rows, "finished": finished, "seconds": seconds}
+        self._environment_changes = status.get("environment_changes", [])
+        self._compare_environment(stored_config["environment"])
+        return content, _Stored(rows, finished=False, seconds=None)
+
+    def _check_settings(self, stored: dict[str, Any]) -> None:
+        """Refuse to go on with a run that had other settings."""
+        settings = copy.deepcopy(self._config["settings"])
+        iterations = int(self._engine.optimizer.variables[0].numpy())
+        if iterations > 0 and isinstance(settings["optimizer"].get("learning_rate"), float):
+            # A method may have changed the rate since the run began.
+            del settings["optimizer"]["learning_rate"]
+        changes = differences(stored, settings, shared_keys_only=True)
+        if changes:
+            raise changed_run(self._folder.path, changes)
+
+    def _load_final_weights(self) -> None:
+        """Load the saved model's weights, for a finished run whose last checkpoint is gone."""
+        folder = self._folder
+        if not zipfile.is_zipfile(folder.model_file):
+            raise ValueError(
+                f"{folder.model_file} is missing, and so is the last checkpoint. "
+                f"Delete {folder.status_file} to train from what is left."
+            )
+        self._engine.model.load_weights(folder.model_file)
 
     def _compare_environment(self, first: dict[str, Any]) -> None:
-        if changes := differences(first, self._config["environment"], shared_keys_only=True):
-            self._notes = list(dict.fromkeys(self._notes + changes))
+        changes = differences(first, self._config["environment"], shared_keys_only=True)
+        if changes:
+            self._environment_changes = list(dict.fromkeys(self._environment_changes + changes))
             warnings.warn(
                 f"The run in {self._folder.path} started in another environment, so its result may "
                 f"not be bit-identical to an unbroken run's: {'; '.join(changes)}",
@@ -199,7 +245,8 @@ class FolderCheckpointer(Checkpointer):
         return self._backend.any_worker(self.interrupted())
 
     def reached(self, step: int, *, checkpoint: bool, last: bool) -> None:
-        self.step, now = step, time.monotonic()
+        self.step = step
+        now = time.monotonic()
         if checkpoint or last or now - self._saved_at > _CHECKPOINT_SECONDS:
             self._checkpoint()
         if last or now - self._status_at > _STATUS_SECONDS:
@@ -217,23 +264,29 @@ class FolderCheckpointer(Checkpointer):
 
     def _checkpoint(self) -> None:
         if self._backend.is_chief:
-            position = self.step, len(self.history), self.seconds()
-            Checkpoint.of(self._state, *position, self.unfinished).save(self._folder.checkpoints)
+            checkpoint = Checkpoint.of(
+                self._engine.state,
+                step=self.step,
+                rows=len(self.history),
+                seconds=self.seconds(),
+                unfinished=self.unfinished,
+            )
+            checkpoint.save(self._folder.checkpoints)
         self._saved_at = time.monotonic()
 
     def _finish(self) -> None:
-        self._total = self.seconds()
+        self._total_seconds = self.seconds()
         if not self._backend.is_chief:
             return
         try:
             with file_io.replacing(self._folder.model_file) as temporary:
-                self._model.save(temporary)
+                self._engine.model.save(temporary)
         except (NotImplementedError, TypeError, ValueError) as error:
             warnings.warn(
                 f"Keras cannot save the model; the last checkpoint has its weights: {error}",
                 stacklevel=2,
             )
-        self._write_status("done", stored_bytes=self._stored_bytes())
+        self._write_status("done", stored_bytes=self._engine.stored_bytes())
 
     def _fail(self, error: Exception) -> None:
         if isinstance(error, DivergedError):
@@ -244,12 +297,13 @@ class FolderCheckpointer(Checkpointer):
 
     def _write_status(self, state: str, **details: Any) -> None:
         if self._backend.is_chief:
-            progress = {
+            status = {
+                "state": state,
                 "step": self.step,
                 "steps": self._config["steps"],
                 "seconds": self.seconds(),
+                "environment_changes": self._environment_changes,
+                **details,
             }
-            self._folder.write_status(
-                {"state": state, **progress, "environment_changes": self._notes, **details}
-            )
+            self._folder.write_status(status)
         self._status_at = time.monotonic()

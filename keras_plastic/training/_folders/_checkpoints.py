@@ -15,9 +15,9 @@ from keras_plastic._base import file_io
 from keras_plastic._base.types import Array
 from keras_plastic._engine import NamedState
 
-_KEPT = 2
+_CHECKPOINTS_KEPT = 2
 _UNFINISHED = "unfinished/"
-_POSITION = ("step", "rows", "seconds", "format_version")
+_SCALARS = ("step", "rows", "seconds", "format_version")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -32,34 +32,42 @@ class Checkpoint:
 
     @classmethod
     def of(
-        cls, state: NamedState, step: int, rows: int, seconds: float, unfinished: dict[int, Array]
+        cls,
+        state: NamedState,
+        *,
+        step: int,
+        rows: int,
+        seconds: float,
+        unfinished: dict[int, Array],
     ) -> "Checkpoint":
-        arrays = {name: np.asarray(variable.numpy()) for name, variable in state.named.items()}
-        arrays |= {f"{_UNFINISHED}{place}": value for place, value in unfinished.items()}
-        # NumPy cannot store bfloat16 or float8, and float32 holds them exactly.
-        plain = {n: a if a.dtype.isbuiltin == 1 else a.astype("float32") for n, a in arrays.items()}
-        return cls(step, rows, seconds, formats.VERSIONS["checkpoint"], plain)
+        """Copy the state, with the weights that `Trainer.finish` has replaced."""
+        arrays = {name: _storable(variable.numpy()) for name, variable in state.named.items()}
+        for index, value in unfinished.items():
+            arrays[f"{_UNFINISHED}{index}"] = _storable(value)
+        return cls(step, rows, seconds, formats.VERSIONS["checkpoint"], arrays)
 
     @classmethod
     def from_bytes(cls, content: bytes) -> "Checkpoint":
+        """Read the content of a file. Each array is read whole, so that its checksum is tested."""
         with zipfile.ZipFile(io.BytesIO(content)) as archive:
             arrays = {
                 name.removesuffix(".npy"): np.lib.format.read_array(io.BytesIO(archive.read(name)))
                 for name in archive.namelist()
             }
         arrays.setdefault("format_version", np.array(1))  # the first did not say
-        step, rows, seconds, version = (arrays.pop(key).item() for key in _POSITION)
+        step, rows, seconds, version = (arrays.pop(key).item() for key in _SCALARS)
         return cls(step, rows, seconds, version, arrays)
 
     def restore(self, state: NamedState) -> dict[int, Array]:
-        """Returns the `unfinished` weights that it was made with."""
+        """Assign the state, and return the `unfinished` weights that it was made with."""
         content: dict[str, Any] = {
             "format_version": self.format_version,
             "arrays": self.arrays,
             "state": state,
         }
         formats.upgrade("checkpoint", content, "The checkpoint")
-        arrays, variables = content["arrays"], state.named
+        arrays = content["arrays"]
+        variables = state.named
         saved = {
             name: array.shape for name, array in arrays.items() if not name.startswith(_UNFINISHED)
         }
@@ -72,12 +80,16 @@ class Checkpoint:
                 )
         for name, variable in variables.items():
             variable.assign(arrays[name].astype(keras.backend.standardize_dtype(variable.dtype)))
-        return {int(n.removeprefix(_UNFINISHED)): a for n, a in arrays.items() if n not in saved}
+        return {
+            int(name.removeprefix(_UNFINISHED)): array
+            for name, array in arrays.items()
+            if name.startswith(_UNFINISHED)
+        }
 
     def save(self, folder: Path) -> None:
-        """Older checkpoints are deleted only once this one is safe."""
+        """Write it. Older checkpoints are deleted only once this one is safe."""
         path = folder / f"step-{self.step:012d}.npz"
-        content: dict[str, Any] = self.arrays | {key: getattr(self, key) for key in _POSITION}
+        content: dict[str, Any] = self.arrays | {key: getattr(self, key) for key in _SCALARS}
         try:
             folder.mkdir(exist_ok=True)
             with file_io.replacing(path) as temporary:
@@ -88,12 +100,18 @@ class Checkpoint:
                 f"Cannot write {path}: {error.strerror or error}. The previous checkpoint is "
                 "intact; run again to resume from it.",
             ) from None
-        for old in sorted(folder.glob("step-*.npz"))[:-_KEPT]:
+        for old in sorted(folder.glob("step-*.npz"))[:-_CHECKPOINTS_KEPT]:
             old.unlink()
 
 
+def _storable(value: Array) -> Array:
+    """Turn bfloat16 and float8, which NumPy cannot store, into float32, without any loss."""
+    array = np.asarray(value)
+    return array if array.dtype.isbuiltin == 1 else array.astype("float32")
+
+
 def newest_usable(folder: Path, rows: int) -> bytes:
-    """The newest whole checkpoint that needs no more than `rows` rows; empty if there is none.
+    """Return the newest whole checkpoint that needs at most `rows` rows; empty if there is none.
 
     Newer ones are deleted, so that they do not crowd out good ones.
     """

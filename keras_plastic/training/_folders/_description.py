@@ -20,7 +20,7 @@ from keras_plastic._keras.internals import all_layers
 from keras_plastic._keras.objective import Loss
 from keras_plastic.data import Dataset
 from keras_plastic.methods import Method
-from keras_plastic.methods.internal import Regularize
+from keras_plastic.methods.internal import unwrapped
 from keras_plastic.streams import Stream
 
 _GENERATED_KEYS = ("name", "identity", "shared_object_id")  # these differ from process to process
@@ -31,33 +31,40 @@ _MOST_CHECKED_BYTES = 2**30
 def describe_settings(
     model: keras.Model,
     stream: Stream,
+    *,
     optimizer: keras.Optimizer,
     methods: list[Method],
     loss: Loss,
     eval_every: int | None,
     seed: int,
 ) -> dict[str, Any]:
-    """What a resumed run must not change."""
+    """Return what a resumed run must not change."""
     return {
         **describe_stream(stream),
-        "model": [_layer(layer) for layer in all_layers(model)],
+        "model": [_describe_layer(layer) for layer in all_layers(model)],
         "graph": _wiring(model),
-        "optimizer": _plain(optimizer),
-        "methods": [_plain(m.regularizer if isinstance(m, Regularize) else m) for m in methods],
-        "loss": _plain(loss),
+        "optimizer": _as_json(optimizer),
+        "methods": [_as_json(unwrapped(method)) for method in methods],
+        "loss": _as_json(loss),
         "eval_every": eval_every,
         "seed": seed,
     }
 
 
 def describe_stream(stream: Stream) -> dict[str, Any]:
-    settings = stream._description() | _augmentation(stream)
-    widened = {"whole_numbers": True} if stream.data is not stream._given_data else {}
-    return {"data": _data(stream._given_data) | widened, "stream": _plain(settings)}
+    """Return the settings of the stream, and a description of its data."""
+    data = _describe_data(stream._given_data)
+    if stream.data is not stream._given_data:
+        data["whole_numbers"] = True
+    settings = dict(stream._description())
+    augment = stream._schedule.augment
+    if isinstance(augment, keras.Layer):
+        settings["augment"] = [_describe_layer(layer) for layer in all_layers(augment)]
+    return {"data": data, "stream": _as_json(settings)}
 
 
-def _data(data: Dataset) -> dict[str, Any]:
-    """Sizes, and a digest of all labels and of evenly spaced inputs. Moving the files is fine."""
+def _describe_data(data: Dataset) -> dict[str, Any]:
+    """Return its sizes, and a digest of all labels and some inputs. Moving its files is fine."""
     digest = hashlib.sha256()
     splits = {"train": data.train, "validation": data.validation, "test": data.test}
     for split in splits.values():
@@ -65,15 +72,17 @@ def _data(data: Dataset) -> dict[str, Any]:
         for row in range(0, len(split), max(1, len(split) // _SAMPLED_ROWS)):
             digest.update(split._read(slice(row, row + 1)).tobytes())
     sizes = {name: len(split) for name, split in splits.items()}
-    return {**sizes, "shape": _plain(data.input_shape), "digest": digest.hexdigest()[:16]}
+    return {**sizes, "shape": _as_json(data.input_shape), "digest": digest.hexdigest()[:16]}
 
 
 def data_checksum(stream: Stream) -> int | None:
-    """Of every input, which the digest only samples. None for data that would take long to read."""
-    data, checksum = stream._given_data, 0
+    """Return a checksum of every input, which the digest only samples; None for large data."""
+    data = stream._given_data
     splits = data.train, data.validation, data.test
-    if sum(map(len, splits)) * data.train._read(slice(1)).nbytes > _MOST_CHECKED_BYTES:
+    row_bytes = data.train._read(slice(1)).nbytes
+    if sum(len(split) for split in splits) * row_bytes > _MOST_CHECKED_BYTES:
         return None
+    checksum = 0
     for split in splits:
         for start in range(0, len(split), _SAMPLED_ROWS):
             rows = split._read(slice(start, start + _SAMPLED_ROWS))
@@ -81,35 +90,28 @@ def data_checksum(stream: Stream) -> int | None:
     return checksum
 
 
-def _augmentation(stream: Stream) -> dict[str, Any]:
-    layer = stream._schedule.augment
-    return (
-        {"augment": list(map(_layer, all_layers(layer)))} if isinstance(layer, keras.Layer) else {}
-    )
-
-
-def _layer(layer: keras.Layer) -> dict[str, Any]:
+def _describe_layer(layer: keras.Layer) -> dict[str, Any]:
     shapes = [list(weight.shape) for weight in layer.weights]
     if isinstance(layer, keras.Model):  # its config would repeat those of its layers
         return {"class": type(layer).__name__}
     functions = (getattr(layer, key, None) for key in ("activation", "function"))
-    own = [_plain(f) for f in functions if getattr(f, "__name__", "") == "<lambda>"]
-    return {**_plain(layer), "weight_shapes": shapes, "lambdas": own}
+    lambdas = [_as_json(f) for f in functions if getattr(f, "__name__", "") == "<lambda>"]
+    return {**_as_json(layer), "weight_shapes": shapes, "lambdas": lambdas}
 
 
 def _wiring(model: keras.Model) -> str:
-    """A digest of which layer or operation feeds which."""
+    """Return a digest of which layer or operation feeds which."""
     calls = flat_graph(model) or []
     position = {call: i for i, call in enumerate(calls)}
-    links = [
-        (type(call.layer).__name__, [v.producer and position[v.producer] for v in call.inputs])
-        for call in calls
-    ]
+    links = []
+    for call in calls:
+        sources = [None if v.producer is None else position[v.producer] for v in call.inputs]
+        links.append((type(call.layer).__name__, sources))
     return hashlib.sha256(repr(links).encode()).hexdigest()[:16]
 
 
-def _plain(value: Any) -> Any:
-    """JSON data that is the same for equal settings in any process."""
+def _as_json(value: Any) -> Any:
+    """Return JSON data that is the same for equal settings in any process."""
     if isinstance(value, np.generic):
         value = value.item()
     if isinstance(value, float) and not np.isfinite(value):
@@ -122,45 +124,57 @@ def _plain(value: Any) -> Any:
         return f"array {hashlib.sha256(value.tobytes()).hexdigest()[:16]}"
     if isinstance(value, Mapping):
         if "class_name" in value and "config" in value:  # an object that Keras has serialized
-            return _object(value["class_name"], value["config"])
-        return {str(key): _plain(item) for key, item in value.items()}
+            return _describe_object(value["class_name"], value["config"])
+        return {str(key): _as_json(item) for key, item in value.items()}
     if isinstance(value, list | tuple | range):
-        return [_plain(item) for item in value]
+        return [_as_json(item) for item in value]
     if isinstance(value, set | frozenset):
-        return sorted(map(str, value))
+        return sorted(str(item) for item in value)
     if isinstance(value, functools.partial):
-        return _plain([value.func, value.args, value.keywords])
-    if getattr(value, "__name__", "") == "<lambda>":  # bytecode differs between Pythons
+        return _as_json([value.func, value.args, value.keywords])
+    return _describe_code_or_instance(value)
+
+
+def _describe_code_or_instance(value: Any) -> Any:
+    """Describe a function, a class or an instance of one, as far as it shows its settings."""
+    if getattr(value, "__name__", "") == "<lambda>":
+        # By the names and constants that it uses, since its bytecode differs between Pythons.
         constants = [c for c in value.__code__.co_consts if isinstance(c, int | float | str)]
-        return f"lambda of {' '.join(map(str, [*value.__code__.co_names, *constants]))}"
+        words = [str(word) for word in (*value.__code__.co_names, *constants)]
+        return f"lambda of {' '.join(words)}"
     if isinstance(value, Method):
         config = value.get_config()
-        spread = sorted(set(config) - set(inspect.signature(type(value).__init__).parameters))
-        return _object(type(value).__name__, config | {"keywords": spread})
+        keywords = sorted(set(config) - set(inspect.signature(type(value).__init__).parameters))
+        return _describe_object(type(value).__name__, config | {"keywords": keywords})
     if hasattr(value, "__qualname__"):  # a function or a class
         return value.__qualname__
     try:
-        return _object(type(value).__name__, value.get_config())
+        return _describe_object(type(value).__name__, value.get_config())
     except (AttributeError, NotImplementedError):
         public = getattr(value, "__dict__", {}).items()
         simple = {k: v for k, v in public if k[0] != "_" and isinstance(v, int | float | str)}
-        return _object(type(value).__name__, {} if isinstance(value, keras.Layer) else simple)
+        return _describe_object(
+            type(value).__name__, {} if isinstance(value, keras.Layer) else simple
+        )
 
 
-def _object(kind: str, config: Any) -> dict[str, Any]:
+def _describe_object(kind: str, config: Any) -> dict[str, Any]:
+    """Describe an object by the name of its class and its config."""
     if kind == "__lambda__":  # its code holds the path of its file
         config = {}
     if kind.endswith("DTypePolicy"):
         config = {"policy": config["name"]}
     if not isinstance(config, Mapping):
         config = {"value": config}
-    return {"class": kind, **{k: _plain(v) for k, v in config.items() if k not in _GENERATED_KEYS}}
+    return {
+        "class": kind,
+        **{k: _as_json(v) for k, v in config.items() if k not in _GENERATED_KEYS},
+    }
 
 
 def describe_environment(plan: str, device: str, replicas: int) -> dict[str, Any]:
-    """What decides the last bits of the result without being part of the experiment."""
+    """Return what decides the last bits of the result without being part of the experiment."""
     backend = keras.backend.backend()
-    threads = {"tensorflow": "TF_NUM_INTRAOP_THREADS", "jax": "PJRT_NPROC"}[backend]
     environment = {
         "keras_plastic": __version__,
         "python": platform.python_version(),
@@ -171,20 +185,28 @@ def describe_environment(plan: str, device: str, replicas: int) -> dict[str, Any
         "device": device,
         "replicas": replicas,
         "cpu": _cpu(),
-        "threads": int(os.environ.get(threads) or 0) or available_cores(),
+        "threads": _threads(backend),
         "XLA_FLAGS": os.environ.get("XLA_FLAGS"),
     }
     if backend == "tensorflow":
-        import tensorflow as tf
-
-        chosen = tf.config.threading.get_intra_op_parallelism_threads()
-        environment["threads"] = chosen or environment["threads"]
         environment["TF_ENABLE_ONEDNN_OPTS"] = os.environ.get("TF_ENABLE_ONEDNN_OPTS")
     return environment
 
 
+def _threads(backend: str) -> int:
+    """Return how many threads the backend computes with. A setting of 0 means all the cores."""
+    if backend == "tensorflow":
+        import tensorflow as tf
+
+        configured: int = tf.config.threading.get_intra_op_parallelism_threads()
+        if configured:
+            return configured
+    setting = os.environ.get({"tensorflow": "TF_NUM_INTRAOP_THREADS", "jax": "PJRT_NPROC"}[backend])
+    return int(setting) if setting and int(setting) else available_cores()
+
+
 def _cpu() -> str:
-    """The name, and the numbers of family and model, since virtual machines blur the name."""
+    """Return its name, with its family and model, since virtual machines blur the name."""
     fields = processor()
     if "model name" not in fields:
         return platform.processor() or platform.machine()

@@ -21,10 +21,11 @@ class FolderInUseError(RuntimeError):
 
 
 class RunFolder:
-    """A path, and the `experiment` to store in its config if a run starts there."""
+    """The files of one run. `experiment` is stored in its config if a run starts there."""
 
     def __init__(self, path: str | os.PathLike[str], experiment: Any = None) -> None:
-        self.path, self._experiment = Path(path).expanduser(), experiment
+        self.path = Path(path).expanduser()
+        self._experiment = experiment
         self.config_file = self.path / "config.json"
         self.status_file = self.path / "status.json"
         self.metrics_file = self.path / "metrics.jsonl"
@@ -38,7 +39,7 @@ class RunFolder:
 
     @contextlib.contextmanager
     def locked(self) -> Iterator[None]:
-        """The system frees the lock when its process dies, however it dies."""
+        """Hold the folder's lock. The system frees it when the process dies, however it dies."""
         try:
             self.path.mkdir(parents=True, exist_ok=True)
             lock = filelock.FileLock(self._lock_file).acquire(timeout=_LOCK_SECONDS)
@@ -50,6 +51,7 @@ class RunFolder:
             yield
 
     def in_use(self) -> bool:
+        """Return whether a process holds the lock."""
         if not self._lock_file.exists():
             return False
         try:
@@ -61,16 +63,21 @@ class RunFolder:
             return False
 
     def config(self) -> dict[str, Any] | None:
-        """None if no run has started here."""
+        """Return the content of config.json; None if no run has started here."""
         return formats.read_json(self.config_file, "run")
 
     def has_work(self) -> bool:
-        """False too for a run that failed before it had anything to keep. That may start anew."""
-        later = [path for path in self.checkpoints.glob("step-*.npz") if path.stem.strip("step-0")]
-        false_start = self.status().get("state") == "failed" and not (later or self.rows())
-        return self.config_file.exists() and not false_start
+        """Return whether a run has started here, and did not fail with nothing to keep."""
+        if not self.config_file.exists():
+            return False
+        if self.status().get("state") != "failed":
+            return True
+        checkpoints = self.checkpoints.glob("step-*.npz")
+        has_trained = any(path.stem.strip("step-0") for path in checkpoints)  # one after step 0
+        return has_trained or bool(self.rows())
 
     def create(self, config: dict[str, Any]) -> None:
+        """Start a run here. Refuse a folder in which that would overwrite someone's files."""
         ours = (
             self.status_file,
             self.metrics_file,
@@ -78,10 +85,11 @@ class RunFolder:
             self.checkpoints,
             self.tensorboard,
         )
-        if self.config_file.exists():  # a false start
+        taken = [path.name for path in ours if path.exists()]
+        if self.config_file.exists():  # a run failed here before it had any work
             for path in self.checkpoints.glob("step-*.npz"):
                 path.unlink()
-        elif taken := [path.name for path in ours if path.exists()]:
+        elif taken:
             raise FileExistsError(
                 f"{self.path} has {', '.join(taken)} but no config.json, so it is not a run to "
                 "resume. Choose another folder."
@@ -89,6 +97,7 @@ class RunFolder:
         formats.write_json(self.config_file, "run", {"experiment": self._experiment} | config)
 
     def status(self) -> dict[str, Any]:
+        """Return the content of status.json; empty if that is missing or damaged."""
         try:
             status: dict[str, Any] = json.loads(self.status_file.read_bytes())
         except (FileNotFoundError, NotADirectoryError, ValueError):
@@ -96,7 +105,7 @@ class RunFolder:
         return status
 
     def write_status(self, status: dict[str, Any]) -> None:
-        """On a full disk, a failure is written over the old status, which has the room."""
+        """Write it. On a full disk, a failure overwrites the old status, which has the room."""
         text = json.dumps(status, indent=2) + "\n"
         try:
             file_io.write_text(self.status_file, text)
@@ -108,17 +117,19 @@ class RunFolder:
                 file.truncate()
 
     def damage(self) -> str:
-        """What is wrong with the files of a run that is done. A model may have been deleted."""
-        if (status := self.status()).get("state") != "done":
+        """Return what is wrong with a finished run's files, or "". Its model may be deleted."""
+        status = self.status()
+        if status.get("state") != "done":
             return ""
-        if [row.get("step") for row in self.rows()[-1:]] != [status.get("steps")]:
+        rows = self.rows()
+        if not rows or rows[-1].get("step") != status.get("steps"):
             return f"{self.metrics_file} is damaged: it ends before the run does."
         if self.model_file.exists() and not zipfile.is_zipfile(self.model_file):
             return f"{self.model_file} is damaged: it is no whole .keras file."
         return ""
 
     def rows(self) -> list[dict[str, Any]]:
-        """The metrics, up to a line that a kill has cut short."""
+        """Return the evaluations, up to a line that a kill has cut short."""
         rows = []
         with contextlib.suppress(FileNotFoundError, NotADirectoryError, ValueError):
             for line in self.metrics_file.read_bytes().splitlines():
@@ -126,10 +137,11 @@ class RunFolder:
         return rows
 
     def write_rows(self, rows: list[dict[str, Any]]) -> None:
-        file_io.write_text(self.metrics_file, "".join(map(_line, rows)))
+        """Replace the evaluations."""
+        file_io.write_text(self.metrics_file, "".join(_line(row) for row in rows))
 
     def append_row(self, row: dict[str, Any]) -> None:
-        """On disk when this returns, so no checkpoint can count a row that is not."""
+        """Add an evaluation. It is on disk on return, before any checkpoint counts it."""
         path = self.metrics_file
         with file_io.naming(path), path.open("a", encoding="utf-8", newline="") as file:
             file.write(_line(row))

@@ -29,13 +29,16 @@ class HeldSignals:
             self._let_go()
 
     def _install(self) -> None:
-        if threading.current_thread() is threading.main_thread():
-            for name in ("SIGINT", "SIGTERM", "SIGUSR1", "SIGUSR2"):
-                number = getattr(signal, name, None)
-                handler = number and signal.getsignal(number)
-                stops = handler == signal.SIG_DFL and not name.startswith("SIGUSR")
-                if number and (callable(handler) or stops):
-                    self._previous[number] = signal.signal(number, self._hold)
+        if threading.current_thread() is not threading.main_thread():  # only that may set handlers
+            return
+        for name in ("SIGINT", "SIGTERM", "SIGUSR1", "SIGUSR2"):
+            if not hasattr(signal, name):  # Windows lacks the last two
+                continue
+            number = getattr(signal, name)
+            handler = signal.getsignal(number)
+            stops_by_default = handler == signal.SIG_DFL and name in ("SIGINT", "SIGTERM")
+            if callable(handler) or stops_by_default:
+                self._previous[number] = signal.signal(number, self._hold)
 
     def _hold(self, number: int, frame: FrameType | None) -> None:
         if number not in self.pending:
@@ -45,6 +48,7 @@ class HeldSignals:
             raise KeyboardInterrupt
 
     def _let_go(self) -> None:
+        """Put the earlier handlers back, and raise the signals that were held."""
         for number, handler in self._previous.items():
             signal.signal(number, handler)
         self._previous = {}
