@@ -280,7 +280,7 @@ class Engine:
 
     @contextlib.contextmanager
     def _rewriting(self, *, in_a_step: bool) -> Iterator[None]:
-        """As `rewriting_weights`, and constrain the weights that are evaluated too."""
+        """Enter `rewriting_weights`, and afterwards constrain the evaluation weights too."""
         with rewriting_weights(self.weights, self.optimizer, in_a_step=in_a_step):
             yield
         for weight, substitute in self._evaluation_weights:

@@ -1,4 +1,4 @@
-"""Passes through the model: the step's replaced, and those that methods ask for."""
+"""Passes through the model: the step's own, and those that methods ask for."""
 
 import contextlib
 from collections.abc import Callable, Iterator, Sequence

@@ -1,4 +1,4 @@
-"""What methods need of the data that `fit` is arguments."""
+"""What methods need of the data that `fit` is given."""
 
 import itertools
 import math

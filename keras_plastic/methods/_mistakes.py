@@ -152,7 +152,7 @@ def checking_prepare(method: Method, hook: str) -> Iterator[None]:
         _warn(
             f"{type(method).__name__}.{hook} changes {_quoted(changed)} in Python, which compiled "
             "hooks do not see and checkpoints do not hold. Create a variable in `build`, and "
-            "`assign` to it."
+            "`assign` to it. Keep a mere log outside the method."
         )
 
 

@@ -140,7 +140,8 @@ class _Trial:
         with strategy.scope():
             model = self.trained([method])
         for weight in model.weights:
-            first, second = map(np.asarray, strategy.experimental_local_results(weight.value))
+            first, second = strategy.experimental_local_results(weight.value)
+            first, second = np.asarray(first), np.asarray(second)
             _require_close(first, second, f"The replicas of {weight.path} differ", tolerance=0)
         _require_close(flat_weights(model), alone, "Two replicas do not match one device")
 

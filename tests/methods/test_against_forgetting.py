@@ -48,7 +48,8 @@ def test_ewc(drive):
 
 
 def test_ewc_decays_the_earlier_tasks():
-    model, stream = compiled(linear_model(), [method := EWC(decay=0.25)], 0.0), one_example_a_task()
+    method = EWC(decay=0.25)
+    model, stream = compiled(linear_model(), [method], 0.0), one_example_a_task()
     for task in stream[:2]:
         fit_task(model, task)
     weights = np.vstack(model.get_weights())
@@ -97,7 +98,8 @@ def test_agem_projects_an_opposing_gradient(drive):
 
 def test_agem_shares_its_memory_among_the_tasks():
     stream = kp.streams.split_classes(blobs(), classes_per_task=1, steps_per_task=1, batch_size=2)
-    kp.train(linear_model(), stream, methods=[method := AGEM(9)], verbose=False)
+    method = AGEM(9)
+    kp.train(linear_model(), stream, methods=[method], verbose=False)
     assert np.bincount(method._memory._columns[1].numpy()[:9]).tolist() == [3, 3, 3]
 
 
@@ -142,13 +144,16 @@ def test_a_summed_loss_is_refused_by_those_that_replace_it(kind):
     loss = keras.losses.SparseCategoricalCrossentropy(True, reduction="sum")
     with pytest.raises(ValueError, match='Received: reduction="sum"'):
         kp.train(linear_model(), one_example_a_task(), methods=[kind(4)], loss=loss)
-    (model := kp.with_methods(linear_model(), [kind(4)], verbose=False)).compile("sgd", loss)
+    model = kp.with_methods(linear_model(), [kind(4)], verbose=False)
+    model.compile("sgd", loss)
     with pytest.raises(ValueError, match='Received: reduction="sum"'):
         model.fit(X, np.arange(3), verbose=0)
 
 
 def test_si_says_that_it_cannot_protect_earlier_training():
-    fit_task(model := compiled(linear_model(), []), task := one_example_a_task()[0])
+    model = compiled(linear_model(), [])
+    task = one_example_a_task()[0]
+    fit_task(model, task)
     with pytest.warns(UserWarning, match="SI protects only"):
         fit_task(kp.with_methods(model, [SI()], verbose=False), task)
 

@@ -69,7 +69,8 @@ def test_dash_scales_each_window_and_leaves_the_statistics(drive):
     drive(model, stream(), [kp.methods.DASH(0.05)], rate=0.0)
     np.testing.assert_allclose(model.layers[0].kernel.numpy(), before * factors, atol=1e-4)
 
-    drive(model := convolutional(), stream(), [kp.methods.DASH(1)], rate=0.0)
+    model = convolutional()
+    drive(model, stream(), [kp.methods.DASH(1)], rate=0.0)
     drive(control, stream(), [kp.methods.Method()], rate=0.0)
     np.testing.assert_allclose(*(m.layers[1].get_weights() for m in (model, control)), atol=1e-6)
 

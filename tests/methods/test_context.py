@@ -42,7 +42,8 @@ class Looks(kp.methods.Method):
 def test_the_batch_outputs_another_pass_losses_and_gradients(drive, activation):
     model, stream = linear_model(activation), small_stream(tasks=1, steps_per_task=1)
     kernel, ((x, y),) = model.get_weights()[0], stream[0].batches()
-    drive(model, stream, [method := Looks()])
+    method = Looks()
+    drive(model, stream, [method])
     expected = {
         "x": x,
         "outputs": x @ kernel,
@@ -103,6 +104,10 @@ def test_a_penalty_may_call_the_model_and_is_not_watched(drive):
     np.testing.assert_allclose(bias - plain, -0.2 / 3 * numpy(small_mlp()(PROBE[:3])).mean(0), 1e-3)
 
 
+PREPARED = []
+"""What `Means.prepare` was given."""
+
+
 class Means(kp.methods.Method):
     """Between tasks, the bias becomes the shares of the classes that were just seen."""
 
@@ -110,11 +115,10 @@ class Means(kp.methods.Method):
 
     def build(self, setup):
         self.bias, self.shares = setup.parameters[-1].variable, self.state(np.zeros(3, "float32"))
-        self.seen = []
 
     def prepare(self, task):
         x, y = task.arrays()
-        self.seen.append((task.index, x, [len(x) for x, _ in task.batches(10, most=25)]))
+        PREPARED.append((task.index, x, [len(x) for x, _ in task.batches(10, most=25)]))
         self.shares.assign(self.shares + np.bincount(y, minlength=3) / len(y))
 
     def end_task(self, task):
@@ -126,15 +130,18 @@ def test_between_tasks_a_method_has_the_tasks_data_eagerly(drive):
     stream = kp.streams.split_classes(
         blobs(validation=0), classes_per_task=1, class_order=[2, 0, 1], batch_size=8
     )
-    drive(model := linear_model(), stream, [method := Means()], rate=0.0)
+    model = linear_model()
+    PREPARED.clear()
+    drive(model, stream, [Means()], rate=0.0)
     np.testing.assert_array_equal(model.get_weights()[1], [1, 0, 1])
-    for task, (index, x, sizes) in zip(stream[:2], method.seen, strict=False):
+    for task, (index, x, sizes) in zip(stream[:2], PREPARED, strict=False):
         assert (index, sizes) == (task.index, [10, 10, 5])
         np.testing.assert_array_equal(np.sort(x, axis=0), np.sort(task.arrays()[0], axis=0))
 
 
 def test_a_fit_that_resumes_prepares_its_task_once():
-    model, task = compiled(linear_model(), [method := Means()], 0.0), small_stream()[0]
+    method = Means()
+    model, task = compiled(linear_model(), [method], 0.0), small_stream()[0]
     fit_task(model, task)
     once = method.shares.numpy()
     fit_task(model, task, initial_epoch=1, epochs=2)
@@ -179,7 +186,8 @@ class Fisher(kp.methods.Method):
 @both_drivers
 def test_between_tasks_a_method_has_gradients_and_the_model_as_it_is(drive):
     model, stream = linear_model("softmax"), small_stream(blobs(8, validation=0), steps_per_task=1)
-    drive(model, stream, [method := Fisher()], rate=0.0)
+    method = Fisher()
+    drive(model, stream, [method], rate=0.0)
     (x, y), (gradient, clone) = stream[0].arrays(), method.found[0]
     np.testing.assert_allclose(
         gradient, x.T @ cross_entropy(x @ model.get_weights()[0], y)[1], atol=1e-5
@@ -218,7 +226,8 @@ def test_the_examples_losses_make_up_the_loss_of_keras(make):
             return gradients
 
     model, x, y = make()
-    model = kp.with_methods(model, [method := Records()], verbose=False)
+    method = Records()
+    model = kp.with_methods(model, [method], verbose=False)
     model.compile("sgd", ["sparse_categorical_crossentropy"] * len(model.outputs))
     loss = model.train_on_batch(x, y, return_dict=True)["loss"]
     assert float(method.mean) == pytest.approx(float(loss), rel=1e-5)

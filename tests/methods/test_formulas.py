@@ -232,7 +232,8 @@ def test_redo_resets_the_dormant_units_and_their_moments(centred, zero_moments):
 )
 def test_redo_judges_units_by_64_examples_at_any_batch_size(batch_size, period, judged):
     stream = small_stream(tasks=1, steps_per_task=judged.stop // batch_size, batch_size=batch_size)
-    before = (model := small_mlp(width=64)).get_weights()
+    model = small_mlp(width=64)
+    before = model.get_weights()
     x = np.concatenate([x for x, _ in stream[0].batches()])
     activity = forward(before, x[judged])[0].mean(0)
     dormant = activity / activity.mean() <= 0.5
@@ -292,7 +293,8 @@ def test_continual_backprop(utility):
             age[unit] = worth[unit] = mean[unit] = 0
             replaced += 1
     method = methods.ContinualBackprop(0.1875, maturity=3, decay=0.9, utility=utility)
-    assert_weights(result := train(method, model, stream), weights)
+    result = train(method, model, stream)
+    assert_weights(result, weights)
     assert int(method.resets) == result.tasks[-1]["units_reset"] == replaced > 8
 
 

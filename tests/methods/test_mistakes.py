@@ -58,7 +58,8 @@ def test_python_state_in_a_compiled_hook(drive):
 
 
 def test_the_same_is_right_in_an_eager_run():
-    kp.train(linear_model(), small_stream(tasks=1), methods=[method := Appends()], plan="eager")
+    method = Appends()
+    kp.train(linear_model(), small_stream(tasks=1), methods=[method], plan="eager")
     assert method.count == len(method.losses) == 5
 
 
@@ -132,6 +133,7 @@ def test_a_hook_runs_whatever_its_argument_is_called_and_whoever_else_names_it()
         def loss(self, batch):
             return 2 * ops.sum(self.bias)
 
-    by_train(model := linear_model(), small_stream(), [Shrinks()])
+    model = linear_model()
+    by_train(model, small_stream(), [Shrinks()])
     # Cross-entropy leaves the sum of the biases alone.
     assert model.get_weights()[1].sum() == pytest.approx(-10 * 0.1 * 2 * 3, rel=1e-4)

@@ -53,7 +53,8 @@ def test_the_memory_is_a_uniform_sample(capacity, batch_size):
     """With more in a batch than the memory holds, its examples also displace each other."""
     count, kept = 4 * max(capacity, batch_size), []
     x, y = np.arange(count, dtype="float32")[:, None].repeat(6, axis=1), np.arange(count) % 3
-    model = compiled(linear_model(), [method := Replay(capacity)], 0.0)
+    method = Replay(capacity)
+    model = compiled(linear_model(), [method], 0.0)
     for _ in range(600 // capacity):
         for start in range(0, count, batch_size):
             model.train_on_batch(x[start : start + batch_size], y[start : start + batch_size])
@@ -72,7 +73,8 @@ def test_replay_keeps_the_classes_that_plain_training_forgets():
     stream = kp.streams.split_classes(data, steps_per_task=150, batch_size=8)
 
     def accuracy(*methods):
-        by_train(model := small_mlp(num_classes=6, width=16), stream, methods, rate=0.2)
+        model = small_mlp(num_classes=6, width=16)
+        by_train(model, stream, methods, rate=0.2)
         x, y = data.test.arrays()
         return np.mean(numpy(model(x)).argmax(axis=1) == y)
 
@@ -110,7 +112,8 @@ def test_beside_redo_both_drivers_agree_and_resume_bit_for_bit(kind, tmp_path):
 
 
 def test_nested_examples_their_weights_and_a_short_last_batch():
-    model = kp.with_methods(with_backbone(), [method := DarkReplay(64)], verbose=False)
+    method = DarkReplay(64)
+    model = kp.with_methods(with_backbone(), [method], verbose=False)
     model.compile("sgd", **TWO_LOSSES)
     weights = list(np.linspace(0, 2, 128, dtype="float32").reshape(2, 64))
     options = {"sample_weight": weights, "batch_size": 24, "shuffle": False, "verbose": 0}
@@ -136,7 +139,8 @@ def test_a_replayed_example_keeps_its_weight():
 
 @pytest.mark.slow
 def test_the_memory_outlasts_freezing_a_layer_and_another_batch_size():
-    model = compiled(small_mlp(), [method := Replay(99)])
+    method = Replay(99)
+    model = compiled(small_mlp(), [method])
     fit_task(model, small_stream()[0])
     model.get_layer("hidden1").trainable = False
     model.compile("sgd", model.loss)

@@ -42,7 +42,8 @@ def test_what_rows_of_weight_0_hold_makes_no_difference(name):
 
 @pytest.mark.parametrize("name", ["Replay", "AGEM", "ICaRL"])
 def test_a_memory_holds_only_the_rows_that_count_with_their_weights(name):
-    model = compiled(linear_model(), [method := MAKERS[name]()])
+    method = MAKERS[name]()
+    model = compiled(linear_model(), [method])
     model.fit(X, Y, sample_weight=WEIGHTS, **WHOLE | {"batch_size": 8})
     x, _, weights = (column.numpy()[:16] for column in method._memory._columns)
     assert int(method._memory.seen) == 16
@@ -80,7 +81,8 @@ def by_own_loop(model):
 
 @pytest.mark.parametrize("give", [by_sample_weight, by_class_weight, by_batches, by_own_loop])
 def test_ewcs_fisher_is_weighted(give):
-    model = compiled(linear_model(), [method := methods.EWC()], rate=0.0)
+    method = methods.EWC()
+    model = compiled(linear_model(), [method], rate=0.0)
     weights = give(model)
     errors = softmax(numpy(model(X))) - np.eye(3)[Y]
     wanted = (weights[:, None] * X**2).T @ errors**2 / np.count_nonzero(weights)

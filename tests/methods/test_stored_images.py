@@ -15,7 +15,8 @@ def memory_after(augment, kind=kp.methods.Replay, builder=kp.streams.stationary,
     data = kp.data.from_arrays(IMAGES, np.arange(4), validation=0)
     stream = builder(data, steps_per_task=2, batch_size=2, augment=augment, **options)
     model = kp.zoo.mlp(input_shape=data.input_shape, num_classes=4, depth=0)
-    kp.train(model, stream, methods=[method := kind(4, batch_size=32)], verbose=False)
+    method = kind(4, batch_size=32)
+    kp.train(model, stream, methods=[method], verbose=False)
     (x, y, *_), (drawn_x, drawn_y, *_) = method._memory._columns, method._memory._ahead[0]
     drawn = drawn_x.numpy().reshape(-1, *data.input_shape)
     return stream, x.numpy()[:4][y.numpy()[:4].argsort()], drawn, drawn_y.numpy()

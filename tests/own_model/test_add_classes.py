@@ -22,7 +22,8 @@ def nested():
     "make", [small_mlp, nested, lambda: small_mlp(regularizer=regularizers.L2Init(0.1))]
 )
 def test_the_old_logits_and_moments_stay_and_the_original_is_left_alone(make):
-    (model := make()).compile(keras.optimizers.Adam(0.01, use_ema=True), LOSS, metrics=["accuracy"])
+    model = make()
+    model.compile(keras.optimizers.Adam(0.01, use_ema=True), LOSS, metrics=["accuracy"])
     model.fit(*OLD, verbose=0)
     wide, before = kp.add_classes(model, 2), numpy(model(X))
     np.testing.assert_allclose(numpy(wide(X))[:, :3], before, atol=1e-6)

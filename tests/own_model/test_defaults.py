@@ -68,7 +68,8 @@ def test_the_loss_keeps_its_settings_and_the_file_needs_only_keras(tmp_path):
 
 
 def test_a_model_that_was_compiled_before_it_got_methods_gets_the_logits_too():
-    (model := sequential()).compile("adam", "sparse_categorical_crossentropy")
+    model = sequential()
+    model.compile("adam", "sparse_categorical_crossentropy")
     wanted = cross_entropy(numpy(model(X)), LABELS)[0].mean()
     found = wrap(model, methods.ReDo()).evaluate(X, LABELS, verbose=0)
     assert found == pytest.approx(wanted, abs=1e-5)
@@ -221,14 +222,17 @@ def test_a_fit_resumes_exactly_from_a_backup_or_an_initial_epoch(make, use_ema, 
     def state(model):
         return [*model.get_weights(), *(v.numpy() for v in model.methods[0].variables)]
 
-    (unbroken := new()).fit(X, LABELS, epochs=4, **QUIET)
+    unbroken = new()
+    unbroken.fit(X, LABELS, epochs=4, **QUIET)
     backup = [keras.callbacks.BackupAndRestore(tmp_path / "backup")]
     with pytest.raises(InterruptedError):
         new().fit(X, LABELS, epochs=4, callbacks=[*backup, Cut()], **QUIET)
-    (restored := new()).fit(X, LABELS, epochs=4, callbacks=backup, **QUIET)
+    restored = new()
+    restored.fit(X, LABELS, epochs=4, callbacks=backup, **QUIET)
     resumed = [restored]
     if not use_ema:  # Keras itself ends a fit on the average
-        (first := new()).fit(X, LABELS, epochs=2, **QUIET)
+        first = new()
+        first.fit(X, LABELS, epochs=2, **QUIET)
         first.save(tmp_path / "half.keras")
         resumed.append(keras.saving.load_model(tmp_path / "half.keras"))
         resumed[-1].fit(X, LABELS, epochs=4, initial_epoch=2, **QUIET)

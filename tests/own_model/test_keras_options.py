@@ -120,7 +120,8 @@ def accumulation(name):
 
 
 def rate_between_fits(name):
-    fit(model := build(name), TASKS[0])
+    model = build(name)
+    fit(model, TASKS[0])
     model.optimizer.learning_rate = 1e-4
     fit(model, TASKS[1], callbacks=[callbacks.ReduceLROnPlateau("loss")])
     assert numpy(model.optimizer.learning_rate) == pytest.approx(1e-4)
@@ -181,11 +182,13 @@ def backup(name):
         if epoch == 1:
             raise KeyboardInterrupt
 
-    fit(model := build(name), TASKS[0])
+    model = build(name)
+    fit(model, TASKS[0])
     stop = callbacks.LambdaCallback(on_epoch_begin=crash)
     with contextlib.suppress(KeyboardInterrupt):
         fit(model, TASKS[1], callbacks=[callbacks.BackupAndRestore("backup"), stop])
-    fit(model := build(name), TASKS[1], callbacks=[callbacks.BackupAndRestore("backup")])
+    model = build(name)
+    fit(model, TASKS[1], callbacks=[callbacks.BackupAndRestore("backup")])
     after_two_tasks(name, model)
 
 
@@ -195,7 +198,8 @@ def in_parts(name):
         for epoch in range(2):
             fit(model, task, initial_epoch=epoch, epochs=epoch + 1)
             model.save_weights("m.weights.h5")
-            (model := build(name)).optimizer.build(model.trainable_variables)
+            model = build(name)
+            model.optimizer.build(model.trainable_variables)
             model.load_weights("m.weights.h5")
     after_two_tasks(name, model)
 

@@ -42,7 +42,8 @@ def test_inside_another_models_train_step():
     )
     for model in (inner, expected):
         kill(model.get_layer("hidden"), slice(4))
-    (outer := Outer(inner)).compile("sgd")
+    outer = Outer(inner)
+    outer.compile("sgd")
     options = {"batch_size": 16, "shuffle": False, "verbose": 0}
     if keras.backend.backend() == "jax":
         with pytest.raises(ValueError, match="On JAX, `take_step` cannot"):
@@ -75,7 +76,8 @@ def with_slow_weights():
 def test_slow_weights_follow_weights_that_are_set_between_steps(how, tmp_path):
     model, other = with_slow_weights(), sequential()
     other.set_weights([weight + 1 for weight in other.get_weights()])
-    other.save_weights(path := tmp_path / "other.weights.h5")
+    path = tmp_path / "other.weights.h5"
+    other.save_weights(path)
     {
         "refresh": lambda: kp.refresh(model, verbose=False),
         "set_weights": lambda: model.set_weights(other.get_weights()),
@@ -88,7 +90,8 @@ def test_slow_weights_follow_weights_that_are_set_between_steps(how, tmp_path):
 
 
 def test_slow_weights_of_an_own_loop_outlast_saving(tmp_path):
-    (model := with_slow_weights()).save(tmp_path / "m.keras")
+    model = with_slow_weights()
+    model.save(tmp_path / "m.keras")
     loaded = keras.saving.load_model(tmp_path / "m.keras")
     for one in model, loaded:
         one.fit(X, LABELS, batch_size=64, verbose=0)

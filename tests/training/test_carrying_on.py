@@ -29,7 +29,8 @@ STREAM = kp.streams.split_classes(blobs(), classes_per_task=1, steps_per_task=5,
 )
 def test_task_by_task_equals_one_call(make):
     whole = kp.train(small_mlp(), STREAM, methods=make(), verbose=False)
-    result = kp.train(model := small_mlp(), STREAM[:1], methods=make(), verbose=False)
+    model = small_mlp()
+    result = kp.train(model, STREAM[:1], methods=make(), verbose=False)
     result = kp.train(model, STREAM[1:], after=result, verbose=False)
     assert_weights_close(model, whole.model, 0)
     for key in ("task", "step", "online_loss", "test_accuracy_seen", "val_forgetting"):
@@ -39,7 +40,8 @@ def test_task_by_task_equals_one_call(make):
 
 def test_another_stream_gets_the_next_task_numbers_and_resumes(tmp_path):
     def both():
-        first = kp.train(model := small_mlp(), STREAM[:2], methods=[methods.LwF()], verbose=False)
+        model = small_mlp()
+        first = kp.train(model, STREAM[:2], methods=[methods.LwF()], verbose=False)
         later = kp.streams.stationary(blobs(48), steps_per_task=3, batch_size=4)
         return kp.train(model, later, after=first, run_dir=tmp_path, verbose=False)
 

@@ -51,7 +51,8 @@ def test_the_gradients_of_a_wide_convolution_on_a_small_map(window, strides, pad
     def with_gradients(function):
         with tf.GradientTape() as tape:
             tape.watch(x)
-            total = tf.reduce_sum(tf.sin(outputs := function(x, layer.kernel)))
+            outputs = function(x, layer.kernel)
+            total = tf.reduce_sum(tf.sin(outputs))
         return outputs, *tape.gradient(total, [x, layer.kernel.value])
 
     ours = tf.function(lambda: with_gradients(lambda *a: convolve(layer, *a)), autograph=False)
@@ -109,7 +110,8 @@ def test_sinusoids_and_their_slopes():
     backend = backend_for(network())
     sin_and_cos = backend.shortcuts(kp.layers.StableFourier(), "xla")["_sin_and_cos"]
     u = np.float32([*np.linspace(-10, 10, 9999), *np.linspace(-1e4, 1e4, 9999)])
-    backend.variables = [variable := keras.Variable(u)]
+    variable = keras.Variable(u)
+    backend.variables = [variable]
 
     def with_slope(nth):
         def forward(_):

@@ -78,7 +78,7 @@ class Backend(abc.ABC):
         """From compiled code, call `function(x, seed)` in NumPy. It returns a nest like `x`."""
 
     def update_in_place(self, compiled: Any, variables: Sequence[keras.Variable]) -> None:
-        """Let what `compile` gave, before its first call, write into the variables' share memory.
+        """Let what `compile` gave, before its first call, write into the variables' own memory.
 
         No tensor that they held before a call may be used after it.
         """

@@ -120,7 +120,7 @@ class DistributedBackend(TensorFlowBackend):
     def whole_batch(
         self, step: Callable[[Batch], tuple[Any, Any]], share: Batch
     ) -> tuple[Any, Any]:
-        """A batch that the replicas cannot share equally is filled up with its first examples."""
+        """Join the shares, padded with the first examples to a multiple of the replicas."""
 
         def across(_: Any, shares: Batch, count: Any) -> Any:
             counts = self._joined(count)

@@ -82,7 +82,7 @@ class JaxBackend(Backend):
         return Program(self, function, eager=mode == "eager")
 
     def update_in_place(self, compiled: "Program", variables: Sequence[keras.Variable]) -> None:
-        compiled.donated_ids = set(map(id, variables))
+        compiled.donated_ids = {id(variable) for variable in variables}
 
     def tune_for_small_steps(self, compiled: "Program") -> None:
         compiled.options = _FOR_SMALL_STEPS
@@ -163,7 +163,7 @@ class Program:
         return self.backend.pure(lambda: self._function(*args), state, changes_only=True)
 
     def _donating(self, donated: list[Tensor], others: list[Tensor | None], *args: Tensor) -> Any:
-        """As `pure`. A donated value is gone after the call, so it is returned even unchanged."""
+        """Call `pure`, and return even the unchanged donated values, whose memory is gone."""
         remaining = iter(donated)
         state = [next(remaining) if value is None else value for value in others]
         result, changes = self.pure(state, *args)
