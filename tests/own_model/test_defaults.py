@@ -55,6 +55,7 @@ def test_a_cross_entropy_by_name_gets_the_logits(make):
 def test_the_loss_keeps_its_settings_and_the_file_needs_only_keras(tmp_path):
     model, y = small_mlp(), np.eye(3)[LABELS]
     model.compile(loss=keras.losses.CategoricalCrossentropy(label_smoothing=0.3))
+    model.optimizer.build(model.trainable_variables)  # or Keras warns as it loads the file
     model.save(tmp_path / "m.keras")
     wanted = -np.mean(np.sum((0.7 * y + 0.1) * np.log(softmax(numpy(model(X)))), axis=1))
     loaded = keras.saving.load_model(tmp_path / "m.keras")

@@ -1,10 +1,11 @@
 import gc
+import os
 import tracemalloc
 
 import keras
 import numpy as np
 import pytest
-from helpers import blobs, run_python, small_mlp, small_stream
+from helpers import ROOT, blobs, run_python, small_mlp, small_stream
 
 import keras_plastic as kp
 from keras_plastic.training._folders._checkpointer import Checkpointer
@@ -113,7 +114,8 @@ def test_jax_alone_agrees_with_tensorflow(tmp_path):
         (tmp_path / "jax-path" / f"{absent}.py").parent.mkdir(exist_ok=True)
         (tmp_path / "jax-path" / f"{absent}.py").write_text("raise ModuleNotFoundError(__name__)")
     for backend in ("tensorflow", "jax"):
-        environment = {"KERAS_BACKEND": backend, "PYTHONPATH": f"{tmp_path}/{backend}-path"}
+        path = os.pathsep.join([f"{tmp_path}/{backend}-path", str(ROOT)])
+        environment = {"KERAS_BACKEND": backend, "PYTHONPATH": path}
         assert f"{backend} on CPU" in run_python(AGREEMENT, cwd=tmp_path, **environment)
     ours, theirs = (np.load(tmp_path / f"{name}.npy") for name in ("tensorflow", "jax"))
     np.testing.assert_allclose(ours, theirs, rtol=1e-3, atol=1e-4)

@@ -32,6 +32,11 @@ def test_the_names_do_not_depend_on_what_the_process_built_before(tmp_path):
             for part in ("draws", "seeds")
         ),
         *("methods/ReDo/resets", "methods/ReDo 2/resets", "methods/Replay/memory/seen"),
+        *(
+            f"methods/{name}/layers/0/{part}"
+            for name in ("ReDo", "ReDo 2")
+            for part in ("activity", "mean", "seen")
+        ),
         *(f"methods/Replay/memory/{part}/{i}" for part in ("columns", "ahead/0") for i in range(3)),
         "methods/Replay/memory/ahead/1",
         *(f"loop/{name}" for name in ("step", "seeds", "diverged_at", "sums", "rounding")),
