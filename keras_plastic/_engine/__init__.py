@@ -1,23 +1,32 @@
 """The training step, which `train` and `with_methods` both drive."""
 
-from keras_plastic._engine._backends import Backend, Batch, Observed, backend_for
-from keras_plastic._engine._carry import CARRIED, copied_optimizer, owner, take_over, widened
-from keras_plastic._engine._engine import Engine, Loss
-from keras_plastic._engine._state import State
-from keras_plastic._engine._writing import writing
+from keras_plastic._engine._backends import Backend, Batch, Observed, backend_for, vectorized
+from keras_plastic._engine._carry import (
+    assign_state,
+    copied_optimizer,
+    remember_methods,
+    remembered_methods,
+    widened,
+    widened_value,
+)
+from keras_plastic._engine._engine import Engine
+from keras_plastic._engine._optimizer import rewriting_weights
+from keras_plastic._engine._state import NamedState, method_of
 
 __all__ = [
-    "CARRIED",
     "Backend",
     "Batch",
     "Engine",
-    "Loss",
+    "NamedState",
     "Observed",
-    "State",
+    "assign_state",
     "backend_for",
     "copied_optimizer",
-    "owner",
-    "take_over",
+    "method_of",
+    "remember_methods",
+    "remembered_methods",
+    "rewriting_weights",
+    "vectorized",
     "widened",
-    "writing",
+    "widened_value",
 ]

@@ -24,7 +24,7 @@ WINDOWS = [
 def test_convolution_and_its_gradients(window, strides, padding):
     import jax
 
-    from keras_plastic._engine._backends._jax_convolution import convolve
+    from keras_plastic._engine._backends._jax_shortcuts import convolve
 
     layer, random = keras.layers.Conv2D(4, window, strides, padding), np.random.default_rng(0)
     x = random.normal(size=(6, 30, 25, 3)).astype("float32")  # in parts of two or three images
@@ -42,7 +42,7 @@ def test_convolution_and_its_gradients(window, strides, padding):
 def test_the_gradients_of_a_wide_convolution_on_a_small_map(window, strides, padding, size):
     import tensorflow as tf
 
-    from keras_plastic._engine._backends._tensorflow_convolution import convolve
+    from keras_plastic._engine._backends._tensorflow_shortcuts import convolve
 
     layer = keras.layers.Conv2D(80, window, strides, padding)
     x = tf.constant(np.random.default_rng(0).normal(size=(2, *size, 3)), "float32")
@@ -51,7 +51,8 @@ def test_the_gradients_of_a_wide_convolution_on_a_small_map(window, strides, pad
     def with_gradients(function):
         with tf.GradientTape() as tape:
             tape.watch(x)
-            total = tf.reduce_sum(tf.sin(outputs := function(x, layer.kernel)))
+            outputs = function(x, layer.kernel)
+            total = tf.reduce_sum(tf.sin(outputs))
         return outputs, *tape.gradient(total, [x, layer.kernel.value])
 
     ours = tf.function(lambda: with_gradients(lambda *a: convolve(layer, *a)), autograph=False)
@@ -86,7 +87,7 @@ def test_the_fused_update_is_keras_adam(kind, options, fused):
 def test_dense_with_its_gradients_and_tangents():
     import jax
 
-    from keras_plastic._engine._backends._jax_dense import call
+    from keras_plastic._engine._backends._jax_shortcuts import dense
 
     layer, random = keras.layers.Dense(5, "tanh", bias_initializer="ones"), np.random.default_rng(0)
     x, dx = random.normal(size=(2, 6, 3)).astype("float32")
@@ -100,7 +101,7 @@ def test_dense_with_its_gradients_and_tangents():
         at, gradient = (jax.numpy.asarray(x), layer.kernel.value), jax.grad(total, (0, 1))
         return total(*at), jax.jvp(gradient, at, (dx, at[1][::-1]))
 
-    found, expected = derivatives(lambda x: call(layer, x)), derivatives(layer.call)
+    found, expected = derivatives(lambda x: dense(layer, x)), derivatives(layer.call)
     for a, b in zip(*map(jax.tree.leaves, (found, expected)), strict=True):
         np.testing.assert_allclose(a, b, rtol=1e-4, atol=1e-5)
 
@@ -109,7 +110,8 @@ def test_sinusoids_and_their_slopes():
     backend = backend_for(network())
     sin_and_cos = backend.shortcuts(kp.layers.StableFourier(), "xla")["_sin_and_cos"]
     u = np.float32([*np.linspace(-10, 10, 9999), *np.linspace(-1e4, 1e4, 9999)])
-    backend.variables = [variable := keras.Variable(u)]
+    variable = keras.Variable(u)
+    backend.variables = [variable]
 
     def with_slope(nth):
         def forward(_):

@@ -9,17 +9,12 @@ import numpy as np
 import tensorflow as tf
 
 from keras_plastic._base.types import Tensor
-from keras_plastic._engine._backends import (
-    _fused_adam,
-    _fused_batch_norm,
-    _sinusoids,
-    _tensorflow_convolution,
-)
+from keras_plastic._engine._backends import _sinusoids, _tensorflow_shortcuts
 from keras_plastic._engine._backends._backend import Backend, Batch, Forward, Observed
 
 
 def _sin_and_cos(mode: str, u: Tensor) -> Any:
-    """With a gradient that does not compute them again."""
+    """Return the sine and the cosine, with a gradient that does not compute them again."""
 
     @tf.custom_gradient
     def both(u: Tensor) -> Any:
@@ -30,6 +25,8 @@ def _sin_and_cos(mode: str, u: Tensor) -> Any:
 
 
 class TensorFlowBackend(Backend):
+    """Compiles with `tf.function`, in which variables are read and assigned as they are."""
+
     def device(self) -> str:
         return "GPU" if tf.config.get_visible_devices("GPU") else "CPU"
 
@@ -42,10 +39,11 @@ class TensorFlowBackend(Backend):
         program = None
 
         def call(*args: Tensor) -> Any:
-            """Traced once, for the first call's shapes. That also makes each call cheaper."""
+            """Trace once, for the first call's shapes. That also makes each call cheaper."""
             nonlocal program
             tensors = _tensors(args)
-            program = program or traced.get_concrete_function(*tensors)
+            if program is None:
+                program = traced.get_concrete_function(*tensors)
             return program(*tensors)
 
         return call
@@ -69,12 +67,12 @@ class TensorFlowBackend(Backend):
             return {"_sin_and_cos": functools.partial(_sin_and_cos, mode)}
         if mode == "xla":
             return {}
-        if _fused_batch_norm.suits(part):
-            return {"call": functools.partial(_fused_batch_norm.normalize, part)}
-        if _tensorflow_convolution.suits(part):
-            return {"convolution_op": functools.partial(_tensorflow_convolution.convolve, part)}
-        if _fused_adam.suits(part) and not self.distributed:
-            return {"update_step": functools.partial(_fused_adam.update, part)}
+        if _tensorflow_shortcuts.suits_batch_norm(part):
+            return {"call": functools.partial(_tensorflow_shortcuts.batch_norm, part)}
+        if _tensorflow_shortcuts.suits_convolution(part):
+            return {"convolution_op": functools.partial(_tensorflow_shortcuts.convolve, part)}
+        if _tensorflow_shortcuts.suits_adam(part) and not self.distributed:
+            return {"update_step": functools.partial(_tensorflow_shortcuts.adam_update, part)}
         return {}
 
     def loop(self, count: Tensor, body: Callable[[Tensor], None]) -> None:
@@ -85,7 +83,7 @@ class TensorFlowBackend(Backend):
         tf.while_loop(lambda i: i < count, iteration, [tf.constant(0)], parallel_iterations=1)
 
     def when(self, condition: Tensor, action: Callable[[], None]) -> None:
-        """A loop of at most one turn, which under XLA costs less than `tf.cond` in idle steps."""
+        """Use a loop of at most one turn, which under XLA costs less than an idle `tf.cond`."""
 
         def once(_: Tensor) -> list[Tensor]:
             action()
@@ -98,16 +96,17 @@ class TensorFlowBackend(Backend):
         self, forward: Forward, batch: Batch, weights: Sequence[keras.Variable]
     ) -> tuple[list[Tensor], Observed]:
         with tf.GradientTape() as tape:
-            objective, statistics = forward(batch)
+            objective, observed = forward(batch)
         gradients = tape.gradient(objective, list(weights))
         dense = [
             tf.zeros_like(w) if g is None else tf.convert_to_tensor(g)
             for g, w in zip(gradients, weights, strict=True)
         ]
-        return dense, statistics
+        return dense, observed
 
 
 def _tensors(args: Sequence[Any]) -> list[Any]:
+    """Convert the arguments, which may be nested, to tensors."""
     return [
         _converted(arg) if isinstance(arg, np.ndarray) else tf.nest.map_structure(_converted, arg)
         for arg in args
