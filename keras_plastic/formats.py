@@ -132,7 +132,7 @@ def _sweep_from_1(content: Content) -> None:
 
 
 # The state of training: in a checkpoint, and in a model's weights file. The reader gives `arrays`
-# by their stored names, and `state`, the engine's `State` that they are to be assigned to.
+# by their stored names, and `state`, the engine's `NamedState` that they are assigned to.
 
 
 def _checkpoint_from_1(content: Content) -> None:
@@ -208,7 +208,7 @@ def _with_every_layer(arrays: Content, state: Any) -> Content:
     result = dict(arrays)
     for name, method in zip(state.method_names, state.methods, strict=True):
         prefix = f"methods/{name}/layers/"
-        if method._resets_are != "units_reset" or f"methods/{name}/resets" not in arrays:
+        if method.reset_metric != "units_reset" or f"methods/{name}/resets" not in arrays:
             continue
         waiting = [value for key, value in arrays.items() if key.startswith(prefix)]
         wanted = [key for key in state.named if key.startswith(prefix)]

@@ -76,6 +76,10 @@ OUTCOMES = {
     "search-0": lambda n, out: (
         len(n.tuner.oracle.trials) == 3 and accuracy(n.best) > 0.5 and n.best.architecture in out
     ),
+    "tables-0": lambda n, out: (
+        n.clf.counts == {"kept": 1, "returned": 2}
+        and "numbers in 'price'; categories in 'city'; dates in 'day'" in out
+    ),
     "training-0": lambda n, _: (
         learned(n.result) and kp.experiments.status("runs/permuted")[0].state == "done"
     ),

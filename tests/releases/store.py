@@ -25,7 +25,7 @@ from PIL import Image
 
 import keras_plastic as kp
 from keras_plastic.layers._intake import Intake
-from keras_plastic.training._folders._keeper import FolderKeeper
+from keras_plastic.training._folders._checkpointer import FolderCheckpointer
 
 SHARED = {
     "data": {"name": "fashion_mnist_small", "subset": 60, "image_size": 6},
@@ -275,15 +275,15 @@ def store_classifier_run(scratch):
 
 
 def store_run(config, name, scratch):
-    def record_and_stop(keeper, row):
-        record(keeper, row)
+    def record_and_stop(checkpointer, row):
+        record(checkpointer, row)
         if row["step"] == 9:
             signal.raise_signal(signal.SIGINT)
 
-    record = FolderKeeper.record
+    record = FolderCheckpointer.record
     signal.signal(signal.SIGINT, signal.default_int_handler)
     with (
-        mock.patch.object(FolderKeeper, "record", record_and_stop),
+        mock.patch.object(FolderCheckpointer, "record", record_and_stop),
         contextlib.suppress(KeyboardInterrupt),
     ):
         kp.experiments.run(config, name)
