@@ -273,6 +273,7 @@ def _classifier_from_2(content: Content) -> None:
             "ignored": [],
             "label_column": label_column,
             "id_column": None,
+            "weight_column": None,
             "decimal": ".",
         }
 

@@ -74,7 +74,7 @@ def execute(options: argparse.Namespace) -> int:
             clf = _encoder_flags.opened(model, options.encoder, options.image_size)
         state = state_of(clf)
         classes_before, calibration_before = clf.classes, state.calibration
-        examples = state.read(sources, options.name, options.weight_column, "learn", read_options)
+        examples = state.read("learn", read_options, sources, options.name, options.weight_column)
         if options.dry_run:
             _say_dry_run(state, examples)
             return 0
@@ -85,7 +85,7 @@ def execute(options: argparse.Namespace) -> int:
 
     noun = "photo" if examples.are_image_files else "row"
     say_notes(examples.account.notes)
-    _say_classes(result.labels, classes_before, f"{noun}s")
+    _say_classes(dict(result.added), classes_before, f"{noun}s")
     if not isinstance(clf.head, MultiHead):
         for split in ("validation", "test"):
             _say_accuracy(state, examples.select(examples.is_in(split)), f"{split} {noun}")
@@ -118,14 +118,15 @@ def _say_dry_run(state: Any, examples: Any) -> None:
     warn_of_doubts(examples.account.doubts + examples.training_doubts)
     say_notes(examples.account.notes)
     labels = state.labels_of(examples.select(examples.is_in("train"))).tolist()
-    _say_classes(labels, state.classes, "files" if examples.are_image_files else "rows")
+    _say_classes(
+        collections.Counter(labels), state.classes, "files" if examples.are_image_files else "rows"
+    )
     warn_of_left_out(examples.account.left_out)
     say("Nothing was learned.")
 
 
-def _say_classes(labels: list[Any], known: list[Any], unit: str) -> None:
+def _say_classes(counts: dict[Any, int], known: list[Any], unit: str) -> None:
     """Prints how often each label occurs, in the order of the classifier's outputs."""
-    counts = collections.Counter(labels)
     rows = [[name, "", f"{counts.pop(name):,}"] for name in known if name in counts]
     rows += [[name, "new", f"{count:,}"] for name, count in sorted(counts.items())]
     if rows:
@@ -158,7 +159,7 @@ def _say_result(result: Any, left_out: list[str], noun: str, model: Path, classe
     from keras_plastic.data.internal import warn_of_left_out
 
     warn_of_left_out(left_out)
-    parts = [f"Learned {counted(len(result.labels), noun)}"]
+    parts = [f"Learned {counted(sum(result.added.values()), noun)}"]
     if result.corrected:
         parts.append(f"{result.corrected:,} replaced or taken out")
     if result.repeated:

@@ -44,7 +44,7 @@ def execute(options: argparse.Namespace) -> int:
 
     state = load_to_answer(options.model)
     source = _source(options, takes_text=state.encoder.takes_text)
-    examples = state.read(source, None, None, "predict", ReadOptions(**reading_options(options)))
+    examples = state.read("predict", ReadOptions(**reading_options(options)), source)
     rows = list(_answers(state, examples, options))
     left_out = examples.account.left_out
     if not rows:

@@ -29,6 +29,7 @@ _NUMBER = {".": _number_pattern(".", ","), ",": _number_pattern(",", ".")}
 _WHOLE_WITH_POINT = re.compile(r"(-?\d+)\.0+")
 _NUMERIC_DATE = re.compile(r"(\d{1,4})([-./])(\d{1,2})\2(\d{1,4})([ T,].*)?")
 _MONTH_NAME = re.compile(r"\b(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)", re.IGNORECASE)
+_YEAR = re.compile(r"\b\d{4}\b|^\d\d?[- ][a-z]+[- ]\d\d\b", re.IGNORECASE)
 _ISO_MONTH = re.compile(r"\d{4}-(0[1-9]|1[0-2])")
 _EPOCH = datetime.datetime(1970, 1, 1)
 
@@ -109,7 +110,8 @@ def dates_in(cell: str) -> dict[str, float]:
         first, separator, second, third, time = numeric.groups("")
         if len(first) == 4:
             spellings = dict.fromkeys(("dmy", "mdy"), f"{first}-{second:0>2}-{third:0>2}{time}")
-        elif len(third) == 4 or (len(third) == 2 and separator == "/"):  # 1.2.10 is a version
+        elif len(third) == 4 or (len(third) == 2 and (separator == "/" or len(second) == 2)):
+            # With a short year, 17.05.24 is a date and 1.2.10 is a version.
             year = third if len(third) == 4 else datetime.datetime.strptime(third, "%y").year
             spellings = {"dmy": f"{year}-{second:0>2}-{first:0>2}{time}"}
             # Nobody writes the month first between points.
@@ -119,7 +121,7 @@ def dates_in(cell: str) -> dict[str, float]:
                 spellings["mdy"] = f"{year}-{first:0>2}-{second:0>2}{time}"
         else:
             return {}
-    elif len(text) < 40 and _MONTH_NAME.search(text) and re.search(r"\b\d{4}\b", text):
+    elif len(text) < 40 and _MONTH_NAME.search(text) and _YEAR.search(text):
         spellings = dict.fromkeys(("dmy", "mdy"), text)
     else:
         return {}

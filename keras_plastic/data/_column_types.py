@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Callable, Collection
+from typing import NamedTuple
 
 import numpy as np
 
@@ -10,22 +11,47 @@ from keras_plastic.data._cells import category_in, dates_in, is_gap, numbers_in
 from keras_plastic.data._options import ReadOptions, option
 from keras_plastic.data._schema import MOST_CATEGORIES, Column, category_code
 from keras_plastic.data._split_names import words
-from keras_plastic.data._table import Table
+from keras_plastic.data._table import Cells, Table
 
+GAP_CODES = (-999, -9999, -99999)
 _LARGEST = float(np.finfo(np.float32).max)
 _FEWEST_TO_JUDGE = 20
 """With fewer rows, all may differ or rise by chance."""
+_SAMPLE = 5000
+"""So many rows decide a column's type."""
 _ID_WORDS = ("id", "uuid", "guid")
+_WEAK_ID_ENDINGS = ("id", "no", "nr", "number", "key", "sku", "code", "ref", "row")
+"""These end measurements too, as in "humid" and "phone number", so the cells must agree."""
 _ROW_NUMBER_HEADINGS = (["index"], ["unnamed", "0"])
-GAP_CODES = (-999, -9999, -99999)
 _WORDS_IN_A_SENTENCE = 4
-Readings = list[dict[str, float]]
-"""For each of a column's different cells, its value under each convention that can read it."""
+
+
+class _Notation(NamedTuple):
+    """A kind of value that two conventions write differently, such as 1.200 or 01/02/2024."""
+
+    parse: Callable[[str], dict[str, float]]
+    conventions: tuple[str, str]
+    example: str
+    how_to_choose: str
+
+
+_NUMBERS = _Notation(
+    numbers_in,
+    (".", ","),
+    "a number such as -1234.5",
+    f"Pass {option('decimal', ',')} if its decimal mark is the comma, or '.'.",
+)
+_DATES = _Notation(
+    dates_in,
+    ("dmy", "mdy"),
+    "a date such as 2024-05-17",
+    f"Pass {option('date_order', 'dmy')} if the day comes first, or 'mdy'.",
+)
 
 
 def gap_code(numbers: Array) -> float | None:
     """Returns the usual code for "missing" that lies far below all other numbers, if one does."""
-    lowest = np.nanmin(numbers)
+    lowest = np.fmin.reduce(numbers)
     if lowest not in GAP_CODES:
         return None
     others = numbers[numbers > lowest]
@@ -49,44 +75,45 @@ class ColumnReader:
 
     Attributes:
         categories: The name of each code that `read` has returned.
+        decimal: The mark that the option or the table's numbers have shown, if that was needed.
     """
 
     def __init__(
-        self, table: Table, places: Collection[int], options: ReadOptions, decimal: str | None
+        self,
+        table: Table,
+        places: Collection[int],
+        options: ReadOptions,
+        learned_decimal: str | None,
+        *,
+        numbers_only: bool,
     ) -> None:
-        """`decimal` is the mark of the tables that were learned, for cells that do not show one."""
+        """`numbers_only` says that the model takes neither categories nor dates."""
         self._table = table
         self._places = places
         self._options = options
-        self._learned_decimal = decimal
-        self._plain = {place: table.columns[place].plain_numbers() for place in places}
-        self._parsed: dict[tuple[int, object], Readings] = {}
+        self._learned_decimal = learned_decimal
+        self._numbers_only = numbers_only
+        self._last_numbers: tuple[int, Array] | None = None
         self.categories: dict[float, str] = {}
+        self.decimal = options.decimal
 
     # Deciding.
 
-    def decide(self, place: int, *, may_leave_out: bool, numbers_only: bool) -> Column:
-        """Returns the column with its type, or raises a `NotAFeatureError`.
-
-        Args:
-            place: In the table.
-            may_leave_out: False if the user has named it as an input.
-            numbers_only: Whether the model takes nothing else.
-        """
-        name = self._table.headings[place]
+    def decide(self, place: int, *, may_leave_out: bool) -> Column:
+        """Returns the column with its type, or if it `may_leave_out`, raises `NotAFeatureError`."""
+        name, cells = self._table.headings[place], self._table.columns[place]
         kind = self._asked_kinds.get(place)
         if kind is None:
-            kind = self._kind_of_cells(place)
+            kind = _kind_of(cells)
             if may_leave_out and kind != "empty":
                 kind = self._kind_unless_an_id(place, kind)
-        if numbers_only and kind != "empty":
-            kind = "number"
-        if kind == "number" and not numbers_only:
-            numbers = self._numbers(place)
-            return Column(name, kind, None if np.isnan(numbers).all() else gap_code(numbers))
-        if kind == "date":
-            orders = _conventions_shown(self._readings(place, dates_in))
-            order = self._options.date_order or (orders.pop() if len(orders) == 1 else None)
+        if self._numbers_only and kind != "empty":
+            return Column(name, "number")
+        if kind == "number":
+            return Column(name, kind, gap_code(self._numbers(place)))
+        if kind == "date" and cells.plain_days() is None:
+            shown = _conventions_shown(_readings(cells, _DATES), _DATES)
+            order = self._options.date_order or (shown.pop() if len(shown) == 1 else None)
             return Column(name, kind, date_order=order)
         return Column(name, kind)
 
@@ -94,63 +121,58 @@ class ColumnReader:
     def _asked_kinds(self) -> dict[int | None, str]:
         return {self._table.find(name): kind for name, kind in self._options.column_types.items()}
 
-    def _kind_of_cells(self, place: int) -> str:
-        """A column has the type of most of its cells.
-
-        So a slip in one is an error, and no category.
-        """
-        plain = self._plain[place]
-        if plain is not None:
-            return "empty" if np.isnan(plain).all() else "number"
-        cells, rows = self._table.columns[place].distinct
-        counts = np.bincount(rows, minlength=len(cells)) * [not is_gap(cell) for cell in cells]
-        if not counts.any():
-            return "empty"
-        for kind, parse in (("number", numbers_in), ("date", dates_in)):
-            parses = [bool(readings) for readings in self._readings(place, parse)]
-            if counts[parses].sum() >= counts.sum() / 2:
-                return kind
-        return "category"
-
     def _kind_unless_an_id(self, place: int, kind: str) -> str:
         """An ID says nothing of a new row, and in a sorted file it would decide every answer."""
-        heading = words(self._table.headings[place])
+        heading, cells = words(self._table.headings[place]), self._table.columns[place]
         if heading in _ROW_NUMBER_HEADINGS:
             raise NotAFeatureError("it numbers the rows", is_certain=True)
         is_headed_id = bool(heading) and (heading[-1] in _ID_WORDS or heading[0] in _ID_WORDS)
+        if is_headed_id and cells[0].casefold() in ("true", "false"):  # as in has_id
+            is_headed_id = False
         if kind == "number" and not is_headed_id:
-            self._refuse_rising_numbers(place)
+            self._check_is_a_measurement(place, heading)
         if kind != "category" and not is_headed_id:
             return kind
 
-        cells, rows = self._table.columns[place].distinct
-        names = [category_in(cell) for cell in cells]
-        filled = int(np.array([bool(name) for name in names])[rows].sum())
+        names = [category_in(cell) for cell in _sample(cells).texts()]
+        filled = len(names) - names.count("")
         different = set(names) - {""}
         mostly_differ = len(different) > filled / 2
-        if is_headed_id and (mostly_differ or len(different) > MOST_CATEGORIES):
+        are_too_many = len(different) > MOST_CATEGORIES or (
+            mostly_differ and filled >= _FEWEST_TO_JUDGE
+        )
+        if is_headed_id and (are_too_many or len(heading) == 1):
             raise NotAFeatureError("it is an ID", is_certain=True)
-        if len(different) > MOST_CATEGORIES or (mostly_differ and filled >= _FEWEST_TO_JUDGE):
+        if is_headed_id and mostly_differ:
+            raise NotAFeatureError("these few rows make it seem an ID", is_certain=False)
+        if are_too_many:
             reason = f"it has {len(different):,} different texts in {filled:,} rows"
             raise NotAFeatureError(reason, is_certain=False)
-        length = np.mean([len(name.split()) for name in different])
+        length = np.mean([len(name.split()) for name in different] or [0])
         if heading == ["text"] or (mostly_differ and length >= _WORDS_IN_A_SENTENCE):
             raise NotAFeatureError("it holds free text", is_certain=False)
         return "category"  # an ID that many rows share, such as a shop's, is one too
 
-    def _refuse_rising_numbers(self, place: int) -> None:
+    def _check_is_a_measurement(self, place: int, heading: list[str]) -> None:
+        """Questions whole numbers that all differ."""
         numbers = self._numbers(place)
-        steps = np.diff(numbers)
-        if len(numbers) < _FEWEST_TO_JUDGE or not (steps > 0).all() or (numbers % 1).any():
+        if len(numbers) < _FEWEST_TO_JUDGE or (numbers[:_FEWEST_TO_JUDGE] % 1).any():
+            return
+        steps = np.diff(np.sort(numbers))
+        if not (steps > 0).all() or (numbers % 1).any():
             return
         if (steps == 1).all():
             raise NotAFeatureError("it only counts the rows", is_certain=False)
-        name = self._table.headings[place]
-        raise ValueError(
-            f"The column {name!r} of {self._table.name} holds whole numbers that rise from row to "
-            f"row, as IDs do. To leave it out, pass {option('column_types', {name: 'ignore'})}; "
-            f"to learn from it, {option('column_types', {name: 'number'})}."
-        )
+        if "".join(heading).endswith(_WEAK_ID_ENDINGS):
+            raise NotAFeatureError("its whole numbers all differ, as IDs do", is_certain=False)
+        if (np.diff(numbers) > 0).all():
+            name = self._table.headings[place]
+            raise ValueError(
+                f"The column {name!r} of {self._table.name} holds whole numbers that rise from row "
+                f"to row, as IDs do. To leave it out, pass "
+                f"{option('column_types', {name: 'ignore'})}; to learn from it, "
+                f"{option('column_types', {name: 'number'})}."
+            )
 
     # Reading.
 
@@ -168,7 +190,7 @@ class ColumnReader:
         return np.where(numbers == column.gap_code, np.nan, numbers)
 
     def _category_codes(self, place: int) -> Array:
-        cells, rows = self._table.columns[place].distinct
+        cells, rows = self._table.columns[place].distinct()
         codes = np.full(len(cells), np.nan)
         for number, name in enumerate(category_in(cell) for cell in cells):
             if name:
@@ -178,114 +200,151 @@ class ColumnReader:
         return values
 
     def _days(self, place: int, column: Column) -> Array:
-        readings = self._readings(place, dates_in)
-        shown = _conventions_shown(readings)
+        """01/02/2024 is read by the option, or else by its column, or else as it was learned."""
+        cells = self._table.columns[place]
+        days = cells.plain_days()
+        if days is not None:
+            return days
+        readings = _readings(cells, _DATES)
+        shown = _conventions_shown(readings, _DATES)
         order = self._options.date_order or (shown.pop() if len(shown) == 1 else column.date_order)
-        choice = f"Pass {option('date_order', 'dmy')} if the day comes first, or 'mdy'."
-        return self._values(place, readings, order, "a date such as 2024-05-17", choice)
+        return self._choose(place, readings, _DATES, order)
 
     def _numbers(self, place: int) -> Array:
-        plain = self._plain[place]
-        if plain is not None:
-            self._refuse_too_large(place, plain)
-            is_certain = not self._table.columns[place].is_text or self.decimal == "."
-            if is_certain or not self._cells_with_two_readings(place):
-                return plain
-        readings = self._readings(place, numbers_in)
-        # 1,200 is never taken for granted. Only a file that shows its mark decides.
-        mark = self.decimal if plain is not None else self._decimal_beyond_doubt
-        choice = f"Pass {option('decimal', ',')} if its decimal mark is the comma, or '.'."
-        numbers = self._values(place, readings, mark, "a number such as -1234.5", choice)
-        self._refuse_too_large(place, numbers)
-        return numbers
-
-    def _refuse_too_large(self, place: int, numbers: Array) -> None:
+        """Returns the column as numbers. Only the last one is kept, for `read` after `decide`."""
+        if self._last_numbers and self._last_numbers[0] == place:
+            return self._last_numbers[1]
+        cells = self._table.columns[place]
+        numbers = cells.plain_numbers()
+        mark = self._mark(cells) if cells.is_text else "."
+        if numbers is None or (mark != "." and cells.contain(".")):
+            numbers = self._choose(place, _readings(cells, _NUMBERS), _NUMBERS, mark)
         too_large = abs(numbers) > _LARGEST
         if too_large.any():
             raise self._bad_cell(place, int(too_large.argmax()), "is too large.")
+        self._last_numbers = (place, numbers)
+        return numbers
 
-    def _cells_with_two_readings(self, place: int) -> bool:
-        readings = self._readings(place, numbers_in)
-        return any(len(set(values.values())) > 1 for values in readings)
+    def _mark(self, cells: Cells) -> str | None:
+        """Returns the decimal mark by which to read 1.200 or 1,200 among these cells, or None.
 
-    @functools.cached_property
-    def decimal(self) -> str | None:
-        """The mark by which a cell such as 1.200 is read, or None if that cannot be told."""
-        has_other_forms = any(
-            self._plain[place] is None and self._kind_of_cells(place) == "number"
-            for place in self._places
-        )
-        # Semicolons are what Excel writes where the comma is the decimal mark.
-        if not has_other_forms and self._table.delimiter != ";":
-            return self._options.decimal or "."
-        if self._decimal_beyond_doubt or self._marks_shown or self._table.delimiter == ";":
-            return self._decimal_beyond_doubt
-        return "."
-
-    @functools.cached_property
-    def _decimal_beyond_doubt(self) -> str | None:
+        The first of these decides: the option, the table's other numbers, and the tables that were
+        learned. Without any, it is the point, unless the file or the column hints at the comma.
+        """
         if self._options.decimal:
             return self._options.decimal
-        if not self._marks_shown:
-            return self._learned_decimal
-        return next(iter(self._marks_shown)) if len(self._marks_shown) == 1 else None
+        shown = self._marks_shown
+        if len(shown) == 1:
+            (self.decimal,) = shown
+            return self.decimal
+        if shown:
+            return None
+        # Semicolons are what Excel writes where the comma is the decimal mark.
+        hints_at_comma = self._table.delimiter == ";" or cells.contain(",")
+        return self._learned_decimal or (None if hints_at_comma else ".")
 
     @functools.cached_property
     def _marks_shown(self) -> set[str]:
-        """The decimal marks of the cells that can be read in only one way."""
+        """The decimal marks of the cells that can be read in only one way.
+
+        It is empty, without a look at them, where nothing hints at the comma.
+        """
+        columns = [self._table.columns[place] for place in self._places]
+        texts = [cells for cells in columns if cells.is_text]
+        is_in_doubt = self._table.delimiter == ";" or self._learned_decimal == ","
+        if not is_in_doubt and not any(_sample(cells).contain(",") for cells in texts):
+            return set()
         marks = set()
-        for place in self._places:
-            plain = self._plain[place]
-            if plain is not None and self._table.columns[place].is_text:
-                plain = plain[np.isfinite(plain)]
-                # More than three decimals show the point at once, without parsing every cell.
-                if (abs(np.round(plain, 3) - plain) > 1e-9 * abs(plain)).any():
-                    marks.add(".")
-                elif (plain % 1 > 0).any():
-                    marks |= _conventions_shown(self._readings(place, numbers_in))
-            elif plain is None and self._kind_of_cells(place) == "number":
-                marks |= _conventions_shown(self._readings(place, numbers_in))
+        for cells in texts:
+            if _kind_of(cells) == "number":
+                marks |= _conventions_shown(_readings(_sample(cells), _NUMBERS), _NUMBERS)
         return marks
 
-    def _readings(self, place: int, parse: Callable[[str], dict[str, float]]) -> Readings:
-        if (place, parse) not in self._parsed:
-            cells, _ = self._table.columns[place].distinct
-            self._parsed[place, parse] = [parse(cell) for cell in cells]
-        return self._parsed[place, parse]
-
-    def _values(
-        self, place: int, readings: Readings, convention: str | None, example: str, choice: str
+    def _choose(
+        self, place: int, readings: "_Readings", notation: _Notation, convention: str | None
     ) -> Array:
-        """Takes a cell's only reading, or that of the `convention` if it has two that differ."""
-        cells, rows = self._table.columns[place].distinct
-        values = np.full(len(cells), np.nan)
-        for number, (cell, possible) in enumerate(zip(cells, readings, strict=True)):
-            if len(set(possible.values())) == 1:
-                values[number] = next(iter(possible.values()))
-            elif possible and convention:
-                values[number] = possible[convention]
-            elif not is_gap(cell):
-                row = int(np.argmax(rows == number))
-                if possible:
-                    raise self._bad_cell(place, row, f"can be read in two ways. {choice}")
-                name = self._table.headings[place]
-                remedy = option("column_types", {name: "category"})
-                raise self._bad_cell(
-                    place,
-                    row,
-                    f"must be {example}, or be empty. If the column holds categories, say so when "
-                    f"it is first learned: {remedy}.",
-                )
-        every: Array = values[rows]
+        """Takes each cell's only reading, or that of the `convention` if it has two that differ."""
+        first, second = readings.values.T
+        values = np.where(np.isnan(first), second, first)
+        is_ambiguous = (first != second) & ~np.isnan(first) & ~np.isnan(second)
+        is_unreadable = np.isnan(values) & ~readings.is_gap
+        if is_unreadable.any():
+            problem = f"must be {notation.example}, or be empty."
+            if self._numbers_only:
+                problem += " Only the default head, without an encoder, takes other types."
+            else:
+                remedy = option("column_types", {self._table.headings[place]: "category"})
+                problem += f" If it holds categories, say so when it is first learned: {remedy}."
+            raise self._bad_cell(place, int(is_unreadable[readings.rows].argmax()), problem)
+        if convention:
+            chosen = readings.values[:, notation.conventions.index(convention)]
+            values = np.where(is_ambiguous, chosen, values)
+        elif is_ambiguous.any():
+            problem = f"can be read in two ways. {notation.how_to_choose}"
+            raise self._bad_cell(place, int(is_ambiguous[readings.rows].argmax()), problem)
+        every: Array = values[readings.rows]
         return every
 
     def _bad_cell(self, place: int, row: int, problem: str) -> ValueError:
-        where = self._table.place(row)
+        where = self._table.where(row)
         return ValueError(
             f"{where[0].upper()}{where[1:]} has {self._table.columns[place][row]!r:.40} in "
             f"{self._table.title(place)}, which {problem}"
         )
 
 
-def _conventions_shown(readings: Readings) -> set[str]:
-    return {next(iter(possible)) for possible in readings if len(possible) == 1}
+class _Readings(NamedTuple):
+    """What a column's different cells may mean.
+
+    Attributes:
+        values: For each, its value under each of the two conventions, or NaN.
+        is_gap: For each.
+        rows: For each row of the table, the place of its cell.
+    """
+
+    values: Array
+    is_gap: Array
+    rows: Array
+
+
+def _readings(cells: Cells, notation: _Notation) -> _Readings:
+    texts, rows = cells.distinct()
+    values = np.empty((len(texts), 2))
+    for number, text in enumerate(texts):
+        parsed = notation.parse(text)
+        values[number] = [parsed.get(convention, np.nan) for convention in notation.conventions]
+    return _Readings(values, np.array([is_gap(text) for text in texts], bool), rows)
+
+
+def _conventions_shown(readings: _Readings, notation: _Notation) -> set[str]:
+    """Returns the conventions that alone can read some cell."""
+    can_read = ~np.isnan(readings.values)
+    alone = np.count_nonzero(can_read & ~can_read[:, ::-1], axis=0).tolist()
+    return {name for name, is_shown in zip(notation.conventions, alone, strict=True) if is_shown}
+
+
+def _sample(cells: Cells) -> Cells:
+    """Returns a few thousand of the cells that are not empty, from all over the column."""
+    if len(cells) <= _SAMPLE:
+        return cells
+    filled = np.flatnonzero(~cells.equal(""))
+    return cells.take(filled[:: 1 + len(filled) // _SAMPLE])
+
+
+def _kind_of(cells: Cells) -> str:
+    """Returns the type of most cells. So a slip in one is an error, and makes no category."""
+    if not cells.is_text:
+        return "empty" if cells.equal("").all() else "number"
+    sample = _sample(cells)
+    numbers = sample.plain_numbers()
+    if numbers is not None and np.isnan(numbers).all():  # a value may hide among cells of "NA"
+        sample = cells
+        numbers = cells.plain_numbers()
+    if numbers is not None:
+        return "empty" if np.isnan(numbers).all() else "number"
+    for kind, notation in (("number", _NUMBERS), ("date", _DATES)):
+        readings = _readings(sample, notation)
+        is_readable = ~np.isnan(np.fmax(*readings.values.T))
+        if is_readable[readings.rows].sum() >= (~readings.is_gap[readings.rows]).sum() / 2:
+            return kind
+    return "category"

@@ -25,6 +25,7 @@ from keras_plastic.data._grid import (
 from keras_plastic.data._table import Cells, Table
 
 _DELIMITERS = ",;\t|"
+_NO_DELIMITER = "\x1f"
 _CHARACTERS_AT_ONCE = 2**20
 
 
@@ -38,7 +39,7 @@ def read_delimited(
 ) -> Table:
     delimiter, skipped = _delimiter(file, suffix, expected)
     # Many programs write TSV without any quoting, so a lone quotation mark is part of its text.
-    has_quoting = delimiter != "\t" or not _has_a_row_on_each_line(file, skipped)
+    has_quoting = delimiter != "\t" or not _has_equal_tabs_on_all_lines(file, skipped)
 
     def parse(lines: Iterator[str], lines_before: int) -> Iterator[Row]:
         if has_quoting:
@@ -49,7 +50,7 @@ def read_delimited(
 
     def blocks() -> Iterator[Block]:
         done = headings.line
-        rest = _lines(file, done)
+        _lines(file, done)
         while most_rows is None or done < headings.line + most_rows:
             lines = file.readlines(_CHARACTERS_AT_ONCE)
             if not lines:
@@ -57,7 +58,7 @@ def read_delimited(
             columns = _plain_columns(lines, delimiter, len(headings.cells))
             if columns is None:
                 # The last row may go on beyond these lines, inside quotation marks.
-                rows = _up_to_line(parse(itertools.chain(lines, rest), done), done + len(lines))
+                rows = _up_to_line(parse(itertools.chain(lines, file), done), done + len(lines))
                 yield block_of_rows(path, rows, headings, account)
                 done = rows[-1].line
             else:
@@ -68,7 +69,7 @@ def read_delimited(
 
 
 def _lines(file: IO[str], skipped: int = 0) -> IO[str]:
-    """Returns the file, after so many lines from its start."""
+    """Moves to so many lines after the file's start, and returns it."""
     file.seek(0)
     for _ in range(skipped):
         file.readline()
@@ -131,7 +132,10 @@ def _delimiter(file: IO[str], suffix: str, expected: Expected) -> tuple[str, int
         fitting = statistics.mean(len(cells) == width for cells in rows) if width > 1 else 0
         return expected.are_in(rows[0]), fitting, width
 
-    return max(_DELIMITERS, key=merit), 0
+    best = max(_DELIMITERS, key=merit)
+    has_expected, _, width = merit(best)
+    # Below a lone heading, a comma is part of a text or a number.
+    return (_NO_DELIMITER if has_expected and width == 1 else best), 0
 
 
 def _without_nuls(lines: Iterator[str]) -> Iterator[str]:
@@ -159,7 +163,7 @@ def _quoted_rows(
         ) from None
 
 
-def _has_a_row_on_each_line(file: IO[str], skipped: int) -> bool:
+def _has_equal_tabs_on_all_lines(file: IO[str], skipped: int) -> bool:
     tab_counts = {line.count("\t") for line in _lines(file, skipped) if line.strip()}
     return len(tab_counts) == 1 and 0 not in tab_counts
 

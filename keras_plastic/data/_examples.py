@@ -24,6 +24,10 @@ from keras_plastic.data._schema import Schema
 _MOST_IN_MEMORY = 2**29
 _BYTES_AT_ONCE = 2**24
 _IMAGES_AT_ONCE = 512
+_VALUES_AT_ONCE = 2**18
+_HALF_OF_THE_NOISE = np.uint64(2**11)
+"""Programs differ in a number's last bits."""
+_ODD_MULTIPLIER = np.uint64(0x9E3779B97F4A7C15)
 
 
 class Batch(NamedTuple):
@@ -44,11 +48,15 @@ class Inputs(Protocol):
 
 
 def hashes_of(x: Array) -> Array:
-    """Hashes each example as an encoder sees it, so pixels and their fractions are the same."""
+    """Hashes each example in float32, as an encoder sees it.
+
+    So an example is known again in another type: as pixels or their fractions, or as a float32
+    array or the CSV file that was written from it.
+    """
     if x.dtype == object:
         return np.array([hash_of(text.encode()) for text in x], np.uint64)
     hashes = np.empty(len(x), np.uint64)
-    size = max(1, _BYTES_AT_ONCE // (4 * math.prod(x.shape[1:]) or 1))
+    size = max(1, _VALUES_AT_ONCE // (math.prod(x.shape[1:]) or 1))
     for start in range(0, len(x), size):
         block = scaled(x[start : start + size]).astype("<f4") + 0  # −0 + 0 is 0
         block[np.isnan(block)] = np.nan  # NaN has many bit patterns
@@ -56,8 +64,19 @@ def hashes_of(x: Array) -> Array:
     return hashes
 
 
+def _precise_hashes_of(values: Array) -> Array:
+    """Hashes a table's rows to 12 digits, so that it tells a date's seconds apart."""
+    hashes = np.zeros(len(values), np.uint64)
+    for column in values.T:
+        bits = np.where(np.isnan(column), np.inf, column + 0.0).astype(np.float64).view(np.uint64)
+        hashes ^= (bits + _HALF_OF_THE_NOISE) // (2 * _HALF_OF_THE_NOISE)
+        hashes *= _ODD_MULTIPLIER
+        hashes ^= hashes >> np.uint64(32)
+    return hashes
+
+
 class ArrayInputs:
-    """An array in memory: of images, of texts, or of a table's values."""
+    """An array in memory: of images, of texts, or of a table's values. It is one batch."""
 
     def __init__(self, x: Array) -> None:
         self._x = x
@@ -232,6 +251,15 @@ class Examples:
         """Returns what each example is known by: its ID, its file's content, or its values."""
         return self.inputs.hashes(self.rows) if self.ids is None else self.ids
 
+    def precise_hashes(self) -> Array:
+        """Returns a hash of each one's inputs, which for a table's values is finer than float32."""
+        if self.table is None or not len(self):
+            return self.inputs.hashes(self.rows)
+        ((_, values),) = self.batches()
+        return (
+            self.inputs.hashes(self.rows) if values.dtype == object else _precise_hashes_of(values)
+        )
+
     def decoded(self) -> Self:
         """Returns those that can be read, with their inputs held ready.
 
@@ -257,7 +285,7 @@ class Examples:
             return {"example": int(self.lines[place])}
         return {"path": str(self.table.paths[self.files[place]]), "line": int(self.lines[place])}
 
-    def place(self, place: int) -> str:
+    def where(self, place: int) -> str:
         """Returns its origin, for a message."""
         origin = self.origin(place)
         if "line" in origin:

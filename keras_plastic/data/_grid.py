@@ -1,5 +1,6 @@
 """From rows of text, as in a CSV file or a workbook, to a `Table`."""
 
+import dataclasses
 import itertools
 import statistics
 from collections.abc import Collection, Iterable
@@ -54,13 +55,14 @@ def check_width(path: Path, width: int) -> None:
 
 
 def heading_row(rows: list[list[str]], expected: Expected) -> int:
-    """Returns the first row that is as wide as most, or has an expected heading."""
+    """Returns the first row that is as wide as most, or nearly so with an expected heading."""
     widths = [max(i for i, cell in enumerate(cells, 1) if cell.strip()) for cells in rows]
     usual_width = statistics.median_high(widths)
     return next(
         number
         for number, cells in enumerate(rows)
-        if widths[number] >= usual_width or expected.are_in(cells)
+        if widths[number] >= usual_width
+        or (2 * widths[number] > usual_width and expected.are_in(cells))
     )
 
 
@@ -85,7 +87,8 @@ def block_of_rows(path: Path, rows: list[Row], headings: Row, account: Account) 
     As Python's strings they take ten times their text.
     """
     width = len(headings.cells)
-    lines, every_cell = [], []
+    lines = []
+    every_cell: list[str | None] = []
     for line, cells in rows:
         if is_filled(cells[width:]):
             extra = next(cell for cell in cells[width:] if cell.strip())
@@ -98,7 +101,7 @@ def block_of_rows(path: Path, rows: list[Row], headings: Row, account: Account) 
             account.left_out.append(f"line {line} of {path}: a remark, and not a row")
         else:
             lines.append(line)
-            every_cell += cells[:width] + [""] * (width - len(cells))
+            every_cell += cells[:width] + [None] * (width - len(cells))
     joined = Cells.of(every_cell)
     columns = [joined.take(np.arange(place, len(joined), width)) for place in range(width)]
     return Block(np.array(lines, int), columns)
@@ -120,6 +123,9 @@ def table_of_blocks(
     )
     is_data = np.ones(len(table), bool)
     is_data[table.rows_like([""] * width)] = False
+    last_line = table.lines[is_data].max(initial=0)
+    empty_lines = [line for line in table.lines[~is_data].tolist() if line < last_line]
+    table = dataclasses.replace(table, empty_lines=empty_lines)
     if width > 1:  # a lone cell may equal its heading by chance
         for row in table.rows_like(headings.cells).tolist():
             account.notes.append(f"Line {table.lines[row]} of {path} repeats the headings.")
@@ -136,8 +142,8 @@ def _without_totals(table: Table, account: Account) -> Table:
     word = last[words[0]]
     if heading_key(word).rstrip(":") not in _TOTALS:
         return table
-    texts, places = table.columns[words[0]].distinct
+    texts, places = table.columns[words[0]].distinct()
     if (places == texts.index(word)).sum() > 1:
         return table
-    account.left_out.append(f"{table.place(len(table) - 1)}: a row of totals")
+    account.left_out.append(f"{table.where(len(table) - 1)}: a row of totals")
     return table.take(np.arange(len(table)) < len(table) - 1)

@@ -119,7 +119,7 @@ class ImageTable:
 
     def _count_named(self, column: int) -> int:
         return sum(
-            bool(self._images.find(cell)) for cell in self._table.columns[column].distinct[0]
+            bool(self._images.find(cell)) for cell in self._table.columns[column].distinct()[0]
         )
 
     def _file_column(self) -> int | None:
@@ -134,7 +134,7 @@ class ImageTable:
         with_suffixes = [
             place
             for place in likely
-            if sum(map(has_image_suffix, table.columns[place].distinct[0])) >= counts[place] / 2
+            if sum(map(has_image_suffix, table.columns[place].distinct()[0])) >= counts[place] / 2
         ]
         best = max(with_suffixes or likely, key=counts.__getitem__)
         if with_suffixes or len(self._filled_columns()) <= 2:
@@ -153,7 +153,7 @@ class ImageTable:
 
     def _filled_columns(self) -> list[int]:
         columns = enumerate(self._table.columns)
-        return [place for place, cells in columns if "".join(cells.distinct[0]).strip()]
+        return [place for place, cells in columns if not cells.equal("").all()]
 
     def label_heading(self) -> str:
         """Returns the surest of the usual headings for labels that it has, or ""."""
@@ -173,7 +173,7 @@ class ImageTable:
             if len(images) != 1:
                 problem = f"{len(images)} images are" if images else "no image is"
                 cell = self._table.columns[self._files][row].strip()
-                listing.left_out.append(f"{self._table.place(row)}: {problem} called {cell!r}")
+                listing.left_out.append(f"{self._table.where(row)}: {problem} called {cell!r}")
         table = self._table.take(np.array([len(images) == 1 for images in named]))
         paths = [images[0] for images in named if len(images) == 1]
 
@@ -198,7 +198,7 @@ class ImageTable:
         else:
             labels = _row_labels.labels_in(table, label_column, options).tolist()
         for row, path in enumerate(paths):
-            yield ListedImage(table.place(row), str(splits[row]), path, labels[row])
+            yield ListedImage(table.where(row), str(splits[row]), path, labels[row])
 
     def _label_column(self, table: Table, taken: set[int | None]) -> int | None:
         """Returns the column with such a heading, or the only other one.

@@ -57,6 +57,10 @@ def with_their_names(y: Any, names: Any, classes: Sequence[Any]) -> Any:
 
 def class_for(name: str, classes: Sequence[Any]) -> Any:
     """Returns the class that a text stands for. The folder "7" is the class 7, among numbers."""
+    if name.casefold() in ("true", "false") and name not in classes:  # formats differ in case
+        if are_numbers(classes):
+            return name.casefold() == "true"
+        return next((known for known in classes if known.casefold() == name.casefold()), name)
     if are_numbers(classes):
         return int(name) if name.removeprefix("-").isdecimal() else name
     if name in classes:
@@ -66,12 +70,12 @@ def class_for(name: str, classes: Sequence[Any]) -> Any:
 
 def classes_for(names: Array, classes: Sequence[Any]) -> Array:
     """Returns `class_for` each name. They stay text unless all become numbers."""
-    different, places = np.unique(names, return_inverse=True)
+    different = np.unique(names)
     known = set(classes)
     found = [name if name in known else class_for(name, classes) for name in different.tolist()]
-    if len({type(label) for label in found}) != 1:
+    if found == different.tolist() or len({type(label) for label in found}) != 1:
         return names
-    labels: Array = np.array(found)[places]
+    labels: Array = np.array(found)[np.searchsorted(different, names)]
     return labels
 
 

@@ -28,7 +28,7 @@ from keras_plastic.data._images import ImageForm
 from keras_plastic.data._listing import list_images
 from keras_plastic.data._options import FOR_IMAGES, FOR_ROWS, ReadOptions
 from keras_plastic.data._schema import Schema
-from keras_plastic.data._table import Table, is_in_memory_table, table_in_memory
+from keras_plastic.data._table import Table, is_in_memory_table, release_cells, table_in_memory
 from keras_plastic.data._table_examples import TableRequest, table_examples
 from keras_plastic.data._table_files import SUFFIXES, is_table, read_table
 
@@ -37,7 +37,7 @@ Purpose = Literal["learn", "score", "correct", "predict"]
 
 _ROWS_AT_ONCE = 256
 _ROWS_TO_LOOK_AT = 100
-_SPLIT_IN_ERRORS = {"learn": "train", "score": "test", "correct": "given", "predict": "test"}
+_SPLIT_IN_ERRORS = {"learn": "train", "score": "test", "correct": "given", "predict": "given"}
 _LAYOUT_ADVICE = (
     "Use one folder for each class, or a CSV of labels. If all are of one class, name it: "
     "`--class NAME`, or `learn(path, NAME)`."
@@ -165,7 +165,7 @@ def lists_images(source: Path, options: ReadOptions) -> bool:
     return any(
         has_image_suffix(cell)
         for heading, cells in zip(table.headings, table.columns, strict=True)
-        for cell in [heading, *cells.distinct[0]]
+        for cell in [heading, *cells.distinct()[0]]
     )
 
 
@@ -209,7 +209,12 @@ def _read_table_files(paths: list[Path], call: _Call) -> Examples:
                 f"and {path} {problem}."
             )
         tables.append(read_table(path, expected, call.options.sheet, account))
+        if call.purpose == "predict":  # answers are matched with rows by their order
+            lines = tables[-1].empty_lines
+            account.left_out += [f"line {line} of {path}: it is empty" for line in lines]
     examples = _read_tables(tables, call, account)
+    tables.clear()
+    release_cells()
     if call.labels is not None:  # they are those of the rows that were learned
         examples = examples.first_split(["train"])
     return _with_given_labels(examples, dataclasses.replace(call, weights=None))
@@ -261,18 +266,18 @@ def _read_tables(tables: list[Table], call: _Call, account: Account) -> Examples
     labels: Literal["required", "optional", "none"] = "none"
     if has_own_labels:
         labels = "optional" if call.purpose == "correct" else "required"
-    target = getattr(call.labels, "name", None)  # as in `learn(frame, frame["price"])`
     request = TableRequest(
         takes="numbers" if consumer.takes == "images" else consumer.takes,
         labels=labels,
         has_splits=has_own_labels or (call.purpose == "correct" and tables[0].path is not None),
         schema=consumer.schema,
         weight_column=call.weights if isinstance(call.weights, str) else None,
-        target_column=target if isinstance(target, str) else None,
+        given_labels=call.labels,
         reads_ids=call.purpose != "predict",
         ids_suffice=call.purpose == "correct",
     )
     examples = table_examples(tables, request, options, account)
+    # Features are coded by the schema, later. Anything else goes to the model as an array would.
     if consumer.takes == "features" or (request.ids_suffice and examples.ids is not None):
         return examples
     (batch,) = examples.batches()

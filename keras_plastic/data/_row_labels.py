@@ -63,12 +63,12 @@ def unclear_labels(table: Table, candidates: list[int]) -> ValueError:
 
 def labels_in(table: Table, column: int, options: ReadOptions) -> Array:
     """Returns each row's label before `relabel`, or "" if it has none."""
-    cells, places = table.columns[column].distinct
+    cells, places = table.columns[column].distinct()
     names = []
     for number, cell in enumerate(cells):
         if "\n" in cell.strip():
             raise ValueError(
-                f"The label that ends on {table.place(int(np.argmax(places == number)))} runs over "
+                f"The label that ends on {table.where(int(np.argmax(places == number)))} runs over "
                 f"several lines. Is a quotation mark left open? Found: {cell!r:.60}"
             )
         name = name_in(cell)
@@ -86,7 +86,7 @@ def split_column(table: Table, options: ReadOptions, taken: Collection[int | Non
         place = table.find(heading)
         if place is None or place in taken:
             continue
-        cells = [name_in(cell) for cell in table.columns[place].distinct[0]]
+        cells = [name_in(cell) for cell in table.columns[place].distinct()[0]]
         if any(cells) and (heading == "split" or any(_split_of(cell, options) for cell in cells)):
             return place
     return None
@@ -94,24 +94,24 @@ def split_column(table: Table, options: ReadOptions, taken: Collection[int | Non
 
 def splits_in(table: Table, column: int, options: ReadOptions, account: Account) -> Array:
     """Returns "train", "validation", "test" or "skip" for each row."""
-    cells, places = table.columns[column].distinct
+    cells, places = table.columns[column].distinct()
     splits = []
     for number, cell in enumerate(name_in(cell) for cell in cells):
         split = _split_of(cell, options)
         if not split:
             raise ValueError(
-                f"The split on {table.place(int(np.argmax(places == number)))} must be train, val "
+                f"The split on {table.where(int(np.argmax(places == number)))} must be train, val "
                 f"or test. Found: {cell!r:.60}. {choices_for(cell[:60])}"
             )
         if cell != split:
             account.notes.append(f"Its rows of {cell!r}: {split}.")
         splits.append(split)
-    every: Array = np.array(splits, "U10")[places]
+    every: Array = np.array(splits, object)[places]
     return every
 
 
 def names_in(table: Table, column: int) -> set[str]:
-    return {name_in(cell) for cell in table.columns[column].distinct[0]}
+    return {name_in(cell) for cell in table.columns[column].distinct()[0]}
 
 
 def _split_of(cell: str, options: ReadOptions) -> str:
@@ -131,7 +131,7 @@ def doubts_about_splits(table: Table, columns: Iterable[int]) -> list[str]:
         is_flag = looks_held_out(subject) or bool(exact_split(subject))
         if not is_flag and (not cells.is_text or _varies_at_once(table, place)):
             continue
-        texts = cells.distinct[0]
+        texts = cells.distinct()[0]
         if not 1 < len(texts) <= _MOST_SPLIT_NAMES:
             continue
         if is_flag or any(looks_held_out(t) or hinted_split(t) == "train" for t in texts):

@@ -38,12 +38,14 @@ class Column:
         kind: "number", "category", "date" or "text"; or "empty" until it has had a value.
         gap_code: A number such as −999 that stands for a gap.
         date_order: "dmy" or "mdy", if its dates have shown one.
+        is_dropped: Whether the user has since given it up. It still tells rows apart.
     """
 
     name: str
     kind: str
     gap_code: float | None = None
     date_order: str | None = None
+    is_dropped: bool = False
 
 
 class Feature(NamedTuple):
@@ -73,6 +75,7 @@ class Schema:
         features: In the order in which they were first needed.
         ignored: The headings that are known not to be inputs.
         label_column, id_column: Their headings.
+        weight_column: Its heading, for rows with IDs, whose weights would otherwise be corrected.
         decimal: The decimal mark, if its numbers have shown one.
     """
 
@@ -81,6 +84,7 @@ class Schema:
     ignored: tuple[str, ...] = ()
     label_column: str | None = None
     id_column: str | None = None
+    weight_column: str | None = None
     decimal: str | None = None
 
     @property
@@ -113,7 +117,11 @@ class Schema:
         }
         parts = []
         for kind, title in titles.items():
-            names = [column.name for column in self.columns if column.kind == kind]
+            names = [
+                column.name
+                for column in self.columns
+                if column.kind == kind and not column.is_dropped
+            ]
             if names:
                 parts.append(f"{title} in {listed(names)}")
         for column in self.columns:
@@ -135,7 +143,7 @@ class Schema:
         ]
         needed += [Feature(int(place), "gap") for place in np.flatnonzero(np.isnan(values).any(0))]
         for place, column in enumerate(self.columns):
-            if column.kind == "category":
+            if column.kind == "category" and not column.is_dropped:
                 codes = np.unique(values[:, place])
                 names = sorted(categories[code] for code in codes[~np.isnan(codes)].tolist())
                 needed += [Feature(place, "category", name) for name in names]
@@ -143,13 +151,14 @@ class Schema:
 
     def with_features(self, features: list[Feature] | tuple[Feature, ...]) -> Self:
         """Returns the schema with those of these features that it lacks, at the end."""
-        every = tuple(dict.fromkeys([*self.features, *features]))
+        both = dict.fromkeys([*self.features, *features])
+        every = tuple(one for one in both if not self.columns[one.column].is_dropped)
         counts = np.bincount([one.column for one in every if one.part == "category"], minlength=1)
         if counts.max() > MOST_CATEGORIES:
             name = self.columns[counts.argmax()].name
             raise ValueError(
                 f"The column {name!r} would have {counts.max():,} categories, and the limit is "
-                f"{MOST_CATEGORIES:,}. Join its rare ones, or start anew with "
+                f"{MOST_CATEGORIES:,}. Join its rare ones, or give it up with "
                 f"{option('column_types', {name: 'ignore'})}."
             )
         return dataclasses.replace(self, features=every)
@@ -212,6 +221,7 @@ class Schema:
             ignored=tuple(stored["ignored"]),
             label_column=stored["label_column"],
             id_column=stored["id_column"],
+            weight_column=stored["weight_column"],
             decimal=stored["decimal"],
         )
 

@@ -1,7 +1,18 @@
-"""`Table`: headings and columns of cells, before anything is known about their meaning."""
+"""`Table`: headings and columns of cells, before anything is known about their meaning.
+
+A table is read in these steps:
+
+1. `_table_files` opens a file, and `_csv` and `_grid` find the cells and headings of a `Table`.
+2. `_table_examples` finds what each column is for, with `_row_labels` for labels and splits.
+3. `_column_types` decides each input's type and reads its values, by the rules of `_cells`.
+4. The `Schema` turns those values into features, when the model asks for them.
+
+In these modules, a column's "place" is its index among the headings.
+"""
 
 import dataclasses
 import functools
+import re
 import unicodedata
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -14,6 +25,7 @@ from keras_plastic.data._account import listed
 from keras_plastic.data._cells import GAPS, encodable, heading_key
 
 _TRIAL_CELLS = 100
+_MICROSECONDS_IN_A_DAY = 86_400e6
 _SPACES = " \t\n\xa0\ufeff"
 
 
@@ -48,14 +60,14 @@ class Cells:
         try:
             if not isinstance(values, pa.Array | pa.ChunkedArray):
                 values = pa.array(values, from_pandas=True)
-            if pa.types.is_boolean(values.type):
-                return cls(values.cast(pa.string()))
-            if pa.types.is_integer(values.type) or pa.types.is_floating(values.type):
-                return cls(values)
-            return cls(values.cast(pa.string()))
+            if pa.types.is_dictionary(values.type):  # a categorical column
+                values = values.cast(values.type.value_type)
+            kinds = (pa.types.is_boolean, pa.types.is_integer, pa.types.is_floating)
+            is_number = any(is_kind(values.type) for is_kind in kinds)
+            return cls(values if is_number else values.cast(pa.string()))
         except (pa.ArrowException, OverflowError, UnicodeError):  # mixed types, lists, objects
             objects = values.to_pylist() if hasattr(values, "to_pylist") else values
-            return cls(pa.array([text_of(value) for value in objects], pa.string()))
+            return cls(pa.array([unambiguous_text(value) for value in objects], pa.string()))
 
     @classmethod
     def joined(cls, parts: Sequence["Cells"]) -> Self:
@@ -81,9 +93,8 @@ class Cells:
         """False if the source had numbers, as a data frame or a Parquet file may."""
         return not self._is_numpy and str(self._values.type) == "string"
 
-    @functools.cached_property
     def distinct(self) -> tuple[list[str], Array]:
-        """The different texts, and for each row the place of its own. So each is parsed once."""
+        """Returns the different texts, and for each row the place of its own among them."""
         import pyarrow as pa
         import pyarrow.compute as pc
 
@@ -91,15 +102,43 @@ class Cells:
         places = pc.index_in(self._values, value_set=unique).cast(pa.int32())
         return [text_of(value) for value in unique.to_pylist()], np.asarray(places)
 
-    def are(self, text: str) -> Array:
+    def equal(self, text: str) -> Array:
         """Returns a mask of the cells that hold this text, apart from space around it."""
         import pyarrow.compute as pc
 
-        return np.asarray(pc.equal(pc.utf8_trim(self._values, _SPACES), text.strip(_SPACES)))
+        if not self.is_text:
+            return self.are_absent() if not text else np.zeros(len(self), bool)
+        cells = pc.utf8_trim(self._values.fill_null(""), _SPACES)
+        return np.asarray(pc.equal(cells, text.strip(_SPACES)))
+
+    def are_absent(self) -> Array:
+        """Returns a mask of the cells that are not even empty, as at the end of a short line."""
+        return np.asarray(self._values.is_null(nan_is_null=True))
+
+    def contain(self, character: str) -> bool:
+        """Whether any cell of text has this character."""
+        import pyarrow.compute as pc
+
+        return bool(pc.any(pc.match_substring(self._values, character)).as_py())
+
+    def plain_days(self) -> Array | None:
+        """Returns the days since 1970, or None unless all cells are ISO dates with no zone."""
+        import pyarrow as pa
+        import pyarrow.compute as pc
+
+        def days(cells: Any) -> Array:
+            moments = pc.if_else(pc.equal(cells, ""), None, cells).cast(pa.timestamp("us"))
+            return np.asarray(np.asarray(moments.cast(pa.int64())) / _MICROSECONDS_IN_A_DAY)
+
+        try:
+            days(self._values[:_TRIAL_CELLS])  # a conversion that fails is slow
+            return days(self._values)
+        except pa.ArrowException:
+            return None
 
     def texts(self) -> Array:
         """Returns every cell, in an array of Python's strings."""
-        texts, places = self.distinct
+        texts, places = self.distinct()
         every: Array = np.array(texts, object)[places]
         return every
 
@@ -134,6 +173,13 @@ class Cells:
         return None
 
 
+def release_cells() -> None:
+    """Gives the memory of tables that are gone back to the system. Arrow would keep it."""
+    import pyarrow as pa
+
+    pa.default_memory_pool().release_unused()
+
+
 def text_of(value: object) -> str:
     """Returns a Python value as a CSV file would hold it."""
     if isinstance(value, str):
@@ -145,6 +191,13 @@ def text_of(value: object) -> str:
     return str(value)
 
 
+def unambiguous_text(value: object) -> str:
+    """Like `text_of`, but 1.125 gets a fourth decimal, so that nothing reads it as 1125."""
+    text = text_of(value)
+    has_three_decimals = isinstance(value, float) and re.fullmatch(r"-?[1-9]\d{0,2}\.\d{3}", text)
+    return f"{text}0" if has_three_decimals else text
+
+
 @dataclasses.dataclass(frozen=True)
 class Table:
     """Headings and columns, from a file or from memory.
@@ -154,6 +207,7 @@ class Table:
         path: None for a data frame or a list of dicts.
         delimiter: Of a CSV file.
         heading_line: Where the headings were found, in a format where they may be a row of data.
+        empty_lines: Those between its rows.
         has_keys: Whether its rows are dicts, which leave out the keys of their gaps.
     """
 
@@ -163,6 +217,7 @@ class Table:
     path: Path | None = None
     delimiter: str | None = None
     heading_line: int | None = None
+    empty_lines: Sequence[int] = ()
     has_keys: bool = False
 
     def __len__(self) -> int:
@@ -172,7 +227,7 @@ class Table:
     def name(self) -> str:
         return str(self.path or "the table")
 
-    def place(self, row: int) -> str:
+    def where(self, row: int) -> str:
         """Returns where a row is, for a message."""
         line = self.lines[row]
         return f"line {line} of {self.path}" if self.path else f"row {line} of the table"
@@ -220,10 +275,10 @@ class Table:
 
     def rows_like(self, cells: list[str]) -> Array:
         """Returns the places of the rows that have these cells, in a table of text."""
-        rows = np.flatnonzero(self.columns[0].are(cells[0]))
+        rows = np.flatnonzero(self.columns[0].equal(cells[0]))
         for column, cell in zip(self.columns[1:], cells[1:], strict=True):
             if len(rows):
-                rows = rows[column.take(rows).are(cell)]
+                rows = rows[column.take(rows).equal(cell)]
         return rows
 
     def with_empty_columns(self, headings: list[str]) -> "Table":
@@ -256,6 +311,10 @@ def is_in_memory_table(x: object) -> bool:
 
 def table_in_memory(x: Any) -> Table:
     """Returns a data frame, a list of dicts, or one dict, as a table."""
+    if isinstance(x, Mapping) and all(np.ndim(value) for value in x.values()):
+        raise ValueError(
+            "A dict is one row, with a cell for each key. For columns, pass a data frame."
+        )
     if isinstance(x, Mapping | list | tuple):
         records = [x] if isinstance(x, Mapping) else x
         columns = columns_of_records(records, np.arange(len(records)), "Row {} of the list")
@@ -277,11 +336,5 @@ def columns_of_records(records: Sequence[Any], numbers: Any, place: str) -> dict
                 f"{place.replace('{}', str(number), 1)} must map headings to cells. "
                 f"Found: {record!r:.60}"
             )
-        for key, value in record.items():
-            if len(records) == 1 and isinstance(value, list | np.ndarray):
-                raise ValueError(
-                    f"A dict is one row, and its {key!r} holds several values. For columns, pass a "
-                    "data frame."
-                )
-            keys[key] = None
+        keys.update(dict.fromkeys(record))
     return {heading_in(key): Cells.of([record.get(key) for record in records]) for key in keys}

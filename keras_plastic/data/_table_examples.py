@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Sequence
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
@@ -38,7 +38,7 @@ class TableRequest:
         has_splits: Whether to read a column of splits.
         schema: That of the tables that have been learned.
         weight_column: Its heading.
-        target_column: The heading of labels that were passed apart, which must not be an input.
+        given_labels: Those that were passed apart. A column that repeats them is no input.
         reads_ids: Whether to read the column of IDs, if the table has it.
         ids_suffice: Whether rows that have an ID need no inputs, as in a correction.
     """
@@ -48,7 +48,7 @@ class TableRequest:
     has_splits: bool
     schema: Schema | None = None
     weight_column: str | None = None
-    target_column: str | None = None
+    given_labels: Any = None
     reads_ids: bool = False
     ids_suffice: bool = False
 
@@ -59,11 +59,12 @@ def table_examples(
     """Returns the rows of all the tables. Without a schema, the first for training decides it."""
     reader = _Reader(request, options, account)
     paths = [table.path for table in tables if table.path]
-    roles = source_roles(paths, options, account.doubts) if paths and request.has_splits else []
-    roles = roles or [""] * len(tables)
+    file_splits = [""] * len(tables)
+    if paths and request.has_splits:
+        file_splits = source_roles(paths, options, account.doubts)
     parts = {}
-    for number in sorted(range(len(tables)), key=lambda number: roles[number] in HELD_OUT):
-        parts[number] = reader.read(tables[number], roles[number])
+    for number in sorted(range(len(tables)), key=lambda number: file_splits[number] in HELD_OUT):
+        parts[number] = reader.read(tables[number], file_splits[number])
     if request.has_splits:
         check_splits_were_met(options, reader.names_met)
     if reader.labels_met:
@@ -109,8 +110,23 @@ class _Rows:
     lines: Array
 
 
+class _Roles(NamedTuple):
+    """The places of a table's columns that are no inputs."""
+
+    labels: int | None
+    splits: int | None
+    weights: int | None
+    ids: int | None
+
+    def by_title(self) -> dict[str, int | None]:
+        return dict(zip(("labels", "splits", "weights", "IDs"), self, strict=True))
+
+
 class _Reader:
-    """Reads tables in turn, and keeps the schema that they share."""
+    """Reads tables in turn, and keeps the schema that they share.
+
+    Reading the inputs gives the schema its columns. `_remember` then adds the other headings.
+    """
 
     def __init__(self, request: TableRequest, options: ReadOptions, account: Account) -> None:
         self._request = request
@@ -122,21 +138,21 @@ class _Reader:
         self.names_met: set[str] = set()
         self.training_doubts: list[str] = []
 
-    def read(self, table: Table, role: str) -> _Rows | None:
-        """Returns the usable rows, if it has any. `role` is the split that its name gives it."""
+    def read(self, table: Table, file_split: str) -> _Rows | None:
+        """Returns the usable rows, if it has any. `file_split` is what its name says, or ""."""
         _check_has_headings(table)
         roles = self._find_roles(table)
-        splits = self._splits(table, roles["splits"], role)
+        splits = self._splits(table, roles.splits, file_split)
         is_used = np.ones(len(table), bool) if splits is None else splits != "skip"
         labels = None
-        if roles["labels"] is not None:
-            labels = self._labels(table, roles["labels"], is_used)
+        if roles.labels is not None:
+            labels = self._labels(table, roles.labels, is_used)
             is_used &= labels != ""
         if not is_used.any():
             return None
         table = table.take(is_used)
 
-        if self._request.ids_suffice and roles["IDs"] is not None:
+        if self._request.ids_suffice and roles.ids is not None:
             values = np.empty((len(table), 0))
         else:
             values = self._inputs(table, roles)
@@ -145,14 +161,14 @@ class _Reader:
             values=values,
             labels=None if labels is None else labels[is_used],
             splits=None if splits is None else splits[is_used],
-            weights=None if roles["weights"] is None else self._weights(table, roles["weights"]),
-            ids=None if roles["IDs"] is None else _ids(table, roles["IDs"]),
+            weights=None if roles.weights is None else self._weights(table, roles.weights),
+            ids=None if roles.ids is None else _ids(table, roles.ids),
             lines=table.lines,
         )
 
     # The columns that are no inputs.
 
-    def _find_roles(self, table: Table) -> dict[str, int | None]:
+    def _find_roles(self, table: Table) -> _Roles:
         request, options, schema = self._request, self._options, self.schema
         inputs = {table.find(name) for name in (schema.names if schema else options.columns or ())}
 
@@ -171,8 +187,10 @@ class _Reader:
         weight = None
         if request.weight_column is not None:
             weight = table.column(request.weight_column, "column of weights")
-        roles = {"labels": label, "splits": split, "weights": weight, "IDs": self._id_column(table)}
-        for role, place in roles.items():
+        elif schema and schema.weight_column and request.labels == "required":
+            weight = table.find(schema.weight_column)
+        roles = _Roles(labels=label, splits=split, weights=weight, ids=self._id_column(table))
+        for role, place in roles.by_title().items():
             if place is not None and place in inputs and role != "IDs":
                 raise ValueError(
                     f"The column {table.headings[place]!r} cannot be an input, and the {role} too."
@@ -192,36 +210,43 @@ class _Reader:
             )
         return table.find(learned) if learned and self._request.reads_ids else None
 
-    def _splits(self, table: Table, column: int | None, role: str) -> Array | None:
+    def _splits(self, table: Table, column: int | None, file_split: str) -> Array | None:
         if not self._request.has_splits:
             return None
         if table.path:
             name = source_name(table.path)
             self.names_met.add(name)
-            role = role or self._options.role(name)
-            if not role and column is None and exact_split(name) in HELD_OUT:
+            file_split = file_split or self._options.role(name)
+            if not file_split and column is None and exact_split(name) in HELD_OUT:
                 self.training_doubts.append(
                     f"{table.path} looks held out, and is learned. {choices_for(name)}"
                 )
-        if role in ("", "class"):
-            role = "train"
+        if file_split in ("", "class"):
+            file_split = "train"
         else:
-            self._account.notes.append(f"{table.path} is the {role} split.")
+            self._account.notes.append(f"{table.path} is the {file_split} split.")
         if column is None:
-            return np.full(len(table), role, "U10")
+            return np.array([file_split], object).repeat(len(table))
         self.names_met |= _row_labels.names_in(table, column)
         splits = _row_labels.splits_in(table, column, self._options, self._account)
-        splits[splits == "train"] = role
+        splits[splits == "train"] = file_split
         return splits
 
     def _labels(self, table: Table, column: int, is_used: Array) -> Array:
         """Returns each row's label after `relabel`, or "" if the row is not to be used."""
         written = _row_labels.labels_in(table, column, self._options)
         names, places = np.unique(written, return_inverse=True)
+        if isinstance(self._options.label_column, int) and table.headings[column] in set(names) - {
+            ""
+        }:
+            raise ValueError(
+                f"The first line of {table.name} has the label {table.headings[column]!r}, so it "
+                "seems to be a row. Put a line of headings above it."
+            )
         self.labels_met |= set(names.tolist()) - {""}
         labels: Array = np.array([self._options.label(name) for name in names.tolist()])[places]
         for row in np.flatnonzero(is_used & (written == "") & (labels == "")).tolist():
-            self._account.left_out.append(f"{table.place(row)}: no label")
+            self._account.left_out.append(f"{table.where(row)}: no label")
         skipped = int((~is_used | ((written != "") & (labels == ""))).sum())
         if skipped:
             self._account.notes.append(
@@ -235,27 +260,35 @@ class _Reader:
         return labels
 
     def _weights(self, table: Table, place: int) -> Array:
-        reader = ColumnReader(table, [place], self._options, self._decimal)
+        reader = ColumnReader(table, [place], self._options, self._decimal, numbers_only=True)
         weights = reader.read(place, Column(table.headings[place], "number"))
         is_bad = ~(weights >= 0)
         if is_bad.any():
             row = int(is_bad.argmax())
             raise ValueError(
-                f"A weight must be finite and not negative, and {table.place(row)} has "
+                f"A weight must be finite and not negative, and {table.where(row)} has "
                 f"{table.columns[place][row]!r:.40}."
             )
         return weights.astype(np.float32)
 
-    def _remember(self, table: Table, roles: dict[str, int | None]) -> None:
-        """Puts the headings of the labels and IDs into the schema, and all into the account."""
+    def _remember(self, table: Table, roles: _Roles) -> None:
+        """Puts the headings that are no inputs into the schema, and the roles into the account."""
         assert self.schema
         headings = {
-            role: table.headings[place] for role, place in roles.items() if place is not None
+            role: table.headings[place]
+            for role, place in roles.by_title().items()
+            if place is not None
         }
+        id_column = self.schema.id_column or headings.get("IDs")
+        weight_column = headings.get("weights") if id_column else None
+        known = {heading_key(name) for name in [*self.schema.names, *self.schema.ignored]}
+        others = [name for name in table.headings if name and heading_key(name) not in known]
         self.schema = dataclasses.replace(
             self.schema,
+            ignored=(*self.schema.ignored, *others),
             label_column=headings.get("labels") or self.schema.label_column,
-            id_column=self.schema.id_column or headings.get("IDs"),
+            id_column=id_column,
+            weight_column=weight_column or self.schema.weight_column,
         )
         parts = [self.schema.describe()]
         parts += [f"{role} in {heading!r}" for role, heading in headings.items()]
@@ -267,10 +300,8 @@ class _Reader:
     def _decimal(self) -> str | None:
         return self.schema.decimal if self.schema else None
 
-    def _inputs(self, table: Table, roles: dict[str, int | None]) -> Array:
-        taken = set(roles.values())
-        if self._request.target_column is not None:
-            taken.add(table.find(self._request.target_column))
+    def _inputs(self, table: Table, roles: _Roles) -> Array:
+        taken = set(roles)
         is_first = self.schema is None
         if table.has_keys and self._request.takes != "texts":
             table = self._with_absent_keys(table, taken)
@@ -285,7 +316,7 @@ class _Reader:
         unused = [place for place in range(len(table.headings)) if place not in used]
         self._note_unused(table, unused, is_first)
         may_have_splits = self._request.has_splits and self._options.split_column is None
-        if may_have_splits and roles["splits"] is None:
+        if may_have_splits and roles.splits is None:
             others = [place for place in range(len(table.headings)) if place not in taken]
             self.training_doubts += _row_labels.doubts_about_splits(table, others)
         return values
@@ -316,6 +347,13 @@ class _Reader:
             for place, heading in enumerate(table.headings)
             if heading and place not in taken and kinds.get(place) != "ignore"
         ]
+        if self._request.given_labels is not None:
+            copies = _copies_of_labels(table, self._request.given_labels) - set(kinds)
+            for place in sorted(copies):
+                self._account.notes.append(
+                    f"{table.headings[place]!r} is no feature: it holds the labels."
+                )
+            return [place for place in places if place not in copies]
         if self._request.labels != "required" or options.label_column:
             return places
         # Beside "label", a "target" is often the same in numbers, which would give it away.
@@ -336,7 +374,7 @@ class _Reader:
         kinds = {heading_key(column.name): column.kind for column in self.schema.columns}
         for name, kind in self._options.column_types.items():
             learned = kinds.get(heading_key(name), "ignore")
-            if learned not in (kind, "empty"):
+            if kind != "ignore" and learned not in (kind, "empty"):
                 raise ValueError(
                     f"The column {name!r} was first learned as {learned!r}, and that cannot "
                     "change. Start a new classifier."
@@ -344,7 +382,8 @@ class _Reader:
         places = []
         for name in names:
             place = table.find(name)
-            if place is None:
+            # Of two columns that differ only in case, one cannot stand for the other.
+            if place is None or (table.headings[place] != name and table.headings[place] in names):
                 raise ValueError(
                     f"There is no column {name!r} in {table.name}, which has "
                     f"{listed(table.headings)}. The classifier takes {listed(names)}."
@@ -364,31 +403,42 @@ class _Reader:
         return table.columns[places[0]].texts()
 
     def _values(self, table: Table, places: list[int]) -> Array:
-        reader = ColumnReader(table, places, self._options, self._decimal)
+        numbers_only = self._request.takes == "numbers"
+        reader = ColumnReader(
+            table, places, self._options, self._decimal, numbers_only=numbers_only
+        )
         earlier = dict(zip(places, self.schema.columns, strict=True)) if self.schema else {}
-        columns = {}
+        kinds = self._options.column_types
+        given_up = {table.find(name) for name in kinds if kinds[name] == "ignore"}
+        columns: dict[int, Column] = {}
+        values = np.empty((len(table), len(places)), order="F")  # so it is filled column by column
         for place in places:
             column = earlier.get(place)
-            if column is None or column.kind == "empty":
+            if column and place in given_up:
+                if numbers_only:
+                    raise ValueError(f"This model cannot do without its input {column.name!r}.")
+                column = dataclasses.replace(column, is_dropped=True)
+            elif column is None or column.kind == "empty":
                 column = self._decide(table, reader, place, column)
             if column is not None:
+                if table.delimiter:
+                    _refuse_short_lines(table, place)
+                values[:, len(columns)] = reader.read(place, column)
                 columns[place] = column
+        values = values[:, : len(columns)]
         if not any(column.kind != "empty" for column in columns.values()):
             raise ValueError(
                 f"No column of {table.name} can be a feature: {listed(table.headings)}. Text needs "
                 "an encoder: --encoder sentence-transformers/all-MiniLM-L6-v2. Names of images "
                 f"without their suffix need {option('file_column', table.headings[0] or 1)}."
             )
-        values = np.empty((len(table), len(columns)))
-        for number, (place, column) in enumerate(columns.items()):
-            values[:, number] = reader.read(place, column)
-        if self._request.takes == "numbers":
+        if numbers_only:
             _refuse_gaps(table, values, list(columns))
         self.categories |= reader.categories
         self.schema = dataclasses.replace(
             self.schema or Schema(()),
             columns=tuple(columns.values()),
-            decimal=self._decimal or reader.decimal,
+            decimal=reader.decimal or self._decimal,
         )
         return values
 
@@ -397,11 +447,7 @@ class _Reader:
     ) -> Column | None:
         """Returns a column with its type. One that is no feature goes, or stays `empty`."""
         try:
-            column = reader.decide(
-                place,
-                may_leave_out=not self._options.columns,
-                numbers_only=self._request.takes == "numbers",
-            )
+            column = reader.decide(place, may_leave_out=not self._options.columns)
         except NotAFeatureError as error:
             if error.is_certain:
                 note = f"{table.headings[place]!r} of {table.name} is no feature: {error}."
@@ -422,7 +468,7 @@ class _Reader:
 
     def _note_unused(self, table: Table, places: list[int], is_first: bool) -> None:
         assert self.schema
-        filled = [place for place in places if "".join(table.columns[place].distinct[0]).strip()]
+        filled = [place for place in places if not table.columns[place].equal("").all()]
         if filled:
             names = [table.headings[place] or f"column {place + 1}" for place in filled]
             self._account.notes.append(f"Not used of {table.name}: {listed(names)}.")
@@ -431,7 +477,6 @@ class _Reader:
         new = [heading for heading in headings if heading and heading_key(heading) not in known]
         if new and not is_first:
             self.training_doubts.append(f"The first `learn` did not have {listed(new)}: left out.")
-        self.schema = dataclasses.replace(self.schema, ignored=(*self.schema.ignored, *new))
 
 
 def _check_has_headings(table: Table) -> None:
@@ -444,22 +489,52 @@ def _check_has_headings(table: Table) -> None:
         )
 
 
+def _copies_of_labels(table: Table, labels: Any) -> set[int]:
+    """Returns the columns that are headed like the labels, and match them value for value."""
+    candidates = set(_row_labels.label_like_columns(table, ()))
+    name = getattr(labels, "name", None)  # as in `learn(frame, frame["kind"])`
+    named = table.find(name) if isinstance(name, str) else None
+    vector = np.asarray(labels).astype(str)
+    if vector.shape != (len(table),):
+        return set()
+    classes, indices = np.unique(vector, return_inverse=True)
+    copies = set()
+    for place in candidates | ({named} if named is not None else set()):
+        cells, rows = table.columns[place].distinct()
+        pairs = np.unique(rows.astype(np.int64) * len(classes) + indices)
+        # Where every row has a class of its own, any column matches them one to one.
+        says_something = len(classes) < len(table) or set(cells) == set(classes.tolist())
+        if len(pairs) == len(cells) == len(classes) and says_something:
+            copies.add(place)
+    return copies
+
+
+def _refuse_short_lines(table: Table, place: int) -> None:
+    """A line that ends too soon may lack a cell anywhere, which shifts the others."""
+    is_absent = table.columns[place].are_absent()
+    if is_absent.any():
+        raise ValueError(
+            f"There are too few cells on {table.where(int(is_absent.argmax()))}: it ends before "
+            f"{table.title(place)}. A gap needs its delimiter too."
+        )
+
+
 def _refuse_gaps(table: Table, values: Array, places: list[int]) -> None:
     gaps = np.argwhere(np.isnan(values))
     if len(gaps):
         row, column = gaps[0]
         raise ValueError(
-            f"There is a gap in {table.title(places[column])} on {table.place(row)}. An encoder, "
+            f"There is a gap in {table.title(places[column])} on {table.where(row)}. An encoder, "
             "an expansion or a softmax head needs a number in every cell. The default head, "
             "without an encoder, takes gaps."
         )
 
 
 def _ids(table: Table, place: int) -> Array:
-    cells, rows = table.columns[place].distinct
+    cells, rows = table.columns[place].distinct()
     names = [name_in(cell) for cell in cells]
     if "" in names:
         row = int(np.argmax(rows == names.index("")))
-        raise ValueError(f"There is no ID in {table.title(place)} on {table.place(row)}.")
+        raise ValueError(f"There is no ID in {table.title(place)} on {table.where(row)}.")
     hashes: Array = np.array([hash_of(name.encode()) for name in names], np.uint64)[rows]
     return hashes

@@ -9,7 +9,7 @@ import zipfile
 import zlib
 from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import IO, TypeVar
+from typing import IO, Any, TypeVar
 
 import numpy as np
 
@@ -24,7 +24,7 @@ from keras_plastic.data._grid import (
     table_of_blocks,
 )
 from keras_plastic.data._options import option
-from keras_plastic.data._table import Cells, Table, columns_of_records, heading_in, text_of
+from keras_plastic.data._table import Cells, Table, columns_of_records, heading_in, unambiguous_text
 
 T = TypeVar("T")
 
@@ -84,18 +84,31 @@ def _check_size(path: Path, size: int) -> None:
         )
 
 
+def _opened(path: Path) -> Any:
+    return gzip.open(path) if path.suffix.lower() == ".gz" else path.open("rb")
+
+
+def _first_undecodable_line(path: Path) -> int:
+    with _opened(path) as file:
+        lines = enumerate(io.TextIOWrapper(file, "utf-8", errors="replace"), 1)
+        return next((number for number, line in lines if "\ufffd" in line), 1)
+
+
 @contextlib.contextmanager
 def _opened_as_text(path: Path) -> Iterator[IO[str]]:
     try:
-        with gzip.open(path) if path.suffix.lower() == ".gz" else path.open("rb") as file:
+        with _opened(path) as file:
             file.seek(MOST_BYTES)  # gzip does not store its size, so look for a byte beyond
             _check_size(path, MOST_BYTES + len(file.read(1)))
             file.seek(0)
             encoding = json.detect_encoding(file.read(4))  # by the byte-order mark, or UTF-8
             file.seek(0)
             yield io.TextIOWrapper(file, encoding)
-    except UnicodeError as error:
-        raise ValueError(f'{path} is not UTF-8: {error}. Save it as "CSV UTF-8".') from None
+    except UnicodeError:
+        raise ValueError(
+            f"{path} is not UTF-8, from line {_first_undecodable_line(path)} on. Save it as "
+            '"CSV UTF-8".'
+        ) from None
     except (gzip.BadGzipFile, EOFError, zlib.error) as error:
         raise ValueError(f"{path} is truncated or damaged: {error}") from None
 
@@ -116,7 +129,7 @@ def _excel_rows(path: Path, sheet: str | None) -> Iterator[Row]:
     try:
         with zipfile.ZipFile(path) as archive:
             _check_size(path, sum(entry.file_size for entry in archive.infolist()))
-        with CalamineWorkbook.from_path(path) as workbook:
+        with CalamineWorkbook.from_path(path, load_merged_cells=False) as workbook:
             names = workbook.sheet_names
             if sheet is not None and sheet not in names:
                 raise ValueError(f"{path} has no sheet {sheet!r}. It has: {listed(names)}.")
@@ -134,7 +147,7 @@ def _excel_rows(path: Path, sheet: str | None) -> Iterator[Row]:
         )
     for one in sheets:
         for line, values in enumerate(one.iter_rows(), 1):
-            yield Row(line, [text_of(value) for value in values])
+            yield Row(line, [unambiguous_text(value) for value in values])
 
 
 def _read_parquet(path: Path, most_rows: int | None) -> Table:

@@ -147,7 +147,7 @@ class IncrementalClassifier:
                 ones. By default they are skipped, unless chance explains them.
         """
         read_options = ReadOptions.of(options)
-        examples = self._state.read(x, y, sample_weight, "learn", read_options)
+        examples = self._state.read("learn", read_options, x, y, sample_weight)
         _learning.learn(self._state, examples, read_options)
         self._account = examples.account
         warn_of_left_out(examples.account.left_out)
@@ -453,7 +453,7 @@ class IncrementalClassifier:
         names_a_file = isinstance(x, str) and x.endswith(".csv") and os.path.isfile(x)
         if names_a_file and state.encoder.takes_text:
             warnings.warn(f"{x!r} is taken as a text. For the file, pass a `Path`.", stacklevel=3)
-        examples = state.read(x, None, None, "predict", ReadOptions.of(options))
+        examples = state.read("predict", ReadOptions.of(options), x)
         warn_of_left_out(examples.account.left_out)
         return state.embedded(examples)
 

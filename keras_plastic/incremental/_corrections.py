@@ -22,7 +22,7 @@ from keras_plastic.data.internal import (
 )
 from keras_plastic.incremental._kept_rows import dense_batches
 from keras_plastic.incremental._ledger import AmbiguousError, Ledger
-from keras_plastic.incremental._state import ClassifierState, numbered
+from keras_plastic.incremental._state import ClassifierState, numbered, with_examples
 from keras_plastic.incremental._sums import Sums
 
 _NO_SUCH_CLASS = -2
@@ -33,7 +33,7 @@ def examples_to_correct(
     state: ClassifierState, x: Any, y: Any, weights: Any, options: ReadOptions
 ) -> Examples:
     """Returns the examples of a source that `learn` would have taken, each image file once."""
-    examples = state.read(x, y, weights, "correct", options)
+    examples = state.read("correct", options, x, y, weights)
     check_has_ids(state, examples)
     warn_of_doubts(examples.account.doubts)
     if examples.are_image_files:
@@ -65,7 +65,7 @@ def _each_photo_once(examples: Examples) -> Examples:
     if examples.labels is not None and (examples.labels != examples.labels[first]).any():
         place = int((examples.labels != examples.labels[first]).argmax())
         raise ValueError(
-            f"{examples.place(first[place])} and {examples.place(place)} are one photo in two "
+            f"{examples.where(first[place])} and {examples.where(place)} are one photo in two "
             "classes."
         )
     return examples.select(first == np.arange(len(examples)))
@@ -91,12 +91,14 @@ def replacing(state: ClassifierState, ids: Array) -> Iterator[None]:
         yield
         return
     assert state.kept_rows
-    features = state.kept_rows.features[state.kept_rows.places(ids)]
-    state.ledger, classes, weights = state.ledger.taken(ids, None, photos=False)
+    outdated, schema = state.kept_rows.only(ids), state.encoder.schema
+    assert outdated
+    state.ledger, classes, weights = state.ledger.taken(outdated.ids, None, photos=False)
     state.kept_rows = state.kept_rows.only(state.ledger.rows["hash"])
     yield
-    features.resize((len(ids), state.encoder.features))  # new features come last
-    rest = _sums_without(state, dense_batches(features), classes, weights)
+    if state.encoder.codes_rows and schema and state.encoder.schema:  # it may have other features
+        outdated = outdated.with_features(state.encoder.schema.places_in(schema))
+    rest = _sums_without(state, dense_batches(outdated.features), classes, weights)
     _settle(state, rest, state.classes, state.ledger)
 
 
@@ -145,9 +147,7 @@ def relabel(state: ClassifierState, examples: Examples, was: Any = None) -> None
     moves = found.classes != new
     if not moves.any():
         return
-    ledger = found.ledger.added(
-        examples.hashes(), new, found.weights, photos=examples.are_image_files
-    )
+    ledger = with_examples(found.ledger, examples, new, found.weights)
     sums = sums.regrouped(np.arange(len(state.classes)), len(classes))
     batches = learner.features(_embedded(state, examples.select(moves)))
     sums.move(batches, found.classes[moves], new[moves], found.weights[moves])
@@ -190,7 +190,7 @@ def _find(state: ClassifierState, examples: Examples, labels: Array | None) -> _
         ledger, classes, weights = state.ledger.taken(hashes, wanted, photos=photos, sure=True)
     except AmbiguousError as error:
         raise ValueError(
-            f"Nothing was changed: {examples.place(error.example)} was learned several times, with "
+            f"Nothing was changed: {examples.where(error.example)} was learned several times, with "
             "different labels or weights. Pass the whole batch or file in the order in which it "
             "was learned, or the labels that it was learned with."
         ) from None
@@ -248,7 +248,7 @@ def _not_learned(
         reason = "is given more often than it was learned"
     if is_wrong.sum() > 1:
         reason += f", and {is_wrong.sum() - 1:,} more cannot be found"
-    return ValueError(printable(f"Nothing was changed: {examples.place(first)} {reason}."))
+    return ValueError(printable(f"Nothing was changed: {examples.where(first)} {reason}."))
 
 
 def without_a_hash(state: ClassifierState) -> Array:

@@ -26,13 +26,15 @@ from keras_plastic.layers.internal import intake_of, token_ids
 
 _TEXTS_AT_ONCE = 64
 _SORTED_AT_ONCE = 2048
-_ROWS_AT_ONCE = 4096
+_ROWS_AT_ONCE = 1024
 _PROBE_SIDE = 64
 
 
 @dataclasses.dataclass(frozen=True)
 class FrozenEncoder:
     """An encoder, and the input format that it was first used with. Changes return a new one.
+
+    Without a model, a table's schema takes its place, and makes the features.
 
     Attributes:
         model: None if rows are features already.

@@ -7,12 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from keras_plastic._base.text import counted
+from keras_plastic._base.text import counted, printable
 from keras_plastic.data.internal import (
     Examples,
     ReadOptions,
     class_for,
     first_problem,
+    option,
     warn_of_doubts,
 )
 from keras_plastic.incremental._calibration import Calibration, calibration_error
@@ -30,7 +31,7 @@ def examples_to_score(
     state: ClassifierState, x: Any, y: Any, options: ReadOptions, *, prefer: str
 ) -> Examples:
     """Returns the held-out split to `prefer`, or else the other one, or else all."""
-    examples = state.read(x, y, None, "score", options)
+    examples = state.read("score", options, x, y)
     examples = examples.first_split([prefer, "test", "validation", "train"])
     warn_of_doubts(examples.account.doubts)
     return examples
@@ -66,7 +67,7 @@ def scored(state: ClassifierState, examples: Examples, task: int | None) -> Scor
             if name != labels[place] and is_among_worst:
                 example = copy.copy(batch.x[row])  # a view would keep the whole batch alive
                 mistakes.append(
-                    Mistake(examples.place(place), labels[place], name, confidence, example)
+                    Mistake(examples.where(place), labels[place], name, confidence, example)
                 )
                 mistakes.sort(key=lambda mistake: -mistake.confidence)
                 del mistakes[MOST_MISTAKES:]
@@ -74,6 +75,14 @@ def scored(state: ClassifierState, examples: Examples, task: int | None) -> Scor
         raise TooFewError(f"No image could be read.{first_problem(examples.account.left_out)}")
 
     truths = [labels[place] for place in places]
+    if examples.labels_are_text and set(truths).isdisjoint(state.classes):
+        warnings.warn(
+            printable(
+                f"None of these labels, such as {truths[0]!r}, is a class, such as {names[0]!r}. "
+                f"If they are misspelt, pass {option('relabel', {str(truths[0]): 'CLASS'})}."
+            ),
+            stacklevel=3,
+        )
     pairs = collections.Counter(zip(truths, predictions, strict=True))
     counts = collections.Counter(truths)
     is_right = np.array([truth == name for truth, name in zip(truths, predictions, strict=True)])

@@ -1,7 +1,8 @@
 """Learning a source so that each of its examples counts once, however often it is given."""
 
 import dataclasses
-from typing import Any
+from pathlib import Path
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -19,8 +20,9 @@ from keras_plastic.data.internal import (
 )
 from keras_plastic.incremental import _corrections
 from keras_plastic.incremental._ledger import Ledger
-from keras_plastic.incremental._state import ClassifierState
+from keras_plastic.incremental._state import ClassifierState, numbered
 
+_SELDOM = 0.1
 _STANDARD_ERRORS = 4
 """So far above what chance explains, equal rows are taken to be the same examples."""
 
@@ -30,18 +32,18 @@ class LearnResult:
     """What a call of `learn` changed.
 
     Attributes:
-        labels: Of each example that was added.
+        added: The number of examples that were added to each class.
         repeated: How many others had been learned before, or are copies.
         corrected: How many that had been learned were replaced or taken out, by their IDs.
     """
 
-    labels: list[Any]
+    added: dict[Any, int]
     repeated: int = 0
     corrected: int = 0
 
     @property
     def changed(self) -> bool:
-        return bool(self.labels or self.corrected)
+        return bool(self.added or self.corrected)
 
 
 def learn(state: ClassifierState, examples: Examples, options: ReadOptions) -> LearnResult:
@@ -85,11 +87,8 @@ def _for_training(examples: Examples) -> Examples:
 
 def _add(state: ClassifierState, new: Examples, repeated: int = 0) -> LearnResult:
     if not len(new):
-        return LearnResult([], repeated)
-    labels = state.labels_of(new)
-    assert labels is not None
-    state.add(new)
-    return LearnResult(labels.tolist(), repeated)
+        return LearnResult({}, repeated)
+    return LearnResult(state.add(new), repeated)
 
 
 # Image files, which are known by their content.
@@ -104,8 +103,8 @@ def _learn_image_files(state: ClassifierState, examples: Examples) -> LearnResul
     copies: dict[int, list[int]] = {}
     seen = set()
     for place, digest in enumerate(hashes):
-        if digest and (examples.place(place), labels[place]) not in seen:  # 0 is unreadable
-            seen.add((examples.place(place), labels[place]))
+        if digest and (examples.where(place), labels[place]) not in seen:  # 0 is unreadable
+            seen.add((examples.where(place), labels[place]))
             copies.setdefault(digest, []).append(place)
 
     is_new = np.zeros(len(examples), bool)
@@ -116,12 +115,12 @@ def _learn_image_files(state: ClassifierState, examples: Examples) -> LearnResul
             learned = state.classes[state.ledger.photos[digest]]
             others = [place for place in places if class_for(labels[place], [learned]) != learned]
             left_out += [
-                f"{examples.place(p)}: it was learned as {learned!r} before" for p in others
+                f"{examples.where(p)}: it was learned as {learned!r} before" for p in others
             ]
             repeated += len(places) - len(others)
         elif len(names) > 1:
             classes = " and ".join(repr(name) for name in names)
-            left_out += [f"{examples.place(p)}: the same file is in {classes}" for p in places]
+            left_out += [f"{examples.where(p)}: the same file is in {classes}" for p in places]
         else:
             is_new[places[0]] = True
 
@@ -132,7 +131,7 @@ def _learn_image_files(state: ClassifierState, examples: Examples) -> LearnResul
         if hashes[place] in decoded:
             repeated += len(others)
         else:
-            left_out += [f"{examples.place(p)}: a copy of {examples.place(place)}" for p in others]
+            left_out += [f"{examples.where(p)}: a copy of {examples.where(place)}" for p in others]
     if not len(new) and not repeated:
         raise ValueError(f"There is no image to learn.{first_problem(left_out)}")
     if len(new):
@@ -160,7 +159,7 @@ def _learn_by_id(state: ClassifierState, examples: Examples) -> LearnResult:
     _, classes, weights = state.ledger.taken(known.hashes(), None, photos=False)
     is_same = is_known & is_training
     is_same[is_known] &= (
-        (kept.digests[kept.places(known.hashes())] == known.inputs.hashes(known.rows))
+        (kept.digests[kept.places(known.hashes())] == known.precise_hashes())
         & (np.array(state.classes, object)[classes] == labels.astype(object))
         & (weights == (1 if known.weights is None else known.weights))
     )
@@ -169,19 +168,19 @@ def _learn_by_id(state: ClassifierState, examples: Examples) -> LearnResult:
     with _corrections.replacing(state, outdated):
         result = _add(state, unique.select(is_training & ~is_same))
     repeated = int(is_same.sum()) + len(examples) - len(unique)
-    return LearnResult(result.labels, repeated, len(outdated))
+    return LearnResult(result.added, repeated, len(outdated))
 
 
 def _without_copies(examples: Examples) -> Examples:
     """Keeps the first row of each ID. Its other rows must be the same."""
     _, firsts, groups = np.unique(examples.hashes(), return_index=True, return_inverse=True)
     first = firsts[groups]
-    contents = [examples.inputs.hashes(examples.rows), examples.labels]
+    contents = [examples.precise_hashes(), examples.labels]
     for content in [*contents, examples.weights, examples.splits]:
         if content is not None and (content != content[first]).any():
             place = int((content != content[first]).argmax())
             raise ValueError(
-                f"Nothing was changed: {examples.place(first[place])} and {examples.place(place)} "
+                f"Nothing was changed: {examples.where(first[place])} and {examples.where(place)} "
                 "have the same ID, and differ. Keep one."
             )
     return examples.select(first == np.arange(len(examples)))
@@ -198,10 +197,8 @@ def _learn_table_files(
     assert examples.table
     assert examples.files is not None
     assert labels is not None
-    names = list(dict.fromkeys(state.classes + np.unique(labels).tolist()))
-    index = {name: i for i, name in enumerate(names)}
-    classes = np.array([index[label] for label in labels.tolist()])
-    hashes = examples.hashes()
+    names, classes = numbered(labels, state.classes)
+    hashes, precise = examples.hashes(), examples.precise_hashes()
 
     # A later file of this call is compared with the earlier ones too.
     ledger = state.ledger
@@ -210,81 +207,117 @@ def _learn_table_files(
     for file in np.unique(examples.files).tolist():
         path = examples.table.paths[file]
         rows = np.flatnonzero(examples.files == file)
-        name = hash_of(path.name.encode(errors="surrogateescape"))
-        count = _rows_to_match(ledger, hashes[rows], name, repeats)
-        if count is None:
-            raise ValueError(
-                f"A file called {path.name} was learned before. Its rows often equal each other, "
-                "so it cannot be told which of these are new. If this is that sheet, changed, pass "
-                f"{option('repeats', 'skip')}; if all its rows are new, 'learn'. Or learn with an "
-                "`id_column` from the start."
-            )
+        # What was learned from an array has no precise hash, and is matched by the other.
+        has_precise_match = np.isin(precise[rows], ledger.precise)
+        keys = np.where(has_precise_match, precise[rows], hashes[rows])
+        sheet = _Sheet(path, hashes[rows], keys)
+        count = _rows_to_match(ledger, sheet, repeats)
         old = rows[:count]
-        is_same, learned_as = _match(ledger, hashes[old], classes[old])
+        is_same, learned_as = _match(ledger, keys[:count], classes[old])
         for row, learned in zip(old[learned_as >= 0], learned_as[learned_as >= 0], strict=True):
             examples.account.left_out.append(
-                f"{examples.place(row)}: it was learned as {names[learned]!r} before"
+                f"{examples.where(row)}: it was learned as {names[learned]!r} before"
             )
         is_new[old] = ~is_same & (learned_as < 0)
         repeated += int((~is_new[old]).sum())
-        equal = int(ledger.holds(hashes[rows[count:]], photos=False).sum())
+        equal = int(np.isin(keys[count:], ledger.precise).sum())
         if equal:
             examples.account.notes.append(
                 f"Of {path}, {counted(equal, 'row')} equal to earlier ones count as new examples."
             )
         new = rows[is_new[rows]]
-        ledger = ledger.added(hashes[new], classes[new], np.ones(len(new)), photos=False)
         ledger = dataclasses.replace(
-            ledger,
-            tables=ledger.tables | {hash_of(hashes[rows].tobytes()): len(rows)},
-            sheets=ledger.sheets | {(hash_of(np.sort(hashes[rows]).tobytes()), name)},
+            ledger.added(
+                hashes[new], classes[new], np.ones(len(new)), photos=False, precise=precise[new]
+            ),
+            in_order=ledger.in_order | {sheet.hash_of_first(len(rows)): len(rows)},
+            in_any_order=ledger.in_any_order | {(sheet.hash_in_any_order(), sheet.hash_of_name())},
         )
     if is_new.any():
-        state.ledger = dataclasses.replace(state.ledger, tables=ledger.tables, sheets=ledger.sheets)
+        state.ledger = dataclasses.replace(
+            state.ledger, in_order=ledger.in_order, in_any_order=ledger.in_any_order
+        )
     return _add(state, examples.select(is_new), repeated)
 
 
-def _rows_to_match(ledger: Ledger, hashes: Array, name: int, repeats: str | None) -> int | None:
+class _Sheet(NamedTuple):
+    """One file's training rows: their hashes, and what to look for among the learned rows."""
+
+    path: Path
+    hashes: Array
+    keys: Array
+
+    def hash_of_first(self, count: int) -> int:
+        return hash_of(self.hashes[:count].tobytes())
+
+    def hash_in_any_order(self) -> int:
+        return hash_of(np.sort(self.hashes).tobytes())
+
+    def hash_of_name(self) -> int:
+        return hash_of(self.path.name.encode(errors="surrogateescape"))
+
+
+def _rows_to_match(ledger: Ledger, sheet: _Sheet, repeats: str | None) -> int:
     """Returns how many of a file's first rows count as learned if an equal row was.
 
-    Equal rows may be different examples, as in a table with a few yes-or-no columns. None means
-    that it cannot be told.
+    Equal rows may be different examples, as in a table with a few yes-or-no columns. So it is all
+    rows if the file is plainly a version of what was learned, the beginning if an earlier file has
+    grown, and otherwise none.
     """
-    learned = ledger.rows["hash"]
-    equal = int(np.isin(hashes, learned).sum())
+    learned, every = ledger.precise, len(sheet.keys)
+    equal = int(np.isin(sheet.keys, learned).sum())
     if repeats == "learn" or not equal:
         return 0
-    contents = {content for content, _ in ledger.sheets}
-    if repeats == "skip" or hash_of(np.sort(hashes).tobytes()) in contents:
-        return len(hashes)
-    # Good and Turing: a new row equals a learned one about as often as those equal each other.
-    counts = np.unique(learned, return_counts=True)[1]
-    chance = (counts[counts > 1].sum() + 1) / (len(learned) + 1)
-    expected = chance * len(hashes)
-    if equal > expected + _STANDARD_ERRORS * np.sqrt(expected * (1 - chance)):
-        return len(hashes)
-    beginnings = [
-        n for digest, n in ledger.tables.items() if hash_of(hashes[:n].tobytes()) == digest
-    ]
-    if beginnings:  # an earlier file that has grown
+    contents = {content for content, _ in ledger.in_any_order}
+    is_reordered = sheet.hash_in_any_order() in contents
+    if repeats == "skip" or is_reordered or _is_beyond_chance(equal, sheet.keys, learned):
+        return every
+    beginnings = [n for digest, n in ledger.in_order.items() if sheet.hash_of_first(n) == digest]
+    if beginnings:
         return max(beginnings)
-    is_much_alike = equal > min(len(hashes), len(learned)) / 2
-    if is_much_alike and any(name == earlier for _, earlier in ledger.sheets):
-        return len(hashes) if counts.max() == 1 else None
-    return 0
+    names = {name for _, name in ledger.in_any_order}
+    if sheet.hash_of_name() not in names or equal <= min(every, len(learned)) / 2:
+        return 0
+    if len(np.unique(learned)) == len(learned):  # a sheet too small for statistics
+        return every
+    raise ValueError(
+        f"A file called {sheet.path.name} was learned before. Its rows often equal each other, so "
+        "it cannot be told which of these are new. If this is that sheet, changed, pass "
+        f"{option('repeats', 'skip')}; if all its rows are new, 'learn'. Or learn with an "
+        "`id_column` from the start."
+    )
 
 
-def _match(ledger: Ledger, hashes: Array, classes: Array) -> tuple[Array, Array]:
+def _is_beyond_chance(equal: int, keys: Array, learned: Array) -> bool:
+    """Whether more of a file's rows equal learned ones than new examples would."""
+    chance = _share_repeated(learned)
+    own_share = _share_repeated(keys)
+    if own_share < _SELDOM or len(np.unique(keys)) == len(keys):
+        # A large file says more than a few learned rows do. Rare repeats grow with the rows.
+        chance = min(chance, own_share * len(learned) / len(keys))
+    expected = chance * len(keys)
+    return bool(equal > expected + _STANDARD_ERRORS * np.sqrt(expected * (1 - chance)))
+
+
+def _share_repeated(keys: Array) -> float:
+    """Returns Good and Turing's estimate of the chance that one more row equals one of these."""
+    counts = np.unique(keys, return_counts=True)[1]
+    return float(counts[counts > 1].sum() + 1) / (len(keys) + 1)
+
+
+def _match(ledger: Ledger, keys: Array, classes: Array) -> tuple[Array, Array]:
     """Pairs rows off with learned ones, each of which is used once.
 
     Returns which have one of the same class, and for the others the class of an equal row, or −1.
     """
-    learned = ledger.rows
-    keys, learned_keys = hashes + classes.astype(np.uint64), learned["hash"] + learned["class"]
-    is_same = _partners(keys, learned_keys) >= 0
-    unpaired = learned[_partners(learned_keys, keys) < 0]
-    partners = _partners(hashes[~is_same], unpaired["hash"])
-    learned_as = np.full(len(hashes), -1)
+    # A hash plus a class's index serves as the hash of both.
+    labelled = keys + classes.astype(np.uint64)
+    learned_labelled = ledger.precise + ledger.rows["class"]
+    is_same = _partners(labelled, learned_labelled) >= 0
+    is_unpaired = _partners(learned_labelled, labelled) < 0
+    partners = _partners(keys[~is_same], ledger.precise[is_unpaired])
+    unpaired = ledger.rows[is_unpaired]
+    learned_as = np.full(len(keys), -1)
     learned_as[np.flatnonzero(~is_same)[partners >= 0]] = unpaired["class"][partners[partners >= 0]]
     return is_same, learned_as
 

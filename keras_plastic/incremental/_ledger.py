@@ -40,21 +40,47 @@ class Ledger:
     Attributes:
         photos: The class of each image file, which is learned at most once.
         rows: The other examples of an exact head, by ID or by value. Equal ones may repeat.
-        tables: For the hash of each table file's training rows in their order, their number.
-        sheets: For each such file, the hash of those rows in any order, and that of its name.
+        in_order: For the hash of each table file's training rows in their order, their number.
+        in_any_order: For each such file, the hash of its sorted rows, and that of its name.
+        finer_hashes: What `precise` returns. It takes no room until a file's row is learned.
     """
 
     photos: dict[int, int] = dataclasses.field(default_factory=dict)
     rows: Array = dataclasses.field(default_factory=lambda: np.empty(0, _ROW))
-    tables: dict[int, int] = dataclasses.field(default_factory=dict)
-    sheets: frozenset[tuple[int, int]] = frozenset()
+    in_order: dict[int, int] = dataclasses.field(default_factory=dict)
+    in_any_order: frozenset[tuple[int, int]] = frozenset()
+    finer_hashes: Array | None = None
 
-    def added(self, hashes: Array, classes: Array, weights: Array, *, photos: bool) -> Self:
+    @property
+    def precise(self) -> Array:
+        """For each of `rows`, its precise hash if it came from a file, and otherwise its hash."""
+        return self.rows["hash"] if self.finer_hashes is None else self.finer_hashes
+
+    def _with_rows(self, rows: Array, stays: Array) -> Self:
+        """Returns the ledger with `rows`, which are those of its own that a mask lets stay."""
+        finer = None if self.finer_hashes is None else self.finer_hashes[stays]
+        return dataclasses.replace(self, rows=rows, finer_hashes=finer)
+
+    def added(
+        self,
+        hashes: Array,
+        classes: Array,
+        weights: Array,
+        *,
+        photos: bool,
+        precise: Array | None = None,
+    ) -> Self:
         if photos:
             new = dict(zip(hashes.tolist(), classes.tolist(), strict=True))
             return dataclasses.replace(self, photos=self.photos | new)
         rows = np.rec.fromarrays([hashes, classes, weights], dtype=_ROW)
-        return dataclasses.replace(self, rows=np.concatenate([self.rows, rows]))
+        return self._extended(rows, precise)
+
+    def _extended(self, rows: Array, precise: Array | None) -> Self:
+        finer = None
+        if precise is not None or self.finer_hashes is not None:
+            finer = np.concatenate([self.precise, rows["hash"] if precise is None else precise])
+        return dataclasses.replace(self, rows=np.concatenate([self.rows, rows]), finer_hashes=finer)
 
     def taken(
         self, hashes: Array, classes: Array | None, *, photos: bool, sure: bool = False
@@ -76,8 +102,9 @@ class Ledger:
         found = np.full(len(places), -1)
         found[is_here] = self.rows["class"][places[is_here]]
         weights[is_here] = self.rows["weight"][places[is_here]]
-        ledger = dataclasses.replace(self, rows=np.delete(self.rows, places[is_here]))
-        return Taken(ledger, found, weights)
+        stays = np.ones(len(self.rows), bool)
+        stays[places[is_here]] = False
+        return Taken(self._with_rows(self.rows[stays], stays), found, weights)
 
     def _places_as_a_batch(self, hashes: Array, classes: Array | None) -> Array | None:
         """Returns where they lie one after another, if that tells which of equal rows are meant."""
@@ -128,33 +155,38 @@ class Ledger:
     def regrouped(self, places: Array) -> Self:
         """Returns the ledger in which class i is `places[i]`, or for −1 is gone."""
         photos = {digest: int(places[i]) for digest, i in self.photos.items() if places[i] >= 0}
-        rows = self.rows[places[self.rows["class"]] >= 0]
+        stays = places[self.rows["class"]] >= 0
+        rows = self.rows[stays]
         rows["class"] = places[rows["class"]]
-        return dataclasses.replace(self, photos=photos, rows=rows)
+        return dataclasses.replace(self._with_rows(rows, stays), photos=photos)
 
     def __add__(self, other: "Ledger") -> "Ledger":
-        return Ledger(
+        return dataclasses.replace(
+            self._extended(other.rows, other.finer_hashes),
             photos=self.photos | other.photos,
-            rows=np.concatenate([self.rows, other.rows]),
-            tables=self.tables | other.tables,
-            sheets=self.sheets | other.sheets,
+            in_order=self.in_order | other.in_order,
+            in_any_order=self.in_any_order | other.in_any_order,
         )
 
     def arrays(self) -> dict[str, Array]:
-        return {
+        arrays = {
             "photos": np.array(sorted(self.photos.items()), _PHOTO),
             "rows": self.rows,
-            "tables": np.array(sorted(self.tables.items()), _TABLE),
-            "sheets": np.array(sorted(self.sheets), _SHEET),
+            "tables": np.array(sorted(self.in_order.items()), _TABLE),
+            "sheets": np.array(sorted(self.in_any_order), _SHEET),
         }
+        if self.finer_hashes is not None:
+            arrays["precise"] = self.finer_hashes
+        return arrays
 
     @classmethod
     def restored(cls, arrays: dict[str, Any]) -> Self:
         return cls(
             photos=dict(arrays["photos"].tolist()),
             rows=arrays["rows"],
-            tables=dict(arrays["tables"].tolist()),
-            sheets=frozenset(arrays["sheets"].tolist()),
+            in_order=dict(arrays["tables"].tolist()),
+            in_any_order=frozenset(arrays["sheets"].tolist()),
+            finer_hashes=arrays.get("precise"),
         )
 
 

@@ -102,7 +102,7 @@ def _refuse_repeats(state: ClassifierState, other: ClassifierState) -> None:
     ours, theirs = state.ledger, other.ledger
     equal = int(ours.holds(theirs.rows["hash"], photos=False).sum())
     photos = ours.photos.keys() & theirs.photos.keys()
-    tables = ours.tables.keys() & theirs.tables.keys()
+    tables = ours.in_order.keys() & theirs.in_order.keys()
     shared = None
     if photos:
         shared = counted(len(photos), "photo")

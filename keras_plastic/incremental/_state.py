@@ -36,10 +36,23 @@ _TYPICAL_ROWS = 6
 
 def numbered(labels: Array, known: list[Any]) -> tuple[list[Any], Array]:
     """Returns the known classes followed by the new ones, sorted, and each label's index."""
-    different, places = np.unique(labels, return_inverse=True)
+    different = np.unique(labels)
+    places = np.searchsorted(different, labels)  # which takes less memory than `return_inverse`
     classes = list(dict.fromkeys(known + different.tolist()))
     index = {label: i for i, label in enumerate(classes)}
     return classes, np.array([index[label] for label in different.tolist()], int)[places]
+
+
+def with_examples(ledger: Ledger, examples: Examples, classes: Array, weights: Array) -> Ledger:
+    """Returns the ledger with these examples too."""
+    are_known_by_value = examples.files is not None and examples.ids is None
+    return ledger.added(
+        examples.hashes(),
+        classes,
+        weights,
+        photos=examples.are_image_files,
+        precise=examples.precise_hashes() if are_known_by_value else None,
+    )
 
 
 @dataclasses.dataclass
@@ -75,7 +88,7 @@ class ClassifierState:
     # Reading and embedding.
 
     def read(
-        self, x: Any, y: Any, weights: Any, purpose: Purpose, options: ReadOptions
+        self, purpose: Purpose, options: ReadOptions, x: Any, y: Any = None, weights: Any = None
     ) -> Examples:
         """Returns the examples of any source, as this classifier takes them."""
         encoder = self.encoder
@@ -91,6 +104,7 @@ class ClassifierState:
 
     @property
     def _takes(self) -> Literal["images", "texts", "numbers", "features"]:
+        """What a table may hold. Unlike "numbers", "features" may have gaps and any type."""
         if self.encoder.takes_text:
             return "texts"
         if not self.encoder.takes_rows:
@@ -132,8 +146,8 @@ class ClassifierState:
 
     # Learning.
 
-    def add(self, examples: Examples) -> None:
-        """Learns all of these examples. Call it inside a `transaction`."""
+    def add(self, examples: Examples) -> dict[Any, int]:
+        """Learns all these examples, inside a `transaction`. Returns their counts by class."""
         labels = self.labels_of(examples)
         assert labels is not None
         labels = checked_labels(labels, len(examples), self.classes, "train")
@@ -143,7 +157,7 @@ class ClassifierState:
         elif (weights != 1).any():
             self.exact("`sample_weight`")
 
-        first = next(examples.batches()).x
+        first = next(examples.batches()).x  # of a table, all its rows
         if examples.table:
             self.use_schema(examples.table.schema.extended(first, examples.table.categories))
         if self.encoder.is_table:
@@ -153,14 +167,15 @@ class ClassifierState:
 
         batches = self.embedded(examples)
         if examples.ids is not None:
-            rows = KeptRows(examples.ids, examples.inputs.hashes(examples.rows), sparse(batches))
+            rows = KeptRows(examples.ids, examples.precise_hashes(), sparse(batches))
             self.kept_rows = self.kept_rows + rows if self.kept_rows else rows
             batches = dense_batches(rows.features)
         if examples.are_image_files or isinstance(self.head, ExactHead):
-            photos = examples.are_image_files
-            self.ledger = self.ledger.added(examples.hashes(), indices, weights, photos=photos)
+            self.ledger = with_examples(self.ledger, examples, indices, weights)
         self.calibration = None
         self.learner.learn(batches, indices, len(self.classes), weights)
+        counts = np.bincount(indices).tolist()
+        return {name: count for name, count in zip(self.classes, counts, strict=False) if count}
 
     def use_schema(self, schema: Schema) -> None:
         """Takes a schema whose features may be more, fewer, or in another order."""
@@ -185,7 +200,7 @@ class ClassifierState:
                 return
             x, earlier = x[:, numbers], None
             names = [schema.names[i] for i in numbers]
-        warn_of_outliers(x, names, earlier, examples.place)
+        warn_of_outliers(x, names, earlier, examples.where)
 
     # What has been learned.
 

@@ -73,7 +73,9 @@ FORMS = {
     "an index": FRAME.to_csv(),
     "titles": f"Report,,,,\n,,,,\nExported:,Monday\nAll regions\n{PLAIN}",
     "sep line": "sep=;\n" + FRAME.to_csv(index=False, sep=";"),
-    "empty rows": "\n\n,,,,\n   \n".join(LINES) + "\n,,,,\n",
+    "empty rows at the end": f"{PLAIN},,,,\n\n",
+    "short years": with_dates("%d-%b-%y"),
+    "short years, points": with_dates("%d.%m.%y"),
     "old line ends": "\r".join(LINES),
     "spaces": PLAIN.replace(",", ", "),
     "trailing delimiters": ",\n".join([*LINES, ""]),
@@ -318,9 +320,59 @@ def test_lines_are_counted_across_blocks_of_both_parsers(monkeypatch):
     notes = ["", '"one,\n\ntwo"', " x", ""] * 10
     rows = [f"{number}.5,{note},{'ab'[number % 2]}\n" for number, note in enumerate(notes)]
     Path("t.csv").write_text("".join(["p,note,label\n", *rows[:20], "\n", *rows[20:]]))
-    assert learned("t.csv", columns=["p"]).embed("t.csv").ravel().tolist() == [
-        number + 0.5 for number in range(40)
-    ]
+    with pytest.warns(UserWarning, match="line 32 of t.csv: it is empty"):
+        values = learned("t.csv", columns=["p"]).embed("t.csv")
+    assert values.ravel().tolist() == [number + 0.5 for number in range(40)]
     Path("t.csv").write_text("".join(["p,note,label\n", *rows, "\n\n", "oops,,a\n"]))
     with pytest.raises(ValueError, match="Line 64 of t.csv has 'oops'"):
         learned("t.csv")
+
+
+def test_empty_rows_are_passed_over_and_named_where_answers_could_slip():
+    Path("t.csv").write_text("\n\n,,,,\n   \n".join(LINES))
+    clf = learned("t.csv")
+    with pytest.warns(UserWarning, match="line 7 of t.csv: it is empty"):
+        np.testing.assert_allclose(clf.predict_proba("t.csv"), learned(FRAME).predict_proba(FRAME))
+
+
+def test_a_number_that_is_stored_as_one_has_one_reading():
+    frame = pd.DataFrame({"a": [1.125, 2.375, 3], "b": ["1,5", 2.125, "3,5"], "label": list("xyx")})
+    frame.to_excel("t.xlsx", index=False)
+    for source in (frame, "t.xlsx"):
+        values = learned(source, decimal=",").embed(source)
+        assert values.tolist() == [[1.125, 1.5], [2.375, 2.125], [3, 3.5]]
+
+
+def test_the_learned_decimal_mark_holds_for_any_later_table():
+    Path("t.csv").write_text("p;label\n1.200,50;a\n3,5;b\n")
+    Path("one.csv").write_text("p\n1.200\n9,25\n")
+    clf = learned("t.csv")
+    assert clf.embed("one.csv").tolist() == [[1200], [9.25]]
+    assert clf.embed({"p": "1.200"}).tolist() == [[1200]]
+    assert clf.embed([{"p": "1.200"}, {"p": "0.5"}]).tolist() == [[1.2], [0.5]]
+
+
+def test_true_and_false_are_the_same_labels_in_every_format():
+    frame = pd.DataFrame({"x": [1, 2, 8, 9.5], "label": [True, True, False, False]})
+    frame.to_csv("t.csv", index=False)
+    frame.to_parquet("t.parquet")
+    Path("lower.csv").write_text(Path("t.csv").read_text().lower())
+    sources = [frame, "t.csv", "t.parquet", "lower.csv"]
+    assert {learned(one).score(other) for one in sources for other in sources} == {1}
+    assert learned(frame).predict(frame).tolist() == frame.label.tolist()
+    assert learned(frame.assign(label=pd.Categorical([1, 1, 0, 0]))).classes == [0, 1]
+
+
+@pytest.mark.parametrize(
+    ("content", "options", "message"),
+    [
+        (b"label,x,y\na,1,20\nb,21\n", {}, "too few cells on line 3 .* before the column 'y'"),
+        (b"39,State,a\n50,Priv,b\n20,Priv,a\n", {"label_column": 3}, "seems to be a row"),
+        (b"x,label\n" + b"1,a\n" * 9000 + b"2,ros\xe9\n", {}, "not UTF-8, from line 9002"),
+    ],
+    ids=["a short line", "no headings", "an old encoding"],
+)
+def test_what_would_lose_or_shift_cells_is_refused(content, options, message):
+    Path("t.csv").write_bytes(content)
+    with pytest.raises(ValueError, match=message):
+        learned("t.csv", **options)

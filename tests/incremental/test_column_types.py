@@ -124,7 +124,7 @@ def test_types_are_decided_once_and_shown(capsys):
 def test_dates_teach_the_day_of_the_week_far_beyond_those_learned():
     def days(start):
         dates = pd.date_range(start, periods=28)
-        return pd.DataFrame({"day": dates, "label": dates.dayofweek >= 5})
+        return pd.DataFrame({"day": dates, "label": dates.day_of_week >= 5})
 
     assert new().learn(days("2024-03-01")).score(days("2024-04-10")) == 1
 
@@ -142,10 +142,11 @@ def test_columns_that_may_be_ids_or_give_the_label_away_are_named():
     plain = new().learn(frame)
     for name, cells, reason in [
         ("n", np.arange(300), "only counts the rows"),
+        ("InvoiceNo", np.arange(300)[::-1] ** 2, "all differ, as IDs do"),
         ("owner", [f"owner{i}" for i in range(300)], "300 different texts"),
         ("target", frame.label.factorize()[0], "may hold the labels too"),
     ]:
-        with pytest.warns(UserWarning, match=f"{name!r} .* left out, since it .*{reason}"):
+        with pytest.warns(UserWarning, match=f"{name!r} .* left out, since it.*{reason}"):
             assert_same(new().learn(frame.assign(**{name: cells})), plain, frame)
         assert_same(
             new().learn(frame.assign(**{name: cells}), column_types={name: "ignore"}), plain, frame
@@ -160,7 +161,21 @@ def test_columns_that_may_be_ids_or_give_the_label_away_are_named():
 
 def test_labels_that_are_passed_apart_are_not_an_input():
     frame = shops().rename(columns={"label": "kind"})
-    assert_same(new().learn(frame, frame.kind), new().learn(shops()), frame)
+    plain = new().learn(shops())
+    assert_same(new().learn(frame, frame.kind), plain, frame)
+    assert_same(new().learn(shops(), frame.kind.to_numpy()), plain, frame)
+    is_dear = frame.rent > 0  # which has the name of its column
+    assert new().learn(frame, is_dear).score(frame, is_dear) > 0.9
+
+
+def test_what_a_few_rows_decided_is_said_and_a_column_can_be_given_up():
+    frame = shops()
+    few = frame[:3].assign(shop_id=[1, 2, 3], has_id=[True, False, True])
+    with pytest.warns(UserWarning, match="'shop_id' .* these few rows make it seem an ID"):
+        assert "numbers in 'size', 'rent', 'has_id'" in str(new().learn(few).account)
+    named = frame.assign(name=[f"shop{number}" for number in range(300)])
+    clf = new().learn(named[:10]).learn(named[10:], column_types={"name": "ignore"})
+    assert_same(clf.forget(named[:5]), new().learn(frame[5:]), named)
 
 
 def test_a_code_for_missing_is_a_gap_unless_other_numbers_lie_near_it():

@@ -71,6 +71,29 @@ def test_a_tiny_sheet():
     assert_has_learned(new().learn(saved(ROWS[:3])).learn(saved(ROWS[:4][::-1])), ROWS[:4])
 
 
+@pytest.mark.parametrize(("first", "then"), [(3, 6), (10, 100), (20, 300)])
+def test_a_small_sheet_that_is_extended_sorted_and_renamed(first, then):
+    clf = new().learn(saved(ROWS[:first])).learn(saved(ROWS[:then].sort_values("p"), "v2.csv"))
+    assert_has_learned(clf, ROWS[:then])
+
+
+def test_rows_that_differ_by_less_than_float32_can_tell():
+    hours = pd.DataFrame({"at": pd.date_range("2024-05-01", periods=24, freq="h"), "label": "x"})
+    later = hours.assign(at=hours["at"] + pd.Timedelta(seconds=2), label="y")
+    clf = new().learn(saved(hours)).learn(saved(later, "later.csv")).learn("later.csv")
+    assert clf.counts == {"x": 24, "y": 24}
+    sheet = pd.DataFrame({"ticket": ["a", "b"], "p": [2e7, 2e7], "label": ["x", "y"]})
+    corrected = sheet.assign(p=[2e7, 2e7 + 1])
+    assert_has_learned(new().learn(sheet, id_column="ticket").learn(corrected), corrected)
+
+
+def test_with_ids_the_column_of_weights_is_remembered():
+    sheet = SHEET.assign(w=np.where(SHEET.label == "x", 5, 1))
+    clf = new().learn(sheet, id_column="ticket", sample_weight="w")
+    before = clf.predict_proba(sheet)
+    np.testing.assert_array_equal(clf.learn(sheet).predict_proba(sheet), before)
+
+
 def test_rows_that_are_equal_by_chance():
     monday, tuesday = ANSWERS[:300], ANSWERS[300:]
     clf = new().learn(saved(monday[:200])).learn(saved(monday))
