@@ -1,18 +1,129 @@
-"""Running a sweep's jobs as processes on this machine."""
+"""Running a sweep's jobs as processes on this machine, and telling the user how far they are."""
 
 import collections
 import contextlib
+import dataclasses
+import json
+import os
+import queue
+import subprocess
+import sys
+import threading
 import time
 from pathlib import Path
 
 from keras_plastic._base import file_io
 from keras_plastic._base.hardware import usable_gpus
+from keras_plastic.experiments._experiment import imports_code
+from keras_plastic.experiments._grid import PlannedRun
 from keras_plastic.experiments._job import ERROR_FILE, FOLDER_IN_USE, Job, thread_limits
-from keras_plastic.experiments._sweep_progress import SweepProgress
-from keras_plastic.experiments._worker import Worker
-from keras_plastic.training.internal import RunFolder
+from keras_plastic.experiments._status import status_of
+from keras_plastic.training.internal import Display, RunFolder
 
 _POLL_SECONDS = 0.25
+
+
+_PROGRAM = (
+    "import sys; sys.path.append(sys.argv[1]); "  # for a checkout that is not installed
+    "import keras_plastic_launcher; keras_plastic_launcher.prepare(); "
+    "from keras_plastic.experiments._job import serve; serve()"
+)
+_REUSE_SECONDS = 120
+
+
+class Worker:
+    """Starts with one job. A job's output goes to its log."""
+
+    def __init__(self, job: Job, environment: dict[str, str]) -> None:
+        self._born, self._codes = time.monotonic(), queue.SimpleQueue[int]()
+        job.log.parent.mkdir(parents=True, exist_ok=True)
+        with job.log.open("ab") as log:
+            self._process = subprocess.Popen(
+                [sys.executable, "-u", "-P", "-c", _PROGRAM, str(Path(__file__).parents[2])],
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                stderr=log,
+                env=os.environ | {"PYTHONIOENCODING": "utf-8"} | environment,
+                start_new_session=True,  # Ctrl-C reaches the sweep, which then stops each job once
+            )
+        assert self._process.stdin
+        self._input = self._process.stdin
+        threading.Thread(target=self._listen, daemon=True).start()
+        self.start(job)
+
+    def _listen(self) -> None:
+        assert self._process.stdout
+        with self._process.stdout as lines:
+            for line in lines:
+                if line.strip().isdigit():  # a library may print as it loads
+                    self._codes.put(int(line))
+
+    def start(self, job: Job) -> None:
+        job.log.parent.mkdir(parents=True, exist_ok=True)
+        job.log.touch()
+        self.job, self._read = job, job.log.stat().st_size
+        with contextlib.suppress(BrokenPipeError):  # it died at once, which `poll` will show
+            self._input.write(json.dumps(dataclasses.asdict(job)).encode() + b"\n")
+            self._input.flush()
+
+    def poll(self) -> int | None:
+        """The job's exit status, once it has ended."""
+        return self._process.poll() if self._codes.empty() else self._codes.get()
+
+    @property
+    def reusable(self) -> bool:
+        """Loading the backend can take longer than a short run, so those share a process.
+
+        An old process holds old graphs, and a user's code may have changed anything in it.
+        """
+        young = time.monotonic() - self._born < _REUSE_SECONDS
+        return young and self._process.poll() is None and not imports_code(self.job.config)
+
+    def new_lines(self) -> list[str]:
+        with self.job.log.open("rb") as log:
+            log.seek(self._read)
+            whole = b"".join(line for line in log if line.endswith(b"\n"))
+        self._read += len(whole)
+        return whole.decode(errors="replace").splitlines()
+
+    def stop(self) -> None:
+        """Tell it to save and end."""
+        with contextlib.suppress(BrokenPipeError):
+            self._input.close()
+
+    def wait(self) -> None:
+        self._process.wait()
+
+
+_MOST_RELAYED = 6  # with more runs than this, their own lines stay in their logs
+
+
+class SweepProgress(Display):
+    """Counts in runs, and in fractions of those that are under way."""
+
+    def __init__(self, out: Path, runs: list[PlannedRun], *, verbose: bool) -> None:
+        super().__init__(len(runs), verbose=verbose)
+        self._out, self._ended = out, 0
+        self._runs = {str((out / run.folder).absolute()): run for run in runs}
+
+    def relay(self, job: Job, lines: list[str]) -> None:
+        if len(self._runs) <= _MOST_RELAYED:
+            for line in lines:
+                if line.startswith(("Plan:", "Resuming", "task ")):
+                    self.say(f"[{self._runs[job.folder].title}] {line}")
+
+    def refresh(self, running: list[Job]) -> None:
+        found = [RunFolder(job.folder).status() for job in running]
+        partly = sum(status["step"] / status["steps"] for status in found if status)
+        if self._ended + partly:
+            self.advance(self._ended + partly, f"{self._ended}/{len(self._runs)} runs ended")
+
+    def ended(self, job: Job) -> None:
+        self._ended += 1
+        run = self._runs[job.folder]
+        outcome = status_of(self._out, run)
+        reason = f": {outcome.message}" if outcome.message else ""
+        self.say(f"[{run.title}] {outcome.state} ({self._ended}/{len(self._runs)}){reason}")
 
 
 def run_locally(jobs: list[Job], cores: int, threads: int, progress: SweepProgress) -> None:

@@ -16,11 +16,10 @@ from keras_plastic.experiments._analysis import check_along, check_report_option
 from keras_plastic.experiments._config import Config, read_config
 from keras_plastic.experiments._grid import PlannedRun, expand, shared_part, tuning_seeds_of
 from keras_plastic.experiments._job import Job
-from keras_plastic.experiments._local import run_locally
+from keras_plastic.experiments._local import SweepProgress, run_locally
 from keras_plastic.experiments._manifest import Manifest, sweep_lock
 from keras_plastic.experiments._preflight import preflight
 from keras_plastic.experiments._status import RunStatus, statuses, summary
-from keras_plastic.experiments._sweep_progress import SweepProgress
 from keras_plastic.experiments._tuning import Tuning
 
 _SLURM_POLL_SECONDS = 10
