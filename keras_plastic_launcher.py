@@ -67,7 +67,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     spec.loader.exec_module(cli)
 
     def start(brief: bool) -> None:
-        """A caller that passes `arguments` lives on, and may need all of Keras."""
+        # A caller that passes `arguments` lives on, and may need all of Keras.
         lean = brief and arguments is None
         with _without_optional_libraries() if lean else contextlib.nullcontext():
             prepare()
@@ -85,20 +85,24 @@ def run_recipe(recipe: dict[str, Any]) -> None:
     parser = argparse.ArgumentParser(
         description=recipe["__doc__"], formatter_class=argparse.RawDescriptionHelpFormatter
     )
-    parser.add_argument("--preset", choices=["quick", "medium", "paper"], default="quick")
+    # `run_recipe` of the package says what is wrong with a recipe that lacks these.
+    presets = list(recipe.get("PRESETS", ()))
+    experiments = list(recipe.get("EXPERIMENTS", ()))
+    parser.add_argument("--preset", choices=presets or None, help="default: the first")
     parser.add_argument("--dataset", help="a name or a path, as for kp.data.load")
     parser.add_argument("--seeds", type=int, nargs="+", help="how many seeds, or a list of them")
     parser.add_argument("--out", help="the folder for the results (default: one below runs/)")
-    parser.add_argument("--experiment", help="another than the file's first")
+    parser.add_argument("--experiment", choices=experiments or None, help="default: the first")
     for flag, options in recipe.get("FLAGS", {}).items():
-        parser.add_argument(flag, **options)
+        parser.add_argument(flag, **options, default=None)  # so that the preset's value stays
     flags = parser.parse_args()
     with plain_errors():
         prepare()
-        from keras_plastic.experiments import _recipes
+        from keras_plastic.experiments import internal
 
-        if status := _recipes.run_recipe(recipe, flags):
-            sys.exit(status)
+        status = internal.run_recipe(recipe, flags)
+    if status:
+        sys.exit(status)
 
 
 def prepare() -> None:
@@ -111,7 +115,7 @@ def prepare() -> None:
     if not sys.stderr.isatty():
         os.environ.setdefault("TQDM_DISABLE", "1")  # the download bars of tensorflow-datasets
     quiet = os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3") != "0"
-    with _stderr_held_back() if quiet else contextlib.nullcontext(), _kept_for_good():
+    with _stderr_held_back() if quiet else contextlib.nullcontext(), _without_garbage_collection():
         import keras  # noqa: F401
 
         with contextlib.suppress(ImportError):
@@ -127,7 +131,7 @@ def plain_errors() -> Iterator[None]:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     usual = warnings.formatwarning
-    warnings.formatwarning = lambda message, *_, **__: f"Warning: {_inert(message)}\n"
+    warnings.formatwarning = lambda message, *_, **__: f"Warning: {_harmless_text(message)}\n"
     try:
         yield
     except KeyboardInterrupt:
@@ -139,20 +143,20 @@ def plain_errors() -> Iterator[None]:
     except _BAD_INPUT as error:
         if os.environ.get("KERAS_PLASTIC_DEBUG"):
             raise
-        print(f"{_own_frames(error)}Error: {_inert(error)}", file=sys.stderr)
+        print(f"{_users_frames(error)}Error: {_harmless_text(error)}", file=sys.stderr)
         sys.exit(1)
     finally:
         warnings.formatwarning = usual
 
 
-def _inert(message: object) -> str:
-    """Without Keras's bold type, or the control characters that a file's name may bring along."""
+def _harmless_text(message: object) -> str:
+    """Return the text without Keras's bold type, and with any control character as an escape."""
     text = re.sub(r"\x1b\[[01]m", "", str(message))
-    return re.sub(r"[\0-\x08\x0b-\x1f\x7f-\x9f]", lambda found: ascii(found[0])[1:-1], text)
+    return re.sub(r"[\0-\x08\x0b-\x1f\x7f-\x9f]", lambda match: ascii(match[0])[1:-1], text)
 
 
-def _own_frames(error: BaseException) -> str:
-    """Where in the user's own files, such as a method's, the error was raised."""
+def _users_frames(error: BaseException) -> str:
+    """Return the lines of the user's own files, such as a method's, that led to the error."""
     package = str(Path(__file__).with_name("keras_plastic")) + os.sep
     frames = traceback.extract_tb((error.__cause__ or error).__traceback__)
     called = itertools.dropwhile(lambda frame: not frame.filename.startswith(package), frames)
@@ -164,7 +168,7 @@ def _own_frames(error: BaseException) -> str:
 
 @contextlib.contextmanager
 def _without_optional_libraries() -> Iterator[None]:
-    """TensorFlow and Keras import each that they find, which takes as long as they do."""
+    """Hide libraries that TensorFlow and Keras would import, and would take long over."""
 
     class Finder(importlib.abc.MetaPathFinder):
         def find_spec(self, name: str, *_: Any, **__: Any) -> None:
@@ -172,7 +176,8 @@ def _without_optional_libraries() -> Iterator[None]:
             if name in _OPTIONAL and not on_jax:
                 raise ModuleNotFoundError(name, name=name)
 
-    sys.meta_path.insert(0, finder := Finder())
+    finder = Finder()
+    sys.meta_path.insert(0, finder)
     try:
         yield
     finally:
@@ -180,9 +185,10 @@ def _without_optional_libraries() -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def _kept_for_good() -> Iterator[None]:
-    """The libraries' objects are never garbage, and searching them for it takes long."""
-    first, enabled = "keras" not in sys.modules, gc.isenabled()
+def _without_garbage_collection() -> Iterator[None]:
+    """Hide what is imported from the collector: it is never garbage, and takes long to search."""
+    first = "keras" not in sys.modules
+    enabled = gc.isenabled()
     gc.disable()
     try:
         yield

@@ -21,12 +21,14 @@ import keras_plastic as kp
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--trials", type=int, default=1000)
-    trials, data = parser.parse_args().trials, kp.data.load(image_size=12)
+    trials = parser.parse_args().trials
+    data = kp.data.load(image_size=12)
 
     class Tuner(keras_tuner.Tuner):
         def on_trial_end(self, trial: Any) -> None:
             super().on_trial_end(trial)
-            if (done := int(trial.trial_id) + 1) % max(1, trials // 10) == 0:
+            done = int(trial.trial_id) + 1
+            if done % max(1, trials // 10) == 0:
                 pages = int(Path("/proc/self/statm").read_text().split()[1])
                 print(
                     f"{done} trials: {pages * os.sysconf('SC_PAGE_SIZE') / 1e6:.0f} MB", flush=True

@@ -19,6 +19,7 @@ from keras_plastic._base import file_io
 Content: TypeAlias = dict[str, Any]
 
 VERSIONS = {
+    "board": 1,
     "checkpoint": 3,
     "classifier": 3,
     "export": 1,
@@ -33,21 +34,21 @@ VERSIONS = {
 
 
 def stamp(kind: str) -> Content:
-    """The keys by which stored content names its format."""
+    """Return the keys by which stored content names its format."""
     return {"format": f"keras_plastic.{kind}", "format_version": VERSIONS[kind]}
 
 
 def check_version(kind: str, header: object, source: object) -> int:
     """Return the version. Refuse what a later release has stored, and what has no version."""
-    found = header.get("format_version") if isinstance(header, dict) else None
-    if not isinstance(found, numbers.Integral) or int(found) < 1:
-        raise ValueError(f"{source} is damaged: its format version is {found!r:.40}.")
-    if int(found) > VERSIONS[kind]:
+    version = header.get("format_version") if isinstance(header, dict) else None
+    if not isinstance(version, numbers.Integral) or int(version) < 1:
+        raise ValueError(f"{source} is damaged: its format version is {version!r:.40}.")
+    if int(version) > VERSIONS[kind]:
         raise ValueError(
-            f"{source} has format version {found}, and this release reads up to {VERSIONS[kind]}. "
-            "Upgrade keras-plastic."
+            f"{source} has format version {version}, and this release reads up to "
+            f"{VERSIONS[kind]}. Upgrade keras-plastic."
         )
-    return int(found)
+    return int(version)
 
 
 def upgrade(kind: str, content: Content, source: object) -> None:
@@ -62,7 +63,7 @@ def write_json(path: Path, kind: str, content: Content) -> None:
 
 
 def read_json(path: Path, kind: str) -> Content | None:
-    """What `write_json` stored, in today's version. None if there is no such file."""
+    """Return what `write_json` stored, in today's version, or None if there is no such file."""
     try:
         content: Content = json.loads(path.read_bytes())
     except (FileNotFoundError, NotADirectoryError):
@@ -101,7 +102,7 @@ def _upgrade_arguments(class_name: str, arguments: Content) -> None:
 
 
 def _drop_removed_keys(experiment: Content) -> None:
-    """From the tables of a configuration's `methods`, which may also be bare names."""
+    """Drop removed arguments from a configuration's `methods`, which may also be bare names."""
     for table in experiment.get("methods", ()):
         if isinstance(table, dict):
             for name in _REMOVED_ARGUMENTS.get(_CLASS_NAMES.get(table["name"], ""), ()):
@@ -109,7 +110,7 @@ def _drop_removed_keys(experiment: Content) -> None:
 
 
 def _methods_from_1(content: Content) -> None:
-    """The reader adds `constructors`: for each method, the class whose `__init__` it has."""
+    """Upgrade each method's arguments. The reader adds `constructors`: whose `__init__` it has."""
     for class_name, method in zip(content["constructors"], content["methods"], strict=True):
         _upgrade_arguments(class_name, method["config"])
 
@@ -136,7 +137,7 @@ def _sweep_from_1(content: Content) -> None:
 
 
 def _checkpoint_from_1(content: Content) -> None:
-    """Its arrays were called "GROUP/POSITION"."""
+    """Name the arrays, which were called "GROUP/POSITION"."""
     state = content["state"]
     groups = {f"noise{i}": list(noise.variables.values()) for i, noise in enumerate(state.noises)}
     groups |= {f"method{i}": method.variables for i, method in enumerate(state.methods)}
@@ -150,10 +151,13 @@ def _checkpoint_from_1(content: Content) -> None:
 
 
 def _method_state_from_1(content: Content) -> None:
-    """Its arrays were called "GROUP.POSITION", and a method's noise was in the method's group."""
-    state, arrays = content["state"], content["arrays"]
+    """Name the arrays, which were called "GROUP.POSITION". A method's group had its noise too."""
+    state = content["state"]
+    arrays = content["arrays"]
     methods = zip(state.method_names, state.methods, state.noises, strict=True)
-    groups = {name: [*noise.variables.values(), *one.variables] for name, one, noise in methods}
+    groups = {
+        name: [*noise.variables.values(), *method.variables] for name, method, noise in methods
+    }
     names = _names_by_group(state, groups)
     names["loop"] = ["loop/step", "loop/seeds"]
     stored = {
@@ -166,34 +170,51 @@ def _method_state_from_1(content: Content) -> None:
 
 
 def _names_by_group(state: Any, groups: dict[str, list[Any]]) -> dict[str, list[str | None]]:
-    """Each variable was in the first group that had it. None marks one that is stored no more."""
+    """Return today's names of each group's variables. None marks one that is stored no more.
+
+    Each variable was in the first group that had it.
+    """
     groups = {"model": state.model.variables, "optimizer": state.optimizer.variables} | groups
     names = {id(variable): name for name, variable in state.named.items()}
-    found: dict[str, list[str | None]] = {}
+    by_group: dict[str, list[str | None]] = {}
     seen: set[int] = set()
     for group, variables in groups.items():
-        own = dict.fromkeys(id(variable) for variable in variables if id(variable) not in seen)
-        found[group] = [names.get(key) for key in own]
-        seen |= set(own)
-    return found
+        new = dict.fromkeys(id(variable) for variable in variables if id(variable) not in seen)
+        by_group[group] = [names.get(key) for key in new]
+        seen |= set(new)
+    return by_group
 
 
 def _named_arrays(stored: dict[str, list[Any]], names: dict[str, list[str | None]]) -> Content:
-    """A group that does not fit gets names that fit nothing, so that the reader reports it."""
+    """Return the arrays that were `stored` by group and position, by their names.
+
+    A group that does not fit gets names that fit nothing, so that the reader reports it.
+    """
     arrays: Content = {}
     for group, values in stored.items():
-        own = names.get(group, [])
+        keys = names.get(group, [])
         if group == "anchors":
-            own = [f"anchors/{position}" for position in range(len(values))]
-        in_layers = [(i, m) for i, name in enumerate(own) if (m := _LAYER.match(name or ""))]
-        if in_layers and len(values) < len(own):  # `_with_every_layer` finds their layers
-            (first, match), (last, _) = in_layers[0], in_layers[-1]
-            count = len(in_layers) - (len(own) - len(values))
-            own = [*own[:first], *(f"{match[1]}0/{i}" for i in range(count)), *own[last + 1 :]]
-        if len(own) != len(values):
-            own = [f"methods/{group}/{position}" for position in range(len(values))]
-        arrays |= {name: value for name, value in zip(own, values, strict=True) if name}
+            keys = [f"anchors/{position}" for position in range(len(values))]
+        if len(values) < len(keys):
+            keys = _for_fewer_layers(keys, missing=len(keys) - len(values))
+        if len(keys) != len(values):
+            keys = [f"methods/{group}/{position}" for position in range(len(values))]
+        arrays |= {name: value for name, value in zip(keys, values, strict=True) if name}
     return arrays
+
+
+def _for_fewer_layers(names: list[str | None], missing: int) -> list[str | None]:
+    """Return a method's names, with stand-ins for a state of its layers that lacks some arrays.
+
+    `_with_every_layer` later finds the layers that they belong to.
+    """
+    matches = [_LAYER.match(name or "") for name in names]
+    prefixes = {position: match[1] for position, match in enumerate(matches) if match}
+    if not prefixes:
+        return names
+    first, last = min(prefixes), max(prefixes)
+    stand_ins = [f"{prefixes[first]}0/{i}" for i in range(len(prefixes) - missing)]
+    return [*names[:first], *stand_ins, *names[last + 1 :]]
 
 
 _LAYER = re.compile(r"(methods/[^/]+/layers/)(\d+)/")
@@ -216,7 +237,8 @@ def _with_every_layer(arrays: Content, state: Any) -> Content:
         for _, keys in itertools.groupby(wanted, lambda key: key.split("/")[3]):
             layer = {key: state.named[key].numpy() for key in keys}
             if [v.shape for v in waiting[: len(layer)]] == [v.shape for v in layer.values()]:
-                layer, waiting = dict(zip(layer, waiting, strict=False)), waiting[len(layer) :]
+                layer = dict(zip(layer, waiting, strict=False))
+                waiting = waiting[len(layer) :]
             else:  # its units have never been reset, so they are as old as the run
                 ages = [key for key in layer if key.endswith("/age")]
                 layer |= {key: np.full_like(layer[key], arrays["loop/step"]) for key in ages}
@@ -238,7 +260,7 @@ def _method_state_from_2(content: Content) -> None:
 
 
 def state_key(part: str, name: str) -> str:
-    """Where a weights file has an array of the methods' state. A slash would start a group."""
+    """Return the key of an array of the methods' state, without the slashes that start a group."""
     return f"{part}.{name.replace('/', '.')}"
 
 
@@ -261,6 +283,37 @@ def _classifier_from_2(content: Content) -> None:
     """Image files reached the encoder in [0, 1]. Of arrays, the range was not recorded."""
     content["input_range"] = "unit" if len(content["arrays"]["photos"]) else None
     content["arrays"].pop("first_rule", None)
+
+
+# The results of the deep-prior recipes, before they were sweeps.
+
+
+def read_study(folder: Path) -> dict[tuple[str, int], list[Content]]:
+    """Return, by variant and seed, the rows of a deep-prior recipe's folder from before 0.3.0.
+
+    Its results.json has no version. A key is "SCOPE: LABEL, seed N", where the scope stood for the
+    recipe and its flags. A value is an accuracy, a list of them, or a dict of those by their
+    labels. Only the scope that was measured last is read. Without such a file there are no rows.
+    """
+    try:
+        results = json.loads((folder / "results.json").read_bytes())
+    except (OSError, ValueError):
+        return {}
+    if not isinstance(results, dict):
+        return {}
+    scopes: dict[str, dict[tuple[str, int], list[Content]]] = {}
+    runs: dict[tuple[str, int], list[Content]] = {}
+    for key, result in results.items():
+        match = re.fullmatch(r"(.+?): (.+), seed (\d+)", key)
+        if not match:  # some other program's file
+            return {}
+        scope, variant, seed = match.groups()
+        runs = scopes.setdefault(scope, {})
+        by_label = result if isinstance(result, dict) else {variant: result}
+        for label, accuracies in by_label.items():
+            steps = enumerate(np.ravel(accuracies).tolist(), start=1)
+            runs[label, int(seed)] = [{"step": step, "accuracy": value} for step, value in steps]
+    return runs
 
 
 # Searches.

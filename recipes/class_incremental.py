@@ -5,81 +5,175 @@ python recipes/class_incremental.py --preset medium  # CIFAR-100, 2.25 core-hour
 python recipes/class_incremental.py --preset paper   # the Fourier paper's figure 6: GPUs
 """
 
+import dataclasses
 import math
 from typing import Any
 
 from keras_plastic_launcher import run_recipe
 
 NINE_RATES = [1e-2, 5e-3, 3e-3, 2e-3, 1e-3, 5e-4, 3e-4, 2e-4, 1e-4]
-BASELINES = "L2", "L2 init", "ReDo", "Shrink and perturb", "Streaming EWC"
-SIZES = {  # quick, medium, paper
-    "data": ("fashion_mnist_small", "cifar100", "cifar100"),
-    "examples": (6000, 5000, None),
-    "validation": (None, 10000, None),  # CIFAR's; only those of the classes so far are scored
-    "classes_per_task": (None, 5, 5),  # None: a fifth of them
-    "tasks": (None, 4, 80),  # None: until all have joined
-    "steps": (160, 200, 6000),
-    "batch_size": (64, 64, 250),
-    "width": (8, 8, 64),
-    "learning_rate": (1e-3, None, 5e-4),  # None: it falls to 0 on a cosine in each task
-    "rates": (None, [4e-2, 2e-2], [5e-3, 1e-3, 5e-4]),
-    "strengths": ([1e-3], [1e-1, 1e-2], [1e-1, 1e-2, 1e-3]),
-    "rates_alone": (None, [8e-2, 4e-2, 2e-2, 1e-2], NINE_RATES),  # as many as rates × strengths
-    "extend": (None, 1, 3),  # times that a grid may grow at the edge where its best lies
-    "seeds": (2, 3, 10),
-    "tuning_seeds": (None, [100], [100]),
+VARIANTS: dict[str, dict[str, Any]] = {
+    "ReLU": {"model": {"activation": "relu"}},
+    "Fourier + spectral": {"model": {"activation": "fourier"}, "methods": ["spectral"]},
+    "Deep Fourier": {"model": {"activation": "fourier"}},
+    "Spectral": {"methods": ["spectral"]},
+    "Stable Fourier": {"model": {"activation": "stable_fourier"}},
+    "FIRE": {"methods": ["fire"]},
+    "Fresh network": {"methods": ["fresh_network"]},
+    "CReLU": {"model": {"activation": "crelu"}},
+    "L2": {"methods": ["l2"]},
+    "L2 init": {"methods": ["l2_init"]},
+    "ReDo": {"methods": [{"name": "redo", "period": 1000}]},
+    "Shrink and perturb": {"methods": [{"name": "shrink_and_perturb", "shrink": 0.9999}]},
+    "Streaming EWC": {"methods": ["streaming_ewc"]},
 }
 
 
-def class_incremental(data: Any, size: Any) -> dict[str, Any]:
-    rate, key = size.learning_rate, "optimizer.learning_rate"
-    if rate is None:
-        rate = {"name": "cosine_decay_restarts", "first_decay_steps": size.steps, "t_mul": 1.0}
-        key += ".initial_learning_rate"
-    plain, rates = {"grid": {key: size.rates_alone}}, {key: size.rates}
-    spectral = {
-        "methods": [{"name": "spectral"}],
-        "grid": rates | {"methods.strength": size.strengths},
-    }
-    variants = {
-        "ReLU": {"model": {"activation": "relu"}} | plain,
-        "Fourier + spectral": {"model": {"activation": "fourier"}} | spectral,
-    }
-    if size.name != "quick":
-        variants["Deep Fourier"] = {"model": {"activation": "fourier"}} | plain
-        variants["Spectral"] = spectral
-        variants["Stable Fourier"] = {"model": {"activation": "stable_fourier"}} | plain
-        variants["FIRE"] = {"methods": ["fire"]} | plain
-        variants["Fresh network"] = {"methods": ["fresh_network"]} | plain
-    if size.name == "paper":
-        from keras_plastic.experiments import preset
+def cosine(steps: int) -> dict[str, Any]:
+    """Returns a rate that falls to 0 in that many steps and starts again. The grid sets its top."""
+    return {"name": "cosine_decay_restarts", "first_decay_steps": steps, "t_mul": 1.0}
 
-        others = preset("every_method", size="paper")["variants"]
-        variants["CReLU"] = others["CReLU"] | plain
-        variants |= {k: others[k] | {"grid": rates | others[k]["grid"]} for k in BASELINES}
-    longer = size.name == "paper" and data.kind == "tiny imagenet"
-    table = data.table(size.examples)
-    if size.validation and data.kind == "cifar":
-        table["validation"] = size.validation
-    classes = "" if size.name == "medium" else "_all"  # its run ends before all have joined
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Settings:
+    dataset: str
+    seeds: int
+    examples: int | None = None  # the most to train on; by default all
+    cifar_validation: int | None = None  # images, of which only the classes so far count
+    classes_per_task: int | None = None  # by default a fifth of the classes
+    tasks: int | None = None  # by default until every class has joined
+    steps: int  # in each task
+    steps_on_tiny_imagenet: int | None = None  # in place of `steps`
+    batch_size: int
+    width: int  # the channels of the first stage
+    learning_rate: float | dict[str, Any]  # Adam's: a number or a schedule
+    metric: str  # "accuracy_all" counts all classes, and "accuracy" those that have joined
+    variants: list[str]  # those of VARIANTS that run
+    spectral_strengths: list[float]
+    rates_with_method: list[float] | None = None  # tried with each value of a method's setting
+    rates_alone: list[float] | None = None  # for the rest, so that each gets as many trials
+    tuning_seeds: list[int] | None = None  # the grids run on these, and their best on `seeds`
+    extend: int = 0  # how often a grid may grow at the edge where its best lies
+
+
+PRESETS = {
+    "quick": Settings(
+        dataset="fashion_mnist_small",
+        seeds=2,
+        examples=6000,
+        steps=160,
+        batch_size=64,
+        width=8,
+        learning_rate=1e-3,
+        metric="accuracy_all",
+        variants=["ReLU", "Fourier + spectral"],
+        spectral_strengths=[1e-3],
+    ),
+    "medium": Settings(
+        dataset="cifar100",
+        seeds=3,
+        examples=5000,
+        cifar_validation=10000,
+        classes_per_task=5,
+        tasks=4,
+        steps=200,
+        batch_size=64,
+        width=8,
+        learning_rate=cosine(200),
+        metric="accuracy",
+        variants=[
+            "ReLU",
+            "Fourier + spectral",
+            "Deep Fourier",
+            "Spectral",
+            "Stable Fourier",
+            "FIRE",
+            "Fresh network",
+        ],
+        spectral_strengths=[1e-1, 1e-2],
+        rates_with_method=[4e-2, 2e-2],
+        rates_alone=[8e-2, 4e-2, 2e-2, 1e-2],
+        tuning_seeds=[100],
+        extend=1,
+    ),
+    "paper": Settings(
+        dataset="cifar100",
+        seeds=10,
+        classes_per_task=5,
+        tasks=80,
+        steps=6000,
+        steps_on_tiny_imagenet=10000,
+        batch_size=250,
+        width=64,
+        learning_rate=5e-4,
+        metric="accuracy_all",
+        variants=list(VARIANTS),
+        spectral_strengths=[1e-1, 1e-2, 1e-3],
+        rates_with_method=[5e-3, 1e-3, 5e-4],
+        rates_alone=NINE_RATES,
+        tuning_seeds=[100],
+        extend=3,
+    ),
+}
+
+
+def class_incremental(settings: Settings, data: Any) -> dict[str, Any]:
+    """Returns the sweep's configuration, in which a value of None keeps its default.
+
+    docs/experiments.md has its keys, and docs/recipes.md says what `data` offers.
+    """
+    data_table = data.table(settings.examples)
+    if settings.cifar_validation and data.kind == "cifar":
+        data_table["validation"] = settings.cifar_validation
+    classes_per_task = settings.classes_per_task
+    if classes_per_task is None:
+        classes_per_task = math.ceil(data.loaded.num_classes / 5)
+    steps = settings.steps
+    if settings.steps_on_tiny_imagenet and data.kind == "tiny imagenet":
+        steps = settings.steps_on_tiny_imagenet
     return {
-        "data": table,
-        "seeds": size.seeds,
-        "tuning_seeds": size.tuning_seeds,
-        "extend": size.extend,
+        "data": data_table,
         "stream": {
             "name": "class_incremental",
-            "classes_per_task": size.classes_per_task or math.ceil(data.loaded.num_classes / 5),
-            "tasks": size.tasks,
-            "steps_per_task": 10000 if longer else size.steps,
-            "batch_size": size.batch_size,
+            "classes_per_task": classes_per_task,
+            "tasks": settings.tasks,
+            "steps_per_task": steps,
+            "batch_size": settings.batch_size,
         },
-        "model": {"name": "resnet18", "width": size.width},
-        "optimizer": {"name": "adam", "learning_rate": rate},
-        "variants": variants,
-        "report": {"metric": data.held_out and f"{data.held_out}_accuracy{classes}"},
+        "model": {"name": "resnet18", "width": settings.width},
+        "optimizer": {"name": "adam", "learning_rate": settings.learning_rate},
+        "variants": variants_with_grids(settings),
+        "tuning_seeds": settings.tuning_seeds,
+        "extend": settings.extend,
+        "report": {"metric": f"{data.held_out}_{settings.metric}"} if data.held_out else {},
     }
 
+
+def variants_with_grids(settings: Settings) -> dict[str, Any]:
+    """Returns the variants. Each tunes the rate, together with its method's setting if any."""
+    method_grids = {
+        "Fourier + spectral": {"methods.strength": settings.spectral_strengths},
+        "Spectral": {"methods.strength": settings.spectral_strengths},
+        "L2": {"methods.l2": [1e-2, 1e-3, 1e-4]},
+        "L2 init": {"methods.strength": [1e-2, 1e-3, 1e-4]},
+        "ReDo": {"methods.threshold": [0.0, 0.01, 0.1]},
+        "Shrink and perturb": {"methods.perturb": [1e-1, 1e-2, 1e-3]},
+        "Streaming EWC": {"methods.strength": [100.0, 1.0, 0.01]},
+    }
+    rate = "optimizer.learning_rate"
+    if isinstance(settings.learning_rate, dict):  # a schedule
+        rate = "optimizer.learning_rate.initial_learning_rate"
+    variants = {}
+    for label in settings.variants:
+        if label in method_grids:
+            grid = {rate: settings.rates_with_method, **method_grids[label]}
+        else:
+            grid = {rate: settings.rates_alone}
+        variants[label] = {**VARIANTS[label], "grid": grid}
+    return variants
+
+
+EXPERIMENTS = {"class_incremental": class_incremental}
 
 if __name__ == "__main__":
     run_recipe(globals())

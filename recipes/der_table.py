@@ -4,34 +4,45 @@ python recipes/der_table.py                   # a sample of Fashion-MNIST, so no
 python recipes/der_table.py --preset medium   # the paper's settings, on MNIST
 """
 
+import dataclasses
 from pathlib import Path
 from typing import Any
 
 from keras_plastic_launcher import run_recipe
 
-SMALL, LARGE = {"capacity": 500, "batch_size": 10}, {"capacity": 500, "batch_size": 128}
-DER = {"name": "dark_replay", "alpha": 1.0, "beta": 0.5}
-SPLIT: dict[str, Any] = {  # SGD's rate and the method, as that paper tuned them
-    "Fine-tuning": (0.03, None),
-    "Online EWC": (0.03, {"name": "ewc", "strength": 90}),
-    "SI": (0.1, {"name": "si", "strength": 1, "damping": 0.9}),
-    "LwF": (0.03, {"name": "lwf"}),
-    "A-GEM": (0.1, {"name": "agem", **LARGE}),
-    "ER": (0.1 / 2, {"name": "replay", **SMALL}),  # it averages two batches, and we add them
-    "DER++": (0.03, DER | SMALL),
-    "ER-ACE": (0.1, {"name": "er_ace", **SMALL}),  # ER's published settings
-    "iCaRL": (0.1, {"name": "icarl", **SMALL}),
-    "iCaRL, summed": (0.1, {"name": "icarl", "reduction": "sum", **SMALL}),
-    "Joint": (0.03, {"name": "joint"}),
+
+def variant(rate: float, method: str | None = None, **arguments: Any) -> dict[str, Any]:
+    """Returns a variant with SGD at that rate, and with one method or none."""
+    methods = [{"name": method, **arguments}] if method else []
+    return {"optimizer": {"learning_rate": rate}, "methods": methods}
+
+
+# The rates and the settings are as that paper tuned them. Its ER averages two batches, and ours
+# adds them, so that rate is halved.
+SPLIT = {
+    "Fine-tuning": variant(0.03),
+    "Online EWC": variant(0.03, "ewc", strength=90),
+    "SI": variant(0.1, "si", strength=1, damping=0.9),
+    "LwF": {"optimizer": {"learning_rate": 0.03, "weight_decay": 5e-4}, "methods": ["lwf"]},
+    "A-GEM": variant(0.1, "agem", capacity=500, batch_size=128),
+    "ER": variant(0.1 / 2, "replay", capacity=500, batch_size=10),
+    "DER++": variant(0.03, "dark_replay", alpha=1.0, beta=0.5, capacity=500, batch_size=10),
+    "ER-ACE": {  # ER's published settings, and the head of its own authors' code
+        **variant(0.1, "er_ace", capacity=500, batch_size=10),
+        "model": {"head": "cosine"},
+    },
+    "iCaRL": variant(0.1, "icarl", capacity=500, batch_size=10),
+    "iCaRL, summed": variant(0.1, "icarl", reduction="sum", capacity=500, batch_size=10),
+    "Joint": variant(0.03, "joint"),
 }
-PERMUTED: dict[str, Any] = {
-    "Fine-tuning": (0.2, None),
-    "Online EWC": (0.1, {"name": "ewc", "strength": 0.7}),
-    "SI": (0.1, {"name": "si", "strength": 0.5, "damping": 1}),
-    "A-GEM": (0.1, {"name": "agem", **LARGE}),
-    "ER": (0.2 / 2, {"name": "replay", **LARGE}),
-    "DER++": (0.2, DER | LARGE),
-    "Joint": (0.2, {"name": "joint"}),
+PERMUTED = {
+    "Fine-tuning": variant(0.2),
+    "Online EWC": variant(0.1, "ewc", strength=0.7),
+    "SI": variant(0.1, "si", strength=0.5, damping=1),
+    "A-GEM": variant(0.1, "agem", capacity=500, batch_size=128),
+    "ER": variant(0.2 / 2, "replay", capacity=500, batch_size=128),
+    "DER++": variant(0.2, "dark_replay", alpha=1.0, beta=0.5, capacity=500, batch_size=128),
+    "Joint": variant(0.2, "joint"),
 }
 PUBLISHED = {  # in the order of the columns
     "Fine-tuning": [19.6, 94.9, 40.7],
@@ -43,51 +54,54 @@ PUBLISHED = {  # in the order of the columns
     "DER++": [91.0, 98.9, 88.2],
     "Joint": [95.6, 99.5, 94.3],
 }
-SIZES = {  # quick, medium, paper
-    "data": ("fashion_mnist_small", "mnist", "mnist"),
-    "permutations": (5, 20, 20),
-    "seeds": (2, 5, 10),
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Settings:
+    dataset: str
+    seeds: int
+    permutations: int
+    beside_published: bool = False  # show the paper's figures, if the data set is MNIST
+
+
+PRESETS = {
+    "quick": Settings(dataset="fashion_mnist_small", seeds=2, permutations=5),
+    "medium": Settings(dataset="mnist", seeds=5, permutations=20, beside_published=True),
+    "paper": Settings(dataset="mnist", seeds=10, permutations=20, beside_published=True),
 }
 
 
-def der_table(data: Any, size: Any, flags: Any) -> dict[str, Any]:
-    def variants(settings: dict[str, Any]) -> dict[str, Any]:
-        return {
-            label: {
-                "model": {"head": "cosine"} if label == "ER-ACE" else {},  # as in its authors' code
-                "methods": [method] if method else [],
-                "optimizer": {
-                    "learning_rate": rate,
-                    "weight_decay": 5e-4 if label == "LwF" else None,
-                },
-            }
-            for label, (rate, method) in settings.items()
-        }
-
-    split = {"name": "split_classes", "class_order": "sorted", "batch_size": 10}
-    permuted = {"name": "permuted_pixels", "tasks": size.permutations, "batch_size": 128}
-    last, on_mnist = slice(-1, None), Path(data.name).stem.lower() == "mnist"
+def der_table(settings: Settings, data: Any) -> dict[str, Any]:
+    on_mnist = Path(data.name).stem.lower() == "mnist"
     return {
-        "data": data.table() | {"validation": 0},  # nothing is tuned
-        "seeds": size.seeds,
+        "data": {**data.table(), "validation": 0},  # nothing is tuned
         "model": {"name": "mlp", "width": 100, "depth": 2},
         "optimizer": {"name": "sgd"},
         "tests": {
-            "split": {"stream": split, "variants": variants(SPLIT)},
+            "split": {
+                "stream": {"name": "split_classes", "class_order": "sorted", "batch_size": 10},
+                "variants": SPLIT,
+            },
             "permuted": {
-                "stream": permuted,
-                "variants": variants(PERMUTED),
+                "stream": {
+                    "name": "permuted_pixels",
+                    "tasks": settings.permutations,
+                    "batch_size": 128,
+                },
+                "variants": PERMUTED,
                 "accuracy_matrix": "seen",
             },
         },
         "columns": {
-            "Split": ("split", "test_average_accuracy", last),
-            "Split, task known": ("split", "test_accuracy_masked", last),
-            "Permuted": ("permuted", "test_average_accuracy", last),
+            "Split": {"test": "split", "metric": "test_average_accuracy"},
+            "Split, task known": {"test": "split", "metric": "test_accuracy_masked"},
+            "Permuted": {"test": "permuted", "metric": "test_average_accuracy"},
         },
-        "published": PUBLISHED if on_mnist and size.name != "quick" else None,
+        "published": PUBLISHED if settings.beside_published and on_mnist else None,
     }
 
+
+EXPERIMENTS = {"der_table": der_table}
 
 if __name__ == "__main__":
     run_recipe(globals())

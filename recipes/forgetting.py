@@ -1,28 +1,63 @@
 """What is left of earlier permutations of the labels: the Fourier paper's figure 15."""
 
+import dataclasses
 from typing import Any
 
 from keras_plastic_launcher import run_recipe
 
-SIZES = {  # quick, medium, paper
-    "data": ("fashion_mnist_small", {"name": "fashion_mnist", "validation": 2000}, "cifar100"),
-    "examples": (5400, 20000, None),
-    "tasks": (5, 5, 10),
-    "batch_size": (64, 64, 250),
-    "width": (8, 8, 64),
-    "learning_rate": (1e-3, 1e-3, 5e-4),
-    "seeds": (2, 3, 10),
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Settings:
+    dataset: str | dict[str, Any]
+    seeds: int
+    examples: int | None = None  # the most to train on; by default all
+    tasks: int
+    batch_size: int
+    width: int  # the channels of the first stage
+    learning_rate: float
+
+
+PRESETS = {
+    "quick": Settings(
+        dataset="fashion_mnist_small",
+        seeds=2,
+        examples=5400,
+        tasks=5,
+        batch_size=64,
+        width=8,
+        learning_rate=1e-3,
+    ),
+    "medium": Settings(
+        dataset={"name": "fashion_mnist", "validation": 2000},
+        seeds=3,
+        examples=20000,
+        tasks=5,
+        batch_size=64,
+        width=8,
+        learning_rate=1e-3,
+    ),
+    "paper": Settings(
+        dataset="cifar100",
+        seeds=10,
+        tasks=10,
+        batch_size=250,
+        width=64,
+        learning_rate=5e-4,
+    ),
 }
 
 
-def forgetting(data: Any, size: Any) -> dict[str, Any]:
-    schedule = {"tasks": size.tasks, "epochs_per_task": 1, "batch_size": size.batch_size}
+def forgetting(settings: Settings, data: Any) -> dict[str, Any]:
     return {
-        "data": data.table(size.examples),
-        "seeds": size.seeds,
-        "stream": {"name": "permuted_labels", **schedule},
-        "model": {"name": "resnet18", "width": size.width},
-        "optimizer": {"name": "adam", "learning_rate": size.learning_rate},
+        "data": data.table(settings.examples),
+        "stream": {
+            "name": "permuted_labels",
+            "tasks": settings.tasks,
+            "epochs_per_task": 1,
+            "batch_size": settings.batch_size,
+        },
+        "model": {"name": "resnet18", "width": settings.width},
+        "optimizer": {"name": "adam", "learning_rate": settings.learning_rate},
         "accuracy_matrix": True,
         "variants": {
             "ReLU": {"model": {"activation": "relu"}},
@@ -31,6 +66,8 @@ def forgetting(data: Any, size: Any) -> dict[str, Any]:
         "report": {"metric": "earlier_tasks_accuracy", "over": "mean"},
     }
 
+
+EXPERIMENTS = {"forgetting": forgetting}
 
 if __name__ == "__main__":
     run_recipe(globals())

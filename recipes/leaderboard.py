@@ -4,24 +4,16 @@ python recipes/leaderboard.py --preset medium                        # an hour o
 python recipes/leaderboard.py --method mine.py:Mine --only FIRE DASH # your own beside a few
 """
 
+import dataclasses
 import zlib
+from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from keras_plastic_launcher import run_recipe
 
-SIZES = {  # quick, medium, paper
-    "data": ("fashion_mnist_small", "fashion_mnist", "fashion_mnist"),
-    "online_tasks": (12, 30, 200),
-    "online_examples": (2000, 2000, 5000),
-    "random_tasks": (8, 20, 200),
-    "examples": (2560, 12800, 12800),
-    "epochs": (5, 15, 60),
-    "seeds": (1, 3, 10),
-    "tuning_seeds": (None, None, [100]),  # without any, each grid gives only its middle value
-}
 FLAGS = {
-    "--method": {"nargs": "+", "action": "extend", "default": [], "help": "add file.py:Name"},
+    "--method": {"nargs": "+", "action": "extend", "help": "add file.py:Name"},
     "--only": {"nargs": "*", "help": "the entries to run beside ReLU and your own"},
 }
 ACTIVATIONS = {
@@ -34,97 +26,200 @@ ACTIVATIONS = {
     "Layer norm": {"normalization": "layer"},
 }
 STRENGTHS = [1e-2, 1e-3, 1e-4]
-METHODS: dict[str, Any] = {  # its name, the setting to tune with its grid, and any others
-    "L2": ("l2", "l2", [1e-3, 1e-4, 1e-5], {}),
-    "L2 init": ("l2_init", "strength", STRENGTHS, {}),
-    "Spectral": ("spectral", "strength", STRENGTHS, {}),
-    "Parseval": ("parseval", "strength", STRENGTHS, {}),
-    "Wasserstein": ("wasserstein", "strength", [1e-1, 1e-2, 1e-3], {}),
-    "ReDo": ("redo", "threshold", [0, 0.01, 0.1], {"period": 200, "zero_moments": False}),
-    "Continual backprop": ("continual_backprop", "replacement_rate", STRENGTHS, {}),
-    "Weight resets": ("selective_reinitialization", "share", [0.2, 0.05, 0.01], {"period": 200}),
-    "Shrink and perturb": ("shrink_and_perturb", "perturb", [3e-2, 1e-2, 3e-3], {}),
-    "Streaming EWC": ("streaming_ewc", "strength", [100, 1, 0.01], {}),
-    "UPGD": ("upgd", "noise", [1e-2, 1e-3, 1e-4], {"weight_decay": 1e-3}),
-    "Weight clipping": ("weight_clipping", "factor", [1, 2, 4], {}),
-    "Normalize and project": ("normalize_and_project", "period", [1, 10, 100], {}),
-    "Hare and tortoise": ("hare_and_tortoise", "momentum", [0.8, 0.9, 0.99], {"period": 100}),
-    "FIRE ‡": ("fire", "iterations", [5, 10, 20], {}),
-    "DASH ‡": ("dash", "floor", [0.1, 0.3, 0.5], {}),
-    "Shrink per task ‡": ("shrink_and_perturb", "shrink", [0.2, 0.4, 0.8], {"every": "task"}),
-    "Optimizer reset ‡": ("reset_optimizer", None, None, {}),
-    "Fresh network ‡": ("fresh_network", None, None, {}),
+
+
+class Method(NamedTuple):
+    """A method's name, the setting to tune with its three values, and any that are fixed."""
+
+    name: str
+    key: str | None = None
+    values: Sequence[float] = ()
+    fixed: Mapping[str, Any] = {}
+
+
+METHODS = {  # ‡ marks those that are told where tasks end
+    "L2": Method("l2", "l2", [1e-3, 1e-4, 1e-5]),
+    "L2 init": Method("l2_init", "strength", STRENGTHS),
+    "Spectral": Method("spectral", "strength", STRENGTHS),
+    "Parseval": Method("parseval", "strength", STRENGTHS),
+    "Wasserstein": Method("wasserstein", "strength", [1e-1, 1e-2, 1e-3]),
+    "ReDo": Method(
+        "redo", "threshold", [0, 0.01, 0.1], fixed={"period": 200, "zero_moments": False}
+    ),
+    "Continual backprop": Method("continual_backprop", "replacement_rate", STRENGTHS),
+    "Weight resets": Method(
+        "selective_reinitialization", "share", [0.2, 0.05, 0.01], fixed={"period": 200}
+    ),
+    "Shrink and perturb": Method("shrink_and_perturb", "perturb", [3e-2, 1e-2, 3e-3]),
+    "Streaming EWC": Method("streaming_ewc", "strength", [100, 1, 0.01]),
+    "UPGD": Method("upgd", "noise", [1e-2, 1e-3, 1e-4], fixed={"weight_decay": 1e-3}),
+    "Weight clipping": Method("weight_clipping", "factor", [1, 2, 4]),
+    "Normalize and project": Method("normalize_and_project", "period", [1, 10, 100]),
+    "Hare and tortoise": Method(
+        "hare_and_tortoise", "momentum", [0.8, 0.9, 0.99], fixed={"period": 100}
+    ),
+    "FIRE ‡": Method("fire", "iterations", [5, 10, 20]),
+    "DASH ‡": Method("dash", "floor", [0.1, 0.3, 0.5]),
+    "Shrink per task ‡": Method(
+        "shrink_and_perturb", "shrink", [0.2, 0.4, 0.8], fixed={"every": "task"}
+    ),
+    "Optimizer reset ‡": Method("reset_optimizer"),
+    "Fresh network ‡": Method("fresh_network"),
 }
 
 
-def leaderboard(data: Any, size: Any, flags: Any) -> dict[str, Any]:
-    def test(stream: dict[str, Any], examples: int, rate: float | None = None) -> dict[str, Any]:
-        """With a `rate`, SGD takes one example at a time."""
-        optimizer = {"name": "sgd" if rate else "adam", "learning_rate": rate or 1e-3}
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Settings:
+    dataset: str
+    seeds: int
+    online_tasks: int
+    online_examples: int
+    random_tasks: int  # before the true labels return
+    examples: int  # for the other tests; label noise has two fifths of them
+    epochs: int  # in each task of label noise and of the warm start
+    tuning_seeds: list[int] | None = None  # without any, each grid gives only its middle value
+    extend: int = 0  # how often a grid may grow at the edge where its best lies
+    method: Sequence[str] = ()  # your own, each as file.py:Name
+    only: list[str] | None = None  # the entries to run beside ReLU and your own; by default all
+
+
+PRESETS = {
+    "quick": Settings(
+        dataset="fashion_mnist_small",
+        seeds=1,
+        online_tasks=12,
+        online_examples=2000,
+        random_tasks=8,
+        examples=2560,
+        epochs=5,
+    ),
+    "medium": Settings(
+        dataset="fashion_mnist",
+        seeds=3,
+        online_tasks=30,
+        online_examples=2000,
+        random_tasks=20,
+        examples=12800,
+        epochs=15,
+    ),
+    "paper": Settings(
+        dataset="fashion_mnist",
+        seeds=10,
+        online_tasks=200,
+        online_examples=5000,
+        random_tasks=200,
+        examples=12800,
+        epochs=60,
+        tuning_seeds=[100],
+        extend=2,
+    ),
+}
+
+
+def leaderboard(settings: Settings, data: Any) -> dict[str, Any]:
+    def with_adam(stream: dict[str, Any], examples: int) -> dict[str, Any]:
+        optimizer = {"name": "adam", "learning_rate": 1e-3}
         return {
             "data": data.table(examples),
-            "stream": stream | {"batch_size": 1 if rate else 128},
-            "model": {"name": "mlp", "width": 100 if rate else 128, "depth": 3},
+            "stream": {**stream, "batch_size": 128},
+            "model": {"name": "mlp", "width": 128, "depth": 3},
             "optimizer": optimizer,
-            "variants": _entries(optimizer, size, flags),
-            "report": {"metric": "online_accuracy", "select": "online_accuracy"} if rate else {},
+            "variants": entries(settings, optimizer),
         }
 
-    online = {"name": "permuted_pixels", "tasks": size.online_tasks}
-    memorize = {"name": "recovery", "random_tasks": size.random_tasks, "epochs_per_task": 40}
-    long, held_out = {"epochs_per_task": size.epochs}, f"{data.held_out}_accuracy"
+    sgd = {"name": "sgd", "learning_rate": 0.01}
+    online = {
+        "data": data.table(settings.online_examples),
+        "stream": {"name": "permuted_pixels", "tasks": settings.online_tasks, "batch_size": 1},
+        "model": {"name": "mlp", "width": 100, "depth": 3},
+        "optimizer": sgd,
+        "variants": entries(settings, sgd),
+        "report": {"metric": "online_accuracy", "select": "online_accuracy"},
+    }
+    ordinary = {"name": "stationary", "epochs_per_task": 8}
+    recovery = {
+        "name": "recovery",
+        "random_tasks": settings.random_tasks,
+        "epochs_per_task": 40,
+        "memorized": 1280,
+        "true_epochs": 8,
+    }
+    label_noise = {"name": "label_noise", "tasks": 5, "epochs_per_task": settings.epochs}
+    warm_start = {"name": "warm_start", "epochs_per_task": settings.epochs}
+    held_out = f"{data.held_out}_accuracy"
     return {
-        "tuning_seeds": size.tuning_seeds,
-        "extend": size.tuning_seeds and 2,
+        "tuning_seeds": settings.tuning_seeds,
+        "extend": settings.extend,
         "threads": 1,
         "tests": {
-            "ordinary": test({"name": "stationary", "epochs_per_task": 8}, size.examples),
-            "online": test(online, size.online_examples, rate=0.01),
-            "recovery": test(memorize | {"memorized": 1280, "true_epochs": 8}, size.examples),
-            "label_noise": test({"name": "label_noise", "tasks": 5} | long, size.examples * 2 // 5),
-            "warm_start": test({"name": "warm_start"} | long, size.examples),
+            "ordinary": with_adam(ordinary, settings.examples),
+            "online": online,
+            "recovery": with_adam(recovery, settings.examples),
+            "label_noise": with_adam(label_noise, settings.examples * 2 // 5),
+            "warm_start": with_adam(warm_start, settings.examples),
         },
-        "columns": {  # the test, the metric, and the tasks that are averaged
-            "Online": ("online", "online_accuracy", slice(-3, None)),
-            "Random labels": ("recovery", "train_accuracy", slice(-4, -1)),
-            "True labels after": ("recovery", held_out, slice(-1, None)),
-            "Ordinary task": ("ordinary", held_out, slice(-1, None)),
-            "Label noise": ("label_noise", held_out, slice(-1, None)),
-            "Warm start": ("warm_start", held_out, slice(-1, None)),
+        "columns": {  # each averages the tasks [start:stop], or else takes the last one
+            "Online": {"test": "online", "metric": "online_accuracy", "start": -3},
+            "Random labels": {
+                "test": "recovery",
+                "metric": "train_accuracy",
+                "start": -4,
+                "stop": -1,
+            },
+            "True labels after": {"test": "recovery", "metric": held_out},
+            "Ordinary task": {"test": "ordinary", "metric": held_out},
+            "Label noise": {"test": "label_noise", "metric": held_out},
+            "Warm start": {"test": "warm_start", "metric": held_out},
         },
     }
 
 
-def _entries(optimizer: dict[str, Any], size: Any, flags: Any) -> dict[str, Any]:
+def entries(settings: Settings, optimizer: dict[str, Any]) -> dict[str, Any]:
+    """Returns the variants of a test with that optimizer."""
     import keras
 
-    def grid(key: str | None, values: list[Any] | None) -> dict[str, Any]:
-        """Whatever has no setting of its own tunes the rate."""
-        values = values or [optimizer["learning_rate"] * factor for factor in (3, 1, 0.3)]
-        key = f"methods.{key}" if key else "optimizer.learning_rate"
-        return {"grid": {key: values if size.tuning_seeds else values[1:2]}}
+    def grid(key: str, values: Sequence[float]) -> dict[str, Any]:
+        return {key: list(values) if settings.tuning_seeds else [values[1]]}
 
-    entries = {name: {"model": model} | grid(None, None) for name, model in ACTIVATIONS.items()}
-    for label, (name, key, values, others) in METHODS.items():
-        entries[label] = {"methods": [{"name": name, **others}]} | grid(key, values)
-    entries["Normalize and project"]["model"] = {"normalization": "layer"}
+    # Whatever has no setting of its own tunes the rate.
+    rates = [optimizer["learning_rate"] * factor for factor in (3, 1, 0.3)]
+    rate_grid = grid("optimizer.learning_rate", rates)
+    variants: dict[str, Any] = {
+        label: {"model": model, "grid": rate_grid} for label, model in ACTIVATIONS.items()
+    }
+    for label, method in METHODS.items():
+        variants[label] = {
+            "methods": [{"name": method.name, **method.fixed}],
+            "grid": grid(f"methods.{method.key}", method.values) if method.key else rate_grid,
+        }
+    variants["Normalize and project"]["model"] = {"normalization": "layer"}
     if optimizer["name"] != "sgd":
-        entries["UPGD"]["optimizer"] = {"name": "sgd", "learning_rate": 0.2}
+        variants["UPGD"]["optimizer"] = {"name": "sgd", "learning_rate": 0.2}
     if keras.backend.backend() == "tensorflow":  # XLA sorts slowly on a CPU
-        entries["Wasserstein"]["plan"] = "graph"
-    names = {name.removesuffix(" ‡"): name for name in entries}
-    if unknown := set(flags.only or []) - set(names):
-        raise ValueError(f"--only has no entry {min(unknown)!r}. It takes: {', '.join(names)}.")
-    kept = ["ReLU", *(names if flags.only is None else flags.only)]
-    own = {_with_version(name): {"methods": [name]} | grid(None, None) for name in flags.method}
-    return {names[name]: entries[names[name]] for name in kept} | own
+        variants["Wasserstein"]["plan"] = "graph"
+    if settings.only is not None:
+        variants = chosen(variants, ["ReLU", *settings.only])
+    for name in settings.method:
+        variants[with_version(name)] = {"methods": [name], "grid": rate_grid}
+    return variants
 
 
-def _with_version(name: str) -> str:
-    """A changed file is a new entry, so that it does not inherit the old one's runs."""
+def chosen(variants: dict[str, Any], names: list[str]) -> dict[str, Any]:
+    """Returns the variants of those names, which are their labels without the mark ‡."""
+    labels = {label.removesuffix(" ‡"): label for label in variants}
+    for name in names:
+        if name not in labels:
+            raise ValueError(f"--only has no entry {name!r}. It takes: {', '.join(labels)}.")
+    return {labels[name]: variants[labels[name]] for name in names}
+
+
+def with_version(name: str) -> str:
+    """Returns a label with the file's checksum, so that a changed file inherits no old runs."""
     file = Path(name.rpartition(":")[0]).expanduser()
     return f"{name} #{zlib.crc32(file.read_bytes()):08x}" if file.is_file() else name
 
+
+EXPERIMENTS = {"leaderboard": leaderboard}
 
 if __name__ == "__main__":
     run_recipe(globals())

@@ -1,47 +1,86 @@
 """Tasks of two classes, each with a head of its own: the deep-prior paper's table 2."""
 
+import dataclasses
+from pathlib import Path
 from typing import Any
 
 from keras_plastic_launcher import SEARCH_FLAGS, run_recipe
 
+FUNCTIONS = Path(__file__).absolute().parent / "functions" / "deep_priors.py"
 FLAGS = SEARCH_FLAGS | {"--prior": {"help": "a name or an architecture, in place of the search"}}
-PAPERS = {"space": "paper", "reward": "adam"}
-SEARCHES = (
-    {"max_trials": 25, "max_flops": 1e7, "max_features": 2048, "examples": 1000},
-    {"max_trials": 200, "max_flops": 2e7, "max_features": 4096, "examples": 2000},
-    {"max_trials": 2500, "max_flops": None, "max_features": 20000, **PAPERS},
-)
-SIZES = {  # quick, medium, paper
-    "data": ("fashion_mnist_small", "fashion_mnist", "fashion_mnist"),
-    "search": SEARCHES,
-    "seeds": (2, 3, 10),
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Settings:
+    dataset: str
+    seeds: int
+    prior: str | None = None  # by default the best of a search on the first task
+    trials: int  # of a search
+    max_flops: float | None = None  # by default no limit
+    max_features: int
+    examples: int | None = None  # for a reward; by default the search's own number
+    reward: str
+    space: str | None = None  # by default the search's own
+    learner: str | None = None  # likewise
+    pure: bool = False  # only priors that look at no data
+
+    def search_options(self) -> dict[str, Any]:
+        """Returns the arguments of `kp.search.run`."""
+        return {
+            "max_trials": self.trials,
+            "max_flops": self.max_flops,
+            "max_features": self.max_features,
+            "examples": self.examples,
+            "reward": self.reward,
+            "space": self.space,
+            "learner": self.learner,
+            "calibrate": not self.pure,
+        }
+
+
+PRESETS = {
+    "quick": Settings(
+        dataset="fashion_mnist_small",
+        seeds=2,
+        trials=25,
+        max_flops=1e7,
+        max_features=2048,
+        examples=1000,
+        reward="ridge",
+    ),
+    "medium": Settings(
+        dataset="fashion_mnist",
+        seeds=3,
+        trials=200,
+        max_flops=2e7,
+        max_features=4096,
+        examples=2000,
+        reward="ridge",
+    ),
+    "paper": Settings(
+        dataset="fashion_mnist",
+        seeds=10,
+        trials=2500,
+        max_features=20000,
+        reward="adam",
+        space="paper",
+    ),
 }
 
 
-def multi_head(data: Any, size: Any, flags: Any) -> dict[str, Any]:
-    import keras_plastic as kp
-
-    tasks = kp.streams.split_classes(data.loaded, classes_per_task=2, class_order="sorted")
-    if not (prior := flags.prior):  # as in the paper, the search sees only the first task
-        found = data.search("search", flags, classes=[0, 1], **size.search)
-        prior = found.best[0]["architecture"]
-
-    def accuracies(seed: int) -> dict[str, float]:
-        encoder = data.encoder(prior, seed, tasks[0].classes)
-        clf = kp.IncrementalClassifier(encoder, head=kp.incremental.MultiHead(seed=seed))
-        for task in tasks:
-            clf.learn(*task.arrays())
-        scores = {f"Classes {t.classes}": clf.score(*t.arrays("test"), task=t.index) for t in tasks}
-        return scores | {"Mean": sum(scores.values()) / len(tasks)}
-
+def multi_head(settings: Settings, data: Any) -> dict[str, Any]:
     return {
-        "seeds": size.seeds,
-        "stream": f"{len(tasks)} tasks of two classes, tested at the end",
-        "model": f"a softmax head for each task, on {prior}",
-        "optimizer": "adam",
-        "variants": {prior: accuracies},
+        "data": data.table_with_test_split(),
+        "function": {
+            "name": f"{FUNCTIONS}:multi_head",
+            "prior": settings.prior,
+            "search": settings.search_options(),
+        },
+        "variants": {"A head a task": {}},
     }
 
+
+EXPERIMENTS = {"multi_head": multi_head}
 
 if __name__ == "__main__":
     run_recipe(globals())

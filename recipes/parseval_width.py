@@ -1,32 +1,42 @@
 """Parseval's default strength at several widths: the same at each, or scaled as its authors do."""
 
+import dataclasses
 from typing import Any
 
 from keras_plastic_launcher import run_recipe
 
-STRENGTH = 1e-3
-SIZES = {  # quick, medium, paper
-    "data": ("fashion_mnist_small", "fashion_mnist", "mnist"),
-    "examples": (1280, 1280, 25600),
-    "tasks": (4, 10, 100),
-    "seeds": (2, 3, 10),
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Settings:
+    dataset: str
+    seeds: int
+    examples: int
+    tasks: int
+    widths: tuple[int, ...] = (32, 128, 256)
+    strength: float = 1e-3  # at every width, or if it is scaled at a width of 64
+
+
+PRESETS = {
+    "quick": Settings(dataset="fashion_mnist_small", seeds=2, examples=1280, tasks=4),
+    "medium": Settings(dataset="fashion_mnist", seeds=3, examples=1280, tasks=10),
+    "paper": Settings(dataset="mnist", seeds=10, examples=25600, tasks=100),
 }
 
 
-def parseval_width(data: Any, size: Any) -> dict[str, Any]:
+def parseval_width(settings: Settings, data: Any) -> dict[str, Any]:
     variants = {}
-    for width in (32, 128, 256):
-        for label, strength in (("Ours", STRENGTH), ("Scaled", STRENGTH * (64 / width) ** 2)):
+    for width in settings.widths:
+        strengths = {"Ours": settings.strength, "Scaled": settings.strength * (64 / width) ** 2}
+        for label, strength in strengths.items():
             variants[f"{label}, width {width}"] = {
                 "model": {"width": width},
                 "methods": [{"name": "parseval", "strength": strength}],
             }
     return {
-        "data": data.table(size.examples),
-        "seeds": size.seeds,
+        "data": data.table(settings.examples),
         "stream": {
             "name": "random_labels",
-            "tasks": size.tasks,
+            "tasks": settings.tasks,
             "epochs_per_task": 40,
             "batch_size": 128,
         },
@@ -35,6 +45,8 @@ def parseval_width(data: Any, size: Any) -> dict[str, Any]:
         "variants": variants,
     }
 
+
+EXPERIMENTS = {"parseval_width": parseval_width}
 
 if __name__ == "__main__":
     run_recipe(globals())

@@ -1,43 +1,41 @@
 """Pixels, random encoders and trained ones: the deep-prior paper's table 1."""
 
+import dataclasses
+from pathlib import Path
 from typing import Any
 
 from keras_plastic_launcher import run_recipe
 
-SIZES = {  # quick, medium, paper
-    "data": ("fashion_mnist_small", "fashion_mnist", "fashion_mnist"),
-    "epochs": (5, 5, 30),
-    "seeds": (2, 3, 10),
+FUNCTIONS = Path(__file__).absolute().parent / "functions" / "deep_priors.py"
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Settings:
+    dataset: str
+    seeds: int
+    epochs: int  # where every weight is trained
+
+
+PRESETS = {
+    "quick": Settings(dataset="fashion_mnist_small", seeds=2, epochs=5),
+    "medium": Settings(dataset="fashion_mnist", seeds=3, epochs=5),
+    "paper": Settings(dataset="fashion_mnist", seeds=10, epochs=30),
 }
 
 
-def prior_baselines(data: Any, size: Any, flags: Any) -> dict[str, Any]:
-    import keras
+def prior_baselines(settings: Settings, data: Any) -> dict[str, Any]:
+    def variant(function: str, **arguments: Any) -> dict[str, Any]:
+        return {"function": {"name": f"{FUNCTIONS}:{function}", **arguments}}
 
-    import keras_plastic as kp
+    variants = {"Linear": variant("on_pixels")}
+    for label, prior in {"LeNet": "lenet", "CNN-2L": "cnn_2l"}.items():
+        variants[f"Random {label}"] = variant("frozen", prior=prior, head="softmax")
+        variants[f"Random {label}, exact head"] = variant("frozen", prior=prior, head="exact")
+        variants[f"Trained {label}"] = variant("trained", prior=prior, epochs=settings.epochs)
+    return {"data": data.table_with_test_split(), "variants": variants}
 
-    def on_pixels(seed: int) -> Any:
-        pixels = keras.Sequential([keras.Input(data.loaded.input_shape), keras.layers.Flatten()])
-        return data.accuracy(pixels, kp.incremental.SoftmaxHead(seed=seed))
 
-    def variants(label: str, prior: str) -> dict[str, Any]:
-        return {
-            f"Random {label}": lambda seed: data.accuracy(
-                data.encoder(prior, seed), kp.incremental.SoftmaxHead(seed=seed)
-            ),
-            f"Random {label}, exact head": lambda seed: data.accuracy(data.encoder(prior, seed)),
-            f"Trained {label}": lambda seed: data.trained_accuracy(prior, seed, size.epochs),
-        }
-
-    priors = variants("LeNet", "lenet") | variants("CNN-2L", "cnn_2l")
-    return {
-        "seeds": size.seeds,
-        "stream": "one task of all classes",
-        "model": "a linear head on pixels, lenet or cnn_2l",
-        "optimizer": f"adam; {size.epochs} epochs where every weight is trained",
-        "variants": {"Linear": on_pixels} | priors,
-    }
-
+EXPERIMENTS = {"prior_baselines": prior_baselines}
 
 if __name__ == "__main__":
     run_recipe(globals())

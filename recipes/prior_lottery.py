@@ -1,58 +1,112 @@
 """Poor, median and good priors with other random weights: the deep-prior paper's figure 3."""
 
-import functools
+import dataclasses
+from pathlib import Path
 from typing import Any
 
 from keras_plastic_launcher import SEARCH_FLAGS, run_recipe
 
+FUNCTIONS = Path(__file__).absolute().parent / "functions" / "deep_priors.py"
 FLAGS = SEARCH_FLAGS | {
     "--trained": {"action": "store_true", "help": "also train every weight, as in figure 4"},
     "--search": {"help": "a search folder to take the priors from"},
 }
-PAPERS = {"space": "paper", "reward": "adam"}
-SEARCHES = (
-    {"max_trials": 25, "max_flops": 1e7, "max_features": 2048, "examples": 1000},
-    {"max_trials": 200, "max_flops": 2e7, "max_features": 4096, "examples": 2000},
-    {"max_trials": 2500, "max_flops": None, "max_features": 20000, **PAPERS},
-)
-SIZES = {  # quick, medium, paper
-    "data": ("fashion_mnist_small", "fashion_mnist", "fashion_mnist"),
-    "search": SEARCHES,
-    "of_each_rank": (2, 2, 6),
-    "epochs": (5, 5, 30),
-    "seeds": (2, 3, 10),
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Settings:
+    dataset: str
+    seeds: int
+    of_each_rank: int  # how many of the worst, of the median and of the best priors
+    trained: bool = False  # also train every weight
+    epochs: int  # of that training
+    search: str | None = None  # an earlier search's folder, in place of a new search
+    trials: int  # of a search
+    max_flops: float | None = None  # by default no limit
+    max_features: int
+    examples: int | None = None  # for a reward; by default the search's own number
+    reward: str
+    space: str | None = None  # by default the search's own
+    learner: str | None = None  # likewise
+    pure: bool = False  # only priors that look at no data
+
+    def search_options(self) -> dict[str, Any]:
+        """Returns the arguments of `kp.search.run`."""
+        return {
+            "max_trials": self.trials,
+            "max_flops": self.max_flops,
+            "max_features": self.max_features,
+            "examples": self.examples,
+            "reward": self.reward,
+            "space": self.space,
+            "learner": self.learner,
+            "calibrate": not self.pure,
+        }
+
+
+PRESETS = {
+    "quick": Settings(
+        dataset="fashion_mnist_small",
+        seeds=2,
+        of_each_rank=2,
+        epochs=5,
+        trials=25,
+        max_flops=1e7,
+        max_features=2048,
+        examples=1000,
+        reward="ridge",
+    ),
+    "medium": Settings(
+        dataset="fashion_mnist",
+        seeds=3,
+        of_each_rank=2,
+        epochs=5,
+        trials=200,
+        max_flops=2e7,
+        max_features=4096,
+        examples=2000,
+        reward="ridge",
+    ),
+    "paper": Settings(
+        dataset="fashion_mnist",
+        seeds=10,
+        of_each_rank=6,
+        epochs=30,
+        trials=2500,
+        max_features=20000,
+        reward="adam",
+        space="paper",
+    ),
 }
 
 
-def prior_lottery(data: Any, size: Any, flags: Any) -> dict[str, Any]:
+def prior_lottery(settings: Settings, data: Any) -> dict[str, Any]:
+    """Its variants are numbered from the worst prior to the best."""
     import keras_plastic as kp
 
-    if flags.search:
-        found = kp.search.results(flags.search)
-    else:
-        found = data.search("search", flags, **size.search)
-    ranked = [trial["architecture"] for trial in reversed(found.best)]
-    each = max(1, min(size.of_each_rank, len(ranked) // 3))
-    middle = (len(ranked) - each) // 2
-    priors = dict.fromkeys([*ranked[:each], *ranked[middle:][:each], *ranked[-each:]])
-
-    def accuracy(kind: str, prior: str, seed: int) -> Any:
-        if kind == "trained":
-            return data.trained_accuracy(prior, seed, size.epochs)
-        return data.accuracy(data.encoder(prior, seed), kp.incremental.SoftmaxHead(seed=seed))
-
+    of_each_rank = settings.of_each_rank
+    if settings.search:  # which may be a short one
+        priors = len(kp.search.results(settings.search).best)
+        of_each_rank = max(1, min(of_each_rank, priors // 3))
+    epochs_by_kind: dict[str, int | None] = {"random": None}
+    if settings.trained:
+        epochs_by_kind["trained"] = settings.epochs
     return {
-        "seeds": size.seeds,
-        "stream": "one task of all classes",
-        "model": "a linear head on priors of a search, from the worst to the best",
-        "optimizer": f"adam; {size.epochs} epochs where every weight is trained",
+        "data": data.table_with_test_split(),
+        "function": {
+            "name": f"{FUNCTIONS}:lottery",
+            "search": settings.search or settings.search_options(),
+            "of_each_rank": of_each_rank,
+        },
         "variants": {
-            f"{rank} {kind}: {prior}": functools.partial(accuracy, kind, prior)
-            for kind in ["random", *["trained"] * flags.trained]
-            for rank, prior in enumerate(priors)
+            f"{place} {kind}": {"function": {"place": place, "epochs": epochs}}
+            for kind, epochs in epochs_by_kind.items()
+            for place in range(3 * of_each_rank)
         },
     }
 
+
+EXPERIMENTS = {"prior_lottery": prior_lottery}
 
 if __name__ == "__main__":
     run_recipe(globals())

@@ -1,5 +1,6 @@
 """An MLP memorizes one random labelling after another: the Fourier paper's figures 4, 9, 16."""
 
+import dataclasses
 from typing import Any
 
 from keras_plastic_launcher import run_recipe
@@ -13,30 +14,73 @@ ACTIVATIONS = {
     "α-ReLU": {"name": "alpha_linear", "activation": "relu", "alpha": 0.5},
     "α-sin": {"name": "alpha_linear", "activation": "sin", "alpha": 0.5},
 }
-SIZES = {  # quick, medium, paper
-    "data": ("fashion_mnist_small", "fashion_mnist", "mnist"),
-    "examples": (2560, 1280, 25600),
-    "tasks": (30, 20, 100),
-    "epochs": (40, 40, 100),
-    "batch_size": (256, 128, 256),
-    "width": (256, 128, 256),
-    "variants": (["ReLU", "Deep Fourier"], ACTIVATIONS, ACTIVATIONS),
-    "seeds": (2, 3, 10),
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Settings:
+    dataset: str
+    seeds: int
+    examples: int
+    tasks: int
+    epochs: int  # in each task
+    batch_size: int
+    width: int
+    variants: list[str]  # those of ACTIVATIONS that run
+
+
+PRESETS = {
+    "quick": Settings(
+        dataset="fashion_mnist_small",
+        seeds=2,
+        examples=2560,
+        tasks=30,
+        epochs=40,
+        batch_size=256,
+        width=256,
+        variants=["ReLU", "Deep Fourier"],
+    ),
+    "medium": Settings(
+        dataset="fashion_mnist",
+        seeds=3,
+        examples=1280,
+        tasks=20,
+        epochs=40,
+        batch_size=128,
+        width=128,
+        variants=list(ACTIVATIONS),
+    ),
+    "paper": Settings(
+        dataset="mnist",
+        seeds=10,
+        examples=25600,
+        tasks=100,
+        epochs=100,
+        batch_size=256,
+        width=256,
+        variants=list(ACTIVATIONS),
+    ),
 }
 
 
-def random_labels(data: Any, size: Any) -> dict[str, Any]:
-    schedule = {"tasks": size.tasks, "epochs_per_task": size.epochs, "batch_size": size.batch_size}
+def random_labels(settings: Settings, data: Any) -> dict[str, Any]:
     return {
-        "data": data.table(size.examples),
-        "seeds": size.seeds,
-        "stream": {"name": "random_labels", **schedule},
-        "model": {"name": "mlp", "width": size.width, "depth": 3},
+        "data": data.table(settings.examples),
+        "stream": {
+            "name": "random_labels",
+            "tasks": settings.tasks,
+            "epochs_per_task": settings.epochs,
+            "batch_size": settings.batch_size,
+        },
+        "model": {"name": "mlp", "width": settings.width, "depth": 3},
         "optimizer": {"name": "adam", "learning_rate": 1e-3},
         "diagnostics": True,
-        "variants": {name: {"model": {"activation": ACTIVATIONS[name]}} for name in size.variants},
+        "variants": {
+            label: {"model": {"activation": ACTIVATIONS[label]}} for label in settings.variants
+        },
     }
 
+
+EXPERIMENTS = {"random_labels": random_labels}
 
 if __name__ == "__main__":
     run_recipe(globals())

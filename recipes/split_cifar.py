@@ -3,48 +3,84 @@
 python recipes/split_cifar.py --preset medium
 """
 
+import dataclasses
 from typing import Any
 
 from keras_plastic_launcher import run_recipe
 
-METHODS = {
-    "Fine-tuning": [],
-    "ER": ["replay"],
-    "ER-ACE": ["er_ace"],
-    "DER++": [{"name": "dark_replay", "alpha": 0.2, "beta": 0.5}],
-    "iCaRL": ["icarl"],
-    "iCaRL, summed": [{"name": "icarl", "reduction": "sum"}],
-    "Joint": ["joint"],
-}
-SIZES = {  # quick, medium, paper
-    "data": ("fashion_mnist_small", "cifar10", "cifar10"),
-    "examples": (2000, None, None),
-    "epochs": (1, 1, 50),
-    "width": (8, 16, 64),
-    "stem": ("imagenet", "imagenet", "small"),
-    "prior": ("lenet", "photos", "photos"),
-    "rates": (None, None, [0.1, 0.03, 0.01]),
-    "seeds": (2, 3, 10),
-    "tuning_seeds": (None, None, [100]),
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Settings:
+    dataset: str
+    seeds: int
+    examples: int | None = None  # the most to train on; by default all
+    epochs: int  # in each task
+    width: int  # the channels of the first stage
+    stem: str
+    prior: str
+    rates: list[float] | None = None  # to tune
+    tuning_seeds: list[int] | None = None  # the grids run on these, and their best on `seeds`
+
+
+PRESETS = {
+    "quick": Settings(
+        dataset="fashion_mnist_small",
+        seeds=2,
+        examples=2000,
+        epochs=1,
+        width=8,
+        stem="imagenet",
+        prior="lenet",
+    ),
+    "medium": Settings(
+        dataset="cifar10",
+        seeds=3,
+        epochs=1,
+        width=16,
+        stem="imagenet",
+        prior="photos",
+    ),
+    "paper": Settings(
+        dataset="cifar10",
+        seeds=10,
+        epochs=50,
+        width=64,
+        stem="small",
+        prior="photos",
+        rates=[0.1, 0.03, 0.01],
+        tuning_seeds=[100],
+    ),
 }
 
 
-def split_cifar(data: Any, size: Any) -> dict[str, Any]:
-    schedule = {"epochs_per_task": size.epochs, "batch_size": 32, "augment": True}
-    variants: dict[str, Any] = {name: {"methods": methods} for name, methods in METHODS.items()}
-    variants["ER-ACE"]["model"] = {"head": "cosine"}  # as in its authors' code
-    variants["Deep prior"] = {"model": {"name": "incremental_classifier", "prior": size.prior}}
+def split_cifar(settings: Settings, data: Any) -> dict[str, Any]:
     return {
-        "data": data.table(size.examples),
-        "seeds": size.seeds,
-        "tuning_seeds": size.tuning_seeds,
-        "stream": {"name": "split_classes", "class_order": "sorted", **schedule},
-        "model": {"name": "resnet18", "width": size.width, "stem": size.stem},
+        "data": data.table(settings.examples),
+        "stream": {
+            "name": "split_classes",
+            "class_order": "sorted",
+            "epochs_per_task": settings.epochs,
+            "batch_size": 32,
+            "augment": True,
+        },
+        "model": {"name": "resnet18", "width": settings.width, "stem": settings.stem},
         "optimizer": {"name": "sgd", "learning_rate": 0.03},
-        "grid": {"optimizer.learning_rate": size.rates},
-        "variants": variants,
+        "variants": {
+            "Fine-tuning": {},
+            "ER": {"methods": ["replay"]},
+            "ER-ACE": {"methods": ["er_ace"], "model": {"head": "cosine"}},  # its authors' head
+            "DER++": {"methods": [{"name": "dark_replay", "alpha": 0.2, "beta": 0.5}]},
+            "iCaRL": {"methods": ["icarl"]},
+            "iCaRL, summed": {"methods": [{"name": "icarl", "reduction": "sum"}]},
+            "Joint": {"methods": ["joint"]},
+            "Deep prior": {"model": {"name": "incremental_classifier", "prior": settings.prior}},
+        },
+        "grid": {"optimizer.learning_rate": settings.rates},
+        "tuning_seeds": settings.tuning_seeds,
     }
 
+
+EXPERIMENTS = {"split_cifar": split_cifar}
 
 if __name__ == "__main__":
     run_recipe(globals())

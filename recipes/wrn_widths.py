@@ -1,55 +1,117 @@
 """Wider and wider ResNets under label noise: the Fourier paper's figure 10."""
 
+import dataclasses
 from typing import Any
 
 from keras_plastic_launcher import run_recipe
 
-RATES = {"optimizer.learning_rate": [5e-3, 1e-3, 5e-4]}
-NINE_RATES = {"optimizer.learning_rate": [1e-2, 5e-3, 3e-3, 2e-3, 1e-3, 5e-4, 3e-4, 2e-4, 1e-4]}
-SIZES = {  # quick, medium, paper
-    "data": ("fashion_mnist_small", {"name": "fashion_mnist", "validation": 2000}, "cifar100"),
-    "examples": (512, 1024, None),
-    "tasks": (3, 10, 10),
-    "epochs": (6, 8, 60),
-    "batch_size": (64, 64, 250),
-    "depth": (10, 10, None),  # the paper gives neither the depth nor the widths
-    "width": (4, 4, None),
-    "width_factors": ([1, 2, 4], [1, 2, 4], [1, 2, 4, 8]),
-    "learning_rate": (1e-3, 1e-3, 5e-4),
-    "rates": ({}, RATES, NINE_RATES),
-    "joint_rates": ({}, {}, RATES),  # tried with each value of a method's own setting
-    "extend": (None, None, 3),
-    "strengths": ([1e-3], [1e-1, 1e-2, 1e-3], [1e-2, 1e-3, 1e-4]),
-    "seeds": (2, 3, 10),
-    "tuning_seeds": (None, [100], [100]),
+THREE_RATES = [5e-3, 1e-3, 5e-4]
+NINE_RATES = [1e-2, 5e-3, 3e-3, 2e-3, 1e-3, 5e-4, 3e-4, 2e-4, 1e-4]
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Settings:
+    dataset: str | dict[str, Any]
+    seeds: int
+    examples: int | None = None  # the most to train on; by default all
+    tasks: int
+    epochs: int  # in each task
+    epochs_on_tiny_imagenet: int | None = None  # in place of `epochs`
+    batch_size: int
+    depth: int | None = None  # by default the zoo's; the paper gives no depth and no widths
+    width: int | None = None  # by default the zoo's
+    width_factors: list[int]
+    learning_rate: float
+    spectral_strengths: list[float]
+    rates_with_method: list[float] | None = None  # tried with each value of a method's setting
+    rates_alone: list[float] | None = None  # for the rest, so that each gets as many trials
+    tuning_seeds: list[int] | None = None  # the grids run on these, and their best on `seeds`
+    extend: int = 0  # how often a grid may grow at the edge where its best lies
+
+
+PRESETS = {
+    "quick": Settings(
+        dataset="fashion_mnist_small",
+        seeds=2,
+        examples=512,
+        tasks=3,
+        epochs=6,
+        batch_size=64,
+        depth=10,
+        width=4,
+        width_factors=[1, 2, 4],
+        learning_rate=1e-3,
+        spectral_strengths=[1e-3],
+    ),
+    "medium": Settings(
+        dataset={"name": "fashion_mnist", "validation": 2000},
+        seeds=3,
+        examples=1024,
+        tasks=10,
+        epochs=8,
+        batch_size=64,
+        depth=10,
+        width=4,
+        width_factors=[1, 2, 4],
+        learning_rate=1e-3,
+        spectral_strengths=[1e-1, 1e-2, 1e-3],
+        rates_alone=THREE_RATES,
+        tuning_seeds=[100],
+    ),
+    "paper": Settings(
+        dataset="cifar100",
+        seeds=10,
+        tasks=10,
+        epochs=60,
+        epochs_on_tiny_imagenet=80,
+        batch_size=250,
+        width_factors=[1, 2, 4, 8],
+        learning_rate=5e-4,
+        spectral_strengths=[1e-2, 1e-3, 1e-4],
+        rates_with_method=THREE_RATES,
+        rates_alone=NINE_RATES,
+        tuning_seeds=[100],
+        extend=3,
+    ),
 }
 
 
-def wrn_widths(data: Any, size: Any) -> dict[str, Any]:
-    grid = size.joint_rates | {"methods.strength": size.strengths}
-    spectral = {"methods": [{"name": "spectral"}], "grid": grid}
-    longer = size.name == "paper" and data.kind == "tiny imagenet"
+def wrn_widths(settings: Settings, data: Any) -> dict[str, Any]:
+    epochs = settings.epochs
+    if settings.epochs_on_tiny_imagenet and data.kind == "tiny imagenet":
+        epochs = settings.epochs_on_tiny_imagenet
     return {
-        "data": data.table(size.examples),
-        "seeds": size.seeds,
-        "tuning_seeds": size.tuning_seeds,
-        "extend": size.extend,
+        "data": data.table(settings.examples),
         "stream": {
             "name": "label_noise",
-            "tasks": size.tasks,
-            "epochs_per_task": 80 if longer else size.epochs,
-            "batch_size": size.batch_size,
+            "tasks": settings.tasks,
+            "epochs_per_task": epochs,
+            "batch_size": settings.batch_size,
         },
-        "model": {"name": "wide_resnet", "depth": size.depth, "width": size.width},
-        "optimizer": {"name": "adam", "learning_rate": size.learning_rate},
+        "model": {"name": "wide_resnet", "depth": settings.depth, "width": settings.width},
+        "optimizer": {"name": "adam", "learning_rate": settings.learning_rate},
         "variants": {
-            "ReLU": {"model": {"activation": "relu"}, "grid": size.rates},
-            "Fourier + spectral": {"model": {"activation": "fourier"}} | spectral,
+            "ReLU": {
+                "model": {"activation": "relu"},
+                "grid": {"optimizer.learning_rate": settings.rates_alone},
+            },
+            "Fourier + spectral": {
+                "model": {"activation": "fourier"},
+                "methods": ["spectral"],
+                "grid": {
+                    "optimizer.learning_rate": settings.rates_with_method,
+                    "methods.strength": settings.spectral_strengths,
+                },
+            },
         },
-        "grid": {"model.width_factor": size.width_factors},
+        "grid": {"model.width_factor": settings.width_factors},
+        "tuning_seeds": settings.tuning_seeds,
+        "extend": settings.extend,
         "report": {"along": "model.width_factor"},
     }
 
+
+EXPERIMENTS = {"wrn_widths": wrn_widths}
 
 if __name__ == "__main__":
     run_recipe(globals())

@@ -21,6 +21,7 @@ import keras_plastic as kp
 from keras_plastic.experiments import _recipes
 from keras_plastic.experiments._config import read_config
 from keras_plastic.experiments._grid import expand
+from keras_plastic.experiments._manifest import sweeps_of
 from keras_plastic_launcher import main
 
 LINES = {
@@ -45,7 +46,11 @@ class FarEnough(BaseException):
 
 
 def first_step_of_the_last_run(config, out, *, overrides=None, **_):
+    if "tests" in config:
+        *_, config = sweeps_of(config).values()
     run = expand(*read_config(config, overrides))[-1].config
+    if "function" in run:  # minutes to hours; tests/search/test_recipes.py runs some
+        raise FarEnough
     stream = {key: value for key, value in run["stream"].items() if key != "epochs_per_task"}
     one_task = {"classes_per_task": 10} if stream["name"] == "split_classes" else {"tasks": 1}
     stream |= {"steps_per_task": 1, "batch_size": 4, **one_task}
@@ -104,9 +109,9 @@ def test_a_command(line, tmp_path, monkeypatch):
         return
     assert program == "python"
     script = ROOT / first / "__main__.py" if (ROOT / first).is_dir() else ROOT / first
-    if script not in _recipes.shipped_sweeps().values():  # a study or a benchmark: minutes to hours
+    if script.parent.name != "recipes" or "--search" in rest:  # minutes to hours, or needs a search
         monkeypatch.setattr(argparse.ArgumentParser, "parse_args", only_the_flags)
-    elif "--dataset" in rest:
+    elif script.stem != "slowly_changing_regression":  # which makes its own data
         rest.append("--dataset=small.npz")
     monkeypatch.syspath_prepend(script.parent)
     monkeypatch.setattr(sys, "argv", [first, *rest])

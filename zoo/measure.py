@@ -1,19 +1,18 @@
-"""Run a card's models, and keep what was measured in zoo/measured/.
+"""Sweep a card's models over their seeds, and keep what was measured in zoo/measured/.
 
 python zoo/measure.py resnet18                       # then: python zoo/write_cards.py
 python zoo/measure.py --validate "conv 64 3x3, avgpool 6/4" --dataset cifar10
 
+The runs are those of recipes/functions/zoo_models.py. An interrupted sweep resumes from its folder
+below runs/. A finished one is deleted, so that the next call measures the code as it is then.
 Priors need whole data sets. It runs on Linux, where it can read the peak of memory.
 """
 
 import argparse
-import functools
 import json
-import math
-import resource
-import time
+import shutil
 import tomllib
-from collections.abc import Callable
+import zlib
 from pathlib import Path
 from typing import Any
 
@@ -21,84 +20,79 @@ import keras_plastic_launcher
 
 keras_plastic_launcher.prepare()
 
-import keras
-
 import keras_plastic as kp
 from keras_plastic._engine import backend_for
-from keras_plastic.training.internal import describe_environment
+from keras_plastic.training.internal import RunFolder
 
-ZOO = Path(__file__).parent
-SEEDS = range(3)
-
-
-def growing_pool(builder: str, arguments: dict[str, Any], seed: int) -> float:
-    stream = kp.streams.class_incremental(
-        kp.data.load(), classes_per_task=2, steps_per_task=160, batch_size=64, seed=seed
-    )
-    model = getattr(kp.zoo, builder)(**arguments, seed=seed)
-    result = kp.train(model, stream, optimizer=keras.optimizers.Adam(1e-3), verbose=False)
-    return float(result.tasks[-1]["test_accuracy"])
+ZOO = Path(__file__).absolute().parent
+FUNCTIONS = ZOO.parent / "recipes" / "functions" / "zoo_models.py"
+SEEDS = [0, 1, 2]
 
 
-def learned(
-    prior: str, data: kp.data.Dataset, seed: int, *, calibrate: bool
-) -> kp.IncrementalClassifier:
-    """After five tasks of disjoint classes. Any calibration sees only the first."""
-    each = math.ceil(data.num_classes / 5)
-    tasks = kp.streams.split_classes(data, classes_per_task=each, class_order="sorted")
-    images = tasks[0].arrays()[0] if calibrate else None
-    encoder = kp.zoo.deep_prior(prior, seed=seed, input_shape=data.input_shape, calibration=images)
-    clf = kp.IncrementalClassifier(encoder)
-    for task in tasks:
-        clf.learn(*task.arrays())
-    return clf
+def source(dataset: str, files: Path | None) -> str:
+    """Returns the data set's file in the folder `files` if there is one, or else its name."""
+    if files and (files / f"{dataset}.npz").exists():
+        return str(files / f"{dataset}.npz")
+    return dataset
 
 
-def source(dataset: str, files: Path | None) -> str | Path:
-    return file if files and (file := files / f"{dataset}.npz").exists() else dataset
-
-
-def disjoint_classes(prior: str, dataset: str | None, files: Path | None, seed: int) -> float:
-    """A prior that was chosen for a `dataset` is calibrated there, and learns all of it."""
-    if dataset:
-        data = kp.data.load(source(dataset, files), validation=0)
+def variant(
+    name: str, card: dict[str, Any], arguments: dict[str, Any], files: Path | None
+) -> dict[str, Any]:
+    """Returns the variant for one entry of a card's `measured`."""
+    if not card.get("prior"):
+        function = {"name": f"{FUNCTIONS}:growing_pool", "builder": name, "arguments": arguments}
+        return {"data": "fashion_mnist_small", "function": function}
+    # A prior that was chosen for a data set is calibrated there, and learns all of it.
+    chosen_for = arguments.get("dataset")
+    if chosen_for:
+        data = {"name": source(chosen_for, files), "validation": 0}
     else:
-        side, _, channels = kp.zoo.deep_prior(prior).input_shape[1:]
-        data = kp.data.load("fashion_mnist", image_size=side, channels=channels)
-    return learned(prior, data, seed, calibrate=bool(dataset)).score(*data.test.arrays())
+        side, _, channels = kp.zoo.deep_prior(name).input_shape[1:]
+        data = {"name": "fashion_mnist", "image_size": side, "channels": channels}
+    return {"data": data, "function": prior_function(name, calibrate=bool(chosen_for))}
 
 
-def over_seeds(trial: Callable[[int], float]) -> dict[str, list[float]]:
-    found: dict[str, list[float]] = {"test_accuracy": [], "seconds": []}
-    for seed in SEEDS:
-        start = time.perf_counter()
-        found["test_accuracy"].append(round(trial(seed), 6))
-        found["seconds"].append(round(time.perf_counter() - start, 1))
-        print(
-            f"seed {seed}: {found['test_accuracy'][-1]:.2%} in {found['seconds'][-1]} s", flush=True
-        )
-    return found
+def prior_function(prior: str, **arguments: Any) -> dict[str, Any]:
+    return {"name": f"{FUNCTIONS}:disjoint_classes", "prior": prior, **arguments}
 
 
-def measure(name: str, card: dict[str, Any], files: Path | None) -> dict[str, Any]:
-    runs = [
-        {"arguments": arguments}
-        | over_seeds(
-            functools.partial(disjoint_classes, name, arguments.get("dataset"), files)
-            if card.get("prior")
-            else functools.partial(growing_pool, name, arguments)
-        )
-        for arguments in card.get("measured", [{}])
-    ]
-    environment = describe_environment("auto", backend_for(kp.zoo.mlp(depth=0)).device(), 1)
+def sweep(config: dict[str, Any], out: Path) -> list[kp.experiments.RunStatus]:
+    """Runs one seed at a time, so that none slows another, and prints the table."""
+    runs = kp.experiments.sweep(config, out, cores=1)
+    for run in runs:
+        if run.state != "done":
+            raise RuntimeError(f"The run in {run.folder} is {run.state}: {run.message}")
+    print(f"\n{kp.experiments.report(out)}")
+    return runs
+
+
+def measure(name: str, card: dict[str, Any], files: Path | None, out: Path) -> dict[str, Any]:
+    """Returns the content of the card's file in zoo/measured/."""
+    entries = {
+        f"{name} {json.dumps(arguments)}": arguments for arguments in card.get("measured", [{}])
+    }
+    variants = {label: variant(name, card, entry, files) for label, entry in entries.items()}
+    runs = sweep({"seeds": SEEDS, "variants": variants}, out)
+    finals = {(run.label, run.seed): RunFolder(run.folder).rows()[-1] for run in runs}
+    config = RunFolder(runs[0].folder).config()
+    assert config
+    environment = config["environment"] | {"device": backend_for(kp.zoo.mlp(depth=0)).device()}
     return {
         "command": f"python zoo/measure.py {name}",
         "environment": {
-            k: environment[k] for k in ("keras", "backend", "device", "cpu", "threads")
+            key: environment[key] for key in ("keras", "backend", "device", "cpu", "threads")
         },
-        "peak_bytes": 1024 * resource.getrusage(resource.RUSAGE_SELF).ru_maxrss,
-        "seeds": list(SEEDS),
-        "runs": runs,
+        "peak_bytes": round(1e9 * max(final["peak_gigabytes"] for final in finals.values())),
+        "seeds": SEEDS,
+        "runs": [
+            {
+                "arguments": arguments,
+                "test_accuracy": [round(finals[label, seed]["test_accuracy"], 6) for seed in SEEDS],
+                "seconds": [round(finals[label, seed]["wall_seconds"], 1) for seed in SEEDS],
+            }
+            for label, arguments in entries.items()
+        ],
     }
 
 
@@ -114,13 +108,17 @@ def main() -> None:
     parser.add_argument("--files", type=Path, help="a folder whose NAME.npz replaces a download")
     options = parser.parse_args()
     if options.validate:
-        data = kp.data.load(source(options.dataset, options.files))
-        clf = learned(options.validate, data, 0, calibrate=True)
-        print(f"Validation accuracy: {clf.score(*data.validation.arrays()):.2%}")
-        return
-    options.out.mkdir(parents=True, exist_ok=True)
-    found = json.dumps(measure(options.card, cards[options.card], options.files), indent=1)
-    (options.out / f"{options.card}.json").write_text(found + "\n", encoding="utf-8")
+        folder = Path("runs", f"zoo-validate-{zlib.crc32(options.validate.encode()):08x}")
+        function = prior_function(options.validate, calibrate=True, split="val")
+        sweep({"data": source(options.dataset, options.files), "function": function}, folder)
+    else:
+        folder = Path("runs", f"zoo-{options.card}")
+        measured = measure(options.card, cards[options.card], options.files, folder)
+        options.out.mkdir(parents=True, exist_ok=True)
+        file = options.out / f"{options.card}.json"
+        file.write_text(json.dumps(measured, indent=1) + "\n", encoding="utf-8")
+    shutil.rmtree(folder)
+    print(f"It is finished, so {folder} has been deleted.")
 
 
 if __name__ == "__main__":

@@ -13,6 +13,7 @@ _SECTIONS = {
     "stream": "class_incremental (the default), random_labels, or another of kp.streams",
     "model": "mlp (the default), resnet18, wide_resnet, vit_tiny, or file.py:function",
     "optimizer": "the name of a Keras optimizer (default: adam)",
+    "function": "file.py:function, a loop of your own in place of a model and its training",
 }
 _SETTINGS = {
     "loss": "the name of a Keras loss (default: cross-entropy)",
@@ -39,11 +40,11 @@ class Override(argparse.Action):
 
 
 def add_config_flags(parser: argparse.ArgumentParser, arguments: list[str]) -> None:
-    """Also declares the dotted flags that `arguments` uses."""
+    """Adds a flag for each key of a configuration, and each dotted one that `arguments` uses."""
     parser.set_defaults(overrides=[])
     parser.epilog = _EPILOG
     for name, text in _SECTIONS.items():
-        flags = [f"--{name}", *["--dataset"] * (name == "data")]
+        flags = ["--data", "--dataset"] if name == "data" else [f"--{name}"]
         parser.add_argument(*flags, action=Override, metavar="NAME", help=text)
     parser.add_argument(
         "--method",
@@ -59,7 +60,7 @@ def add_config_flags(parser: argparse.ArgumentParser, arguments: list[str]) -> N
 
 
 def _key(flag: str) -> str:
-    """Dashes stand for underscores, except in a variant's label."""
+    """Returns a flag's dotted key. Dashes stand for underscores, except in a variant's label."""
     parts = flag.removeprefix("--").split(".")
     return ".".join(
         part if before in ("variants", "colours") else part.replace("-", "_")
@@ -68,12 +69,12 @@ def _key(flag: str) -> str:
 
 
 def overrides(options: argparse.Namespace) -> dict[str, Any]:
-    """Values by their dotted keys, in the order in which to set them."""
+    """Returns the flags' values by their dotted keys, in the order in which to set them."""
     result: dict[str, Any] = {}
     methods: list[str] = []
-    elsewhere = os.path.isfile(options.config or "") and not options.config.endswith(".py")
+    from_toml_file = os.path.isfile(options.config or "") and not options.config.endswith(".py")
     for key, text in options.overrides:
-        if elsewhere and (key in ("data", "data.name") or ".py:" in text):
+        if from_toml_file and (key in ("data", "data.name") or ".py:" in text):
             text = _from_here(text)
         if key == "method":
             methods.append(text)
@@ -85,12 +86,12 @@ def overrides(options: argparse.Namespace) -> dict[str, Any]:
 
 
 def _from_here(text: str) -> str:
-    """A file's paths are relative to the file, but a flag's are relative to this folder."""
+    """Returns a flag's path as an absolute one, since a TOML file's are relative to the file."""
     return str(Path.cwd() / text) if Path(re.sub(r"(?<=\.py):\w+$", "", text)).exists() else text
 
 
 def _value(text: str) -> Any:
-    """A TOML value, as in the file. Anything else is text, and so is a date or a time."""
+    """Returns the text read as a TOML value. Anything else stays text, as do dates and times."""
     if text in ("True", "False"):
         return text == "True"
     try:

@@ -13,7 +13,7 @@ _OPTIONS = {
 
 
 def add_arguments(parser: argparse.ArgumentParser, arguments: list[str]) -> None:
-    parser.add_argument("folder", help="a sweep folder, or a folder with runs below it")
+    parser.add_argument("folder", help="a sweep's or a board's folder, or one with runs below it")
     for name, text in _OPTIONS.items():
         parser.add_argument(f"--{name}", help=text)
     parser.add_argument(
@@ -24,6 +24,6 @@ def add_arguments(parser: argparse.ArgumentParser, arguments: list[str]) -> None
 def execute(options: argparse.Namespace) -> int:
     import keras_plastic as kp
 
-    given = {key: getattr(options, key) for key in (*_OPTIONS, "also")}
-    print(kp.experiments.report(options.folder, **given))
+    arguments = {key: getattr(options, key) for key in (*_OPTIONS, "also")}
+    print(kp.experiments.report(options.folder, **arguments))
     return 0

@@ -6,7 +6,7 @@ import json
 
 
 def add_arguments(parser: argparse.ArgumentParser, arguments: list[str]) -> None:
-    parser.add_argument("folder", help="a sweep folder, or a folder with runs below it")
+    parser.add_argument("folder", help="a sweep's or a board's folder, or one with runs below it")
     parser.add_argument("--json", action="store_true", help="print a JSON list")
 
 

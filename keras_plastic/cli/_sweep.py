@@ -12,9 +12,7 @@ def add_arguments(parser: argparse.ArgumentParser, arguments: list[str]) -> None
         "config", help="a TOML file, or a recipe: its file, or a name such as random_labels"
     )
     parser.add_argument("--out", help="the sweep folder (default: one below runs/)")
-    parser.add_argument(
-        "--preset", choices=["quick", "medium", "paper"], help="the size of a recipe"
-    )
+    parser.add_argument("--preset", help="of a recipe, such as quick, medium or paper")
     parser.add_argument(
         "--seeds", type=int, nargs="+", metavar="N", help="how many seeds, or a list of them"
     )
@@ -27,18 +25,24 @@ def add_arguments(parser: argparse.ArgumentParser, arguments: list[str]) -> None
 
 def execute(options: argparse.Namespace) -> int:
     import keras_plastic as kp
+    from keras_plastic.experiments.internal import find_recipe, seeds_from_flag
 
-    config, changes, name = options.config, overrides(options), Path(options.config).stem
-    if config.endswith(".py") or (re.fullmatch(r"\w+", config) and not Path(config).is_file()):
-        size = options.preset or "quick"
-        dataset = changes.pop("data", None) or changes.pop("data.name", None)
-        config = kp.experiments.preset(config, size=size, dataset=dataset)
-        name = f"{name}-{size}-{Path(config['data']['name']).name}"
+    source = options.config
+    changes = overrides(options)
+    is_name = re.fullmatch(r"\w+", source) and not Path(source).is_file()
+    if is_name or source.endswith(".py"):
+        dataset = changes.pop("data.name", None)
+        dataset = changes.pop("data", dataset)
+        settings = {"seeds": seeds_from_flag(options.seeds)} if options.seeds else {}
+        config, folder = find_recipe(source).configure(options.preset, dataset, settings)
     elif options.preset:
-        raise ValueError(f"--preset is for recipes, and {config} is a TOML file.")
-    if seeds := options.seeds:
-        changes["seeds"] = seeds[0] if len(seeds) == 1 and seeds[0] else seeds
-    out = options.out or Path("runs", name)
+        raise ValueError(f"--preset is for recipes, and {source} is a TOML file.")
+    else:
+        config = source
+        folder = Path("runs", Path(source).stem)
+        if options.seeds:
+            changes["seeds"] = seeds_from_flag(options.seeds)
+    out = options.out or folder
     runs = kp.experiments.sweep(
         config, out, overrides=changes, cores=options.cores, slurm=options.slurm, wait=options.wait
     )

@@ -1,24 +1,15 @@
-"""Running the same variants through several tests, to one table and one figure."""
+"""A board's table, which is over several sweeps: each variant's accuracies, rank and cost."""
 
 import dataclasses
 import functools
 import math
-from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from keras_plastic._base import file_io
 from keras_plastic._base.statistics import mean_and_error
-from keras_plastic._base.text import command_line
-from keras_plastic.experiments._analysis import Candidate, Comparison
-from keras_plastic.experiments._config import read_config
-from keras_plastic.experiments._grid import expand, tuning_seeds_of
-from keras_plastic.experiments._report import report
-from keras_plastic.experiments._setup import setup_text
-from keras_plastic.experiments._sweep import sweep
-from keras_plastic.experiments._tables import Table, figure_text
-from keras_plastic.training.internal import RunFolder, task_rows
+from keras_plastic.experiments._analysis import Candidate
+from keras_plastic.experiments._tables import Column, Table, figure_text
 
 MARGIN = 0.01
 """A smaller lead changes no rank."""
@@ -40,70 +31,51 @@ class Entry:
     seconds: float
 
     def mean(self, column: str) -> float:
-        """An incomplete column counts as 0, however well the surviving seeds did."""
+        """Returns 0 for an incomplete column, however well the surviving seeds did."""
         if column in self.incomplete:
             return 0.0
-        return float(np.mean(self.scores[column] or math.nan))
+        return float(np.mean(self.scores[column])) if self.scores[column] else math.nan
 
 
-def board(config: dict[str, Any], data: str, out: Path) -> int:
-    """Each of `tests` is a sweep, to which the other keys are added. Returns an exit status.
-
-    Each of `columns` is (a test, an accuracy, the slice of its tasks that is averaged). The
-    variants are ranked if each is in every test. `published` has others' figures in percent, by
-    variant and then in the order of the columns.
-    """
-    shared = {k: v for k, v in config.items() if k not in ("tests", "columns", "published")}
-    sweeps = {name: shared | test for name, test in config["tests"].items()}
-    for test in sweeps.values():  # a mistake in the last one must not wait for the others
-        expand(*read_config(test, None))
-    chosen, failed = {}, False
-    for name, test in sweeps.items():
-        runs = sweep(test, out / name)
-        failed |= any(run.state == "failed" for run in runs)
-        report(out / name)
-        found = Comparison(runs, test.get("report", {}), tuning_seeds_of(test)).chosen
-        chosen[name] = {candidate.label: candidate for candidate in found.values()}
-    labels = dict.fromkeys(label for found in chosen.values() for label in found)
-    entries = [
-        _entry(label, {t: c[label] for t, c in chosen.items() if label in c}, config["columns"])
-        for label in labels
-    ]
-    first, ranked = entries[0], all(len(found) == len(labels) for found in chosen.values())
-    if published := config.get("published"):
-        ranked = False
-    if ranked:
-        entries = sorted(entries, key=functools.partial(standing, field=entries))
-    table = table_of(entries, first, config["seeds"], ranked=ranked, published=published)
-    text = f"{setup_text({'data': data, 'command': command_line() or ''})}\n\n{table.text()}\n"
-    for name, content in {"txt": text, "md": table.markdown(), "tex": table.latex()}.items():
-        file_io.write_text(out / f"table.{name}", content)
-    _draw(entries, out / "figure")
-    print(f"\n{text}figure.png and the tables are in {out}, and each test's report is below it.")
-    return int(failed)
-
-
-def _entry(label: str, tests: dict[str, Candidate], columns: dict[str, Any]) -> Entry:
-    scores, incomplete = dict[str, list[float]](), set()
-    for column, (test, metric, tasks) in columns.items():
-        if test not in tests:
-            scores[column] = []
+def entry_of(label: str, tests: dict[str, Candidate], columns: dict[str, Any]) -> Entry:
+    """Returns a variant's results, from its chosen runs in each of the tests that it is in."""
+    scores: dict[str, list[float]] = {title: [] for title in columns}
+    incomplete = set()
+    for title, column in columns.items():
+        candidate = tests.get(column["test"])
+        if candidate is None:
             continue
-        done = [task_rows(tests[test].histories[seed]) for seed in tests[test].seeds("done")]
-        scores[column] = [float(np.mean([row[metric] for row in rows[tasks]])) for rows in done]
-        if len(done) < max(1, len(tests[test].runs)):
-            incomplete.add(column)
-    times = (
-        [RunFolder(run.folder).status()["seconds"] for run in test.runs if run.state == "done"]
-        for test in tests.values()
+        for seed in candidate.seeds("done"):
+            values = candidate.curve(seed, column["metric"])[column["start"] : column["stop"]]
+            if not values:
+                raise ValueError(f"The runs of {label!r} have no value for {title!r}: {column}")
+            scores[title].append(float(np.mean(values)))
+        if len(scores[title]) < max(1, len(candidate.runs)):
+            incomplete.add(title)
+    seconds = 0.0
+    for candidate in tests.values():
+        times = list(candidate.scores("seconds", "last").values())
+        seconds += float(np.median(times)) if times else math.nan
+    return Entry(label, scores, incomplete, seconds)
+
+
+class Standing(NamedTuple):
+    """A variant's worst rank in any column, and its largest gap to a column's best."""
+
+    rank: int
+    gap: float
+
+
+def standing(entry: Entry, field: list[Entry]) -> Standing:
+    leads = np.array(
+        [[other.mean(column) - entry.mean(column) for other in field] for column in entry.scores]
     )
-    return Entry(label, scores, incomplete, sum(np.median(t) if t else math.nan for t in times))
+    ahead = (leads > MARGIN).sum(axis=1)
+    return Standing(rank=1 + int(ahead.max()), gap=float(leads.max()))
 
 
-def standing(entry: Entry, field: list[Entry]) -> tuple[int, float]:
-    """(its worst rank, its largest gap to a column's best)."""
-    leads = np.array([[o.mean(c) - entry.mean(c) for o in field] for c in entry.scores])
-    return 1 + int((leads > MARGIN).sum(axis=1).max()), float(leads.max())
+def by_standing(entries: list[Entry]) -> list[Entry]:
+    return sorted(entries, key=functools.partial(standing, field=entries))
 
 
 def table_of(
@@ -114,21 +86,28 @@ def table_of(
     ranked: bool,
     published: dict[str, list[float | None]] | None = None,
 ) -> Table:
+    """Returns the board's table. Costs are relative to the `first` variant's."""
+
     def cell(entry: Entry, column: str) -> str:
         text = figure_text("accuracy", *mean_and_error(entry.scores[column]), digits=1)
+        if column in entry.incomplete:
+            text += "†"
         theirs = dict(zip(entry.scores, (published or {}).get(entry.label, []), strict=False))
-        beside = "" if theirs.get(column) is None else f" ({theirs[column]:.1f})"
-        return text + "†" * (column in entry.incomplete) + beside
+        if theirs.get(column) is not None:
+            text += f" ({theirs[column]:.1f})"
+        return text
 
-    columns = {"Entry": (False, [entry.label for entry in entries])}
-    columns |= {column: (True, [cell(e, column) for e in entries]) for column in first.scores}
+    columns = [Column("Entry", [entry.label for entry in entries], numeric=False)]
+    columns += [Column(title, [cell(entry, title) for entry in entries]) for title in first.scores]
     notes = [f"Accuracy (%), mean ± standard error over the seeds {seeds}."]
     if ranked:
-        ranks, gaps = zip(*(standing(entry, entries) for entry in entries), strict=True)
-        columns["Worst rank"] = True, list(map(str, ranks))
-        columns["Worst gap"] = True, [f"{100 * gap:.1f}" for gap in gaps]
-        costs = (entry.seconds / first.seconds for entry in entries)
-        columns["Cost"] = True, ["–" if math.isnan(cost) else f"{cost:.1f}×" for cost in costs]
+        standings = [standing(entry, entries) for entry in entries]
+        costs = [entry.seconds / first.seconds for entry in entries]
+        columns += [
+            Column("Worst rank", [str(rank) for rank, _ in standings]),
+            Column("Worst gap", [f"{100 * gap:.1f}" for _, gap in standings]),
+            Column("Cost", ["–" if math.isnan(cost) else f"{cost:.1f}×" for cost in costs]),
+        ]
         notes.append("A rank counts only those more than 1 point ahead; a gap is to the best.")
         notes.append(f"Cost is the time of all tests, with compiling, against {first.label}'s.")
     if published:
@@ -138,33 +117,3 @@ def table_of(
     if any(entry.incomplete for entry in entries):
         notes.append("† A seed diverged or failed, so the figure flatters, and is ranked as 0.")
     return Table.of(columns, " ".join(notes))
-
-
-def _draw(entries: list[Entry], stem: Path) -> None:
-    import matplotlib
-    from matplotlib.colors import PowerNorm
-
-    from keras_plastic._base import plotting
-
-    columns = list(entries[0].scores)
-    means = 100 * np.array([[entry.mean(column) for column in columns] for entry in entries])
-    gaps = np.nanmax(means, axis=0) - means
-    with matplotlib.rc_context(plotting.STYLE | {"axes.grid": False}):
-        figure, (axes,) = plotting.panels(1)
-        figure.set_size_inches(3.2 + 0.75 * len(columns), max(2.4, 0.9 + 0.23 * len(entries)))
-        image = axes.imshow(gaps, "Oranges", PowerNorm(0.5, 0, 50), aspect="auto")
-        for (row, place), mean in np.ndenumerate(means):
-            text = (
-                "†"
-                if columns[place] in entries[row].incomplete
-                else f"{mean:.1f}".replace("nan", "–")
-            )
-            colour = "white" if gaps[row, place] > 20 else "black"
-            axes.text(place, row, text, ha="center", va="center", color=colour)
-        axes.set_xticks(range(len(columns)), [column.replace(" ", "\n") for column in columns])
-        axes.set_yticks(range(len(entries)), [entry.label for entry in entries])
-        axes.tick_params(labeltop=True, labelbottom=False, length=0)
-        axes.spines[:].set_visible(False)
-        axes.set_xlabel("Accuracy (%)")
-        figure.colorbar(image, label="Points behind the best", ticks=[0, 1, 5, 20, 50], aspect=40)
-        plotting.save(figure, stem)

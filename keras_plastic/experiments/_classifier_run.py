@@ -1,129 +1,155 @@
-"""An `IncrementalClassifier` through a stream, into a run folder like a trained network's."""
+"""The model `incremental_classifier`: a function that takes a classifier through a stream."""
 
+import functools
+import io
 import time
-import warnings
+import zipfile
+from pathlib import Path
 from typing import Any
 
 import keras
 import numpy as np
 
-from keras_plastic._base.text import changed_run, command_line, differences
+from keras_plastic import zoo
+from keras_plastic._base.example_arrays import scaled
+from keras_plastic._base.seeds import derive_seed, seeded
 from keras_plastic._base.types import Array
+from keras_plastic._keras.batches import sample_of
+from keras_plastic._keras.models import read_model
 from keras_plastic.data import Split
-from keras_plastic.experiments._classifier import encoder_for
 from keras_plastic.experiments._experiment import Experiment
+from keras_plastic.experiments._function_run import RunLog, describe_run, run_in_folder
 from keras_plastic.incremental import IncrementalClassifier
 from keras_plastic.streams import Stream, Task
 from keras_plastic.training import Result
-from keras_plastic.training.internal import (
-    Measures,
-    Progress,
-    RunFolder,
-    Scores,
-    data_checksum,
-    describe_environment,
-    describe_stream,
-    overlapping,
-)
+from keras_plastic.training.internal import Measures, Progress, RunFolder, Scores, overlapping
 
 _BATCH = 4096
+_CALIBRATION_IMAGES = 512
 _SAVE_SECONDS = 120
 _PLAN = "closed form"
+_TINY = 1e-30  # keeps a probability's logarithm finite
+_LEDGERS = ("photos", "rows", "tables")  # the arrays of hashes in a classifier's file
 
 
 def run_classifier(
     experiment: Experiment, stream: Stream, folder: RunFolder, *, verbose: bool
 ) -> Result:
-    """It learns each task's new examples once, so a task counts as one step."""
+    """Runs or resumes it. It learns each task's new examples once, so a task counts as a step."""
     stream.data._require_classes("An incremental_classifier")
-    config = {
-        "command": command_line(),
-        "names": {"data": stream.data.name, "model": "incremental_classifier"},
-        "steps": len(stream),
-        "data_checksum": data_checksum(stream),
-        "environment": describe_environment(_PLAN, "CPU", 1),
-        "settings": describe_stream(stream)
-        | {"model": experiment.config["model"], "seed": experiment.config["seed"]},
-    }
-    with folder.locked():
-        if (stored := folder.config()) is None or not folder.has_work():
-            folder.create(stored := config)
-        if changes := differences(stored["settings"], config["settings"], shared_keys_only=True):
-            raise changed_run(folder.path, changes)
-        if damage := folder.damage():
-            warnings.warn(f"{damage} The run is made again.", stacklevel=2)
-        if damage or folder.status().get("state") != "done":
-            _learn(experiment, stream, folder, verbose)
-        elif verbose:
-            print("This run is already finished.", flush=True)
-    history, model = folder.rows(), keras.saving.load_model(folder.model_file, compile=False)
+    settings = {"model": experiment.config["model"], "seed": experiment.config["seed"]}
+    description = describe_run(
+        stream, settings, model="incremental_classifier", steps=len(stream), plan=_PLAN
+    )
+    body = functools.partial(_learn_tasks, experiment, stream, verbose=verbose)
+    run_in_folder(folder, description, body, verbose=verbose)
+    for checkpoint in folder.checkpoints.glob("*.keras"):
+        checkpoint.unlink()
+    history = folder.rows()
     return Result(
         history=history,
-        model=model,
+        model=keras.saving.load_model(folder.model_file, compile=False),
         plan=_PLAN,
         seconds=folder.status()["seconds"],
         _overlapping=overlapping([stream], history),
     )
 
 
-def _learn(experiment: Experiment, stream: Stream, folder: RunFolder, verbose: bool) -> None:
-    config, rows = experiment.config, folder.rows()
-    saved = [p for p in sorted(folder.checkpoints.glob("*.keras")) if int(p.stem) <= len(rows)]
-    if saved:
-        classifier, rows = IncrementalClassifier.load(saved[-1]), rows[: int(saved[-1].stem)]
+def _learn_tasks(
+    experiment: Experiment, stream: Stream, log: RunLog, *, verbose: bool
+) -> dict[str, Any]:
+    folder = log.folder
+    checkpoints = sorted(folder.checkpoints.glob("*.keras"))  # each is named by its step
+    usable = [path for path in checkpoints if int(path.stem) <= log.earlier_step]
+    if usable:
+        classifier = IncrementalClassifier.load(usable[-1])
+        log.resume_from(int(usable[-1].stem))
     else:
-        encoder = encoder_for(config["model"], experiment.root, stream[0], config["seed"])
-        head, rows = config["model"].get("head", "exact"), []
-        head = {"name": f"{head}_head"} if isinstance(head, str) else head
-        head = experiment.build("object", head, seed=config["seed"])
-        classifier = IncrementalClassifier(encoder, head=head)
-    folder.write_rows(rows)
+        classifier = _new_classifier(experiment, stream[0])
+    score = functools.partial(_score_split, classifier, stream)
+    measures = Measures([stream], score, matrix=experiment.config.get("accuracy_matrix", False))
     saved_at = time.monotonic()
-    started = saved_at - (folder.status().get("seconds", 0) if saved else 0)
-
-    def note(state: str, **details: Any) -> None:
-        progress = {"step": len(rows), "steps": len(stream), "seconds": time.monotonic() - started}
-        folder.write_status({"state": state, **progress, **details})
-
-    def score(task: Task, examples: Split) -> Scores:
-        parts = [
-            _scores(classifier, stream, *task._read(examples, slice(start, start + _BATCH)))
-            for start in range(0, len(examples), _BATCH)
-        ]
-        return Scores(*np.hstack([np.zeros((3, 0)), *parts]))
-
-    measures = Measures([stream], score, matrix=config.get("accuracy_matrix", False))
-    note("running")
     with Progress(len(stream), len(stream), verbose=verbose) as progress:
-        for task in stream[len(rows) :]:
+        for task in stream[log.step :]:
             new = task._examples("train", all_classes=True)._select(task._new_indices("train"))
             if len(new):
                 classifier.learn(*task._read(new, slice(None)))
-            row: dict[str, Any] = {"task": task.index, "step": len(rows) + 1, "task_end": True}
-            row |= {"online_loss": None, "online_accuracy": None}
-            rows.append(row | measures.row(task, rows, task_end=True))
-            folder.append_row(rows[-1])
-            progress.evaluated(len(rows) - 1, rows[-1], "")
-            if len(rows) < len(stream) and time.monotonic() - saved_at > _SAVE_SECONDS:
+            row = {
+                "task": task.index,
+                "step": log.step + 1,
+                "task_end": True,
+                "online_loss": None,
+                "online_accuracy": None,
+                **measures.row(task, log.rows, task_end=True),
+            }
+            log.append(row)
+            progress.evaluated(log.step - 1, row, "")
+            if log.step < len(stream) and time.monotonic() - saved_at > _SAVE_SECONDS:
                 folder.checkpoints.mkdir(exist_ok=True)
-                classifier.save(folder.checkpoints / f"{len(rows):06d}.keras")
+                classifier.save(folder.checkpoints / f"{log.step:06d}.keras")
                 saved_at = time.monotonic()
-            note("running")
     classifier.save(folder.model_file)
-    held = [*classifier.encoder.get_weights(), *classifier.head._state().values()]
-    note("done", stored_bytes=sum(array.nbytes for array in held))
-    for checkpoint in folder.checkpoints.glob("*.keras"):
-        checkpoint.unlink()
+    encoder_bytes = sum(weight.nbytes for weight in classifier.encoder.get_weights())
+    return {"stored_bytes": encoder_bytes + _head_bytes(folder.model_file)}
 
 
-def _scores(classifier: IncrementalClassifier, stream: Stream, x: Array, y: Array) -> Array:
-    """`Scores`, as three rows. A class that it has not learned has no probability."""
-    found = np.zeros((len(y), stream.num_classes))
-    found[:, classifier.classes] = classifier.predict_proba(x) + 1e-30
-    masked = found
+def _new_classifier(experiment: Experiment, first_task: Task) -> IncrementalClassifier:
+    encoder = _encoder(experiment, first_task)
+    head = experiment.config["model"].get("head", "exact")
+    if isinstance(head, str):
+        head = {"name": f"{head}_head"}
+    head = experiment.build("object", head, seed=experiment.config["seed"])
+    return IncrementalClassifier(encoder, head=head)
+
+
+def _encoder(experiment: Experiment, first_task: Task) -> keras.Model:
+    """Builds or loads the encoder. A prior that needs calibrating sees only the first task."""
+    model = experiment.config["model"]
+    seed = experiment.config["seed"]
+    shape = first_task._data._one_shape("An incremental_classifier")
+    if "prior" in model:
+        rows = np.sort(sample_of(len(first_task._train), _CALIBRATION_IMAGES))
+        x, _ = first_task._read(first_task._train, rows)
+        return zoo.deep_prior(model["prior"], seed=seed, input_shape=shape, calibration=scaled(x))
+    if ":" not in model["encoder"]:
+        return read_model(experiment.root / Path(model["encoder"]).expanduser())
+    with seeded(derive_seed(seed, "model")):
+        return experiment.build("encoder", {"name": model["encoder"]}, input_shape=shape, seed=seed)
+
+
+def _head_bytes(file: Path) -> int:
+    """Returns the size of the head's arrays in a classifier's file; see docs/formats.md."""
+    total = 0
+    with zipfile.ZipFile(file) as archive:
+        for name in archive.namelist():
+            if name.endswith(".npy") and Path(name).stem not in _LEDGERS:
+                total += np.load(io.BytesIO(archive.read(name))).nbytes
+    return total
+
+
+def _score_split(
+    classifier: IncrementalClassifier, stream: Stream, task: Task, examples: Split
+) -> Scores:
+    parts = [np.zeros((3, 0))]  # a split may be empty
+    for start in range(0, len(examples), _BATCH):
+        x, y = task._read(examples, slice(start, start + _BATCH))
+        parts.append(_score_batch(classifier, stream, x, y))
+    return Scores(*np.hstack(parts))
+
+
+def _score_batch(classifier: IncrementalClassifier, stream: Stream, x: Array, y: Array) -> Array:
+    """Returns three rows: the losses, the hits, and the hits among each task's own classes."""
+    probabilities = np.zeros((len(y), stream.num_classes))  # 0 for a class that is not learned
+    probabilities[:, classifier.classes] = classifier.predict_proba(x) + _TINY
+    within_task = probabilities
     if stream._groups is not None:
-        masked = found * (stream._groups[y][:, None] == stream._groups)
-    found = found if stream._masks is None else masked
-    own = found[np.arange(len(y)), y] / np.maximum(found.sum(axis=1), 1e-30)
-    right = [(each.argmax(axis=1) == y) & (own > 0) for each in (found, masked)]
-    return np.array([-np.log(np.maximum(own, 1e-30)), *right])
+        same_task = stream._groups[y][:, None] == stream._groups
+        within_task = np.where(same_task, probabilities, 0)
+    if stream._masks is not None:  # the stream tells the model each example's task
+        probabilities = within_task
+    totals = np.maximum(probabilities.sum(axis=1), _TINY)
+    of_label = probabilities[np.arange(len(y)), y] / totals
+    losses = -np.log(np.maximum(of_label, _TINY))
+    hits = (probabilities.argmax(axis=1) == y) & (of_label > 0)
+    hits_within_task = (within_task.argmax(axis=1) == y) & (of_label > 0)
+    return np.array([losses, hits, hits_within_task])

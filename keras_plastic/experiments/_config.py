@@ -11,17 +11,22 @@ from typing import Any, TypeAlias
 from keras_plastic._base import checks
 
 Config: TypeAlias = Mapping[str, Any] | str | os.PathLike[str]
-SECTIONS = ("data", "stream", "model", "optimizer")
+SECTIONS = ("data", "stream", "model", "optimizer", "function")
 _LENGTHS = ("stream.epochs_per_task", "stream.steps_per_task")
 
 
 def read_config(config: Config, overrides: Mapping[str, Any] | None) -> tuple[dict[str, Any], Path]:
-    """(plain data with every section as a table, the folder that its paths are relative to)."""
+    """Returns the configuration, and the folder that its paths are relative to.
+
+    The configuration is plain data, with the `overrides` in it and every section as a table.
+    """
     if isinstance(config, Mapping):
-        content, root = config, Path.cwd()
+        content = config
+        root = Path.cwd()
     elif isinstance(config, str | os.PathLike):
         path = Path(config).expanduser()
-        content, root = _read_toml(path), path.absolute().parent
+        content = _read_toml(path)
+        root = path.absolute().parent
         if not content:
             raise ValueError(f"{path} is empty.")
     else:
@@ -60,6 +65,8 @@ def _read_toml(path: Path) -> dict[str, Any]:
 
 
 def _plain(content: Mapping[str, Any]) -> dict[str, Any]:
+    """Returns a deep copy that holds only what JSON can."""
+
     def convert(value: Any) -> Any:
         if isinstance(value, os.PathLike):
             return os.fspath(value)
@@ -78,7 +85,7 @@ def _plain(content: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def with_tables(config: dict[str, Any]) -> dict[str, Any]:
-    """Spell out the short forms: a name stands for `{name = ...}`, and one method for a list."""
+    """Spells out the short forms: a name stands for `{name = ...}`, and one method for a list."""
 
     def table(key: str, value: Any) -> dict[str, Any]:
         if not isinstance(value, str | dict):
@@ -94,17 +101,18 @@ def with_tables(config: dict[str, Any]) -> dict[str, Any]:
 
 
 def full_key(key: str, value: Any) -> str:
-    """Text that is given for a whole section is its name, and leaves its other keys alone."""
+    """Returns the key that `value` is set at. Text for a whole section sets only its name."""
     return f"{key}.name" if key in SECTIONS and isinstance(value, str) else key
 
 
 def with_value(config: dict[str, Any], key: str, value: Any) -> dict[str, Any]:
-    """A copy with `value` at a key such as "model.width" or "methods.0.strength".
+    """Returns a copy with `value` at a key such as "model.width" or "methods.0.strength".
 
     The position may be left out of a list of one. A task's length in epochs replaces one in steps,
     and the other way round.
     """
-    key, result = full_key(key, value), copy.deepcopy(config)
+    key = full_key(key, value)
+    result = copy.deepcopy(config)
     place: Any = result
     *parents, last = key.split(".")
     for part in parents:
@@ -114,17 +122,23 @@ def with_value(config: dict[str, Any], key: str, value: Any) -> dict[str, Any]:
         place = place[slot]
     place, slot = _slot(place, last, key)
     if key in _LENGTHS and value is not None:
-        drop_length(place)
+        remove_length(place)
     place[slot] = copy.deepcopy(value)
     return with_tables(result)
 
 
-def drop_length(stream: dict[str, Any]) -> bool:
-    """Take a task's length out of that table, and say whether it had one."""
-    return any([stream.pop(key.partition(".")[2], None) is not None for key in _LENGTHS])  # noqa: C419
+def has_length(stream: dict[str, Any]) -> bool:
+    """Returns whether that table gives a task's length, in epochs or in steps."""
+    return any(stream.get(key.removeprefix("stream.")) is not None for key in _LENGTHS)
+
+
+def remove_length(stream: dict[str, Any]) -> None:
+    for key in _LENGTHS:
+        stream.pop(key.removeprefix("stream."), None)
 
 
 def _slot(place: Any, part: str, key: str) -> tuple[Any, Any]:
+    """Returns the list or table that one `part` of a dotted `key` points into, and its index."""
     if isinstance(place, list):
         if part.isdigit() and int(part) < len(place):
             return place, int(part)

@@ -9,24 +9,27 @@ import unicodedata
 import warnings
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from keras_plastic._base import checks
-from keras_plastic.experiments._classifier import is_classifier
 from keras_plastic.experiments._config import (
     SECTIONS,
     check_keys,
-    drop_length,
     full_key,
+    has_length,
+    remove_length,
     with_tables,
     with_value,
 )
-from keras_plastic.experiments._experiment import KEYS, Experiment
-from keras_plastic.experiments._registry import folded
+from keras_plastic.experiments._experiment import FUNCTION_KEYS, KEYS, Experiment, is_classifier
+from keras_plastic.experiments._registry import normalized_name
 
 _RUN_KEYS = [key for key in KEYS if key != "seed"]
 _SWEEP_KEYS = ["seeds", "tuning_seeds", "variants", "grid", "extend", "threads", "slurm", "report"]
 _UNSET = object()
+# Of a folder's name. A stored sweep finds its runs by those names, so these must never change.
+_MOST_WORDS = 12
+_LONGEST_PREFIX = 60
 
 
 @dataclasses.dataclass(frozen=True)
@@ -48,19 +51,26 @@ class PlannedRun:
 
     @property
     def title(self) -> str:
-        return ", ".join(
-            filter(None, [self.label, settings_text(self.settings), f"seed {self.seed}"])
-        )
+        parts = [self.label, settings_text(self.settings), f"seed {self.seed}"]
+        return ", ".join(part for part in parts if part)
+
+
+class AddedValue(NamedTuple):
+    """A value by which `extend` has widened one variant's grid."""
+
+    label: str
+    key: str
+    value: float
 
 
 def settings_text(settings: dict[str, Any]) -> str:
-    """With each key cut to its last part, where that is unambiguous."""
-    short = [key.rpartition(".")[2] for key in settings]
-    keys = [
-        s if short.count(s) == 1 and s != "name" else k
-        for s, k in zip(short, settings, strict=True)
-    ]
-    return ", ".join(f"{k}={_value_text(v)}" for k, v in zip(keys, settings.values(), strict=True))
+    """Returns "key=value, ...", with each key cut to its last part where that is unambiguous."""
+    last_parts = [key.rpartition(".")[2] for key in settings]
+    texts = []
+    for last, (key, value) in zip(last_parts, settings.items(), strict=True):
+        unambiguous = last_parts.count(last) == 1 and last != "name"
+        texts.append(f"{last if unambiguous else key}={_value_text(value)}")
+    return ", ".join(texts)
 
 
 def _value_text(value: Any) -> str:
@@ -70,6 +80,7 @@ def _value_text(value: Any) -> str:
 
 
 def shared_part(config: dict[str, Any]) -> dict[str, Any]:
+    """Returns the keys of a sweep that describe its runs, outside the variants and the grid."""
     return {key: value for key, value in config.items() if key in _RUN_KEYS}
 
 
@@ -77,50 +88,82 @@ def expand(
     config: dict[str, Any],
     root: Path,
     overrides: Mapping[str, Any] | None = None,
-    added: Sequence[tuple[str, str, float]] = (),
+    added: Sequence[AddedValue] = (),
 ) -> list[PlannedRun]:
-    """Seed by seed, so that a sweep that is cut short still compares every variant.
+    """Returns every run of a sweep, with its configuration checked.
 
-    `overrides` are in `config` already, and every run must keep them. `added` has more values
-    for the grids, as (label, key, value).
+    They come seed by seed, so that a sweep that is cut short still compares every variant.
+
+    Args:
+        config: The sweep's configuration.
+        root: The folder that its paths are relative to.
+        overrides: They are in `config` already, and every run must keep them.
+        added: More values for the grids.
     """
     check_keys(config, [*_RUN_KEYS, *_SWEEP_KEYS], "the sweep")
-    seeds, points = [*tuning_seeds_of(config), *_seeds(config.get("seeds", 1))], []
-    if len(seeds) > 1 and (
-        fixed := [k for k in ("stream", "model") if "seed" in config.get(k, {})]
-    ):
-        warnings.warn(f"`{fixed[0]}.seed` is set, so it is the same for every seed.", stacklevel=3)
-    shared_grid, variants = _variants(config)
-    keys = [full_key(key, value) for key, value in (overrides or {}).items()]
-    flags = {key: _at(shared_part(config), key) for key in keys}
-    flags = {key: value for key, value in flags.items() if value is not _UNSET}
+    seeds = [*tuning_seeds_of(config), *seeds_of(config)]
+    for section in ("stream", "model", "function"):
+        if len(seeds) > 1 and "seed" in config.get(section, {}):
+            message = f"`{section}.seed` is set, so it is the same for every seed."
+            warnings.warn(message, stacklevel=3)
+    shared = shared_part(config)
+    shared_grid, variants = _grid_and_variants(config)
+    flags = {}
+    for key, value in (overrides or {}).items():
+        key = full_key(key, value)
+        if _at(shared, key) is not _UNSET:
+            flags[key] = _at(shared, key)
+
+    points = []
     for label, variant in variants.items():
         check_keys(variant, [*_RUN_KEYS, "grid"], f"the variant {label!r}")
-        own = with_tables({key: value for key, value in variant.items() if key != "grid"})
-        merged = _merged(shared_part(config), own)
-        grid = {k: v for k, v in shared_grid.items() if _at(own, full_key(k, v[0])) is _UNSET}
-        if is_classifier(merged):  # it has no optimizer to tune
-            grid = {k: v for k, v in grid.items() if k.partition(".")[0] != "optimizer"}
+        sections = with_tables({key: value for key, value in variant.items() if key != "grid"})
+        merged = _merged(shared, sections)
+        grid = {}
+        for key, values in shared_grid.items():
+            set_by_variant = _at(sections, full_key(key, values[0])) is not _UNSET
+            if _applies(key, merged, tuned=True) and not set_by_variant:
+                grid[key] = values
         grid |= _axes(variant.get("grid", {}))
-        grid = {k: v + [x for *where, x in added if where == [label, k]] for k, v in grid.items()}
-        for values in itertools.product(*grid.values()):
-            settings = dict(zip(grid, values, strict=True))
+        for extra in added:
+            if extra.label == label and extra.key in grid:
+                grid[extra.key] = [*grid[extra.key], extra.value]
+        own_flags = {key: value for key, value in flags.items() if _applies(key, merged)}
+        for combination in itertools.product(*grid.values()):
+            settings = dict(zip(grid, combination, strict=True))
             try:
-                point = _point(merged, settings, flags)
-                points.append((label, settings, Experiment.checked(point, root).config))
+                point = Experiment.checked(_point(merged, settings, own_flags), root).config
             except ValueError as error:
                 raise ValueError(f"In the variant {label!r}: {error}") from None
+            points.append((label, settings, point))
     return [
-        PlannedRun(label, settings, seed, _folder(label, settings, seed), point | {"seed": seed})
+        PlannedRun(
+            label=label,
+            settings=settings,
+            seed=seed,
+            folder=_folder(label, settings, seed),
+            config=point | {"seed": seed},
+        )
         for seed in seeds
         for label, settings, point in points
     ]
 
 
+def _applies(key: str, config: dict[str, Any], *, tuned: bool = False) -> bool:
+    """Returns whether a dotted key that the variants share concerns the one with this `config`."""
+    section = key.partition(".")[0]
+    if "function" in config:
+        # A key that no run has is kept, so that it is reported as a mistake.
+        return section in FUNCTION_KEYS or section not in KEYS
+    if tuned and section == "optimizer":
+        return not is_classifier(config)
+    return True
+
+
 def _point(
     config: dict[str, Any], settings: dict[str, Any], flags: dict[str, Any]
 ) -> dict[str, Any]:
-    """`config` with the settings of one point of the grid. No setting or flag is lost in it."""
+    """Returns `config` at one point of the grid, and checks that no setting or flag is lost."""
     for key in sorted(settings, key=lambda key: key.count(".")):  # a table before its keys
         config = with_value(config, key, settings[key])
     for key, value in settings.items():
@@ -135,7 +178,7 @@ def _point(
 
 
 def _holds(config: dict[str, Any], key: str, value: Any) -> bool:
-    """Whether `config` has `value` at `key`. Its tables may have gained keys."""
+    """Returns whether `config` has `value` at `key`. Its tables may have gained keys."""
 
     def within(part: Any, whole: Any) -> bool:
         if isinstance(part, list) and isinstance(whole, list) and len(part) == len(whole):
@@ -149,29 +192,37 @@ def _holds(config: dict[str, Any], key: str, value: Any) -> bool:
 
 
 def _at(place: Any, key: str) -> Any:
-    """The value at a dotted key, or `_UNSET`."""
+    """Returns the value at a dotted key, or `_UNSET`."""
     for part in key.split("."):
         if isinstance(place, list) and not part.isdigit() and len(place) == 1:
             place = place[0]
-        place = {str(i): item for i, item in enumerate(place)} if isinstance(place, list) else place
+        if isinstance(place, list):
+            place = {str(i): item for i, item in enumerate(place)}
         if not isinstance(place, dict) or part not in place:
             return _UNSET
         place = place[part]
     return place
 
 
-def _variants(config: dict[str, Any]) -> tuple[dict[str, list[Any]], dict[str, dict[str, Any]]]:
-    """(the grid that they share, each variant by its label)."""
-    grid, variants = _axes(config.get("grid", {})), config.get("variants")
+def _grid_and_variants(
+    config: dict[str, Any],
+) -> tuple[dict[str, list[Any]], dict[str, dict[str, Any]]]:
+    """Returns the grid that the variants share, and each variant by its label."""
+    grid = _axes(config.get("grid", {}))
+    variants = config.get("variants")
+    if variants is None and "function" in config:
+        return grid, {str(config["function"].get("name")).rpartition(":")[2]: {}}
     if variants is None and "methods" not in grid:
         return grid, {_methods_label(config.get("methods", [])): {}}
     if variants is None:  # each method that the grid lists is a variant, not a setting to tune
         listed = [with_tables({"methods": option}) for option in grid.pop("methods")]
         labels = [_methods_label(variant["methods"]) for variant in listed]
-        return grid, {
-            label if labels.count(label) == 1 else f"{label} {labels[:i].count(label) + 1}": variant
-            for i, (label, variant) in enumerate(zip(labels, listed, strict=True))
-        }
+        variants = {}
+        for i, (label, variant) in enumerate(zip(labels, listed, strict=True)):
+            if labels.count(label) > 1:
+                label = f"{label} {labels[:i].count(label) + 1}"
+            variants[label] = variant
+        return grid, variants
     if not (
         variants
         and isinstance(variants, dict)
@@ -187,29 +238,40 @@ def _variants(config: dict[str, Any]) -> tuple[dict[str, list[Any]], dict[str, d
     return grid, variants
 
 
+def variant_labels(config: dict[str, Any]) -> list[str]:
+    _, variants = _grid_and_variants(config)
+    return list(variants)
+
+
 def _methods_label(methods: list[dict[str, Any]]) -> str:
     names = (str(method.get("name")).rpartition(":")[2] for method in methods)
     return " + ".join(names) or "no method"
 
 
-def _merged(base: dict[str, Any], variant: dict[str, Any]) -> dict[str, Any]:
-    """A variant's section adds to the shared one, unless it names something else."""
-    merged = base | variant
+def _merged(shared: dict[str, Any], variant: dict[str, Any]) -> dict[str, Any]:
+    """Returns a variant's whole configuration.
+
+    Its section adds to the shared one, unless it names something else.
+    """
+    if "function" in variant:  # the rest is there for the variants that train a network
+        shared = {key: value for key, value in shared.items() if key in FUNCTION_KEYS}
+    merged = shared | variant
     for key in SECTIONS:
-        if key in base and key in variant:
-            name = base[key].get("name")
-            if key == "model" and is_classifier(variant) and not is_classifier(base):
-                continue
-            if name is None or folded(variant[key].get("name", name)) == folded(name):
-                shared = dict(base[key])
-                if key == "stream" and drop_length(dict(variant[key])):
-                    drop_length(shared)
-                merged[key] = shared | variant[key]
+        if key not in shared or key not in variant:
+            continue
+        if key == "model" and is_classifier(variant) and not is_classifier(shared):
+            continue
+        name = shared[key].get("name")
+        if name is None or normalized_name(variant[key].get("name", name)) == normalized_name(name):
+            inherited = dict(shared[key])
+            if key == "stream" and has_length(variant[key]):
+                remove_length(inherited)
+            merged[key] = inherited | variant[key]
     return merged
 
 
 def _axes(grid: Any, prefix: str = "") -> dict[str, list[Any]]:
-    """TOML reads an unquoted dotted key as nested tables, which are flattened again here."""
+    """Returns a grid's lists by their dotted keys, which TOML nests if they are not quoted."""
     if isinstance(grid, dict):
         nested = [_axes(value, f"{prefix}.{key}" if prefix else key) for key, value in grid.items()]
         return {key: values for axes in nested for key, values in axes.items()}
@@ -222,12 +284,19 @@ def _axes(grid: Any, prefix: str = "") -> dict[str, list[Any]]:
     return {prefix: grid}
 
 
+def seeds_of(config: dict[str, Any]) -> list[int]:
+    """Returns the seeds that are reported."""
+    return _seeds(config.get("seeds", 1))
+
+
 def tuning_seeds_of(config: dict[str, Any]) -> list[int]:
-    if (listed := config.get("tuning_seeds", [])) == []:
-        return []
+    listed = config.get("tuning_seeds", [])
     if not isinstance(listed, list):
         raise ValueError(f"`tuning_seeds` must be a list. Received: tuning_seeds={listed!r}")
-    if both := set(_seeds(listed)) & set(_seeds(config.get("seeds", 1))):
+    if not listed:
+        return []
+    both = set(_seeds(listed)) & set(seeds_of(config))
+    if both:
         raise ValueError(f"Seed {min(both)} is in both `seeds` and `tuning_seeds`.")
     return _seeds(listed)
 
@@ -242,8 +311,9 @@ def _seeds(seeds: Any) -> list[int]:
 
 
 def _folder(label: str, settings: dict[str, Any], seed: int) -> str:
-    """Readable, safe on every file system, and distinct even where names differ only in case."""
+    """Returns a run's folder: readable, safe on every file system, and distinct in any case."""
     identity = json.dumps([label, settings], sort_keys=True)
+    digest = hashlib.sha256(identity.encode()).hexdigest()[:6]
     words = re.findall(r"[a-z0-9]+(?:\.[0-9]+)?", f"{label} {settings_text(settings)}".lower())
-    name = "-".join([*words[:12], ""])[-60:] + hashlib.sha256(identity.encode()).hexdigest()[:6]
-    return f"{name.lstrip('.-')}/seed-{seed}"
+    prefix = "".join(f"{word}-" for word in words[:_MOST_WORDS])[-_LONGEST_PREFIX:]
+    return f"{prefix.lstrip('.-')}{digest}/seed-{seed}"

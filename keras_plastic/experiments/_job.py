@@ -27,6 +27,15 @@ FOLDER_IN_USE = 75
 
 @dataclasses.dataclass(frozen=True)
 class Job:
+    """One run, as plain data that can be sent to another process.
+
+    Attributes:
+        config: The run's configuration.
+        root: The folder that its paths are relative to.
+        folder: The run folder, which is SWEEP/POINT/seed-N.
+        import_path: Where the sweep's own process looks for modules.
+    """
+
     config: dict[str, Any]
     root: str
     folder: str
@@ -37,15 +46,21 @@ class Job:
         return Path(self.folder) / "log.txt"
 
     def __call__(self) -> int:
-        """Run or resume, and return an exit status."""
+        """Runs or resumes, and returns an exit status."""
         sys.path += [entry for entry in self.import_path if entry not in sys.path]
         error_file = Path(self.folder) / ERROR_FILE
         error_file.unlink(missing_ok=True)
         try:
-            _clear_the_way(RunFolder(self.folder))
+            _drop_unusable_checkpoints(RunFolder(self.folder))
             experiment = Experiment.checked(self.config, Path(self.root))
-            others = map(RunFolder, sorted(Path(self.folder).parent.glob("seed-*")))
-            run_experiment(experiment, self.folder, verbose=True, other_seeds=others)
+            point = Path(self.folder).parent
+            run_experiment(
+                experiment,
+                self.folder,
+                verbose=True,
+                sweep_folder=point.parent,
+                other_seeds=[RunFolder(path) for path in sorted(point.glob("seed-*"))],
+            )
         except DivergedError as error:
             print(error)
         except FolderInUseError:
@@ -58,14 +73,14 @@ class Job:
         return 0
 
     def checkpoint(self) -> Any:
-        """What submitit requeues after pre-emption or a time-out: the same job, which resumes."""
+        """Returns what submitit requeues after pre-emption or a time-out: this same job."""
         from submitit.helpers import DelayedSubmission
 
         return DelayedSubmission(self)
 
 
-def _clear_the_way(folder: RunFolder) -> None:
-    """A damaged run that has no checkpoint to go on from starts again."""
+def _drop_unusable_checkpoints(folder: RunFolder) -> None:
+    """Lets a damaged run start again if it has no checkpoint to go on from."""
     if folder.damage():
         with folder.locked():
             if not newest_usable(folder.checkpoints, len(folder.rows())):
@@ -74,17 +89,18 @@ def _clear_the_way(folder: RunFolder) -> None:
 
 
 def thread_limits(threads: int) -> dict[str, str]:
-    """The variables that hold TensorFlow, JAX and NumPy to that many threads."""
+    """Returns the variables that hold TensorFlow, JAX and NumPy to that many threads."""
     names = "TF_NUM_INTRAOP_THREADS", "TF_NUM_INTEROP_THREADS", "PJRT_NPROC"
     return dict.fromkeys((*names, "OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"), str(threads))
 
 
 def serve() -> None:
-    """Run the job on each line of stdin, and answer on stdout with its exit status.
+    """Runs the job on each line of stdin, and answers on stdout with its exit status.
 
     When stdin closes, the job saves and the process stops.
     """
-    jobs, answers = queue.SimpleQueue[Job](), os.dup(1)
+    jobs = queue.SimpleQueue[Job]()
+    answers = os.dup(1)  # stdout itself goes to each job's log
 
     def listen() -> None:
         with open(0, "rb", buffering=0, closefd=False) as lines:  # a buffer's lock would block exit

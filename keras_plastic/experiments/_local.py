@@ -32,10 +32,11 @@ _REUSE_SECONDS = 120
 
 
 class Worker:
-    """Starts with one job. A job's output goes to its log."""
+    """A process that runs jobs in turn, starting with `job`. A job's output goes to its log."""
 
     def __init__(self, job: Job, environment: dict[str, str]) -> None:
-        self._born, self._codes = time.monotonic(), queue.SimpleQueue[int]()
+        self._started = time.monotonic()
+        self._codes = queue.SimpleQueue[int]()
         job.log.parent.mkdir(parents=True, exist_ok=True)
         with job.log.open("ab") as log:
             self._process = subprocess.Popen(
@@ -61,33 +62,34 @@ class Worker:
     def start(self, job: Job) -> None:
         job.log.parent.mkdir(parents=True, exist_ok=True)
         job.log.touch()
-        self.job, self._read = job, job.log.stat().st_size
+        self.job = job
+        self._log_position = job.log.stat().st_size
         with contextlib.suppress(BrokenPipeError):  # it died at once, which `poll` will show
             self._input.write(json.dumps(dataclasses.asdict(job)).encode() + b"\n")
             self._input.flush()
 
     def poll(self) -> int | None:
-        """The job's exit status, once it has ended."""
+        """Returns the job's exit status, once it has ended."""
         return self._process.poll() if self._codes.empty() else self._codes.get()
 
     @property
     def reusable(self) -> bool:
-        """Loading the backend can take longer than a short run, so those share a process.
+        """Whether it may take another job, since loading the backend can outlast a short run.
 
         An old process holds old graphs, and a user's code may have changed anything in it.
         """
-        young = time.monotonic() - self._born < _REUSE_SECONDS
+        young = time.monotonic() - self._started < _REUSE_SECONDS
         return young and self._process.poll() is None and not imports_code(self.job.config)
 
     def new_lines(self) -> list[str]:
         with self.job.log.open("rb") as log:
-            log.seek(self._read)
+            log.seek(self._log_position)
             whole = b"".join(line for line in log if line.endswith(b"\n"))
-        self._read += len(whole)
+        self._log_position += len(whole)
         return whole.decode(errors="replace").splitlines()
 
     def stop(self) -> None:
-        """Tell it to save and end."""
+        """Tells it to save and end."""
         with contextlib.suppress(BrokenPipeError):
             self._input.close()
 
@@ -99,11 +101,12 @@ _MOST_RELAYED = 6  # with more runs than this, their own lines stay in their log
 
 
 class SweepProgress(Display):
-    """Counts in runs, and in fractions of those that are under way."""
+    """A sweep's progress, counted in runs and in fractions of those that are under way."""
 
     def __init__(self, out: Path, runs: list[PlannedRun], *, verbose: bool) -> None:
         super().__init__(len(runs), verbose=verbose)
-        self._out, self._ended = out, 0
+        self._out = out
+        self._ended = 0
         self._runs = {str((out / run.folder).absolute()): run for run in runs}
 
     def relay(self, job: Job, lines: list[str]) -> None:
@@ -113,8 +116,9 @@ class SweepProgress(Display):
                     self.say(f"[{self._runs[job.folder].title}] {line}")
 
     def refresh(self, running: list[Job]) -> None:
-        found = [RunFolder(job.folder).status() for job in running]
-        partly = sum(status["step"] / status["steps"] for status in found if status)
+        statuses = [RunFolder(job.folder).status() for job in running]
+        # A function's number of steps is not known until it ends.
+        partly = sum(status["step"] / status["steps"] for status in statuses if status.get("steps"))
         if self._ended + partly:
             self.advance(self._ended + partly, f"{self._ended}/{len(self._runs)} runs ended")
 
@@ -127,19 +131,21 @@ class SweepProgress(Display):
 
 
 def run_locally(jobs: list[Job], cores: int, threads: int, progress: SweepProgress) -> None:
-    """Run the jobs, as many at a time as fit. One that is running elsewhere is waited for."""
+    """Runs the jobs, as many at a time as fit. One that is running elsewhere is waited for."""
     slots = _slots(cores, threads)
-    waiting, busy, idle = collections.deque(jobs), dict[int, Worker](), dict[int, Worker]()
+    waiting = collections.deque(jobs)
+    busy: dict[int, Worker] = {}
+    idle: dict[int, Worker] = {}
     progress.say(f"Running {min(len(slots), len(jobs))} at a time, with {threads} thread(s) each.")
     try:
         while waiting or busy:
-            for slot in range(len(slots)):
-                if slot not in busy and (job := _next_job(waiting, progress)):
-                    if slot in idle:
-                        busy[slot] = idle.pop(slot)
-                        busy[slot].start(job)
-                    else:
-                        busy[slot] = Worker(job, slots[slot])
+            for slot, environment in enumerate(slots):
+                job = None if slot in busy else _next_job(waiting, progress)
+                if job and slot in idle:
+                    busy[slot] = idle.pop(slot)
+                    busy[slot].start(job)
+                elif job:
+                    busy[slot] = Worker(job, environment)
             time.sleep(_POLL_SECONDS)
             for slot, worker in list(busy.items()):
                 code = worker.poll()
@@ -163,8 +169,10 @@ def _retire(workers: list[Worker]) -> None:
 
 
 def _next_job(waiting: collections.deque[Job], progress: SweepProgress) -> Job | None:
+    """Takes the first job that no other process is running or has finished."""
     for _ in range(len(waiting)):
-        folder = RunFolder((job := waiting.popleft()).folder)
+        job = waiting.popleft()
+        folder = RunFolder(job.folder)
         if folder.in_use():
             waiting.append(job)
         elif folder.status().get("state") in ("done", "diverged") and not folder.damage():
@@ -175,12 +183,13 @@ def _next_job(waiting: collections.deque[Job], progress: SweepProgress) -> Job |
 
 
 def _ended(job: Job, code: int, waiting: collections.deque[Job], progress: SweepProgress) -> None:
+    """Queues the job again, or records why its process ended if the job itself could not."""
     if code == FOLDER_IN_USE:
         waiting.append(job)
         return
     error_file = Path(job.folder) / ERROR_FILE
-    known = RunFolder(job.folder).status().get("state") == "failed" and code == 1
-    if code and not (known or error_file.exists()):
+    explained = RunFolder(job.folder).status().get("state") == "failed" and code == 1
+    if code and not (explained or error_file.exists()):
         cause = f"was ended by signal {-code}" if code < 0 else f"exited with status {code}"
         with contextlib.suppress(OSError):  # a full disk must not stop the other runs
             file_io.write_text(error_file, f"Its process {cause}; see log.txt.\n")
@@ -188,7 +197,10 @@ def _ended(job: Job, code: int, waiting: collections.deque[Job], progress: Sweep
 
 
 def _slots(cores: int, threads: int) -> list[dict[str, str]]:
-    """The environment of each process that may run at once: one per GPU, if there are any."""
-    count, limits = max(1, cores // threads), thread_limits(threads)
-    own = usable_gpus()[:count]
-    return [limits | {"CUDA_VISIBLE_DEVICES": gpu} for gpu in own] or [limits] * count
+    """Returns the environment of each process that may run at once: one per GPU, if any."""
+    count = max(1, cores // threads)
+    limits = thread_limits(threads)
+    gpus = usable_gpus()[:count]
+    if gpus:
+        return [limits | {"CUDA_VISIBLE_DEVICES": gpu} for gpu in gpus]
+    return [limits] * count

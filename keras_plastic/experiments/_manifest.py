@@ -1,4 +1,4 @@
-"""`sweep.json`: which runs a sweep folder holds."""
+"""What a folder holds: sweep.json lists a sweep's runs, and board.json a board's sweeps."""
 
 import contextlib
 import dataclasses
@@ -8,18 +8,22 @@ from typing import Any
 import filelock
 
 from keras_plastic import formats
+from keras_plastic._base import checks
 from keras_plastic._base.text import changed_run, differences
-from keras_plastic.experiments._config import with_value
-from keras_plastic.experiments._experiment import essence
-from keras_plastic.experiments._grid import PlannedRun
+from keras_plastic.experiments._config import check_keys, with_value
+from keras_plastic.experiments._experiment import result_settings
+from keras_plastic.experiments._grid import PlannedRun, seeds_of, variant_labels
 from keras_plastic.training.internal import RunFolder
+
+_BOARD_KEYS = ("tests", "columns", "published")
 
 
 @dataclasses.dataclass(frozen=True)
 class Manifest:
-    """The content of the file.
+    """The content of sweep.json.
 
     Attributes:
+        runs: Every run that was ever planned and has begun, and those that are planned now.
         threads: For each run. Kept, because the last bits of a result depend on it.
         report: The defaults of `report`.
         shared: The part of the configuration that is outside the variants and the grid.
@@ -43,49 +47,155 @@ class Manifest:
         for run in runs:
             if PurePosixPath(run.folder).is_absolute() or ".." in PurePosixPath(run.folder).parts:
                 raise ValueError(f"{out / 'sweep.json'} names a run outside it: {run.folder}")
-        parts = [content[k] for k in ("threads", "report", "shared", "tuning_seeds", "commands")]
-        return cls(runs, *parts)
+        return cls(
+            runs=runs,
+            threads=content["threads"],
+            report=content["report"],
+            shared=content["shared"],
+            tuning_seeds=content["tuning_seeds"],
+            commands=content["commands"],
+        )
+
+    def started_runs(self, out: Path) -> list[PlannedRun]:
+        return [run for run in self.runs if RunFolder(out / run.folder).has_work()]
 
     def store(self, out: Path, *, keep_threads: bool) -> "Manifest":
-        """Write it, joined with the runs that `out` already holds. Needs `sweep_lock`."""
-        joined, earlier = self, Manifest.read(out)
-        started = (
-            [r for r in earlier.runs if RunFolder(out / r.folder).has_work()] if earlier else []
-        )
+        """Writes it, joined with the runs that `out` already holds. Needs `sweep_lock`."""
+        joined = self
+        earlier = Manifest.read(out)
+        started = earlier.started_runs(out) if earlier else []
         if earlier and started:
             self._refuse_changes(earlier, started, out)
             runs = {run.folder: run for run in [*started, *self.runs]}
             # Variants keep their order, and with it their colours.
             labels = list(dict.fromkeys(run.label for run in [*earlier.runs, *self.runs]))
             ordered = sorted(runs.values(), key=lambda run: (run.seed, labels.index(run.label)))
-            threads = (earlier if keep_threads else self).threads
+            threads = earlier.threads if keep_threads else self.threads
             commands = list(dict.fromkeys([*earlier.commands, *self.commands]))
             joined = dataclasses.replace(self, runs=ordered, threads=threads, commands=commands)
         formats.write_json(out / "sweep.json", "sweep", dataclasses.asdict(joined))
         return joined
 
     def _refuse_changes(self, earlier: "Manifest", started: list[PlannedRun], out: Path) -> None:
-        """Old runs stay in the report, so they must be comparable with the new ones."""
+        """Refuses new runs that cannot be compared with the old, which stay in the report."""
         by_point = {PurePosixPath(run.folder).parent: run for run in self.runs}
         by_label = {run.label: run for run in self.runs}
         for old in started:
             point = PurePosixPath(old.folder).parent
-            if new := by_point.get(point) or by_label.get(old.label):
-                sides = [essence(run.config, "seed") for run in (old, new)]
+            new = by_point.get(point, by_label.get(old.label))
+            if new:
+                sides = [result_settings(run.config, seed=False) for run in (old, new)]
                 if point not in by_point:  # they may differ in what is tuned, and in nothing else
                     for key, value in (old.settings | new.settings).items():
                         with contextlib.suppress(ValueError):  # then the difference is elsewhere
                             sides = [with_value(side, key, value) for side in sides]
             else:
-                sides = [essence(earlier.shared), essence(self.shared)]
-            if changes := differences(*sides):
+                sides = [result_settings(earlier.shared), result_settings(self.shared)]
+            changes = differences(*sides)
+            if changes:
                 raise changed_run(out / point, changes)
 
 
 def sweep_lock(out: Path) -> contextlib.AbstractContextManager[Any]:
-    """Held while a sweep decides what is left, and while it submits that."""
+    """Takes the lock that a sweep holds while it decides what is left, and submits that."""
     try:
         out.mkdir(parents=True, exist_ok=True)
         return filelock.FileLock(out / "sweep.lock").acquire()
     except OSError as error:
         raise OSError(f"Cannot write to the folder {out}: {error.strerror}") from None
+
+
+def sweeps_of(config: dict[str, Any]) -> dict[str, dict[str, Any]]:
+    """Returns the configuration of each test: the board's other keys, replaced by the test's."""
+    tests = config["tests"]
+    if not (tests and isinstance(tests, dict) and all(isinstance(t, dict) for t in tests.values())):
+        raise ValueError(
+            f"`tests` must hold one table for each sweep. Received: tests={checks.shown(tests)}"
+        )
+    for name in tests:
+        _check_folder_name(name)
+    shared = {key: value for key, value in config.items() if key not in _BOARD_KEYS}
+    return {name: shared | test for name, test in tests.items()}
+
+
+def _check_folder_name(name: str) -> None:
+    if name == "report" or not name.replace("-", "").replace("_", "").isalnum():
+        raise ValueError(
+            "A test's name is its folder, so it may have only letters, digits, - and _, and "
+            f"cannot be 'report'. Received: {name!r}"
+        )
+
+
+@dataclasses.dataclass(frozen=True)
+class Board:
+    """The content of board.json.
+
+    Attributes:
+        tests: For the folder of each sweep, the "variants" and the "seeds" that the table shows.
+        columns: For each heading, its "test", its "metric", and the "start" and "stop" of the
+            slice of tasks that is averaged.
+        published: Others' figures in percent, by variant and then in the order of the columns.
+    """
+
+    tests: dict[str, dict[str, list[Any]]]
+    columns: dict[str, dict[str, Any]]
+    published: dict[str, list[float | None]]
+
+    @classmethod
+    def planned(cls, config: dict[str, Any], sweeps: dict[str, dict[str, Any]]) -> "Board":
+        columns = config.get("columns")
+        if not (columns and isinstance(columns, dict)):
+            raise ValueError(f"A board needs a table `columns`. Received: columns={columns!r}")
+        tests: dict[str, dict[str, list[Any]]] = {
+            name: {"variants": variant_labels(sweep), "seeds": seeds_of(sweep)}
+            for name, sweep in sweeps.items()
+        }
+        return cls(
+            tests=tests,
+            columns={title: _checked_column(title, columns[title], tests) for title in columns},
+            published=config.get("published", {}),
+        )
+
+    @classmethod
+    def read(cls, out: Path) -> "Board | None":
+        content = formats.read_json(out / "board.json", "board")
+        if content is None:
+            return None
+        for name in content["tests"]:
+            _check_folder_name(name)
+        return cls(content["tests"], content["columns"], content["published"])
+
+    def store(self, out: Path) -> None:
+        if (out / "sweep.json").exists():
+            raise FileExistsError(f"{out} holds a single sweep. Give the board another folder.")
+        out.mkdir(parents=True, exist_ok=True)
+        formats.write_json(out / "board.json", "board", dataclasses.asdict(self))
+
+    def seeds(self) -> list[int]:
+        return list(dict.fromkeys(seed for test in self.tests.values() for seed in test["seeds"]))
+
+    def labels(self) -> list[str]:
+        tests = self.tests.values()
+        return list(dict.fromkeys(label for test in tests for label in test["variants"]))
+
+    def is_ranked(self) -> bool:
+        """Returns whether every variant is in every test, with no published figures beside it."""
+        count = len(self.labels())
+        complete = all(len(test["variants"]) == count for test in self.tests.values())
+        return complete and not self.published
+
+
+def _checked_column(title: str, column: Any, tests: dict[str, Any]) -> dict[str, Any]:
+    if not isinstance(column, dict):
+        raise ValueError(
+            f"The column {title!r} must be a table with a `test` and a `metric`. "
+            f"Received: {checks.shown(column)}"
+        )
+    check_keys(column, ["test", "metric", "start", "stop"], f"the column {title!r}")
+    checks.choice("test", column.get("test"), tests)
+    if "accuracy" not in str(column.get("metric")):
+        raise ValueError(f"The column {title!r} needs an accuracy as its `metric`: {column}")
+    full = {"start": -1, "stop": None, **column}
+    if type(full["start"]) is not int or type(full["stop"]) not in (int, type(None)):
+        raise ValueError(f"`start` and `stop` of the column {title!r} must be integers: {column}")
+    return full

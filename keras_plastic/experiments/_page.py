@@ -6,12 +6,8 @@ from pathlib import Path
 
 from keras_plastic.experiments._analysis import Comparison
 from keras_plastic.experiments._status import summary
-from keras_plastic.experiments._tables import Table, runs_table, settings_table, title_of
+from keras_plastic.experiments._tables import Column, Table, runs_table, settings_table, title_of
 
-_OF_THE_MATRIX = {
-    "tradeoff": "The accuracy on each new task, and on the earlier ones",
-    "matrix": "The accuracy on every task after every task",
-}
 _HEAD = """<!doctype html>
 <html lang="en">
 <meta charset="utf-8">
@@ -40,7 +36,7 @@ def page(
     out: Path,
     figures: list[str],
 ) -> str:
-    """`out` must already hold the `figures`."""
+    """Returns the page. `out` must already hold the `figures`, which it embeds."""
 
     def image(name: str, description: str) -> str:
         content = base64.b64encode((out / f"{name}.png").read_bytes()).decode()
@@ -54,33 +50,37 @@ def page(
         f"<b>Runs:</b> {summary(comparison.runs)}.",
         results.html(),
         image("curves", f"{title_of(comparison.metric)} of each method"),
-        *([image("along", f"The same by {comparison.along}")] if comparison.along else []),
-        "<p class=caption>Bands are one standard error either side of the mean.",
-        *(["<h2>Learning and keeping</h2>"] if "matrix" in figures else []),
-        *(image(name, text) for name, text in _OF_THE_MATRIX.items() if name in figures),
+    ]
+    if comparison.along:
+        parts.append(image("along", f"The same by {comparison.along}"))
+    parts.append("<p class=caption>Bands are one standard error either side of the mean.")
+    if "matrix" in figures:
+        parts += [
+            "<h2>Learning and keeping</h2>",
+            image("tradeoff", "The accuracy on each new task, and on the earlier ones"),
+            image("matrix", "The accuracy on every task after every task"),
+        ]
+    parts += [
         "<h2>Diagnostics</h2>",
         image("diagnostics", "Every other measurement of each method"),
     ]
     if comparison.tuned:
         parts += ["<h2>Settings tried</h2>", settings_table(comparison).html()]
-    if (troubled := _troubled(comparison)).cells:
-        parts += ["<h2>Runs to look at</h2>", troubled.html()]
+    troubled = [run for run in comparison.runs if run.message or run.state != "done"]
+    if troubled:
+        caption = "Runs that did not finish, or that resumed in another environment."
+        parts += ["<h2>Runs to look at</h2>", runs_table(troubled, caption).html()]
     parts += ["<h2>Environment</h2>", _environment(comparison).html()]
     return _HEAD + "\n".join(parts) + "\n</html>\n"
 
 
-def _troubled(comparison: Comparison) -> Table:
-    runs = [run for run in comparison.runs if run.message or run.state != "done"]
-    return runs_table(runs, "Runs that did not finish, or that resumed in another environment.")
-
-
 def _environment(comparison: Comparison) -> Table:
-    seen: dict[str, dict[str, None]] = {}
-    for config in comparison.configs.values():
+    """Returns each item of the runs' environments, with its distinct values."""
+    items: dict[str, list[str]] = {}
+    for config in comparison.configs:
         for key, value in config["environment"].items():
             if value is not None:
-                seen.setdefault(key, {})[str(value)] = None
-    values = ["; ".join(values) for values in seen.values()]
-    return Table.of(
-        {"Item": (False, list(seen)), "Value": (False, values)}, "Where the runs started."
-    )
+                items.setdefault(key, []).append(str(value))
+    values = ["; ".join(dict.fromkeys(values)) for values in items.values()]
+    columns = [Column("Item", list(items), numeric=False), Column("Value", values, numeric=False)]
+    return Table.of(columns, "Where the runs started.")

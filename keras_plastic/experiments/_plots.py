@@ -1,4 +1,4 @@
-"""A comparison as figures. Imported only when a report is made, since Matplotlib loads slowly."""
+"""A report's figures. Imported only when a report is made, since Matplotlib loads slowly."""
 
 import dataclasses
 from pathlib import Path
@@ -7,21 +7,49 @@ from typing import Any
 import matplotlib
 import numpy as np
 from matplotlib.axes import Axes
-from matplotlib.colors import to_hex, to_rgb
+from matplotlib.colors import PowerNorm, to_hex, to_rgb
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from keras_plastic._base.plotting import STYLE, Style, add_legend, draw_band, panels, save, styles
 from keras_plastic._base.statistics import mean_and_error
 from keras_plastic._base.types import Array
-from keras_plastic.experiments._analysis import Candidate, Comparison, Group
+from keras_plastic.experiments._analysis import (
+    Candidate,
+    Comparison,
+    Group,
+    is_evaluation,
+    is_number,
+)
+from keras_plastic.experiments._board import Entry
 from keras_plastic.experiments._grid import settings_text
 from keras_plastic.experiments._tables import scale_of, title_of
 from keras_plastic.training.internal import KEPT
 
+_NEW = "Accuracy on the new task (%)"
+_EARLIER = "Accuracy on earlier tasks (%)"
+_MOST_POINTS = 20  # of a curve in the trade-off
+_MOST_LABELLED_TASKS = 5  # a larger matrix has no room for numbers in its cells
+_PALEST = 0.65  # the share of white in the colour of the first value of `along`
+
 
 def write_figures(comparison: Comparison, out: Path) -> list[str]:
-    """Each as PNG and PDF. Returns their names."""
+    """Writes each figure as PNG and PDF, and returns their names."""
+    with matplotlib.rc_context(STYLE):
+        figures = {
+            "curves": _curves(comparison, [comparison.metric]),
+            "diagnostics": _curves(comparison, _other_metrics(comparison)),
+        }
+        if comparison.along:
+            figures["along"] = _along(comparison)
+        figures |= _matrix_figures(comparison)
+        for name, figure in figures.items():
+            save(figure, out / name)
+    return list(figures)
+
+
+def _other_metrics(comparison: Comparison) -> list[str]:
+    """Returns the metrics that get a panel of diagnostics.png, with the accuracies first."""
     others = [
         m for m in comparison.metrics if m != comparison.metric and not _repeats(comparison, m)
     ]
@@ -30,49 +58,45 @@ def write_figures(comparison: Comparison, out: Path) -> list[str]:
     if any(m.startswith("test_") for m in others):  # these twins would crowd the figure
         others = [m for m in others if not (m.startswith("val_") and m.endswith(KEPT))]
     others.sort(key=lambda metric: "accuracy" not in metric)
-    with matplotlib.rc_context(STYLE):
-        figures = {
-            "curves": _curves(comparison, [comparison.metric]),
-            "diagnostics": _curves(comparison, others or [comparison.metric]),
-        }
-        if comparison.along:
-            figures["along"] = _along(comparison)
-        names = {group: _name(c, comparison.along) for group, c in comparison.chosen.items()}
-        figures |= matrix_figures(comparison, names, _shaded(comparison))
-        for name, figure in figures.items():
-            save(figure, out / name)
-    return list(figures)
+    return others if others else [comparison.metric]
 
 
 def _repeats(comparison: Comparison, metric: str) -> bool:
-    """Accuracy on all classes says nothing new where every task has all of them."""
-    seen = metric.removesuffix("_all")
-    return seen != metric and all(row[metric] in (None, row[seen]) for row in _rows(comparison))
+    """Returns whether it is an accuracy on all classes, where every task has all of them."""
+    plain = metric.removesuffix("_all")
+    rows = _rows(comparison)
+    return plain != metric and all(row.get(metric) in (None, row.get(plain)) for row in rows)
 
 
 def _rows(comparison: Comparison) -> list[dict[str, Any]]:
-    histories = [history for c in comparison.chosen.values() for history in c.histories.values()]
-    return [row for history in histories for row in history]
+    return [row for candidate in comparison.chosen.values() for row in candidate.rows()]
 
 
-def _looks(comparison: Comparison) -> dict[str, Style]:
-    looks = styles(comparison.labels, comparison.baseline)
-    for label in set(looks) & set(comparison.colours):
-        looks[label] = dataclasses.replace(looks[label], color=comparison.colours[label])
-    return looks
+def _styles_by_label(comparison: Comparison) -> dict[str, Style]:
+    by_label = styles(comparison.labels, comparison.baseline)
+    for label in set(by_label) & set(comparison.colours):
+        by_label[label] = dataclasses.replace(by_label[label], color=comparison.colours[label])
+    return by_label
 
 
-def _shaded(comparison: Comparison) -> dict[Group, Style]:
-    """Later values of `along` are darker."""
-    looks, positions, shaded = _looks(comparison), comparison.positions, {}
-    for label, position in comparison.chosen:
-        later = len(positions) - 1 - positions.index(position) if position else 0
-        white = 0.65 * later / max(1, len(positions) - 1)
-        red, green, blue = (white + (1 - white) * part for part in to_rgb(looks[label].color))
-        shaded[label, position] = dataclasses.replace(
-            looks[label], color=to_hex((red, green, blue))
-        )
-    return shaded
+def _styles_by_group(comparison: Comparison) -> dict[Group, Style]:
+    """Returns each variant's style, in darker shades for later values of `along`."""
+    by_label = _styles_by_label(comparison)
+    last = len(comparison.positions) - 1
+    by_group = {}
+    for group in comparison.chosen:
+        before_last = last - comparison.positions.index(group.position) if group.position else 0
+        white = _PALEST * before_last / max(1, last)
+        style = by_label[group.label]
+        red, green, blue = (white + (1 - white) * part for part in to_rgb(style.color))
+        by_group[group] = dataclasses.replace(style, color=to_hex((red, green, blue)))
+    return by_group
+
+
+def _name(candidate: Candidate, along: str | None) -> str:
+    if along is None or along not in candidate.settings:
+        return candidate.label
+    return f"{candidate.label}, {settings_text({along: candidate.settings[along]})}"
 
 
 def _label_values(axes: Axes, metric: str) -> None:
@@ -82,58 +106,51 @@ def _label_values(axes: Axes, metric: str) -> None:
         axes.set_ylim(max(low, -2), min(high, 102))
 
 
+def _any_diverged(comparison: Comparison) -> bool:
+    return any(candidate.seeds("diverged") for candidate in comparison.chosen.values())
+
+
+def _mark_divergence(axes: Axes, x: float, style: Style) -> None:
+    on_lower_edge = axes.get_xaxis_transform()
+    axes.plot(x, 0, "x", color=style.color, markersize=6, transform=on_lower_edge, clip_on=False)
+
+
+# Curves over the tasks or the steps.
+
+
 def _curves(comparison: Comparison, metrics: list[str]) -> Figure:
     figure, all_axes = panels(len(metrics))
-    looks = _shaded(comparison)
+    by_group = _styles_by_group(comparison)
     rows = _rows(comparison)
-    stepless = any(row.get("online_loss", 0) is None for row in rows)  # a classifier's
-    by_task = stepless or all(row["task_end"] for row in rows)
+    evaluations = [row for row in rows if is_evaluation(row)]
+    has_classifier = any(row.get("online_loss", 0) is None for row in evaluations)  # no steps
+    only_task_ends = all(row["task_end"] for row in evaluations)
+    by_task = (has_classifier or only_task_ends) and not comparison.only_functions
     for axes, metric in zip(all_axes, metrics, strict=True):
-        for group, candidate in comparison.chosen.items():
-            _draw(axes, candidate, metric, looks[group], by_task)
-        axes.set_xlabel("Task" if by_task else "Step")
-        axes.xaxis.set_major_locator(MaxNLocator(5, integer=True, steps=[1, 2, 5, 10]))
+        if comparison.only_functions and not _has_curve(comparison, metric):
+            _draw_seeds(axes, comparison, metric, by_group)
+        else:
+            for group, candidate in comparison.chosen.items():
+                _draw_curve(axes, candidate, metric, by_group[group], by_task=by_task)
+            axes.set_xlabel("Task" if by_task else comparison.step_label)
+            axes.xaxis.set_major_locator(MaxNLocator(5, integer=True, steps=[1, 2, 5, 10]))
         _label_values(axes, metric)
-    entries = [(_legend_text(c, comparison.along), looks[g]) for g, c in comparison.chosen.items()]
-    if any(candidate.seeds("diverged") for candidate in comparison.chosen.values()):
+    entries = [
+        (_legend_text(candidate, comparison.along), by_group[group])
+        for group, candidate in comparison.chosen.items()
+    ]
+    if _any_diverged(comparison):
         entries.append(("diverged seed", Style("0.4", "x", ":")))
     add_legend(figure, entries)
     return figure
 
 
-def _along(comparison: Comparison) -> Figure:
-    """Each run's score against the values of `along`, which are spaced evenly."""
-    beside = {"train_accuracy"} & set(comparison.metrics) - {comparison.metric}
-    metrics, positions, looks = (
-        [*beside, comparison.metric],
-        comparison.positions,
-        _looks(comparison),
+def _has_curve(comparison: Comparison, metric: str) -> bool:
+    return any(
+        len(candidate.curve(seed, metric)) > 1
+        for candidate in comparison.chosen.values()
+        for seed in candidate.records
     )
-    figure, all_axes = panels(len(metrics))
-    x = np.arange(len(positions))
-    for axes, metric in zip(all_axes, metrics, strict=True):
-        for label, style in looks.items():
-            everywhere = comparison.chosen.get((label, ""))
-            candidates = [comparison.chosen.get((label, p), everywhere) for p in positions]
-            scores = [c.scores(metric, comparison.over) if c else {} for c in candidates]
-            draw_band(axes, x, [[scale_of(metric) * v for v in s.values()] for s in scores], style)
-            for place, candidate in enumerate(candidates):
-                if candidate and candidate.seeds("diverged"):
-                    _mark_divergence(axes, place, style)
-        axes.set_xticks(x, [position.strip('"') for position in positions])
-        axes.set_xlabel(str(comparison.along).rpartition(".")[2].replace("_", " ").capitalize())
-        _label_values(axes, metric)
-        axes.set_title("After the last task" if comparison.over == "last" else "Mean over tasks")
-    entries = list(looks.items())
-    if any(candidate.seeds("diverged") for candidate in comparison.chosen.values()):
-        entries.append(("diverged seed", Style("0.4", "x", "none")))
-    add_legend(figure, entries)
-    return figure
-
-
-def _name(candidate: Candidate, along: str | None) -> str:
-    position = settings_text({k: v for k, v in candidate.settings.items() if k == along})
-    return ", ".join(filter(None, [candidate.label, position]))
 
 
 def _legend_text(candidate: Candidate, along: str | None) -> str:
@@ -142,52 +159,115 @@ def _legend_text(candidate: Candidate, along: str | None) -> str:
     return f"{_name(candidate, along)} (n = {len(candidate.seeds('done'))}{note})"
 
 
-def _draw(axes: Axes, candidate: Candidate, metric: str, style: Style, by_task: bool) -> None:
-    def curve(seed: int) -> list[tuple[float, float]]:
-        return [
-            (row["task"] + 1 if by_task else row["step"], scale_of(metric) * row[metric])
-            for row in candidate.histories[seed]
-            if row.get(metric) is not None and (row["task_end"] or not by_task)
-        ]
+def _draw_seeds(axes: Axes, comparison: Comparison, metric: str, looks: dict[Group, Style]) -> None:
+    """Draws a dot for each seed of each variant, for a metric that has only a final value."""
+    for place, (group, candidate) in enumerate(comparison.chosen.items()):
+        values = [scale_of(metric) * score for score in candidate.scores(metric, "last").values()]
+        style = looks[group]
+        axes.plot([place] * len(values), values, style.marker, color=style.color, alpha=0.7)
+        if candidate.seeds("diverged"):
+            _mark_divergence(axes, place, style)
+    axes.set(xticks=[], xlim=(-0.5, len(comparison.chosen) - 0.5), xlabel="A dot for each seed")
 
-    if curves := [points for seed in candidate.seeds("done") if (points := curve(seed))]:
+
+def _points(rows: list[dict[str, Any]], metric: str, by_task: bool) -> list[tuple[float, float]]:
+    """Returns one run's curve. A function's row is always drawn at its step."""
+    points = []
+    for row in rows:
+        if "final" in row or not is_number(row.get(metric)):
+            continue
+        value = scale_of(metric) * row[metric]
+        if not (by_task and is_evaluation(row)):
+            points.append((row["step"], value))
+        elif row["task_end"]:
+            points.append((row["task"] + 1, value))
+    return points
+
+
+def _draw_curve(
+    axes: Axes, candidate: Candidate, metric: str, style: Style, *, by_task: bool
+) -> None:
+    """Draws the band of the finished seeds, and each diverged one dotted up to a cross."""
+    curves = {seed: _points(r.rows, metric, by_task) for seed, r in candidate.records.items()}
+    finished = [curves[seed] for seed in candidate.seeds("done") if curves[seed]]
+    if finished:
         # Tasks counted in epochs can end at other steps for other seeds, so the curves are joined
         # on the first one's points.
-        x = [position for position, _ in curves[0]]
-        values = np.array([np.interp(x, *np.transpose(points)) for points in curves])
+        x = [position for position, _ in finished[0]]
+        values = np.array([np.interp(x, *np.transpose(points)) for points in finished])
         draw_band(axes, x, values.T, style)
     for run in candidate.runs:
-        if run.state == "diverged":
-            if points := curve(run.seed):
-                axes.plot(*zip(*points, strict=True), color=style.color, linestyle=":", linewidth=1)
-            tasks_done = sum(row["task_end"] for row in candidate.histories[run.seed])
-            _mark_divergence(axes, tasks_done + 1 if by_task else run.step, style)
+        if run.state != "diverged":
+            continue
+        if curves[run.seed]:
+            axes.plot(*np.transpose(curves[run.seed]), color=style.color, ls=":", linewidth=1)
+        rows = candidate.records[run.seed].rows
+        if by_task and all(is_evaluation(row) for row in rows):
+            _mark_divergence(axes, sum(row["task_end"] for row in rows) + 1, style)
+        else:
+            _mark_divergence(axes, run.step, style)
 
 
-def _mark_divergence(axes: Axes, x: float, style: Style) -> None:
-    on_lower_edge = axes.get_xaxis_transform()
-    axes.plot(x, 0, "x", color=style.color, markersize=6, transform=on_lower_edge, clip_on=False)
+# Scores against a setting.
 
 
-_NEW, _EARLIER = "Accuracy on the new task (%)", "Accuracy on earlier tasks (%)"
-_MOST_POINTS = 20
-_MOST_LABELLED = 5
+def _along(comparison: Comparison) -> Figure:
+    """Returns each run's score against the values of `along`, which are spaced evenly."""
+    metrics = [comparison.metric]
+    if "train_accuracy" in comparison.metrics and comparison.metric != "train_accuracy":
+        metrics.insert(0, "train_accuracy")
+    positions = comparison.positions
+    by_label = _styles_by_label(comparison)
+    figure, all_axes = panels(len(metrics))
+    x = np.arange(len(positions))
+    for axes, metric in zip(all_axes, metrics, strict=True):
+        for label, style in by_label.items():
+            everywhere = comparison.chosen.get(Group(label, ""))  # a variant without that setting
+            candidates = [comparison.chosen.get(Group(label, p), everywhere) for p in positions]
+            scores = [c.scores(metric, comparison.over) if c else {} for c in candidates]
+            draw_band(axes, x, [[scale_of(metric) * v for v in s.values()] for s in scores], style)
+            for place, candidate in enumerate(candidates):
+                if candidate and candidate.seeds("diverged"):
+                    _mark_divergence(axes, place, style)
+        axes.set_xticks(x, [position.strip('"') for position in positions])
+        axes.set_xlabel(str(comparison.along).rpartition(".")[2].replace("_", " ").capitalize())
+        _label_values(axes, metric)
+        if not comparison.only_functions:
+            axes.set_title(
+                "After the last task" if comparison.over == "last" else "Mean over tasks"
+            )
+    entries = list(by_label.items())
+    if _any_diverged(comparison):
+        entries.append(("diverged seed", Style("0.4", "x", "none")))
+    add_legend(figure, entries)
+    return figure
 
 
-def matrix_figures(
-    comparison: Comparison, names: dict[Group, str], looks: dict[Group, Style]
-) -> dict[str, Figure]:
-    """Of the split that the report's metric is of. Overlapping tasks have none."""
-    held = [m.removesuffix("_forgetting") for m in comparison.metrics if m.endswith("_forgetting")]
-    on_validation = held == ["val"] or (comparison.metric.startswith("val_") and "val" in held)
-    key = "val_" * on_validation + "task_accuracies"
-    found = {group: 100 * candidate.matrices(key) for group, candidate in comparison.chosen.items()}
-    found = {group: matrices for group, matrices in found.items() if len(matrices)}
-    if not (held and found):
+# Accuracy matrices.
+
+
+def _matrix_figures(comparison: Comparison) -> dict[str, Figure]:
+    """Returns the figures of the split that the report's metric is of, if it has matrices."""
+    splits = [split for split in ("val", "test") if f"{split}_forgetting" in comparison.metrics]
+    if not splits:  # overlapping tasks have none
         return {}
-    tradeoff = _tradeoff([(matrices, looks[group]) for group, matrices in found.items()])
-    add_legend(tradeoff, [(names[group], looks[group]) for group in found])
-    means = {names[group]: matrices.mean(axis=0) for group, matrices in found.items()}
+    on_validation = "val" in splits and (splits == ["val"] or comparison.metric.startswith("val_"))
+    key = "val_task_accuracies" if on_validation else "task_accuracies"
+    by_group = _styles_by_group(comparison)
+    curves = []
+    legend = []
+    means = {}
+    for group, candidate in comparison.chosen.items():
+        matrices = 100 * candidate.matrices(key)
+        if len(matrices):
+            name = _name(candidate, comparison.along)
+            curves.append((matrices, by_group[group]))
+            legend.append((name, by_group[group]))
+            means[name] = matrices.mean(axis=0)
+    if not means:
+        return {}
+    tradeoff = _tradeoff(curves)
+    add_legend(tradeoff, legend)
     return {"matrix": _heat_maps(means), "tradeoff": tradeoff}
 
 
@@ -195,11 +275,13 @@ def _heat_maps(matrices: dict[str, Array]) -> Figure:
     figure, all_axes = panels(len(matrices))
     for axes, (name, matrix) in zip(all_axes, matrices.items(), strict=True):
         rows, columns = matrix.shape
-        edges = 0.5, columns + 0.5, rows + 0.5, 0.5
+        edges = 0.5, columns + 0.5, rows + 0.5, 0.5  # so that tasks count from 1
         image = axes.imshow(matrix, "viridis", vmin=0, vmax=100, extent=edges)
-        for (i, j), value in np.ndenumerate(matrix) if columns <= _MOST_LABELLED else ():
-            text, colour = f"{value:.0f}".replace("nan", ""), "black" if value > 60 else "white"
-            axes.text(j + 1, i + 1, text, ha="center", va="center", color=colour, size=7)
+        if columns <= _MOST_LABELLED_TASKS:
+            for (i, j), value in np.ndenumerate(matrix):
+                text = "" if np.isnan(value) else f"{value:.0f}"
+                colour = "black" if value > 60 else "white"
+                axes.text(j + 1, i + 1, text, ha="center", va="center", color=colour, size=7)
         axes.set(title=name, xlabel="Tested on task", ylabel="After task")
         axes.grid(False)
         for axis in (axes.xaxis, axes.yaxis):
@@ -209,7 +291,7 @@ def _heat_maps(matrices: dict[str, Array]) -> Figure:
 
 
 def _tradeoff(entries: list[tuple[Array, Style]]) -> Figure:
-    """How well each task is learned, how much of the earlier ones is kept, and both at the end."""
+    """Returns how well each task is learned, how much of the earlier ones is kept, and both."""
     figure, (learning, keeping, both) = panels(3)
     for matrices, style in entries:
         tasks = np.flatnonzero(~np.isnan(matrices[0].diagonal()))
@@ -217,22 +299,49 @@ def _tradeoff(entries: list[tuple[Array, Style]]) -> Figure:
         earlier = np.zeros((len(matrices), len(tasks) - 1))
         for place, task in enumerate(tasks[1:]):
             earlier[:, place] = matrices[:, task, tasks[: place + 1]].mean(axis=1)
-        for axes, values, first in ((learning, new, 0), (keeping, earlier, 1)):
-            count = values.shape[1]
-            parts = np.array_split(np.arange(count), min(count, _MOST_POINTS)) if count else []
-            if parts:  # a long stream is averaged over stretches of tasks
-                x = [1 + tasks[first + part].mean() for part in parts]
-                draw_band(axes, x, [values[:, part].mean(axis=1) for part in parts], style)
+        _draw_stretches(learning, tasks, new, style)
         if earlier.size:
+            _draw_stretches(keeping, tasks[1:], earlier, style)
             last = max(1, len(tasks) // 10)
-            (x_mean, x_error), (y_mean, y_error) = (
-                mean_and_error(values[:, -last:].mean(axis=1)) for values in (new, earlier)
-            )
-            both.errorbar(
-                x_mean or 0, y_mean or 0, y_error, x_error, style.marker, color=style.color
-            )
+            x, x_error = mean_and_error(new[:, -last:].mean(axis=1))
+            y, y_error = mean_and_error(earlier[:, -last:].mean(axis=1))
+            both.errorbar(x or 0, y or 0, y_error, x_error, style.marker, color=style.color)
     for axes, label in ((learning, _NEW), (keeping, _EARLIER)):
         axes.set(xlabel="Task", ylabel=label)
         axes.xaxis.set_major_locator(MaxNLocator(5, integer=True))
     both.set(xlabel=_NEW, ylabel=_EARLIER, title="In the last tenth of the tasks")
     return figure
+
+
+def _draw_stretches(axes: Axes, tasks: Array, values: Array, style: Style) -> None:
+    """Draws `values[seed, task]`. A long stream is averaged over stretches of tasks."""
+    parts = np.array_split(np.arange(len(tasks)), min(len(tasks), _MOST_POINTS))
+    x = [1 + tasks[part].mean() for part in parts]
+    draw_band(axes, x, [values[:, part].mean(axis=1) for part in parts], style)
+
+
+# A board.
+
+
+def write_board_figure(entries: list[Entry], stem: Path) -> None:
+    """Writes each variant's accuracy in each column, shaded by its gap to the column's best."""
+    columns = list(entries[0].scores)
+    means = 100 * np.array([[entry.mean(column) for column in columns] for entry in entries])
+    gaps = np.nanmax(means, axis=0) - means
+    with matplotlib.rc_context(STYLE | {"axes.grid": False}):
+        figure, (axes,) = panels(1)
+        figure.set_size_inches(3.2 + 0.75 * len(columns), max(2.4, 0.9 + 0.23 * len(entries)))
+        image = axes.imshow(gaps, "Oranges", PowerNorm(0.5, 0, 50), aspect="auto")
+        for (row, place), mean in np.ndenumerate(means):
+            text = "–" if np.isnan(mean) else f"{mean:.1f}"
+            if columns[place] in entries[row].incomplete:
+                text = "†"
+            colour = "white" if gaps[row, place] > 20 else "black"
+            axes.text(place, row, text, ha="center", va="center", color=colour)
+        axes.set_xticks(range(len(columns)), [column.replace(" ", "\n") for column in columns])
+        axes.set_yticks(range(len(entries)), [entry.label for entry in entries])
+        axes.tick_params(labeltop=True, labelbottom=False, length=0)
+        axes.spines[:].set_visible(False)
+        axes.set_xlabel("Accuracy (%)")
+        figure.colorbar(image, label="Points behind the best", ticks=[0, 1, 5, 20, 50], aspect=40)
+        save(figure, stem)

@@ -1,25 +1,20 @@
-"""Finding the experiment that a file of recipes/ defines, and running it at one of its sizes."""
+"""Recipes: files that declare their presets and experiments, each of which is a sweep."""
 
 import argparse
-import inspect
+import copy
+import dataclasses
 import os
-import re
 import runpy
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
-from types import SimpleNamespace
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple
 
 from keras_plastic._base import checks
-from keras_plastic.experiments._board import board
 from keras_plastic.experiments._recipe_data import RecipeData
 from keras_plastic.experiments._report import report
-from keras_plastic.experiments._study import study
+from keras_plastic.experiments._status import ENDED, summary
 from keras_plastic.experiments._sweep import sweep
 
-Recipe: TypeAlias = dict[str, Any]
-"""The globals of such a file."""
-_SIZES = ("quick", "medium", "paper")
 _IN_A_WHEEL = Path(__file__).with_name("recipes")
 _FOLDER = _IN_A_WHEEL if _IN_A_WHEEL.is_dir() else Path(__file__).parents[2] / "recipes"
 
@@ -32,8 +27,8 @@ def preset(
     Args:
         name: One of those in docs/recipes.md, such as "class_incremental" or "random_labels", or
             the path of a recipe of your own, which ends in ".py".
-        size: On two cores "quick" takes minutes, and "medium" up to an hour. "paper" has the
-            paper's settings, and needs GPUs.
+        size: One of the recipe's presets. On two cores "quick" takes minutes, and "medium" up to
+            an hour. "paper" has the paper's settings, and needs GPUs.
         dataset: As for `kp.data.load`. By default the bundled sample, Fashion-MNIST, or the
             paper's data set.
 
@@ -46,87 +41,148 @@ def preset(
         raise TypeError(
             f"`dataset` must be a name or a path. Received: dataset={checks.shown(dataset)}"
         )
-    flags = argparse.Namespace(preset=checks.choice("size", size, _SIZES), dataset=dataset)
-    own = isinstance(name, str) and name.endswith(".py")
-    recipe, function = _find(runpy.run_path(name), None) if own else _find({}, name)
-    if not _is_sweep(function):
-        raise ValueError(f"{name} is no sweep. Run it as `python {name}`.")
-    config: dict[str, Any] = _without_none(function(*_sized(recipe, flags)))
-    return config
+    recipe = find_recipe(name)
+    return recipe.configure(checks.choice("size", size, recipe.presets), dataset).config
 
 
-def run_recipe(recipe: Recipe, flags: argparse.Namespace) -> int:
-    """Run it to its report, and return an exit status."""
-    recipe, function = _find(recipe, flags.experiment)
-    data, size = _sized(recipe, flags)
-    seeds = flags.seeds or [size.seeds]
-    if min(seeds) < 0 or len(set(seeds)) < len(seeds):
-        raise ValueError(f"--seeds takes a count, or distinct seeds from 0. Received: {seeds}")
-    seeds = list(range(seeds[0])) if len(seeds) == 1 and seeds[0] else seeds
-    kinds = [*filter(None, [vars(flags).get("protocol")]), *(vars(flags).get("classes") or [])]
-    name = "-".join(map(str, [function.__name__, *kinds, size.name, *Path(data.name).parts[-1:]]))
-    out = flags.out = Path(flags.out or Path("runs", name)).expanduser()
-    if not _is_sweep(function):
-        if not len(data.loaded.test):
+class ConfiguredSweep(NamedTuple):
+    """A sweep's configuration, and the folder that it gets if the user names none."""
+
+    config: dict[str, Any]
+    folder: Path
+
+
+@dataclasses.dataclass(frozen=True)
+class Recipe:
+    """One experiment of a recipe's file.
+
+    Attributes:
+        name: The start of its folder's name.
+        experiment: Returns the sweep's configuration, given a preset's settings and the data.
+        presets: The settings of each preset, as a dataclass. The first is the default.
+        folder_settings: The settings whose values are part of its folder's name.
+    """
+
+    name: str
+    experiment: Callable[[Any, RecipeData], dict[str, Any]]
+    presets: dict[str, Any]
+    folder_settings: list[str]
+
+    def configure(
+        self,
+        preset: str | None,
+        dataset: str | os.PathLike[str] | None,
+        changes: Mapping[str, Any] | None = None,
+    ) -> ConfiguredSweep:
+        """Returns the sweep of one preset, with `changes` in place of some of its settings."""
+        if preset is None:
+            preset = next(iter(self.presets))
+        settings = self.presets[checks.choice("preset", preset, self.presets)]
+        settings = dataclasses.replace(settings, **(changes or {}))
+        data = RecipeData(settings.dataset, dataset, paper=preset == "paper")
+        config = {"seeds": settings.seeds, **_without_none(self.experiment(settings, data))}
+        words = [self.name]
+        for name in self.folder_settings:
+            value = getattr(settings, name)
+            if isinstance(value, list):
+                words += value
+            elif value:
+                words.append(name if value is True else value)
+        words.append(preset)
+        if data.name:
+            words.append(Path(data.name).name)
+        return ConfiguredSweep(config, Path("runs", "-".join(map(str, words))))
+
+
+def _recipes_in(names: dict[str, Any]) -> dict[str, Recipe]:
+    """Returns the experiments that a file declares, from its global `names`."""
+    for table in ("PRESETS", "EXPERIMENTS"):
+        if not (isinstance(names.get(table), dict) and names[table]):
             raise ValueError(
-                f"This recipe reports test accuracy, and {data.name} has no test split."
+                f"{names['__file__']} needs a dict `{table}`. Start from a copy of a recipe."
             )
-        config = function(data, size, flags) | {"seeds": seeds}
-        if "tests" in config:
-            return board(_without_none(config), data.name, out)
-        study(config, data, flags, Path(recipe["__file__"]))
-        return 0
-    runs = sweep(_without_none(function(data, size)) | {"seeds": seeds}, out)
-    print(f"\n{report(out)}")
-    print(f"Each run's metrics.jsonl and model.keras are in a folder below {out}")
+    for preset, settings in names["PRESETS"].items():
+        declared = hasattr(settings, "dataset") and hasattr(settings, "seeds")
+        if not (dataclasses.is_dataclass(settings) and declared):
+            raise ValueError(
+                "A preset is a dataclass with a `dataset` and `seeds`. "
+                f"Received: {preset}={checks.shown(settings)}"
+            )
+    for name, experiment in names["EXPERIMENTS"].items():
+        if not callable(experiment):
+            raise ValueError(
+                "An experiment is a function of (settings, data). "
+                f"Received: {name}={checks.shown(experiment)}"
+            )
+    return {
+        name: Recipe(name, experiment, names["PRESETS"], names.get("FOLDER_SETTINGS", []))
+        for name, experiment in names["EXPERIMENTS"].items()
+    }
+
+
+def shipped_recipes() -> dict[str, Recipe]:
+    """Returns every experiment in recipes/, by its name."""
+    recipes: dict[str, Recipe] = {}
+    for path in sorted(_FOLDER.glob("*.py")):
+        recipes |= _recipes_in(runpy.run_path(str(path)))
+    return recipes
+
+
+def find_recipe(name: str) -> Recipe:
+    """Returns the shipped experiment of that name, or the first one of a file that ends in .py."""
+    if isinstance(name, str) and name.endswith(".py"):
+        first = next(iter(_recipes_in(runpy.run_path(name)).values()))
+        return dataclasses.replace(first, name=Path(name).stem)
+    recipes = shipped_recipes()
+    return recipes[checks.choice("name", name, recipes)]
+
+
+def run_recipe(names: dict[str, Any], flags: argparse.Namespace) -> int:
+    """Runs a recipe's sweep to its report, and returns an exit status.
+
+    Args:
+        names: The global names of its file.
+        flags: The launcher's. Each other one that was given replaces the setting of its name.
+    """
+    changes = {key: value for key, value in vars(flags).items() if value is not None}
+    preset = changes.pop("preset", None)
+    dataset = changes.pop("dataset", None)
+    out = changes.pop("out", None)
+    if "seeds" in changes:
+        changes["seeds"] = seeds_from_flag(changes["seeds"])
+    recipes = _recipes_in(names)
+    name = changes.pop("experiment", next(iter(recipes)))
+    config, folder = recipes[name].configure(preset, dataset, changes)
+    if out:
+        folder = Path(out).expanduser()
+    runs = sweep(config, folder)
+    if not any(run.state in ENDED for run in runs):
+        raise RuntimeError(f"No run has ended ({summary(runs)}). The first says: {runs[0].message}")
+    print(f"\n{report(folder)}")
+    print(f"Each run's metrics.jsonl and other files are in a folder below {folder}")
     return int(any(run.state == "failed" for run in runs))
 
 
-def shipped_sweeps() -> dict[str, Path]:
-    """The file of each, by its name."""
-    return {
-        name: path
-        for path in sorted(_FOLDER.glob("*.py"))
-        for name in re.findall(r"^def (\w+)\(data[^,]*, size[^,]*\)", path.read_text("utf-8"), re.M)
-    }
-
-
-def _find(recipe: Recipe, name: str | None) -> tuple[Recipe, Callable[..., Any]]:
-    """The recipe's first experiment, or the one of that name, there or in a shipped recipe."""
-    own = {
-        key: value
-        for key, value in recipe.items()
-        if inspect.isfunction(value) and value.__code__.co_varnames[:2] == ("data", "size")
-    }
-    if recipe and not (own and "data" in recipe.get("SIZES", {})):
-        raise ValueError(
-            f"{recipe['__file__']} needs a table `SIZES` with the row 'data', and a function of "
-            "(data, size). Start from a copy of a recipe."
-        )
-    if name in own or (own and name is None):
-        return recipe, own[name or next(iter(own))]
-    files = shipped_sweeps()
-    path = files[checks.choice("name", name, [*own, *files])]
-    return _find(runpy.run_path(str(path)), name)
-
-
-def _is_sweep(function: Callable[..., Any]) -> bool:
-    return "flags" not in inspect.signature(function).parameters
-
-
-def _sized(recipe: Recipe, flags: argparse.Namespace) -> tuple[RecipeData, SimpleNamespace]:
-    """(`data`, `size`) for its function."""
-    size = SimpleNamespace(name=flags.preset)
-    for key, row in recipe["SIZES"].items():
-        if not isinstance(row, tuple) or len(row) != len(_SIZES):
-            raise ValueError(f"A row of `SIZES` is (quick, medium, paper). Received: {key}={row!r}")
-        value = row[_SIZES.index(flags.preset)]
-        setattr(size, key, value(flags) if callable(value) else value)
-    return RecipeData(size.data, flags.dataset, paper=flags.preset == "paper"), size
+def seeds_from_flag(numbers: list[int]) -> list[int]:
+    """Returns the seeds that `--seeds` stands for. One number is a count, unless it is 0."""
+    if min(numbers) < 0 or len(set(numbers)) < len(numbers):
+        raise ValueError(f"--seeds takes a count, or distinct seeds from 0. Received: {numbers}")
+    if len(numbers) == 1 and numbers[0]:
+        return list(range(numbers[0]))
+    return numbers
 
 
 def _without_none(value: Any) -> Any:
-    """None leaves a setting at its default. The copy shares no list or table with the recipe."""
-    if isinstance(value, dict):
-        return {key: _without_none(item) for key, item in value.items() if item is not None}
-    return list(map(_without_none, value)) if isinstance(value, list) else value
+    """Returns a copy without the keys that are None, so that those settings keep their defaults.
+
+    The copy shares no list or table with the recipe. A function's arguments may be None.
+    """
+    if isinstance(value, list | tuple):
+        return [_without_none(item) for item in value]
+    if not isinstance(value, dict):
+        return value
+    return {
+        key: copy.deepcopy(item) if key == "function" else _without_none(item)
+        for key, item in value.items()
+        if item is not None
+    }

@@ -1,6 +1,5 @@
 """From the names in a configuration to the classes and functions they stand for."""
 
-import contextlib
 import hashlib
 import importlib
 import importlib.util
@@ -19,63 +18,84 @@ from keras_plastic._base import checks
 from keras_plastic._keras.optimizers import optimizer_classes
 
 _NOT_CHOICES = ("Method", "Setup", "Step", "Stream", "Task", "TaskData", "attach", "from_datasets")
+"""The public names that a configuration cannot choose."""
 
 
-def classifier_keys(prior: Any = None, encoder: Any = None, head: Any = "exact") -> Any:
-    """The keys of the model `incremental_classifier`."""
-    return prior, encoder, head
+def _classifier_keys(prior: Any = None, encoder: Any = None, head: Any = "exact") -> None:
+    """Stands for the model `incremental_classifier`, whose keys are checked against it."""
 
 
 def _exports(*modules: ModuleType) -> dict[str, Any]:
-    names = [(m, n) for m in modules for n in getattr(m, "__all__", vars(m)) if n[0] != "_"]
-    return {_snake_case(n): getattr(m, n) for m, n in names if n not in _NOT_CHOICES}
+    """Returns what those modules export, by its name in snake case."""
+    exports = {}
+    for module in modules:
+        for name in getattr(module, "__all__", vars(module)):
+            if not name.startswith("_") and name not in _NOT_CHOICES:
+                exports[_snake_case(name)] = getattr(module, name)
+    return exports
 
 
 def _snake_case(name: str) -> str:
     return re.sub(r"(?<=[a-z0-9]{2})(?=[A-Z])|(?<=[0-9])(?=[A-Z])", "_", name).lower()
 
 
-def folded(name: object) -> str:
-    """Built-in names are the same in any case, and with or without separators."""
+def normalized_name(name: object) -> str:
+    """Returns a built-in name without its case and separators, which do not matter."""
     return re.sub("[_-]", "", str(name).lower())
 
 
+def is_built_in(name: str) -> bool:
+    """Returns False for the import path of a user's own class or function."""
+    return name.isidentifier()
+
+
 def canonical(kind: str, name: str) -> str:
-    return next((key for key in _known(kind) if folded(key) == folded(name)), name)
+    """Returns the usual spelling of a built-in name, and any other name as it is."""
+    for key in _built_in(kind):
+        if normalized_name(key) == normalized_name(name):
+            return key
+    return name
 
 
-def _known(kind: str) -> dict[str, Any]:
+def _built_in(kind: str) -> dict[str, Callable[..., Any]]:
+    if kind == "stream":
+        return _exports(streams)
+    if kind == "model":
+        encoders = "deep_prior", "prior_cost", "encoder"
+        networks = {
+            name: builder for name, builder in _exports(zoo).items() if name not in encoders
+        }
+        return networks | {"incremental_classifier": _classifier_keys}
     if kind == "optimizer":
         return dict(optimizer_classes())
     if kind == "method":
-        plain = {"l1": keras.regularizers.L1, "l2": keras.regularizers.L2}
-        return plain | _exports(methods, regularizers)
-    if kind == "object":  # a value inside a section: such as an activation or a schedule
-        random = {k: v for k, v in _exports(keras.layers).items() if k.startswith("random_")}
-        heads = {k: v for k, v in _exports(incremental).items() if k.endswith("_head")}
-        return _exports(layers, regularizers, keras.optimizers.schedules) | random | heads
-    if kind == "model":
-        frozen = "deep_prior", "prior_cost", "encoder"
-        trained = {name: made for name, made in _exports(zoo).items() if name not in frozen}
-        return trained | {"incremental_classifier": classifier_keys}
-    return _exports(streams)
+        of_keras = {"l1": keras.regularizers.L1, "l2": keras.regularizers.L2}
+        return of_keras | _exports(methods, regularizers)
+    if kind == "object":  # a value inside a section, such as an activation or a schedule
+        objects = _exports(layers, regularizers, keras.optimizers.schedules)
+        for name, value in _exports(keras.layers, incremental).items():
+            if name.startswith("random_") or name.endswith("_head"):
+                objects[name] = value
+        return objects
+    return {}
 
 
 def resolve(kind: str, name: object, root: Path) -> Callable[..., Any]:
-    """A built-in name in any case, "file.py:Name", "module:Name" or "module.Name"."""
+    """Returns what a built-in name, "file.py:Name", "module:Name" or "module.Name" stands for."""
     if not isinstance(name, str):
         raise ValueError(f"Each {kind} needs a `name`. Received: name={name!r}")
     if ":" in name or "." in name:
         return _imported(name, root)
-    known = _known(kind)
-    for key, found in known.items():
-        if folded(key) == folded(name):
-            choice: Callable[..., Any] = found
-            return choice
-    raise ValueError(
-        f"Unknown {kind} {name!r}.{checks.suggestion(name, known)} Built in: {', '.join(known)}. "
-        "Name your own as 'file.py:Name' or 'module:Name'."
-    )
+    choices = _built_in(kind)
+    if not choices:
+        raise ValueError(f"Name a {kind} as 'file.py:name' or 'module:name'. Received: {name!r}")
+    key = canonical(kind, name)
+    if key not in choices:
+        raise ValueError(
+            f"Unknown {kind} {name!r}.{checks.suggestion(name, choices)} "
+            f"Built in: {', '.join(choices)}. Name your own as 'file.py:Name' or 'module:Name'."
+        )
+    return choices[key]
 
 
 def _imported(name: str, root: Path) -> Callable[..., Any]:
@@ -86,43 +106,54 @@ def _imported(name: str, root: Path) -> Callable[..., Any]:
     is_file = where.endswith(".py")
     if is_file and not file.is_file():
         raise FileNotFoundError(f"There is no file {file} to take {attribute} from.")
-    if (folder := str(file.parent if is_file else root)) not in sys.path:
+    folder = str(file.parent if is_file else root)
+    if folder not in sys.path:
         sys.path.append(folder)  # last, so that it cannot shadow an installed package
     try:
-        module = _from_file(file) if is_file else importlib.import_module(where)
+        module = _import_file(file) if is_file else importlib.import_module(where)
     except Exception as error:
         raise ImportError(f"Cannot import {name}: {type(error).__name__}: {error}") from error
-    found = getattr(module, attribute, None)
-    if not callable(found):
+    if not callable(getattr(module, attribute, None)):
         hint = checks.suggestion(attribute, vars(module))
         raise ValueError(f"{where} has no class or function {attribute!r}.{hint}")
-    choice: Callable[..., Any] = found
-    return choice
+    function: Callable[..., Any] = getattr(module, attribute)
+    return function
 
 
-def _from_file(file: Path) -> ModuleType:
-    """Under a name of its own, since two files may share theirs."""
+def _import_file(file: Path) -> ModuleType:
+    """Imports it under a name of its own, since two files may share theirs."""
     digest = hashlib.sha256(bytes(file.resolve()) + file.read_bytes()).hexdigest()[:8]
     name = f"{file.stem}_{digest}"
     if name not in sys.modules:
         spec = importlib.util.spec_from_file_location(name, file)
         assert spec
         assert spec.loader
-        module = sys.modules[name] = importlib.util.module_from_spec(spec)
-        with contextlib.ExitStack() as undo:
-            undo.callback(sys.modules.pop, name)
-            spec.loader.exec_module(module)
-            undo.pop_all()
+        sys.modules[name] = importlib.util.module_from_spec(spec)
+        try:
+            spec.loader.exec_module(sys.modules[name])
+        except BaseException:
+            del sys.modules[name]
+            raise
     return sys.modules[name]
 
 
-def parameters_of(function: Callable[..., Any]) -> tuple[dict[str, inspect.Parameter], bool]:
-    """(its named parameters, whether it takes any other keyword too)."""
-    target = function.__init__ if inspect.isclass(function) else function
-    if target is object.__init__:
-        return {}, False
-    found = list(inspect.signature(target).parameters.values())[inspect.isclass(function) :]
-    named = {p.name: p for p in found if p.kind not in (p.VAR_KEYWORD, p.VAR_POSITIONAL)}
+def _parameters(function: Callable[..., Any]) -> list[inspect.Parameter]:
+    if not inspect.isclass(function):
+        return list(inspect.signature(function).parameters.values())
+    if function.__init__ is object.__init__:
+        return []
+    _, *parameters = inspect.signature(function.__init__).parameters.values()  # without `self`
+    return parameters
+
+
+def named_parameters(function: Callable[..., Any]) -> dict[str, inspect.Parameter]:
+    """Returns the parameters of a function or a class, without `*args` and `**kwargs`."""
+    variadic = inspect.Parameter.VAR_POSITIONAL, inspect.Parameter.VAR_KEYWORD
+    return {p.name: p for p in _parameters(function) if p.kind not in variadic}
+
+
+def takes_any_keyword(function: Callable[..., Any]) -> bool:
     # The `**kwargs` of Keras's classes, and of ours, hold nothing that belongs in a configuration.
-    library = getattr(function, "__module__", "").partition(".")[0] in ("keras", "keras_plastic")
-    return named, any(p.kind is p.VAR_KEYWORD for p in found) and not library
+    if getattr(function, "__module__", "").partition(".")[0] in ("keras", "keras_plastic"):
+        return False
+    return any(p.kind is p.VAR_KEYWORD for p in _parameters(function))

@@ -1,18 +1,21 @@
-"""`report()`."""
+"""The report on a sweep, or on a board of several: its tables, figures and page."""
 
+import contextlib
 import dataclasses
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 from keras_plastic._base import file_io
-from keras_plastic.experiments._analysis import Comparison
-from keras_plastic.experiments._manifest import Manifest
+from keras_plastic._base.statistics import mean_and_error
+from keras_plastic.experiments._analysis import Candidate, Comparison
+from keras_plastic.experiments._board import by_standing, entry_of, table_of
+from keras_plastic.experiments._manifest import Board, Manifest
 from keras_plastic.experiments._page import page
 from keras_plastic.experiments._setup import setup_of, setup_text
-from keras_plastic.experiments._status import status, summary
-from keras_plastic.experiments._tables import as_csv, results_table, settings_table
+from keras_plastic.experiments._status import ENDED, open_runs, status, summary
+from keras_plastic.experiments._tables import Table, as_csv, results_table, settings_table
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -22,8 +25,10 @@ class Report:
     Attributes:
         rows: A dict for each method, with the keys "method", "settings", "mean", "standard_error",
             "n", "difference", "difference_standard_error", "pairs", and the lists of seeds
-            "diverged" and "unfinished". "also" has (mean, standard error) by each further metric. A
-            figure that needs more seeds is None.
+            "diverged" and "unfinished". "also" has (mean, standard error) by each further metric,
+            and "texts" counts the seeds that gave each text as a function's final value. A figure
+            that needs more seeds is None. A board's rows have "method", and (mean, standard error)
+            by each heading in "columns".
         metric: What the figures measure.
         folder: Where the files are.
     """
@@ -34,7 +39,7 @@ class Report:
     _text: str = dataclasses.field(repr=False)
 
     def __str__(self) -> str:
-        return f"{self._text}\nFigures, tables and report.html are in {self.folder}"
+        return self._text
 
 
 def report(
@@ -53,55 +58,133 @@ def report(
     Options that are left out come from the sweep's table `report`, or else are as below.
 
     Args:
-        folder: A sweep folder, a run folder, or a folder with run folders below it.
+        folder: A sweep folder, a run folder, or a folder with run folders below it. Or a board's,
+            which takes no option but `out`, and whose sweeps each get their own report too.
         out: Where to write; by default `folder`/report.
         baseline: The variant that differences are taken from; by default the first.
         metric: A key of the metrics; by default "test_accuracy". For disjoint tasks, and for
             permuted or rotated images with an accuracy matrix, it is "test_accuracy_seen".
-            Regression has "loss" for "accuracy".
+            Regression has "loss" for "accuracy". A function without those has its first metric.
         select: What each method's settings are chosen on; by default the validation twin of
             `metric`, and never a test figure. Random labels have no signal in held-out data, so
-            there both default to "train_accuracy".
+            there both default to "train_accuracy". A function's metric with no twin selects itself.
         over: "last" scores a run after its last task, "mean" by its mean over all tasks.
         along: A key of the grid, such as "model.depth", whose values are compared and not tuned:
             each gets a row and a curve, and along.png has them on its horizontal axis.
         also: More metrics for the table, or "seconds" and "stored_bytes". With an accuracy matrix,
-            by default those two and the figures of `kp.diagnostics.transfer`.
+            by default those two and the figures of `kp.diagnostics.transfer`. For functions, by
+            default all their final metrics.
     """
+    folder = Path(folder).expanduser()
+    target = folder / "report" if out is None else Path(out).expanduser()
+    arguments = {
+        "baseline": baseline,
+        "metric": metric,
+        "select": select,
+        "over": over,
+        "along": along,
+        "also": also,
+    }
+    options = {key: value for key, value in arguments.items() if value is not None}
+    runs = status(folder)
+    if not any(run.state in ENDED for run in runs):
+        raise ValueError(f"No run in {folder} has ended yet ({summary(runs)}).")
+    board = Board.read(folder)
+    if board is None:
+        return _report_sweep(folder, target, options)
+    if options:
+        raise ValueError(
+            f"{folder} holds a board, whose columns say what is compared. Give `{min(options)}` "
+            f"for one of its sweeps, such as {folder / next(iter(board.tests))}."
+        )
+    return _report_board(board, folder, target, sweeps_below=folder if out is None else target)
+
+
+def _report_sweep(folder: Path, target: Path, options: dict[str, Any]) -> Report:
     from keras_plastic.experiments._plots import write_figures
 
-    folder = Path(folder).expanduser()
-    runs, manifest = status(folder), Manifest.read(folder)
-    if not any(run.state in ("done", "diverged") for run in runs):
-        raise ValueError(f"No run in {folder} has ended yet ({summary(runs)}).")
-    given = {"baseline": baseline, "metric": metric, "select": select, "over": over, "along": along}
-    options = (manifest.report if manifest else {}) | {
-        k: v for k, v in (given | {"also": also}).items() if v is not None
-    }
-    comparison = Comparison(runs, options, manifest.tuning_seeds if manifest else ())
+    runs, manifest, read = open_runs(folder)
+    if manifest:
+        comparison = Comparison(runs, manifest.report | options, manifest.tuning_seeds)
+        commands = manifest.commands
+    else:
+        comparison = Comparison(runs, options, read=read)
+        commands = [config.get("command") for config in comparison.configs]
     rows = [comparison.row(candidate) for candidate in comparison.chosen.values()]
-    table, configs = results_table(comparison, rows), list(comparison.configs.values())
-    setup = setup_of(
-        configs, manifest.commands if manifest else (c.get("command") for c in configs)
-    )
+    table = results_table(comparison, rows)
+    setup = setup_of(comparison.configs, commands)
+    with _writing_to(target):
+        figures = write_figures(comparison, target)
+        text = _write_table(table, setup, target)
+        file_io.write_text(target / "table.csv", as_csv(comparison, rows))
+        file_io.write_text(target / "settings.md", settings_table(comparison).markdown())
+        html = page(folder.resolve().name, setup, comparison, table, target, figures)
+        file_io.write_text(target / "report.html", html)
+    text += f"\nFigures, tables and report.html are in {target}"
+    return Report(rows=rows, metric=comparison.metric, folder=target, _text=text)
 
-    target = folder / "report" if out is None else Path(out).expanduser()
+
+def _report_board(board: Board, folder: Path, target: Path, *, sweeps_below: Path) -> Report:
+    """Writes the report of each of its sweeps, and then the board's own table and figure."""
+    from keras_plastic.experiments._plots import write_board_figure
+
+    # A variant that has no runs yet keeps this candidate, and so is marked as incomplete.
+    chosen: dict[str, dict[str, Candidate]] = {label: {} for label in board.labels()}
+    configs = []
+    commands = []
+    for name, test in board.tests.items():
+        for label in test["variants"]:
+            chosen[label][name] = Candidate(label, settings={}, runs=[], records={})
+        manifest = Manifest.read(folder / name)
+        if manifest is None:
+            continue
+        # The folder may also hold variants and seeds of an earlier call, which are not shown.
+        seeds = [*test["seeds"], *manifest.tuning_seeds]
+        runs = [r for r in status(folder / name) if r.label in test["variants"] and r.seed in seeds]
+        if not any(run.state in ENDED for run in runs):
+            continue
+        _report_sweep(folder / name, sweeps_below / name / "report", {})
+        comparison = Comparison(runs, manifest.report, manifest.tuning_seeds)
+        for candidate in comparison.chosen.values():
+            chosen[candidate.label][name] = candidate
+        configs += comparison.configs
+        commands += manifest.commands
+
+    entries = [entry_of(label, tests, board.columns) for label, tests in chosen.items()]
+    first = entries[0]
+    ranked = board.is_ranked()
+    if ranked:
+        entries = by_standing(entries)
+    table = table_of(entries, first, board.seeds(), ranked=ranked, published=board.published)
+    setup = setup_of(configs, commands)
+    with _writing_to(target):
+        write_board_figure(entries, target / "figure")
+        text = _write_table(table, {key: setup.get(key, "") for key in ("data", "command")}, target)
+    text += f"\nfigure.png and the tables are in {target}, and each test has a report of its own."
+    rows = [
+        {
+            "method": entry.label,
+            "columns": {title: mean_and_error(scores) for title, scores in entry.scores.items()},
+        }
+        for entry in entries
+    ]
+    return Report(rows=rows, metric="accuracy", folder=target, _text=text)
+
+
+@contextlib.contextmanager
+def _writing_to(target: Path) -> Iterator[None]:
     try:
         target.mkdir(parents=True, exist_ok=True)
-        figures = write_figures(comparison, target)
+        yield
     except OSError as error:
         raise OSError(
             f"Cannot write the report to {target}: {error.strerror or error}. Choose another `out`."
         ) from None
-    texts = {
-        "table.md": table.markdown(),
-        "table.tex": table.latex(),
-        "table.csv": as_csv(comparison, rows),
-        "settings.md": settings_table(comparison).markdown(),
-        "report.html": page(folder.resolve().name, setup, comparison, table, target, figures),
-        "setup.txt": f"{setup_text(setup)}\n",
-    }
-    for name, text in texts.items():
-        file_io.write_text(target / name, text)
-    text = f"{setup_text(setup)}\n\n{table.text()}"
-    return Report(rows=rows, metric=comparison.metric, folder=target, _text=text)
+
+
+def _write_table(table: Table, setup: dict[str, str], target: Path) -> str:
+    """Writes the files that every report has, and returns the text to print."""
+    file_io.write_text(target / "table.md", table.markdown())
+    file_io.write_text(target / "table.tex", table.latex())
+    file_io.write_text(target / "setup.txt", f"{setup_text(setup)}\n")
+    return f"{setup_text(setup)}\n\n{table.text()}"

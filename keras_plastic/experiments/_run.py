@@ -1,22 +1,25 @@
-"""`run()`."""
+"""One run: a network, a classifier or a function, from a configuration to a run folder."""
 
 import os
 from collections.abc import Iterable, Mapping
+from pathlib import Path
 from typing import Any
 
 import keras
 
 from keras_plastic._base.text import changed_run, differences
-from keras_plastic.experiments._classifier import is_classifier
 from keras_plastic.experiments._classifier_run import run_classifier
 from keras_plastic.experiments._config import Config, read_config
 from keras_plastic.experiments._experiment import (
     EXECUTION_KEYS,
     MEASURING_KEYS,
     Experiment,
-    essence,
+    is_classifier,
+    result_settings,
 )
-from keras_plastic.experiments._registry import parameters_of, resolve
+from keras_plastic.experiments._function_run import run_function
+from keras_plastic.experiments._registry import is_built_in, named_parameters, resolve
+from keras_plastic.streams import Stream
 from keras_plastic.training import Result, train
 from keras_plastic.training.internal import RunFolder
 
@@ -37,7 +40,8 @@ def run(
         verbose: Print the plan and the progress.
 
     Returns:
-        What `train` returns.
+        What `train` returns. For a `function`, `history` has the rows that it logged and then its
+        final metrics, and `model` is None.
 
     Example:
 
@@ -45,7 +49,8 @@ def run(
     >>> len(kp.experiments.run(config, "runs/first", verbose=False).tasks)
     2
     """
-    return run_experiment(Experiment.checked(*read_config(config, overrides)), out, verbose=verbose)
+    experiment = Experiment.checked(*read_config(config, overrides))
+    return run_experiment(experiment, out, verbose=verbose)
 
 
 def run_experiment(
@@ -53,39 +58,57 @@ def run_experiment(
     out: str | os.PathLike[str],
     *,
     verbose: bool,
+    sweep_folder: Path | None = None,
     other_seeds: Iterable[RunFolder] = (),
 ) -> Result:
-    """`other_seeds` are the runs of a sweep that this one will be averaged with."""
-    config, seed = experiment.config, experiment.config["seed"]
+    """Runs or resumes it. In a sweep, `other_seeds` are the runs that it is averaged with."""
+    config = experiment.config
     folder = RunFolder(out, config)
     stored = (folder.config() or {}).get("experiment")
-    if stored and folder.has_work() and (changes := differences(essence(stored), essence(config))):
-        raise changed_run(folder.path, changes)
-    methods = _methods_as_begun(experiment, [folder, *other_seeds])
-    stream = experiment.stream()
-    shapes = {"input_shape": stream.data.input_shape, "num_classes": stream.num_classes}
+    if stored and folder.has_work():
+        changes = differences(result_settings(stored), result_settings(config))
+        if changes:
+            raise changed_run(folder.path, changes)
     policy = keras.config.dtype_policy()
-    keras.config.set_dtype_policy(config["precision"])
     try:
+        if "function" in config:
+            shared = sweep_folder or folder.path
+            return run_function(experiment, folder, sweep_folder=shared, verbose=verbose)
+        stream = experiment.stream()  # first, so that its augmentation layers stay in float32
+        keras.config.set_dtype_policy(config["precision"])
         if is_classifier(config):
             return run_classifier(experiment, stream, folder, verbose=verbose)
-        return train(
-            lambda: experiment.build("model", config["model"], **shapes, seed=seed),
-            stream,
-            optimizer=experiment.build("optimizer", config["optimizer"]),
-            methods=[experiment.build("method", table) for table in methods],
-            loss=experiment.loss(),
-            run_dir=folder,
-            seed=seed,
-            verbose=verbose,
-            **{key: config[key] for key in (*MEASURING_KEYS, *EXECUTION_KEYS) if key in config},
-        )
+        methods = _methods_as_begun(experiment, [folder, *other_seeds])
+        return _train_network(experiment, stream, methods, folder, verbose=verbose)
     finally:
         keras.config.set_dtype_policy(policy)
 
 
+def _train_network(
+    experiment: Experiment,
+    stream: Stream,
+    methods: list[dict[str, Any]],
+    folder: RunFolder,
+    *,
+    verbose: bool,
+) -> Result:
+    config = experiment.config
+    options = {key: config[key] for key in (*MEASURING_KEYS, *EXECUTION_KEYS) if key in config}
+    return train(
+        lambda: experiment.model(stream, config["seed"]),
+        stream,
+        optimizer=experiment.build("optimizer", config["optimizer"]),
+        methods=[experiment.build("method", table) for table in methods],
+        loss=experiment.loss(),
+        run_dir=folder,
+        seed=config["seed"],
+        verbose=verbose,
+        **options,
+    )
+
+
 def _methods_as_begun(experiment: Experiment, folders: list[RunFolder]) -> list[dict[str, Any]]:
-    """The tables of `methods`, with the defaults that the first of `folders` to have begun had.
+    """Returns the tables of `methods`, with the defaults of the first of `folders` to have begun.
 
     So a run or a sweep stays one experiment, even if a default changes before it ends.
     """
@@ -101,7 +124,8 @@ def _methods_as_begun(experiment: Experiment, folders: list[RunFolder]) -> list[
 def _stored_arguments(
     experiment: Experiment, table: dict[str, Any], stored: dict[str, Any]
 ) -> dict[str, Any]:
-    if not table["name"].isidentifier():  # the user's own, whose arguments may be any objects
+    """Returns the constructor's arguments among what config.json says of a method."""
+    if not is_built_in(table["name"]):  # the user's own, whose arguments may be any objects
         return {}
-    named, _ = parameters_of(resolve("method", table["name"], experiment.root))
-    return {key: value for key, value in stored.items() if key in named}
+    parameters = named_parameters(resolve("method", table["name"], experiment.root))
+    return {key: value for key, value in stored.items() if key in parameters}

@@ -10,10 +10,15 @@ _SECTIONS = ("data", "stream", "model", "optimizer")
 
 
 def setup_of(configs: list[dict[str, Any]], commands: Iterable[str | None]) -> dict[str, str]:
-    """The data, stream, model, optimizer and command, from the runs' config.json."""
-    found = {key: _shared([_section(config, key) for config in configs]) for key in _SECTIONS}
-    found["command"] = "; ".join(filter(None, dict.fromkeys(commands)))
-    return {key: text or "not recorded" for key, text in found.items()}
+    """Returns the data, stream, model, optimizer, function and command, from runs' config.json."""
+    setup = {key: _summary([_section(config, key) for config in configs]) for key in _SECTIONS}
+    functions = [config["settings"].get("function", {}) for config in configs]
+    if any(functions):
+        setup["function"] = _summary(functions)
+        if all(functions):  # they need have none of the other sections
+            setup = {key: text for key, text in setup.items() if text}
+    setup["command"] = "; ".join(command for command in dict.fromkeys(commands) if command)
+    return {key: text or "not recorded" for key, text in setup.items()}
 
 
 def setup_text(setup: dict[str, str]) -> str:
@@ -21,17 +26,21 @@ def setup_text(setup: dict[str, str]) -> str:
 
 
 def _section(config: dict[str, Any], key: str) -> dict[str, Any]:
-    """A run from `train` has no configuration, only a description of what it was given."""
-    given, described = (config.get("experiment") or {}).get(key), config["settings"].get(key)
+    """Returns a name and settings for one section of one run; nothing if it has no such section.
+
+    A run from `train` has no configuration, only a description of what it was given.
+    """
+    configured = (config.get("experiment") or {}).get(key)
+    described = config["settings"].get(key)
     name = config["names"].get(key, "unnamed")
     if key == "data" and described:
         sizes = {k: described[k] for k in ("train", "validation", "test", "shape")}
-        own = config["settings"]["stream"]["name"] == "slowly_changing_regression"
-        return {"name": given["name"] if given and not own else name, **sizes}
+        generated = config["settings"].get("stream", {}).get("name") == "slowly_changing_regression"
+        return {"name": configured["name"] if configured and not generated else name, **sizes}
     if key == "optimizer" and not described:  # a classifier's run
         return {}
-    if given or not described:
-        return given or {}
+    if configured or not described:
+        return configured or {}
     if key == "model":
         return {"name": name, "layers": len(described) - 1}
     if key == "optimizer":
@@ -39,14 +48,14 @@ def _section(config: dict[str, Any], key: str) -> dict[str, Any]:
     return {k: value for k, value in described.items() if value is not None}
 
 
-def _shared(tables: list[dict[str, Any]]) -> str:
-    """Each name with the settings that all its tables share, and the keys in which they differ."""
+def _summary(tables: list[dict[str, Any]]) -> str:
+    """Returns each name with the settings that its tables share, and the keys that they vary."""
     parts = []
     for name in dict.fromkeys(table["name"] for table in tables if table):
-        own = [table for table in tables if table.get("name") == name]
-        keys = dict.fromkeys(key for table in own for key in table if key != "name")
-        same = {k: own[0].get(k) for k in keys if all(t.get(k) == own[0].get(k) for t in own)}
-        varied = ", ".join(key for key in keys if key not in same)
-        text = f"{name}({settings_text(same)})" if same else name
-        parts.append(f"{text}, with varied {varied}" if varied else text)
+        first, *others = [table for table in tables if table.get("name") == name]
+        keys = dict.fromkeys(key for table in [first, *others] for key in table if key != "name")
+        varied = [key for key in keys if any(other.get(key) != first.get(key) for other in others)]
+        shared = {key: first.get(key) for key in keys if key not in varied}
+        text = f"{name}({settings_text(shared)})" if shared else name
+        parts.append(f"{text}, with varied {', '.join(varied)}" if varied else text)
     return "; ".join(parts)

@@ -10,6 +10,7 @@ from keras_plastic.experiments._config import check_keys
 from keras_plastic.experiments._job import ERROR_FILE, Job, thread_limits
 
 _JOB_FILE = "slurm_job.txt"
+_DEFAULT_MINUTES = 240
 _MOST_TIMEOUTS = 100
 _LARGEST_ARRAY = 1000  # SLURM's default MaxArraySize allows no more
 # submitit imports the package to load a job, which is too late to set these from Python.
@@ -18,10 +19,27 @@ _AS_THE_LAUNCHER_WOULD = (
     'export TF_ENABLE_ONEDNN_OPTS="${TF_ENABLE_ONEDNN_OPTS:-1}"'
 )
 _OPTIONS = (
-    *("account", "additional_parameters", "array_parallelism", "comment", "constraint"),
-    *("cpus_per_task", "exclude", "gpus_per_node", "gres", "job_name", "mail_type", "mail_user"),
-    *("mem", "mem_per_cpu", "nodelist", "partition", "qos", "setup", "signal_delay_s"),
-    *("srun_args", "time"),
+    "account",
+    "additional_parameters",
+    "array_parallelism",
+    "comment",
+    "constraint",
+    "cpus_per_task",
+    "exclude",
+    "gpus_per_node",
+    "gres",
+    "job_name",
+    "mail_type",
+    "mail_user",
+    "mem",
+    "mem_per_cpu",
+    "nodelist",
+    "partition",
+    "qos",
+    "setup",
+    "signal_delay_s",
+    "srun_args",
+    "time",
 )
 
 
@@ -37,7 +55,7 @@ def check_options(options: Any) -> None:
 
 
 def submit(jobs: list[Job], out: Path, options: dict[str, Any], threads: int) -> None:
-    """Submit job arrays. A job that is pre-empted or runs out of time saves and requeues itself."""
+    """Submits job arrays. A job that is pre-empted or out of time saves and requeues itself."""
     import submitit
 
     if not shutil.which("sbatch"):
@@ -45,9 +63,15 @@ def submit(jobs: list[Job], out: Path, options: dict[str, Any], threads: int) ->
     exports = [f"export {name}={value}" for name, value in thread_limits(threads).items()]
     exports.append(_AS_THE_LAUNCHER_WOULD)
     executor = submitit.SlurmExecutor(out.absolute() / "slurm", max_num_timeout=_MOST_TIMEOUTS)
-    defaults = {"job_name": "keras-plastic", "time": 240, "cpus_per_task": threads}
-    setup = {"setup": [*exports, *options.get("setup", [])], "stderr_to_stdout": True}
-    executor.update_parameters(**defaults | options | setup)
+    parameters = {
+        "job_name": "keras-plastic",
+        "time": _DEFAULT_MINUTES,
+        "cpus_per_task": threads,
+        **options,
+        "setup": [*exports, *options.get("setup", [])],
+        "stderr_to_stdout": True,
+    }
+    executor.update_parameters(**parameters)
     for start in range(0, len(jobs), _LARGEST_ARRAY):
         batch = jobs[start : start + _LARGEST_ARRAY]
         for job in batch:
@@ -58,7 +82,7 @@ def submit(jobs: list[Job], out: Path, options: dict[str, Any], threads: int) ->
 
 
 def jobs_in_queue(folders: list[Path]) -> set[Path]:
-    """The run folders whose job SLURM still has, waiting or starting."""
+    """Returns the run folders whose job SLURM still has, waiting or starting."""
     ids = {f: (f / _JOB_FILE).read_text().strip() for f in folders if (f / _JOB_FILE).exists()}
     if not ids or not shutil.which("squeue"):
         return set()

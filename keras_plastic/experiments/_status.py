@@ -6,16 +6,20 @@ import json
 import os
 import re
 import shutil
+from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
+from keras_plastic import formats
 from keras_plastic.experiments._grid import PlannedRun
 from keras_plastic.experiments._job import ERROR_FILE
-from keras_plastic.experiments._manifest import Manifest
+from keras_plastic.experiments._manifest import Board, Manifest
 from keras_plastic.experiments._slurm import jobs_in_queue
 from keras_plastic.training.internal import RunFolder
 
 STATES = ("done", "running", "queued", "stopped", "diverged", "failed", "damaged", "missing")
+ENDED = ("done", "diverged")
+"""The states of a run that is not run again."""
 _LEAST_FREE_BYTES = 2**20
 
 
@@ -31,7 +35,7 @@ class RunStatus:
         state: "done", "running", "queued" (in SLURM), "stopped" (begun, and can resume),
             "diverged", "failed", "damaged" (done, but a file is cut) or "missing" (not begun).
         step: The training steps done.
-        steps: The training steps in all; 0 before it begins.
+        steps: The training steps in all; 0 before it begins, and for a function until it ends.
         message: Why it diverged or failed, what is damaged, or how its environment changed.
     """
 
@@ -49,36 +53,94 @@ def status(folder: str | os.PathLike[str]) -> list[RunStatus]:
     """List the runs in a folder, with what has become of each.
 
     Args:
-        folder: A sweep folder, a run folder, or a folder with run folders below it.
+        folder: A sweep folder, a board's, a run folder, or a folder with run folders below it.
     """
     out = Path(folder).expanduser()
+    board = Board.read(out)
+    if board:
+        begun = [out / name for name in board.tests if Manifest.read(out / name)]
+        return [run for test in begun for run in status(test)]
+    return open_runs(out).runs
+
+
+class Record(NamedTuple):
+    """What a run has stored: its config.json if it has begun, its metrics, and its status.json."""
+
+    config: dict[str, Any] | None
+    rows: list[dict[str, Any]]
+    status: dict[str, Any]
+
+    @property
+    def final(self) -> dict[str, Any]:
+        """What a user's function returned."""
+        if not (self.rows and self.rows[-1].get("final")):
+            return {}
+        return {key: value for key, value in self.rows[-1].items() if key not in ("step", "final")}
+
+
+def read_record(run: RunStatus) -> Record:
+    folder = RunFolder(run.folder)
+    return Record(folder.config(), folder.rows(), folder.status())
+
+
+class StoredRuns(NamedTuple):
+    """The runs in a folder, the sweep.json that lists them if any, and how to read each."""
+
+    runs: list[RunStatus]
+    manifest: Manifest | None = None
+    read: Callable[[RunStatus], Record] = read_record
+
+
+def open_runs(out: Path) -> StoredRuns:
     manifest = Manifest.read(out)
-    return statuses(out, manifest.runs if manifest else _found_runs(out))
+    if manifest:
+        return StoredRuns(statuses(out, manifest.runs), manifest)
+    study = formats.read_study(out)
+    if not study:
+        return StoredRuns(statuses(out, _separate_runs(out)))
+    runs = [
+        RunStatus(
+            label=label,
+            settings={},
+            seed=seed,
+            folder=out,
+            state="done",
+            step=len(rows),
+            steps=len(rows),
+            message="",
+        )
+        for (label, seed), rows in study.items()
+    ]
+    return StoredRuns(runs, read=lambda run: Record(None, study[run.label, run.seed], {}))
 
 
 def statuses(out: Path, runs: list[PlannedRun]) -> list[RunStatus]:
-    found = [status_of(out, run) for run in runs]
-    waiting = [run.folder for run in found if run.state not in ("done", "diverged", "running")]
-    queued = jobs_in_queue(waiting)
-    return [dataclasses.replace(r, state="queued") if r.folder in queued else r for r in found]
+    """Returns the status of each run, from its folder and from SLURM's queue."""
+    on_disk = [status_of(out, run) for run in runs]
+    queued = jobs_in_queue([run.folder for run in on_disk if run.state not in (*ENDED, "running")])
+    return [dataclasses.replace(r, state="queued") if r.folder in queued else r for r in on_disk]
 
 
 def status_of(out: Path, run: PlannedRun) -> RunStatus:
     folder = RunFolder(out / run.folder)
     alive = folder.in_use()  # first, so that a run that ends in between is seen as done
-    stored, error = folder.status(), folder.path / ERROR_FILE
-    state, message = stored.get("state"), stored.get("message", "")
-    if damage := folder.damage():
+    stored = folder.status()
+    state = stored.get("state")
+    message = stored.get("message", "")
+    error = folder.path / ERROR_FILE
+    damage = folder.damage()
+    if damage:
         state, message = "damaged", f"{damage} Run it again."
     if state != "done" and alive:
         state, message = "running", ""
-    elif state not in ("done", "diverged") and error.exists():
+    elif state not in ENDED and error.exists():
         state, message = "failed", error.read_text(encoding="utf-8").strip()
     elif state in (None, "running"):
         state = "stopped" if folder.config_file.exists() else "missing"
     if state == "stopped" and shutil.disk_usage(folder.path).free < _LEAST_FREE_BYTES:
         message = "Its disk is full."
-    if not message and (changes := stored.get("environment_changes")):
+    changes = stored.get("environment_changes")
+    if changes and not message:
         message = f"Resumed in another environment, so not bit-identical: {'; '.join(changes)}"
     return RunStatus(
         label=run.label,
@@ -97,8 +159,8 @@ def summary(runs: list[RunStatus]) -> str:
     return ", ".join(f"{counts[state]} {state}" for state in STATES if counts[state])
 
 
-def _found_runs(out: Path) -> list[PlannedRun]:
-    """Runs made one by one. Those that differ only in their seed form a variant."""
+def _separate_runs(out: Path) -> list[PlannedRun]:
+    """Returns the runs that were made one by one. Those that differ only in seed are a variant."""
     if not out.is_dir():
         raise FileNotFoundError(f"There is no folder {out}.")
     labels: dict[str, str] = {}
@@ -109,10 +171,12 @@ def _found_runs(out: Path) -> list[PlannedRun]:
         except FileExistsError:  # some other program's config.json
             continue
         assert config
-        folder, settings = file.parent.relative_to(out).as_posix(), config["settings"]
-        if experiment := config.get("experiment"):  # a stream may draw its examples by the seed
-            settings["data"] = experiment["data"]
-        key, seed = json.dumps(_without_seeds(settings)), settings["seed"]
+        folder = file.parent.relative_to(out).as_posix()
+        settings = config["settings"]
+        if config.get("experiment"):  # a stream may draw its examples by the seed
+            settings["data"] = config["experiment"].get("data")
+        seed = settings["seed"]
+        key = json.dumps(_without_seeds(settings))
         if key not in labels:
             name = re.sub(rf"(^|[-_/ .])((seed|s)[-_=]?)?0*{seed}$", "", folder)
             name = out.resolve().name if name in ("", ".") else name
@@ -123,7 +187,7 @@ def _found_runs(out: Path) -> list[PlannedRun]:
                 f"{file.parent} has the same settings and seed ({seed}) as another run in {out}. "
                 "Give each repetition its own `seed` in `kp.train`."
             )
-        runs.append(PlannedRun(labels[key], {}, seed, folder, {}))
+        runs.append(PlannedRun(labels[key], settings={}, seed=seed, folder=folder, config={}))
     if not runs:
         raise FileNotFoundError(f"{out} holds no sweep and no run.")
     return runs

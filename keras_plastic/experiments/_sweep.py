@@ -1,4 +1,4 @@
-"""`sweep()`."""
+"""A sweep: planning its runs, and carrying out those that are left, round by round."""
 
 import functools
 import os
@@ -6,18 +6,22 @@ import sys
 import time
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from keras_plastic._base import checks
 from keras_plastic._base.hardware import available_cores
 from keras_plastic._base.text import command_line, printable
 from keras_plastic.experiments import _slurm
-from keras_plastic.experiments._analysis import check_along, check_report_options
+from keras_plastic.experiments._analysis import (
+    check_along,
+    check_metric_names,
+    check_report_options,
+)
 from keras_plastic.experiments._config import Config, read_config
 from keras_plastic.experiments._grid import PlannedRun, expand, shared_part, tuning_seeds_of
 from keras_plastic.experiments._job import Job
 from keras_plastic.experiments._local import SweepProgress, run_locally
-from keras_plastic.experiments._manifest import Manifest, sweep_lock
+from keras_plastic.experiments._manifest import Board, Manifest, sweep_lock, sweeps_of
 from keras_plastic.experiments._preflight import preflight
 from keras_plastic.experiments._status import RunStatus, statuses, summary
 from keras_plastic.experiments._tuning import Tuning
@@ -41,6 +45,7 @@ def sweep(
     resumes stopped runs, redoes failed or damaged ones, and adds new seeds, variants and values.
     With `tuning_seeds`, the grid runs on those alone, and then its best points run on `seeds`.
     With `extend`, a grid whose best value lies at its edge gets one more, up to that many times.
+    With `tests`, it is a board: each test is a sweep in a folder below `out`.
 
     Args:
         config: A dict, or the path of a TOML file, with the keys of docs/experiments.md.
@@ -54,71 +59,149 @@ def sweep(
     Returns:
         The status of each run.
     """
-    slurm, wait = checks.flag("slurm", slurm), checks.flag("wait", wait)
-    content, root = read_config(config, overrides)
-    options, report = content.get("slurm", {}), content.get("report", {})
-    _slurm.check_options(options)
-    check_report_options(report)
-    extend = checks.integer("extend", content.get("extend", 0), minimum=0)
-    plan = functools.partial(expand, content, root, overrides)
-    tuning = Tuning(plan, tuning_seeds_of(content), report, extend)
-    out, planned = Path(out).expanduser(), tuning.planned
-    check_along(report.get("along"), (run.settings for run in planned))
-    if "baseline" in report:
-        labels = dict.fromkeys(run.label for run in planned)
-        checks.choice("report.baseline", report["baseline"], labels)
-    tuning.take_up(out)
-    tuning.refuse_dropped_trials(out)
-    cores = available_cores() if cores is None else checks.integer("cores", cores)
-    cores = min(cores, available_cores())
-    fair_share = options.get("cpus_per_task", 1) if slurm else max(1, cores // len(planned))
-    asked_threads = checks.integer("threads", content.get("threads", fair_share))
+    out = Path(out).expanduser()
+    execution = _Execution(
+        cores=available_cores() if cores is None else checks.integer("cores", cores),
+        slurm=checks.flag("slurm", slurm),
+        wait=checks.flag("wait", wait),
+        verbose=verbose,
+    )
+    content, root = read_config(config, None)
+    if "tests" not in content:
+        if Board.read(out):
+            raise FileExistsError(f"{out} holds a board. Give the sweep another folder.")
+        content, _ = read_config(content, overrides)
+        return _Sweep(content, root, overrides, out, execution).run()
 
-    def carry_out(runs: list[PlannedRun]) -> list[RunStatus]:
-        with sweep_lock(out):
-            shared, commands = shared_part(content), [command_line()]
-            manifest = Manifest(runs, asked_threads, report, shared, tuning.seeds, commands)
-            threads = manifest.store(out, keep_threads="threads" not in content).threads
-            left = _left(out, runs, slurm)
-            folders = [str((out / run.folder).absolute()) for run in left]
-            jobs = [
-                Job(run.config, str(root), folder, [os.getcwd(), *sys.path])
-                for run, folder in zip(left, folders, strict=True)
-            ]
-            if verbose:
-                for run in statuses(out, left):
-                    if run.state == "damaged":
-                        print(printable(run.message.removesuffix(" Run it again.")))
-                print(f"{len(left)} of {len(runs)} runs to do in {out}.", flush=True)
-            if jobs and slurm:
-                _slurm.submit(jobs, out, options, threads)
-        if jobs and not slurm:
-            with SweepProgress(out, left, verbose=verbose) as progress:
-                run_locally(jobs, cores, min(threads, cores), progress)
-        found = statuses(out, runs)
-        while slurm and wait and any(run.state in ("queued", "running") for run in found):
-            time.sleep(_SLURM_POLL_SECONDS)
-            found = statuses(out, runs)
-        return found
+    sweeps = {}
+    for name, test in sweeps_of(content).items():  # a mistake in the last must not wait its turn
+        test, _ = read_config(test, overrides)
+        sweeps[name] = _Sweep(test, root, overrides, out / name, execution)
+    Board.planned(content, {name: test.config for name, test in sweeps.items()}).store(out)
+    return [run for test in sweeps.values() for run in test.run()]
 
-    first = tuning.first_round()
-    chosen, _ = tuning.second_round(statuses(out, first))
-    if left := _left(out, [*first, *chosen], slurm):  # an added value may fail, and stops nothing
-        preflight([run for run in left if run in planned], left, out, root, here=not slurm)
-    found = carry_out(first)
-    while tuning.extend(found):
-        found = carry_out(tuning.first_round())
-    second, undecided = tuning.second_round(found)
-    if second:
-        found += carry_out(second)
-    if verbose:
-        print(f"Runs: {summary(found)}.", flush=True)
+
+class _Execution(NamedTuple):
+    """Where and how a sweep's runs take place: the arguments of `sweep`."""
+
+    cores: int
+    slurm: bool
+    wait: bool
+    verbose: bool
+
+
+class _Sweep:
+    """A sweep whose configuration has been checked. Nothing is written until `run`."""
+
+    def __init__(
+        self,
+        config: dict[str, Any],
+        root: Path,
+        overrides: Mapping[str, Any] | None,
+        out: Path,
+        execution: _Execution,
+    ) -> None:
+        self.config = config
+        self._root = root
+        self._out = out
+        self._execution = execution
+        self._cores = min(execution.cores, available_cores())
+        self._slurm_options = config.get("slurm", {})
+        self._report = config.get("report", {})
+        _slurm.check_options(self._slurm_options)
+        check_report_options(self._report)
+        extend = checks.integer("extend", config.get("extend", 0), minimum=0)
+        plan = functools.partial(expand, config, root, overrides)
+        self._tuning = Tuning(plan, tuning_seeds_of(config), self._report, extend)
+        self._asked = self._tuning.planned  # without the values that `extend` adds
+        self._check_report()
+        if execution.slurm:
+            fair_share = self._slurm_options.get("cpus_per_task", 1)
+        else:
+            fair_share = max(1, self._cores // len(self._asked))
+        self._threads = checks.integer("threads", config.get("threads", fair_share))
+
+    def _check_report(self) -> None:
+        if not any("function" in run.config for run in self._asked):  # which names its own metrics
+            check_metric_names(self._report)
+        check_along(self._report.get("along"), (run.settings for run in self._asked))
+        if "baseline" in self._report:
+            labels = dict.fromkeys(run.label for run in self._asked)
+            checks.choice("report.baseline", self._report["baseline"], labels)
+
+    def run(self) -> list[RunStatus]:
+        tuning = self._tuning
+        tuning.restore_added_values(self._out)
+        tuning.refuse_dropped_trials(self._out)
+        self._preflight()
+        runs = self._carry_out(tuning.first_round())
+        while tuning.extend(runs):
+            runs = self._carry_out(tuning.first_round())
+        second, undecided = tuning.second_round(runs)
+        if second:
+            runs += self._carry_out(second)
+        self._say(f"Runs: {summary(runs)}.")
         if undecided:
-            print(f"Sweep again once these have been tuned: {', '.join(undecided)}.", flush=True)
-    return found
+            self._say(f"Sweep again once these have been tuned: {', '.join(undecided)}.")
+        return runs
 
+    def _preflight(self) -> None:
+        first = self._tuning.first_round()
+        second, _ = self._tuning.second_round(statuses(self._out, first))
+        left = self._left([*first, *second])
+        if left:
+            asked = [run for run in left if run in self._asked]  # an added value is allowed to fail
+            preflight(asked, left, self._out, self._root, here=not self._execution.slurm)
 
-def _left(out: Path, runs: list[PlannedRun], slurm: bool) -> list[PlannedRun]:
-    settled = ("done", "diverged", "queued", *["running"] * slurm)
-    found = statuses(out, runs)
-    return [run for run, known in zip(runs, found, strict=True) if known.state not in settled]
+    def _carry_out(self, runs: list[PlannedRun]) -> list[RunStatus]:
+        """Runs or submits what is left of one round, and returns the status of all its runs."""
+        out = self._out
+        slurm = self._execution.slurm
+        with sweep_lock(out):
+            threads = self._store_manifest(runs).threads
+            left = self._left(runs)
+            jobs = [self._job(run) for run in left]
+            for run in statuses(out, left):
+                if run.state == "damaged":
+                    self._say(printable(run.message.removesuffix(" Run it again.")))
+            self._say(f"{len(left)} of {len(runs)} runs to do in {out}.")
+            if jobs and slurm:
+                _slurm.submit(jobs, out, self._slurm_options, threads)
+        if jobs and not slurm:
+            with SweepProgress(out, left, verbose=self._execution.verbose) as progress:
+                run_locally(jobs, self._cores, min(threads, self._cores), progress)
+        if slurm and self._execution.wait:
+            while any(run.state in ("queued", "running") for run in statuses(out, runs)):
+                time.sleep(_SLURM_POLL_SECONDS)
+        return statuses(out, runs)
+
+    def _store_manifest(self, runs: list[PlannedRun]) -> Manifest:
+        manifest = Manifest(
+            runs=runs,
+            threads=self._threads,
+            report=self._report,
+            shared=shared_part(self.config),
+            tuning_seeds=self._tuning.seeds,
+            commands=[command_line()],
+        )
+        return manifest.store(self._out, keep_threads="threads" not in self.config)
+
+    def _job(self, run: PlannedRun) -> Job:
+        return Job(
+            config=run.config,
+            root=str(self._root),
+            folder=str((self._out / run.folder).absolute()),
+            import_path=[os.getcwd(), *sys.path],
+        )
+
+    def _left(self, runs: list[PlannedRun]) -> list[PlannedRun]:
+        """Returns the runs to start. On this machine, one that runs elsewhere is waited for."""
+        settled = ["done", "diverged", "queued"]
+        if self._execution.slurm:
+            settled.append("running")
+        pairs = zip(runs, statuses(self._out, runs), strict=True)
+        return [run for run, status in pairs if status.state not in settled]
+
+    def _say(self, text: str) -> None:
+        if self._execution.verbose:
+            print(text, flush=True)

@@ -7,19 +7,20 @@ import io
 import re
 import textwrap
 import unicodedata
-from typing import Any
+from typing import Any, NamedTuple
 
 from keras_plastic._base.statistics import mean_and_error
 from keras_plastic._base.text import aligned, printable
 from keras_plastic.experiments._analysis import Candidate, Comparison
 from keras_plastic.experiments._grid import settings_text
-from keras_plastic.experiments._status import RunStatus
+from keras_plastic.experiments._status import ENDED, RunStatus
 from keras_plastic.training.internal import TRANSFER
 
 _SPLITS = {"val": "Validation", "test": "Test", "train": "Train", "online": "Online"}
 _ENDINGS = {"_all": ", all classes", "_seen": ", all seen", "_masked": ", task known"}
 _COSTS = {"seconds": "Time (s)", "stored_bytes": "Stored (MB)"}
-_SIGNS = "geq leq approx neq times cdot rightarrow infty"
+_MOST_DAMAGED_NAMED = 3
+_CAPTION_WIDTH = 100
 _LATEX = {
     **{character: f"\\{character}" for character in "&%$#_{}"},
     "\\": r"\textbackslash{}",
@@ -35,7 +36,14 @@ _LATEX = {
     "−": "$-$",
     "–": "--",
     "†": r"\dag{}",
-    **{sign: f"$\\{name}$" for sign, name in zip("≥≤≈≠×·→∞", _SIGNS.split(), strict=True)},
+    "≥": r"$\geq$",
+    "≤": r"$\leq$",
+    "≈": r"$\approx$",
+    "≠": r"$\neq$",
+    "×": r"$\times$",
+    "·": r"$\cdot$",
+    "→": r"$\rightarrow$",
+    "∞": r"$\infty$",
 }
 
 
@@ -51,21 +59,37 @@ def _latex_of(character: str) -> str:
 
 
 def scale_of(metric: str) -> float:
+    """Returns 100 for a fraction that is shown in percent, and 1 for any other metric."""
     return 100 if "accuracy" in metric or metric.endswith(TRANSFER) else 1
 
 
 def title_of(metric: str) -> str:
+    """Returns a metric's name in words, such as "Test accuracy, all seen (%)"."""
     if metric in _COSTS:
         return _COSTS[metric]
     ending = next((ending for ending in _ENDINGS if metric.endswith(ending)), "")
     split, _, rest = metric.removesuffix(ending).partition("_")
-    words = f"{_SPLITS.get(split, split.capitalize())} {rest.replace('_', ' ')}".strip()
-    return words + _ENDINGS.get(ending, "") + " (%)" * (scale_of(metric) == 100)
+    words = _capitalized(f"{_SPLITS.get(split, split)} {rest.replace('_', ' ')}".strip())
+    unit = " (%)" if scale_of(metric) == 100 else ""
+    return words + _ENDINGS.get(ending, "") + unit
+
+
+def _capitalized(text: str) -> str:
+    """Unlike `str.capitalize`, it leaves a name such as AUROC as it is."""
+    return text[:1].upper() + text[1:]
+
+
+class Column(NamedTuple):
+    """A column of a table. A numeric one is aligned right."""
+
+    heading: str
+    cells: list[str]
+    numeric: bool = True
 
 
 @dataclasses.dataclass(frozen=True)
 class Table:
-    """Cells of plain text; `numeric` says which columns are aligned right."""
+    """A table of plain text, which can be written in four formats."""
 
     header: list[str]
     cells: list[list[str]]
@@ -73,16 +97,21 @@ class Table:
     caption: str
 
     @classmethod
-    def of(cls, columns: dict[str, tuple[bool, list[str]]], caption: str) -> "Table":
-        """From {heading: (numeric, cells)}. Empty columns are left out."""
-        kept = {heading: column for heading, column in columns.items() if any(column[1])}
-        cells = [list(row) for row in zip(*(cells for _, cells in kept.values()), strict=True)]
-        return cls(list(kept), cells, [numeric for numeric, _ in kept.values()], caption)
+    def of(cls, columns: list[Column], caption: str) -> "Table":
+        """Returns the table of those columns that are not empty."""
+        columns = [column for column in columns if any(column.cells)]
+        return cls(
+            header=[column.heading for column in columns],
+            cells=[list(row) for row in zip(*(column.cells for column in columns), strict=True)],
+            numeric=[column.numeric for column in columns],
+            caption=caption,
+        )
 
     def text(self) -> str:
         rows = aligned([self.header, *self.cells], self.numeric)
         lines = ["   ".join(row).rstrip() for row in rows]
-        rule, caption = "-" * len(lines[0]), textwrap.fill(printable(self.caption), 100)
+        rule = "-" * len(lines[0])
+        caption = textwrap.fill(printable(self.caption), _CAPTION_WIDTH)
         return "\n".join([lines[0], rule, *lines[1:], "", caption])
 
     def markdown(self) -> str:
@@ -105,16 +134,25 @@ class Table:
         return "\n".join(
             [
                 r"% Needs \usepackage{booktabs}, and LuaLaTeX for names in other scripts.",
-                *(r"\begin{table}", r"\centering", rf"\caption{{{escape(self.caption)}}}"),
-                *(rf"\begin{{tabular}}{{{columns}}}", r"\toprule", header, r"\midrule", *cells),
-                *(r"\bottomrule", r"\end{tabular}", r"\end{table}", ""),
+                r"\begin{table}",
+                r"\centering",
+                rf"\caption{{{escape(self.caption)}}}",
+                rf"\begin{{tabular}}{{{columns}}}",
+                r"\toprule",
+                header,
+                r"\midrule",
+                *cells,
+                r"\bottomrule",
+                r"\end{tabular}",
+                r"\end{table}",
+                "",
             ]
         )
 
     def html(self) -> str:
         def line(tag: str, row: list[str]) -> str:
             cells = (
-                f"<{tag}{' class=number' * numeric}>{html.escape(cell)}</{tag}>"
+                f"<{tag}{' class=number' if numeric else ''}>{html.escape(cell)}</{tag}>"
                 for cell, numeric in zip(row, self.numeric, strict=True)
             )
             return f"<tr>{''.join(cells)}</tr>"
@@ -127,12 +165,14 @@ class Table:
 
 
 def figure_text(
-    metric: str, mean: float | None, error: float | None, sign: str = "", *, digits: int = 2
+    metric: str, mean: float | None, error: float | None, *, sign: str = "", digits: int = 2
 ) -> str:
+    """Returns "mean ± error". A figure that is no percentage gets at least three digits."""
     if mean is None:
         return "–"
     scale = scale_of(metric)
-    digits += scale != 100
+    if scale == 1:
+        digits = max(digits, 3)
     text = f"{scale * mean:{sign}.{digits}f}".replace("-", "−")
     return text if error is None else f"{text} ± {scale * error:.{digits}f}"
 
@@ -141,36 +181,80 @@ def _seeds(seeds: list[int]) -> str:
     return ", ".join(map(str, seeds))
 
 
-def _count(candidate: Candidate, key: str) -> str:
+def results_table(comparison: Comparison, rows: list[dict[str, Any]]) -> Table:
+    """Returns the report's main table, from the `Comparison.row` of each chosen candidate."""
+    metric = comparison.metric
+    columns = [
+        Column("Method", [row["method"] for row in rows], numeric=False),
+        Column("Settings", [settings_text(row["settings"]) for row in rows], numeric=False),
+        Column(title_of(metric), [_mean_cell(metric, row) for row in rows]),
+        Column("n", [str(row["n"]) for row in rows]),
+        Column("Difference", [_difference_cell(comparison, row) for row in rows]),
+    ]
+    columns += [_also_column(comparison, rows, name) for name in comparison.also]
+    for key in ("units_reset", "weights_reset"):
+        if key not in (metric, *comparison.also):
+            counts = [_count_cell(candidate, key) for candidate in comparison.chosen.values()]
+            columns.append(Column(title_of(key), counts))
+    for name in _text_names(rows):
+        texts = [_texts_cell(row["texts"].get(name, {})) for row in rows]
+        columns.append(Column(_capitalized(name.replace("_", " ")), texts, numeric=False))
+    columns += [
+        Column("Diverged seeds", [_seeds(row["diverged"]) for row in rows], numeric=False),
+        Column("Unfinished seeds", [_seeds(row["unfinished"]) for row in rows], numeric=False),
+    ]
+    return Table.of(columns, " ".join(_notes(comparison, rows)))
+
+
+def _mean_cell(metric: str, row: dict[str, Any]) -> str:
+    text = figure_text(metric, row["mean"], row["standard_error"])
+    return f"{text}†" if row["diverged"] else text
+
+
+def _difference_cell(comparison: Comparison, row: dict[str, Any]) -> str:
+    if row["method"] == comparison.baseline:
+        return ""
+    error = row["difference_standard_error"]
+    text = figure_text(comparison.metric, row["difference"], error, sign="+")
+    return text if row["pairs"] == row["n"] else f"{text} (n = {row['pairs']})"
+
+
+def _count_cell(candidate: Candidate, key: str) -> str:
     mean, _ = mean_and_error(list(candidate.scores(key, "last").values()))
     return "" if mean is None else f"{mean:,.0f}"
 
 
-def _also(comparison: Comparison, rows: list[dict[str, Any]], name: str) -> tuple[str, list[str]]:
-    """(a heading without the split that the main figure names, the cells)."""
-    found, title = [row["also"][name] for row in rows], title_of(name)
+def _text_names(rows: list[dict[str, Any]]) -> list[str]:
+    return list(dict.fromkeys(name for row in rows for name in row["texts"]))
+
+
+def _texts_cell(counts: dict[str, int]) -> str:
+    """Returns the text that every seed gave, or else each text with its number of seeds."""
+    if len(counts) == 1:
+        return next(iter(counts))
+    return "; ".join(f"{text} (n = {count})" for text, count in counts.items())
+
+
+def _also_column(comparison: Comparison, rows: list[dict[str, Any]], name: str) -> Column:
+    figures = [row["also"][name] for row in rows]
+    heading = title_of(name)
     if name in _COSTS:
         unit, digits = (1, 0) if name == "seconds" else (1e6, 2)
-        return title, ["–" if mean is None else f"{mean / unit:,.{digits}f}" for mean, _ in found]
-    short = title.removeprefix(title_of(comparison.metric).partition(" ")[0]).strip()
-    return short[0].upper() + short[1:], [figure_text(name, *one, digits=1) for one in found]
+        cells = ["–" if mean is None else f"{mean / unit:,.{digits}f}" for mean, _ in figures]
+        return Column(heading, cells)
+    split = comparison.metric.partition("_")[0]
+    if split in _SPLITS:  # the main figure's heading has named it
+        heading = _capitalized(heading.removeprefix(f"{_SPLITS[split]} "))
+    return Column(heading, [figure_text(name, mean, error, digits=1) for mean, error in figures])
 
 
-def results_table(comparison: Comparison, rows: list[dict[str, Any]]) -> Table:
-    metric = comparison.metric
-
-    def difference(row: dict[str, Any]) -> str:
-        if row["method"] == comparison.baseline:
-            return ""
-        text = figure_text(metric, row["difference"], row["difference_standard_error"], "+")
-        return text if row["pairs"] == row["n"] else f"{text} (n = {row['pairs']})"
-
-    means = [
-        figure_text(metric, r["mean"], r["standard_error"]) + "†" * bool(r["diverged"])
-        for r in rows
-    ]
-    when = "after the last task" if comparison.over == "last" else "averaged over the tasks"
-    notes = [f"Mean ± standard error over n seeds, {when}."]
+def _notes(comparison: Comparison, rows: list[dict[str, Any]]) -> list[str]:
+    """Returns the sentences of the caption: what the figures are, and what may mislead."""
+    if comparison.only_functions:
+        when = {"last": "at the end of a run", "mean": "averaged over a run's rows"}
+    else:
+        when = {"last": "after the last task", "mean": "averaged over the tasks"}
+    notes = [f"Mean ± standard error over n seeds, {when[comparison.over]}."]
     if len(rows) > 1:
         notes.append(f"Differences from {comparison.baseline} are paired by seed.")
     if any(name.endswith("forward_transfer") for name in comparison.also):
@@ -179,85 +263,85 @@ def results_table(comparison: Comparison, rows: list[dict[str, Any]]) -> Table:
         notes.append("Time includes evaluating. Stored is the model and what its methods keep.")
     if not comparison.same_tasks():
         notes.append("Caution: the methods ran on different data or streams.")
-    if mixed := comparison.mixed_data():
-        notes.append(f"Caution: the seeds of {', '.join(mixed)} ran on different data.")
-    notes += [f"Left out: {run.message}" for run in comparison.runs if run.state == "damaged"][:3]
-    if mixed := comparison.mixed_settings():
-        notes.append(f"Caution: the seeds of {', '.join(mixed)} ran with different defaults.")
+    mixed = ", ".join(comparison.mixed_data())
+    if mixed:
+        notes.append(f"Caution: the seeds of {mixed} ran on different data.")
+    damaged = [run for run in comparison.runs if run.state == "damaged"]
+    notes += [f"Left out: {run.message}" for run in damaged[:_MOST_DAMAGED_NAMED]]
+    mixed = ", ".join(comparison.mixed_settings())
+    if mixed:
+        notes.append(f"Caution: the seeds of {mixed} ran with different defaults.")
     if comparison.tuned:
         criterion = title_of(comparison.select).lower().removesuffix(" (%)")
         where = ", with other seeds" if comparison.tuning_seeds else ""
         notes.append(f"Settings chosen on {criterion}{where}.")
-    if edges := [f"{label} ({key.rpartition('.')[2]})" for label, key in comparison.edges()]:
+    edges = [f"{label} ({key.rpartition('.')[2]})" for label, key in comparison.edges()]
+    if edges:
         notes.append(f"At an edge of the grid, so a wider one may do better: {', '.join(edges)}.")
     if any(row["diverged"] for row in rows):
         notes.append("† Only the seeds that did not diverge, which flatters the method.")
-    if left := sum(run.state not in ("done", "diverged") for run in comparison.runs):
-        notes.append(f"Provisional: {left} of {len(comparison.runs)} runs are not finished.")
-    columns = {
-        "Method": (False, [row["method"] for row in rows]),
-        "Settings": (False, [settings_text(row["settings"]) for row in rows]),
-        title_of(metric): (True, means),
-        "n": (True, [str(row["n"]) for row in rows]),
-        "Difference": (True, [difference(row) for row in rows]),
-        **{
-            heading: (True, cells)
-            for heading, cells in (_also(comparison, rows, name) for name in comparison.also)
-        },
-        **{
-            title_of(key): (True, [_count(c, key) for c in comparison.chosen.values()])
-            for key in ("units_reset", "weights_reset")
-            if key not in (metric, *comparison.also)
-        },
-        "Diverged seeds": (False, [_seeds(row["diverged"]) for row in rows]),
-        "Unfinished seeds": (False, [_seeds(row["unfinished"]) for row in rows]),
-    }
-    return Table.of(columns, " ".join(notes))
+    unfinished = sum(run.state not in ENDED for run in comparison.runs)
+    if unfinished:
+        notes.append(f"Provisional: {unfinished} of {len(comparison.runs)} runs are not finished.")
+    return notes
 
 
 def settings_table(comparison: Comparison) -> Table:
-    """Every point of the grid, with the figure that it was judged on and no test figure."""
-    candidates, select = comparison.candidates, comparison.select
+    """Returns every point of the grid, with the figure that it was judged on and no test figure."""
+    candidates = comparison.candidates
+    select = comparison.select
     scores = [list(c.scores(select, comparison.over).values()) for c in candidates]
     chosen = [comparison.chosen[comparison.group(c)].settings == c.settings for c in candidates]
-    columns = {
-        "Method": (False, [c.label for c in candidates]),
-        "Settings": (False, [settings_text(c.settings) for c in candidates]),
-        title_of(select): (True, [figure_text(select, *mean_and_error(s)) for s in scores]),
-        "n": (True, [str(len(s)) for s in scores]),
-        "Diverged seeds": (False, [_seeds(c.seeds("diverged")) for c in candidates]),
-        "Chosen": (False, ["yes" * is_chosen for is_chosen in chosen]),
-    }
+    columns = [
+        Column("Method", [c.label for c in candidates], numeric=False),
+        Column("Settings", [settings_text(c.settings) for c in candidates], numeric=False),
+        Column(title_of(select), [figure_text(select, *mean_and_error(s)) for s in scores]),
+        Column("n", [str(len(s)) for s in scores]),
+        Column("Diverged seeds", [_seeds(c.seeds("diverged")) for c in candidates], numeric=False),
+        Column("Chosen", ["yes" if is_chosen else "" for is_chosen in chosen], numeric=False),
+    ]
     return Table.of(columns, "Fewest diverged seeds wins, then the best mean.")
 
 
 def runs_table(runs: list[RunStatus], caption: str) -> Table:
-    columns = {
-        "Method": (False, [run.label for run in runs]),
-        "Settings": (False, [settings_text(run.settings) for run in runs]),
-        "Seed": (True, [str(run.seed) for run in runs]),
-        "State": (False, [run.state for run in runs]),
-        "Step": (True, [f"{run.step}/{run.steps}" if run.steps else "" for run in runs]),
-        "Note": (False, [" ".join(run.message.split()) for run in runs]),
-    }
+    columns = [
+        Column("Method", [run.label for run in runs], numeric=False),
+        Column("Settings", [settings_text(run.settings) for run in runs], numeric=False),
+        Column("Seed", [str(run.seed) for run in runs]),
+        Column("State", [run.state for run in runs], numeric=False),
+        Column("Step", [_step_cell(run) for run in runs]),
+        Column("Note", [" ".join(run.message.split()) for run in runs], numeric=False),
+    ]
     return Table.of(columns, caption)
 
 
+def _step_cell(run: RunStatus) -> str:
+    if run.steps:
+        return f"{run.step}/{run.steps}"
+    return str(run.step) if run.step else ""
+
+
 def as_csv(comparison: Comparison, rows: list[dict[str, Any]]) -> str:
-    """Unrounded fractions. Text that a spreadsheet would run as a formula gets a leading '."""
-
-    def cell(value: Any) -> Any:
-        if isinstance(value, dict | list):
-            value = settings_text(value) if isinstance(value, dict) else " ".join(map(str, value))
-        risky = isinstance(value, str) and value.lstrip().startswith(("=", "+", "-", "@"))
-        return f"'{value}" if risky else value
-
-    output = io.StringIO()
-    writer = csv.writer(output)
-    keys = [key for key in rows[0] if key != "also"]
-    more = [f"{name}_{part}" for name in comparison.also for part in ("mean", "standard_error")]
-    writer.writerow([*keys, "metric", *more])
+    """Returns the results with unrounded fractions."""
+    keys = [key for key in rows[0] if key not in ("also", "texts")]
+    also = [f"{name}_{part}" for name in comparison.also for part in ("mean", "standard_error")]
+    text_names = _text_names(rows)
+    lines = [[*keys, "metric", *also, *text_names]]
     for row in rows:
-        also = [part for name in comparison.also for part in row["also"][name]]
-        writer.writerow([*(cell(row[key]) for key in keys), comparison.metric, *also])
+        figures = [part for name in comparison.also for part in row["also"][name]]
+        texts = [_texts_cell(row["texts"].get(name, {})) for name in text_names]
+        lines.append([*(row[key] for key in keys), comparison.metric, *figures, *texts])
+    output = io.StringIO()
+    csv.writer(output).writerows([_csv_cell(value) for value in line] for line in lines)
     return output.getvalue()
+
+
+def _csv_cell(value: Any) -> Any:
+    """Returns one value. Text that a spreadsheet would run as a formula gets a leading '."""
+    if isinstance(value, dict):
+        value = settings_text(value)
+    elif isinstance(value, list):
+        value = " ".join(map(str, value))
+    if isinstance(value, str) and value.lstrip().startswith(("=", "+", "-", "@")):
+        return f"'{value}"
+    return value

@@ -1,7 +1,15 @@
 """What `experiments` offers to the other packages. It is not for users, and may change."""
 
-from keras_plastic.experiments._experiment import essence
+from keras_plastic.experiments._experiment import result_settings
+from keras_plastic.experiments._recipes import find_recipe, run_recipe, seeds_from_flag
 from keras_plastic.experiments._status import summary
 from keras_plastic.experiments._tables import runs_table
 
-__all__ = ["essence", "runs_table", "summary"]
+__all__ = [
+    "find_recipe",
+    "result_settings",
+    "run_recipe",
+    "runs_table",
+    "seeds_from_flag",
+    "summary",
+]

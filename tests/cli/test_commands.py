@@ -69,7 +69,7 @@ def test_help_does_not_load_keras(tmp_path):
 def test_the_main_recipe_on_a_tiny_data_set(tmp_path, monkeypatch, capsys):
     """A copy with other numbers in it, as a researcher would make."""
     text = (ROOT / "recipes" / "class_incremental.py").read_text("utf-8")
-    edited = text.replace("(160, ", "(30, ").replace("(64, ", "(16, ")
+    edited = text.replace("steps=160", "steps=30").replace("batch_size=64", "batch_size=16")
     (tmp_path / "mine.py").write_text(edited, "utf-8")
     monkeypatch.setattr(sys, "argv", ["recipe", "--dataset=d.npz", "--out=out", "--seeds=1"])
     monkeypatch.chdir(tmp_path)

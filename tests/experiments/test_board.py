@@ -49,7 +49,7 @@ def test_a_users_method_joins_the_leaderboard(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "mine.py").write_text(OWN)
     run(monkeypatch, "leaderboard", "--out=out", "--method", "mine.py:Erase", "--only")
-    lines = (tmp_path / "out" / "table.md").read_text("utf-8").splitlines()
+    lines = (tmp_path / "out" / "report" / "table.md").read_text("utf-8").splitlines()
     relu, mine = ([cell.strip() for cell in line.split("|")[1:-1]] for line in lines[2:4])
     assert (relu[0], relu[7], mine[0][:15], mine[7]) == ("ReLU", "1", "mine.py:Erase #", "2")
     assert max(map(float, mine[1:7])) < 15
@@ -57,7 +57,7 @@ def test_a_users_method_joins_the_leaderboard(tmp_path, monkeypatch):
     rows = list(map(json.loads, (folder / "metrics.jsonl").read_text().splitlines()))
     wanted = np.mean([row["train_accuracy"] for row in rows[5:8]]), rows[8]["test_accuracy"]
     assert list(map(float, relu[2:4])) == pytest.approx(100 * np.array(wanted), abs=0.051)
-    assert (tmp_path / "out" / "figure.png").read_bytes().startswith(b"\x89PNG")
+    assert (tmp_path / "out" / "report" / "figure.png").read_bytes().startswith(b"\x89PNG")
 
 
 @pytest.mark.parametrize(

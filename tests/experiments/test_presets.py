@@ -1,4 +1,5 @@
 import re
+import runpy
 import shutil
 
 import pytest
@@ -8,9 +9,16 @@ from helpers import ROOT, run_python
 import keras_plastic as kp
 from keras_plastic.experiments._config import read_config
 from keras_plastic.experiments._grid import expand
-from keras_plastic.experiments._recipes import shipped_sweeps
+from keras_plastic.experiments._manifest import Board, sweeps_of
+from keras_plastic.experiments._recipes import shipped_recipes
 
-PRESETS = list(shipped_sweeps())
+RECIPES = shipped_recipes()
+BOARDS = ["der_table", "leaderboard", "long_runs"]
+FUNCTIONS = ["multi_head", "single_head", "prior_baselines", "prior_lottery", "prior_search"]
+OWN_PRESETS = [
+    name for name in RECIPES if list(RECIPES[name].presets) != ["quick", "medium", "paper"]
+]
+PRESETS = [name for name in RECIPES if name not in (*BOARDS, *FUNCTIONS, *OWN_PRESETS)]
 
 
 def planned(name, size, dataset=None):
@@ -23,6 +31,24 @@ def test_every_preset_is_a_valid_comparison(name, size):
     runs = planned(name, size, None if size == "paper" else "fashion_mnist_small")
     assert len({run.label for run in runs}) >= 2
     assert len({run.seed for run in runs} - {100}) == {"quick": 2, "medium": 3, "paper": 10}[size]
+
+
+@pytest.mark.parametrize(
+    ("name", "size"),
+    [
+        (name, size)
+        for name in (*BOARDS, *FUNCTIONS, *OWN_PRESETS)
+        for size in RECIPES[name].presets
+    ],
+)
+def test_every_other_preset_is_a_valid_sweep_or_board(name, size, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "fashion_mnist_small").touch()  # for those that read a file of their own
+    config = kp.experiments.preset(name, size=size, dataset="fashion_mnist_small")
+    sweeps = sweeps_of(config) if name in BOARDS else {name: config}
+    sweeps = {test: read_config(sweep, None)[0] for test, sweep in sweeps.items()}
+    assert all(expand(sweep, tmp_path) for sweep in sweeps.values())
+    assert name not in BOARDS or len(Board.planned(config, sweeps).columns) >= 3
 
 
 @pytest.mark.parametrize(
@@ -58,11 +84,11 @@ def test_the_paper_preset_holds_the_papers_settings():
 
 
 def test_every_preset_is_defined_once_and_has_a_line_in_the_manual():
-    scripts = "".join(path.read_text("utf-8") for path in ROOT.glob("recipes/*.py"))
-    assert sorted(re.findall(r"def (\w+)\(data: Any, size: Any\)", scripts)) == sorted(PRESETS)
+    files = [runpy.run_path(str(path)) for path in ROOT.glob("recipes/*.py")]
+    assert sorted(name for file in files for name in file["EXPERIMENTS"]) == sorted(RECIPES)
     manual = (ROOT / "docs" / "recipes.md").read_text("utf-8")
     table = manual.partition("| Experiment |")[2].partition("\n\n")[0]
-    assert sorted(re.findall(r"`(\w+)`", table)) == sorted(PRESETS)
+    assert sorted(re.findall(r"`(\w+)`", table)) == sorted(RECIPES)
     assert len(PRESETS) >= 17
 
 
@@ -76,15 +102,17 @@ def test_a_preset_is_the_callers_to_change():
 @pytest.mark.parametrize(
     ("old", "new", "message"),
     [
-        ("(8, 8, 64)", "16", r"A row of `SIZES` is \(quick, medium, paper\). Received: width=16"),
-        ("SIZES =", "SIZE =", "mine.py needs a table `SIZES`"),
-        ("size: Any)", "size: Any, flags)", "mine.py is no sweep"),
+        ("    seeds: int\n", "    seed: int\n", "unexpected keyword argument 'seeds'"),
+        ("PRESETS = {", "PRESETS = {'own': 16,", "A preset is a dataclass .* Received: own=16"),
+        ("PRESETS =", "SIZES =", "mine.py needs a dict `PRESETS`"),
+        (": class_incremental}", ": 'text'}", "function of .* Received: class_incremental='text'"),
+        ('"quick":', '"short":', "must be one of short, medium, paper"),
     ],
 )
 def test_a_slip_in_a_recipe_is_named(old, new, message, tmp_path):
     text = (ROOT / "recipes" / "class_incremental.py").read_text("utf-8")
     (tmp_path / "mine.py").write_text(text.replace(old, new), "utf-8")
-    with pytest.raises(ValueError, match=message):
+    with pytest.raises((ValueError, TypeError), match=message):
         kp.experiments.preset(str(tmp_path / "mine.py"))
 
 
@@ -96,10 +124,13 @@ def test_a_wheel_has_the_recipes(tmp_path):
     code = """
         import keras_plastic as kp
         print(kp.__file__, kp.experiments.preset("depth")["grid"], kp.experiments._recipes._FOLDER)
+        import os
+        print(os.path.isfile(kp.experiments.preset("add_classes")["function"].rpartition(":")[0]))
     """
     printed = run_python(code, cwd=tmp_path, PYTHONPATH=str(tmp_path / "site"))
     assert printed.count(str(tmp_path / "site")) == 2
     assert "{'model.depth': [1, 2, 4, 8]}" in printed
+    assert printed.endswith("True\n")
 
 
 def test_a_flag_can_set_a_quick_presets_rate():

@@ -52,6 +52,18 @@ REPLAY_RUN = RUN | {
     ],
 }
 SWEEP = SHARED | {"seeds": 1, "variants": {"ReLU": {}, "Sin": {"model": {"activation": "sin"}}}}
+LOOP = """
+def loop(run, top):
+    for task in (1, 2):
+        run.log({"accuracy": top * task / 2})
+    return {"final_accuracy": top, "note": "text"}
+"""
+BOARD = {
+    "function": "loop.py:loop",
+    "variants": {"Low": {"function": {"top": 0.5}}, "High": {"function": {"top": 0.75}}},
+    "tests": {"test": {}},
+    "columns": {"Mean": {"test": "test", "metric": "accuracy", "start": 0}},
+}
 SEARCH = {"max_flops": 2e4, "max_features": 64, "epsilon": 0.5, "verbose": False}
 PRIOR = "conv 3 3x3 crelu whitened, avgpool 2/2, sqrt"
 CLASSIFIER_RUN = {
@@ -296,6 +308,15 @@ def store_sweep():
     return {label: json.loads(line)["test_accuracy"] for label, line in last.items()}
 
 
+def store_board():
+    Path("loop.py").write_text(LOOP, encoding="utf-8")
+    kp.experiments.sweep(BOARD, "board")
+    return [
+        {"method": label, "columns": {"Mean": [(top / 2 + top) / 2, None]}}
+        for label, top in {"High": 0.75, "Low": 0.5}.items()
+    ]
+
+
 def store_search(scratch):
     """Its last trials depend on `max_trials`, so the other search is extended too."""
     for folder in ("search", scratch / "search"):
@@ -317,6 +338,7 @@ def main():
             "replay-run": store_run(REPLAY_RUN, "replay-run", Path(scratch)),
             "classifier-run": store_classifier_run(Path(scratch)),
             "sweep": store_sweep(),
+            "board": store_board(),
             "search": store_search(Path(scratch)),
         }
     for name, content in {"expected": expected, "interface": interface()}.items():

@@ -265,6 +265,30 @@ def test_a_sweep_is_done_and_is_reported(expected, capsys):
     assert means == pytest.approx(list(expected["sweep"].values()))
 
 
+def test_a_board_of_functions_is_done_and_is_reported(expected, capsys):
+    wanted = stored(expected, "board")
+    kp.experiments.sweep(store.BOARD, "board")
+    assert "0 of 2 runs to do" in capsys.readouterr().out
+    assert json.loads(json.dumps(kp.experiments.report("board").rows)) == wanted
+
+
+@pytest.mark.parametrize(
+    "scope", ["quick, fashion_mnist_small", "0f3a5c7e9b1d"], ids=["0.1", "0.2"]
+)
+def test_a_deep_prior_recipes_results_are_reported(scope, tmp_path):
+    """As those releases wrote results.json: a number, a curve, or a dict of them for each seed."""
+    results = {"earlier flags: Linear, seed 0": 0.1}
+    for seed in (0, 1):
+        results[f"{scope}: Linear, seed {seed}"] = 0.5 + seed / 10
+        results[f"{scope}: 0 random: conv 8 3x3, seed {seed}"] = {"Exact": [1.0, 0.7], "Mean": 0.8}
+    (tmp_path / "results.json").write_text(json.dumps(results))
+    assert [run.state for run in kp.experiments.status(tmp_path)] == ["done"] * 6
+    rows = kp.experiments.report(tmp_path).rows
+    means = {row["method"]: row["mean"] for row in rows}
+    assert means == pytest.approx({"Linear": 0.55, "Exact": 0.7, "Mean": 0.8})
+    assert rows[0]["standard_error"] == pytest.approx(0.05)
+
+
 @pytest.mark.slow
 def test_a_search_gives_its_best_model_and_carries_on(expected):
     assert kp.search.results("search").trials == expected["search"][:3]

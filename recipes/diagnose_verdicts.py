@@ -1,0 +1,104 @@
+"""How often is the verdict of `kp.diagnose` right, and does the remedy that it ranks first help?
+
+KERAS_BACKEND=jax python recipes/diagnose_verdicts.py --preset mlp
+python recipes/diagnose_verdicts.py --preset resnet
+KERAS_BACKEND=jax python recipes/diagnose_verdicts.py --preset transformer --dataset data_full.json
+
+Each model gets a history, and is then diagnosed on 4,000 new examples. The truth comes from really
+retraining it on 4,000 others, and comparing its validation accuracy with that of fresh models. With
+--remedies, each remedy is also followed by such a retraining. The test split is never looked at.
+"""
+
+import dataclasses
+from pathlib import Path
+from typing import Any
+
+from keras_plastic_launcher import run_recipe
+
+FUNCTIONS = Path(__file__).absolute().parent / "functions" / "verdicts.py"
+FLAGS = {
+    "--remedies": {"action": "store_true", "help": "measure those too"},
+    "--histories": {"nargs": "+", "help": "only these"},
+}
+FOLDER_SETTINGS = ["remedies"]
+
+
+def worn(history: str, *, tasks: int, rate: float, kind: str = "") -> dict[str, Any]:
+    """Returns, by its label, a history of that many tasks for that kind of model."""
+    label = f"{tasks} {history} at {rate:g}"
+    if kind:
+        label += f", {kind}"
+    return {label: {"history": history, "kind": kind, "options": {"tasks": tasks, "rate": rate}}}
+
+
+ORDINARY = {"untrained": {"history": "untrained"}, "one ordinary training": {"history": "ordinary"}}
+HISTORIES: dict[str, dict[str, Any]] = {
+    "mlp": {
+        **ORDINARY,
+        "spent schedule": {"history": "spent schedule"},
+        "frozen first layer": {"history": "frozen first layer"},
+        "stale batch norm": {"history": "ordinary", "kind": "batch norm", "options": {"scale": 4}},
+        **worn("class orders", tasks=40, rate=1e-3),
+        **worn("class orders", tasks=40, rate=1e-2),
+        **worn("random labellings", tasks=30, rate=1e-3),
+        **worn("random labellings", tasks=30, rate=3e-3),
+        **worn("random labellings", tasks=30, rate=1e-3, kind="crelu"),
+        **worn("random labellings", tasks=30, rate=1e-3, kind="fourier"),
+    },
+    "resnet": {
+        **ORDINARY,
+        **worn("class orders", tasks=10, rate=1e-3),
+        **worn("class orders", tasks=10, rate=1e-2),
+        **worn("class orders", tasks=10, rate=1e-1),
+        **worn("random labellings", tasks=4, rate=3e-2),
+        **worn("class orders", tasks=20, rate=1e-2, kind="no normalization"),
+    },
+    "transformer": {
+        **ORDINARY,
+        **worn("class orders", tasks=20, rate=1e-3),
+        **worn("class orders", tasks=20, rate=3e-3),
+        **worn("class orders", tasks=20, rate=1e-2),
+        **worn("random labellings", tasks=10, rate=1e-3),
+        **worn("random labellings", tasks=10, rate=3e-3),
+    },
+}
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Settings:
+    dataset: str
+    seeds: int | list[int] = 4
+    family: str  # of the model
+    histories: list[str] | None = None  # those of the family's that run; by default all
+    remedies: bool = False  # measure those too
+
+
+PRESETS = {
+    "mlp": Settings(dataset="fashion_mnist", family="mlp"),
+    "resnet": Settings(dataset="cifar10", family="resnet"),
+    "transformer": Settings(dataset="data_full.json", family="transformer"),
+}
+
+
+def diagnose_verdicts(settings: Settings, data: Any) -> dict[str, Any]:
+    histories = HISTORIES[settings.family]
+    for label in settings.histories or []:
+        if label not in histories:
+            raise ValueError(f"There is no history {label!r}. There are: {'; '.join(histories)}.")
+    seeds = settings.seeds
+    function = {
+        "name": f"{FUNCTIONS}:verdict",
+        "family": settings.family,
+        "fresh_seeds": seeds if isinstance(seeds, list) else list(range(seeds)),
+        "remedies": settings.remedies,
+    }
+    variants = {label: {"function": histories[label]} for label in settings.histories or histories}
+    if settings.family == "transformer":
+        return {"function": {**function, "intents": data.file()}, "variants": variants}
+    return {"data": data.name, "function": function, "variants": variants}
+
+
+EXPERIMENTS = {"diagnose_verdicts": diagnose_verdicts}
+
+if __name__ == "__main__":
+    run_recipe(globals())
