@@ -51,7 +51,9 @@ class Sandbox:
     """A folder with a fresh clone, empty caches and, after `install`, an environment."""
 
     def __init__(self, folder: Path) -> None:
-        self.folder, self.clone, self.python = folder, folder / "clone", folder / "env/bin/python"
+        self.folder = folder
+        self.clone = folder / "clone"
+        self.python = folder / "env/bin/python"
         inherited = {
             k: v for k, v in os.environ.items() if k not in ("PYTHONPATH", "KERAS_BACKEND")
         }
@@ -78,10 +80,11 @@ class Sandbox:
         self.run(self.python, "-m", "pip", "install", "--quiet", *requirements)
 
     def use(self) -> None:
-        """The main job, a search and `learn`, with none of the clone's code but the recipes."""
+        """Runs the main recipe, a search and `learn`, with only the recipes left of the clone."""
         shutil.move(self.clone / "recipes", self.folder)
         shutil.rmtree(self.clone)
-        python, command = self.python, self.python.with_name("keras-plastic")
+        python = self.python
+        command = python.with_name("keras-plastic")
         self.run(python, "-m", "pip", "check")
         self.run(python, "recipes/class_incremental.py", "--seeds", "1", "--out", "main")
         self.run(command, "sweep", "class_incremental", "--seeds", "1", "--out", "main")
@@ -92,13 +95,13 @@ class Sandbox:
         self.run(python, "-c", WRITE_PHOTOS)
         self.run(command, "learn", "shop.keras", "old")
         self.run(command, "learn", "shop.keras", "new")
-        found = self.run(command, "predict", "shop.keras", "new/boot", "--json", capture=True)
-        if {row["class"] for row in json.loads(found)} != {"boot"}:
-            raise RuntimeError(f"The boots were not recognized: {found}")
+        answers = self.run(command, "predict", "shop.keras", "new/boot", "--json", capture=True)
+        if {row["class"] for row in json.loads(answers)} != {"boot"}:
+            raise RuntimeError(f"The boots were not recognized: {answers}")
 
 
 def wheel(box: Sandbox) -> None:
-    """Built from the source distribution, as an index's would be."""
+    """Uses a wheel that is built from the source distribution, as an index's would be."""
     box.install("build")
     box.run(box.python, "-m", "build", "--outdir", "dist", box.clone)
     shutil.rmtree(box.folder / "env")
@@ -107,7 +110,7 @@ def wheel(box: Sandbox) -> None:
 
 
 def newest(box: Sandbox) -> None:
-    """The wheel on the newest Python that we claim, with the newest versions that we allow."""
+    """Trains on the newest Python that we claim, with the newest versions that we allow."""
     claimed = [line.rpartition(" ")[2] for line in box.project["classifiers"] if "Python" in line]
     version = max(claimed, key=lambda text: tuple(map(int, text.split("."))))
     conda = ["micromamba", "create", "--yes", "--quiet", "--channel", "conda-forge"]
@@ -122,11 +125,13 @@ def newest(box: Sandbox) -> None:
 
 
 def git(box: Sandbox) -> None:
+    """Uses an installation from the repository's address."""
     box.install(f"git+{box.clone.as_uri()}")
     box.use()
 
 
 def lowest(box: Sandbox) -> None:
+    """Runs the tests with each dependency at its lower bound."""
     extras = box.project["optional-dependencies"]
     tested = (line for name in ("jax", "heic", "pretrained", "sklearn") for line in extras[name])
     wanted = " ".join([*box.project["dependencies"], *tested])
@@ -139,7 +144,7 @@ def lowest(box: Sandbox) -> None:
 
 
 def readme(box: Sandbox) -> None:
-    """Each shell block starts from a clean clone, and the Python ones use the last environment."""
+    """Runs the README: each shell block in a clean clone, and Python in the last environment."""
     text = (box.clone / "README.md").read_text(encoding="utf-8")
     for language, code in re.findall(r"```(sh|python)\n(.*?)```", text, re.DOTALL):
         if language == "sh":
@@ -150,7 +155,7 @@ def readme(box: Sandbox) -> None:
 
 
 def jax(box: Sandbox) -> None:
-    """The manual's line for an installation without TensorFlow, and its first example."""
+    """Runs the manual's installation without TensorFlow, and its first example."""
     text = (box.clone / "docs" / "training.md").read_text(encoding="utf-8")
     line, code = (re.findall(rf"```{kind}\n(.*?)```", text, re.S)[0] for kind in ("sh", "python"))
     box.run(sys.executable, "-m", "venv", "env")
@@ -165,10 +170,12 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("checks", nargs="*", metavar="CHECK", help=", ".join(CHECKS))
     names = parser.parse_args().checks or ["wheel", "git"]
-    if unknown := set(names) - set(CHECKS):
+    unknown = set(names) - set(CHECKS)
+    if unknown:
         parser.error(f"there is no check {min(unknown)}; choose from {', '.join(CHECKS)}")
     for name in names:
-        start, folder = time.monotonic(), Path(tempfile.mkdtemp(prefix=f"keras-plastic-{name}-"))
+        start = time.monotonic()
+        folder = Path(tempfile.mkdtemp(prefix=f"keras-plastic-{name}-"))
         try:
             CHECKS[name](Sandbox(folder))
         except (subprocess.CalledProcessError, RuntimeError) as error:

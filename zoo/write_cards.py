@@ -15,6 +15,7 @@ from typing import Any
 import keras
 
 import keras_plastic as kp
+from keras_plastic._base.text import counted
 from keras_plastic.zoo.internal import NAMED
 
 ZOO = Path(__file__).parent
@@ -35,6 +36,7 @@ images, and the last two are calibrated on 512 of the first task. The others lea
 
 
 def flops(model: keras.Model) -> int:
+    """Returns those of one image's forward pass, with two for each multiply-add."""
     total = 0
     for layer in model.layers:
         positions = math.prod(keras.tree.flatten(layer.output)[0].shape[1:-1])
@@ -45,16 +47,21 @@ def flops(model: keras.Model) -> int:
 
 
 def counts(name: str, card: dict[str, Any], arguments: dict[str, Any]) -> dict[str, str]:
+    """Returns a row of the table of sizes: the line that builds a model, and its counts."""
     words = [
         f"{key}={tuple(value) if isinstance(value, list) else json.dumps(value)}"
         for key, value in arguments.items()
     ]
     if card.get("prior"):
-        model, line = kp.zoo.deep_prior(name), f'kp.zoo.deep_prior("{name}")'
+        model = kp.zoo.deep_prior(name)
+        line = f'kp.zoo.deep_prior("{name}")'
+        weights = model.weights  # which are all frozen
+        cost = kp.zoo.prior_cost(name).flops
     else:
-        model, line = getattr(kp.zoo, name)(**arguments), f"kp.zoo.{name}({', '.join(words)})"
-    weights = model.trainable_weights or model.weights
-    cost = kp.zoo.prior_cost(name).flops if card.get("prior") else flops(model)
+        model = getattr(kp.zoo, name)(**arguments)
+        line = f"kp.zoo.{name}({', '.join(words)})"
+        weights = model.trainable_weights
+        cost = flops(model)
     return {
         "Built by": f"`{line}`",
         "Input": "×".join(map(str, model.input_shape[1:])),
@@ -84,41 +91,46 @@ def prose(text: str) -> str:
 
 
 def card_page(name: str, card: dict[str, Any], sizes: list[dict[str, str]]) -> list[str]:
-    found = json.loads((ZOO / "measured" / f"{name}.json").read_bytes())
-    runs, machine = found["runs"], found["environment"]
+    """Returns the paragraphs of one card."""
+    measured = json.loads((ZOO / "measured" / f"{name}.json").read_bytes())
+    runs = measured["runs"]
+    machine = measured["environment"]
     if [run["arguments"] for run in runs] != card.get("measured", [{}]):
-        raise ValueError(f"The card's models have changed. Run: {found['command']}")
+        raise ValueError(f"The card's models have changed. Run: {measured['command']}")
     prior = card.get("prior")
     data = [{"Data": f"`{run['arguments'].get('dataset', 'fashion_mnist')}`"} for run in runs]
     labels = data if prior else [{"Built by": size["Built by"]} for size in sizes[-len(runs) :]]
     rows = [label | scores(run) for label, run in zip(labels, runs, strict=True)]
-    threads = f"{machine['threads']} thread{'s' * (machine['threads'] > 1)}"
-    setting = f"""[Seeds {", ".join(map(str, found["seeds"]))}](measured/{name}.json), by [this
+    threads = counted(machine["threads"], "thread")
+    setting = f"""[Seeds {", ".join(map(str, measured["seeds"]))}](measured/{name}.json), by [this
 method](README.md#how-they-are-measured), on a {machine["device"]}: {threads} of an
 {machine["cpu"]}, with {machine["backend"]} and Keras {machine["keras"]}. The peak was
-{found["peak_bytes"] / 1e9:.1f} GB."""
-    return [
+{measured["peak_bytes"] / 1e9:.1f} GB."""
+    page = [
         f"# {card.get('title', f'The prior `{name}`')}",
         prose(card["about"]),
         f"`{NAMED[name]}`" if prior else table(sizes),
         table(rows),
         prose(setting),
-        *([prose(card["elsewhere"])] if "elsewhere" in card else []),
-        prose(f"**Not measured.** {card['unmeasured']}"),
     ]
+    if "elsewhere" in card:
+        page.append(prose(card["elsewhere"]))
+    page.append(prose(f"**Not measured.** {card['unmeasured']}"))
+    return page
 
 
 def pages() -> dict[str, str]:
-    """The text of each file."""
-    found, index = {}, []
+    """Returns the text of each file, by its name."""
+    paragraphs = {}
+    index = []
     for name, card in tomllib.loads((ZOO / "cards.toml").read_text(encoding="utf-8")).items():
         builds = [*card.get("listed", []), *card.get("measured", [{}])]
         builds = [{}] if card.get("prior") else builds
         sizes = [counts(name, card, arguments) for arguments in builds]
-        found[f"{name}.md"] = card_page(name, card, sizes)
+        paragraphs[f"{name}.md"] = card_page(name, card, sizes)
         link = f"[{card.get('title', name)}]({name}.md)"
         index.append({"Card": link} | sizes[builds.index({})])
-    found["README.md"] = [
+    paragraphs["README.md"] = [
         "# The zoo",
         prose(
             "Each card has a model's variants, what we measured, and what we did not. No trained "
@@ -129,7 +141,7 @@ def pages() -> dict[str, str]:
         table(index),
         *map(prose, METHOD),
     ]
-    return {file: "\n\n".join([NOTICE, *parts]) + "\n" for file, parts in found.items()}
+    return {file: "\n\n".join([NOTICE, *parts]) + "\n" for file, parts in paragraphs.items()}
 
 
 if __name__ == "__main__":

@@ -34,14 +34,19 @@ _IMPORT = (
 
 
 class Benchmark:
+    """Runs the sections and prints their tables. It collects every time and every problem."""
+
     def __init__(self, *, gpu: bool, tiny: bool) -> None:
-        self._gpu, self._tiny = gpu, tiny
+        self._gpu = gpu
+        self._tiny = tiny
         self.problems: list[str] = []
         self.records: list[dict[str, Any]] = []
 
     def product_rate(self) -> float:
-        """The best that any installed library reaches, in the precision of the ResNet."""
-        size = 64 if self._tiny else 8192 if self._gpu else 2048
+        """Returns the most FLOP/s that an installed library reaches, in the ResNet's precision."""
+        size = 8192 if self._gpu else 2048
+        if self._tiny:
+            size = 64
         work = WORKLOADS["resnet250" if self._gpu else "resnet"]
         libraries = [
             Contender(n, n, "rate", {"size": size}) for n in ("tensorflow", "jax", "torch")
@@ -49,17 +54,17 @@ class Benchmark:
         libraries = [library for library in libraries if not library.lacks()]
         rates = []
         answers = measure([(library, work) for library in libraries], gpu=self._gpu)
-        for library, found in zip(libraries, answers, strict=True):
-            if "error" in found:
-                raise RuntimeError(f"{library.title} does not run:\n{found['error']}")
-            if self._gpu and not self._tiny and found["device"] == "CPU":
+        for library, measurement in zip(libraries, answers, strict=True):
+            if "error" in measurement:
+                raise RuntimeError(f"{library.title} does not run:\n{measurement['error']}")
+            if self._gpu and not self._tiny and measurement["device"] == "CPU":
                 raise RuntimeError(
                     f"{library.title} sees no GPU. Install a build that does, or remove it. "
                     "`--gpu --tiny` checks this mode on a CPU."
                 )
-            rates.append(found["flops_per_second"])
+            rates.append(measurement["flops_per_second"])
             print(
-                f"- {library.title} {found['version']} on {found['device']}: "
+                f"- {library.title} {measurement['version']} on {measurement['device']}: "
                 f"{rates[-1] / 1e9:,.0f} GFLOP/s in a large matrix product"
             )
         return float(max(rates))
@@ -70,26 +75,30 @@ class Benchmark:
         for heat in filter(None, map(self._heat, section.heats)):
             rows += section.rows(heat, rate)
             if section.learns_alike and not self._tiny:
-                unlike = [one.entry for one in heat if not one.learned_like(heat[0])]
+                unlike = [other.entry for other in heat if not other.learned_like(heat[0])]
                 self.problems += [f"{entry} did not learn like {heat[0].entry}" for entry in unlike]
         _print_table(rows)
 
     def _heat(self, entries: list[Entry]) -> list[Measured]:
+        """Times the entries whose library is installed, in turns."""
         present = []
         for entry in entries:
-            contender, work = CONTENDERS[entry[1]], WORKLOADS[entry[0]]
-            if package := contender.lacks():
+            workload_name, contender_name = entry
+            contender = CONTENDERS[contender_name]
+            work = WORKLOADS[workload_name]
+            package = contender.lacks()
+            if package:
                 print(f"Left out, since {package} is not installed: {contender.title}.\n")
             else:
                 present.append((entry, contender, work.shrunk() if self._tiny else work))
         heat = []
         answers = measure([(contender, work) for _, contender, work in present], gpu=self._gpu)
-        for (entry, _, work), found in zip(present, answers, strict=True):
-            self.records.append({"workload": entry[0], "contender": entry[1], **found})
-            if "error" in found:
-                self.problems.append(f"{entry} failed:\n{found['error']}")
+        for (entry, _, work), measurement in zip(present, answers, strict=True):
+            self.records.append({"workload": entry[0], "contender": entry[1], **measurement})
+            if "error" in measurement:
+                self.problems.append(f"{entry} failed:\n{measurement['error']}")
             else:
-                heat.append(Measured(entry, work, found))
+                heat.append(Measured(entry, work, measurement))
         return heat
 
     def start_up(self) -> None:
@@ -120,13 +129,15 @@ class Benchmark:
 
 
 def _classifier_and_photo(folder: Path, *, small: bool) -> tuple[str, str]:
-    """A classifier on the default encoder, or if `small` on a narrow one."""
+    """Writes a classifier and a photo, and returns their paths. A `small` one has LeNet."""
     for number, (image, label) in enumerate(list(zip(*held_out(), strict=True))[:100]):
         photo = folder / "photos" / str(label) / f"{number}.png"
         photo.parent.mkdir(parents=True, exist_ok=True)
         PIL.Image.fromarray(image[..., 0]).save(photo)
     model = str(folder / "classifier.keras")
-    learn = ["learn", model, str(folder / "photos"), *["--encoder", "lenet"] * small]
+    learn = ["learn", model, str(folder / "photos")]
+    if small:
+        learn += ["--encoder", "lenet"]
     launcher = str(keras_plastic_launcher.__file__)
     subprocess.run([sys.executable, launcher, *learn], capture_output=True, check=True)
     return model, str(photo)
@@ -151,8 +162,9 @@ def main() -> None:
     parser.add_argument("--json", type=Path, help="also write every round's time to this file")
     options = parser.parse_args()
     sections = ON_GPU if options.gpu else ON_CPU
-    names = [*sections] if options.gpu else [*sections, "start"]
-    if unknown := set(options.only or ()) - set(names):
+    names = list(sections) if options.gpu else [*sections, "start"]
+    unknown = set(options.only or ()) - set(names)
+    if unknown:
         parser.error(f"there is no section {min(unknown)}; choose from {', '.join(names)}")
     if options.json:
         options.json.touch()  # so that a wrong path fails now

@@ -31,7 +31,7 @@ class Contender:
     options: dict[str, Any] = dataclasses.field(default_factory=dict)
 
     def lacks(self) -> str | None:
-        """A package that it needs and that is not installed."""
+        """Returns a package that it needs and that is not installed."""
         needs = [self.library]
         if self.function == "trial" and self.library != "torch":
             needs.append("keras_tuner")
@@ -59,7 +59,9 @@ class _Process:
     """A contender that stops itself after each round, with all its threads."""
 
     def __init__(self, contender: Contender, work: Workload, gpu: bool, output: Path) -> None:
-        environment = os.environ | _SHARING_A_GPU | ({} if gpu else _WITHOUT_A_GPU)
+        environment = os.environ | _SHARING_A_GPU
+        if not gpu:
+            environment |= _WITHOUT_A_GPU
         if contender.library != "torch":
             environment["KERAS_BACKEND"] = contender.library
         request = json.dumps([dataclasses.asdict(contender), dataclasses.asdict(work)])
@@ -69,7 +71,7 @@ class _Process:
         self._output = output
 
     def wait(self) -> bool:
-        """Until it stops or ends. Returns whether it has more to do."""
+        """Waits until it stops or ends. Returns whether it has more to do."""
         _, status = os.waitpid(self._child.pid, os.WUNTRACED)
         if not os.WIFSTOPPED(status):
             self._child.returncode = os.waitstatus_to_exitcode(status)
@@ -92,7 +94,7 @@ class _Process:
 
 
 def measure(entries: list[tuple[Contender, Workload]], *, gpu: bool) -> list[Measurement]:
-    """They take turns round by round, so a machine whose speed drifts slows them all alike."""
+    """Times them in turns, round by round, so that a machine whose speed drifts slows all alike."""
     with tempfile.TemporaryDirectory() as folder, contextlib.ExitStack() as stack:
         processes = [_Process(*e, gpu, Path(folder, str(i))) for i, e in enumerate(entries)]
         for process in processes:
@@ -104,13 +106,15 @@ def measure(entries: list[tuple[Contender, Workload]], *, gpu: bool) -> list[Mea
 
 
 def _device(library: str) -> tuple[str, int | None]:
-    """(the name of the GPU or "CPU", the most bytes that a GPU has held)."""
+    """Returns the name of the GPU or "CPU", and the most bytes that a GPU has held."""
     module = importlib.import_module(library)
     if library == "torch" and module.cuda.is_available():
         return module.cuda.get_device_name(), module.cuda.max_memory_allocated()
-    if library == "jax" and (device := module.devices()[0]).platform != "cpu":
+    if library == "jax" and module.devices()[0].platform != "cpu":
+        device = module.devices()[0]
         return device.device_kind, device.memory_stats()["peak_bytes_in_use"]
-    if library == "tensorflow" and (gpus := module.config.get_visible_devices("GPU")):
+    if library == "tensorflow" and module.config.get_visible_devices("GPU"):
+        gpus = module.config.get_visible_devices("GPU")
         config = module.config.experimental
         name = config.get_device_details(gpus[0]).get("device_name", "GPU")
         return name, config.get_memory_info("GPU:0")["peak"]
@@ -123,12 +127,13 @@ def _run_here(contender: Contender, work: Workload) -> Measurement:
     if contender.library != "torch":
         keras_plastic_launcher.prepare()
     side = importlib.import_module("_with_torch" if contender.library == "torch" else "_with_keras")
-    found: Measurement = getattr(side, contender.function)(work, **contender.options)
+    measurement: Measurement = getattr(side, contender.function)(work, **contender.options)
     device, peak = _device(contender.library)
-    resident = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
-    peak = peak or resident * (1 if sys.platform == "darwin" else 1024)
+    if not peak:
+        unit = 1 if sys.platform == "darwin" else 1024  # Linux counts in kibibytes
+        peak = unit * resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
     version = sys.modules[contender.library].__version__
-    return found | {"device": device, "peak_bytes": peak, "version": version}
+    return measurement | {"device": device, "peak_bytes": peak, "version": version}
 
 
 if __name__ == "__main__":

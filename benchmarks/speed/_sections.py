@@ -4,42 +4,53 @@ import dataclasses
 import statistics
 from collections.abc import Callable, Iterator
 
-from _contenders import CONTENDERS
+from _contenders import CONTENDERS, Contender
 from _workloads import WORKLOADS, Measurement, Workload
 
 Entry = tuple[str, str]
-"""(workload, contender)."""
-_LOSS_TOLERANCE, _ACCURACY_TOLERANCE = 0.1, 0.05
+"""The names of a workload and of a contender."""
+_LOSS_TOLERANCE = 0.1
+_ACCURACY_TOLERANCE = 0.05
 _SHORT_RUN_LOSS_TOLERANCE = 0.35  # after a dozen steps, chance still shows
 
 
 @dataclasses.dataclass(frozen=True)
 class Measured:
+    """What a contender measured on a workload."""
+
     entry: Entry
     work: Workload
-    found: Measurement
+    measurement: Measurement
+
+    @property
+    def contender(self) -> Contender:
+        _, name = self.entry
+        return CONTENDERS[name]
 
     @property
     def rounds(self) -> list[float]:
-        """Without the first, which compiles."""
-        return list(self.found["seconds"][1:])
+        """The seconds of each round but the first, which compiles."""
+        return list(self.measurement["seconds"][1:])
 
     @property
     def median(self) -> float:
         return statistics.median(self.rounds)
 
     def ratio_to(self, other: "Measured") -> float:
-        """Of its time to the other's, in the median round. A round's turns are close in time."""
+        """Returns its time over the other's, in the median round, whose turns are close in time."""
         return statistics.median(a / b for a, b in zip(self.rounds, other.rounds, strict=False))
 
     def learned_like(self, other: "Measured") -> bool:
         if self.work.optimizer == other.work.optimizer and self.work.examples < other.work.examples:
             return True  # the same learner on less data is listed for scale only
-        if "accuracy" in self.found:
-            return bool(abs(self.found["accuracy"] - other.found["accuracy"]) < _ACCURACY_TOLERANCE)
+        if "accuracy" in self.measurement:
+            return bool(
+                abs(self.measurement["accuracy"] - other.measurement["accuracy"])
+                < _ACCURACY_TOLERANCE
+            )
         short = self.work.steps * self.work.rounds < 100
         tolerance = _SHORT_RUN_LOSS_TOLERANCE if short else _LOSS_TOLERANCE
-        return bool(abs(self.found["loss"] / other.found["loss"] - 1) < tolerance)
+        return bool(abs(self.measurement["loss"] / other.measurement["loss"] - 1) < tolerance)
 
 
 Rows = Iterator[dict[str, str]]
@@ -47,7 +58,7 @@ Rows = Iterator[dict[str, str]]
 
 @dataclasses.dataclass(frozen=True)
 class Section:
-    """The entries of a heat take turns. The others must learn like the first."""
+    """A table. The entries of a heat take turns, and by default must learn like its first."""
 
     title: str
     heats: list[list[Entry]]
@@ -56,9 +67,14 @@ class Section:
 
 
 def _time(measured: Measured, steps: int) -> str:
-    """The median, and the range."""
+    """Returns the median time of a step, and its range."""
     middle = measured.median / steps
-    factor, unit = (1e6, "µs") if middle < 3e-3 else (1e3, "ms") if middle < 1 else (1, "s")
+    if middle < 3e-3:
+        factor, unit = 1e6, "µs"
+    elif middle < 1:
+        factor, unit = 1e3, "ms"
+    else:
+        factor, unit = 1, "s"
     digits = 0 if middle * factor >= 30 else 2
     median, low, high = (
         f"{seconds / steps * factor:,.{digits}f}"
@@ -68,34 +84,34 @@ def _time(measured: Measured, steps: int) -> str:
 
 
 def _memory(measured: Measured) -> str:
-    return f"{measured.found['peak_bytes'] / 1e9:.2f}"
+    return f"{measured.measurement['peak_bytes'] / 1e9:.2f}"
 
 
 def _race(heat: list[Measured], flops_per_second: float) -> Rows:
-    flops = max(one.found.get("step_flops", 0) for one in heat)
-    peers = [one for one in heat if CONTENDERS[one.entry[1]].library == "torch"]
-    best_peer = min(peers or heat[:1], key=lambda one: one.median)
-    for one in heat:
-        halved = one.work.precision != heat[0].work.precision
-        share = flops * one.work.steps / one.median / flops_per_second
+    flops = max(measured.measurement.get("step_flops", 0) for measured in heat)
+    peers = [measured for measured in heat if measured.contender.library == "torch"]
+    best_peer = min(peers or heat[:1], key=lambda measured: measured.median)
+    for measured in heat:
+        halved = measured.work.precision != heat[0].work.precision
+        share = flops * measured.work.steps / measured.median / flops_per_second
         yield {
-            "Contender": CONTENDERS[one.entry[1]].title + ", bfloat16" * halved,
-            "A step": _time(one, one.work.steps),
-            "Speed": f"{best_peer.ratio_to(one):.2f}×",
-            "Compiling (s)": f"{max(0, one.found['seconds'][0] - one.median):.1f}",
-            "Peak (GB)": _memory(one),
+            "Contender": measured.contender.title + (", bfloat16" if halved else ""),
+            "A step": _time(measured, measured.work.steps),
+            "Speed": f"{best_peer.ratio_to(measured):.2f}×",
+            "Compiling (s)": f"{max(0, measured.measurement['seconds'][0] - measured.median):.1f}",
+            "Peak (GB)": _memory(measured),
             "Product rate": f"{share:.0%}" if flops and not halved else "",
-            "Loss": f"{one.found['loss']:.3f}",
+            "Loss": f"{measured.measurement['loss']:.3f}",
         }
 
 
 def _added_cost(heat: list[Measured], _: float) -> Rows:
-    for one in heat[1:]:
+    for measured in heat[1:]:
         yield {
-            "Backend": CONTENDERS[one.entry[1]].title,
-            "Method": one.work.title,
-            "A step": _time(one, one.work.steps),
-            "Added": f"{one.ratio_to(heat[0]) - 1:+.0%}",
+            "Backend": measured.contender.title,
+            "Method": measured.work.title,
+            "A step": _time(measured, measured.work.steps),
+            "Added": f"{measured.ratio_to(heat[0]) - 1:+.0%}",
         }
 
 
@@ -103,7 +119,7 @@ def _against_relu(heat: list[Measured], _: float) -> Rows:
     for relu, fourier in zip(heat[::2], heat[1::2], strict=False):
         yield {
             "Workload": relu.work.title,
-            "Backend": CONTENDERS[relu.entry[1]].title,
+            "Backend": relu.contender.title,
             "ReLU": _time(relu, relu.work.steps),
             "Stable Fourier": _time(fourier, fourier.work.steps),
             "Speed": f"{relu.ratio_to(fourier):.2f}×",
@@ -111,26 +127,32 @@ def _against_relu(heat: list[Measured], _: float) -> Rows:
 
 
 def _trials(heat: list[Measured], _: float) -> Rows:
-    for one in heat:
+    for measured in heat:
         yield {
-            "Library": CONTENDERS[one.entry[1]].title,
-            "Reward": one.work.title,
-            "A trial": _time(one, 1),
-            "Speed": f"{heat[0].ratio_to(one):.1f}×",
-            "Peak (GB)": _memory(one),
-            "Accuracy": f"{one.found['accuracy']:.3f}",
+            "Library": measured.contender.title,
+            "Reward": measured.work.title,
+            "A trial": _time(measured, 1),
+            "Speed": f"{heat[0].ratio_to(measured):.1f}×",
+            "Peak (GB)": _memory(measured),
+            "Accuracy": f"{measured.measurement['accuracy']:.3f}",
         }
 
 
 def _growth(heat: list[Measured], _: float) -> Rows:
-    for one in heat:
-        tenth = max(1, len(one.rounds) // 10) if len(one.rounds) >= 50 else len(one.rounds)
-        last = dataclasses.replace(one, found={"seconds": [0, *one.rounds[-tenth:]]})
+    for measured in heat:
+        tenth = (
+            max(1, len(measured.rounds) // 10)
+            if len(measured.rounds) >= 50
+            else len(measured.rounds)
+        )
+        last = dataclasses.replace(
+            measured, measurement={"seconds": [0, *measured.rounds[-tenth:]]}
+        )
         yield {
-            "Backend": CONTENDERS[one.entry[1]].title,
-            "Stream": one.work.title,
-            "A step, in the last tasks": _time(last, one.work.steps),
-            "Peak (GB)": _memory(one),
+            "Backend": measured.contender.title,
+            "Stream": measured.work.title,
+            "A step, in the last tasks": _time(last, measured.work.steps),
+            "Peak (GB)": _memory(measured),
         }
 
 
@@ -164,10 +186,13 @@ ON_CPU = {
             for w in ("sgd", "adam16", "adam256", "resnet16")
         ],
         _against_relu,
-        False,
+        learns_alike=False,
     ),
     "methods": Section(
-        "Methods at batch 256", _by_backend("adam256 spectral redo l2_init"), _added_cost, False
+        "Methods at batch 256",
+        _by_backend("adam256 spectral redo l2_init"),
+        _added_cost,
+        learns_alike=False,
     ),
     "trials": Section(
         "A search trial of CNN-2L",
@@ -182,7 +207,7 @@ ON_CPU = {
         "More tasks and more data",
         [*_by_backend("tasks100 tasks1000"), *_by_backend("data1 data10")],
         _growth,
-        False,
+        learns_alike=False,
     ),
 }
 ON_GPU = {

@@ -36,7 +36,7 @@ def _optimizer(work: Workload) -> keras.Optimizer:
 
 
 def _step_flops(model: keras.Model, batch: int) -> int:
-    """Three products a layer, but two in the first, whose input needs no gradient."""
+    """Counts three products a layer, but two in the first, whose input needs no gradient."""
     layers = [layer for layer in model.layers if hasattr(layer, "kernel")]
     each = [math.prod((*layer.kernel.shape, *layer.output.shape[1:-1])) for layer in layers]
     return 2 * batch * (3 * sum(each) - each[0])
@@ -73,24 +73,27 @@ def _dataset(work: Workload) -> kp.data.Dataset:
 
 
 def _online_loss(results: list[kp.Result]) -> float:
-    return float(np.mean([row["online_loss"] for one in results for row in one.history]))
+    return float(np.mean([row["online_loss"] for result in results for row in result.history]))
 
 
 def train(work: Workload) -> Measurement:
-    model, stream = _model(work, 0), _stream(work, _dataset(work), 0)
+    model = _model(work, 0)
+    stream = _stream(work, _dataset(work), 0)
     methods = [_METHODS[work.method]()] if work.method else []
-    with contextlib.redirect_stdout(lines := _Lines()):
+    lines = _Lines()
+    with contextlib.redirect_stdout(lines):
         result = kp.train(
             model, stream, optimizer=_optimizer(work), methods=methods, eval_every=work.steps
         )
-    found = {"seconds": lines.clock.seconds, "loss": _online_loss([result])}
-    rows = work.batch * (3 if work.method == "der" else 1)
-    return found | {"plan": result.plan, "step_flops": _step_flops(model, rows)}
+    measurement = {"seconds": lines.clock.seconds, "loss": _online_loss([result])}
+    rows = work.batch * (3 if work.method == "der" else 1)  # it replays two batches
+    return measurement | {"plan": result.plan, "step_flops": _step_flops(model, rows)}
 
 
 def train_seeds(work: Workload, vectorize: bool) -> Measurement:
     data = _dataset(work)
-    with contextlib.redirect_stdout(lines := _Lines()):
+    lines = _Lines()
+    with contextlib.redirect_stdout(lines):
         results = kp.train_seeds(
             functools.partial(_model, work),
             functools.partial(_stream, work, data),
@@ -101,12 +104,13 @@ def train_seeds(work: Workload, vectorize: bool) -> Measurement:
     # Vectorized seeds report task by task, and the others seed by seed.
     by_task = np.reshape(lines.clock.seconds, (work.rounds, -1), order="C" if vectorize else "F")
     seconds = by_task.sum(axis=1)
-    found = {"seconds": seconds.tolist(), "loss": _online_loss([*results.values()])}
-    return found | {"step_flops": work.seeds * _step_flops(results[0].model, work.batch)}
+    measurement = {"seconds": seconds.tolist(), "loss": _online_loss(list(results.values()))}
+    return measurement | {"step_flops": work.seeds * _step_flops(results[0].model, work.batch)}
 
 
 def fit(work: Workload, tuned: bool) -> Measurement:
-    model, (x, y), losses = _model(work, 0), work.data(), []
+    model = _model(work, 0)
+    x, y = work.data()
     x = x.astype("float32") / 255
     # A convolution inside an XLA loop on a CPU would take minutes.
     steps = min(128, work.examples // work.batch) if work.model == "mlp" else 1
@@ -115,7 +119,9 @@ def fit(work: Workload, tuned: bool) -> Measurement:
         model = kp.with_methods(model, [_METHODS[work.method]()])
     loss = keras.losses.SparseCategoricalCrossentropy(from_logits=True)
     model.compile(_optimizer(work), loss, **options)
-    epochs, random = max(1, work.steps * work.batch // len(x)), np.random.default_rng(0)
+    epochs = max(1, work.steps * work.batch // len(x))
+    random = np.random.default_rng(0)
+    losses = []
     clock = Clock()
     for _ in range(work.rounds):
         if work.model == "mlp":
@@ -131,7 +137,7 @@ def fit(work: Workload, tuned: bool) -> Measurement:
 
 
 def trial(work: Workload) -> Measurement:
-    """What Keras Tuner does for one trial of CNN-2L."""
+    """Times what Keras Tuner does for one trial of CNN-2L."""
     import keras_tuner
 
     x, y = work.data()
@@ -139,7 +145,8 @@ def trial(work: Workload) -> Measurement:
     hypermodel = kp.search.DeepPriorHyperModel((28, 28, 1), 10, reward=reward)
     values = keras_tuner.HyperParameters()
     values.Fixed("architecture", "cnn_2l")
-    validation, clock = held_out(), Clock()
+    validation = held_out()
+    clock = Clock()
     for _ in range(work.rounds):
         logs = hypermodel.fit(values, hypermodel.build(values), x, y, validation_data=validation)
         clock.mark()

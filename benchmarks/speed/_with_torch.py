@@ -38,7 +38,10 @@ class Mlp(nn.Module):
         self._hidden = list(self.layers)[:-1]
 
     def forward(self, x: Any) -> tuple[Any, list[Any]]:
-        hidden = [x := layer(x).relu_() for layer in self._hidden]
+        hidden = []
+        for layer in self._hidden:
+            x = layer(x).relu_()
+            hidden.append(x)
         return self.layers[-1](x), hidden
 
 
@@ -112,11 +115,13 @@ class DarkReplay:
     """The rule of `kp.methods.DarkReplay()`, with one pass for the three batches."""
 
     def __init__(self, capacity: int = 500) -> None:
-        self._x, self._logits = (torch.zeros(capacity, n, device=DEVICE) for n in (784, 10))
-        self._y, self._seen = torch.zeros(capacity, dtype=torch.long, device=DEVICE), 0
+        self._x = torch.zeros(capacity, 784, device=DEVICE)
+        self._y = torch.zeros(capacity, dtype=torch.long, device=DEVICE)
+        self._logits = torch.zeros(capacity, 10, device=DEVICE)
+        self._seen = 0
 
     def draw(self, count: int) -> tuple[Any, Any, Any, float]:
-        """(inputs of both batches, the first's labels, the second's logits, their weight)."""
+        """Returns both batches' inputs, the first's labels, the second's logits, and a weight."""
         rows = torch.randint(min(max(1, self._seen), len(self._y)), (2 * count,), device=DEVICE)
         weight = float(self._seen > 0)
         return self._x[rows], self._y[rows[:count]], self._logits[rows[count:]], weight
@@ -134,7 +139,7 @@ def _on_device(x: Any, y: Any) -> tuple[Any, Any]:
 
 
 def _learner(work: Workload, seed: int, compiled: bool) -> Callable[[Any, Any], float]:
-    """A function that does one round, and returns its mean loss."""
+    """Returns a function that does one round, and returns its mean loss."""
     model: Any = Mlp(work.width, work.depth, seed) if work.model == "mlp" else ResNet18(work.width)
     model.to(DEVICE, memory_format=torch.channels_last)
     if work.optimizer == "sgd":
@@ -142,11 +147,12 @@ def _learner(work: Workload, seed: int, compiled: bool) -> Callable[[Any, Any], 
     else:
         optimizer = torch.optim.Adam(model.parameters(), work.rate, eps=1e-7, fused=True)
     method = ContinualBackprop(model, work.width) if work.method == "continual_backprop" else None
-    memory, tasks = DarkReplay() if work.method == "der" else None, itertools.count()
+    memory = DarkReplay() if work.method == "der" else None
+    tasks = itertools.count()
     half = work.precision != "float32"
 
     def forward(x: Any, y: Any) -> tuple[Any, Any, Any]:
-        """(what is minimized, the batch's own loss, what the method keeps)."""
+        """Returns what is minimized, the batch's own loss, and what the method needs."""
         logits, hidden = model(x)
         loss = functional.cross_entropy(logits, y)
         return loss, loss, hidden if method else []
@@ -164,8 +170,8 @@ def _learner(work: Workload, seed: int, compiled: bool) -> Callable[[Any, Any], 
 
     def one_round(x: Any, y: Any) -> float:
         if memory:
-            own = y // 2 == next(tasks)
-            x, y = x[own].flatten(1), y[own]
+            in_task = y // 2 == next(tasks)
+            x, y = x[in_task].flatten(1), y[in_task]
         elif work.model == "mlp":
             x = x.flatten(1)[:, torch.randperm(784, device=DEVICE)]
         losses: list[Any] = []
@@ -174,14 +180,15 @@ def _learner(work: Workload, seed: int, compiled: bool) -> Callable[[Any, Any], 
             rows = torch.randperm(len(x), device=DEVICE)
             batches = zip(x[rows].split(work.batch), y[rows].split(work.batch), strict=True)
             for batch in itertools.islice(batches, work.steps - len(losses)):
-                total, loss, kept = step(*batch, *memory.draw(len(batch[1])) if memory else ())
+                replayed = memory.draw(len(batch[1])) if memory else ()
+                total, loss, outputs = step(*batch, *replayed)
                 optimizer.zero_grad()
                 total.backward()
                 optimizer.step()
                 if method:
-                    method.after_step(kept)
+                    method.after_step(outputs)
                 if memory:
-                    memory.add(*batch, kept)
+                    memory.add(*batch, outputs)
                 losses.append(loss.detach())
         model.eval()
         with torch.no_grad(), torch.autocast(DEVICE, torch.bfloat16, enabled=half):
@@ -196,7 +203,9 @@ def train(work: Workload, compiled: bool) -> Measurement:
     torch.manual_seed(0)
     random.seed(0)
     learners = [_learner(work, seed, compiled) for seed in range(work.seeds)]
-    (x, y), losses, clock = _on_device(*work.data()), [], Clock()
+    x, y = _on_device(*work.data())
+    losses = []
+    clock = Clock()
     for _ in range(work.rounds):
         losses += [one_round(x, y) for one_round in learners]
         clock.mark()
@@ -209,7 +218,7 @@ def _embedded(encoder: Any, x: Any) -> Any:
 
 
 def _ridge_head(z: Any, y: Any) -> Callable[[Any], Any]:
-    """With one fixed strength, where ours tries many."""
+    """Returns a ridge head with one fixed strength, where ours tries many."""
     mean = z.mean(0)
     z = z - mean
     gram = z.T @ z
@@ -234,7 +243,9 @@ def _adam_head(z: Any, y: Any) -> Any:
 
 def trial(work: Workload) -> Measurement:
     torch.manual_seed(0)
-    (x, y), (x_held, y_held), clock = _on_device(*work.data()), _on_device(*held_out()), Clock()
+    x, y = _on_device(*work.data())
+    x_held, y_held = _on_device(*held_out())
+    clock = Clock()
     for _ in range(work.rounds):
         layers: list[Any] = []
         for conv in nn.Conv2d(1, 32, 5, bias=False), nn.Conv2d(32, 128, 3, bias=False):
@@ -242,7 +253,8 @@ def trial(work: Workload) -> Measurement:
             layers += [conv, nn.ReLU(inplace=True), nn.MaxPool2d(2)]
         encoder: Any = nn.Sequential(*layers, nn.Flatten())
         encoder.to(DEVICE, memory_format=torch.channels_last)
-        head = (_ridge_head if work.optimizer == "ridge" else _adam_head)(_embedded(encoder, x), y)
+        fit_head = _ridge_head if work.optimizer == "ridge" else _adam_head
+        head = fit_head(_embedded(encoder, x), y)
         accuracy = float((head(_embedded(encoder, x_held)).argmax(1) == y_held).float().mean())
         clock.mark()
     return {"seconds": clock.seconds, "accuracy": accuracy}

@@ -19,7 +19,9 @@ Measurement = dict[str, Any]
 
 @dataclasses.dataclass(frozen=True)
 class Workload:
-    """A round is a task: `steps` steps on newly permuted pixels, then a pass in inference mode.
+    """What a contender is timed on, round by round.
+
+    A round is a task: `steps` steps on newly permuted pixels, then a pass in inference mode.
 
     A ResNet's pixels stay in place. With DER++ they do too, and a task has two new classes.
     For a search, a round is one trial on `examples` images.
@@ -41,14 +43,15 @@ class Workload:
     depth: int = 3
 
     def shrunk(self) -> "Workload":
-        """Only large enough to show that it runs."""
+        """Returns a copy that is only large enough to show that it runs."""
         sizes = {"width": 4, "batch": 4, "examples": 40, "steps": 3, "rounds": 2, "seeds": 2}
-        sizes |= {"rounds": self.rounds} if self.method == "der" else {}
+        if self.method == "der":  # its rounds are the five tasks of two classes
+            sizes["rounds"] = self.rounds
         small: dict[str, Any] = {key: min(size, getattr(self, key)) for key, size in sizes.items()}
         return dataclasses.replace(self, **small)
 
     def data(self) -> tuple[Array, Array]:
-        """The bundled Fashion-MNIST sample, repeated if it is too small; for a ResNet, 32×32×3."""
+        """Returns the bundled sample, repeated if it is too small; for a ResNet at 32×32×3."""
         x, y = _sample("train")
         rows = np.resize(np.random.default_rng(0).permutation(len(x)), self.examples)
         x, y = x[rows], y[rows]
@@ -59,8 +62,10 @@ class Workload:
 
 _SGD = Workload("MLP 3×100, batch 1, SGD", optimizer="sgd", rate=0.003)
 _LARGE = Workload("MLP 3×256, batch 256, Adam", width=256, batch=256, examples=4096, steps=256)
-_RESNET = Workload("ResNet-18 of width 64", "resnet18", 64, 64, examples=64, steps=3, rounds=6)
-_TRIAL = Workload("search trial", "trial", examples=4000, rounds=3)
+_RESNET = Workload(
+    "ResNet-18 of width 64", model="resnet18", width=64, batch=64, examples=64, steps=3, rounds=6
+)
+_TRIAL = Workload("search trial", model="trial", examples=4000, rounds=3)
 _like = dataclasses.replace
 _NARROW = _like(_RESNET, title="ResNet-18 of width 16", width=16, examples=256, steps=12)
 
@@ -126,12 +131,12 @@ def _sample(split: str) -> tuple[Array, Array]:
 
 
 def held_out() -> tuple[Array, Array]:
-    """The 1,000 images on which a trial is scored."""
+    """Returns the 1,000 images on which a trial is scored."""
     return _sample("test")
 
 
 def initial_kernel(layer: str, shape: tuple[int, ...], seed: int) -> Array:
-    """Glorot's uniform draw, with the outputs last."""
+    """Returns Glorot's uniform draw, with the outputs last."""
     bound = math.sqrt(6 / (math.prod(shape[:-2]) * (shape[-2] + shape[-1])))
     random = np.random.default_rng([seed, zlib.crc32(layer.encode())])
     return random.uniform(-bound, bound, shape).astype("float32")
@@ -156,7 +161,7 @@ class Clock:
 
 
 def product_rate(multiply: Callable[[], object], size: int) -> Measurement:
-    """`multiply` waits for the product of two square matrices. The best of eight counts."""
+    """Returns the best rate of eight calls. `multiply` waits for a product of square matrices."""
     clock = Clock()
     for _ in range(8):
         multiply()
