@@ -227,6 +227,8 @@ class Comparison:
         rows = [row for record in records for row in record.rows]
         self.only_functions = bool(rows) and not any(is_evaluation(row) for row in rows)
         self.metrics = _measured_metrics(rows)
+        if not self.metrics:  # every run diverged at once, which the report must still show
+            self.metrics = [options.get("metric", "train_accuracy")]
         self._streams = {_stream_name(config["settings"]) for config in self.configs}
         self.memorizing = bool(self._streams) and self._streams <= MEMORIZED
         self._kind = "accuracy" if any("accuracy" in name for name in self.metrics) else "loss"
@@ -417,14 +419,14 @@ def _stream_name(settings: dict[str, Any]) -> str | None:
 
 
 def _measured_metrics(rows: list[dict[str, Any]]) -> list[str]:
-    """Returns the keys that hold a measured number. Before any run has a row, it assumes one."""
+    """Returns the keys that hold a measured number."""
     names: dict[str, None] = {}
     for row in rows:
         for name, value in row.items():
             is_metric = name in METRICS if is_evaluation(row) else name != "step"
             if is_metric and is_number(value):
                 names[name] = None
-    return list(names) if names else ["train_accuracy"]
+    return list(names)
 
 
 def _final_metrics(records: list[Record]) -> list[str]:

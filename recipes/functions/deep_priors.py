@@ -152,7 +152,8 @@ def _search_metrics(
     ends = np.cumsum(np.array(result.seconds) + 1e-9)  # so that they rise even if a trial took 0 s
     tenths = np.searchsorted(ends, ends[-1] * np.arange(1, 11) / 10).clip(max=len(ends) - 1)
     for trial in tenths:
-        run.log({"best_val_accuracy": result.best_so_far[trial]})
+        best_reward = result.best_so_far[trial]  # NaN until a prior has had a full score
+        run.log({"best_val_accuracy": None if np.isnan(best_reward) else best_reward})
     first_rewards: dict[str, float] = {}
     for trial in result.trials:
         first_rewards.setdefault(trial["architecture"], trial["reward"] or 0)

@@ -42,9 +42,9 @@ def year(run: Run, intents: str, months: int, policy: str) -> dict[str, Any]:
         treated.fit(*month["train"], epochs=STEPS // STEPS_IN_AN_EPOCH, verbose=0)
         accuracies.append(small_models.accuracy(model, *month["test"]))
         run.log({"test_accuracy": accuracies[-1]})
-    times = {f"months_of_{name}": count for name, count in sorted(advised.items())}
+    advice = ", ".join(f"{name} {count}×" for name, count in advised.most_common())
     # In the first month the policies do not differ yet.
-    return {"later_months_accuracy": np.mean(accuracies[1:]), **times}
+    return {"later_months_accuracy": np.mean(accuracies[1:]), "advice": advice}
 
 
 def _months(data: Splits, count: int, seed: int) -> list[Splits]:

@@ -206,6 +206,14 @@ def test_a_sweep_tunes_compares_and_does_only_what_is_left():
 
 
 @pytest.mark.usefixtures("in_this_process")
+def test_runs_that_all_diverge_at_once_are_reported():
+    function = {"name": "loops.py:evaluates", "code": "{'reward': float('inf')}"}
+    kp.experiments.sweep({"function": function, "report": {"metric": "reward"}}, "out")
+    (row,) = kp.experiments.report("out").rows
+    assert (row["mean"], row["diverged"]) == (None, [0])
+
+
+@pytest.mark.usefixtures("in_this_process")
 def test_a_function_gets_the_data_and_a_change_of_it_is_noticed():
     config = {"function": "loops.py:mean_input", "data": {"name": "d.npz", "validation": 0}}
     kp.experiments.sweep(config, "out")

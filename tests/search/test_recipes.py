@@ -88,7 +88,7 @@ def test_a_search_on_two_classes_and_its_lottery(recipe):
     figures = [v for row in rows_of("prior_search") for k, v in row.items() if k.endswith("mean")]
     assert len(figures) == 6
     assert all(0 <= float(figure) <= 1 for figure in figures)
-    table = recipe("prior_lottery", "--search=prior_search/random-search-0", "--trained")
+    table = recipe("prior_lottery", "--search=prior_search/q-learning-0", "--trained")
     assert list(table)[2:4] == ["2 random", "0 trained"]
     priors = [row["prior"] for row in rows_of("prior_lottery")]
     assert (len(set(priors)), priors[:3]) == (3, priors[3:])
