@@ -46,8 +46,9 @@ class FarEnough(BaseException):
 
 
 def first_step_of_the_last_run(config, out, *, overrides=None, **_):
-    if "tests" in config:
-        *_, config = sweeps_of(config).values()
+    if "tests" in config:  # a board, which tests/experiments/test_board.py runs
+        assert all(expand(*read_config(test, overrides)) for test in sweeps_of(config).values())
+        raise FarEnough
     run = expand(*read_config(config, overrides))[-1].config
     if "function" in run:  # minutes to hours; tests/search/test_recipes.py runs some
         raise FarEnough
