@@ -53,6 +53,9 @@ OUTCOMES = {
     ),
     "data-0": lambda n, _: (len(n.stream), len(n.x), sum(1 for _ in n.batches)) == (5, 1000, 100),
     "deep-priors-0": lambda n, out: n.clf.classes == list(range(10)) and float(out) > 0.8,
+    "experiments-0": lambda n, out: (
+        n.report.rows[0]["mean"] < 0.2 < 0.7 < n.report.rows[1]["mean"] and "Mean reward" in out
+    ),
     "export-0": lambda n, _: (
         n.difference < 5e-3 and keras.saving.load_model("plain.keras").output_shape == (None, 2)
     ),
