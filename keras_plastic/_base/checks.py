@@ -55,7 +55,7 @@ def choice(name: str, value: object, options: Iterable[str]) -> str:
     )
 
 
-def ordered(name: str, value: object) -> list[Any]:
+def as_list(name: str, value: object) -> list[Any]:
     """Return `value` as a list. Text, dicts and sets would become one that was not meant."""
     if isinstance(value, str | bytes | Mapping | set | frozenset) or not np.iterable(value):
         raise ValueError(f"`{name}` must be a list. Received: {name}={shown(value)}")
@@ -79,7 +79,7 @@ def suggestion(value: object, options: Iterable[str]) -> str:
     return f" Did you mean {by_lower_case[nearest[0]]!r}?" if nearest else ""
 
 
-def imported(module: str, extra: str, purpose: str) -> Any:
+def import_optional(module: str, extra: str, purpose: str) -> Any:
     """Import an optional `module`, or raise an error that says how to install its `extra`.
 
     `purpose` is the subject of that error's sentence, as in "A text encoder needs tokenizers".

@@ -28,12 +28,12 @@ def replacing(path: Path) -> Iterator[Path]:
     """
     temporary = path.with_name(f"{_PARTIAL}{os.getpid()}-{path.name}")
     try:
-        with naming(path):
+        with naming_in_errors(path):
             if path.exists():
                 temporary.unlink(missing_ok=True)  # a killed writer's, whose mode would stay
                 temporary.touch(mode=0o600)
             yield temporary
-        with naming(path), temporary.open("rb+") as file:
+        with naming_in_errors(path), temporary.open("rb+") as file:
             os.fsync(file.fileno())
         if path.exists():
             copy_access(path, temporary)
@@ -73,7 +73,7 @@ def copy_access(source: Path, target: Path) -> None:
 
 
 @contextlib.contextmanager
-def naming(path: Path) -> Iterator[None]:
+def naming_in_errors(path: Path) -> Iterator[None]:
     """Add `path` to the system's error for a full disk, which does not say what was written."""
     try:
         yield
@@ -97,7 +97,7 @@ def check_writable(path: Path) -> None:
 
 
 @contextlib.contextmanager
-def taking_turns(path: Path, waiting: Callable[[], None]) -> Iterator[None]:
+def exclusive_access(path: Path, waiting: Callable[[], None]) -> Iterator[None]:
     """Lock `path` against other processes that would read and replace it.
 
     `waiting` is called first if another has the lock. Partial files of killed writers are deleted.

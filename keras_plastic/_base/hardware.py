@@ -95,7 +95,7 @@ def _backend_uses_them() -> bool:
     If that process fails, the answer is yes: each run then keeps to one GPU and reports its own
     error.
     """
-    environment = child_settings()
+    environment = child_environment()
     environment.update(_MEMORY_ON_DEMAND.values())
     command = [sys.executable, "-P", "-c", _ASK_THE_BACKEND]
     answer = subprocess.run(command, env=environment, capture_output=True, check=False)
@@ -110,7 +110,7 @@ def take_memory_on_demand(*libraries: str) -> None:
         os.environ.setdefault(variable, value)
 
 
-def child_settings(*, cpu_only: bool = False) -> dict[str, str]:
+def child_environment(*, cpu_only: bool = False) -> dict[str, str]:
     """Return the environment for a Python process that imports what this one does."""
     environment = dict(os.environ)
     environment["PYTHONPATH"] = os.pathsep.join(os.path.abspath(entry) for entry in sys.path)

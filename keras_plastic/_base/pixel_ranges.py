@@ -72,7 +72,7 @@ def in_unit_scale(x: Array, split: str) -> Array:
     if _are_raw_pixels(x):
         scaled: Array = (x / 255).astype(np.float32)
         return scaled
-    raise unknown_range(x, split, "the encoder takes pixels from 0 to 1")
+    raise unknown_range_error(x, split, "the encoder takes pixels from 0 to 1")
 
 
 def in_raw_scale(x: Array, split: str) -> Array:
@@ -82,11 +82,11 @@ def in_raw_scale(x: Array, split: str) -> Array:
     if _in_unit_range(x):
         return 255 * x
     if _are_far_below_black(x):
-        raise unknown_range(x, split, "the encoder takes pixels from 0 to 255")
+        raise unknown_range_error(x, split, "the encoder takes pixels from 0 to 255")
     return x
 
 
-def unknown_range(x: Array, split: str, problem: str, other_remedy: str = "") -> ValueError:
+def unknown_range_error(x: Array, split: str, problem: str, other_remedy: str = "") -> ValueError:
     """Return the error for inputs in the wrong range. `problem` says which range was expected."""
     return ValueError(
         f"The {split} inputs range from {x.min():g} to {x.max():g}, but {problem}. If they are "

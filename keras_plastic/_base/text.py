@@ -3,8 +3,9 @@
 import json
 import shlex
 import sys
+import textwrap
 import unicodedata
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +15,8 @@ _UNPRINTABLE_CATEGORIES = {"Cc", "Cs", "Zl", "Zp"}
 """Unicode's control characters, surrogates, and separators of lines and of paragraphs."""
 _REORDERING_CLASSES = {"LRE", "RLE", "LRO", "RLO", "PDF", "LRI", "RLI", "FSI", "PDI"}
 """Unicode's bidirectional controls, which change the order of the text around them."""
+_NAMES_SHOWN = 6
+_REPORT_WIDTH = 100
 _LONGEST_CAUSE = 300
 _LONGEST_VALUE = 80
 _MOST_DIFFERENCES = 12
@@ -60,7 +63,23 @@ def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}"
 
 
-def gist(error: BaseException) -> str:
+def listing(names: Iterable[str], kind: str = "layers") -> str:
+    """Join names for a message. Of very many, give the first few, the last and their number."""
+    names = list(names)
+    if len(names) <= _NAMES_SHOWN:
+        return ", ".join(names)
+    first = names[: _NAMES_SHOWN - 2]
+    return f"{', '.join(first)}, ... {names[-1]} ({len(names)} {kind})"
+
+
+def wrapped(line: str) -> str:
+    """Wrap one item of a printed report, with a hanging indent. Names are never broken."""
+    return textwrap.fill(
+        line, _REPORT_WIDTH, subsequent_indent="  ", break_long_words=False, break_on_hyphens=False
+    )
+
+
+def error_summary(error: BaseException) -> str:
     """Return the first line of the error's root cause.
 
     Keras and TensorFlow wrap their errors in pages of context.
@@ -116,7 +135,7 @@ def differences(old: Any, new: Any, *, shared_keys_only: bool = False) -> list[s
     return [*lines[:_MOST_DIFFERENCES], f"and {len(lines) - _MOST_DIFFERENCES} more"]
 
 
-def changed_run(folder: Path, changes: list[str]) -> ValueError:
+def changed_run_error(folder: Path, changes: list[str]) -> ValueError:
     """Return the error for resuming `folder` with other settings, given their `differences`."""
     lines = [f"{folder} was started with other settings (stored -> now):", *changes]
     return ValueError("\n  ".join(lines) + "\nUse another folder, or delete this one.")

@@ -8,6 +8,7 @@ import numpy as np
 
 from keras_plastic._base import checks
 from keras_plastic._base.seeds import derive_seed, generator, seeded
+from keras_plastic._base.text import listing
 from keras_plastic._diagnose._advice import advice
 from keras_plastic._diagnose._copy import CALLED_EXAMPLES, WorkingCopy, working_copy
 from keras_plastic._diagnose._diagnosis import Diagnosis
@@ -16,9 +17,9 @@ from keras_plastic._diagnose._recipe import loss_arguments, trial_optimizer
 from keras_plastic._diagnose._remedies import Ranking, rank_remedies
 from keras_plastic._diagnose._trials import TrialRunner
 from keras_plastic._diagnose._twin_test import PROBED_EXAMPLES, SCORED_EXAMPLES, run_twin_test
-from keras_plastic._keras.batches import Examples
+from keras_plastic._keras.batches import ArrayDataset
 from keras_plastic._keras.graph import names_of
-from keras_plastic._keras.models import check_built, check_trainable, listing, refuse_stateful
+from keras_plastic._keras.models import check_built, check_trainable, refuse_stateful
 from keras_plastic._keras.optimizers import inner_optimizer
 from keras_plastic._keras.parameters import parameters
 from keras_plastic.diagnostics.internal import unseen_kernels
@@ -104,7 +105,7 @@ def diagnose(
         raise ValueError("Remedies are ranked on held-out data. Pass `validation_data`.")
     if shuffle_targets and validation_data is not None:
         raise ValueError("With `shuffle_targets`, a validation loss means nothing. Leave one out.")
-    examples = Examples.read(x, y, sample_weight, most=steps * batch_size)
+    examples = ArrayDataset.read(x, y, sample_weight, most=steps * batch_size)
     if shuffle_targets:
         examples = _with_shuffled_targets(examples, seed)
     validation = None if validation_data is None else _read_validation(validation_data)
@@ -169,20 +170,20 @@ def _check_model(model: keras.Model) -> None:
             raise ValueError(f"The model has diverged: {weight.path!r} holds NaN or infinity.")
 
 
-def _with_shuffled_targets(examples: Examples, seed: int) -> Examples:
+def _with_shuffled_targets(examples: ArrayDataset, seed: int) -> ArrayDataset:
     if examples.y is None:
         raise ValueError("`shuffle_targets` needs targets. Received: y=None")
     others = examples[generator(seed, "targets").permutation(len(examples))]
     return dataclasses.replace(others, x=examples.x)
 
 
-def _read_validation(data: Any) -> Examples:
+def _read_validation(data: Any) -> ArrayDataset:
     if isinstance(data, dict) or hasattr(data, "shape"):
         raise ValueError(
             f"`validation_data` must be (x, y) or a data set. Received: {checks.shown(data)}"
         )
     x, y, sample_weight = keras.utils.unpack_x_y_sample_weight(data)
-    return Examples.read(x, y, sample_weight, most=SCORED_EXAMPLES)
+    return ArrayDataset.read(x, y, sample_weight, most=SCORED_EXAMPLES)
 
 
 def _notes(model: keras.Model, copy: WorkingCopy, diagnostics: dict[str, Any]) -> list[str]:

@@ -6,9 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from keras_plastic._base.text import aligned, counted
+from keras_plastic._base.text import aligned, counted, listing, wrapped
 from keras_plastic._diagnose._verdict import CONFIDENCE, Verdict
-from keras_plastic._keras.models import listing, wrapped
 
 _COLUMNS = {
     "dead_fraction": ("dead", ".0%"),

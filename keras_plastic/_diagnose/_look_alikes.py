@@ -7,14 +7,14 @@ import keras
 import numpy as np
 from keras import ops
 
+from keras_plastic._base.text import listing
 from keras_plastic._base.types import Array, Tensor
 from keras_plastic._diagnose._recipe import learning_rates, steps_taken
 from keras_plastic._keras.graph import names_of
-from keras_plastic._keras.models import listing
-from keras_plastic._keras.optimizers import SPENT_SHARE, has_low_rate, inner_optimizer, usual_rate
+from keras_plastic._keras.optimizers import SPENT_SHARE, default_rate, has_low_rate, inner_optimizer
 from keras_plastic._keras.parameters import parameters
+from keras_plastic._keras.taps import observed_calls
 from keras_plastic.regularizers.internal import plain_model
-from keras_plastic.units.internal import observed_calls
 
 _STALE_SHIFT = 0.5  # standard deviations
 _STALE_RATIO = 2.0  # between standard deviations
@@ -46,7 +46,7 @@ def _spent_learning_rate(model: keras.Model) -> str | None:
     if has_low_rate(optimizer):
         return (
             f"The learning rate is {now:.2g}, far below this optimizer's usual "
-            f"{usual_rate(optimizer):.2g}, as a callback such as ReduceLROnPlateau leaves it. "
+            f"{default_rate(optimizer):.2g}, as a callback such as ReduceLROnPlateau leaves it. "
             "Unless you chose that, compile the model with a new optimizer."
         )
     return None

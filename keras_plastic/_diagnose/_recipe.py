@@ -9,15 +9,15 @@ from keras import ops
 from keras_plastic._base.example_arrays import is_one_hot
 from keras_plastic._base.types import Array
 from keras_plastic._diagnose._copy import CALLED_EXAMPLES, outputs_of
-from keras_plastic._keras.batches import Examples
+from keras_plastic._keras.batches import ArrayDataset
 from keras_plastic._keras.internals import compile_arguments, rate_schedule
 from keras_plastic._keras.objective import Objective
 from keras_plastic._keras.optimizers import (
     as_optimizer,
+    default_rate,
     has_low_rate,
     inner_optimizer,
     new_optimizer,
-    usual_rate,
 )
 from keras_plastic.regularizers.internal import plain_model
 
@@ -26,7 +26,7 @@ _VANISHED_RATE = 1.001e-6
 _SCHEDULE_SAMPLES = 64
 
 
-def loss_arguments(model: keras.Model, loss: Any, examples: Examples) -> dict[str, Any]:
+def loss_arguments(model: keras.Model, loss: Any, examples: ArrayDataset) -> dict[str, Any]:
     """Returns the arguments of `compile`, apart from the optimizer.
 
     The loss is `loss`, or else the model's own, or else cross-entropy for a plain classifier.
@@ -97,7 +97,7 @@ def trial_optimizer(model: keras.Model, given: Any, steps: int) -> keras.Optimiz
     inner = inner_optimizer(optimizer)
     rate = learning_rates(inner, steps_ahead=steps).peak
     if rate <= _VANISHED_RATE or has_low_rate(inner):
-        rate = usual_rate(inner)
+        rate = default_rate(inner)
     return new_optimizer(optimizer, learning_rate=rate)
 
 

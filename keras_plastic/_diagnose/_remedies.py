@@ -11,7 +11,7 @@ from keras_plastic._diagnose._trials import TrialRunner
 from keras_plastic._diagnose._twin_test import Evidence
 from keras_plastic._diagnose._verdict import paired_difference
 from keras_plastic._fit import refresh
-from keras_plastic._keras.batches import Examples
+from keras_plastic._keras.batches import ArrayDataset
 from keras_plastic.methods import FIRE, Method, ReDo, ShrinkAndPerturb
 
 # The two rows of every ranking, whose losses the test has measured already.
@@ -67,7 +67,7 @@ class _RemedyRuns:
             runner = runner.with_method(remedy.method)
         self._runner = runner
 
-    def run(self, examples: Examples, validation: Examples, seed: int) -> None:
+    def run(self, examples: ArrayDataset, validation: ArrayDataset, seed: int) -> None:
         """Treats the model as it was given, trains it, and adds its loss."""
         self._runner.reset(seed, fresh=False)
         if not self.remedy.acts_in_fit:
@@ -85,8 +85,8 @@ class Ranking(NamedTuple):
 
 def rank_remedies(
     runner: TrialRunner,
-    examples: Examples,
-    validation: Examples,
+    examples: ArrayDataset,
+    validation: ArrayDataset,
     *,
     evidence: Evidence,
     seconds: float,

@@ -15,7 +15,7 @@ from keras_plastic._base.seeds import derive_seed, generator
 from keras_plastic._base.types import Array, Tensor
 from keras_plastic._diagnose._copy import WorkingCopy
 from keras_plastic._fit import with_methods
-from keras_plastic._keras.batches import Examples
+from keras_plastic._keras.batches import ArrayDataset
 from keras_plastic._keras.devices import avoiding_onednn_fault
 from keras_plastic._keras.internals import batch_loss, shadowed, without_penalties
 from keras_plastic._keras.parameters import batch_statistics, parameters
@@ -96,7 +96,7 @@ class TrialRunner:
             else:
                 parameter.variable.assign(noise.initializer(parameter)())
 
-    def train(self, examples: Examples, seed: int) -> None:
+    def train(self, examples: ArrayDataset, seed: int) -> None:
         """Trains on full batches from one shuffled pass after another, which `seed` decides."""
         random = generator(seed, "batches")
         needed = self.steps * self._batch_size
@@ -118,7 +118,7 @@ class TrialRunner:
             self.model.fit(**data, shuffle=False, verbose=0)
         self.seconds = time.monotonic() - start
 
-    def loss(self, examples: Examples, *, ignore_inputs: bool = False) -> float:
+    def loss(self, examples: ArrayDataset, *, ignore_inputs: bool = False) -> float:
         """Returns the mean loss, without penalties.
 
         With `ignore_inputs`, every example gets the mean of its batch's outputs.
@@ -139,7 +139,7 @@ class TrialRunner:
                 total += len(rows) * float(ops.mean(loss))
         return total / len(examples)
 
-    def diagnostics(self, examples: Examples) -> dict[str, Any]:
+    def diagnostics(self, examples: ArrayDataset) -> dict[str, Any]:
         """Returns the statistics of the copy's units and weights, as they are now."""
         with self._using_batch_statistics():
             return measure_unscaled(self.model, examples.x)
@@ -179,7 +179,7 @@ def _as_tensor(value: Any) -> Tensor:
 class _BatchDataset(keras.utils.PyDataset):
     """Batches that are gathered on demand. Each row of `rows` has the examples of one."""
 
-    def __init__(self, examples: Examples, rows: Array) -> None:
+    def __init__(self, examples: ArrayDataset, rows: Array) -> None:
         super().__init__()
         self._examples = examples
         self._rows = rows

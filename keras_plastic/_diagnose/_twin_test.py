@@ -11,7 +11,7 @@ from rich.progress import track
 
 from keras_plastic._diagnose._trials import TrialRunner
 from keras_plastic._diagnose._verdict import TwinComparison, compare, confirmed
-from keras_plastic._keras.batches import Examples
+from keras_plastic._keras.batches import ArrayDataset
 
 SCORED_EXAMPLES = 1024
 """The most examples that a loss is measured on."""
@@ -38,8 +38,8 @@ class Evidence:
 
 def run_twin_test(
     runner: TrialRunner,
-    examples: Examples,
-    validation: Examples | None,
+    examples: ArrayDataset,
+    validation: ArrayDataset | None,
     *,
     seeds: list[int],
     fewest_seeds: int,

@@ -66,8 +66,8 @@ def _wider_copy(model: keras.Model, head: keras.layers.Dense, units: int) -> ker
         inner = _wider_copy(runner.model, head, units)
         return GraphWithMethods(inner, as_methods(methods), seed=runner.seed)
     if isinstance(model, RegularizedGraph):
-        regularizers = [type(r).from_config(r.get_config()) for r in model._source.regularizers]
-        wide = attach(_wider_copy(model._source.model, head, units), regularizers)
+        regularizers = [type(r).from_config(r.get_config()) for r in model.source.regularizers]
+        wide = attach(_wider_copy(model.source.model, head, units), regularizers)
         for old, new in zip(_penalty_state(model), _penalty_state(wide), strict=True):
             new.assign(widened_value(old.numpy(), new, head.units, units))
         return wide

@@ -8,7 +8,7 @@ from typing import Any
 import keras
 import numpy as np
 
-from keras_plastic._keras.batches import Examples, as_arrays, batches_of, is_whole
+from keras_plastic._keras.batches import ArrayDataset, as_arrays, batches_of, holds_arrays
 
 _DEFAULT_BATCH_SIZE = 32  # that of `fit`
 
@@ -22,7 +22,7 @@ class FitData:
     def batch_spec(self) -> Any:
         """Return the shapes and types of the first batch's (x, y), serialized."""
         arguments = self._arguments
-        if is_whole(arguments["x"]):
+        if holds_arrays(arguments["x"]):
             first = self._training_part()[: arguments.get("batch_size") or _DEFAULT_BATCH_SIZE]
         else:
             batch = next(iter(batches_of(arguments["x"])), None)
@@ -41,29 +41,31 @@ class FitData:
                 "give. Pass arrays, a `tf.data.Dataset` or a `PyDataset`."
             )
 
-    def read(self, most: int) -> Examples:
+    def read(self, most: int) -> ArrayDataset:
         """Return at most `most` examples, weighted as `fit` does, without those of weight 0."""
         arguments = self._arguments
-        if is_whole(arguments["x"]):
+        if holds_arrays(arguments["x"]):
             part = self._weighted(self._training_part())
-            return Examples.read(
+            return ArrayDataset.read(
                 part.x, part.y, part.sample_weight, most=most, skip_weightless=True
             )
         epoch = itertools.islice(batches_of(arguments["x"]), arguments.get("steps_per_epoch"))
         batches = (self._weighted(_unpacked(batch)) for batch in epoch)
         triples = ((batch.x, batch.y, batch.sample_weight) for batch in batches)
-        return Examples.read(triples, most=most, skip_weightless=True)
+        return ArrayDataset.read(triples, most=most, skip_weightless=True)
 
-    def _training_part(self) -> Examples:
+    def _training_part(self) -> ArrayDataset:
         """Return the arrays, without the end that `validation_split` holds out."""
         arguments = self._arguments
-        examples = Examples(*(as_arrays(arguments.get(key)) for key in ("x", "y", "sample_weight")))
+        examples = ArrayDataset(
+            *(as_arrays(arguments.get(key)) for key in ("x", "y", "sample_weight"))
+        )
         split = arguments.get("validation_split")
         if not split or arguments.get("validation_data") is not None:
             return examples
         return examples[: math.floor(len(examples) * (1 - split))]
 
-    def _weighted(self, examples: Examples) -> Examples:
+    def _weighted(self, examples: ArrayDataset) -> ArrayDataset:
         """Turn `class_weight` into sample weights. Keras takes only one of the two."""
         class_weight = self._arguments.get("class_weight")
         if not class_weight:
@@ -74,7 +76,7 @@ class FitData:
         weights = np.ones(labels.shape, "float32")
         for label, weight in class_weight.items():
             weights[labels == int(label)] = weight
-        return Examples(examples.x, examples.y, weights)
+        return ArrayDataset(examples.x, examples.y, weights)
 
 
 def _put_back(batch: Any, rest: Iterator[Any]) -> Iterator[Any]:
@@ -82,9 +84,9 @@ def _put_back(batch: Any, rest: Iterator[Any]) -> Iterator[Any]:
     yield from itertools.chain([batch], rest)
 
 
-def _unpacked(batch: Any) -> Examples:
+def _unpacked(batch: Any) -> ArrayDataset:
     x, y, sample_weight = keras.utils.unpack_x_y_sample_weight(batch)
-    return Examples(as_arrays(x), as_arrays(y), as_arrays(sample_weight))
+    return ArrayDataset(as_arrays(x), as_arrays(y), as_arrays(sample_weight))
 
 
 def spec_of(x: Any, y: Any) -> Any:

@@ -26,14 +26,14 @@ from keras_plastic._keras.models import overrides
 from keras_plastic.methods import Method
 from keras_plastic.methods.internal import as_methods, unwrapped
 from keras_plastic.regularizers.internal import (
+    Regularized,
     RegularizedGraph,
     RegularizedModel,
-    _Regularized,
     model_from_config,
 )
 
 
-class WithMethods(OwnLoop, _Regularized):
+class WithMethods(OwnLoop, Regularized):
     """A model that runs methods in its `fit`, and the base of both kinds.
 
     Like an optimizer's, the methods' state is not among the weights.

@@ -7,11 +7,12 @@ from keras import ops
 
 from keras_plastic._base import checks
 from keras_plastic._base.seeds import derive_seed
+from keras_plastic._base.text import wrapped
 from keras_plastic._engine import rewriting_weights
 from keras_plastic._fit._models import WithMethods, runner_of
 from keras_plastic._fit._runner import Runner, moved_by
 from keras_plastic._fit._step import CompiledLoss
-from keras_plastic._keras.models import check_built, check_trainable, wrapped
+from keras_plastic._keras.models import check_built, check_trainable
 from keras_plastic._keras.optimizers import inner_optimizer
 from keras_plastic._keras.parameters import batch_statistics
 from keras_plastic.methods import Method, ResetOptimizer, ShrinkAndPerturb

@@ -15,12 +15,12 @@ from keras_plastic._base.types import Array
 from keras_plastic._engine import Engine, assign_state, backend_for, method_of
 from keras_plastic._fit._state import Snapshot, renumber_state
 from keras_plastic._fit._step import CompiledLoss
-from keras_plastic._keras.batches import Examples
+from keras_plastic._keras.batches import ArrayDataset
 from keras_plastic._keras.models import check_trainable
 from keras_plastic._keras.parameters import parameters
 from keras_plastic.methods import SI, Joint, Method, TaskData
 
-Read: TypeAlias = Callable[[int], Examples]
+Read: TypeAlias = Callable[[int], ArrayDataset]
 """A function from a number to at most that many of a task's examples."""
 
 _NOTICEABLE_MOVE = 1e-3  # of the weights, as a share of their norm

@@ -2,9 +2,9 @@
 
 import keras
 
+from keras_plastic._base.text import listing
 from keras_plastic._fit._runner import Runner
 from keras_plastic._keras.graph import names_of
-from keras_plastic._keras.models import listing
 from keras_plastic._keras.parameters import parameters
 from keras_plastic.methods import Method, Setup
 from keras_plastic.methods.internal import Regularize, all_slices, has_hook, units_acted_on

@@ -5,12 +5,13 @@ from collections.abc import Iterable
 import keras
 
 from keras_plastic._base import checks
+from keras_plastic._base.text import wrapped
 from keras_plastic._engine import backend_for
 from keras_plastic._fit._models import GraphWithMethods, ModelWithMethods, WithMethods, runner_of
 from keras_plastic._fit._touched import report
 from keras_plastic._keras.compiling import compile_model
 from keras_plastic._keras.internals import compile_arguments
-from keras_plastic._keras.models import check_built, check_trainable, wrapped
+from keras_plastic._keras.models import check_built, check_trainable
 from keras_plastic.methods import Method
 from keras_plastic.methods.internal import as_methods
 from keras_plastic.regularizers.internal import is_only_a_graph

@@ -17,7 +17,7 @@ _MOST_BYTES = 2**30
 
 
 @dataclasses.dataclass(frozen=True)
-class Examples:
+class ArrayDataset:
     """Inputs, targets and sample weights in memory. Their values are never scaled.
 
     Each of these three parts is an array, a dict or tuple of arrays, or None.
@@ -47,7 +47,7 @@ class Examples:
                 "`x` must be an array, a dict or list of arrays, or a data set of batches. "
                 f"Received: x={checks.shown(x)}"
             )
-        if is_whole(x):
+        if holds_arrays(x):
             examples = cls(as_arrays(x), as_arrays(y), as_arrays(sample_weight))
         elif y is None and sample_weight is None:
             examples = cls._from_batches(x, most)
@@ -57,7 +57,7 @@ class Examples:
         rows = examples.weighted_rows() if skip_weightless else np.arange(len(examples))
         if len(rows) == 0:
             raise ValueError("Every sample weight is 0, so there is no example to learn from.")
-        examples = examples[rows[sample_of(len(rows), most)]]
+        examples = examples[rows[fixed_sample(len(rows), most)]]
         examples._check_finite()
         return examples
 
@@ -134,12 +134,12 @@ class Examples:
                     raise ValueError(f"`{name}` holds NaN or infinity.")
 
 
-def sample_of(count: int, most: int) -> Array:
+def fixed_sample(count: int, most: int) -> Array:
     """Return at most `most` of the positions below `count`: shuffled, and the same every time."""
     return generator(0, "examples").permutation(count)[:most]
 
 
-def is_whole(x: Any) -> bool:
+def holds_arrays(x: Any) -> bool:
     """Return whether `x` holds arrays of examples, and not batches."""
     return isinstance(x, dict | list | tuple) or hasattr(x, "shape")
 

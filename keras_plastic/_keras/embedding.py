@@ -46,7 +46,7 @@ def checked_inputs(
     else:
         x = _in_shape(example_arrays.finite_examples(inputs, name), shape, name)
     if not any_range and pixel_ranges.are_unscaled(x):
-        raise pixel_ranges.unknown_range(x, name, "a deep prior takes pixels from 0 to 1")
+        raise pixel_ranges.unknown_range_error(x, name, "a deep prior takes pixels from 0 to 1")
     return x
 
 

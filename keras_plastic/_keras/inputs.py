@@ -78,7 +78,7 @@ def _has_table(layer: Any, look_inside: bool) -> bool:
 
 
 @dataclasses.dataclass(frozen=True)
-class Front:
+class InputProfile:
     """What a model does to one input before its first kernel. All is False if that is not known.
 
     Attributes:
@@ -92,7 +92,7 @@ class Front:
     normalizes: bool = False
 
 
-def front_of(model: keras.Model, shape: Shape | None = None, place: int = 0) -> Front:
+def input_profile(model: keras.Model, shape: Shape | None = None, place: int = 0) -> InputProfile:
     """Find out what the model does to the input at `place`, by running it on a probe.
 
     A model without a graph needs the `shape` of an example.
@@ -100,9 +100,9 @@ def front_of(model: keras.Model, shape: Shape | None = None, place: int = 0) -> 
     try:
         probe = _ProbePass(model, _probe_batch(model, shape, place))
     except Exception:  # from a user's code, so of any kind; or the model takes no numbers
-        return Front()
+        return InputProfile()
     if probe.kernel_input is None:
-        return Front()
+        return InputProfile()
     black, unit, raw = probe.kernel_input.reshape(3, -1)
     gains = np.abs(unit - black)
     gain = gains.max()
@@ -114,7 +114,7 @@ def front_of(model: keras.Model, shape: Shape | None = None, place: int = 0) -> 
     is_deliberate = any(
         isinstance(layer, keras.layers.Rescaling) and layer.scale == 1 for layer in probe.layers
     )
-    return Front(
+    return InputProfile(
         wants_raw=wants_raw,
         leaves_large=is_large and not wants_raw and not is_deliberate,
         normalizes=any(_is_trained_normalization(layer) for layer in probe.layers),

@@ -228,7 +228,7 @@ def moving_averages(optimizer: keras.Optimizer) -> list[tuple[keras.Variable, ke
     return [(weight, average) for weight, average in pairs if average is not None]
 
 
-def and_its_average(optimizer: keras.Optimizer, weight: keras.Variable) -> list[keras.Variable]:
+def weight_and_average(optimizer: keras.Optimizer, weight: keras.Variable) -> list[keras.Variable]:
     """Return `weight` and any moving average of it: all to set when its entries start anew."""
     averages = [average for other, average in moving_averages(optimizer) if other is weight]
     return [weight, *averages]

@@ -1,10 +1,9 @@
 """Checks and questions about a Keras model, and reading one from its file."""
 
 import contextlib
-import textwrap
 import zipfile
 import zlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -12,12 +11,9 @@ import keras
 import numpy as np
 
 from keras_plastic._base import checks
-from keras_plastic._base.text import gist
+from keras_plastic._base.text import error_summary
 from keras_plastic._base.types import Tensor
 from keras_plastic._keras.internals import all_layers
-
-_NAMES_SHOWN = 6
-_REPORT_WIDTH = 100
 
 
 def check_model(model: object) -> None:
@@ -94,7 +90,7 @@ def fixed_batch_size(model: keras.Model) -> int | None:
     return next((state.shape[0] for state in states if state is not None), None)
 
 
-def whole_batch(model: keras.Model, inputs: Any) -> Any:
+def resized_to_fixed_batch(model: keras.Model, inputs: Any) -> Any:
     """Return `inputs`, cut or repeated to the model's fixed batch size if it has one."""
     size = fixed_batch_size(model)
     if size is None:
@@ -122,7 +118,7 @@ def read_model(
     try:
         return keras.saving.load_model(path, compile=compile, **options)
     except (TypeError, ValueError, KeyError) as error:
-        raise ValueError(f"Keras cannot load {path}: {gist(error)}{remedy}") from error
+        raise ValueError(f"Keras cannot load {path}: {error_summary(error)}{remedy}") from error
 
 
 def check_intact(path: Path) -> None:
@@ -141,19 +137,3 @@ def _is_intact_zip(path: Path) -> bool:
             return archive.testzip() is None
     except (zipfile.BadZipFile, zlib.error, EOFError):
         return False
-
-
-def listing(names: Iterable[str], kind: str = "layers") -> str:
-    """Join names for a message. Of very many, give the first few, the last and their number."""
-    names = list(names)
-    if len(names) <= _NAMES_SHOWN:
-        return ", ".join(names)
-    first = names[: _NAMES_SHOWN - 2]
-    return f"{', '.join(first)}, ... {names[-1]} ({len(names)} {kind})"
-
-
-def wrapped(line: str) -> str:
-    """Wrap one item of a printed report, with a hanging indent. Names are never broken."""
-    return textwrap.fill(
-        line, _REPORT_WIDTH, subsequent_indent="  ", break_long_words=False, break_on_hyphens=False
-    )

@@ -73,7 +73,7 @@ def new_optimizer(
     )
 
 
-def usual_rate(optimizer: keras.Optimizer) -> float:
+def default_rate(optimizer: keras.Optimizer) -> float:
     """Return the default learning rate of the optimizer's class."""
     argument = inspect.signature(type(optimizer).__init__).parameters.get("learning_rate")
     if argument is not None and isinstance(argument.default, float):
@@ -86,4 +86,4 @@ def has_low_rate(optimizer: keras.Optimizer) -> bool:
     if rate_schedule(optimizer) is not None:
         return False
     rate = float(keras.ops.convert_to_numpy(optimizer.learning_rate))
-    return rate < _ROUNDING_MARGIN * SPENT_SHARE * usual_rate(optimizer)
+    return rate < _ROUNDING_MARGIN * SPENT_SHARE * default_rate(optimizer)

@@ -6,8 +6,9 @@ from typing import Any
 import keras
 import numpy as np
 
-from keras_plastic._keras.batches import Examples
-from keras_plastic._keras.models import listing, whole_batch
+from keras_plastic._base.text import listing
+from keras_plastic._keras.batches import ArrayDataset
+from keras_plastic._keras.models import resized_to_fixed_batch
 from keras_plastic.diagnostics.internal import measure_unscaled, unseen_kernels
 from keras_plastic.units.internal import percent
 
@@ -41,7 +42,7 @@ class Monitor(keras.callbacks.Callback):
 
     def __init__(self, x: Any, *, log_dir: str | os.PathLike[str] | None = None) -> None:
         super().__init__()
-        self._x = Examples.read(x, most=_MOST_EXAMPLES).x
+        self._x = ArrayDataset.read(x, most=_MOST_EXAMPLES).x
         self._log_dir = None if log_dir is None else os.fspath(log_dir)
         self._writer: Any = None
         self.diagnostics: dict[str, Any] = {}
@@ -96,7 +97,7 @@ class Monitor(keras.callbacks.Callback):
         try:
             self.diagnostics = measure_unscaled(self.model, self._x)
         except ValueError:
-            x = whole_batch(self.model, self._x)
+            x = resized_to_fixed_batch(self.model, self._x)
             outputs = keras.tree.flatten(self.model(x, training=False))
             tensors = [*outputs, *self.model.trainable_weights]
             if all(np.isfinite(keras.ops.convert_to_numpy(tensor)).all() for tensor in tensors):

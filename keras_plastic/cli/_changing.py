@@ -33,7 +33,7 @@ def alone_with(given: Path, *, dry_run: bool) -> Iterator[Path]:
         return
     file_io.check_writable(path)
     waiting = f"Waiting for another command that is changing {printable(given)}."
-    with file_io.taking_turns(path, lambda: print(waiting, file=sys.stderr, flush=True)):
+    with file_io.exclusive_access(path, lambda: print(waiting, file=sys.stderr, flush=True)):
         yield path
 
 

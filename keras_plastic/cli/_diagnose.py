@@ -58,7 +58,7 @@ def add_arguments(parser: argparse.ArgumentParser, arguments: list[str]) -> None
 
 def execute(options: argparse.Namespace) -> int:
     import keras_plastic as kp
-    from keras_plastic._base.text import gist
+    from keras_plastic._base.text import error_summary
 
     from . import _diagnose_inputs
 
@@ -82,7 +82,9 @@ def execute(options: argparse.Namespace) -> int:
         except Exception as error:
             if not type(error).__module__.startswith(("tensorflow", "jax")):
                 raise
-            raise ValueError(f"The model cannot train on this data: {gist(error)}") from error
+            raise ValueError(
+                f"The model cannot train on this data: {error_summary(error)}"
+            ) from error
     found = dataclasses.replace(found, notes=[*notes, *found.notes])
     if options.json:
         plain = json.loads(json.dumps(dataclasses.asdict(found)), parse_constant=lambda _: None)

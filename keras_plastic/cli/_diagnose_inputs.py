@@ -10,13 +10,12 @@ import numpy as np
 
 from keras_plastic._base import checks
 from keras_plastic._base.seeds import generator
-from keras_plastic._base.text import printable
+from keras_plastic._base.text import listing, printable
 from keras_plastic._base.types import Array
 from keras_plastic._diagnose._recipe import loss_name
 from keras_plastic._keras import models
-from keras_plastic._keras.batches import Examples
-from keras_plastic._keras.inputs import front_of, takes_whole_numbers
-from keras_plastic._keras.models import listing
+from keras_plastic._keras.batches import ArrayDataset
+from keras_plastic._keras.inputs import input_profile, takes_whole_numbers
 from keras_plastic._keras.optimizers import as_optimizer, new_optimizer
 from keras_plastic.data import load
 from keras_plastic.data.internal import ReadOptions, array_pairs, read_arrays, stored_inputs
@@ -57,7 +56,7 @@ def read_data(
         if part.dtype != np.uint8 or takes_whole_numbers(model, part.shape[1:], place):
             continue
         if part.ndim > 2 or pixels:
-            usual = "raw" if front_of(model, part.shape[1:], place).wants_raw else "unit"
+            usual = "raw" if input_profile(model, part.shape[1:], place).wants_raw else "unit"
             low, high = _RANGES[pixels or usual]
             parts[place] = part * np.float32((high - low) / 255) + low
             note = f"Pixels range from {low} to {high}. If the model expects others, use --pixels."
@@ -70,7 +69,7 @@ def read_data(
 
 def with_validation(data: dict[str, Any]) -> dict[str, Any]:
     """Returns the data, of which a random fifth has become `validation_data`."""
-    examples = Examples.read(**data, most=sys.maxsize)
+    examples = ArrayDataset.read(**data, most=sys.maxsize)
     count = len(examples) // 5
     if not count:
         raise ValueError(f"Ranking remedies takes 5 examples or more. Received: {len(examples)}")

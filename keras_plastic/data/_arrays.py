@@ -199,7 +199,7 @@ def _targets(given: ArrayLike, split: str) -> Array:
 
 
 def _names(class_names: Sequence[str]) -> list[str]:
-    names = [str(name) for name in checks.ordered("class_names", class_names)]
+    names = [str(name) for name in checks.as_list("class_names", class_names)]
     repeated = [name for name, count in collections.Counter(names).items() if count > 1]
     if repeated:
         raise ValueError(f"`class_names` must not repeat. Received {repeated[0]!r} twice.")

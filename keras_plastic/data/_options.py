@@ -60,7 +60,7 @@ class ReadOptions:
         for name, kind in self.column_types.items():
             checks.choice(f"column_types[{name!r}]", kind, COLUMN_TYPES)
         if self.columns is not None:
-            self.columns = [str(name) for name in checks.ordered("columns", self.columns)]
+            self.columns = [str(name) for name in checks.as_list("columns", self.columns)]
         for name in ("file_column", "label_column", "split_column", "id_column"):
             if not isinstance(getattr(self, name), str | None):
                 checks.integer(name, getattr(self, name))
@@ -143,7 +143,7 @@ def _names_to_names(name: str, mapping: object) -> dict[str, str]:
 
 
 def _black_and_white(pixel_range: object) -> tuple[float, ...]:
-    ends = checks.ordered("pixel_range", pixel_range)
+    ends = checks.as_list("pixel_range", pixel_range)
     numbers = tuple(checks.number("pixel_range", end, minimum=-math.inf) for end in ends)
     if len(numbers) != 2 or numbers[0] >= numbers[1]:
         raise ValueError(f"`pixel_range` must be (black, white). Received: {ends}")

@@ -12,9 +12,9 @@ from numpy.typing import ArrayLike
 from keras_plastic._base import pixel_ranges
 from keras_plastic._base.example_arrays import scaled
 from keras_plastic._base.types import Array, Tensor
-from keras_plastic._keras.batches import Examples
-from keras_plastic._keras.inputs import front_of, takes_whole_numbers
-from keras_plastic._keras.models import check_model, preserving_state, whole_batch
+from keras_plastic._keras.batches import ArrayDataset
+from keras_plastic._keras.inputs import input_profile, takes_whole_numbers
+from keras_plastic._keras.models import check_model, preserving_state, resized_to_fixed_batch
 from keras_plastic._keras.parameters import Parameter, parameters
 from keras_plastic._keras.taps import Taps
 from keras_plastic.diagnostics._statistics import effective_rank, mean_entropy, rank_99
@@ -22,9 +22,9 @@ from keras_plastic.regularizers.internal import plain_model
 from keras_plastic.units.internal import (
     channel_mean,
     dormancy_scores,
+    kernel_share,
     linear_chain,
     measurable_units,
-    share_of,
 )
 
 _DORMANCY_THRESHOLD = 0.1
@@ -57,7 +57,7 @@ def measure(model: keras.Model, x: ArrayLike) -> dict[str, Any]:
     has_several_inputs = len(getattr(model, "inputs", None) or []) > 1
     if isinstance(x, list) and not has_several_inputs:
         x = np.asarray(x)  # a list of examples, and not of inputs
-    inputs = Examples.read(x, most=sys.maxsize).x
+    inputs = ArrayDataset.read(x, most=sys.maxsize).x
     parts = [
         _in_model_range(model, part, place) for place, part in enumerate(keras.tree.flatten(inputs))
     ]
@@ -68,7 +68,7 @@ def _in_model_range(model: keras.Model, x: Array, place: int) -> Any:
     """Scale the pixels of the input at `place` as the model wants them. Token ids stay."""
     if takes_whole_numbers(model, x.shape[1:], place):
         return x
-    if pixel_ranges.are_unit_pixels(x) and front_of(model, x.shape[1:], place).wants_raw:
+    if pixel_ranges.are_unit_pixels(x) and input_profile(model, x.shape[1:], place).wants_raw:
         return 255 * scaled(x)
     return scaled(x)
 
@@ -78,7 +78,7 @@ def measure_unscaled(model: keras.Model, inputs: Any) -> dict[str, Any]:
     model = plain_model(model)
     if not model.built:
         model(inputs, training=False)
-    inputs = whole_batch(model, inputs)
+    inputs = resized_to_fixed_batch(model, inputs)
     with preserving_state(model):
         probe = Probe(model, inputs)
         with probe.taps.installed():
@@ -119,7 +119,7 @@ class Probe:
         self._model = model
         self._units, unseen_weights = measurable_units(model, inputs)
         self._unseen_ids = {id(weight) for weight in unseen_weights}
-        self._coverage = 1 - share_of(model, unseen_weights)
+        self._coverage = 1 - kernel_share(model, unseen_weights)
         self._linear_chain = linear_chain(model)
         self.taps = Taps()
         for units in self._units:

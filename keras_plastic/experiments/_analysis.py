@@ -62,7 +62,7 @@ def check_report_options(options: Any) -> None:
     if not isinstance(options, dict):
         raise ValueError(f"`report` must be a table. Received: report={options!r}")
     check_keys(options, [*_OPTIONS, *_TABLE_ONLY_OPTIONS], "report")
-    checks.ordered("also", options.get("also", []))
+    checks.as_list("also", options.get("also", []))
     checks.choice("over", options.get("over", "last"), ["last", "mean"])
     checks.flag("minimize", options.get("minimize", False))
     colours = options.get("colours", {})

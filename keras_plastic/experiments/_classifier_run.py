@@ -14,7 +14,7 @@ from keras_plastic import zoo
 from keras_plastic._base.example_arrays import scaled
 from keras_plastic._base.seeds import derive_seed, seeded
 from keras_plastic._base.types import Array
-from keras_plastic._keras.batches import sample_of
+from keras_plastic._keras.batches import fixed_sample
 from keras_plastic._keras.models import read_model
 from keras_plastic.data import Split
 from keras_plastic.experiments._experiment import Experiment
@@ -108,7 +108,7 @@ def _encoder(experiment: Experiment, first_task: Task) -> keras.Model:
     seed = experiment.config["seed"]
     shape = first_task._data._one_shape("An incremental_classifier")
     if "prior" in model:
-        rows = np.sort(sample_of(len(first_task._train), _CALIBRATION_IMAGES))
+        rows = np.sort(fixed_sample(len(first_task._train), _CALIBRATION_IMAGES))
         x, _ = first_task._read(first_task._train, rows)
         return zoo.deep_prior(model["prior"], seed=seed, input_shape=shape, calibration=scaled(x))
     if ":" not in model["encoder"]:

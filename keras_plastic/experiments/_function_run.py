@@ -13,7 +13,7 @@ import keras
 import numpy as np
 
 from keras_plastic._base import checks
-from keras_plastic._base.text import changed_run, command_line, differences
+from keras_plastic._base.text import changed_run_error, command_line, differences
 from keras_plastic.data import Dataset
 from keras_plastic.experiments._experiment import Experiment, result_settings
 from keras_plastic.streams import Stream
@@ -110,7 +110,7 @@ def run_in_folder(
             stored = description
         changes = differences(stored["settings"], description["settings"], shared_keys_only=True)
         if changes:
-            raise changed_run(folder.path, changes)
+            raise changed_run_error(folder.path, changes)
         damage = folder.damage()
         if damage:
             warnings.warn(f"{damage} The run is made again.", stacklevel=2)

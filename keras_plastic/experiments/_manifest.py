@@ -9,7 +9,7 @@ import filelock
 
 from keras_plastic import formats
 from keras_plastic._base import checks
-from keras_plastic._base.text import changed_run, differences
+from keras_plastic._base.text import changed_run_error, differences
 from keras_plastic.experiments._config import check_keys, with_value
 from keras_plastic.experiments._experiment import result_settings
 from keras_plastic.experiments._grid import PlannedRun, seeds_of, variant_labels
@@ -93,7 +93,7 @@ class Manifest:
                 sides = [result_settings(earlier.shared), result_settings(self.shared)]
             changes = differences(*sides)
             if changes:
-                raise changed_run(out / point, changes)
+                raise changed_run_error(out / point, changes)
 
 
 def sweep_lock(out: Path) -> contextlib.AbstractContextManager[Any]:

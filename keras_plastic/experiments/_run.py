@@ -7,7 +7,7 @@ from typing import Any
 
 import keras
 
-from keras_plastic._base.text import changed_run, differences
+from keras_plastic._base.text import changed_run_error, differences
 from keras_plastic.experiments._classifier_run import run_classifier
 from keras_plastic.experiments._config import Config, read_config
 from keras_plastic.experiments._experiment import (
@@ -68,7 +68,7 @@ def run_experiment(
     if stored and folder.has_work():
         changes = differences(result_settings(stored), result_settings(config))
         if changes:
-            raise changed_run(folder.path, changes)
+            raise changed_run_error(folder.path, changes)
     policy = keras.config.dtype_policy()
     try:
         if "function" in config:

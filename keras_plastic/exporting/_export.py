@@ -9,9 +9,9 @@ import keras
 import numpy as np
 
 from keras_plastic._base import checks
-from keras_plastic._base.text import gist
+from keras_plastic._base.text import error_summary
 from keras_plastic._base.types import Array
-from keras_plastic._keras.inputs import front_of
+from keras_plastic._keras.inputs import input_profile
 from keras_plastic.exporting import _destination, _keras_file, _tensorflow
 from keras_plastic.exporting._check import checked_difference, join_outputs, probes_for
 from keras_plastic.exporting._interface import Interface, as_model_input, interface_of
@@ -59,9 +59,9 @@ def export(
             f"Received: model={checks.shown(model)}"
         )
     if class_names is not None:
-        class_names = [str(name) for name in checks.ordered("class_names", class_names)]
+        class_names = [str(name) for name in checks.as_list("class_names", class_names)]
     interface = interface_of(model, preprocess=checks.flag("preprocess", preprocess))
-    if interface.preprocess and interface.dtype != "uint8" and front_of(model).wants_raw:
+    if interface.preprocess and interface.dtype != "uint8" and input_profile(model).wants_raw:
         model = _taking_unit_range(model, interface)
         interface = interface_of(model, preprocess=preprocess)  # its outputs may be reordered
 
@@ -114,7 +114,7 @@ def export_checked(
         except (OSError, ImportError):
             raise
         except Exception as error:  # the converters raise errors of every kind, at great length
-            raise ValueError(f"{destination} was not written. {gist(error)}") from error
+            raise ValueError(f"{destination} was not written. {error_summary(error)}") from error
         return checked_difference(actual, expected, model=model, destination=destination)
 
 

@@ -14,7 +14,9 @@ from keras_plastic.exporting._interface import SCORES, Interface
 
 def import_litert(name: str) -> Any:
     """Returns a module of LiteRT's, or says how to install it."""
-    return checks.imported(name, "litert", "This TensorFlow lacks `tf.lite`, so a .tflite file")
+    return checks.import_optional(
+        name, "litert", "This TensorFlow lacks `tf.lite`, so a .tflite file"
+    )
 
 
 def convert(model: keras.Model, interface: Interface) -> bytes:

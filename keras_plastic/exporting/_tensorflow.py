@@ -12,8 +12,8 @@ from typing import Any
 import keras
 import numpy as np
 
-from keras_plastic._base.hardware import child_settings
-from keras_plastic._base.text import gist
+from keras_plastic._base.hardware import child_environment
+from keras_plastic._base.text import error_summary
 from keras_plastic._base.types import Tensor
 from keras_plastic.exporting import _litert
 from keras_plastic.exporting._interface import INPUTS, SCORES, Interface
@@ -63,7 +63,11 @@ def _cause(error: Exception) -> str:
         heading, _, names = line.strip().partition(":")
         if heading in ("TF Select ops", "Custom ops"):
             missing.append(names.strip())
-    return f"it has no {', '.join(missing)}. Export to SavedModel." if missing else gist(error)
+    return (
+        f"it has no {', '.join(missing)}. Export to SavedModel."
+        if missing
+        else error_summary(error)
+    )
 
 
 def _write_saved_model(model: keras.Model, path: Path, interface: Interface) -> None:
@@ -99,7 +103,7 @@ def _write_in_another_process(model: keras.Model, path: Path, interface: Interfa
         Path(folder, "interface.json").write_text(interface.to_json())
         process = subprocess.run(
             [sys.executable, "-P", "-c", code, folder, path],
-            env=child_settings(cpu_only=True) | {"KERAS_BACKEND": "tensorflow"},
+            env=child_environment(cpu_only=True) | {"KERAS_BACKEND": "tensorflow"},
             capture_output=True,
             text=True,
             errors="replace",
@@ -116,7 +120,7 @@ def write_from_folder(folder: str, path: str) -> None:
     try:
         model = keras.saving.load_model(Path(folder, "model.keras"), compile=False)
     except (TypeError, ValueError) as error:
-        raise ValueError(gist(error)) from None
+        raise ValueError(error_summary(error)) from None
     write(model, Path(path), Interface.from_json(Path(folder, "interface.json").read_text()))
 
 

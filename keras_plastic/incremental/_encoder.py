@@ -16,7 +16,7 @@ from keras_plastic._base.example_arrays import finite_examples
 from keras_plastic._base.seeds import generator
 from keras_plastic._base.types import Array, Shape, Tensor
 from keras_plastic._keras.embedding import PRIOR_NAME, checked_inputs, embeddings
-from keras_plastic._keras.inputs import Front, front_of
+from keras_plastic._keras.inputs import InputProfile, input_profile
 from keras_plastic._keras.models import input_dtype
 from keras_plastic.data import Account
 from keras_plastic.data.internal import ImageForm, PixelRange, Schema, encodable, extents, listed
@@ -163,7 +163,7 @@ class FrozenEncoder:
         elif is_unscaled and self.model.name == PRIOR_NAME:
             return pixel_ranges.in_unit_scale(x, split)
         elif is_unscaled and not self.is_table and self._front(x).leaves_large:
-            raise pixel_ranges.unknown_range(
+            raise pixel_ranges.unknown_range_error(
                 x,
                 split,
                 f"the encoder {self.model.name!r} does not scale them",
@@ -188,9 +188,13 @@ class FrozenEncoder:
             return pixel_ranges.range_of(first)
         return "unit" if first.dtype == np.uint8 and self.scales else None
 
-    def _front(self, x: Array) -> Front:
+    def _front(self, x: Array) -> InputProfile:
         assert self.model
-        return Front() if self.model.name == PRIOR_NAME else front_of(self.model, x.shape[1:])
+        return (
+            InputProfile()
+            if self.model.name == PRIOR_NAME
+            else input_profile(self.model, x.shape[1:])
+        )
 
     def image_form(self, paths: Sequence[Path], pixel_range: Any, account: Account) -> ImageForm:
         """Returns what to decode files to.

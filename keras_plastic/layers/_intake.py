@@ -7,7 +7,7 @@ from typing import Any
 import keras
 import numpy as np
 
-from keras_plastic._base.checks import imported
+from keras_plastic._base.checks import import_optional
 from keras_plastic._base.types import Array, Shape, Tensor
 from keras_plastic._keras.internals import all_layers
 
@@ -69,7 +69,7 @@ def token_ids(tokenizer: str, texts: Sequence[str]) -> Array:
 
 @functools.lru_cache(maxsize=2)
 def _load_tokenizer(description: str) -> Any:
-    tokenizers = imported("tokenizers", extra="pretrained", purpose="A text encoder")
+    tokenizers = import_optional("tokenizers", extra="pretrained", purpose="A text encoder")
     tokenizer = tokenizers.Tokenizer.from_str(description)
     # From version 1 on, a tokenizer is compiled. Transformers still installs an earlier one.
     return tokenizer.compile() if hasattr(tokenizer, "compile") else tokenizer

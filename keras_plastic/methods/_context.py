@@ -11,7 +11,7 @@ from keras import ops
 
 from keras_plastic._base import checks
 from keras_plastic._base.types import Tensor
-from keras_plastic._keras.batches import Examples
+from keras_plastic._keras.batches import ArrayDataset
 from keras_plastic._keras.parameters import Parameter
 from keras_plastic.methods._noise import Noise
 from keras_plastic.units import UnitMap, Units, unit_map
@@ -164,8 +164,8 @@ class TaskData:
     """
 
     index: int
-    _read: Callable[[int], Examples]
-    _read_stored: Callable[[int], Examples] | None = None
+    _read: Callable[[int], ArrayDataset]
+    _read_stored: Callable[[int], ArrayDataset] | None = None
 
     def arrays(self, most: int | None = None) -> tuple[Any, Any]:
         """Return (x, y) of its training examples in NumPy, shuffled, as the model takes them.
@@ -197,12 +197,12 @@ class TaskData:
             yield batch.x, batch.y
 
 
-def examples_of(task: TaskData, most: int | None) -> Examples:
+def examples_of(task: TaskData, most: int | None) -> ArrayDataset:
     """Return at most `most` of a task's examples with their weights, as the model takes them."""
     return task._read(sys.maxsize if most is None else checks.integer("most", most))
 
 
-def stored_examples_of(task: TaskData, most: int) -> Examples:
+def stored_examples_of(task: TaskData, most: int) -> ArrayDataset:
     """Return at most `most` of a task's examples, in the form that a memory stores."""
     if task._read_stored is None:
         return task._read(most)

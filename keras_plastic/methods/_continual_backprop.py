@@ -22,7 +22,7 @@ from keras_plastic.methods._reset import (
     through_kernel,
 )
 from keras_plastic.units import Units
-from keras_plastic.units.internal import channel_mean, outputs_of_each, unit_mean
+from keras_plastic.units.internal import channel_mean, channels_per_unit, unit_mean
 
 _TINY = 1e-12
 _LAST_COUNT = 2.0**24  # float32 counts no further
@@ -111,7 +111,7 @@ class _LayerUtility:
         self._age = zeros(units.count)
         self._utility = zeros(units.count)
         self._owed = zeros()  # the fraction of a replacement that is carried to the next step
-        self._mean = zeros(outputs_of_each(units), units.count)
+        self._mean = zeros(channels_per_unit(units), units.count)
         self._input_means = [zeros(len(consumer.owners)) for consumer in units.consumers]
 
     def _update_average(self, average: keras.Variable, value: Tensor) -> None:

@@ -8,7 +8,7 @@ from keras import ops
 
 from keras_plastic._base import checks
 from keras_plastic._base.types import Array, Tensor
-from keras_plastic._keras.batches import Examples
+from keras_plastic._keras.batches import ArrayDataset
 from keras_plastic.methods._context import Setup, TaskData, examples_of
 from keras_plastic.methods._method import Method
 from keras_plastic.methods._weights import layer_kernels, note_others, stacked_shape
@@ -81,7 +81,7 @@ class DASH(Method):
             weight = np.reshape(self._weights[index].numpy(), (-1, *factors.shape))
             factors.assign(np.clip(_cosines(pull, weight), self.floor, 1))
 
-    def _mean_loss(self, batch: Examples) -> Tensor:
+    def _mean_loss(self, batch: ArrayDataset) -> Tensor:
         # Given weights, the pass leaves the batch norms' statistics as they are.
         logits = self._call(batch.x, self._values(), training=True)
         return ops.mean(self._loss(batch.y, logits, batch.sample_weight))

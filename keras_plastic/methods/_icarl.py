@@ -9,7 +9,7 @@ from keras import ops
 
 from keras_plastic._base import checks
 from keras_plastic._base.types import Array, Tensor
-from keras_plastic._keras.batches import Examples
+from keras_plastic._keras.batches import ArrayDataset
 from keras_plastic._keras.taps import Taps
 from keras_plastic.methods._classes import (
     Teacher,
@@ -145,7 +145,7 @@ class ICaRL(Method):
             weight.assign(trained)
         self._teacher.renew()
 
-    def _features(self, examples: Examples) -> Array:
+    def _features(self, examples: ArrayDataset) -> Array:
         """Return what goes into the head for each example, at unit length."""
         taps = Taps()
         taps.add(self._head, inputs=True)

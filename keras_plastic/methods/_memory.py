@@ -9,7 +9,7 @@ import numpy as np
 from keras import ops
 
 from keras_plastic._base.types import Array, Tensor
-from keras_plastic._keras.batches import Examples
+from keras_plastic._keras.batches import ArrayDataset
 from keras_plastic.methods._context import Setup, Step
 from keras_plastic.methods._method import Method
 
@@ -138,7 +138,7 @@ class Memory:
             variable.assign(_flat(values))
         self._ahead.is_ready.assign(ops.minimum(self.seen, 1))
 
-    def joined_with(self, new: Examples) -> Examples:
+    def joined_with(self, new: ArrayDataset) -> ArrayDataset:
         """Return what it holds and then `new`, in NumPy, with a column of weights per target."""
         count = min(int(self.seen.numpy()), self._capacity)
         held = self._packed([column.numpy()[:count] for column in self._columns])
@@ -152,9 +152,9 @@ class Memory:
         if new.sample_weight is not None:
             weights *= np.stack([w.reshape(len(new)) for w in leaves(new.sample_weight)], axis=1)
         x, y = _map_leaves(extended, (held.x, held.y))
-        return Examples(x, y, np.concatenate([held.weight, weights]))
+        return ArrayDataset(x, y, np.concatenate([held.weight, weights]))
 
-    def hold(self, examples: Examples, groups: Array) -> Array:
+    def hold(self, examples: ArrayDataset, groups: Array) -> Array:
         """Replace what it holds with the first examples of each group, in equal shares.
 
         `groups` has a number for each example. Returns the rows of those that it now holds.

@@ -11,7 +11,7 @@ from keras_plastic.methods._context import Setup, Step
 from keras_plastic.methods._method import Method
 from keras_plastic.methods._reset import Reset, resettable_units
 from keras_plastic.units import Units
-from keras_plastic.units.internal import channel_mean, outputs_of_each, relative_scores, unit_mean
+from keras_plastic.units.internal import channel_mean, channels_per_unit, relative_scores, unit_mean
 
 
 @keras.saving.register_keras_serializable(package="keras_plastic")
@@ -101,7 +101,7 @@ class _LayerActivity:
         self._output = setup.watch(units.activation)
         self._reset = Reset(units, setup, method.zero_moments)
         self._activity = method.state(np.zeros(units.count, "float32"))
-        self._mean = method.state(np.zeros(outputs_of_each(units) * units.count, "float32"))
+        self._mean = method.state(np.zeros(channels_per_unit(units) * units.count, "float32"))
         self.seen = method.state(0.0, dtype="float32")
 
     def observe(self, step: Step, batch_size: Tensor) -> None:

@@ -32,7 +32,7 @@ class Regularize(Method):
 
     def penalized_layers(self) -> list[keras.Layer]:
         """Return the layer of each weight that the penalty covers now."""
-        return [term.parameter.layer for term in self._penalty._active()]
+        return self._penalty.penalized_layers()
 
 
 def unwrapped(method: Method) -> Method | keras.Regularizer:

@@ -5,13 +5,13 @@ from typing import Any
 import numpy as np
 from keras import ops
 
+from keras_plastic._base.text import listing
 from keras_plastic._base.types import Array, Tensor
-from keras_plastic._keras.internals import and_its_average, optimizer_slots
-from keras_plastic._keras.models import listing
+from keras_plastic._keras.internals import optimizer_slots, weight_and_average
 from keras_plastic._keras.parameters import Parameter
 from keras_plastic.methods._context import Setup, record_reset_units
 from keras_plastic.units import Consumer, Slices, Units
-from keras_plastic.units.internal import percent, share_of
+from keras_plastic.units.internal import kernel_share, percent
 
 
 def resettable_units(setup: Setup, method: object) -> list[Units]:
@@ -29,7 +29,7 @@ def resettable_units(setup: Setup, method: object) -> list[Units]:
         raise ValueError(f"{name} finds no units to reset in the model.\n{reasons}")
     record_reset_units(setup, reachable)
     weights = [slices.variable for units in reachable for slices in all_slices(units)]
-    share = share_of(setup.model, weights)
+    share = kernel_share(setup.model, weights)
     if share < 1 or len(reachable) < len(unit_map.layers):
         left_out = f", but not in {listing(unit_map.skipped)}" if unit_map.skipped else ""
         setup.notes.append(
@@ -105,7 +105,7 @@ class Reset:
         if not self._units.exact:
             return
         for consumer in self._units.consumers:
-            norm = consumer._behind
+            norm = consumer.normalization_before
             if norm is None:
                 continue
             scale = norm.gamma if norm.scale else 1
@@ -120,7 +120,7 @@ class Reset:
         weight = slices.variable
         mask = entries_of(chosen, slices.owners, False)
         zero = ops.convert_to_tensor(np.zeros((), weight.dtype))
-        for variable in and_its_average(self._optimizer, weight):
+        for variable in weight_and_average(self._optimizer, weight):
             variable.assign(ops.where(mask, zero if value is None else value, variable.value))
         if self._zero_moments:
             for slot in optimizer_slots(self._optimizer, weight):

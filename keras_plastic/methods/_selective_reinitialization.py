@@ -5,7 +5,7 @@ from keras import ops
 
 from keras_plastic._base import checks
 from keras_plastic._base.types import Tensor
-from keras_plastic._keras.internals import and_its_average
+from keras_plastic._keras.internals import weight_and_average
 from keras_plastic.methods._context import Setup, Step
 from keras_plastic.methods._method import Method
 
@@ -70,7 +70,7 @@ class SelectiveReinitialization(Method):
                 if self.share:
                     chosen = ops.logical_or(chosen, self._lowest(utility))
                 drawn = fresh()
-                for variable in and_its_average(self._optimizer, weight):
+                for variable in weight_and_average(self._optimizer, weight):
                     variable.assign(ops.where(chosen, drawn, variable.value))
                 self.resets.assign_add(ops.sum(ops.cast(chosen, "float32")))
 

@@ -6,9 +6,9 @@ from collections.abc import Sequence
 import keras
 from keras import layers, ops
 
+from keras_plastic._base.text import listing
 from keras_plastic._base.types import Tensor
 from keras_plastic._keras.graph import names_of
-from keras_plastic._keras.models import listing
 from keras_plastic._keras.parameters import Parameter
 from keras_plastic.methods._context import Setup
 from keras_plastic.methods._method import Method

@@ -34,7 +34,7 @@ def attach(
     5.0
     """
     check_built(model, "attaching a regularizer")
-    if isinstance(model, _Regularized) and own_training_methods(model):
+    if isinstance(model, Regularized) and own_training_methods(model):
         raise ValueError(
             f"The model {model.name!r} comes from `with_methods`, and `attach` would drop its "
             "methods. List the regularizer among them, or attach it first."
@@ -62,7 +62,7 @@ def is_only_a_graph(model: keras.Model) -> bool:
 
 def plain_model(model: keras.Model) -> keras.Model:
     """Return the model that `attach` or `with_methods` made `model` from, or else `model`."""
-    return plain_model(model._source.model) if isinstance(model, _Regularized) else model
+    return plain_model(model.source.model) if isinstance(model, Regularized) else model
 
 
 def model_from_config(config: dict[str, Any], custom_objects: Any) -> keras.Model:
@@ -81,12 +81,12 @@ class _Source:
     regularizers: Sequence[keras.Regularizer]
 
 
-class _Regularized(keras.Layer):
+class Regularized(keras.Layer):
     """The base of models with penalties. Its config is what they are made from."""
 
     def _bind(self, model: keras.Model, regularizers: Sequence[keras.Regularizer]) -> None:
         """Make a `Penalty` of each regularizer, after any that `model` has in its graph."""
-        self._source = _Source(model, regularizers)
+        self.source = _Source(model, regularizers)
         self.dtype_policy = model.dtype_policy
         compile_on_logits(self)
         inherited = model.penalties if isinstance(model, RegularizedGraph) else []
@@ -101,8 +101,8 @@ class _Regularized(keras.Layer):
 
     def get_config(self) -> dict[str, Any]:
         return {
-            "model": keras.saving.serialize_keras_object(self._source.model),
-            "regularizers": [keras.regularizers.serialize(r) for r in self._source.regularizers],
+            "model": keras.saving.serialize_keras_object(self.source.model),
+            "regularizers": [keras.regularizers.serialize(r) for r in self.source.regularizers],
         }
 
     @classmethod
@@ -115,7 +115,7 @@ class _Regularized(keras.Layer):
 
 
 @keras.saving.register_keras_serializable(package="keras_plastic")
-class RegularizedGraph(_Regularized, keras.Model):
+class RegularizedGraph(Regularized, keras.Model):
     """A functional or Sequential model with penalties: the same layers, names and summary."""
 
     def __init__(self, model: keras.Model, regularizers: Sequence[keras.Regularizer]) -> None:
@@ -132,7 +132,7 @@ class RegularizedGraph(_Regularized, keras.Model):
     def layers(self) -> list[keras.Layer]:
         """The layers, at the indices that they have in the source. A Sequential omits its input."""
         layers: list[keras.Layer] = super().layers
-        is_bound = "_source" in vars(self)  # Keras's constructor asks before that
+        is_bound = "source" in vars(self)  # Keras's constructor asks before that
         if is_bound and isinstance(plain_model(self), keras.Sequential):
             return [layer for layer in layers if not isinstance(layer, keras.layers.InputLayer)]
         return layers
@@ -143,7 +143,7 @@ class RegularizedGraph(_Regularized, keras.Model):
 
 
 @keras.saving.register_keras_serializable(package="keras_plastic")
-class RegularizedModel(_Regularized, keras.Model):
+class RegularizedModel(Regularized, keras.Model):
     """A subclassed model, kept as the attribute `model`, with penalties."""
 
     def __init__(self, model: keras.Model, regularizers: Sequence[keras.Regularizer]) -> None:

@@ -1,9 +1,9 @@
 """What `regularizers` offers to the other packages. It is not for users, and may change."""
 
 from keras_plastic.regularizers._attach import (
+    Regularized,
     RegularizedGraph,
     RegularizedModel,
-    _Regularized,
     is_only_a_graph,
     model_from_config,
     plain_model,
@@ -13,9 +13,9 @@ from keras_plastic.regularizers._penalty import Penalty
 
 __all__ = [
     "Penalty",
+    "Regularized",
     "RegularizedGraph",
     "RegularizedModel",
-    "_Regularized",
     "is_only_a_graph",
     "layer_anchors",
     "model_from_config",

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from keras_plastic import formats
-from keras_plastic._base.text import changed_run, differences
+from keras_plastic._base.text import changed_run_error, differences
 
 # The names of a trial's two hyperparameters, and of the metric that breaks ties.
 ARCHITECTURE = "architecture"
@@ -59,7 +59,7 @@ def require_same(folder: Path, stored: dict[str, Any], settings: dict[str, Any])
     """Refuses to carry on a search with other settings, and lists what has changed."""
     changes = differences(stored, settings, shared_keys_only=True)
     if changes:
-        raise changed_run(folder, changes)
+        raise changed_run_error(folder, changes)
 
 
 def read_trials(folder: Path) -> list[dict[str, Any]]:

@@ -32,7 +32,7 @@ def arrivals(
         groups = [order[start : start + count] for start in range(0, len(order), count)]
         return Arrivals(groups, {"classes_per_task": count, "class_order": order})
 
-    entries = checks.ordered("classes_per_task", classes_per_task)
+    entries = checks.as_list("classes_per_task", classes_per_task)
     if entries and all(_is_list(entry) for entry in entries):
         if not (isinstance(class_order, str) and class_order == "shuffled"):
             raise ValueError("`classes_per_task` lists the classes, so leave `class_order` out.")
@@ -62,7 +62,7 @@ def _check_total(total: int, order: list[int], classes_per_task: PerTask) -> Non
 def _class_order(data: Dataset, class_order: Sequence[int] | str, seed: int) -> list[int]:
     """Returns the classes in their order of arrival."""
     if not isinstance(class_order, str):
-        return _checked_classes(data, checks.ordered("class_order", class_order), "class_order")
+        return _checked_classes(data, checks.as_list("class_order", class_order), "class_order")
     order: list[int] = np.unique(data.train.labels).tolist()
     if checks.choice("class_order", class_order, ["shuffled", "sorted"]) == "shuffled":
         generator(seed, "class order").shuffle(order)

@@ -52,7 +52,7 @@ def rotated_images(
     else:
         degrees = [
             checks.number(f"angles[{i}]", angle, minimum=-360, maximum=360)
-            for i, angle in enumerate(checks.ordered("angles", angles))
+            for i, angle in enumerate(checks.as_list("angles", angles))
         ]
         if not degrees or tasks not in (None, len(degrees)):
             raise ValueError(f"Each task needs one angle. Received: {tasks=}, angles={degrees}")

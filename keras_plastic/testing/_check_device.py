@@ -14,8 +14,8 @@ import keras
 import numpy as np
 
 from keras_plastic._base.checks import install_command
-from keras_plastic._base.hardware import child_settings, installed_gpus, visible_gpus
-from keras_plastic._base.text import gist
+from keras_plastic._base.hardware import child_environment, installed_gpus, visible_gpus
+from keras_plastic._base.text import error_summary
 from keras_plastic._base.types import Array
 from keras_plastic._base.version import __version__
 from keras_plastic._engine import backend_for
@@ -107,7 +107,7 @@ def _results() -> dict[str, Array]:
             with full_precision():
                 results[name] = trial()
         except Exception as error:  # a device's libraries raise classes of their own
-            results[name] = np.array(f"{type(error).__name__}: {gist(error)}")
+            results[name] = np.array(f"{type(error).__name__}: {error_summary(error)}")
     return results
 
 
@@ -122,7 +122,9 @@ def _here_and_on_the_cpu() -> tuple[dict[str, Array], dict[str, Array]]:
     with tempfile.TemporaryDirectory() as folder, tempfile.TemporaryFile() as errors:
         path = Path(folder, "results.npz")
         command = [sys.executable, "-P", "-c", _ON_THE_CPU, str(path)]
-        with subprocess.Popen(command, env=child_settings(cpu_only=True), stderr=errors) as child:
+        with subprocess.Popen(
+            command, env=child_environment(cpu_only=True), stderr=errors
+        ) as child:
             here = _results()
         if child.returncode:
             errors.seek(0)

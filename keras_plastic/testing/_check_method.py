@@ -12,7 +12,7 @@ import numpy as np
 
 from keras_plastic import data, streams, zoo
 from keras_plastic._base import checks
-from keras_plastic._base.hardware import child_settings
+from keras_plastic._base.hardware import child_environment
 from keras_plastic._base.types import Array
 from keras_plastic._keras.devices import full_precision, has_accelerator
 from keras_plastic.methods import Method
@@ -174,7 +174,7 @@ def _on_two_devices(check: Callable[[], None]) -> None:
     # Pickled twice, so that the process has our `sys.path` before it imports the method's module.
     job = cloudpickle.dumps((sys.path, cloudpickle.dumps(check)))
     command = [sys.executable, "-c", _ON_TWO_DEVICES]
-    settings = child_settings(cpu_only=True)
+    settings = child_environment(cpu_only=True)
     done = subprocess.run(command, input=job, env=settings, capture_output=True, check=False)
     if done.returncode:
         raise AssertionError(f"On two replicas:\n{done.stderr.decode(errors='replace')[-3000:]}")

@@ -13,8 +13,8 @@ from keras_plastic._base.seeds import derive_seed, seeded
 from keras_plastic._base.types import Array
 from keras_plastic._fit import WithMethods
 from keras_plastic._keras.inputs import (
-    Front,
-    front_of,
+    InputProfile,
+    input_profile,
     looks_up,
     takes_whole_numbers,
 )
@@ -94,10 +94,12 @@ def input_scale(model: keras.Model, data: Dataset) -> Any:
     for name, (place, x) in _samples(model, data, 1 if is_uint8 else _SAMPLED).items():
         is_unit = pixel_ranges.are_unit_pixels(x)
         is_unscaled = pixel_ranges.are_unscaled(x)
-        front = front_of(model, x.shape[1:], place) if is_unit or is_unscaled else Front()
+        front = (
+            input_profile(model, x.shape[1:], place) if is_unit or is_unscaled else InputProfile()
+        )
         factors[name] = 255 if is_unit and front.wants_raw else 1
         if is_unscaled and front.leaves_large and not front.normalizes:
-            raise pixel_ranges.unknown_range(
+            raise pixel_ranges.unknown_range_error(
                 x,
                 "training",
                 f"the model {model.name!r} does not scale them",

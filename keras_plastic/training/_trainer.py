@@ -12,7 +12,7 @@ from keras import ops
 from keras_plastic._base.example_arrays import by_name, scaled
 from keras_plastic._base.types import Tensor
 from keras_plastic._engine import Backend, Batch, Engine, Observed
-from keras_plastic._keras.batches import Examples, sample_of
+from keras_plastic._keras.batches import ArrayDataset, fixed_sample
 from keras_plastic._keras.internals import all_layers, shadowed, without_bfloat16
 from keras_plastic._keras.models import at_least_float32
 from keras_plastic._keras.objective import Objective
@@ -211,9 +211,9 @@ class _ObjectiveLoss:
 
 
 def _task_data(task: Task, index: int) -> TaskData:
-    def read(as_inputs: Callable[[Any], Any], most: int) -> Examples:
-        x, y = task._read(task._train, sample_of(len(task._train), most))
-        return Examples(as_inputs(x), y)
+    def read(as_inputs: Callable[[Any], Any], most: int) -> ArrayDataset:
+        x, y = task._read(task._train, fixed_sample(len(task._train), most))
+        return ArrayDataset(as_inputs(x), y)
 
     return TaskData(
         index, _read=functools.partial(read, scaled), _read_stored=functools.partial(read, by_name)

@@ -7,15 +7,16 @@ import keras
 
 from keras_plastic._base import checks
 from keras_plastic._base.seeds import derive_seed, seeded
+from keras_plastic._base.text import listing, wrapped
 from keras_plastic._keras.compiling import compile_model
 from keras_plastic._keras.graph import flat_graph
 from keras_plastic._keras.internals import all_layers, compile_arguments, has_graph
-from keras_plastic._keras.models import check_built, listing, wrapped
+from keras_plastic._keras.models import check_built
 from keras_plastic._keras.optimizers import (
+    default_rate,
     has_low_rate,
     inner_optimizer,
     new_optimizer,
-    usual_rate,
 )
 from keras_plastic.regularizers.internal import plain_model
 from keras_plastic.units._conversion_plan import ConversionPlan
@@ -87,7 +88,7 @@ def _compile_like(model: keras.Model, twin: keras.Model) -> None:
     if arguments.get("optimizer") is None:
         return
     inner = inner_optimizer(model.optimizer)
-    changes = {"learning_rate": usual_rate(inner)} if has_low_rate(inner) else {}
+    changes = {"learning_rate": default_rate(inner)} if has_low_rate(inner) else {}
     arguments["optimizer"] = new_optimizer(model.optimizer, **changes)
     compile_model(twin, **arguments)
 

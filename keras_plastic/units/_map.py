@@ -112,7 +112,7 @@ def analyze(model: keras.Model) -> Analysis:
     return Analysis(empty, opaque_layers={model.name: model}, unseen_weights=model.weights)
 
 
-def share_of(model: keras.Model, weights: Iterable[Any]) -> float:
+def kernel_share(model: keras.Model, weights: Iterable[Any]) -> float:
     """Return the share of the entries of the model's kernels that lie in `weights`."""
     sizes = {
         id(parameter.variable): math.prod(parameter.variable.shape)
@@ -153,8 +153,8 @@ class _Mapper:
         unit_map = UnitMap(
             layers=self._units,
             skipped=self._skipped,
-            seen=1 - share_of(self._model, self._unseen_weights),
-            reached=share_of(self._model, resettable),
+            seen=1 - kernel_share(self._model, self._unseen_weights),
+            reached=kernel_share(self._model, resettable),
         )
         return Analysis(unit_map, self._opaque_layers, self._unseen_weights)
 

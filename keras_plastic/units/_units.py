@@ -37,12 +37,13 @@ class Consumer:
         layer: The layer.
         owners: For each input row of its kernel, the unit that feeds it, or -1.
         batch_norm: The batch normalization that alone reads its output, if there is one.
+        normalization_before: The normalization between the units and this layer, if there is one.
     """
 
     layer: keras.Layer
     owners: Array
     batch_norm: keras.Layer | None
-    _behind: keras.Layer | None = None  # the normalization between the units and the layer
+    normalization_before: keras.Layer | None = None
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -73,10 +74,6 @@ class Units:
     outgoing: tuple[Slices, ...] = ()
     exact: bool = True
 
-    @property
-    def _slices(self) -> tuple[Slices, ...]:
-        return slices_of(self)
-
 
 def slices_of(units: Units) -> tuple[Slices, ...]:
     """Return all the slices that a reset of the units writes."""
@@ -88,7 +85,7 @@ def are_heads(units: Units) -> bool:
     return isinstance(units.activation, VirtualLayer) and units.activation.head_width is not None
 
 
-def outputs_of_each(units: Units) -> int:
+def channels_per_unit(units: Units) -> int:
     """Return how many of the activation's channels belong to one unit."""
     return units.activation.head_width if are_heads(units) else outputs_per_unit(units.activation)
 

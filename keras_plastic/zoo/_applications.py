@@ -6,7 +6,7 @@ from collections.abc import Callable
 import keras
 import numpy as np
 
-from keras_plastic._base.text import gist
+from keras_plastic._base.text import error_summary
 from keras_plastic._base.types import Array
 from keras_plastic._keras.embedding import PRETRAINED_NAME
 from keras_plastic.layers.internal import Intake
@@ -32,7 +32,7 @@ def application_encoder(name: str, side: int | None) -> keras.Model:
         if not str(error).startswith("URL fetch failure"):
             raise
         raise ConnectionError(
-            f"The weights of {name} could not be downloaded. Is there a network? {gist(error)}"
+            f"The weights of {name} could not be downloaded. Is there a network? {error_summary(error)}"
         ) from None
     colours = keras.layers.Dense(3, name="colours", dtype="float32")
     inputs = keras.Input((side, side, 3))

@@ -12,7 +12,7 @@ import numpy as np
 from keras import ops
 
 from keras_plastic._base import checks
-from keras_plastic._base.text import gist
+from keras_plastic._base.text import error_summary
 from keras_plastic._keras.embedding import PRETRAINED_NAME
 from keras_plastic.layers.internal import Intake
 from keras_plastic.zoo._applications import application_names
@@ -31,7 +31,7 @@ def download(name: str | os.PathLike[str]) -> Path:
             "Face, which is like 'facebook/dinov2-small'."
             + checks.suggestion(name, application_names())
         )
-    hub = checks.imported("huggingface_hub", "pretrained", "A pretrained encoder")
+    hub = checks.import_optional("huggingface_hub", "pretrained", "A pretrained encoder")
     try:
         # The weights are fetched only if KerasHub is there, and the model is of a known kind.
         import_keras_hub()
@@ -93,7 +93,7 @@ def _read_json(path: Path) -> Any:
     except FileNotFoundError:
         raise FileNotFoundError(f"The model in {path.parent} lacks its {path.name}.") from None
     except ValueError as error:
-        raise ValueError(f"{path} is damaged: {gist(error)}") from None
+        raise ValueError(f"{path} is damaged: {error_summary(error)}") from None
 
 
 def _read_optional_json(path: Path) -> Any:

@@ -11,8 +11,8 @@ import keras
 import numpy as np
 from keras import ops
 
-from keras_plastic._base.checks import imported
-from keras_plastic._base.text import gist
+from keras_plastic._base.checks import import_optional
+from keras_plastic._base.text import error_summary
 from keras_plastic._base.types import Array, Tensor
 from keras_plastic._keras.internals import all_layers, restore_mask_functions
 from keras_plastic.layers.internal import ClassAndPositions
@@ -21,7 +21,7 @@ from keras_plastic.layers.internal import ClassAndPositions
 def import_keras_hub() -> Any:
     """Returns the module `keras_hub`, or says how to install it."""
     restore_mask_functions()
-    return imported("keras_hub", "pretrained", "A pretrained encoder")
+    return import_optional("keras_hub", "pretrained", "A pretrained encoder")
 
 
 def image_backbone(folder: Path, kind: str, config: dict[str, Any], side: int) -> keras.Model:
@@ -64,7 +64,9 @@ def _load_backbone(folder: Path, **options: Any) -> keras.Model:
     try:
         return keras_hub.models.Backbone.from_preset(str(folder.resolve()), **options)
     except Exception as error:  # safetensors has a class of its own
-        raise ValueError(f"KerasHub cannot load the model in {folder}: {gist(error)}") from error
+        raise ValueError(
+            f"KerasHub cannot load the model in {folder}: {error_summary(error)}"
+        ) from error
 
 
 def _embed(table: Array, ids: Tensor) -> Tensor:

@@ -95,7 +95,11 @@ def test_two_commands_at_once_both_count(monkeypatch):
     """One is held just before it saves, until the other has either saved or begun to wait."""
     write_animals(Path("a"), "ant")
     write_photos(Path("b/bee"), (200, 200, 30))
-    save, turns, arrived = kp.IncrementalClassifier.save, file_io.taking_turns, threading.Barrier(2)
+    save, turns, arrived = (
+        kp.IncrementalClassifier.save,
+        file_io.exclusive_access,
+        threading.Barrier(2),
+    )
 
     def late_save(clf, path):
         if len(clf.classes) == 3:
@@ -104,7 +108,7 @@ def test_two_commands_at_once_both_count(monkeypatch):
 
     monkeypatch.setattr(kp.IncrementalClassifier, "save", late_save)
     monkeypatch.setattr(
-        file_io, "taking_turns", lambda path, _: turns(path, lambda: arrived.wait(100))
+        file_io, "exclusive_access", lambda path, _: turns(path, lambda: arrived.wait(100))
     )
     with concurrent.futures.ThreadPoolExecutor(2) as pool:
         list(pool.map(lambda folder: cli.main(["learn", "m.keras", folder], lambda _: None), "ab"))

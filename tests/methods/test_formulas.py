@@ -10,7 +10,7 @@ from keras import layers
 
 import keras_plastic as kp
 from keras_plastic import methods
-from keras_plastic._keras.batches import sample_of
+from keras_plastic._keras.batches import fixed_sample
 
 RATE = 0.1
 
@@ -130,7 +130,7 @@ def test_dash():
     for t, (x, y) in batches(stream):
         weights = descend(weights, gradients_of(weights, x, y))
         if t == 5:
-            x, y = (part[sample_of(20, 20)] for part in stream[1].arrays())
+            x, y = (part[fixed_sample(20, 20)] for part in stream[1].arrays())
             first, second = (gradients_of(weights, x[r], y[r]) for r in (slice(12), slice(12, 20)))
             pulls = [-0.6 * 0.4 * a - 0.4 * b for a, b in zip(first, second, strict=True)]
             cosines = [

@@ -7,7 +7,7 @@ from helpers import QUICKEST_PLAN, assert_weights_close, numpy
 from keras import layers
 
 import keras_plastic as kp
-from keras_plastic._keras.inputs import front_of
+from keras_plastic._keras.inputs import input_profile
 
 PIXELS = np.random.default_rng(0).integers(0, 191, (24, 4, 4, 3), "uint8")
 LABELS = np.arange(24) % 3
@@ -131,8 +131,8 @@ def test_a_subclassed_model_is_told_by_what_it_does(plain):
 @pytest.mark.parametrize("name", ["resnet50", "mobilenet_v2", "densenet"])
 def test_keras_applications_preprocessing_wants_raw_pixels(name):
     prepare = getattr(keras.applications, name).preprocess_input
-    assert front_of(network(prepare)).wants_raw
-    assert not front_of(network(lambda x: prepare(255 * x))).wants_raw
+    assert input_profile(network(prepare)).wants_raw
+    assert not input_profile(network(lambda x: prepare(255 * x))).wants_raw
 
 
 def test_flat_pixels_are_refused_but_small_sequences_of_counts_are_not():

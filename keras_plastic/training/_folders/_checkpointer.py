@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from keras_plastic._base import file_io
-from keras_plastic._base.text import changed_run, differences
+from keras_plastic._base.text import changed_run_error, differences
 from keras_plastic._base.types import Array
 from keras_plastic._engine import Engine
 from keras_plastic.training._folders._checkpoints import Checkpoint, newest_usable
@@ -200,7 +200,7 @@ class FolderCheckpointer(Checkpointer):
             del settings["optimizer"]["learning_rate"]
         changes = differences(stored, settings, shared_keys_only=True)
         if changes:
-            raise changed_run(self._folder.path, changes)
+            raise changed_run_error(self._folder.path, changes)
 
     def _load_final_weights(self) -> None:
         """Load the saved model's weights, for a finished run whose last checkpoint is gone."""

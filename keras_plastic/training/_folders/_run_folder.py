@@ -143,7 +143,7 @@ class RunFolder:
     def append_row(self, row: dict[str, Any]) -> None:
         """Add an evaluation. It is on disk on return, before any checkpoint counts it."""
         path = self.metrics_file
-        with file_io.naming(path), path.open("a", encoding="utf-8", newline="") as file:
+        with file_io.naming_in_errors(path), path.open("a", encoding="utf-8", newline="") as file:
             file.write(_line(row))
             file.flush()
             os.fsync(file.fileno())
@@ -158,7 +158,7 @@ class RunFolder:
             return
 
         def add(row: dict[str, Any]) -> None:
-            with file_io.naming(self.tensorboard):
+            with file_io.naming_in_errors(self.tensorboard):
                 for key, value in row.items():
                     if isinstance(value, int | float) and key not in ("step", "task_end"):
                         writer.add_scalar(key, value, step=row["step"])
