@@ -55,3 +55,16 @@ def test_no_files_import_each_other_in_a_circle():
     order = list(graphlib.TopologicalSorter(graph).static_order())  # raises for a circle
     backends = "keras_plastic._engine._backends"
     assert order.index(f"{backends}._backend") < order.index(f"{backends}._tensorflow")
+
+
+def test_no_package_imports_from_the_private_modules_of_another():
+    wrong = [
+        f"{path.relative_to(ROOT)} imports {name}"
+        for package in ORDER
+        for path in (PACKAGE / package).rglob("*.py")
+        for name in imported(path)
+        if name.startswith("keras_plastic.")
+        and name.split(".")[1] != package
+        and any(re.match("_[a-z]", part) for part in name.split(".")[2:])
+    ]
+    assert wrong == []

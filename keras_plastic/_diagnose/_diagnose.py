@@ -10,10 +10,10 @@ from keras_plastic._base import checks
 from keras_plastic._base.seeds import derive_seed, generator, seeded
 from keras_plastic._base.text import listing
 from keras_plastic._diagnose._advice import advice
+from keras_plastic._diagnose._compiling import loss_arguments, trial_optimizer
 from keras_plastic._diagnose._copy import CALLED_EXAMPLES, WorkingCopy, working_copy
 from keras_plastic._diagnose._diagnosis import Diagnosis
 from keras_plastic._diagnose._look_alikes import find_look_alikes
-from keras_plastic._diagnose._recipe import loss_arguments, trial_optimizer
 from keras_plastic._diagnose._remedies import Ranking, rank_remedies
 from keras_plastic._diagnose._trials import TrialRunner
 from keras_plastic._diagnose._twin_test import PROBED_EXAMPLES, SCORED_EXAMPLES, run_twin_test

@@ -9,7 +9,7 @@ from keras import ops
 
 from keras_plastic._base.text import listing
 from keras_plastic._base.types import Array, Tensor
-from keras_plastic._diagnose._recipe import learning_rates, steps_taken
+from keras_plastic._diagnose._compiling import learning_rates, steps_taken
 from keras_plastic._keras.graph import names_of
 from keras_plastic._keras.optimizers import SPENT_SHARE, default_rate, has_low_rate, inner_optimizer
 from keras_plastic._keras.parameters import parameters

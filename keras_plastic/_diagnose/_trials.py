@@ -14,7 +14,7 @@ from keras import ops
 from keras_plastic._base.seeds import derive_seed, generator
 from keras_plastic._base.types import Array, Tensor
 from keras_plastic._diagnose._copy import WorkingCopy
-from keras_plastic._fit import with_methods
+from keras_plastic._fit import runner_of, with_methods
 from keras_plastic._keras.batches import ArrayDataset
 from keras_plastic._keras.devices import avoiding_onednn_fault
 from keras_plastic._keras.internals import batch_loss, shadowed, without_penalties
@@ -70,7 +70,7 @@ class TrialRunner:
             batch_size=self._batch_size,
         )
         treated.make_train_function()  # this makes the method's state for the compiled optimizer
-        other._method_start = _snapshot(treated._runner.variables.values())
+        other._method_start = _snapshot(runner_of(treated).variables.values())
         return other
 
     def reset(self, seed: int, *, fresh: bool) -> None:

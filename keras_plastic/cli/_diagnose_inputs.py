@@ -12,7 +12,7 @@ from keras_plastic._base import checks
 from keras_plastic._base.seeds import generator
 from keras_plastic._base.text import listing, printable
 from keras_plastic._base.types import Array
-from keras_plastic._diagnose._recipe import loss_name
+from keras_plastic._diagnose import loss_name
 from keras_plastic._keras import models
 from keras_plastic._keras.batches import ArrayDataset
 from keras_plastic._keras.inputs import input_profile, takes_whole_numbers

@@ -12,8 +12,7 @@ from keras_plastic.incremental import ExactHead, IncrementalClassifier
 from keras_plastic.incremental.internal import FrozenEncoder, is_classifier, state_of
 from keras_plastic.layers.internal import intake_of
 from keras_plastic.zoo import deep_prior, encoder
-from keras_plastic.zoo.internal import NAMED, is_pretrained
-from keras_plastic.zoo.internal import names as applications
+from keras_plastic.zoo.internal import NAMED, application_names, is_pretrained
 
 _DEFAULT_ENCODER = "photos_2"
 _PUBLISHED = "facebook/dinov2-small", "sentence-transformers/all-MiniLM-L6-v2"
@@ -83,7 +82,7 @@ def _encoder(name: str, side: int | None) -> keras.Model | None:
                 f"There is no encoder {name!r}. Give a name on Hugging Face with its owner, such "
                 "as facebook/dinov2-small; one of keras.applications; a deep prior "
                 f"({', '.join(NAMED)}); a folder or a .keras file; or none."
-                + checks.suggestion(name, [*NAMED, *applications(), *_PUBLISHED])
+                + checks.suggestion(name, [*NAMED, *application_names(), *_PUBLISHED])
             )
         model = deep_prior(name)
         return deep_prior(name, input_shape=(side, side, model.input_shape[3])) if side else model

@@ -14,7 +14,7 @@ from keras_plastic._base import checks
 from keras_plastic._base.example_arrays import as_records, checked_examples, label_vector
 from keras_plastic._base.types import Array
 from keras_plastic.data._account import Account, first_problem
-from keras_plastic.data._dataset import Dataset, Split, stratified_order
+from keras_plastic.data._dataset import Dataset, Split, part_of, strata_of, stratified_order
 
 
 @dataclasses.dataclass(frozen=True)
@@ -36,14 +36,16 @@ def assemble(name: str, source: Source, validation: float | None, validation_fro
             f"{name} has no training examples.{first_problem(source.account.left_out)}"
         )
     for kind, split in (("validation", source.validation), ("test", source.test)):
-        unseen = np.setdiff1d(split._strata, source.train._strata) if split else np.empty(0, int)
+        unseen = (
+            np.setdiff1d(strata_of(split), strata_of(source.train)) if split else np.empty(0, int)
+        )
         if len(unseen):
             names = ", ".join(repr(source.class_names[label]) for label in unseen[:10])
             warnings.warn(
                 f"The {kind} split of {name} has classes with no training example: {names}.",
                 stacklevel=3,
             )
-    empty = source.train._select(np.arange(0))
+    empty = part_of(source.train, np.arange(0))
     splits = {"train": source.train, "test": source.test or empty}
     if source.validation and (validation or validation_from != "train"):
         raise ValueError(
@@ -71,8 +73,8 @@ def assemble(name: str, source: Source, validation: float | None, validation_fro
 
 def _hold_out(split: Split, size: float | None) -> tuple[Split, Split]:
     """Returns the rest, and the held-out examples. Every class keeps an example in the rest."""
-    order = stratified_order(split._strata, 0, "validation")
-    _, last_of_class = np.unique(split._strata[order[::-1]], return_index=True)
+    order = stratified_order(strata_of(split), 0, "validation")
+    _, last_of_class = np.unique(strata_of(split)[order[::-1]], return_index=True)
     spare = np.delete(order, len(order) - 1 - last_of_class)
     if size is None:
         count = min(len(split) // 10, len(spare))
@@ -86,7 +88,7 @@ def _hold_out(split: Split, size: float | None) -> tuple[Split, Split]:
             f"Received: validation={size}"
         )
     held_out = np.sort(spare[:count])
-    return split._select(np.delete(np.arange(len(split)), held_out)), split._select(held_out)
+    return part_of(split, np.delete(np.arange(len(split)), held_out)), part_of(split, held_out)
 
 
 Inputs = ArrayLike | Mapping[str, ArrayLike]

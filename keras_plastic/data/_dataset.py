@@ -71,24 +71,25 @@ class Split:
                 f"Received: indices={checks.shown(indices)}"
             )
         chosen = np.arange(len(self))[list(indices) if isinstance(indices, tuple) else indices]
-        return scaled(self._read(chosen)), self.labels[chosen]
-
-    def _read(self, indices: Array | slice) -> Array:
-        """Inputs as they are stored."""
-        return self._rows[self._positions[indices]]
-
-    @property
-    def _strata(self) -> Array:
-        """What a sample keeps the proportions of. Regression has nothing of the kind."""
-        return self.labels if self.labels.ndim == 1 else np.zeros(len(self), np.int32)
-
-    def _select(self, indices: Array) -> "Split":
-        return Split(self._rows, self.labels[indices], self._positions[indices])
+        return scaled(stored_inputs(self, chosen)), self.labels[chosen]
 
 
 def stored_inputs(split: Split, indices: Array | slice) -> Array:
     """Returns a split's inputs as they are stored, so uint8 is not scaled."""
-    return split._read(indices)
+    return split._rows[split._positions[indices]]
+
+
+def part_of(split: Split, indices: Array) -> Split:
+    return Split(split._rows, split.labels[indices], split._positions[indices])
+
+
+def with_labels(split: Split, labels: Array) -> Split:
+    return Split(split._rows, labels, split._positions)
+
+
+def strata_of(split: Split) -> Array:
+    """Returns what a sample keeps the proportions of. Regression has nothing of the kind."""
+    return split.labels if split.labels.ndim == 1 else np.zeros(len(split), np.int32)
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
@@ -129,30 +130,6 @@ class Dataset:
         """Whether the labels are rows of numbers to predict, and not classes."""
         return self.train.labels.ndim == 2
 
-    @property
-    def _values(self) -> int:
-        """How many numbers the inputs of one example hold."""
-        shape = self.input_shape
-        return sum(map(math.prod, shape.values() if isinstance(shape, dict) else [shape]))
-
-    def _one_shape(self, user: str) -> tuple[int, ...]:
-        shape = self.input_shape
-        if isinstance(shape, dict):
-            raise ValueError(f"{user} needs a single input, and {self.name} has {list(shape)}.")
-        return tuple(shape)
-
-    def _require_classes(self, user: str) -> None:
-        if self.regression:
-            raise ValueError(f"{user} needs classes, and {self.name} is a regression data set.")
-
-    def _unscaled(self, inputs: Collection[str] = ()) -> Self:
-        """With int32 in place of its one uint8 input, or of those of several that are named."""
-        splits: dict[str, Any] = {}
-        for name in SPLITS:
-            split = getattr(self, name)
-            splits[name] = Split(_WholeNumbers(split._rows, inputs), split.labels, split._positions)
-        return dataclasses.replace(self, **splits)
-
     def subset(self, n: int, *, seed: int = 0) -> Self:
         """Return the same data with fewer training examples, in the same class proportions.
 
@@ -167,8 +144,8 @@ class Dataset:
                 f"{self.name} has only {len(self.train)} training examples. Received: n={n}"
             )
         seed = checks.integer("seed", seed, minimum=0)
-        order = stratified_order(self.train._strata, seed, "subset")
-        return dataclasses.replace(self, train=self.train._select(np.sort(order[:n])))
+        order = stratified_order(strata_of(self.train), seed, "subset")
+        return dataclasses.replace(self, train=part_of(self.train, np.sort(order[:n])))
 
     def __repr__(self) -> str:
         labels = "regression" if self.regression else f"{self.num_classes} classes"
@@ -176,6 +153,34 @@ class Dataset:
             f"<Dataset {self.name}: {labels}, shape {self.input_shape}, "
             f"{len(self.train)} train, {len(self.validation)} validation, {len(self.test)} test>"
         )
+
+
+def values_per_example(data: Dataset) -> int:
+    """Returns how many numbers the inputs of one example hold."""
+    shape = data.input_shape
+    return sum(map(math.prod, shape.values() if isinstance(shape, dict) else [shape]))
+
+
+def single_input_shape(data: Dataset, user: str) -> tuple[int, ...]:
+    """Returns the shape of its one input. `user` starts the error if it has several."""
+    shape = data.input_shape
+    if isinstance(shape, dict):
+        raise ValueError(f"{user} needs a single input, and {data.name} has {list(shape)}.")
+    return tuple(shape)
+
+
+def require_classes(data: Dataset, user: str) -> None:
+    if data.regression:
+        raise ValueError(f"{user} needs classes, and {data.name} is a regression data set.")
+
+
+def unscaled(data: Dataset, inputs: Collection[str] = ()) -> Dataset:
+    """Returns the data with int32 for its one uint8 input, or for the named ones of several."""
+    splits: dict[str, Any] = {}
+    for name in SPLITS:
+        split = getattr(data, name)
+        splits[name] = Split(_WholeNumbers(split._rows, inputs), split.labels, split._positions)
+    return dataclasses.replace(data, **splits)
 
 
 def stratified_order(labels: Array, seed: int, purpose: str) -> Array:
@@ -200,8 +205,8 @@ class _JoinedRows:
         rows = np.empty((len(indices), *self.shape[1:]), self.dtype)
         parts = np.searchsorted(self._starts, indices, "right") - 1
         for part in np.unique(parts).tolist():
-            rows[parts == part] = self._splits[part]._read(
-                indices[parts == part] - self._starts[part]
+            rows[parts == part] = stored_inputs(
+                self._splits[part], indices[parts == part] - self._starts[part]
             )
         return rows
 

@@ -129,14 +129,16 @@ def _excel_rows(path: Path, sheet: str | None) -> Iterator[Row]:
     try:
         with zipfile.ZipFile(path) as archive:
             _check_size(path, sum(entry.file_size for entry in archive.infolist()))
-        with CalamineWorkbook.from_path(path, load_merged_cells=False) as workbook:
+        with CalamineWorkbook.from_path(path) as workbook:
             names = workbook.sheet_names
             if sheet is not None and sheet not in names:
                 raise ValueError(f"{path} has no sheet {sheet!r}. It has: {listed(names)}.")
             if sheet is None:
                 visible = SheetVisibleEnum.Visible
                 names = [one.name for one in workbook.sheets_metadata if one.visible == visible]
-            sheets = [workbook.get_sheet_by_name(name) for name in ([sheet] if sheet else names)]
+            else:
+                names = [sheet]
+            sheets = [workbook.get_sheet_by_name(name, load_merged_cells=False) for name in names]
     except (CalamineError, zipfile.BadZipFile) as error:
         raise ValueError(f"{path} is damaged, or is not an Excel workbook: {error}") from None
     sheets = [one for one in sheets if one.start is not None]

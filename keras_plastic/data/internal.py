@@ -3,7 +3,18 @@
 from keras_plastic.data._account import first_problem, listed, warn_of_doubts, warn_of_left_out
 from keras_plastic.data._cells import encodable, hash_of
 from keras_plastic.data._column_types import GAP_CODES, gap_code
-from keras_plastic.data._dataset import SPLITS, joined, stored_inputs, stratified_order
+from keras_plastic.data._dataset import (
+    SPLITS,
+    joined,
+    part_of,
+    require_classes,
+    single_input_shape,
+    stored_inputs,
+    stratified_order,
+    unscaled,
+    values_per_example,
+    with_labels,
+)
 from keras_plastic.data._deep_pixels import PixelRange
 from keras_plastic.data._examples import Examples, ImageFiles
 from keras_plastic.data._images import ImageForm, extents, resize
@@ -38,12 +49,18 @@ __all__ = [
     "listed",
     "lists_images",
     "option",
+    "part_of",
     "paths_in",
     "read_arrays",
     "read_examples",
+    "require_classes",
     "resize",
+    "single_input_shape",
     "stored_inputs",
     "stratified_order",
+    "unscaled",
+    "values_per_example",
     "warn_of_doubts",
     "warn_of_left_out",
+    "with_labels",
 ]

@@ -17,10 +17,12 @@ from keras_plastic._base.types import Array
 from keras_plastic._keras.batches import fixed_sample
 from keras_plastic._keras.models import read_model
 from keras_plastic.data import Split
+from keras_plastic.data.internal import part_of, require_classes, single_input_shape
 from keras_plastic.experiments._experiment import Experiment
 from keras_plastic.experiments._function_run import RunLog, describe_run, run_in_folder
 from keras_plastic.incremental import IncrementalClassifier
 from keras_plastic.streams import Stream, Task
+from keras_plastic.streams.internal import design_of, examples_of
 from keras_plastic.training import Result
 from keras_plastic.training.internal import Measures, Progress, RunFolder, Scores, overlapping
 
@@ -29,14 +31,14 @@ _CALIBRATION_IMAGES = 512
 _SAVE_SECONDS = 120
 _PLAN = "closed form"
 _TINY = 1e-30  # keeps a probability's logarithm finite
-_LEDGERS = ("photos", "rows", "tables")  # the arrays of hashes in a classifier's file
+_LEDGERS = ("photos", "rows", "tables", "sheets")  # the arrays of hashes in a classifier's file
 
 
 def run_classifier(
     experiment: Experiment, stream: Stream, folder: RunFolder, *, verbose: bool
 ) -> Result:
     """Runs or resumes it. It learns each task's new examples once, so a task counts as a step."""
-    stream.data._require_classes("An incremental_classifier")
+    require_classes(stream.data, "An incremental_classifier")
     settings = {"model": experiment.config["model"], "seed": experiment.config["seed"]}
     description = describe_run(
         stream, settings, model="incremental_classifier", steps=len(stream), plan=_PLAN
@@ -71,9 +73,12 @@ def _learn_tasks(
     saved_at = time.monotonic()
     with Progress(len(stream), len(stream), verbose=verbose) as progress:
         for task in stream[log.step :]:
-            new = task._examples("train", all_classes=True)._select(task._new_indices("train"))
+            new = part_of(
+                examples_of(task).split("train", all_classes=True),
+                examples_of(task).new_indices("train"),
+            )
             if len(new):
-                classifier.learn(*task._read(new, slice(None)))
+                classifier.learn(*examples_of(task).read(new, slice(None)))
             row = {
                 "task": task.index,
                 "step": log.step + 1,
@@ -106,10 +111,10 @@ def _encoder(experiment: Experiment, first_task: Task) -> keras.Model:
     """Builds or loads the encoder. A prior that needs calibrating sees only the first task."""
     model = experiment.config["model"]
     seed = experiment.config["seed"]
-    shape = first_task._data._one_shape("An incremental_classifier")
+    shape = single_input_shape(examples_of(first_task).data, "An incremental_classifier")
     if "prior" in model:
-        rows = np.sort(fixed_sample(len(first_task._train), _CALIBRATION_IMAGES))
-        x, _ = first_task._read(first_task._train, rows)
+        rows = np.sort(fixed_sample(len(examples_of(first_task).train), _CALIBRATION_IMAGES))
+        x, _ = examples_of(first_task).read(examples_of(first_task).train, rows)
         return zoo.deep_prior(model["prior"], seed=seed, input_shape=shape, calibration=scaled(x))
     if ":" not in model["encoder"]:
         return read_model(experiment.root / Path(model["encoder"]).expanduser())
@@ -132,7 +137,7 @@ def _score_split(
 ) -> Scores:
     parts = [np.zeros((3, 0))]  # a split may be empty
     for start in range(0, len(examples), _BATCH):
-        x, y = task._read(examples, slice(start, start + _BATCH))
+        x, y = examples_of(task).read(examples, slice(start, start + _BATCH))
         parts.append(_score_batch(classifier, stream, x, y))
     return Scores(*np.hstack(parts))
 
@@ -142,10 +147,11 @@ def _score_batch(classifier: IncrementalClassifier, stream: Stream, x: Array, y:
     probabilities = np.zeros((len(y), stream.num_classes))  # 0 for a class that is not learned
     probabilities[:, classifier.classes] = classifier.predict_proba(x) + _TINY
     within_task = probabilities
-    if stream._groups is not None:
-        same_task = stream._groups[y][:, None] == stream._groups
+    groups = design_of(stream).groups
+    if groups is not None:
+        same_task = groups[y][:, None] == groups
         within_task = np.where(same_task, probabilities, 0)
-    if stream._masks is not None:  # the stream tells the model each example's task
+    if design_of(stream).masks is not None:  # the stream tells the model each example's task
         probabilities = within_task
     totals = np.maximum(probabilities.sum(axis=1), _TINY)
     of_label = probabilities[np.arange(len(y)), y] / totals

@@ -70,6 +70,8 @@ class Manifest:
             # Variants keep their order, and with it their colours.
             labels = list(dict.fromkeys(run.label for run in [*earlier.runs, *self.runs]))
             ordered = sorted(runs.values(), key=lambda run: (run.seed, labels.index(run.label)))
+            if self.tuning_seeds:  # an untuned variant has no run with the tuning seeds
+                ordered.sort(key=lambda run: labels.index(run.label))
             threads = earlier.threads if keep_threads else self.threads
             commands = list(dict.fromkeys([*earlier.commands, *self.commands]))
             joined = dataclasses.replace(self, runs=ordered, threads=threads, commands=commands)

@@ -18,7 +18,13 @@ from keras_plastic.experiments._analysis import (
     check_report_options,
 )
 from keras_plastic.experiments._config import Config, read_config
-from keras_plastic.experiments._grid import PlannedRun, expand, shared_part, tuning_seeds_of
+from keras_plastic.experiments._grid import (
+    PlannedRun,
+    expand,
+    shared_part,
+    tuning_seeds_of,
+    variant_labels,
+)
 from keras_plastic.experiments._job import Job
 from keras_plastic.experiments._local import SweepProgress, run_locally
 from keras_plastic.experiments._manifest import Board, Manifest, sweep_lock, sweeps_of
@@ -176,6 +182,10 @@ class _Sweep:
         return statuses(out, runs)
 
     def _store_manifest(self, runs: list[PlannedRun]) -> Manifest:
+        if self._tuning.seeds:
+            # The report orders variants by their first runs, and takes the first as its baseline.
+            labels = variant_labels(self.config)
+            runs = sorted(runs, key=lambda run: labels.index(run.label))
         manifest = Manifest(
             runs=runs,
             threads=self._threads,

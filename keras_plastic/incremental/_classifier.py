@@ -395,7 +395,7 @@ class IncrementalClassifier:
         schema = encoder.schema
         columns = (schema.feature_names() or schema.names) if schema else None
         rows = self._state.typical_rows()
-        return export_checked(model, original, path, names, preprocess, columns, rows)
+        return export_checked(model, original, path, names, preprocess, columns=columns, rows=rows)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write a .keras file, or replace it atomically.

@@ -14,7 +14,7 @@ from keras_plastic._base.seeds import generator
 from keras_plastic._base.types import Array
 from keras_plastic._keras.embedding import checked_inputs, embeddings, stacked
 from keras_plastic.data import Split, from_arrays
-from keras_plastic.data.internal import stratified_order
+from keras_plastic.data.internal import stored_inputs, stratified_order
 from keras_plastic.incremental.internal import Training, ridge_from_examples, zeros
 from keras_plastic.search._folder import LOSS
 from keras_plastic.search._model import PriorClassifier
@@ -87,7 +87,7 @@ class Reward:
 
     def _subsample(self, split: Split, name: str) -> LabelledImages:
         rows = np.sort(stratified_order(split.labels, self.seed, "search")[: self._examples])
-        images = checked_inputs(split._read(rows), self.input_shape, name)
+        images = checked_inputs(stored_inputs(split, rows), self.input_shape, name)
         return LabelledImages(images, split.labels[rows])
 
     def share_of(self, examples: LabelledImages, share: float) -> LabelledImages:

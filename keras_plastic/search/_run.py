@@ -12,6 +12,7 @@ import numpy as np
 
 from keras_plastic._base import checks, file_io
 from keras_plastic.data import Dataset, Split
+from keras_plastic.data.internal import stored_inputs
 from keras_plastic.search._folder import ARCHITECTURE, SHARE
 from keras_plastic.search._results import SearchResult, results
 from keras_plastic.search._reward import LabelledImages
@@ -125,7 +126,7 @@ def _checked_classes(data: Dataset, classes: Sequence[int] | None) -> list[int]:
 def _examples_of(split: Split, classes: list[int]) -> LabelledImages:
     """Returns the examples of `classes`, labelled by their places in that sorted list."""
     rows = np.flatnonzero(np.isin(split.labels, classes))
-    return LabelledImages(split._read(rows), np.searchsorted(classes, split.labels[rows]))
+    return LabelledImages(stored_inputs(split, rows), np.searchsorted(classes, split.labels[rows]))
 
 
 def _write_table(result: SearchResult, path: Path) -> None:

@@ -39,7 +39,7 @@ def checked_augment(augment: Any, data: Dataset) -> Augment:
         )
     x, _ = data.train.arrays([0, 0])
     try:
-        own_augmentation(augment, x, seed=0)  # this also builds a layer
+        user_augmentation(augment, x, seed=0)  # this also builds a layer
     except TypeError as error:
         raise TypeError(f"`augment` must be a layer, or take (x, random): {error}") from error
     if isinstance(augment, keras.Layer) and augment.trainable_weights:
@@ -80,7 +80,7 @@ def compiled_crop_and_flip(images: Tensor, uniform: Tensor) -> Tensor:
     return ops.take(ops.reshape(padded, (-1, channels)), pixels, axis=0)
 
 
-def own_augmentation(augment: Any, x: Any, seed: Any) -> Any:
+def user_augmentation(augment: Any, x: Any, seed: Any) -> Any:
     """Applies the user's layer or function to scaled inputs, with randomness from `seed` alone.
 
     The result has the shapes and types of `x`. A layer also takes tensors, and a tensor as seed.
@@ -120,7 +120,7 @@ def _shapes(x: Any) -> list[tuple[int, ...]]:
 
 def augmented_rows(augment: Any, stored: Array, seed: int) -> Array:
     """Scales stored inputs and applies the user's augmentation. Both sides are one array."""
-    x = own_augmentation(augment, scaled(stored), seed)
+    x = user_augmentation(augment, scaled(stored), seed)
     x = keras.tree.map_structure(ops.convert_to_numpy, x)
     rows: Array = as_records(x) if isinstance(x, dict) else x
     return rows

@@ -9,6 +9,7 @@ import numpy as np
 from keras_plastic._base import checks
 from keras_plastic._base.seeds import generator
 from keras_plastic.data import Dataset
+from keras_plastic.data.internal import require_classes
 
 PerTask: TypeAlias = int | Sequence[int] | Sequence[Sequence[int]]
 
@@ -24,7 +25,7 @@ def arrivals(
     data: Dataset, class_order: Sequence[int] | str, classes_per_task: PerTask, seed: int
 ) -> Arrivals:
     """Shares the classes out. `classes_per_task` is a count, a list of counts, or of lists."""
-    data._require_classes("A stream of classes")
+    require_classes(data, "A stream of classes")
     if not _is_list(classes_per_task):
         order = _class_order(data, class_order, seed)
         count = checks.integer("classes_per_task", classes_per_task)

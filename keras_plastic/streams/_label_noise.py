@@ -4,6 +4,7 @@ from keras_plastic._base import checks
 from keras_plastic._base.seeds import generator
 from keras_plastic._base.types import Array
 from keras_plastic.data import Dataset
+from keras_plastic.data.internal import require_classes
 from keras_plastic.streams._augment import Augment
 from keras_plastic.streams._change import Change
 from keras_plastic.streams._schedule import Epochs, Schedule, Steps
@@ -46,7 +47,7 @@ def label_noise(
     count = checks.integer("tasks", tasks)
     initial_noise = checks.number("initial_noise", initial_noise, maximum=1)
     growing = checks.flag("growing", growing)
-    data._require_classes("The stream label_noise")
+    require_classes(data, "The stream label_noise")
     if data.num_classes < 2:
         raise ValueError(f"A wrong label needs a second class. The data has {data.class_names}.")
     size = len(data.train)

@@ -6,7 +6,7 @@ import numpy as np
 
 from keras_plastic._base.seeds import generator
 from keras_plastic._base.types import Array
-from keras_plastic.streams._task import Task, training_sequence
+from keras_plastic.streams._task import Task, examples_of
 
 
 class Mixture:
@@ -16,7 +16,7 @@ class Mixture:
     """
 
     def __init__(self, tasks: Sequence[Task]) -> None:
-        self._sequences = [training_sequence(task) for task in tasks]
+        self._sequences = [examples_of(task).sequence for task in tasks]
         self._batch_size = tasks[0].batch_size
         lengths = [sequence.length for sequence in self._sequences]
         owners = np.repeat(np.arange(len(tasks), dtype=np.int32), lengths)
@@ -26,7 +26,7 @@ class Mixture:
         self._places = np.empty_like(places)
         self._places[np.argsort(self._owners, kind="stable")] = places
 
-    def _block(self, step: int, count: int, *, plain: bool = False) -> tuple[Array, Array]:
+    def block(self, step: int, count: int, *, plain: bool = False) -> tuple[Array, Array]:
         """Returns `count` batches as a task does, with `step` counted over all the tasks."""
         rows = slice(step * self._batch_size, (step + count) * self._batch_size)
         owners = self._owners[rows]

@@ -6,6 +6,7 @@ from keras_plastic._base import checks
 from keras_plastic._base.seeds import generator
 from keras_plastic._base.types import Array
 from keras_plastic.data import Dataset
+from keras_plastic.data.internal import single_input_shape
 from keras_plastic.streams._augment import Augment
 from keras_plastic.streams._change import Change
 from keras_plastic.streams._schedule import Epochs, Schedule, Steps
@@ -40,7 +41,7 @@ def permuted_pixels(
     <Task 0: 5400 steps, 10 classes>
     """
     schedule = Schedule.checked(data, epochs_per_task, steps_per_task, batch_size, augment, seed)
-    shape = data._one_shape("permuted_pixels")
+    shape = single_input_shape(data, "permuted_pixels")
     pixels = math.prod(shape[:2] if len(shape) == 3 else shape)
 
     def change(task: int) -> Change:

@@ -4,6 +4,7 @@ from keras_plastic._base import checks
 from keras_plastic._base.seeds import generator
 from keras_plastic._base.types import Array
 from keras_plastic.data import Dataset
+from keras_plastic.data.internal import single_input_shape
 from keras_plastic.streams._augment import Augment
 from keras_plastic.streams._change import Change
 from keras_plastic.streams._schedule import Epochs, Schedule, Steps
@@ -41,7 +42,7 @@ def rotated_images(
     True
     """
     schedule = Schedule.checked(data, epochs_per_task, steps_per_task, batch_size, augment, seed)
-    if len(data._one_shape("rotated_images")) != 3:
+    if len(single_input_shape(data, "rotated_images")) != 3:
         raise ValueError(
             "Rotating needs images of (height, width, channels). "
             f"The data has the shape {data.input_shape}."

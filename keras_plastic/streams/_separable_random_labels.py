@@ -4,6 +4,7 @@ import numpy as np
 
 from keras_plastic._base import checks
 from keras_plastic.data import Dataset
+from keras_plastic.data.internal import single_input_shape
 from keras_plastic.streams._random_labels import random_labels
 from keras_plastic.streams._schedule import Epochs, Steps, check_data
 from keras_plastic.streams._stream import Stream
@@ -40,7 +41,7 @@ def separable_random_labels(
             f"{data.name} has only {len(data.train)} training examples. Received: {examples=}"
         )
     few = data.subset(examples, seed=seed)
-    rank = math.prod(data._one_shape("separable_random_labels"))
+    rank = math.prod(single_input_shape(data, "separable_random_labels"))
     if examples <= rank:  # otherwise that bound decides it
         x, _ = few.train.arrays()
         rank = int(np.linalg.matrix_rank(x.reshape(examples, -1).astype(float)))

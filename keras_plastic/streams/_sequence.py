@@ -8,6 +8,7 @@ import numpy as np
 from keras_plastic._base.seeds import derive_seed, generator
 from keras_plastic._base.types import Array
 from keras_plastic.data import Split
+from keras_plastic.data.internal import stored_inputs
 from keras_plastic.streams._augment import augmented_rows, crop_and_flip, draw_moves
 from keras_plastic.streams._change import Change
 from keras_plastic.streams._schedule import Schedule
@@ -67,10 +68,10 @@ class TrainingSequence:
         if self._augment is False and self._transformed_inputs is not None:
             x = self._transformed_inputs[positions]
         elif self._augment is False or plain:
-            x = self._change.inputs(self._train._read(positions))
+            x = self._change.inputs(stored_inputs(self._train, positions))
         elif self._augment is True:
             augment = functools.partial(crop_and_flip, moves=draws[:, 1:])
-            x = self._change.inputs(self._train._read(positions), augment)
+            x = self._change.inputs(stored_inputs(self._train, positions), augment)
         else:
             x = _rows_between(self._augmented_chunk, self._chunk_size, start, stop)
         return x, self._train.labels[positions]
@@ -99,7 +100,7 @@ class TrainingSequence:
             draws = self._draws(chunk * self._chunk_size, (chunk + 1) * self._chunk_size)
             seed = derive_seed(self.seed, "augment", self.task, chunk)
             augment = functools.partial(augmented_rows, self._augment, seed=seed)
-            x = self._change.inputs(self._train._read(draws[:, 0]), augment)
+            x = self._change.inputs(stored_inputs(self._train, draws[:, 0]), augment)
             self._last_chunk = (chunk, x)
         return x
 
@@ -109,9 +110,9 @@ class TrainingSequence:
         repeats = self.length >= 2 * len(self._train)
         if self._change.transform is None or not repeats:
             return None
-        if len(self._train) * self._train._read(slice(1)).nbytes > _MAX_TRANSFORMED_BYTES:
+        if len(self._train) * stored_inputs(self._train, slice(1)).nbytes > _MAX_TRANSFORMED_BYTES:
             return None
-        return self._change.inputs(self._train._read(slice(None)))
+        return self._change.inputs(stored_inputs(self._train, slice(None)))
 
 
 def _rows_between(piece: Callable[[int], Array], size: int, start: int, stop: int) -> Array:

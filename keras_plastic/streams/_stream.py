@@ -1,6 +1,7 @@
 """A sequence of tasks."""
 
 import copy
+import dataclasses
 import numbers
 from collections.abc import Callable, Sequence
 from typing import Any, overload
@@ -10,10 +11,11 @@ import numpy as np
 from keras_plastic._base import checks
 from keras_plastic._base.types import Array
 from keras_plastic.data import Dataset
+from keras_plastic.data.internal import require_classes
 from keras_plastic.streams._change import Change
 from keras_plastic.streams._schedule import Schedule
 from keras_plastic.streams._sequence import Blur, TrainingSequence
-from keras_plastic.streams._task import Task, reduce_with_cloudpickle, training_sequence
+from keras_plastic.streams._task import Task, examples_of, reduce_with_cloudpickle
 
 DISJOINT = {"split_classes", "from_datasets"}
 """The names of streams whose tasks each take their own examples, and change none."""
@@ -23,6 +25,23 @@ DOMAINS = {"permuted_pixels", "rotated_images"}
 """Those whose tasks change the inputs, so that one model can be right on all of them."""
 MEMORIZED = {"random_labels"}
 """Those on which held-out data says nothing."""
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class StreamDesign:
+    """What training needs to know of a stream, beyond its tasks.
+
+    Attributes:
+        schedule: The tasks' lengths, and how their batches are drawn.
+        given_data: The data set that the stream was made with, which `with_data` leaves alone.
+        groups: The task of each class, or -1, if no two tasks share a class.
+        masks: The same, if an example's outputs are masked to its task's classes.
+    """
+
+    schedule: Schedule
+    given_data: Dataset
+    groups: Array | None
+    masks: Array | None
 
 
 class Stream(Sequence[Task]):
@@ -69,27 +88,26 @@ class Stream(Sequence[Task]):
             scheduled_tasks: How many tasks follow `schedule`, if the last have their own.
         """
         if not allows_regression:
-            data._require_classes(f"The stream {name}")
+            require_classes(data, f"The stream {name}")
         schedule.check_count(tasks if scheduled_tasks is None else scheduled_tasks)
         if num_classes is None:
             num_classes = int(data.train.labels.shape[1]) if data.regression else data.num_classes
         self.name = name
         self.data = data
         self.num_classes = num_classes
-        self._given_data = data  # it stays when `_on` replaces `data`
-        self._schedule = schedule
+        self._design = StreamDesign(
+            schedule, given_data=data, groups=groups, masks=groups if masks_outputs else None
+        )
         self._change = change
         self._tasks = range(tasks)  # a slice has only some of them
         self._task_count = tasks  # of the whole stream, also in a slice
         self._settings = {} if settings is None else settings
         self._blur = checks.number("blur", blur, maximum=1)
-        self._groups = groups
-        self._masks = groups if masks_outputs else None
 
     @property
     def batch_size(self) -> int:
         """Examples in a training batch."""
-        return self._schedule.batch_size
+        return self._design.schedule.batch_size
 
     @property
     def steps(self) -> int:
@@ -126,24 +144,31 @@ class Stream(Sequence[Task]):
     def __repr__(self) -> str:
         return f"<Stream {self.name} on {self.data.name}: {len(self)} tasks>"
 
-    def _on(self, data: Dataset) -> "Stream":
-        """Returns the same tasks on `data`, which holds the same examples in another type."""
-        twin = copy.copy(self)
-        twin.data = data
-        return twin
-
     def _task(self, number: int) -> Task:
         """Makes the task with that index in the whole stream, even if this is a slice."""
         blur = Blur(self._blur, self._task_count, self._sequence) if self._blur else None
-        return Task(self.data, number, self._schedule, self._change(number), blur)
+        return Task(self.data, number, self._design.schedule, self._change(number), blur)
 
     def _sequence(self, number: int) -> TrainingSequence:
-        return training_sequence(self._task(number))
+        return examples_of(self._task(number)).sequence
 
-    def _description(self) -> dict[str, Any]:
-        """Returns everything that decides its batches, apart from the data."""
-        tasks = [self._tasks.start, self._tasks.stop, self._tasks.step]
-        return {"name": self.name, "tasks": tasks, **vars(self._schedule), **self._settings}
+
+def design_of(stream: Stream) -> StreamDesign:
+    return stream._design
+
+
+def with_data(stream: Stream, data: Dataset) -> Stream:
+    """Returns the same tasks on `data`, which holds the same examples in another type."""
+    twin = copy.copy(stream)
+    twin.data = data
+    return twin
+
+
+def description_of(stream: Stream) -> dict[str, Any]:
+    """Returns everything that decides a stream's batches, apart from the data."""
+    tasks = [stream._tasks.start, stream._tasks.stop, stream._tasks.step]
+    schedule = vars(stream._design.schedule)
+    return {"name": stream.name, "tasks": tasks, **schedule, **stream._settings}
 
 
 def joint_groups(streams: Sequence[Stream]) -> Array | None:
@@ -152,14 +177,14 @@ def joint_groups(streams: Sequence[Stream]) -> Array | None:
     `streams` were trained on one after another, and a class belongs to the last task that had it.
     The result is None if the tasks of the last stream share classes.
     """
-    last = streams[-1]._groups
+    last = streams[-1]._design.groups
     if last is None:
         return None
     groups = np.full(max(stream.num_classes for stream in streams), -1, np.int32)
     groups[: len(last)] = last
     for stream in streams:
-        if stream._groups is None:
+        if stream._design.groups is None:
             continue
         for task in stream._tasks:
-            groups[np.flatnonzero(stream._groups == task)] = groups.max() + 1
+            groups[np.flatnonzero(stream._design.groups == task)] = groups.max() + 1
     return groups

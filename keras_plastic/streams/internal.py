@@ -1,8 +1,18 @@
 """What `streams` offers to the other packages. It is not for users, and may change."""
 
-from keras_plastic.streams._augment import Augment, compiled_crop_and_flip, own_augmentation
+from keras_plastic.streams._augment import Augment, compiled_crop_and_flip, user_augmentation
 from keras_plastic.streams._mixture import Mixture
-from keras_plastic.streams._stream import DISJOINT, DOMAINS, MEMORIZED, OVERLAPPING, joint_groups
+from keras_plastic.streams._stream import (
+    DISJOINT,
+    DOMAINS,
+    MEMORIZED,
+    OVERLAPPING,
+    description_of,
+    design_of,
+    joint_groups,
+    with_data,
+)
+from keras_plastic.streams._task import TaskExamples, examples_of
 
 __all__ = [
     "DISJOINT",
@@ -11,7 +21,12 @@ __all__ = [
     "OVERLAPPING",
     "Augment",
     "Mixture",
+    "TaskExamples",
     "compiled_crop_and_flip",
+    "description_of",
+    "design_of",
+    "examples_of",
     "joint_groups",
-    "own_augmentation",
+    "user_augmentation",
+    "with_data",
 ]

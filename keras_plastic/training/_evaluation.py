@@ -12,8 +12,10 @@ from keras_plastic._base.example_arrays import by_name
 from keras_plastic._base.types import Array, Tensor
 from keras_plastic._keras.models import fixed_batch_size, refuse_stateful
 from keras_plastic.data import Split
+from keras_plastic.data.internal import values_per_example
 from keras_plastic.diagnostics.internal import Probe
 from keras_plastic.streams import Stream, Task
+from keras_plastic.streams.internal import examples_of
 from keras_plastic.training._measures import Scores
 from keras_plastic.training._trainer import Trainer
 
@@ -26,7 +28,9 @@ class Evaluator:
 
     def __init__(self, trainer: Trainer, stream: Stream, replicas: int) -> None:
         data = stream.data
-        affordable = max(stream.batch_size, min(_MOST_EXAMPLES, _MOST_VALUES // data._values))
+        affordable = max(
+            stream.batch_size, min(_MOST_EXAMPLES, _MOST_VALUES // values_per_example(data))
+        )
         size = min(affordable, max(len(data.train), len(data.validation), len(data.test)))
         self._trainer = trainer
         self._size = math.ceil(size / replicas) * replicas
@@ -38,7 +42,7 @@ class Evaluator:
 
     def sample_outputs(self, task: Task) -> Array:
         """Return the model's outputs on the task's first training examples."""
-        x, _ = self._batch(task, task._train, np.arange(self._size))
+        x, _ = self._batch(task, examples_of(task).train, np.arange(self._size))
         outputs: Array = ops.convert_to_numpy(self._trainer.predict(x))
         return outputs
 
@@ -65,8 +69,8 @@ class Evaluator:
         compiled = self._trainer.compile(summarize)
 
         def diagnose(task: Task) -> dict[str, Any]:
-            positions = np.arange(self._size) * len(task._train) // self._size
-            squares, summaries = compiled(*self._batch(task, task._train, positions))
+            positions = np.arange(self._size) * len(examples_of(task).train) // self._size
+            squares, summaries = compiled(*self._batch(task, examples_of(task).train, positions))
             squares = ops.convert_to_numpy(squares).astype(float)
             report = probe.report(summaries)
             for weight, square in zip(model.trainable_variables, squares, strict=True):
@@ -78,5 +82,5 @@ class Evaluator:
 
     def _batch(self, task: Task, examples: Split, positions: Array) -> tuple[Any, Array]:
         """Read a batch. Past the end it repeats the last example, harmless in inference mode."""
-        x, y = task._read(examples, positions.clip(max=len(examples) - 1))
+        x, y = examples_of(task).read(examples, positions.clip(max=len(examples) - 1))
         return by_name(x), y

@@ -21,7 +21,9 @@ from keras_plastic._keras.inputs import (
 from keras_plastic._keras.internals import all_layers
 from keras_plastic._keras.models import check_trainable
 from keras_plastic.data import Dataset
+from keras_plastic.data.internal import stored_inputs, unscaled
 from keras_plastic.streams import Stream
+from keras_plastic.streams.internal import with_data
 
 _SAMPLED = 1024  # examples from which the range of float inputs is told
 
@@ -69,13 +71,13 @@ def _with_whole_numbers(model: keras.Model, stream: Stream) -> Stream:
         check = looks_up if part.ndim > 3 else takes_whole_numbers
         if part.dtype == "uint8" and check(model, part.shape[1:], place):
             whole.append(name)
-    return stream._on(stream.data._unscaled(whole)) if whole else stream
+    return with_data(stream, unscaled(stream.data, whole)) if whole else stream
 
 
 def _samples(model: keras.Model, data: Dataset, count: int) -> dict[str, _InputSample]:
     """Return `count` evenly spaced examples of each input, by its name; "" for the only one."""
     rows = np.unique(np.linspace(0, len(data.train) - 1, count, dtype=int))
-    stored = by_name(data.train._read(rows))
+    stored = by_name(stored_inputs(data.train, rows))
     if not isinstance(stored, dict):
         stored = {"": stored}
     inputs = getattr(model, "inputs", None) or []
@@ -175,7 +177,7 @@ def _check_outputs(outputs: list[Any], data: Dataset, classes: int) -> None:
 
 
 def _check_input_types(model: keras.Model, data: Dataset) -> None:
-    stored = keras.tree.flatten(by_name(data.train._read(slice(1))))
+    stored = keras.tree.flatten(by_name(stored_inputs(data.train, slice(1))))
     for part, tensor in zip(stored, _in_order_of(model, data.input_shape), strict=False):
         if part.dtype == "uint8" and "int" in tensor.dtype:
             raise ValueError(

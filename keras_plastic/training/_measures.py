@@ -11,9 +11,10 @@ import numpy as np
 from keras_plastic._base import checks
 from keras_plastic._base.types import Array
 from keras_plastic.data import Split
+from keras_plastic.data.internal import part_of
 from keras_plastic.diagnostics import transfer
 from keras_plastic.streams import Stream, Task
-from keras_plastic.streams.internal import DISJOINT, MEMORIZED, OVERLAPPING
+from keras_plastic.streams.internal import DISJOINT, MEMORIZED, OVERLAPPING, design_of, examples_of
 from keras_plastic.training._result import matrix_of
 
 _PREFIXES = {"train": "train", "validation": "val", "test": "test"}
@@ -77,7 +78,7 @@ class Measures:
             for split in self._matrix_splits():
                 by_task = self._scores_by_task(task, split, whole_splits.get(split), len(ended))
                 row.update(self._on_seen_tasks(split, by_task[: len(ended) + 1]))
-                if task_end and not task._data.regression:
+                if task_end and not examples_of(task).data.regression:
                     row.update(self._matrix_row(split, by_task, ended))
         return row
 
@@ -85,14 +86,16 @@ class Measures:
         """Return its figures, and the scores of each split that was scored on all classes."""
         row: dict[str, Any] = {}
         whole_splits: dict[str, Scores] = {}
-        classifies = not task._data.regression
+        classifies = not examples_of(task).data.regression
         for split, prefix in _PREFIXES.items():
-            all_classes = split != "train" and task._change.labels_other_classes and classifies
-            scores = self._score(task, task._examples(split, all_classes=all_classes))
+            all_classes = (
+                split != "train" and examples_of(task).change.labels_other_classes and classifies
+            )
+            scores = self._score(task, examples_of(task).split(split, all_classes=all_classes))
             of_task = scores
             if all_classes:
                 whole_splits[split] = scores
-                of_task = scores.of(task._indices(split))
+                of_task = scores.of(examples_of(task).indices(split))
             row[f"{prefix}_loss"] = _mean(of_task.losses)
             row[f"{prefix}_accuracy"] = _mean(of_task.correct) if classifies else None
             if split != "train":
@@ -124,12 +127,18 @@ class Measures:
         wanted = count if self._whole_matrix else position + 2  # forward transfer needs the next
         by_task = []
         for other in itertools.islice(itertools.chain(*self._streams), wanted):
-            same_examples = other._data is task._data and _unchanged(other) and _unchanged(task)
+            same_examples = (
+                examples_of(other).data is examples_of(task).data
+                and _unchanged(other)
+                and _unchanged(task)
+            )
             if whole_split is not None and same_examples:
-                by_task.append(whole_split.of(other._new_indices(split)))
+                by_task.append(whole_split.of(examples_of(other).new_indices(split)))
             else:
-                examples = other._examples(split, all_classes=True)
-                by_task.append(self._score(other, examples._select(other._new_indices(split))))
+                examples = examples_of(other).split(split, all_classes=True)
+                by_task.append(
+                    self._score(other, part_of(examples, examples_of(other).new_indices(split)))
+                )
         return by_task + [Scores.empty() for _ in range(count - len(by_task))]
 
     def _on_seen_tasks(self, split: str, seen: list[Scores]) -> dict[str, Any]:
@@ -138,7 +147,7 @@ class Measures:
         if self._stream.data.regression:
             return {f"{prefix}_loss_seen": _mean(np.concatenate([task.losses for task in seen]))}
         row = {f"{prefix}_accuracy_seen": _mean(np.concatenate([task.correct for task in seen]))}
-        if all(stream._groups is not None for stream in self._streams):
+        if all(design_of(stream).groups is not None for stream in self._streams):
             row[f"{prefix}_accuracy_masked"] = _mean_of([_mean(task.masked) for task in seen])
         return row
 
@@ -169,7 +178,7 @@ class Measures:
     def _chances(self) -> list[float]:
         """The accuracy of guessing, on each task."""
         return [
-            1 / (stream.num_classes if stream._masks is None else len(task.classes))
+            1 / (stream.num_classes if design_of(stream).masks is None else len(task.classes))
             for stream in self._streams
             for task in stream
         ]
@@ -203,17 +212,17 @@ def _repeats(streams: Sequence[Stream]) -> bool:
     """Return whether the held-out examples of two tasks begin alike."""
     starts = []
     for task in itertools.chain(*streams):
-        split = "test" if len(task._data.test) else "validation"
-        first = task._new_indices(split)[:_COMPARED]
+        split = "test" if len(examples_of(task).data.test) else "validation"
+        first = examples_of(task).new_indices(split)[:_COMPARED]
         if len(first):
-            x, y = task._read(task._examples(split, all_classes=True), first)
+            x, y = examples_of(task).read(examples_of(task).split(split, all_classes=True), first)
             starts.append(hashlib.sha256(x.tobytes() + y.tobytes()).digest())
     return len(set(starts)) < len(starts)
 
 
 def _unchanged(task: Task) -> bool:
     """Return whether the task shows its data's inputs and labels as they are."""
-    return not (task._change.transform or task._change.relabel)
+    return not (examples_of(task).change.transform or examples_of(task).change.relabel)
 
 
 def _mean(values: Array) -> float | None:

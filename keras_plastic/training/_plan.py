@@ -12,6 +12,7 @@ from keras_plastic._base import checks
 from keras_plastic._base.hardware import lacks_bfloat16
 from keras_plastic._engine import Backend
 from keras_plastic._keras.internals import all_layers, ops_are_deterministic
+from keras_plastic.data.internal import stored_inputs
 from keras_plastic.streams import Stream
 from keras_plastic.streams.internal import Augment
 
@@ -188,7 +189,7 @@ def _has_xla(augment: Augment) -> bool:
 
 def _block_steps(model: keras.Model, stream: Stream, device: str) -> int:
     """Return how many steps fit the device's budgets of bytes and of operations for one call."""
-    batch_bytes = stream.batch_size * stream.data.train._read(slice(1)).nbytes
+    batch_bytes = stream.batch_size * stored_inputs(stream.data.train, slice(1)).nbytes
     # An estimate: for each weight, 6 for each example's two passes, and 100 for the rest.
     operations = model.count_params() * (6 * stream.batch_size + 100)
     by_bytes = _BLOCK_BYTES[device] / batch_bytes

@@ -18,10 +18,17 @@ from keras_plastic._engine import backend_for, remember_methods
 from keras_plastic._keras.objective import Loss, Objective, compiled_loss
 from keras_plastic._keras.optimizers import as_optimizer
 from keras_plastic.data import Split
+from keras_plastic.data.internal import require_classes
 from keras_plastic.methods import Joint, Method
 from keras_plastic.methods.internal import as_methods, unwrapped
 from keras_plastic.streams import Stream, Task
-from keras_plastic.streams.internal import Mixture, joint_groups
+from keras_plastic.streams.internal import (
+    Mixture,
+    TaskExamples,
+    design_of,
+    examples_of,
+    joint_groups,
+)
 from keras_plastic.training._after import (
     FinalState,
     first_columns_of,
@@ -171,7 +178,7 @@ class Run:
             self._loss,
             regression=regression,
             groups=joint_groups(self._streams),
-            masked=self.stream._masks is not None,
+            masked=design_of(self.stream).masks is not None,
         )
         objective.check_model(self.model)
         return objective
@@ -272,17 +279,17 @@ class Run:
         size = self.plan.steps_per_call
         is_joint = any(isinstance(method, Joint) for method in self._methods)
         mixture = Mixture(self.stream) if is_joint else None
-        needs_plain = self._stores_examples and bool(self.stream._schedule.augment)
-        source: Task | Mixture
+        needs_plain = self._stores_examples and bool(design_of(self.stream).schedule.augment)
+        source: TaskExamples | Mixture
         for block in self.schedule(step):
             if mixture is None:
-                source, start = block.task, block.start
+                source, start = examples_of(block.task), block.start
             else:
                 source, start = mixture, block.step - block.length
-            x, y = source._block(start, block.length, plain=False)
+            x, y = source.block(start, block.length, plain=False)
             xs = [by_name(_padded(x, size))]
             if needs_plain:
-                plain, _ = source._block(start, block.length, plain=True)
+                plain, _ = source.block(start, block.length, plain=True)
                 xs.append(by_name(_padded(plain, size)))
             yield xs, _padded(y, size)
 
@@ -372,7 +379,7 @@ def _checked_methods(argument: Any, stream: Stream) -> list[Method]:
     methods = as_methods(argument)
     for method in methods:
         if method.needs_classes:
-            stream.data._require_classes(type(method).__name__)
+            require_classes(stream.data, type(method).__name__)
     return methods
 
 

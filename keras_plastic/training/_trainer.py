@@ -17,11 +17,18 @@ from keras_plastic._keras.internals import all_layers, shadowed, without_bfloat1
 from keras_plastic._keras.models import at_least_float32
 from keras_plastic._keras.objective import Objective
 from keras_plastic._keras.taps import Taps
+from keras_plastic.data.internal import stored_inputs
 from keras_plastic.methods import Method, TaskData
 from keras_plastic.methods.internal import Noise, Storage, is_stored_example
 from keras_plastic.regularizers.internal import layer_anchors
 from keras_plastic.streams import Stream, Task
-from keras_plastic.streams.internal import Augment, compiled_crop_and_flip, own_augmentation
+from keras_plastic.streams.internal import (
+    Augment,
+    compiled_crop_and_flip,
+    design_of,
+    examples_of,
+    user_augmentation,
+)
 from keras_plastic.training._inputs import specs_of
 from keras_plastic.training._plan import Plan
 
@@ -212,7 +219,9 @@ class _ObjectiveLoss:
 
 def _task_data(task: Task, index: int) -> TaskData:
     def read(as_inputs: Callable[[Any], Any], most: int) -> ArrayDataset:
-        x, y = task._read(task._train, fixed_sample(len(task._train), most))
+        x, y = examples_of(task).read(
+            examples_of(task).train, fixed_sample(len(examples_of(task).train), most)
+        )
         return ArrayDataset(as_inputs(x), y)
 
     return TaskData(
@@ -245,7 +254,7 @@ def _scaled_on_device(x: Any) -> Any:
 
 def replay_augmentation(stream: Stream) -> Augment:
     """Return the stream's augmentation, unless a stored example is no image any more."""
-    return False if stream[0]._change.scrambles else stream._schedule.augment
+    return False if examples_of(stream[0]).change.scrambles else design_of(stream).schedule.augment
 
 
 def _storage_for(stream: Stream, backend: Backend) -> Storage:
@@ -257,8 +266,8 @@ def _storage_for(stream: Stream, backend: Backend) -> Storage:
             return compiled_crop_and_flip(x, noise.uniform((x.shape[0], 3))) if augment else x
         seed = ops.cast(noise.uniform(()) * 2**23, "int32")
         if isinstance(augment, keras.Layer):
-            return own_augmentation(augment, x, seed)
-        return backend.on_host(functools.partial(own_augmentation, augment), x, seed)
+            return user_augmentation(augment, x, seed)
+        return backend.on_host(functools.partial(user_augmentation, augment), x, seed)
 
-    spec = specs_of(by_name(stream.data.train._read(slice(1))), stream.batch_size)
+    spec = specs_of(by_name(stored_inputs(stream.data.train, slice(1))), stream.batch_size)
     return Storage(spec=spec, scaled=_scaled_on_device, augmented=augmented)

@@ -32,7 +32,8 @@ def application_encoder(name: str, side: int | None) -> keras.Model:
         if not str(error).startswith("URL fetch failure"):
             raise
         raise ConnectionError(
-            f"The weights of {name} could not be downloaded. Is there a network? {error_summary(error)}"
+            f"The weights of {name} could not be downloaded. Is there a network? "
+            + error_summary(error)
         ) from None
     colours = keras.layers.Dense(3, name="colours", dtype="float32")
     inputs = keras.Input((side, side, 3))

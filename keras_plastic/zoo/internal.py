@@ -1,6 +1,6 @@
 """What `zoo` offers to the other packages. It is not for users, and may change."""
 
-from keras_plastic.zoo._applications import application_names as names
+from keras_plastic.zoo._applications import application_names
 from keras_plastic.zoo._architecture import (
     LIMITS,
     POOLS,
@@ -28,13 +28,13 @@ __all__ = [
     "LayerSpec",
     "Parts",
     "PriorNetwork",
+    "application_names",
     "branches_of",
     "cost_of",
     "image_shape",
     "is_pretrained",
     "join_branches",
     "layers_of",
-    "names",
     "parse",
     "text_of",
 ]

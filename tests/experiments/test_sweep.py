@@ -163,6 +163,16 @@ def test_only_the_best_setting_gets_the_reported_seeds(tmp_path):
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize(("tuned", "seed"), [("first", 3), ("second", 5)])
+def test_the_first_variant_is_the_baseline_whichever_is_tuned(tuned, seed, tmp_path):
+    variants = {"first": {}, "second": {"methods": "l2"}}
+    variants[tuned]["grid"] = {"optimizer.learning_rate": [0.01, 0.05]}
+    config = TINY | {"variants": variants, "tuning_seeds": [4], "seeds": [seed]}
+    kp.experiments.sweep(config, tmp_path, cores=1)
+    assert [row["method"] for row in kp.experiments.report(tmp_path).rows] == ["first", "second"]
+
+
+@pytest.mark.slow
 def test_a_grid_grows_towards_its_best_and_no_further_than_asked(tmp_path, capsys):
     config = TINY | {"stream": {"name": "stationary", "steps_per_task": 5, "batch_size": 8}}
     config |= {

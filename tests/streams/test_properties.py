@@ -11,6 +11,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import keras_plastic as kp
+from keras_plastic.streams.internal import examples_of
 
 SPLITS = ("train", "test")
 FEATURES = 32
@@ -105,7 +106,7 @@ def test_any_step_can_be_reached_without_the_earlier_ones(name, case):
         task = again[index]
         for step in list(range(task.steps))[::-3]:
             np.testing.assert_equal(
-                [part[0] for part in task._block(step, 1)], in_order[index][step]
+                [part[0] for part in examples_of(task).block(step, 1)], in_order[index][step]
             )
 
 

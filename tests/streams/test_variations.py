@@ -8,6 +8,7 @@ from helpers import blobs
 import keras_plastic as kp
 from keras_plastic import streams
 from keras_plastic.streams._mixture import Mixture
+from keras_plastic.streams.internal import examples_of
 
 
 def numbered(count=240, classes=6):
@@ -74,16 +75,16 @@ def test_blurring_fades_between_tasks_and_loses_no_example():
     shares = [np.mean(y.reshape(8, -1) // 2 == task, axis=1) for task in (0, 2)]
     np.testing.assert_allclose(shares[0], [3 / 8, 1 / 8, *[0] * 6], atol=0.05)
     np.testing.assert_allclose(shares[1], [*[0] * 6, 1 / 8, 3 / 8], atol=0.05)
-    np.testing.assert_array_equal(blurred[1:][0]._block(0, 100)[0].reshape(-1, 1), x)
+    np.testing.assert_array_equal(examples_of(blurred[1:][0]).block(0, 100)[0].reshape(-1, 1), x)
 
 
 def test_a_mixture_has_the_streams_own_examples_in_any_blocks():
     stream = streams.split_classes(numbered(), classes_per_task=[4, 2], batch_size=8)
-    x, y = Mixture(stream)._block(0, 30)
+    x, y = Mixture(stream).block(0, 30)
     assert sorted(x.ravel()) == list(range(240))
     np.testing.assert_array_equal(x[..., 0] % 6, y)
     assert len(np.unique(y[:5])) == 6
-    np.testing.assert_array_equal(Mixture(stream)._block(7, 2)[0], x[7:9])
+    np.testing.assert_array_equal(Mixture(stream).block(7, 2)[0], x[7:9])
 
 
 @pytest.mark.parametrize(
@@ -96,7 +97,7 @@ def test_the_users_augmentation_follows_the_seed_alone(make):
         for seed in (0, 0, 1)
     )
     x, y = seen(first)
-    np.testing.assert_array_equal(again._block(2, 2)[0].reshape(-1, 1), x[120:])
+    np.testing.assert_array_equal(again.block(2, 2)[0].reshape(-1, 1), x[120:])
     np.testing.assert_array_equal(x[:, 0].round() % 6, y)
     noise, others = (each - each.round() for each in (x, seen(other)[0]))
     assert noise.std() == pytest.approx(0.01, rel=0.2)

@@ -12,6 +12,7 @@ from helpers import assert_weights_close, small_mlp, small_stream
 from keras import ops
 
 import keras_plastic as kp
+from keras_plastic.streams.internal import TaskExamples
 
 
 class Reset(kp.methods.Method):
@@ -81,7 +82,7 @@ def mirrored():
 def worker():
     strategy = tf.distribute.MultiWorkerMirroredStrategy()
     index = strategy.cluster_resolver.task_id
-    alone, original = train(plan="graph"), kp.streams.Task._block
+    alone, original = train(plan="graph"), TaskExamples.block
 
     def interrupt(task, step, count, **options):
         if (index, task.index, step) == (1, 0, 3):
@@ -89,10 +90,10 @@ def worker():
         return original(task, step, count, **options)
 
     with strategy.scope():  # each worker has a folder of its own, as on a machine of its own
-        kp.streams.Task._block = interrupt
+        TaskExamples.block = interrupt
         with pytest.raises(KeyboardInterrupt if index else RuntimeError):
             train(run_dir=f"run{index}")
-        kp.streams.Task._block = original
+        TaskExamples.block = original
         result = train(run_dir=f"run{index}")
         with pytest.raises(ValueError, match="On several workers"):
             kp.with_methods(small_mlp(), [kp.methods.ReDo()]).compile("sgd", "mse")

@@ -8,6 +8,7 @@ from helpers import assert_weights_close, blobs, numpy, small_mlp, small_stream
 from keras import layers, ops
 
 import keras_plastic as kp
+from keras_plastic.streams.internal import TaskExamples
 
 FROM_LOGITS = keras.losses.SparseCategoricalCrossentropy(from_logits=True)
 
@@ -257,7 +258,7 @@ def test_an_error_in_the_data_pipeline_arrives_as_it_is(monkeypatch):
     def fail(*_, **__):
         raise OSError("the disk is gone")
 
-    monkeypatch.setattr(kp.streams.Task, "_block", fail)
+    monkeypatch.setattr(TaskExamples, "block", fail)
     with pytest.raises(OSError, match=r"^the disk is gone$"):
         train(small_mlp(), small_stream())
 

@@ -19,9 +19,11 @@ from keras_plastic._keras.graph import flat_graph
 from keras_plastic._keras.internals import all_layers
 from keras_plastic._keras.objective import Loss
 from keras_plastic.data import Dataset
+from keras_plastic.data.internal import stored_inputs
 from keras_plastic.methods import Method
 from keras_plastic.methods.internal import unwrapped
 from keras_plastic.streams import Stream
+from keras_plastic.streams.internal import description_of, design_of
 
 _GENERATED_KEYS = ("name", "identity", "shared_object_id")  # these differ from process to process
 _SAMPLED_ROWS = 512
@@ -53,11 +55,11 @@ def describe_settings(
 
 def describe_stream(stream: Stream) -> dict[str, Any]:
     """Return the settings of the stream, and a description of its data."""
-    data = _describe_data(stream._given_data)
-    if stream.data is not stream._given_data:
+    data = _describe_data(design_of(stream).given_data)
+    if stream.data is not design_of(stream).given_data:
         data["whole_numbers"] = True
-    settings = dict(stream._description())
-    augment = stream._schedule.augment
+    settings = dict(description_of(stream))
+    augment = design_of(stream).schedule.augment
     if isinstance(augment, keras.Layer):
         settings["augment"] = [_describe_layer(layer) for layer in all_layers(augment)]
     return {"data": data, "stream": _as_json(settings)}
@@ -70,22 +72,22 @@ def _describe_data(data: Dataset) -> dict[str, Any]:
     for split in splits.values():
         digest.update(split.labels.tobytes())
         for row in range(0, len(split), max(1, len(split) // _SAMPLED_ROWS)):
-            digest.update(split._read(slice(row, row + 1)).tobytes())
+            digest.update(stored_inputs(split, slice(row, row + 1)).tobytes())
     sizes = {name: len(split) for name, split in splits.items()}
     return {**sizes, "shape": _as_json(data.input_shape), "digest": digest.hexdigest()[:16]}
 
 
 def data_checksum(stream: Stream) -> int | None:
     """Return a checksum of every input, which the digest only samples; None for large data."""
-    data = stream._given_data
+    data = design_of(stream).given_data
     splits = data.train, data.validation, data.test
-    row_bytes = data.train._read(slice(1)).nbytes
+    row_bytes = stored_inputs(data.train, slice(1)).nbytes
     if sum(len(split) for split in splits) * row_bytes > _MOST_CHECKED_BYTES:
         return None
     checksum = 0
     for split in splits:
         for start in range(0, len(split), _SAMPLED_ROWS):
-            rows = split._read(slice(start, start + _SAMPLED_ROWS))
+            rows = stored_inputs(split, slice(start, start + _SAMPLED_ROWS))
             checksum = zlib.crc32(rows.tobytes(), checksum)
     return checksum
 
