@@ -16,7 +16,7 @@ from keras_plastic._keras.devices import avoiding_onednn_fault
 from keras_plastic._keras.graph import output_calls
 from keras_plastic._keras.internals import all_layers, with_mask_of
 from keras_plastic._keras.models import at_least_float32
-from keras_plastic._keras.taps import Record, Recorder
+from keras_plastic._keras.taps import CallRecord, Recorder
 
 _SQUASHING_FUNCTIONS = (keras.activations.softmax, keras.activations.sigmoid)
 
@@ -65,7 +65,7 @@ class Logits:
         if self._input_scale is not None:
             x = keras.tree.map_structure(_times, x, self._input_scale)
         options = {"training": training} if self._takes_training else {}
-        records: list[Record] = []
+        records: list[CallRecord] = []
         with self.installed(), self._recorder.listening(records.append):
             outputs = self._model(x, **options)
         logits = [
@@ -81,7 +81,9 @@ class Logits:
             flat[index] = with_mask_of(flat[index], squash(flat[index]))
         return keras.tree.pack_sequence_as(logits, flat)
 
-    def _logits_of(self, index: int, output: Tensor | None, records: list[Record]) -> Tensor | None:
+    def _logits_of(
+        self, index: int, output: Tensor | None, records: list[CallRecord]
+    ) -> Tensor | None:
         if output is None:
             return None
         logits = output
@@ -91,7 +93,9 @@ class Logits:
             logits = record.inputs
         return with_mask_of(output, at_least_float32(logits))
 
-    def _squashing_record(self, index: int, output: Tensor, records: list[Record]) -> Record | None:
+    def _squashing_record(
+        self, index: int, output: Tensor, records: list[CallRecord]
+    ) -> CallRecord | None:
         """Find the call of a softmax or sigmoid that made the output at `index`."""
         for record in records:
             if record.outputs is output:

@@ -14,7 +14,7 @@ from keras_plastic._keras.models import at_least_float32
 _Summary = TypeVar("_Summary")
 
 
-class Record(NamedTuple):
+class CallRecord(NamedTuple):
     """One recorded call: `outputs = function(inputs, ...)`, where the function is the layer's."""
 
     layer: keras.Layer
@@ -43,7 +43,7 @@ class Recorder:
             yield
 
     @contextlib.contextmanager
-    def listening(self, listener: Callable[[Record], None]) -> Iterator[None]:
+    def listening(self, listener: Callable[[CallRecord], None]) -> Iterator[None]:
         """Pass this thread's calls within the block to `listener`. Others go unrecorded."""
         self._thread.listener = listener
         try:
@@ -57,7 +57,7 @@ class Recorder:
             listener = getattr(self._thread, "listener", None)
             if listener is not None:
                 first_argument = args[0] if args else next(iter(kwargs.values()))
-                listener(Record(layer, function, inputs=first_argument, outputs=outputs))
+                listener(CallRecord(layer, function, inputs=first_argument, outputs=outputs))
             return outputs
 
         return recorded
@@ -80,7 +80,7 @@ def observed_calls(
     """
     calls = []
 
-    def note(record: Record) -> None:
+    def note(record: CallRecord) -> None:
         calls.append((record.layer, summarize(record.layer, record.inputs, record.outputs)))
 
     recorder = Recorder()
@@ -128,7 +128,7 @@ class _Tap(NamedTuple):
     def real_layer(self) -> keras.Layer:
         return self.layer.source if isinstance(self.layer, VirtualLayer) else self.layer
 
-    def value(self, records: Mapping[keras.Layer, Record]) -> Tensor:
+    def value(self, records: Mapping[keras.Layer, CallRecord]) -> Tensor:
         if self.real_layer not in records:
             raise ValueError(f"The watched layer {self.layer.name!r} is not called by the model.")
         record = records[self.real_layer]
@@ -161,9 +161,9 @@ class Taps:
 
         Of a layer that is called several times, the last call counts.
         """
-        records: dict[keras.Layer, Record] = {}
+        records: dict[keras.Layer, CallRecord] = {}
 
-        def keep(record: Record) -> None:
+        def keep(record: CallRecord) -> None:
             records[record.layer] = record
 
         with self._recorder.listening(keep):

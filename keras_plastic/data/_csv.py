@@ -13,9 +13,9 @@ import numpy as np
 from keras_plastic.data._account import Account
 from keras_plastic.data._grid import (
     SAMPLE_ROWS,
-    Block,
     Expected,
     Row,
+    RowBlock,
     block_of_rows,
     find_headings,
     heading_row,
@@ -48,7 +48,7 @@ def read_delimited(
 
     headings = find_headings(path, parse(_lines(file, skipped), skipped), expected, account)
 
-    def blocks() -> Iterator[Block]:
+    def blocks() -> Iterator[RowBlock]:
         done = headings.line
         _lines(file, done)
         while most_rows is None or done < headings.line + most_rows:
@@ -62,7 +62,7 @@ def read_delimited(
                 yield block_of_rows(path, rows, headings, account)
                 done = rows[-1].line
             else:
-                yield Block(done + 1 + np.arange(len(lines)), columns)
+                yield RowBlock(done + 1 + np.arange(len(lines)), columns)
                 done += len(lines)
 
     return table_of_blocks(path, headings, blocks(), delimiter, account)

@@ -30,7 +30,7 @@ _HALF_OF_THE_NOISE = np.uint64(2**11)
 _ODD_MULTIPLIER = np.uint64(0x9E3779B97F4A7C15)
 
 
-class Batch(NamedTuple):
+class InputBatch(NamedTuple):
     """Some inputs, and the place of each among the rows that were asked for."""
 
     places: Array
@@ -40,7 +40,7 @@ class Batch(NamedTuple):
 class Inputs(Protocol):
     """Inputs that can be passed over more than once. `rows` are ascending positions."""
 
-    def batches(self, rows: Array) -> Iterator[Batch]:
+    def batches(self, rows: Array) -> Iterator[InputBatch]:
         """Yields those that can be read."""
 
     def hashes(self, rows: Array) -> Array:
@@ -81,8 +81,10 @@ class ArrayInputs:
     def __init__(self, x: Array) -> None:
         self._x = x
 
-    def batches(self, rows: Array) -> Iterator[Batch]:
-        yield Batch(np.arange(len(rows)), self._x if len(rows) == len(self._x) else self._x[rows])
+    def batches(self, rows: Array) -> Iterator[InputBatch]:
+        yield InputBatch(
+            np.arange(len(rows)), self._x if len(rows) == len(self._x) else self._x[rows]
+        )
 
     def hashes(self, rows: Array) -> Array:
         hashes: Array = self._hashes[rows]
@@ -110,7 +112,7 @@ class SpooledInputs:
         pickle.dump(x, self._file)
         self._hashes.append(hashes)
 
-    def batches(self, rows: Array) -> Iterator[Batch]:
+    def batches(self, rows: Array) -> Iterator[InputBatch]:
         start = offset = 0
         for hashes in _with_progress(self._hashes, self._activity):
             self._file.seek(offset)
@@ -118,7 +120,7 @@ class SpooledInputs:
             offset = self._file.tell()
             places = np.arange(*np.searchsorted(rows, [start, start + len(hashes)]))
             if len(places):
-                yield Batch(places, x[rows[places] - start])
+                yield InputBatch(places, x[rows[places] - start])
             start += len(hashes)
 
     def hashes(self, rows: Array) -> Array:
@@ -135,7 +137,7 @@ class ImageFiles:
         self._account = account
         self._hashes: dict[Path, int] = {}
 
-    def batches(self, rows: Array) -> Iterator[Batch]:
+    def batches(self, rows: Array) -> Iterator[InputBatch]:
         def decode(row: int) -> Array:
             return _images.decode(self.paths[row], self.form)
 
@@ -143,7 +145,9 @@ class ImageFiles:
         for start in _with_progress(range(0, len(rows), size), "Reading"):
             images = dict(self._readable(decode, rows[start : start + size].tolist()))
             if images:
-                yield Batch(np.searchsorted(rows, list(images)), np.stack(list(images.values())))
+                yield InputBatch(
+                    np.searchsorted(rows, list(images)), np.stack(list(images.values()))
+                )
 
     def hashes(self, rows: Array) -> Array:
         new = [row for row in rows.tolist() if self.paths[row] not in self._hashes]
@@ -243,7 +247,7 @@ class Examples:
         problem = first_problem(self.account.left_out)
         raise ValueError(f"There is no example in the {preferred[0]} split.{problem}")
 
-    def batches(self) -> Iterator[Batch]:
+    def batches(self) -> Iterator[InputBatch]:
         """Yields the inputs that can be read, with their places among these examples."""
         return self.inputs.batches(self.rows) if len(self) else iter(())
 

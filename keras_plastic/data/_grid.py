@@ -24,7 +24,7 @@ class Row(NamedTuple):
     cells: list[str]
 
 
-class Block(NamedTuple):
+class RowBlock(NamedTuple):
     """Some rows, by column."""
 
     lines: Array
@@ -81,7 +81,7 @@ def is_filled(cells: list[str]) -> bool:
     return bool("".join(cells).strip())
 
 
-def block_of_rows(path: Path, rows: list[Row], headings: Row, account: Account) -> Block:
+def block_of_rows(path: Path, rows: list[Row], headings: Row, account: Account) -> RowBlock:
     """Makes the rows as wide as the headings.
 
     As Python's strings they take ten times their text.
@@ -104,11 +104,11 @@ def block_of_rows(path: Path, rows: list[Row], headings: Row, account: Account) 
             every_cell += cells[:width] + [None] * (width - len(cells))
     joined = Cells.of(every_cell)
     columns = [joined.take(np.arange(place, len(joined), width)) for place in range(width)]
-    return Block(np.array(lines, int), columns)
+    return RowBlock(np.array(lines, int), columns)
 
 
 def table_of_blocks(
-    path: Path, headings: Row, blocks: Iterable[Block], delimiter: str | None, account: Account
+    path: Path, headings: Row, blocks: Iterable[RowBlock], delimiter: str | None, account: Account
 ) -> Table:
     """Joins the blocks, less empty rows, repeated headings and a last row of totals."""
     parts = list(blocks)

@@ -20,7 +20,7 @@ from keras_plastic.data._image_folder import read_image_folder
 from keras_plastic.data._images import ImageOptions, resize
 from keras_plastic.data._npz import read_npz
 from keras_plastic.data._options import ReadOptions
-from keras_plastic.data._reader import Consumer, lists_images, read_examples
+from keras_plastic.data._reader import InputSpec, lists_images, read_examples
 from keras_plastic.data._table import is_in_memory_table
 from keras_plastic.data._table_files import SUFFIXES, is_table
 from keras_plastic.data._tfds import read_tfds
@@ -202,7 +202,7 @@ def _read_path(
 
 def _read_features(table: Any, options: ReadOptions) -> Source:
     """Codes a table's rows by what its training rows hold. A gap gets their mean."""
-    examples = read_examples(table, consumer=Consumer("features"), purpose="learn", options=options)
+    examples = read_examples(table, spec=InputSpec("features"), purpose="learn", options=options)
     assert examples.table
     assert examples.labels is not None
     ((_, values),) = examples.batches()

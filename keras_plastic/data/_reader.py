@@ -49,7 +49,7 @@ def _unchanged(x: Any, split: str) -> Array:
 
 
 @dataclasses.dataclass(frozen=True)
-class Consumer:
+class InputSpec:
     """What the reader must know of the model that examples are for.
 
     Attributes:
@@ -77,7 +77,7 @@ class _Call:
 
     labels: Any
     weights: Any
-    consumer: Consumer
+    spec: InputSpec
     purpose: Purpose
     options: ReadOptions
 
@@ -91,7 +91,7 @@ def read_examples(
     labels: Any = None,
     weights: Any = None,
     *,
-    consumer: Consumer,
+    spec: InputSpec,
     purpose: Purpose,
     options: ReadOptions,
 ) -> Examples:
@@ -102,17 +102,17 @@ def read_examples(
             `tf.data` set; or an array or texts.
         labels: Unless the source has its own.
         weights: A number for each example, or for a table the heading of their column.
-        consumer: What the model takes.
+        spec: What the model takes.
         purpose: What they are read for.
         options: The user's. One that does not apply to the source is refused.
     """
-    call = _Call(labels, weights, consumer, purpose, options)
+    call = _Call(labels, weights, spec, purpose, options)
     paths = _paths_meant(source, call)
-    if paths and consumer.takes == "images":
+    if paths and spec.takes == "images":
         return _read_image_files(paths, call)
     if paths:
         return _read_table_files(paths, call)
-    if is_in_memory_table(source) and not _is_a_plain_array(source, consumer):
+    if is_in_memory_table(source) and not _is_a_plain_array(source, spec):
         return _read_table_in_memory(source, call)
     options.refuse("an array")
     if isinstance(source, Dataset):
@@ -122,7 +122,7 @@ def read_examples(
         return _read_tf_data(source, call)
     if hasattr(source, "columns"):
         source = source[sorted(source.columns, key=int)]
-    x = consumer.checked(source, call.split)
+    x = spec.checked(source, call.split)
     return _with_given_labels(Examples(ArrayInputs(x), np.arange(len(x))), call)
 
 
@@ -138,14 +138,14 @@ def paths_in(source: object, kinds: Any = str | os.PathLike) -> list[Path]:
 
 def _paths_meant(source: object, call: _Call) -> list[Path]:
     """To a text encoder a string is a text, unless it names a table where labels are due."""
-    if call.consumer.takes == "texts":
+    if call.spec.takes == "texts":
         texts = source if isinstance(source, list | tuple) else [source]
         needs_labels = call.labels is None and call.purpose != "predict"
         if needs_labels and all(isinstance(text, str) and _names_a_table(text) for text in texts):
             return paths_in(source)
         return paths_in(source, os.PathLike)
     paths = paths_in(source)
-    if call.consumer.takes != "images" and not any(p.suffix or os.path.exists(p) for p in paths):
+    if call.spec.takes != "images" and not any(p.suffix or os.path.exists(p) for p in paths):
         return []  # texts, which the model's own check refuses by name
     return paths
 
@@ -171,7 +171,7 @@ def lists_images(source: Path, options: ReadOptions) -> bool:
 
 def _with_given_labels(examples: Examples, call: _Call, class_names: Any = None) -> Examples:
     """Adds the labels and weights that were passed beside the inputs."""
-    labels, weights, classes = call.labels, call.weights, call.consumer.classes
+    labels, weights, classes = call.labels, call.weights, call.spec.classes
     if labels is not None:
         if call.purpose == "correct" and np.isscalar(labels):
             label = _labels.class_for(labels, classes) if isinstance(labels, str) else labels
@@ -194,9 +194,9 @@ def _read_table_files(paths: list[Path], call: _Call) -> Examples:
         raise ValueError("A table's file has its labels in a column: pass `label_column=NAME`.")
     if not isinstance(call.weights, str | None):
         raise ValueError("With a table's file, `sample_weight` is the heading of a column.")
-    schema = call.consumer.schema
+    schema = call.spec.schema
     learned = [schema.label_column, schema.id_column, *schema.names] if schema else []
-    if not schema and call.consumer.takes == "texts":
+    if not schema and call.spec.takes == "texts":
         learned = ["text"]
     expected = _row_labels.expected_headings(call.options, learned)
     account = Account()
@@ -220,15 +220,15 @@ def _read_table_files(paths: list[Path], call: _Call) -> Examples:
     return _with_given_labels(examples, dataclasses.replace(call, weights=None))
 
 
-def _is_a_plain_array(frame: Any, consumer: Consumer) -> bool:
+def _is_a_plain_array(frame: Any, spec: InputSpec) -> bool:
     """Whether it is a frame of numbers whose columns are merely numbered, as an array's are."""
-    if consumer.schema or not hasattr(frame, "columns") or hasattr(frame, "column_names"):
+    if spec.schema or not hasattr(frame, "columns") or hasattr(frame, "column_names"):
         return False
     headings = sorted(str(column) for column in frame.columns)
     if headings != sorted(str(number) for number in range(len(headings))):
         return False
     values = np.asarray(frame)
-    return consumer.takes != "features" or (
+    return spec.takes != "features" or (
         values.dtype.kind in "biuf" and bool(np.isfinite(values).all())
     )
 
@@ -245,7 +245,7 @@ def _read_table_in_memory(source: Any, call: _Call) -> Examples:
     has_own_labels = examples.labels is not None and label_column is not None
     if has_own_labels and not table.columns[table.column(str(label_column), "")].is_text:
         # Numbers in memory stay numbers, so that predictions can be compared with the column.
-        classes = call.consumer.classes or [0]
+        classes = call.spec.classes or [0]
         labels = _labels.classes_for(np.asarray(examples.labels), classes)
         examples = dataclasses.replace(
             examples, labels=labels, labels_are_text=labels.dtype.kind == "U"
@@ -257,7 +257,7 @@ def _read_table_in_memory(source: Any, call: _Call) -> Examples:
 
 
 def _read_tables(tables: list[Table], call: _Call, account: Account) -> Examples:
-    consumer, options = call.consumer, call.options
+    spec, options = call.spec, call.options
     options.refuse("a table of examples", but=FOR_ROWS)
     if options.classes_from == "folders":
         raise ValueError("`classes_from` does not apply to a table of examples.")
@@ -267,10 +267,10 @@ def _read_tables(tables: list[Table], call: _Call, account: Account) -> Examples
     if has_own_labels:
         labels = "optional" if call.purpose == "correct" else "required"
     request = TableRequest(
-        takes="numbers" if consumer.takes == "images" else consumer.takes,
+        takes="numbers" if spec.takes == "images" else spec.takes,
         labels=labels,
         has_splits=has_own_labels or (call.purpose == "correct" and tables[0].path is not None),
-        schema=consumer.schema,
+        schema=spec.schema,
         weight_column=call.weights if isinstance(call.weights, str) else None,
         given_labels=call.labels,
         reads_ids=call.purpose != "predict",
@@ -278,10 +278,10 @@ def _read_tables(tables: list[Table], call: _Call, account: Account) -> Examples
     )
     examples = table_examples(tables, request, options, account)
     # Features are coded by the schema, later. Anything else goes to the model as an array would.
-    if consumer.takes == "features" or (request.ids_suffice and examples.ids is not None):
+    if spec.takes == "features" or (request.ids_suffice and examples.ids is not None):
         return examples
     (batch,) = examples.batches()
-    return dataclasses.replace(examples, inputs=ArrayInputs(consumer.checked(batch.x, "table's")))
+    return dataclasses.replace(examples, inputs=ArrayInputs(spec.checked(batch.x, "table's")))
 
 
 # Data sets.
@@ -297,7 +297,7 @@ def _read_dataset(data: Dataset, call: _Call) -> Examples:
     for split in splits.values():
         for start in range(0, len(split), _ROWS_AT_ONCE):
             x = stored_inputs(split, slice(start, start + _ROWS_AT_ONCE))
-            x = call.consumer.checked(x, call.split)
+            x = call.spec.checked(x, call.split)
             inputs.append(x, hashes_of(x))
     indices = np.concatenate([split.labels for split in splits.values()])
     examples = Examples(
@@ -315,11 +315,13 @@ def _read_tf_data(dataset: Any, call: _Call) -> Examples:
     if dataset.cardinality() == sys.modules["tensorflow"].data.INFINITE_CARDINALITY:
         raise ValueError("This `tf.data` set never ends. Pass it without `repeat()`.")
     class_names = getattr(dataset, "class_names", None)  # from `image_dataset_from_directory`
-    spec = dataset.element_spec
-    parts = spec if isinstance(spec, tuple) else (spec,)
+    element = dataset.element_spec
+    parts = element if isinstance(element, tuple) else (element,)
     if len(parts) > 3 or not all(hasattr(part, "shape") for part in parts):
-        raise ValueError(f"A `tf.data` set must hold x, (x, y) or (x, y, weight). It has: {spec}")
-    if _holds_single_examples(parts, call.consumer):
+        raise ValueError(
+            f"A `tf.data` set must hold x, (x, y) or (x, y, weight). It has: {element}"
+        )
+    if _holds_single_examples(parts, call.spec):
         dataset = dataset.batch(_ROWS_AT_ONCE)
 
     inputs = SpooledInputs()
@@ -327,7 +329,7 @@ def _read_tf_data(dataset: Any, call: _Call) -> Examples:
     labels, weights = [], []
     for batch in dataset.as_numpy_iterator():
         x, *others = batch if isinstance(batch, tuple) else (batch,)
-        x = call.consumer.checked(x, call.split)
+        x = call.spec.checked(x, call.split)
         inputs.append(x, hashes_of(x))
         count += len(x)
         labels += others[:1]
@@ -342,12 +344,12 @@ def _read_tf_data(dataset: Any, call: _Call) -> Examples:
     return _with_given_labels(Examples(inputs, np.arange(count)), call, class_names)
 
 
-def _holds_single_examples(parts: Sequence[Any], consumer: Consumer) -> bool:
+def _holds_single_examples(parts: Sequence[Any], spec: InputSpec) -> bool:
     if any(part.shape.rank == 0 for part in parts):
         return True
     shape = parts[0].shape
     # The first axis of a batch is usually unknown.
-    return consumer.takes != "texts" and shape.rank == (consumer.rank or 1) and bool(shape[0])
+    return spec.takes != "texts" and shape.rank == (spec.rank or 1) and bool(shape[0])
 
 
 # Image files.
@@ -371,8 +373,8 @@ def _read_image_files(paths: list[Path], call: _Call) -> Examples:
         labels = np.array([file.label for file in listing.files], str)
         splits = np.array([file.split for file in listing.files], str)
     account = Account(listing.notes, listing.left_out, listing.doubts)
-    assert call.consumer.image_form
-    form = call.consumer.image_form(files, call.options.pixel_range, account)
+    assert call.spec.image_form
+    form = call.spec.image_form(files, call.options.pixel_range, account)
     return Examples(
         inputs=ImageFiles(files, form, account),
         rows=np.arange(len(files)),
@@ -398,7 +400,7 @@ def _list_labelled(paths: list[Path], call: _Call) -> _folders.Listing:
     for path in paths:
         if not (names or path.is_dir() or is_table(path)):
             raise ValueError(f"{path} is neither a folder nor a CSV file. {_LAYOUT_ADVICE}")
-    known = {str(name) for name in call.consumer.classes}
+    known = {str(name) for name in call.spec.classes}
     listing = list_images(paths, call.options, known, names)
     if listing.unlabelled:
         source, problems = next(iter(listing.unlabelled.items()))

@@ -21,16 +21,16 @@ from keras_plastic.data._images import ImageForm, extents, resize
 from keras_plastic.data._labels import checked_labels, checked_weights, class_for, classes_for
 from keras_plastic.data._npz import array_pairs, read_arrays
 from keras_plastic.data._options import ReadOptions, option
-from keras_plastic.data._reader import Consumer, Purpose, lists_images, paths_in, read_examples
+from keras_plastic.data._reader import InputSpec, Purpose, lists_images, paths_in, read_examples
 from keras_plastic.data._schema import Schema
 
 __all__ = [
     "GAP_CODES",
     "SPLITS",
-    "Consumer",
     "Examples",
     "ImageFiles",
     "ImageForm",
+    "InputSpec",
     "PixelRange",
     "Purpose",
     "ReadOptions",

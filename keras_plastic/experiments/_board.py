@@ -9,7 +9,7 @@ import numpy as np
 
 from keras_plastic._base.statistics import mean_and_error
 from keras_plastic.experiments._analysis import Candidate
-from keras_plastic.experiments._tables import Column, Table, figure_text
+from keras_plastic.experiments._tables import ReportColumn, ReportTable, figure_text
 
 MARGIN = 0.01
 """A smaller lead changes no rank."""
@@ -85,7 +85,7 @@ def table_of(
     *,
     ranked: bool,
     published: dict[str, list[float | None]] | None = None,
-) -> Table:
+) -> ReportTable:
     """Returns the board's table. Costs are relative to the `first` variant's."""
 
     def cell(entry: Entry, column: str) -> str:
@@ -97,16 +97,18 @@ def table_of(
             text += f" ({theirs[column]:.1f})"
         return text
 
-    columns = [Column("Entry", [entry.label for entry in entries], numeric=False)]
-    columns += [Column(title, [cell(entry, title) for entry in entries]) for title in first.scores]
+    columns = [ReportColumn("Entry", [entry.label for entry in entries], numeric=False)]
+    columns += [
+        ReportColumn(title, [cell(entry, title) for entry in entries]) for title in first.scores
+    ]
     notes = [f"Accuracy (%), mean ± standard error over the seeds {seeds}."]
     if ranked:
         standings = [standing(entry, entries) for entry in entries]
         costs = [entry.seconds / first.seconds for entry in entries]
         columns += [
-            Column("Worst rank", [str(rank) for rank, _ in standings]),
-            Column("Worst gap", [f"{100 * gap:.1f}" for _, gap in standings]),
-            Column("Cost", ["–" if math.isnan(cost) else f"{cost:.1f}×" for cost in costs]),
+            ReportColumn("Worst rank", [str(rank) for rank, _ in standings]),
+            ReportColumn("Worst gap", [f"{100 * gap:.1f}" for _, gap in standings]),
+            ReportColumn("Cost", ["–" if math.isnan(cost) else f"{cost:.1f}×" for cost in costs]),
         ]
         notes.append("A rank counts only those more than 1 point ahead; a gap is to the best.")
         notes.append(f"Cost is the time of all tests, with compiling, against {first.label}'s.")
@@ -116,4 +118,4 @@ def table_of(
         notes.append("‡ It is told where tasks end.")
     if any(entry.incomplete for entry in entries):
         notes.append("† A seed diverged or failed, so the figure flatters, and is ranked as 0.")
-    return Table.of(columns, " ".join(notes))
+    return ReportTable.of(columns, " ".join(notes))

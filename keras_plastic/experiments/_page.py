@@ -6,7 +6,13 @@ from pathlib import Path
 
 from keras_plastic.experiments._analysis import Comparison
 from keras_plastic.experiments._status import summary
-from keras_plastic.experiments._tables import Column, Table, runs_table, settings_table, title_of
+from keras_plastic.experiments._tables import (
+    ReportColumn,
+    ReportTable,
+    runs_table,
+    settings_table,
+    title_of,
+)
 
 _HEAD = """<!doctype html>
 <html lang="en">
@@ -32,7 +38,7 @@ def page(
     title: str,
     setup: dict[str, str],
     comparison: Comparison,
-    results: Table,
+    results: ReportTable,
     out: Path,
     figures: list[str],
 ) -> str:
@@ -74,7 +80,7 @@ def page(
     return _HEAD + "\n".join(parts) + "\n</html>\n"
 
 
-def _environment(comparison: Comparison) -> Table:
+def _environment(comparison: Comparison) -> ReportTable:
     """Returns each item of the runs' environments, with its distinct values."""
     items: dict[str, list[str]] = {}
     for config in comparison.configs:
@@ -82,5 +88,8 @@ def _environment(comparison: Comparison) -> Table:
             if value is not None:
                 items.setdefault(key, []).append(str(value))
     values = ["; ".join(dict.fromkeys(values)) for values in items.values()]
-    columns = [Column("Item", list(items), numeric=False), Column("Value", values, numeric=False)]
-    return Table.of(columns, "Where the runs started.")
+    columns = [
+        ReportColumn("Item", list(items), numeric=False),
+        ReportColumn("Value", values, numeric=False),
+    ]
+    return ReportTable.of(columns, "Where the runs started.")

@@ -15,7 +15,7 @@ from keras_plastic.experiments._manifest import Board, Manifest
 from keras_plastic.experiments._page import page
 from keras_plastic.experiments._setup import setup_of, setup_text
 from keras_plastic.experiments._status import ENDED, open_runs, status, summary
-from keras_plastic.experiments._tables import Table, as_csv, results_table, settings_table
+from keras_plastic.experiments._tables import ReportTable, as_csv, results_table, settings_table
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -182,7 +182,7 @@ def _writing_to(target: Path) -> Iterator[None]:
         ) from None
 
 
-def _write_table(table: Table, setup: dict[str, str], target: Path) -> str:
+def _write_table(table: ReportTable, setup: dict[str, str], target: Path) -> str:
     """Writes the files that every report has, and returns the text to print."""
     file_io.write_text(target / "table.md", table.markdown())
     file_io.write_text(target / "table.tex", table.latex())

@@ -79,7 +79,7 @@ def _capitalized(text: str) -> str:
     return text[:1].upper() + text[1:]
 
 
-class Column(NamedTuple):
+class ReportColumn(NamedTuple):
     """A column of a table. A numeric one is aligned right."""
 
     heading: str
@@ -88,7 +88,7 @@ class Column(NamedTuple):
 
 
 @dataclasses.dataclass(frozen=True)
-class Table:
+class ReportTable:
     """A table of plain text, which can be written in four formats."""
 
     header: list[str]
@@ -97,7 +97,7 @@ class Table:
     caption: str
 
     @classmethod
-    def of(cls, columns: list[Column], caption: str) -> "Table":
+    def of(cls, columns: list[ReportColumn], caption: str) -> "ReportTable":
         """Returns the table of those columns that are not empty."""
         columns = [column for column in columns if any(column.cells)]
         return cls(
@@ -181,29 +181,31 @@ def _seeds(seeds: list[int]) -> str:
     return ", ".join(map(str, seeds))
 
 
-def results_table(comparison: Comparison, rows: list[dict[str, Any]]) -> Table:
+def results_table(comparison: Comparison, rows: list[dict[str, Any]]) -> ReportTable:
     """Returns the report's main table, from the `Comparison.row` of each chosen candidate."""
     metric = comparison.metric
     columns = [
-        Column("Method", [row["method"] for row in rows], numeric=False),
-        Column("Settings", [settings_text(row["settings"]) for row in rows], numeric=False),
-        Column(title_of(metric), [_mean_cell(metric, row) for row in rows]),
-        Column("n", [str(row["n"]) for row in rows]),
-        Column("Difference", [_difference_cell(comparison, row) for row in rows]),
+        ReportColumn("Method", [row["method"] for row in rows], numeric=False),
+        ReportColumn("Settings", [settings_text(row["settings"]) for row in rows], numeric=False),
+        ReportColumn(title_of(metric), [_mean_cell(metric, row) for row in rows]),
+        ReportColumn("n", [str(row["n"]) for row in rows]),
+        ReportColumn("Difference", [_difference_cell(comparison, row) for row in rows]),
     ]
     columns += [_also_column(comparison, rows, name) for name in comparison.also]
     for key in ("units_reset", "weights_reset"):
         if key not in (metric, *comparison.also):
             counts = [_count_cell(candidate, key) for candidate in comparison.chosen.values()]
-            columns.append(Column(title_of(key), counts))
+            columns.append(ReportColumn(title_of(key), counts))
     for name in _text_names(rows):
         texts = [_texts_cell(row["texts"].get(name, {})) for row in rows]
-        columns.append(Column(_capitalized(name.replace("_", " ")), texts, numeric=False))
+        columns.append(ReportColumn(_capitalized(name.replace("_", " ")), texts, numeric=False))
     columns += [
-        Column("Diverged seeds", [_seeds(row["diverged"]) for row in rows], numeric=False),
-        Column("Unfinished seeds", [_seeds(row["unfinished"]) for row in rows], numeric=False),
+        ReportColumn("Diverged seeds", [_seeds(row["diverged"]) for row in rows], numeric=False),
+        ReportColumn(
+            "Unfinished seeds", [_seeds(row["unfinished"]) for row in rows], numeric=False
+        ),
     ]
-    return Table.of(columns, " ".join(_notes(comparison, rows)))
+    return ReportTable.of(columns, " ".join(_notes(comparison, rows)))
 
 
 def _mean_cell(metric: str, row: dict[str, Any]) -> str:
@@ -235,17 +237,19 @@ def _texts_cell(counts: dict[str, int]) -> str:
     return "; ".join(f"{text} (n = {count})" for text, count in counts.items())
 
 
-def _also_column(comparison: Comparison, rows: list[dict[str, Any]], name: str) -> Column:
+def _also_column(comparison: Comparison, rows: list[dict[str, Any]], name: str) -> ReportColumn:
     figures = [row["also"][name] for row in rows]
     heading = title_of(name)
     if name in _COSTS:
         unit, digits = (1, 0) if name == "seconds" else (1e6, 2)
         cells = ["–" if mean is None else f"{mean / unit:,.{digits}f}" for mean, _ in figures]
-        return Column(heading, cells)
+        return ReportColumn(heading, cells)
     split = comparison.metric.partition("_")[0]
     if split in _SPLITS:  # the main figure's heading has named it
         heading = _capitalized(heading.removeprefix(f"{_SPLITS[split]} "))
-    return Column(heading, [figure_text(name, mean, error, digits=1) for mean, error in figures])
+    return ReportColumn(
+        heading, [figure_text(name, mean, error, digits=1) for mean, error in figures]
+    )
 
 
 def _notes(comparison: Comparison, rows: list[dict[str, Any]]) -> list[str]:
@@ -286,33 +290,35 @@ def _notes(comparison: Comparison, rows: list[dict[str, Any]]) -> list[str]:
     return notes
 
 
-def settings_table(comparison: Comparison) -> Table:
+def settings_table(comparison: Comparison) -> ReportTable:
     """Returns every point of the grid, with the figure that it was judged on and no test figure."""
     candidates = comparison.candidates
     select = comparison.select
     scores = [list(c.scores(select, comparison.over).values()) for c in candidates]
     chosen = [comparison.chosen[comparison.group(c)].settings == c.settings for c in candidates]
     columns = [
-        Column("Method", [c.label for c in candidates], numeric=False),
-        Column("Settings", [settings_text(c.settings) for c in candidates], numeric=False),
-        Column(title_of(select), [figure_text(select, *mean_and_error(s)) for s in scores]),
-        Column("n", [str(len(s)) for s in scores]),
-        Column("Diverged seeds", [_seeds(c.seeds("diverged")) for c in candidates], numeric=False),
-        Column("Chosen", ["yes" if is_chosen else "" for is_chosen in chosen], numeric=False),
+        ReportColumn("Method", [c.label for c in candidates], numeric=False),
+        ReportColumn("Settings", [settings_text(c.settings) for c in candidates], numeric=False),
+        ReportColumn(title_of(select), [figure_text(select, *mean_and_error(s)) for s in scores]),
+        ReportColumn("n", [str(len(s)) for s in scores]),
+        ReportColumn(
+            "Diverged seeds", [_seeds(c.seeds("diverged")) for c in candidates], numeric=False
+        ),
+        ReportColumn("Chosen", ["yes" if is_chosen else "" for is_chosen in chosen], numeric=False),
     ]
-    return Table.of(columns, "Fewest diverged seeds wins, then the best mean.")
+    return ReportTable.of(columns, "Fewest diverged seeds wins, then the best mean.")
 
 
-def runs_table(runs: list[RunStatus], caption: str) -> Table:
+def runs_table(runs: list[RunStatus], caption: str) -> ReportTable:
     columns = [
-        Column("Method", [run.label for run in runs], numeric=False),
-        Column("Settings", [settings_text(run.settings) for run in runs], numeric=False),
-        Column("Seed", [str(run.seed) for run in runs]),
-        Column("State", [run.state for run in runs], numeric=False),
-        Column("Step", [_step_cell(run) for run in runs]),
-        Column("Note", [" ".join(run.message.split()) for run in runs], numeric=False),
+        ReportColumn("Method", [run.label for run in runs], numeric=False),
+        ReportColumn("Settings", [settings_text(run.settings) for run in runs], numeric=False),
+        ReportColumn("Seed", [str(run.seed) for run in runs]),
+        ReportColumn("State", [run.state for run in runs], numeric=False),
+        ReportColumn("Step", [_step_cell(run) for run in runs]),
+        ReportColumn("Note", [" ".join(run.message.split()) for run in runs], numeric=False),
     ]
-    return Table.of(columns, caption)
+    return ReportTable.of(columns, caption)
 
 
 def _step_cell(run: RunStatus) -> str:

@@ -11,8 +11,8 @@ from keras_plastic._base import checks
 from keras_plastic._base.text import printable
 from keras_plastic._base.types import Array
 from keras_plastic.data.internal import (
-    Consumer,
     Examples,
+    InputSpec,
     Purpose,
     ReadOptions,
     Schema,
@@ -92,7 +92,7 @@ class ClassifierState:
     ) -> Examples:
         """Returns the examples of any source, as this classifier takes them."""
         encoder = self.encoder
-        consumer = Consumer(
+        spec = InputSpec(
             takes=self._takes,
             classes=self.classes,
             schema=encoder.schema,
@@ -100,7 +100,7 @@ class ClassifierState:
             checked=encoder.checked,
             image_form=encoder.image_form,
         )
-        return read_examples(x, y, weights, consumer=consumer, purpose=purpose, options=options)
+        return read_examples(x, y, weights, spec=spec, purpose=purpose, options=options)
 
     @property
     def _takes(self) -> Literal["images", "texts", "numbers", "features"]:

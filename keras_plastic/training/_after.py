@@ -22,7 +22,7 @@ from keras_plastic.methods.internal import unwrapped
 from keras_plastic.streams import Stream
 from keras_plastic.training._result import Result, final_state_of
 
-_CALLER = 5  # the stack level of the code that calls `train`, from a warning in `Run.start`
+_CALLER = 5  # the stack level of the code that calls `train`, from a warning in `TrainingRun.start`
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

@@ -10,12 +10,12 @@ import numpy as np
 from keras_plastic._engine import vectorized
 from keras_plastic.training._progress import Progress
 from keras_plastic.training._result import DivergedError
-from keras_plastic.training._run import Block, Run
+from keras_plastic.training._run import Block, TrainingRun
 
 _CHECK_SECONDS = 0.1  # between two reads of the loss, since each makes an accelerator wait
 
 
-def train_runs(runs: list[Run], *, verbose: bool, labelled: bool = False) -> None:
+def train_runs(runs: list[TrainingRun], *, verbose: bool, labelled: bool = False) -> None:
     """Train each run from where it stands to its end, or until it diverges and has an `error`.
 
     Several must be on JAX. Those with the same program and the same steps ahead are vectorized.
@@ -24,7 +24,7 @@ def train_runs(runs: list[Run], *, verbose: bool, labelled: bool = False) -> Non
     backend = runs[0].backend
     verbose = verbose and backend.is_chief
     with backend.scope(), contextlib.ExitStack() as all_open:
-        groups = collections.defaultdict[Hashable, dict[Run, contextlib.ExitStack]](dict)
+        groups = collections.defaultdict[Hashable, dict[TrainingRun, contextlib.ExitStack]](dict)
         for run in runs:
             # Each run has a stack of its own, so that it can be closed before the others.
             opened = all_open.enter_context(contextlib.ExitStack())
@@ -42,11 +42,11 @@ def train_runs(runs: list[Run], *, verbose: bool, labelled: bool = False) -> Non
                 _RunGroup(group, progress, labelled).train()
 
 
-def _label(run: Run, labelled: bool) -> str:
+def _label(run: TrainingRun, labelled: bool) -> str:
     return f"seed {run.seed}  " if labelled else ""
 
 
-def _vectorization_key(run: Run) -> Hashable:
+def _vectorization_key(run: TrainingRun) -> Hashable:
     """Return a key that is equal for runs with the same program and the same steps ahead."""
     xs, ys = next(run.batches(0))
     program = run.trainer.train_block.fingerprint(xs, ys, np.array(0, np.int32))
@@ -57,7 +57,7 @@ class _RunGroup:
     """Trains runs in lockstep. `live` has those that go on, each with what closes its folder."""
 
     def __init__(
-        self, live: dict[Run, contextlib.ExitStack], progress: Progress, labelled: bool
+        self, live: dict[TrainingRun, contextlib.ExitStack], progress: Progress, labelled: bool
     ) -> None:
         self._live = live
         self._progress = progress
@@ -111,7 +111,7 @@ class _RunGroup:
         else:
             programs[0](*batches[0], np.array(length, np.int32))
 
-    def _check_and_evaluate(self, blocks: dict[Run, Block]) -> None:
+    def _check_and_evaluate(self, blocks: dict[TrainingRun, Block]) -> None:
         """Drop the runs that have diverged, and evaluate the others if that is due."""
         for run, block in blocks.items():
             try:

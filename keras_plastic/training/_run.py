@@ -99,7 +99,7 @@ class Block(NamedTuple):
         return self.task_end or (every is not None and self.step % every == 0)
 
 
-class Run:
+class TrainingRun:
     """One model's training on one stream.
 
     Making it checks the arguments and builds the state. It touches no file until its checkpointer

@@ -18,7 +18,7 @@ from keras_plastic.streams import Stream
 from keras_plastic.training._folders._signals import HeldSignals
 from keras_plastic.training._loop import train_runs
 from keras_plastic.training._result import Result
-from keras_plastic.training._run import Callback, Options, Run
+from keras_plastic.training._run import Callback, Options, TrainingRun
 
 
 def train_seeds(
@@ -98,10 +98,10 @@ def train_seeds(
     if isinstance(methods, type) or not callable(methods):  # a class is a slip, and is refused
         methods = functools.partial(_copies, as_methods(methods))  # type: ignore[arg-type]
     signals = HeldSignals()
-    runs: list[Run] = []
+    runs: list[TrainingRun] = []
 
-    def new_run(seed: int) -> Run:
-        run = Run(
+    def new_run(seed: int) -> TrainingRun:
+        run = TrainingRun(
             functools.partial(_call_with_seed, model, seed),
             _call_with_seed(stream, seed) if callable(stream) else stream,
             optimizer=optimizer,
@@ -129,7 +129,7 @@ def train_seeds(
     return _results_of(runs)
 
 
-def _results_of(runs: list[Run]) -> dict[int, Result]:
+def _results_of(runs: list[TrainingRun]) -> dict[int, Result]:
     """Return the results by seed. If any run diverged, raise its error with the others' results."""
     results = {run.seed: run.result() for run in runs if not run.error}
     errors = {run.seed: run.error for run in runs if run.error}
@@ -171,7 +171,7 @@ def _copies(methods: list[Method]) -> list[Method]:
     ]
 
 
-def _check_unshared(run: Run, earlier: list[Run]) -> None:
+def _check_unshared(run: TrainingRun, earlier: list[TrainingRun]) -> None:
     """Refuse a run that would change a variable of an earlier one. Frozen ones may be shared."""
     frozen = {id(weight) for weight in run.model.non_trainable_weights}
     trained = {id(variable) for variable in run.trainer.engine.state.named.values()} - frozen

@@ -13,7 +13,7 @@ from keras_plastic.training._after import FinalState
 from keras_plastic.training._folders._signals import HeldSignals
 from keras_plastic.training._loop import train_runs
 from keras_plastic.training._result import Result
-from keras_plastic.training._run import Callback, Options, Run
+from keras_plastic.training._run import Callback, Options, TrainingRun
 
 
 def train(
@@ -100,7 +100,7 @@ def train(
         plan=plan,
         steps_per_call=steps_per_call,
     )
-    run = Run(
+    run = TrainingRun(
         model,
         stream,
         optimizer=optimizer,
