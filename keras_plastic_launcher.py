@@ -94,7 +94,7 @@ def run_recipe(recipe: dict[str, Any]) -> None:
     parser.add_argument("--out", help="the folder for the results (default: one below runs/)")
     parser.add_argument("--experiment", choices=experiments or None, help="default: the first")
     for flag, options in recipe.get("FLAGS", {}).items():
-        parser.add_argument(flag, **options, default=None)  # so that the preset's value stays
+        parser.add_argument(flag, **options | {"default": None})  # so that the preset's value stays
     flags = parser.parse_args()
     with plain_errors():
         prepare()

@@ -1,6 +1,6 @@
 """ReLU against Fourier features in a ResNet-18, as classes join a growing pool.
 
-python recipes/class_incremental.py                  # minutes, and no network
+python recipes/class_incremental.py                  # minutes, and no download
 python recipes/class_incremental.py --preset medium  # CIFAR-100, 2.25 core-hours
 python recipes/class_incremental.py --preset paper   # the Fourier paper's figure 6: GPUs
 """
@@ -27,6 +27,13 @@ VARIANTS: dict[str, dict[str, Any]] = {
     "Shrink and perturb": {"methods": [{"name": "shrink_and_perturb", "shrink": 0.9999}]},
     "Streaming EWC": {"methods": ["streaming_ewc"]},
 }
+METHOD_GRIDS: dict[str, dict[str, Any]] = {  # the spectral regularizer's is in each preset
+    "L2": {"methods.l2": [1e-2, 1e-3, 1e-4]},
+    "L2 init": {"methods.strength": [1e-2, 1e-3, 1e-4]},
+    "ReDo": {"methods.threshold": [0.0, 0.01, 0.1]},
+    "Shrink and perturb": {"methods.perturb": [1e-1, 1e-2, 1e-3]},
+    "Streaming EWC": {"methods.strength": [100.0, 1.0, 0.01]},
+}
 
 
 def cosine(steps: int) -> dict[str, Any]:
@@ -38,8 +45,9 @@ def cosine(steps: int) -> dict[str, Any]:
 class Settings:
     dataset: str
     seeds: int
+    paper_splits: bool = False  # split the data as the paper does; see docs/recipes.md
     examples: int | None = None  # the most to train on; by default all
-    cifar_validation: int | None = None  # images, of which only the classes so far count
+    cifar_validation: int | None = None  # validation images, if more than the usual 2,000
     classes_per_task: int | None = None  # by default a fifth of the classes
     tasks: int | None = None  # by default until every class has joined
     steps: int  # in each task
@@ -50,8 +58,8 @@ class Settings:
     metric: str  # "accuracy_all" counts all classes, and "accuracy" those that have joined
     variants: list[str]  # those of VARIANTS that run
     spectral_strengths: list[float]
-    rates_with_method: list[float] | None = None  # tried with each value of a method's setting
-    rates_alone: list[float] | None = None  # for the rest, so that each gets as many trials
+    rates_with_method: list[float] | None = None  # tried with each of METHOD_GRIDS; by default none
+    rates_alone: list[float] | None = None  # tried without one, so that all get as many trials
     tuning_seeds: list[int] | None = None  # the grids run on these, and their best on `seeds`
     extend: int = 0  # how often a grid may grow at the edge where its best lies
 
@@ -113,6 +121,7 @@ PRESETS = {
         rates_alone=NINE_RATES,
         tuning_seeds=[100],
         extend=3,
+        paper_splits=True,
     ),
 }
 
@@ -120,7 +129,7 @@ PRESETS = {
 def class_incremental(settings: Settings, data: Any) -> dict[str, Any]:
     """Returns the sweep's configuration, in which a value of None keeps its default.
 
-    docs/experiments.md has its keys, and docs/recipes.md says what `data` offers.
+    docs/experiments.md has its keys, and docs/recipes.md describes `data`, a `RecipeData`.
     """
     data_table = data.table(settings.examples)
     if settings.cifar_validation and data.kind == "cifar":
@@ -154,11 +163,7 @@ def variants_with_grids(settings: Settings) -> dict[str, Any]:
     method_grids = {
         "Fourier + spectral": {"methods.strength": settings.spectral_strengths},
         "Spectral": {"methods.strength": settings.spectral_strengths},
-        "L2": {"methods.l2": [1e-2, 1e-3, 1e-4]},
-        "L2 init": {"methods.strength": [1e-2, 1e-3, 1e-4]},
-        "ReDo": {"methods.threshold": [0.0, 0.01, 0.1]},
-        "Shrink and perturb": {"methods.perturb": [1e-1, 1e-2, 1e-3]},
-        "Streaming EWC": {"methods.strength": [100.0, 1.0, 0.01]},
+        **METHOD_GRIDS,
     }
     rate = "optimizer.learning_rate"
     if isinstance(settings.learning_rate, dict):  # a schedule

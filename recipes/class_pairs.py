@@ -10,6 +10,7 @@ from keras_plastic_launcher import run_recipe
 class Settings:
     dataset: str | dict[str, Any]
     seeds: int
+    paper_splits: bool = False  # split the data as the paper does; see docs/recipes.md
     examples: int | None = None  # the most to train on; by default all
     tasks: int
     steps: int | None = None  # in each task; give this or `epochs`
@@ -48,6 +49,7 @@ PRESETS = {
         batch_size=250,
         width=64,
         learning_rate=5e-4,
+        paper_splits=True,
     ),
 }
 

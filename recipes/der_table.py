@@ -60,6 +60,7 @@ PUBLISHED = {  # in the order of the columns
 class Settings:
     dataset: str
     seeds: int
+    paper_splits: bool = False  # split the data as the paper does; see docs/recipes.md
     permutations: int
     beside_published: bool = False  # show the paper's figures, if the data set is MNIST
 
@@ -67,7 +68,9 @@ class Settings:
 PRESETS = {
     "quick": Settings(dataset="fashion_mnist_small", seeds=2, permutations=5),
     "medium": Settings(dataset="mnist", seeds=5, permutations=20, beside_published=True),
-    "paper": Settings(dataset="mnist", seeds=10, permutations=20, beside_published=True),
+    "paper": Settings(
+        dataset="mnist", seeds=10, permutations=20, beside_published=True, paper_splits=True
+    ),
 }
 
 

@@ -68,6 +68,7 @@ HISTORIES: dict[str, dict[str, Any]] = {
 class Settings:
     dataset: str
     seeds: int | list[int] = 4
+    fresh_models: int = 4  # whose mean accuracy a model is compared with
     family: str  # of the model
     histories: list[str] | None = None  # those of the family's that run; by default all
     remedies: bool = False  # measure those too
@@ -75,7 +76,7 @@ class Settings:
 
 PRESETS = {
     "mlp": Settings(dataset="fashion_mnist", family="mlp"),
-    "resnet": Settings(dataset="cifar10", family="resnet"),
+    "resnet": Settings(dataset="cifar10", seeds=3, fresh_models=3, family="resnet"),
     "transformer": Settings(dataset="data_full.json", family="transformer"),
 }
 
@@ -85,11 +86,10 @@ def diagnose_verdicts(settings: Settings, data: Any) -> dict[str, Any]:
     for label in settings.histories or []:
         if label not in histories:
             raise ValueError(f"There is no history {label!r}. There are: {'; '.join(histories)}.")
-    seeds = settings.seeds
     function = {
         "name": f"{FUNCTIONS}:verdict",
         "family": settings.family,
-        "fresh_seeds": seeds if isinstance(seeds, list) else list(range(seeds)),
+        "fresh_seeds": list(range(settings.fresh_models)),
         "remedies": settings.remedies,
     }
     variants = {label: {"function": histories[label]} for label in settings.histories or histories}

@@ -16,6 +16,7 @@ NOISES = [1e-1, 1e-2, 1e-3]
 class Settings:
     dataset: str
     seeds: int
+    paper_splits: bool = False  # split the data as the paper does; see docs/recipes.md
     examples: int
     tasks: int
     epochs: int  # in each task
@@ -75,6 +76,7 @@ PRESETS = {
         rates_alone=NINE_RATES,
         tuning_seeds=[100],
         extend=3,
+        paper_splits=True,
     ),
 }
 

@@ -36,6 +36,7 @@ def cosine(steps: int) -> dict[str, Any]:
 class Settings:
     dataset: str
     seeds: int
+    paper_splits: bool = False  # split the data as the paper does; see docs/recipes.md
     examples: int | None = None  # the most to train on; by default all
     tasks: int
     epochs: int  # in each task
@@ -105,6 +106,7 @@ PRESETS = {
         rates_alone=NINE_RATES,
         tuning_seeds=[100],
         extend=3,
+        paper_splits=True,
     ),
 }
 

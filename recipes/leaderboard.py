@@ -28,43 +28,54 @@ ACTIVATIONS = {
 STRENGTHS = [1e-2, 1e-3, 1e-4]
 
 
-class Method(NamedTuple):
+class MethodGrid(NamedTuple):
     """A method's name, the setting to tune with its three values, and any that are fixed."""
 
     name: str
-    key: str | None = None
+    tuned: str | None = None
     values: Sequence[float] = ()
     fixed: Mapping[str, Any] = {}
 
 
 METHODS = {  # ‡ marks those that are told where tasks end
-    "L2": Method("l2", "l2", [1e-3, 1e-4, 1e-5]),
-    "L2 init": Method("l2_init", "strength", STRENGTHS),
-    "Spectral": Method("spectral", "strength", STRENGTHS),
-    "Parseval": Method("parseval", "strength", STRENGTHS),
-    "Wasserstein": Method("wasserstein", "strength", [1e-1, 1e-2, 1e-3]),
-    "ReDo": Method(
-        "redo", "threshold", [0, 0.01, 0.1], fixed={"period": 200, "zero_moments": False}
+    "L2": MethodGrid("l2", tuned="l2", values=[1e-3, 1e-4, 1e-5]),
+    "L2 init": MethodGrid("l2_init", tuned="strength", values=STRENGTHS),
+    "Spectral": MethodGrid("spectral", tuned="strength", values=STRENGTHS),
+    "Parseval": MethodGrid("parseval", tuned="strength", values=STRENGTHS),
+    "Wasserstein": MethodGrid("wasserstein", tuned="strength", values=[1e-1, 1e-2, 1e-3]),
+    "ReDo": MethodGrid(
+        "redo",
+        tuned="threshold",
+        values=[0, 0.01, 0.1],
+        fixed={"period": 200, "zero_moments": False},
     ),
-    "Continual backprop": Method("continual_backprop", "replacement_rate", STRENGTHS),
-    "Weight resets": Method(
-        "selective_reinitialization", "share", [0.2, 0.05, 0.01], fixed={"period": 200}
+    "Continual backprop": MethodGrid(
+        "continual_backprop", tuned="replacement_rate", values=STRENGTHS
     ),
-    "Shrink and perturb": Method("shrink_and_perturb", "perturb", [3e-2, 1e-2, 3e-3]),
-    "Streaming EWC": Method("streaming_ewc", "strength", [100, 1, 0.01]),
-    "UPGD": Method("upgd", "noise", [1e-2, 1e-3, 1e-4], fixed={"weight_decay": 1e-3}),
-    "Weight clipping": Method("weight_clipping", "factor", [1, 2, 4]),
-    "Normalize and project": Method("normalize_and_project", "period", [1, 10, 100]),
-    "Hare and tortoise": Method(
-        "hare_and_tortoise", "momentum", [0.8, 0.9, 0.99], fixed={"period": 100}
+    "Weight resets": MethodGrid(
+        "selective_reinitialization", tuned="share", values=[0.2, 0.05, 0.01], fixed={"period": 200}
     ),
-    "FIRE ‡": Method("fire", "iterations", [5, 10, 20]),
-    "DASH ‡": Method("dash", "floor", [0.1, 0.3, 0.5]),
-    "Shrink per task ‡": Method(
-        "shrink_and_perturb", "shrink", [0.2, 0.4, 0.8], fixed={"every": "task"}
+    "Shrink and perturb": MethodGrid(
+        "shrink_and_perturb", tuned="perturb", values=[3e-2, 1e-2, 3e-3]
     ),
-    "Optimizer reset ‡": Method("reset_optimizer"),
-    "Fresh network ‡": Method("fresh_network"),
+    "Streaming EWC": MethodGrid("streaming_ewc", tuned="strength", values=[100, 1, 0.01]),
+    "UPGD": MethodGrid(
+        "upgd", tuned="noise", values=[1e-2, 1e-3, 1e-4], fixed={"weight_decay": 1e-3}
+    ),
+    "Weight clipping": MethodGrid("weight_clipping", tuned="factor", values=[1, 2, 4]),
+    "Normalize and project": MethodGrid(
+        "normalize_and_project", tuned="period", values=[1, 10, 100]
+    ),
+    "Hare and tortoise": MethodGrid(
+        "hare_and_tortoise", tuned="momentum", values=[0.8, 0.9, 0.99], fixed={"period": 100}
+    ),
+    "FIRE ‡": MethodGrid("fire", tuned="iterations", values=[5, 10, 20]),
+    "DASH ‡": MethodGrid("dash", tuned="floor", values=[0.1, 0.3, 0.5]),
+    "Shrink per task ‡": MethodGrid(
+        "shrink_and_perturb", tuned="shrink", values=[0.2, 0.4, 0.8], fixed={"every": "task"}
+    ),
+    "Optimizer reset ‡": MethodGrid("reset_optimizer"),
+    "Fresh network ‡": MethodGrid("fresh_network"),
 }
 
 
@@ -72,6 +83,7 @@ METHODS = {  # ‡ marks those that are told where tasks end
 class Settings:
     dataset: str
     seeds: int
+    paper_splits: bool = False  # split the data as the paper does; see docs/recipes.md
     online_tasks: int
     online_examples: int
     random_tasks: int  # before the true labels return
@@ -112,6 +124,7 @@ PRESETS = {
         epochs=60,
         tuning_seeds=[100],
         extend=2,
+        paper_splits=True,
     ),
 }
 
@@ -190,7 +203,7 @@ def entries(settings: Settings, optimizer: dict[str, Any]) -> dict[str, Any]:
     for label, method in METHODS.items():
         variants[label] = {
             "methods": [{"name": method.name, **method.fixed}],
-            "grid": grid(f"methods.{method.key}", method.values) if method.key else rate_grid,
+            "grid": grid(f"methods.{method.tuned}", method.values) if method.tuned else rate_grid,
         }
     variants["Normalize and project"]["model"] = {"normalization": "layer"}
     if optimizer["name"] != "sgd":

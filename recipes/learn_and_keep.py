@@ -13,6 +13,7 @@ from keras_plastic_launcher import run_recipe
 class Settings:
     dataset: str | dict[str, Any]
     seeds: int
+    paper_splits: bool = False  # split the data as the paper does; see docs/recipes.md
     examples: int | None = None  # the most to train on; by default all
     tasks: int
     capacity: int  # of the replay memory
@@ -47,6 +48,7 @@ PRESETS = {
         rates=[0.1, 0.03, 0.01],
         tuning_seeds=[100],
         extend=2,
+        paper_splits=True,
     ),
 }
 

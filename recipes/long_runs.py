@@ -17,13 +17,14 @@ ACTIVATIONS = {"ReLU": "relu", "Deep Fourier": "fourier", "Stable Fourier": "sta
 class Settings:
     dataset: str
     seeds: int
+    paper_splits: bool = False  # split the data as the paper does; see docs/recipes.md
     tasks: int  # of the online test, and of random labels
 
 
 PRESETS = {
     "quick": Settings(dataset="fashion_mnist_small", seeds=2, tasks=20),
     "medium": Settings(dataset="fashion_mnist", seeds=3, tasks=200),
-    "paper": Settings(dataset="mnist", seeds=10, tasks=800),
+    "paper": Settings(dataset="mnist", seeds=10, tasks=800, paper_splits=True),
 }
 
 

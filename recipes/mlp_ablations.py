@@ -19,6 +19,7 @@ NORMS = {"": "none", " + layer norm": "layer", " + linearized layer norm": "line
 class Settings:
     dataset: str
     seeds: int
+    paper_splits: bool = False  # split the data as the paper does; see docs/recipes.md
     examples: int
     tasks: int
     epochs: int  # in each task
@@ -58,6 +59,7 @@ PRESETS = {
         batch_size=256,
         width=256,
         widths=[32, 64, 128, 256, 512],
+        paper_splits=True,
     ),
 }
 

@@ -14,6 +14,7 @@ FLAGS = SEARCH_FLAGS | {"--prior": {"help": "a name or an architecture, in place
 class Settings:
     dataset: str
     seeds: int
+    paper_splits: bool = False  # split the data as the paper does; see docs/recipes.md
     prior: str | None = None  # by default the best of a search on the first task
     trials: int  # of a search
     max_flops: float | None = None  # by default no limit
@@ -64,6 +65,7 @@ PRESETS = {
         max_features=20000,
         reward="adam",
         space="paper",
+        paper_splits=True,
     ),
 }
 

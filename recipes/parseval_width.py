@@ -10,6 +10,7 @@ from keras_plastic_launcher import run_recipe
 class Settings:
     dataset: str
     seeds: int
+    paper_splits: bool = False  # split the data as the paper does; see docs/recipes.md
     examples: int
     tasks: int
     widths: tuple[int, ...] = (32, 128, 256)
@@ -19,7 +20,7 @@ class Settings:
 PRESETS = {
     "quick": Settings(dataset="fashion_mnist_small", seeds=2, examples=1280, tasks=4),
     "medium": Settings(dataset="fashion_mnist", seeds=3, examples=1280, tasks=10),
-    "paper": Settings(dataset="mnist", seeds=10, examples=25600, tasks=100),
+    "paper": Settings(dataset="mnist", seeds=10, examples=25600, tasks=100, paper_splits=True),
 }
 
 

@@ -12,6 +12,7 @@ ALL_OF_MNIST = {"name": "mnist", "validation": 1000, "validation_from": "test"}
 class Settings:
     dataset: str | dict[str, Any]
     seeds: int
+    paper_splits: bool = False  # split the data as the paper does; see docs/recipes.md
     examples: int | None = None  # the most to train on; by default all
     tasks: int
     learning_rate: float  # a higher rate loses plasticity sooner
@@ -32,7 +33,9 @@ PRESETS = {
         tasks=100,
         learning_rate=0.01,
     ),
-    "paper": Settings(dataset=ALL_OF_MNIST, seeds=10, tasks=800, learning_rate=0.003),
+    "paper": Settings(
+        dataset=ALL_OF_MNIST, seeds=10, tasks=800, learning_rate=0.003, paper_splits=True
+    ),
 }
 
 

@@ -13,13 +13,14 @@ FUNCTIONS = Path(__file__).absolute().parent / "functions" / "deep_priors.py"
 class Settings:
     dataset: str
     seeds: int
+    paper_splits: bool = False  # split the data as the paper does; see docs/recipes.md
     epochs: int  # where every weight is trained
 
 
 PRESETS = {
     "quick": Settings(dataset="fashion_mnist_small", seeds=2, epochs=5),
     "medium": Settings(dataset="fashion_mnist", seeds=3, epochs=5),
-    "paper": Settings(dataset="fashion_mnist", seeds=10, epochs=30),
+    "paper": Settings(dataset="fashion_mnist", seeds=10, epochs=30, paper_splits=True),
 }
 
 

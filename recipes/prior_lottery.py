@@ -17,6 +17,7 @@ FLAGS = SEARCH_FLAGS | {
 class Settings:
     dataset: str
     seeds: int
+    paper_splits: bool = False  # split the data as the paper does; see docs/recipes.md
     of_each_rank: int  # how many of the worst, of the median and of the best priors
     trained: bool = False  # also train every weight
     epochs: int  # of that training
@@ -76,6 +77,7 @@ PRESETS = {
         max_features=20000,
         reward="adam",
         space="paper",
+        paper_splits=True,
     ),
 }
 

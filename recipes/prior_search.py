@@ -22,6 +22,7 @@ FOLDER_SETTINGS = ["classes"]
 class Settings:
     dataset: str
     seeds: int
+    paper_splits: bool = False  # split the data as the paper does; see docs/recipes.md
     classes: list[int] | None = None  # the only ones that the searches see; the test has all
     trials: int  # of a search
     max_flops: float | None = None  # by default no limit
@@ -73,6 +74,7 @@ PRESETS = {
         max_features=20000,
         reward="adam",
         space="paper",
+        paper_splits=True,
     ),
 }
 

@@ -20,6 +20,7 @@ ACTIVATIONS = {
 class Settings:
     dataset: str
     seeds: int
+    paper_splits: bool = False  # split the data as the paper does; see docs/recipes.md
     examples: int
     tasks: int
     epochs: int  # in each task
@@ -58,6 +59,7 @@ PRESETS = {
         batch_size=256,
         width=256,
         variants=list(ACTIVATIONS),
+        paper_splits=True,
     ),
 }
 

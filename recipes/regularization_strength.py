@@ -17,6 +17,7 @@ COSINE = {  # a rate that falls to 0 in each task, and then starts again
 class Settings:
     dataset: str
     seeds: int
+    paper_splits: bool = False  # split the data as the paper does; see docs/recipes.md
     examples: int | None = None  # the most to train on; by default all
     tasks: int
     epochs: int  # in each task
@@ -66,6 +67,7 @@ PRESETS = {
         rates=[5e-3, 1e-3, 5e-4],
         tuning_seeds=[100],
         extend=3,
+        paper_splits=True,
     ),
 }
 

@@ -14,6 +14,7 @@ from keras_plastic_launcher import run_recipe
 class Settings:
     dataset: str
     seeds: int
+    paper_splits: bool = False  # split the data as the paper does; see docs/recipes.md
     tasks: int
     width: int
 
@@ -21,7 +22,7 @@ class Settings:
 PRESETS = {
     "quick": Settings(dataset="fashion_mnist_small", seeds=2, tasks=20, width=64),
     "medium": Settings(dataset="fashion_mnist", seeds=3, tasks=40, width=64),
-    "paper": Settings(dataset="mnist", seeds=10, tasks=100, width=256),
+    "paper": Settings(dataset="mnist", seeds=10, tasks=100, width=256, paper_splits=True),
 }
 
 

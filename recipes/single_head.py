@@ -40,6 +40,7 @@ FOLDER_SETTINGS = ["protocol"]
 class Settings:
     usual_dataset: str | None = None  # by default the protocol's
     seeds: int
+    paper_splits: bool = False  # split the data as the paper does; see docs/recipes.md
     protocol: str = "fashion"
     prior: str | None = None  # by default the best of a search on the first task
     trials: int  # of a search
@@ -88,7 +89,9 @@ PRESETS = {
         examples=2000,
         reward="ridge",
     ),
-    "paper": Settings(seeds=10, trials=2500, max_features=20000, reward="adam", space="paper"),
+    "paper": Settings(
+        seeds=10, trials=2500, max_features=20000, reward="adam", space="paper", paper_splits=True
+    ),
 }
 
 

@@ -13,6 +13,7 @@ from keras_plastic_launcher import run_recipe
 class Settings:
     dataset: str
     seeds: int
+    paper_splits: bool = False  # split the data as the paper does; see docs/recipes.md
     examples: int | None = None  # the most to train on; by default all
     epochs: int  # in each task
     width: int  # the channels of the first stage
@@ -49,6 +50,7 @@ PRESETS = {
         prior="photos",
         rates=[0.1, 0.03, 0.01],
         tuning_seeds=[100],
+        paper_splits=True,
     ),
 }
 

@@ -31,6 +31,7 @@ NINE_RATES = [1e-2, 5e-3, 3e-3, 2e-3, 1e-3, 5e-4, 3e-4, 2e-4, 1e-4]
 class Settings:
     dataset: str | dict[str, Any]
     seeds: int
+    paper_splits: bool = False  # split the data as the paper does; see docs/recipes.md
     examples: int | None = None  # the most to train on; by default all
     epochs: int  # in each task
     batch_size: int
@@ -64,6 +65,7 @@ PRESETS = {
         width=64,
         tuning_seeds=[100],
         extend=2,
+        paper_splits=True,
     ),
 }
 

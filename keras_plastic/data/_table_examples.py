@@ -170,7 +170,8 @@ class _Reader:
 
     def _find_roles(self, table: Table) -> _Roles:
         request, options, schema = self._request, self._options, self.schema
-        inputs = {table.find(name) for name in (schema.names if schema else options.columns or ())}
+        input_names = schema.names if schema else options.columns
+        inputs = {table.find(name) for name in input_names or ()}
 
         label = None
         wanted = options.label_column or (schema.label_column if schema else None)

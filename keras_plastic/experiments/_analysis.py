@@ -22,8 +22,8 @@ COSTS = "seconds", "stored_bytes"
 _OPTIONS = ("baseline", "metric", "select", "over", "along", "also")
 _TABLE_ONLY_OPTIONS = ("colours", "minimize", "step_label")  # which `report` has no argument for
 _LOWER_IS_BETTER = ("loss", "loss_seen", "dead_fraction", "dormant_fraction", "forgetting")
-_DATA_BY_SEED = ("random_labels", "slowly_changing_regression")
-_TEST_FIGURES = ("test", "earlier")
+_DATA_BY_SEED = ("random_labels", "slowly_changing_regression")  # streams that draw their own data
+_TEST_FIGURES = ("test", "earlier")  # how the metrics begin that come from the test split
 
 
 class Group(NamedTuple):
@@ -235,7 +235,7 @@ class Comparison:
         metric = options.get("metric", self._default_metric(records))
         self.metric = checks.choice("metric", metric, self.metrics)
         self.select = options.get("select", self._default_select())
-        self._minimize = options.get("minimize", self.select.endswith(_LOWER_IS_BETTER))
+        self.minimize = options.get("minimize", self.select.endswith(_LOWER_IS_BETTER))
         also = options.get("also", self._default_also(records))
         self.also = [name for name in also if name != self.metric]
         if rows:
@@ -300,9 +300,12 @@ class Comparison:
         for name in self.also:
             checks.choice("also", name, [*self.metrics, *COSTS, *self._transfer_metrics()])
         if self.tuned and self.select not in self.metrics:
+            others = [name for name in self.metrics if not name.startswith(_TEST_FIGURES)]
+            remedy = (
+                f"Give `select` as one of {', '.join(others)}." if others else "Measure it too."
+            )
             raise ValueError(
-                f"Settings are chosen on {self.select}, which these runs lack. Give `select` as "
-                f"one of {', '.join(m for m in self.metrics if not m.startswith(_TEST_FIGURES))}."
+                f"Settings are chosen on {self.select}, which these runs lack. {remedy}"
             )
         if self.select not in self.metrics and self.select != self._default_select():
             checks.choice("select", self.select, [*self.metrics, *METRICS])
@@ -324,7 +327,7 @@ class Comparison:
         return _Rank(
             has_no_score=not scores,
             diverged_share=diverged / max(1, diverged + len(scores)),
-            score=mean if self._minimize else -mean,
+            score=mean if self.minimize else -mean,
         )
 
     def same_tasks(self) -> bool:

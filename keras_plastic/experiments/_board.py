@@ -47,6 +47,9 @@ def entry_of(label: str, tests: dict[str, Candidate], columns: dict[str, Any]) -
             continue
         for seed in candidate.seeds("done"):
             values = candidate.curve(seed, column["metric"])[column["start"] : column["stop"]]
+            if (column["start"], column["stop"]) == (-1, None):  # a function may return it
+                last = candidate.scores(column["metric"], "last")
+                values = [last[seed]] if seed in last else []
             if not values:
                 raise ValueError(f"The runs of {label!r} have no value for {title!r}: {column}")
             scores[title].append(float(np.mean(values)))
@@ -117,5 +120,5 @@ def table_of(
     if any("‡" in entry.label for entry in entries):
         notes.append("‡ It is told where tasks end.")
     if any(entry.incomplete for entry in entries):
-        notes.append("† A seed diverged or failed, so the figure flatters, and is ranked as 0.")
+        notes.append("† A seed diverged, failed or has not run, so the figure is ranked as 0.")
     return ReportTable.of(columns, " ".join(notes))

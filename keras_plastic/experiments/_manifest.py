@@ -59,13 +59,19 @@ class Manifest:
     def started_runs(self, out: Path) -> list[PlannedRun]:
         return [run for run in self.runs if RunFolder(out / run.folder).has_work()]
 
-    def store(self, out: Path, *, keep_threads: bool) -> "Manifest":
+    def check_against(self, out: Path, root: Path) -> None:
+        """Refuses runs that cannot join those in `out`. Files are named relative to `root`."""
+        earlier = Manifest.read(out)
+        if earlier:
+            self._refuse_changes(earlier, earlier.started_runs(out), out, root)
+
+    def store(self, out: Path, root: Path, *, keep_threads: bool) -> "Manifest":
         """Writes it, joined with the runs that `out` already holds. Needs `sweep_lock`."""
         joined = self
         earlier = Manifest.read(out)
         started = earlier.started_runs(out) if earlier else []
         if earlier and started:
-            self._refuse_changes(earlier, started, out)
+            self._refuse_changes(earlier, started, out, root)
             runs = {run.folder: run for run in [*started, *self.runs]}
             # Variants keep their order, and with it their colours.
             labels = list(dict.fromkeys(run.label for run in [*earlier.runs, *self.runs]))
@@ -78,7 +84,9 @@ class Manifest:
         formats.write_json(out / "sweep.json", "sweep", dataclasses.asdict(joined))
         return joined
 
-    def _refuse_changes(self, earlier: "Manifest", started: list[PlannedRun], out: Path) -> None:
+    def _refuse_changes(
+        self, earlier: "Manifest", started: list[PlannedRun], out: Path, root: Path
+    ) -> None:
         """Refuses new runs that cannot be compared with the old, which stay in the report."""
         by_point = {PurePosixPath(run.folder).parent: run for run in self.runs}
         by_label = {run.label: run for run in self.runs}
@@ -86,6 +94,7 @@ class Manifest:
             point = PurePosixPath(old.folder).parent
             new = by_point.get(point, by_label.get(old.label))
             if new:
+                _refuse_another_file(old.config, new.config, out / point, root)
                 sides = [result_settings(run.config, seed=False) for run in (old, new)]
                 if point not in by_point:  # they may differ in what is tuned, and in nothing else
                     for key, value in (old.settings | new.settings).items():
@@ -96,6 +105,16 @@ class Manifest:
             changes = differences(*sides)
             if changes:
                 raise changed_run_error(out / point, changes)
+
+
+def _refuse_another_file(
+    old: dict[str, Any], new: dict[str, Any], folder: Path, root: Path
+) -> None:
+    """A function's file may move. If the old one is still there and differs, it is another."""
+    names = [config.get("function", {}).get("name", "") for config in (old, new)]
+    before, now = (root / Path(name.rpartition(":")[0]).expanduser() for name in names)
+    if before.is_file() and now.is_file() and before.read_bytes() != now.read_bytes():
+        raise changed_run_error(folder, [f"function.name: {names[0]!r} -> {names[1]!r}"])
 
 
 def sweep_lock(out: Path) -> contextlib.AbstractContextManager[Any]:
@@ -155,7 +174,7 @@ class Board:
         return cls(
             tests=tests,
             columns={title: _checked_column(title, columns[title], tests) for title in columns},
-            published=config.get("published", {}),
+            published=_checked_published(config.get("published", {}), len(columns)),
         )
 
     @classmethod
@@ -185,6 +204,18 @@ class Board:
         count = len(self.labels())
         complete = all(len(test["variants"]) == count for test in self.tests.values())
         return complete and not self.published
+
+
+def _checked_published(published: Any, columns: int) -> dict[str, list[float | None]]:
+    is_table = isinstance(published, dict)
+    if not is_table or not all(
+        isinstance(row, list) and len(row) == columns for row in published.values()
+    ):
+        raise ValueError(
+            f"`published` must give each label a list with a figure for each of the {columns} "
+            f"columns. Received: {checks.shown(published)}"
+        )
+    return dict(published)
 
 
 def _checked_column(title: str, column: Any, tests: dict[str, Any]) -> dict[str, Any]:

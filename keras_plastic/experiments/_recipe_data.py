@@ -22,7 +22,7 @@ class RecipeData:
     Args:
         usual: The preset's data set: a name, a table, or None if the experiment makes its own.
         chosen: What the user gave in its place, if anything.
-        paper: Whether the preset is "paper", which splits the data as the papers do.
+        paper: The preset's `paper_splits`: whether to split the data as the papers do.
 
     Attributes:
         name: The data set's name or path.

@@ -79,7 +79,7 @@ class Recipe:
             preset = next(iter(self.presets))
         settings = self.presets[checks.choice("preset", preset, self.presets)]
         settings = dataclasses.replace(settings, **(changes or {}))
-        data = RecipeData(settings.dataset, dataset, paper=preset == "paper")
+        data = RecipeData(settings.dataset, dataset, paper=getattr(settings, "paper_splits", False))
         config = {"seeds": settings.seeds, **_without_none(self.experiment(settings, data))}
         words = [self.name]
         for name in self.folder_settings:

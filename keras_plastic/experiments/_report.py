@@ -106,8 +106,15 @@ def _report_sweep(folder: Path, target: Path, options: dict[str, Any]) -> Report
     runs, manifest, read = open_runs(folder)
     if manifest:
         comparison = Comparison(runs, manifest.report | options, manifest.tuning_seeds)
+        if "minimize" in manifest.report and options:
+            # It was said of the figure that the sweep chooses by, and holds for no other.
+            declared = Comparison(runs, manifest.report, manifest.tuning_seeds)
+            if declared.select != comparison.select:
+                others = {key: value for key, value in manifest.report.items() if key != "minimize"}
+                comparison = Comparison(runs, others | options, manifest.tuning_seeds)
         commands = manifest.commands
     else:
+        _refuse_tuned_sweeps_below(folder)
         comparison = Comparison(runs, options, read=read)
         commands = [config.get("command") for config in comparison.configs]
     rows = [comparison.row(candidate) for candidate in comparison.chosen.values()]
@@ -122,6 +129,17 @@ def _report_sweep(folder: Path, target: Path, options: dict[str, Any]) -> Report
         file_io.write_text(target / "report.html", html)
     text += f"\nFigures, tables and report.html are in {target}"
     return Report(rows=rows, metric=comparison.metric, folder=target, _text=text)
+
+
+def _refuse_tuned_sweeps_below(folder: Path) -> None:
+    """As separate runs, their tuning seeds and rejected settings would be reported too."""
+    for file in sorted(folder.rglob("sweep.json")):
+        manifest = Manifest.read(file.parent)
+        if manifest and manifest.tuning_seeds:
+            raise ValueError(
+                f"{folder} holds tuned sweeps, such as {file.parent}. Report each by itself. If "
+                "they are a board's, run its recipe again, which repeats no run."
+            )
 
 
 def _report_board(board: Board, folder: Path, target: Path, *, sweeps_below: Path) -> Report:

@@ -83,6 +83,7 @@ def sweep(
     for name, test in sweeps_of(content).items():  # a mistake in the last must not wait its turn
         test, _ = read_config(test, overrides)
         sweeps[name] = _Sweep(test, root, overrides, out / name, execution)
+        sweeps[name].check_folder()
     Board.planned(content, {name: test.config for name, test in sweeps.items()}).store(out)
     return [run for test in sweeps.values() for run in test.run()]
 
@@ -135,6 +136,10 @@ class _Sweep:
             labels = dict.fromkeys(run.label for run in self._asked)
             checks.choice("report.baseline", self._report["baseline"], labels)
 
+    def check_folder(self) -> None:
+        """Refuses settings that differ from those of the runs that its folder holds."""
+        self._manifest(self._tuning.first_round()).check_against(self._out, self._root)
+
     def run(self) -> list[RunStatus]:
         tuning = self._tuning
         tuning.restore_added_values(self._out)
@@ -164,7 +169,10 @@ class _Sweep:
         out = self._out
         slurm = self._execution.slurm
         with sweep_lock(out):
-            threads = self._store_manifest(runs).threads
+            manifest = self._manifest(runs)
+            threads = manifest.store(
+                out, self._root, keep_threads="threads" not in self.config
+            ).threads
             left = self._left(runs)
             jobs = [self._job(run) for run in left]
             for run in statuses(out, left):
@@ -181,12 +189,12 @@ class _Sweep:
                 time.sleep(_SLURM_POLL_SECONDS)
         return statuses(out, runs)
 
-    def _store_manifest(self, runs: list[PlannedRun]) -> Manifest:
+    def _manifest(self, runs: list[PlannedRun]) -> Manifest:
         if self._tuning.seeds:
             # The report orders variants by their first runs, and takes the first as its baseline.
             labels = variant_labels(self.config)
             runs = sorted(runs, key=lambda run: labels.index(run.label))
-        manifest = Manifest(
+        return Manifest(
             runs=runs,
             threads=self._threads,
             report=self._report,
@@ -194,7 +202,6 @@ class _Sweep:
             tuning_seeds=self._tuning.seeds,
             commands=[command_line()],
         )
-        return manifest.store(self._out, keep_threads="threads" not in self.config)
 
     def _job(self, run: PlannedRun) -> Job:
         return Job(

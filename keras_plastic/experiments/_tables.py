@@ -278,7 +278,8 @@ def _notes(comparison: Comparison, rows: list[dict[str, Any]]) -> list[str]:
     if comparison.tuned:
         criterion = title_of(comparison.select).lower().removesuffix(" (%)")
         where = ", with other seeds" if comparison.tuning_seeds else ""
-        notes.append(f"Settings chosen on {criterion}{where}.")
+        direction = " (the lowest)" if comparison.minimize else ""
+        notes.append(f"Settings chosen on {criterion}{direction}{where}.")
     edges = [f"{label} ({key.rpartition('.')[2]})" for label, key in comparison.edges()]
     if edges:
         notes.append(f"At an edge of the grid, so a wider one may do better: {', '.join(edges)}.")

@@ -63,11 +63,13 @@ class Tuning:
 
     def first_round(self) -> list[PlannedRun]:
         """Returns the tuning runs, and the reported runs of the variants with nothing to tune."""
-        return [
-            run
-            for run in self.planned
-            if (run.seed in self.seeds) == (self._group(run) in self._tuned)
-        ]
+        runs = []
+        for run in self.planned:
+            is_trial = run.seed in self.seeds
+            is_tuned = self._group(run) in self._tuned
+            if (is_tuned and is_trial) or (not is_tuned and not is_trial):
+                runs.append(run)
+        return runs
 
     def restore_added_values(self, out: Path) -> None:
         """Adds the values by which an earlier call extended the grids."""

@@ -105,7 +105,9 @@ def _embeddings(
         return _embed_photos(kp.data.load(dataset), model, per_class)
 
     counts = [str(count) for count in per_class or []]
-    return sweep_cache.cached(run, "-".join([Path(dataset).stem, *counts]), compute)
+    return sweep_cache.cached(
+        run, "-".join([Path(dataset).stem, *counts]), compute, encoder, dataset
+    )
 
 
 def _embed_intents(file: str, encoder: keras.Model) -> dict[str, Any]:

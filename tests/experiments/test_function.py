@@ -303,3 +303,50 @@ def test_a_mistake_in_a_board_is_named_before_anything_runs(changes, message):
     with pytest.raises(ValueError, match=message):
         kp.experiments.sweep(BOARD | changes, "out")
     assert not Path("out").exists()
+
+
+def test_a_checkpoint_from_before_the_first_row_is_not_resumed_with_other_arguments():
+    Path("early.py").write_text("def f(run, a):\n    (run.folder / 'mine').touch()\n    1 / 0\n")
+    with pytest.raises(ZeroDivisionError):
+        kp.experiments.run({"function": {"name": "early.py:f", "a": 1}}, "run")
+    with pytest.raises(ValueError, match="function.a: 1 -> 2"):
+        kp.experiments.run({"function": {"name": "early.py:f", "a": 2}}, "run")
+
+
+@pytest.mark.slow
+def test_another_file_of_the_same_name_adds_no_seed():
+    for version in (1, 2):
+        Path(f"v{version}").mkdir()
+        Path(f"v{version}/m.py").write_text(f"def g():\n    return {{'score': {version}}}\n")
+    kp.experiments.sweep({"seeds": 1, "function": "v1/m.py:g"}, "out", cores=1)
+    with pytest.raises(ValueError, match="'v1/m.py:g' -> 'v2/m.py:g'"):
+        kp.experiments.sweep({"seeds": 2, "function": "v2/m.py:g"}, "out", cores=1)
+
+
+@pytest.mark.slow
+def test_minimize_holds_only_for_its_own_figure_and_tuning_runs_are_never_reported():
+    Path("two.py").write_text("def f(rate):\n    return {'error': rate, 'reward': 1 - rate}\n")
+    config = {"function": "two.py:f", "grid": {"function.rate": [0.25, 0.75]}, "seeds": 1}
+    config |= {"tuning_seeds": [9], "report": {"minimize": True}}
+    kp.experiments.sweep(config, "above/out", cores=1)
+    for metric, mean in (("error", 0.25), ("reward", 0.75)):
+        assert kp.experiments.report("above/out", metric=metric).rows[0]["mean"] == mean
+    with pytest.raises(ValueError, match="holds tuned sweeps"):
+        kp.experiments.report("above")
+
+
+@pytest.mark.slow
+def test_a_board_shows_what_a_function_returns_and_survives_a_refused_change():
+    Path("r.py").write_text(
+        "def f(run, top):\n    run.log({'test_accuracy': 0.1})\n    return {'test_accuracy': top}\n"
+    )
+    board = {"tests": {"t": {}}, "columns": {"C": {"test": "t", "metric": "test_accuracy"}}}
+    first = board | {"function": {"name": "r.py:f", "top": 0.75}, "seeds": [0]}
+    kp.experiments.sweep(first, "out", cores=1)
+    with pytest.raises(ValueError, match="other settings"):
+        kp.experiments.sweep(
+            first | {"function": {"name": "r.py:f", "top": 1}, "seeds": [5]}, "out"
+        )
+    with pytest.raises(ValueError, match="a figure for each of the 1 columns"):
+        kp.experiments.sweep(first | {"published": {"A": 71.2}}, "out")
+    assert kp.experiments.report("out").rows[0]["columns"]["C"][0] == 0.75

@@ -97,7 +97,7 @@ def test_the_users_augmentation_follows_the_seed_alone(make):
         for seed in (0, 0, 1)
     )
     x, y = seen(first)
-    np.testing.assert_array_equal(again.block(2, 2)[0].reshape(-1, 1), x[120:])
+    np.testing.assert_array_equal(examples_of(again).block(2, 2)[0].reshape(-1, 1), x[120:])
     np.testing.assert_array_equal(x[:, 0].round() % 6, y)
     noise, others = (each - each.round() for each in (x, seen(other)[0]))
     assert noise.std() == pytest.approx(0.01, rel=0.2)

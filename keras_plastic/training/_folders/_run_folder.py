@@ -13,6 +13,15 @@ import filelock
 from keras_plastic import formats
 from keras_plastic._base import file_io
 
+_BOOKKEEPING = (
+    "config.json",
+    "status.json",
+    "metrics.jsonl",
+    "lock",
+    "log.txt",
+    "error.txt",
+    "slurm_job.txt",
+)
 _LOCK_SECONDS = 1.0  # outlasts another process's look at whether the run is alive
 
 
@@ -74,7 +83,13 @@ class RunFolder:
             return True
         checkpoints = self.checkpoints.glob("step-*.npz")
         has_trained = any(path.stem.strip("step-0") for path in checkpoints)  # one after step 0
-        return has_trained or bool(self.rows())
+        return has_trained or bool(self.rows()) or self._has_files_of_a_function()
+
+    def _has_files_of_a_function(self) -> bool:
+        """A user's function may have saved a checkpoint, which other arguments must not resume."""
+        if "function" not in (self.config() or {}).get("settings", {}):
+            return False
+        return any(path.name not in _BOOKKEEPING for path in self.path.iterdir())
 
     def create(self, config: dict[str, Any]) -> None:
         """Start a run here. Refuse a folder in which that would overwrite someone's files."""
