@@ -209,10 +209,10 @@ class Board:
 def _checked_published(published: Any, columns: int) -> dict[str, list[float | None]]:
     is_table = isinstance(published, dict)
     if not is_table or not all(
-        isinstance(row, list) and len(row) == columns for row in published.values()
+        isinstance(row, list) and len(row) <= columns for row in published.values()
     ):
         raise ValueError(
-            f"`published` must give each label a list with a figure for each of the {columns} "
+            f"`published` must give each label a list of figures, in the order of the {columns} "
             f"columns. Received: {checks.shown(published)}"
         )
     return dict(published)

@@ -347,6 +347,6 @@ def test_a_board_shows_what_a_function_returns_and_survives_a_refused_change():
         kp.experiments.sweep(
             first | {"function": {"name": "r.py:f", "top": 1}, "seeds": [5]}, "out"
         )
-    with pytest.raises(ValueError, match="a figure for each of the 1 columns"):
+    with pytest.raises(ValueError, match="in the order of the 1 columns"):
         kp.experiments.sweep(first | {"published": {"A": 71.2}}, "out")
     assert kp.experiments.report("out").rows[0]["columns"]["C"][0] == 0.75
