@@ -6,6 +6,7 @@ A script calls `prepare()` first and imports `keras_plastic` afterwards.
 
 import argparse
 import contextlib
+import dataclasses
 import gc
 import importlib.abc
 import importlib.util
@@ -22,7 +23,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-__all__ = ["SEARCH_FLAGS", "main", "plain_errors", "prepare", "run_recipe"]
+__all__ = ["SEARCH_FLAGS", "SearchSettings", "main", "plain_errors", "prepare", "run_recipe"]
 SEARCH_FLAGS: dict[str, dict[str, Any]] = {
     "--space": {
         "choices": ["extended", "layers", "paper"],
@@ -74,6 +75,33 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
     with plain_errors():
         return int(cli.main(arguments, start))
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class SearchSettings:
+    """The settings of a recipe that searches for a deep prior. `SEARCH_FLAGS` replace some."""
+
+    trials: int  # of a search
+    max_flops: float | None = None  # by default no limit
+    max_features: int
+    examples: int | None = None  # for a reward; by default the search's own number
+    reward: str
+    space: str | None = None  # by default the search's own
+    learner: str | None = None  # likewise
+    pure: bool = False  # only priors that look at no data
+
+    def search_options(self) -> dict[str, Any]:
+        """Returns the arguments of `kp.search.run`."""
+        return {
+            "max_trials": self.trials,
+            "max_flops": self.max_flops,
+            "max_features": self.max_features,
+            "examples": self.examples,
+            "reward": self.reward,
+            "space": self.space,
+            "learner": self.learner,
+            "calibrate": not self.pure,
+        }
 
 
 def run_recipe(recipe: dict[str, Any]) -> None:

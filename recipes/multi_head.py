@@ -4,39 +4,18 @@ import dataclasses
 from pathlib import Path
 from typing import Any
 
-from keras_plastic_launcher import SEARCH_FLAGS, run_recipe
+from keras_plastic_launcher import SEARCH_FLAGS, SearchSettings, run_recipe
 
 FUNCTIONS = Path(__file__).absolute().parent / "functions" / "deep_priors.py"
 FLAGS = SEARCH_FLAGS | {"--prior": {"help": "a name or an architecture, in place of the search"}}
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class Settings:
+class Settings(SearchSettings):
     dataset: str
     seeds: int
     paper_splits: bool = False  # split the data as the paper does; see docs/recipes.md
     prior: str | None = None  # by default the best of a search on the first task
-    trials: int  # of a search
-    max_flops: float | None = None  # by default no limit
-    max_features: int
-    examples: int | None = None  # for a reward; by default the search's own number
-    reward: str
-    space: str | None = None  # by default the search's own
-    learner: str | None = None  # likewise
-    pure: bool = False  # only priors that look at no data
-
-    def search_options(self) -> dict[str, Any]:
-        """Returns the arguments of `kp.search.run`."""
-        return {
-            "max_trials": self.trials,
-            "max_flops": self.max_flops,
-            "max_features": self.max_features,
-            "examples": self.examples,
-            "reward": self.reward,
-            "space": self.space,
-            "learner": self.learner,
-            "calibrate": not self.pure,
-        }
 
 
 PRESETS = {

@@ -7,7 +7,7 @@ import dataclasses
 from pathlib import Path
 from typing import Any
 
-from keras_plastic_launcher import SEARCH_FLAGS, run_recipe
+from keras_plastic_launcher import SEARCH_FLAGS, SearchSettings, run_recipe
 
 FUNCTIONS = Path(__file__).absolute().parent / "functions" / "deep_priors.py"
 FLAGS = SEARCH_FLAGS | {
@@ -19,33 +19,11 @@ FOLDER_SETTINGS = ["classes"]
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class Settings:
+class Settings(SearchSettings):
     dataset: str
     seeds: int
     paper_splits: bool = False  # split the data as the paper does; see docs/recipes.md
     classes: list[int] | None = None  # the only ones that the searches see; the test has all
-    trials: int  # of a search
-    max_flops: float | None = None  # by default no limit
-    max_features: int
-    examples: int | None = None  # for a reward; by default the search's own number
-    reward: str
-    space: str | None = None  # by default the search's own
-    learner: str | None = None  # likewise
-    pure: bool = False  # only priors that look at no data
-
-    def search_options(self) -> dict[str, Any]:
-        """Returns the arguments of `kp.search.run`."""
-        return {
-            "max_trials": self.trials,
-            "max_flops": self.max_flops,
-            "max_features": self.max_features,
-            "examples": self.examples,
-            "reward": self.reward,
-            "space": self.space,
-            "learner": self.learner,
-            "calibrate": not self.pure,
-            "classes": self.classes,
-        }
 
 
 PRESETS = {
@@ -85,7 +63,7 @@ def prior_search(settings: Settings, data: Any) -> dict[str, Any]:
     "Best" is the best reward. "Late" is the mean first reward of the last fifth of new priors.
     "Test" is that of the best prior with the exact head.
     """
-    search = settings.search_options()
+    search = {**settings.search_options(), "classes": settings.classes}
     return {
         "data": data.table_with_test_split(),
         "variants": {

@@ -72,6 +72,11 @@ def listing(names: Iterable[str], kind: str = "layers") -> str:
     return f"{', '.join(first)}, ... {names[-1]} ({len(names)} {kind})"
 
 
+def capitalized(text: str) -> str:
+    """Return the text with a capital first letter. `str.capitalize` would lower the rest."""
+    return text[:1].upper() + text[1:]
+
+
 def wrapped(line: str) -> str:
     """Wrap one item of a printed report, with a hanging indent. Names are never broken."""
     return textwrap.fill(

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from keras_plastic._base.text import capitalized
 from keras_plastic._base.types import Array
 from keras_plastic.data._cells import category_in, dates_in, is_gap, numbers_in
 from keras_plastic.data._options import ReadOptions, option
@@ -288,7 +289,7 @@ class ColumnReader:
     def _bad_cell(self, place: int, row: int, problem: str) -> ValueError:
         where = self._table.where(row)
         return ValueError(
-            f"{where[0].upper()}{where[1:]} has {self._table.columns[place][row]!r:.40} in "
+            f"{capitalized(where)} has {self._table.columns[place][row]!r:.40} in "
             f"{self._table.title(place)}, which {problem}"
         )
 

@@ -483,8 +483,10 @@ class _Reader:
 def _check_has_headings(table: Table) -> None:
     if not len(table) or not table.headings:
         raise ValueError(f"{table.name} needs a line of headings, and rows below it.")
+    if table.heading_line is None:  # the format has headings of its own
+        return
     fractions = [any(value % 1 for value in numbers_in(cell).values()) for cell in table.headings]
-    if table.heading_line is not None and sum(fractions) > len(fractions) / 2:
+    if sum(fractions) > len(fractions) / 2:
         raise ValueError(
             f"The first line of {table.name} holds numbers. Put a line of headings above it."
         )

@@ -10,7 +10,7 @@ import unicodedata
 from typing import Any, NamedTuple
 
 from keras_plastic._base.statistics import mean_and_error
-from keras_plastic._base.text import aligned, printable
+from keras_plastic._base.text import aligned, capitalized, printable
 from keras_plastic.experiments._analysis import Candidate, Comparison
 from keras_plastic.experiments._grid import settings_text
 from keras_plastic.experiments._status import ENDED, RunStatus
@@ -69,14 +69,9 @@ def title_of(metric: str) -> str:
         return _COSTS[metric]
     ending = next((ending for ending in _ENDINGS if metric.endswith(ending)), "")
     split, _, rest = metric.removesuffix(ending).partition("_")
-    words = _capitalized(f"{_SPLITS.get(split, split)} {rest.replace('_', ' ')}".strip())
+    words = capitalized(f"{_SPLITS.get(split, split)} {rest.replace('_', ' ')}".strip())
     unit = " (%)" if scale_of(metric) == 100 else ""
     return words + _ENDINGS.get(ending, "") + unit
-
-
-def _capitalized(text: str) -> str:
-    """Unlike `str.capitalize`, it leaves a name such as AUROC as it is."""
-    return text[:1].upper() + text[1:]
 
 
 class ReportColumn(NamedTuple):
@@ -198,7 +193,7 @@ def results_table(comparison: Comparison, rows: list[dict[str, Any]]) -> ReportT
             columns.append(ReportColumn(title_of(key), counts))
     for name in _text_names(rows):
         texts = [_texts_cell(row["texts"].get(name, {})) for row in rows]
-        columns.append(ReportColumn(_capitalized(name.replace("_", " ")), texts, numeric=False))
+        columns.append(ReportColumn(capitalized(name.replace("_", " ")), texts, numeric=False))
     columns += [
         ReportColumn("Diverged seeds", [_seeds(row["diverged"]) for row in rows], numeric=False),
         ReportColumn(
@@ -246,7 +241,7 @@ def _also_column(comparison: Comparison, rows: list[dict[str, Any]], name: str) 
         return ReportColumn(heading, cells)
     split = comparison.metric.partition("_")[0]
     if split in _SPLITS:  # the main figure's heading has named it
-        heading = _capitalized(heading.removeprefix(f"{_SPLITS[split]} "))
+        heading = capitalized(heading.removeprefix(f"{_SPLITS[split]} "))
     return ReportColumn(
         heading, [figure_text(name, mean, error, digits=1) for mean, error in figures]
     )

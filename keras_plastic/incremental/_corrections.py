@@ -60,14 +60,23 @@ def _each_photo_once(examples: Examples) -> Examples:
     examples = examples.select(examples.hashes() != 0)
     if not len(examples):
         raise ValueError(f"There is no image.{first_problem(examples.account.left_out)}")
+    return each_once(examples, [examples.labels], "{} and {} are one photo in two classes.")
+
+
+def each_once(examples: Examples, contents: list[Array | None], conflict: str) -> Examples:
+    """Keeps the first of the examples that share a hash.
+
+    Args:
+        examples: Known by their IDs, or by their files' content.
+        contents: Arrays in which examples with one hash must agree.
+        conflict: The error if two do not, with a place for each one's origin.
+    """
     _, firsts, groups = np.unique(examples.hashes(), return_index=True, return_inverse=True)
     first = firsts[groups]
-    if examples.labels is not None and (examples.labels != examples.labels[first]).any():
-        place = int((examples.labels != examples.labels[first]).argmax())
-        raise ValueError(
-            f"{examples.where(first[place])} and {examples.where(place)} are one photo in two "
-            "classes."
-        )
+    for content in contents:
+        if content is not None and (content != content[first]).any():
+            place = int((content != content[first]).argmax())
+            raise ValueError(conflict.format(examples.where(first[place]), examples.where(place)))
     return examples.select(first == np.arange(len(examples)))
 
 

@@ -146,7 +146,11 @@ def _learn_image_files(state: ClassifierState, examples: Examples) -> LearnResul
 def _learn_by_id(state: ClassifierState, examples: Examples) -> LearnResult:
     """A known ID whose row, label or weight has changed, or that is now held out, is corrected."""
     state.exact("`id_column`")
-    unique = _without_copies(examples)
+    unique = _corrections.each_once(
+        examples,
+        [examples.precise_hashes(), examples.labels, examples.weights, examples.splits],
+        "Nothing was changed: {} and {} have the same ID, and differ. Keep one.",
+    )
     ids, is_training = unique.hashes(), _is_for_training(unique)
     is_known = state.ledger.holds(ids, photos=False)
     if not is_known.any():
@@ -169,21 +173,6 @@ def _learn_by_id(state: ClassifierState, examples: Examples) -> LearnResult:
         result = _add(state, unique.select(is_training & ~is_same))
     repeated = int(is_same.sum()) + len(examples) - len(unique)
     return LearnResult(result.added, repeated, len(outdated))
-
-
-def _without_copies(examples: Examples) -> Examples:
-    """Keeps the first row of each ID. Its other rows must be the same."""
-    _, firsts, groups = np.unique(examples.hashes(), return_index=True, return_inverse=True)
-    first = firsts[groups]
-    contents = [examples.precise_hashes(), examples.labels]
-    for content in [*contents, examples.weights, examples.splits]:
-        if content is not None and (content != content[first]).any():
-            place = int((content != content[first]).argmax())
-            raise ValueError(
-                f"Nothing was changed: {examples.where(first[place])} and {examples.where(place)} "
-                "have the same ID, and differ. Keep one."
-            )
-    return examples.select(first == np.arange(len(examples)))
 
 
 # Rows of files without IDs, which are known by their values.
@@ -310,6 +299,8 @@ def _match(ledger: Ledger, keys: Array, classes: Array) -> tuple[Array, Array]:
 
     Returns which have one of the same class, and for the others the class of an equal row, or −1.
     """
+    if not len(keys):  # the usual case of a new file, which must not sort all that was learned
+        return np.zeros(0, bool), np.zeros(0, int)
     # A hash plus a class's index serves as the hash of both.
     labelled = keys + classes.astype(np.uint64)
     learned_labelled = ledger.precise + ledger.rows["class"]

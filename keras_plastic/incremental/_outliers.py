@@ -5,6 +5,7 @@ from collections.abc import Callable
 
 import numpy as np
 
+from keras_plastic._base.text import capitalized
 from keras_plastic._base.types import Array
 from keras_plastic.data.internal import GAP_CODES, gap_code
 from keras_plastic.incremental._sums import Sums
@@ -64,7 +65,7 @@ def warn_of_outliers(
         return
     where = place(row)
     warnings.warn(
-        f"{where[0].upper()}{where[1:]} has {x[row, column]:g} in column "
+        f"{capitalized(where)} has {x[row, column]:g} in column "
         f"{names[column] if names else column!r}, {problem}. That makes the column of little use. "
         + remedy,
         stacklevel=5,

@@ -6,18 +6,16 @@ from keras_plastic.incremental._encoder import FrozenEncoder
 from keras_plastic.incremental._exact_head import ExactLearner
 from keras_plastic.incremental._head import learner_of
 from keras_plastic.incremental._held_out import TooFewError, calibrate, examples_to_score, scored
-from keras_plastic.incremental._learning import LearnResult, learn
+from keras_plastic.incremental._learning import learn
 from keras_plastic.incremental._outliers import warn_of_outliers
 from keras_plastic.incremental._ridge import ridge_from_examples
 from keras_plastic.incremental._scorecard import checked_picture
 from keras_plastic.incremental._softmax_heads import Training, zeros
-from keras_plastic.incremental._state import ClassifierState, numbered
+from keras_plastic.incremental._state import numbered
 
 __all__ = [
-    "ClassifierState",
     "ExactLearner",
     "FrozenEncoder",
-    "LearnResult",
     "TooFewError",
     "Training",
     "calibrate",

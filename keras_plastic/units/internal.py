@@ -10,7 +10,6 @@ from keras_plastic.units._units import (
     channels_per_unit,
     dormancy_scores,
     relative_scores,
-    slices_of,
     unit_mean,
 )
 
@@ -31,6 +30,5 @@ __all__ = [
     "percent",
     "rebuilt",
     "relative_scores",
-    "slices_of",
     "unit_mean",
 ]
