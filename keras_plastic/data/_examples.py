@@ -191,7 +191,8 @@ class Examples:
 
     Attributes:
         rows: Where each example is in `inputs`.
-        labels: None if they have none.
+        labels: None if they have none. With `InputSpec.multi_label`, each is a sorted tuple of
+            labels, which may be empty.
         splits: "train", "validation" or "test" for each. None if the source has no splits.
         weights: None if all are 1.
         ids: The hash of each one's cell in the column of IDs, if there is one.

@@ -4,12 +4,12 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike
 
 from keras_plastic._base import checks
 from keras_plastic._base.example_arrays import is_one_hot, label_vector
 from keras_plastic._base.types import Array
 from keras_plastic.data._cells import name_in
+from keras_plastic.data._label_sets import MULTI_LABEL, converted, given_label_sets, single_labels
 
 _LARGEST_WEIGHT = 1e30
 
@@ -18,9 +18,17 @@ def are_numbers(classes: Sequence[Any]) -> bool:
     return bool(classes) and not isinstance(classes[0], str)
 
 
-def checked_labels(y: ArrayLike, count: int, classes: Sequence[Any], split: str) -> Array:
-    """Returns `count` labels of the same kind, names or numbers, as the `classes` so far."""
-    labels = label_vector(y, split)
+def checked_labels(
+    y: Any, count: int, classes: Sequence[Any], split: str, *, multi_label: bool = False
+) -> Array:
+    """Returns `count` labels of the same kind, names or numbers, as the `classes` so far.
+
+    With `multi_label`, each of them is a sorted tuple of labels.
+    """
+    if multi_label:
+        labels = given_label_sets(y, count, classes, split)
+    else:
+        labels = _one_label_each(y, count, split)
     if len(labels) != count:
         raise ValueError(f"There are {count} {split} inputs but {len(labels)} labels.")
     if labels.dtype.kind == "f":
@@ -30,12 +38,33 @@ def checked_labels(y: ArrayLike, count: int, classes: Sequence[Any], split: str)
                 f"Labels must be names or whole numbers. Example {is_bad.argmax()} has the label "
                 f"{labels[is_bad.argmax()]}."
             )
-    if classes and count and are_numbers(classes) == (labels.dtype.kind == "U"):
+    first = next((row for row in labels if row), ()) if multi_label else labels[:1].tolist()
+    if classes and first and are_numbers(classes) == isinstance(first[0], str):
         raise ValueError(
             f"Labels cannot be names in one call and numbers in another. The first class is "
-            f"{classes[0]!r}. Received: {labels[0].item()!r}"
+            f"{classes[0]!r}. Received: {first[0]!r}"
         )
     return labels
+
+
+def _one_label_each(y: Any, count: int, split: str) -> Array:
+    try:
+        return label_vector(y, split)
+    except ValueError as error:
+        if not _are_several(y, count):
+            raise
+        raise ValueError(
+            f"{str(error).removesuffix('.')}. For several labels an example, make the classifier "
+            f"with {MULTI_LABEL}."
+        ) from None
+
+
+def _are_several(y: Any, count: int) -> bool:
+    """Whether `multi_label` would read `y`, and find other than one label for some example."""
+    try:
+        return any(len(row) != 1 for row in given_label_sets(y, count, (), "given"))
+    except ValueError:
+        return False
 
 
 def with_their_names(y: Any, names: Any, classes: Sequence[Any]) -> Any:
@@ -50,9 +79,20 @@ def with_their_names(y: Any, names: Any, classes: Sequence[Any]) -> Any:
     if names is None:
         return y
     indices = np.asarray(y)
+    if indices.ndim == 2 and indices.shape[1] > 1 and (indices == 1).sum(axis=1).max() > 1:
+        return y  # several labels, of which `argmax` would keep one
     if indices.ndim == 2:
         indices = indices.argmax(axis=1) if indices.shape[1] > 1 else indices[:, 0]
     return np.array(list(names))[indices.astype(int)]
+
+
+def sets_with_their_names(y: Any, names: Any, classes: Sequence[Any], split: str) -> Any:
+    """Like `with_their_names`, for several labels an example. A frame keeps its own headings."""
+    if names is None or are_numbers(classes):
+        return y
+    if np.ndim(y) == 2 and np.shape(y)[1] == len(names):
+        return converted(given_label_sets(y, len(y), classes, split), list(names).__getitem__)
+    return with_their_names(y, names, classes)
 
 
 def class_for(name: str, classes: Sequence[Any]) -> Any:
@@ -69,7 +109,12 @@ def class_for(name: str, classes: Sequence[Any]) -> Any:
 
 
 def classes_for(names: Array, classes: Sequence[Any]) -> Array:
-    """Returns `class_for` each name. They stay text unless all become numbers."""
+    """Returns `class_for` each name. They stay text unless all become numbers.
+
+    `names` may also be a vector of label sets.
+    """
+    if names.dtype == object:
+        return _classes_for_sets(names, classes)
     different = np.unique(names)
     known = set(classes)
     found = [name if name in known else class_for(name, classes) for name in different.tolist()]
@@ -77,6 +122,15 @@ def classes_for(names: Array, classes: Sequence[Any]) -> Array:
         return names
     labels: Array = np.array(found)[np.searchsorted(different, names)]
     return labels
+
+
+def _classes_for_sets(sets: Array, classes: Sequence[Any]) -> Array:
+    names = sorted(single_labels(sets))
+    if not names or are_numbers(names):
+        return sets
+    found = classes_for(np.array(names), classes)
+    found = found.astype(int) if found.dtype == bool else found
+    return converted(sets, dict(zip(names, found.tolist(), strict=True)).__getitem__)
 
 
 def checked_weights(sample_weight: Any, count: int) -> Array:

@@ -61,6 +61,7 @@ class InputSpec:
         checked: Returns an array as the model takes it, given a word for it in errors.
         image_form: Returns what these image files are to be decoded to, given the user's
             `pixel_range` and the account.
+        multi_label: Whether an example has any number of labels. `classes` are single ones.
     """
 
     takes: Literal["images", "texts", "numbers", "features"]
@@ -69,6 +70,7 @@ class InputSpec:
     rank: int | None = None
     checked: Callable[[Any, str], Array] = _unchanged
     image_form: Callable[[Sequence[Path], Any, Account], ImageForm] | None = None
+    multi_label: bool = False
 
 
 @dataclasses.dataclass(frozen=True)
@@ -172,18 +174,29 @@ def lists_images(source: Path, options: ReadOptions) -> bool:
 def _with_given_labels(examples: Examples, call: _Call, class_names: Any = None) -> Examples:
     """Adds the labels and weights that were passed beside the inputs."""
     labels, weights, classes = call.labels, call.weights, call.spec.classes
+    multi_label = call.spec.multi_label
     if labels is not None:
-        if call.purpose == "correct" and np.isscalar(labels):
+        if call.purpose == "correct" and _is_for_all(labels, multi_label):
             label = _labels.class_for(labels, classes) if isinstance(labels, str) else labels
             labels = [label] * len(examples)
-        labels = _labels.with_their_names(labels, class_names, classes)
-        labels = _labels.checked_labels(labels, len(examples), classes, call.split)
+        if multi_label:
+            labels = _labels.sets_with_their_names(labels, class_names, classes, call.split)
+        else:
+            labels = _labels.with_their_names(labels, class_names, classes)
+        labels = _labels.checked_labels(
+            labels, len(examples), classes, call.split, multi_label=multi_label
+        )
         examples = dataclasses.replace(examples, labels=labels, labels_are_text=False)
     if weights is not None:
         examples = dataclasses.replace(
             examples, weights=_labels.checked_weights(weights, len(examples))
         )
     return examples
+
+
+def _is_for_all(labels: Any, multi_label: bool) -> bool:
+    """Whether they cannot be one for each example: they are one label, or have no order."""
+    return np.isscalar(labels) or (multi_label and isinstance(labels, set | frozenset))
 
 
 # Tables.
@@ -321,8 +334,10 @@ def _read_tf_data(dataset: Any, call: _Call) -> Examples:
         raise ValueError(
             f"A `tf.data` set must hold x, (x, y) or (x, y, weight). It has: {element}"
         )
-    if _holds_single_examples(parts, call.spec):
-        dataset = dataset.batch(_ROWS_AT_ONCE)
+    are_single = _holds_single_examples(parts, call.spec)
+    lists_labels = call.spec.multi_label and len(parts) > 1 and _lists_labels(parts[1], are_single)
+    if are_single:
+        dataset = (dataset.ragged_batch if lists_labels else dataset.batch)(_ROWS_AT_ONCE)
 
     inputs = SpooledInputs()
     count = 0
@@ -332,6 +347,8 @@ def _read_tf_data(dataset: Any, call: _Call) -> Examples:
         x = call.spec.checked(x, call.split)
         inputs.append(x, hashes_of(x))
         count += len(x)
+        if lists_labels:  # sets, so that a batch of equally long lists is not taken for a matrix
+            others[0] = np.array([set(row.tolist()) for row in others[0]], object)
         labels += others[:1]
         weights += others[1:]
     if not count:
@@ -342,6 +359,13 @@ def _read_tf_data(dataset: Any, call: _Call) -> Examples:
         weights=np.concatenate(weights) if weights else None,
     )
     return _with_given_labels(Examples(inputs, np.arange(count)), call, class_names)
+
+
+def _lists_labels(part: Any, are_single: bool) -> bool:
+    """Whether the examples of a `tf.data` set have lists of labels, whose lengths may differ."""
+    if are_single:
+        return bool(part.shape.rank == 1 and part.shape[0] is None)
+    return isinstance(part, sys.modules["tensorflow"].RaggedTensorSpec)
 
 
 def _holds_single_examples(parts: Sequence[Any], spec: InputSpec) -> bool:

@@ -497,7 +497,10 @@ def _copies_of_labels(table: Table, labels: Any) -> set[int]:
     candidates = set(_row_labels.label_like_columns(table, ()))
     name = getattr(labels, "name", None)  # as in `learn(frame, frame["kind"])`
     named = table.find(name) if isinstance(name, str) else None
-    vector = np.asarray(labels).astype(str)
+    try:
+        vector = np.asarray(labels).astype(str)
+    except ValueError:  # lists of labels, which are refused when the labels are checked
+        return set()
     if vector.shape != (len(table),):
         return set()
     classes, indices = np.unique(vector, return_inverse=True)

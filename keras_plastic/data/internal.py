@@ -18,6 +18,7 @@ from keras_plastic.data._dataset import (
 from keras_plastic.data._deep_pixels import PixelRange
 from keras_plastic.data._examples import Examples, ImageFiles
 from keras_plastic.data._images import ImageForm, extents, resize
+from keras_plastic.data._label_sets import label_sets, single_labels
 from keras_plastic.data._labels import checked_labels, checked_weights, class_for, classes_for
 from keras_plastic.data._npz import array_pairs, read_arrays
 from keras_plastic.data._options import ReadOptions, option
@@ -46,6 +47,7 @@ __all__ = [
     "gap_code",
     "hash_of",
     "joined",
+    "label_sets",
     "listed",
     "lists_images",
     "option",
@@ -56,6 +58,7 @@ __all__ = [
     "require_classes",
     "resize",
     "single_input_shape",
+    "single_labels",
     "stored_inputs",
     "stratified_order",
     "unscaled",
