@@ -7,7 +7,7 @@ from typing import Any
 _AS_GIVEN = (
     "classes_from",
     "file_column",
-    "label_column",
+    "label_separator",
     "split_column",
     "pixel_range",
     "columns",
@@ -38,8 +38,8 @@ def add_format_flags(parser: Any) -> None:
     )
 
 
-def add_reading_flags(parser: argparse.ArgumentParser) -> None:
-    """Adds the flags that `kp.data.load` has as arguments."""
+def add_reading_flags(parser: argparse.ArgumentParser, *, multi_label: bool = False) -> None:
+    """Adds the flags that `kp.data.load` has as arguments, and those for `multi_label`."""
     group = parser.add_argument_group("how to read the data")
     group.add_argument(
         "--split",
@@ -50,10 +50,22 @@ def add_reading_flags(parser: argparse.ArgumentParser) -> None:
         help="a folder, table or array suffix is train, val, test, skip or class; can be repeated",
     )
     group.add_argument("--classes-from", choices=["folders", "table"], help="where both could")
-    for name in ("file", "label", "split"):
+    about_column = "a heading, or a number from 1"
+    about_labels = about_column
+    if multi_label:
+        about_labels += "; repeat it for several labels, each with a column of 0 and 1"
+    group.add_argument("--file-column", type=column, metavar="COLUMN", help=about_column)
+    group.add_argument(
+        "--label-column", action="append", type=column, metavar="COLUMN", help=about_labels
+    )
+    if multi_label:
         group.add_argument(
-            f"--{name}-column", type=column, metavar="COLUMN", help="a heading, or a number from 1"
+            "--label-separator",
+            metavar="TEXT",
+            help="between several labels in a cell (default: as learned, or the one of , ; | that "
+            "the cells have)",
         )
+    group.add_argument("--split-column", type=column, metavar="COLUMN", help=about_column)
     group.add_argument(
         "--relabel",
         action="append",
@@ -82,6 +94,9 @@ def reading_options(options: argparse.Namespace) -> dict[str, Any]:
     """Returns the flags of this file that were given, as keyword arguments."""
     given = {name: value for name, value in vars(options).items() if value is not None}
     arguments = {name: given[name] for name in _AS_GIVEN if name in given}
+    if "label_column" in given:
+        columns = given["label_column"]
+        arguments["label_column"] = columns[0] if len(columns) == 1 else columns
     return arguments | {name: dict(given[name]) for name in _PAIRS if name in given}
 
 
@@ -91,7 +106,7 @@ def add_example_flags(parser: argparse.ArgumentParser, about: str) -> None:
     parser.add_argument(
         "--class", dest="name", metavar="NAME", help="all the folders or files are of this class"
     )
-    add_reading_flags(parser)
+    add_reading_flags(parser, multi_label=True)
 
 
 def as_paths(words: list[str]) -> list[Path]:

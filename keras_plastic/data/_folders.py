@@ -50,10 +50,18 @@ _DATE = re.compile(rf"{_YEAR}|({'|'.join(_DATE_FORMS)})([-_ ].*)?", re.IGNORECAS
 _PART_OF_A_YEAR = re.compile(f"{_DAY}|{_MONTH_NAME}", re.IGNORECASE)
 
 
+Label = str | tuple[str, ...]
+"""One name, or the label set that a table or the user has given a file."""
+
+
 class LabelledFile(NamedTuple):
     split: str
     path: Path
-    label: str
+    label: Label
+
+    @property
+    def labels(self) -> tuple[str, ...]:
+        return (self.label,) if isinstance(self.label, str) else self.label
 
 
 @dataclasses.dataclass

@@ -16,7 +16,7 @@ from keras_plastic.data._account import Account, first_problem
 from keras_plastic.data._arrays import Source
 from keras_plastic.data._cache import Decoding, decoded
 from keras_plastic.data._deep_pixels import PixelRange
-from keras_plastic.data._folders import Listing
+from keras_plastic.data._folders import Label, Listing
 from keras_plastic.data._listing import list_images
 from keras_plastic.data._options import FOR_IMAGES, ReadOptions
 
@@ -26,6 +26,7 @@ def read_image_folder(
 ) -> Source:
     """Reads a folder, or a table of the labels of the images beside it."""
     options.refuse("image files", but=FOR_IMAGES)
+    options.refuse_several_labels()
     listing = list_images([root], options)
     extents = _images.extents(file.path for file in listing.files)
     pixels = PixelRange(options.pixel_range).decided(extents, listing)
@@ -73,11 +74,12 @@ def _start(
             f"{shape[:2]}. Pass `image_size` to choose.",
             stacklevel=2,
         )
-    index = {name: i for i, name in enumerate(sorted({files[path].label for path in shapes}))}
+    names = sorted({name for path in shapes for name in files[path].labels})
+    index: dict[Label, int] = {name: i for i, name in enumerate(names)}
 
     def examples() -> Iterator[tuple[str, Array, int]]:
         decode = functools.partial(_images.decode, form=_images.ImageForm(shape, pixels))
         for path, image in _images.readable(decode, list(shapes), skipped):
             yield files[path].split, image, index[files[path].label]
 
-    return Decoding(list(index), shape, len(shapes), examples(), skipped)
+    return Decoding(names, shape, len(shapes), examples(), skipped)

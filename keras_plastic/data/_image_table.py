@@ -10,10 +10,10 @@ from typing import NamedTuple
 import numpy as np
 
 from keras_plastic._base.types import Array
-from keras_plastic.data import _row_labels
-from keras_plastic.data._account import Account
+from keras_plastic.data import _row_label_sets, _row_labels
+from keras_plastic.data._account import Account, listed
 from keras_plastic.data._cells import heading_key
-from keras_plastic.data._folders import Listing
+from keras_plastic.data._folders import Label, Listing
 from keras_plastic.data._images import SUFFIXES
 from keras_plastic.data._options import ReadOptions, option
 from keras_plastic.data._split_names import hinted_split, splits_among
@@ -22,12 +22,12 @@ from keras_plastic.data._table_files import read_table, stem_of
 
 
 class ListedImage(NamedTuple):
-    """A row that names one image. `label` is empty if it has none."""
+    """A row that names one image. `label` is "" if it is not known."""
 
     place: str
     split: str
     path: Path
-    label: str
+    label: Label
 
 
 def has_image_suffix(cell: str) -> bool:
@@ -160,10 +160,12 @@ class ImageTable:
         places = _row_labels.label_like_columns(self._table, ())
         return heading_key(self._table.headings[places[0]]) if places else ""
 
-    def rows(self, split: str, listing: Listing) -> Iterator[ListedImage]:
+    def rows(
+        self, split: str, listing: Listing, set_reader: _row_label_sets.LabelSetReader | None
+    ) -> Iterator[ListedImage]:
         """Yields the rows that name one image, and tells the listing of the others.
 
-        `split` is that of the whole table, or "".
+        `split` is that of the whole table, or "". With a `set_reader`, each row has a label set.
         """
         assert self._files is not None
         listing.notes += self._account.notes
@@ -178,10 +180,10 @@ class ImageTable:
         paths = [images[0] for images in named if len(images) == 1]
 
         options = self._options
-        chosen_labels = table.find(options.label_column) if options.label_column else None
-        split_column = _row_labels.split_column(table, options, {self._files, chosen_labels})
-        label_column = self._label_column(table, {self._files, split_column})
-        self._describe(split, label_column, split_column, listing)
+        chosen = self._label_columns(table, set()) if options.label_column else []
+        split_column = _row_labels.split_column(table, options, {self._files, *chosen})
+        label_columns = self._label_columns(table, {self._files, split_column})
+        self._describe(split, label_columns, split_column, listing)
 
         splits: Array | list[str]
         if split_column is not None:
@@ -191,39 +193,61 @@ class ImageTable:
             tops = [self._images.parts(path)[0] for path in paths]
             splits = [split or self._split_folders.get(top, "train") for top in tops]
             if options.split_column is None and split in ("", "train"):
-                others = set(range(len(table.columns))) - {self._files, label_column}
+                others = set(range(len(table.columns))) - {self._files, *label_columns}
                 listing.training_doubts += _row_labels.doubts_about_splits(table, sorted(others))
-        if label_column is None:
+        labels: Sequence[Label]
+        if not label_columns:
             labels = [""] * len(table)
+        elif set_reader:
+            labels = self._label_sets(table, label_columns, set_reader, listing)
         else:
-            labels = _row_labels.labels_in(table, label_column, options).tolist()
+            labels = _row_labels.labels_in(table, label_columns[0], options).tolist()
         for row, path in enumerate(paths):
             yield ListedImage(table.where(row), str(splits[row]), path, labels[row])
 
-    def _label_column(self, table: Table, taken: set[int | None]) -> int | None:
-        """Returns the column with such a heading, or the only other one.
+    def _label_sets(
+        self,
+        table: Table,
+        columns: list[int],
+        set_reader: _row_label_sets.LabelSetReader,
+        account: Account,
+    ) -> list[Label]:
+        if isinstance(self._options.label_column, list):
+            names = _row_label_sets.names_of_columns(table, columns)
+            sets = _row_label_sets.marked_labels(table, columns, names)
+            is_readable = np.ones(len(table), bool)
+        else:
+            sets, is_readable = set_reader.from_cells(table, columns[0], account)
+        _row_label_sets.note_rows_without_labels(sets[is_readable], table, account)
+        return [labels if is_readable[row] else "" for row, labels in enumerate(sets)]
+
+    def _label_columns(self, table: Table, taken: set[int | None]) -> list[int]:
+        """Returns those that were asked for, the one with such a heading, or the only other one.
 
         A test split may have none.
         """
-        column = _row_labels.label_column(table, self._options.label_column, taken)
-        if column is not None:
-            return column
+        columns = _row_labels.label_columns(table, self._options.label_column, taken)
+        if columns:
+            return columns
         others = [place for place in self._filled_columns() if place not in taken]
         if len(others) > 1:
             raise _row_labels.unclear_labels(self._table, others)
         if not others and hinted_split(stem_of(self.path)) != "test":
             raise ValueError(f"{self.path} lists images, but it has no column of labels.")
-        return others[0] if others else None
+        return others
 
     def _describe(
-        self, split: str, label_column: int | None, split_column: int | None, account: Account
+        self, split: str, label_columns: list[int], split_column: int | None, account: Account
     ) -> None:
-        columns = {"files": self._files, "labels": label_column, "splits": split_column}
-        parts = [
-            f"{role} in {self._table.title(place)}"
-            for role, place in columns.items()
-            if place is not None
-        ]
+        assert self._files is not None
+        table = self._table
+        parts = [f"files in {table.title(self._files)}"]
+        if len(label_columns) == 1:
+            parts.append(f"labels in {table.title(label_columns[0])}")
+        elif label_columns:
+            parts.append(f"labels in {listed([table.headings[place] for place in label_columns])}")
+        if split_column is not None:
+            parts.append(f"splits in {table.title(split_column)}")
         if split and split_column is None:
             parts.append(f"for the {split} split")
         account.notes.append(f"{self.path} has the {', '.join(parts)}.")

@@ -16,6 +16,7 @@ from keras_plastic._base.types import Array
 
 MULTI_LABEL = "`multi_label=True` (--multi-label)"
 """The setting, for messages."""
+USE_MULTI_LABEL = f"To give an example several labels, make a classifier with {MULTI_LABEL}."
 
 
 def label_sets(rows: Iterable[Iterable[Any]]) -> Array:
@@ -45,6 +46,8 @@ def given_label_sets(y: Any, count: int, classes: Sequence[Any], split: str) -> 
     """
     if hasattr(y, "columns"):
         rows = _rows_of_frame(y, split)
+    elif count == 1 and _is_row_of_frame(y):
+        rows = _rows_of_frame(y.to_frame().T, split)
     elif hasattr(y, "tocsr") or _is_matrix_of_numbers(y):
         rows = _rows_of_indicators(y, split)
     else:
@@ -68,8 +71,14 @@ def are_indicators(rows: Sequence[Sequence[Any]], classes: Sequence[Any]) -> boo
 
 
 def _is_matrix_of_numbers(y: Any) -> bool:
-    shape = getattr(y, "shape", ())
-    return len(shape) == 2 and shape[1] is not None and np.asarray(y).dtype.kind in "biuf"
+    shape = list(getattr(y, "shape", ()))  # a ragged tensor's has None
+    return len(shape) == 2 and None not in shape and np.asarray(y).dtype.kind in "biuf"
+
+
+def _is_row_of_frame(y: Any) -> bool:
+    """Whether it is a Series whose index has several headings, as `frame.iloc[0]` is."""
+    headings = getattr(y, "index", ()) if hasattr(y, "to_frame") else ()
+    return len(headings) > 1 and all(isinstance(heading, str) for heading in headings)
 
 
 def _rows_of_indicators(matrix: Any, split: str) -> list[list[Any]]:

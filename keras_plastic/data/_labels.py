@@ -9,7 +9,12 @@ from keras_plastic._base import checks
 from keras_plastic._base.example_arrays import is_one_hot, label_vector
 from keras_plastic._base.types import Array
 from keras_plastic.data._cells import name_in
-from keras_plastic.data._label_sets import MULTI_LABEL, converted, given_label_sets, single_labels
+from keras_plastic.data._label_sets import (
+    USE_MULTI_LABEL,
+    converted,
+    given_label_sets,
+    single_labels,
+)
 
 _LARGEST_WEIGHT = 1e30
 
@@ -51,15 +56,12 @@ def _one_label_each(y: Any, count: int, split: str) -> Array:
     try:
         return label_vector(y, split)
     except ValueError as error:
-        if not _are_several(y, count):
+        if not are_several(y, count):
             raise
-        raise ValueError(
-            f"{str(error).removesuffix('.')}. For several labels an example, make the classifier "
-            f"with {MULTI_LABEL}."
-        ) from None
+        raise ValueError(f"{str(error).removesuffix('.')}. {USE_MULTI_LABEL}") from None
 
 
-def _are_several(y: Any, count: int) -> bool:
+def are_several(y: Any, count: int) -> bool:
     """Whether `multi_label` would read `y`, and find other than one label for some example."""
     try:
         return any(len(row) != 1 for row in given_label_sets(y, count, (), "given"))

@@ -7,11 +7,13 @@ from collections.abc import Collection, Sequence
 from pathlib import Path
 
 from keras_plastic._base.text import counted, printable
-from keras_plastic.data import _folders
-from keras_plastic.data._folders import LabelledFile, Listing
+from keras_plastic.data import _folders, _label_cells
+from keras_plastic.data._folders import Label, LabelledFile, Listing
 from keras_plastic.data._image_table import ImageTable, ListedImage
 from keras_plastic.data._images import is_image
+from keras_plastic.data._label_sets import USE_MULTI_LABEL, single_labels
 from keras_plastic.data._options import ReadOptions, option
+from keras_plastic.data._row_label_sets import LabelSetReader
 from keras_plastic.data._split_names import (
     CONTAINER,
     FILLER,
@@ -54,7 +56,9 @@ def list_images(
     sources: Sequence[Path],
     options: ReadOptions,
     known: Collection[str] = (),
-    labels: Sequence[str] | None = None,
+    labels: Sequence[Label] | None = None,
+    *,
+    multi_label: bool = False,
 ) -> Listing:
     """Lists the images of folders and of tables of labels.
 
@@ -63,7 +67,9 @@ def list_images(
         options: The user's.
         known: A folder with one of these names is that class.
         labels: For each source, the class of all its files.
+        multi_label: Whether a table gives each image a label set.
     """
+    set_reader = LabelSetReader(options, sorted(known)) if multi_label else None
     whole = Listing()
     roles = [""] * len(sources) if labels else source_roles(sources, options, whole.doubts)
     labels_met: set[str] = set()
@@ -74,18 +80,22 @@ def list_images(
         elif role == "skip":
             part = Listing(notes=[f"{source} is skipped, as asked."])
         else:
-            part = _list_source(source, options, known)
+            part = _list_source(source, options, known, set_reader)
             if not part.files and role in ("", "train"):
                 part.unlabelled[source] = part.left_out
         if part.files and role:
             part.files = [f._replace(split=role) if f.split == "train" else f for f in part.files]
             part.notes.append(f"{source} is the {role} split.")
-        labels_met |= {file.label for file in part.files}
+        labels_met |= single_labels(file.labels for file in part.files)
         _apply_options(part, source, options)
         whole.include(part)
     if options.splits:
         check_splits_were_met(options, whole.split_cells.union(*map(_names_around, sources)))
-    whole.doubts += options.doubts_about(labels_met)
+    whole.doubts += options.doubts_about(labels_met, multi_label=multi_label and bool(whole.tables))
+    if whole.tables:
+        whole.doubts += _label_cells.doubts_about_joined(
+            labels_met, sorted(known), options, multi_label=multi_label
+        )
     # A file that one table does not list may be listed by another source.
     used = {str(file.path) for file in whole.files} | {str(table) for table in whole.tables}
     whole.left_out = [line for line in whole.left_out if line.rpartition(_NO_LABEL)[0] not in used]
@@ -124,10 +134,10 @@ def _apply_options(listing: Listing, source: Path, options: ReadOptions) -> None
                 moved[place, role] += 1
         if split == "train":
             doubted.update(p for p in not_its_class if not options.role(p) and looks_held_out(p))
-        if not options.label(label):
+        if isinstance(label, str) and not options.label(label):
             moved[label, "skip"] += 1
         elif split != "skip":
-            files.append(LabelledFile(split, path, options.label(label)))
+            files.append(LabelledFile(split, path, _relabelled(label, options)))
     listing.files = files
     for (place, role), count in moved.items():
         listing.notes.append(f"{counted(count, 'file')} in {place!r}: {role}, as asked.")
@@ -138,18 +148,28 @@ def _apply_options(listing: Listing, source: Path, options: ReadOptions) -> None
         )
 
 
-def _list_source(source: Path, options: ReadOptions, known: Collection[str]) -> Listing:
+def _relabelled(label: Label, options: ReadOptions) -> Label:
+    if isinstance(label, str):
+        return options.label(label)
+    return tuple(sorted({options.label(name) for name in label} - {""}))
+
+
+def _list_source(
+    source: Path, options: ReadOptions, known: Collection[str], set_reader: LabelSetReader | None
+) -> Listing:
     if source.is_dir():
-        return _list_folder(source, options, known)
+        return _list_folder(source, options, known, set_reader)
     if options.classes_from == "folders":
         raise ValueError(f"`classes_from='folders'` needs a folder, and {source} is a table.")
     table = ImageTable(source, _images_below(source.parent), options)
     if not table.matches:
         raise ValueError(f"{source} names no image file in its folder or below it.")
-    return _list_tables({table: ""}, source.parent)
+    return _list_tables({table: ""}, source.parent, set_reader)
 
 
-def _list_folder(folder: Path, options: ReadOptions, known: Collection[str]) -> Listing:
+def _list_folder(
+    folder: Path, options: ReadOptions, known: Collection[str], set_reader: LabelSetReader | None
+) -> Listing:
     """Lists a folder by its tables of labels if it has such, and otherwise by its class folders."""
     roots = _folders.wrappers(folder, known)
     root = roots[-1]
@@ -162,7 +182,8 @@ def _list_folder(folder: Path, options: ReadOptions, known: Collection[str]) -> 
         by_folders, problem = Listing(), error
 
     if options.classes_from != "folders":
-        classes = {file.label for file in by_folders.files if not _folders.is_date(file.label)}
+        names = single_labels(file.labels for file in by_folders.files)
+        classes = {name for name in names if not _folders.is_date(name)}
         classes.discard(root.resolve().name)  # a doubled root
         inner = _folders.folders_in(root)
         lone_folder = inner if len(inner) == 1 and inner[0].name not in known else []
@@ -171,7 +192,7 @@ def _list_folder(folder: Path, options: ReadOptions, known: Collection[str]) -> 
             has_rival = len(classes) > 1 or (bool(classes) and place in lone_folder)
             tables = _tables_of_labels(place, classes, has_rival, options, doubts)
             if tables:
-                listing = _list_tables(tables, place)
+                listing = _list_tables(tables, place, set_reader)
                 listing.doubts += doubts
                 return listing
     if problem:
@@ -265,18 +286,32 @@ def _choose_tables(tables: list[ImageTable], roles: dict[str, str]) -> list[Imag
     return chosen
 
 
-def _list_tables(tables: dict[ImageTable, str], root: Path) -> Listing:
+def _joined(first: ListedImage, second: ListedImage) -> ListedImage:
+    """Returns one row for two that list the same image. Only their label sets may differ."""
+    advice = ""
+    if first.split == second.split:
+        if first.label == second.label:
+            return first
+        if isinstance(first.label, tuple) and isinstance(second.label, tuple):
+            return first._replace(label=tuple(sorted({*first.label, *second.label})))
+        if first.label != "" and second.label != "":
+            advice = f" {USE_MULTI_LABEL}"
+    raise ValueError(
+        f"{printable(first.path)} is listed twice: as {first.label!r} ({first.split}) on "
+        f"{first.place}, and as {second.label!r} ({second.split}) on {second.place}. Keep one."
+        + advice
+    )
+
+
+def _list_tables(
+    tables: dict[ImageTable, str], root: Path, set_reader: LabelSetReader | None
+) -> Listing:
     listing = Listing(tables=[table.path for table in tables])
     rows: dict[Path, ListedImage] = {}
     for table, split in tables.items():
-        for row in table.rows(split, listing):
-            first = rows.setdefault(row.path, row)
-            if (first.split, first.label) != (row.split, row.label):
-                raise ValueError(
-                    f"{printable(row.path)} is listed twice: as {first.label!r} ({first.split}) on "
-                    f"{first.place}, and as {row.label!r} ({row.split}) on {row.place}. Keep one."
-                )
-    labelled = [LabelledFile(row.split, row.path, row.label) for row in rows.values() if row.label]
+        for row in table.rows(split, listing, set_reader):
+            rows[row.path] = _joined(rows[row.path], row) if row.path in rows else row
+    labelled = [LabelledFile(r.split, r.path, r.label) for r in rows.values() if r.label != ""]
     listing.files = [file for file in labelled if file.split != "skip"]
     accounted = {file.path for file in labelled} | set(listing.tables)
     names = " or ".join(table.name for table in listing.tables)

@@ -13,7 +13,7 @@ import numpy as np
 from keras_plastic._base import checks
 from keras_plastic._base.text import counted
 from keras_plastic._base.types import Array
-from keras_plastic.data import _folders, _labels, _row_labels
+from keras_plastic.data import _folders, _label_cells, _labels, _row_label_sets, _row_labels
 from keras_plastic.data._account import Account, first_problem
 from keras_plastic.data._dataset import SPLITS, Dataset, stored_inputs
 from keras_plastic.data._examples import (
@@ -25,6 +25,13 @@ from keras_plastic.data._examples import (
 )
 from keras_plastic.data._image_table import has_image_suffix
 from keras_plastic.data._images import ImageForm
+from keras_plastic.data._label_sets import (
+    USE_MULTI_LABEL,
+    converted,
+    given_label_sets,
+    label_sets,
+    single_labels,
+)
 from keras_plastic.data._listing import list_images
 from keras_plastic.data._options import FOR_IMAGES, FOR_ROWS, ReadOptions
 from keras_plastic.data._schema import Schema
@@ -109,6 +116,8 @@ def read_examples(
         options: The user's. One that does not apply to the source is refused.
     """
     call = _Call(labels, weights, spec, purpose, options)
+    if not spec.multi_label:
+        options.refuse_several_labels()
     paths = _paths_meant(source, call)
     if paths and spec.takes == "images":
         return _read_image_files(paths, call)
@@ -186,6 +195,8 @@ def _with_given_labels(examples: Examples, call: _Call, class_names: Any = None)
         labels = _labels.checked_labels(
             labels, len(examples), classes, call.split, multi_label=multi_label
         )
+        if multi_label:
+            examples.account.doubts += _label_cells.doubts_about_given(labels, classes)
         examples = dataclasses.replace(examples, labels=labels, labels_are_text=False)
     if weights is not None:
         examples = dataclasses.replace(
@@ -208,7 +219,7 @@ def _read_table_files(paths: list[Path], call: _Call) -> Examples:
     if not isinstance(call.weights, str | None):
         raise ValueError("With a table's file, `sample_weight` is the heading of a column.")
     schema = call.spec.schema
-    learned = [schema.label_column, schema.id_column, *schema.names] if schema else []
+    learned = [*schema.label_headings, schema.id_column, *schema.names] if schema else []
     if not schema and call.spec.takes == "texts":
         learned = ["text"]
     expected = _row_labels.expected_headings(call.options, learned)
@@ -249,6 +260,8 @@ def _is_a_plain_array(frame: Any, spec: InputSpec) -> bool:
 def _read_table_in_memory(source: Any, call: _Call) -> Examples:
     if call.labels is not None and call.options.label_column:
         raise ValueError("Pass either the labels or `label_column`, and not both.")
+    if call.labels is not None and call.options.label_separator is not None:
+        raise ValueError("`label_separator` is for a table's own labels. Pass these as lists.")
     table = table_in_memory(source)
     examples = _read_tables([table], call, Account())
     assert examples.table
@@ -256,17 +269,23 @@ def _read_table_in_memory(source: Any, call: _Call) -> Examples:
 
     label_column = examples.table.schema.label_column
     has_own_labels = examples.labels is not None and label_column is not None
-    if has_own_labels and not table.columns[table.column(str(label_column), "")].is_text:
+    if has_own_labels and _holds_numbers(table, str(label_column), call.spec):
         # Numbers in memory stay numbers, so that predictions can be compared with the column.
         classes = call.spec.classes or [0]
         labels = _labels.classes_for(np.asarray(examples.labels), classes)
-        examples = dataclasses.replace(
-            examples, labels=labels, labels_are_text=labels.dtype.kind == "U"
-        )
+        are_text = labels.dtype.kind == "U"
+        if call.spec.multi_label:
+            are_text = any(isinstance(label, str) for label in single_labels(labels))
+        examples = dataclasses.replace(examples, labels=labels, labels_are_text=are_text)
     weights = None
     if not isinstance(call.weights, str | None):
         weights = _labels.checked_weights(call.weights, len(table))[examples.lines]
     return _with_given_labels(examples, dataclasses.replace(call, weights=weights))
+
+
+def _holds_numbers(table: Table, heading: str, spec: InputSpec) -> bool:
+    cells = table.columns[table.column(heading, "")]
+    return not cells.is_text or (spec.multi_label and _row_label_sets.lists_numbers(cells))
 
 
 def _read_tables(tables: list[Table], call: _Call, account: Account) -> Examples:
@@ -288,6 +307,8 @@ def _read_tables(tables: list[Table], call: _Call, account: Account) -> Examples
         given_labels=call.labels,
         reads_ids=call.purpose != "predict",
         ids_suffice=call.purpose == "correct",
+        multi_label=spec.multi_label,
+        classes=spec.classes,
     )
     examples = table_examples(tables, request, options, account)
     # Features are coded by the schema, later. Anything else goes to the model as an array would.
@@ -394,7 +415,10 @@ def _read_image_files(paths: list[Path], call: _Call) -> Examples:
     else:
         listing = _list_labelled(paths, call)
         files = [file.path for file in listing.files]
-        labels = np.array([file.label for file in listing.files], str)
+        if call.spec.multi_label:
+            labels = label_sets(file.labels for file in listing.files)
+        else:
+            labels = np.array([file.label for file in listing.files], str)
         splits = np.array([file.split for file in listing.files], str)
     account = Account(listing.notes, listing.left_out, listing.doubts)
     assert call.spec.image_form
@@ -420,12 +444,15 @@ def _are_unlabelled(paths: list[Path], call: _Call) -> bool:
 
 
 def _list_labelled(paths: list[Path], call: _Call) -> _folders.Listing:
-    names = None if call.labels is None else _name_for_each(paths, call.labels)
+    names: Sequence[_folders.Label] | None = None
+    if call.labels is not None:
+        for_each = _names_for_each if call.spec.multi_label else _name_for_each
+        names = for_each(paths, call.labels)
     for path in paths:
         if not (names or path.is_dir() or is_table(path)):
             raise ValueError(f"{path} is neither a folder nor a CSV file. {_LAYOUT_ADVICE}")
     known = {str(name) for name in call.spec.classes}
-    listing = list_images(paths, call.options, known, names)
+    listing = list_images(paths, call.options, known, names, multi_label=call.spec.multi_label)
     if listing.unlabelled:
         source, problems = next(iter(listing.unlabelled.items()))
         problem = first_problem(problems)
@@ -441,8 +468,24 @@ def _name_for_each(paths: list[Path], labels: Any) -> list[str]:
     if not isinstance(names, list):
         names = [names] * len(paths)
     if len(names) != len(paths) or not all(isinstance(n, str) and n.strip() for n in names):
+        advice = ""
+        if _labels.are_several(labels, len(paths)):
+            advice = f". {USE_MULTI_LABEL}"
         raise ValueError(
             "Paths take no label, one name for all, or a name for each. "
-            f"Received: {checks.shown(labels)}, for {counted(len(paths), 'path')}"
+            f"Received: {checks.shown(labels)}, for {counted(len(paths), 'path')}{advice}"
         )
     return [unicodedata.normalize("NFC", name) for name in names]
+
+
+def _names_for_each(paths: list[Path], labels: Any) -> Sequence[_folders.Label]:
+    """Returns a label set for each path. Numbers become text, as a folder's name is."""
+    if _is_for_all(labels, multi_label=True):
+        labels = [labels] * len(paths)
+    sets = given_label_sets(labels, len(paths), (), "given")
+    if len(sets) != len(paths):
+        raise ValueError(
+            "Paths take no labels, one name or a set of names for all, or a list of names for "
+            f"each. Received: {checks.shown(labels)}, for {counted(len(paths), 'path')}"
+        )
+    return list(converted(sets, lambda label: unicodedata.normalize("NFC", str(label))))

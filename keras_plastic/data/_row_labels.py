@@ -8,6 +8,8 @@ from keras_plastic._base.types import Array
 from keras_plastic.data._account import Account, listed
 from keras_plastic.data._cells import SPREADSHEET_ERRORS, heading_key, name_in
 from keras_plastic.data._grid import Expected
+from keras_plastic.data._label_cells import is_quoted, literals_in
+from keras_plastic.data._label_sets import USE_MULTI_LABEL
 from keras_plastic.data._options import ReadOptions, option
 from keras_plastic.data._split_names import (
     HELD_OUT,
@@ -19,14 +21,16 @@ from keras_plastic.data._split_names import (
 )
 from keras_plastic.data._table import Table
 
-_SURE_LABEL_HEADINGS = ("label", "labels", "classname")
-LABEL_HEADINGS = (*_SURE_LABEL_HEADINGS, "class", "category", "species", "target")
+SURE_LABEL_HEADINGS = ("label", "labels", "classname")
+LABEL_HEADINGS = (*SURE_LABEL_HEADINGS, "class", "category", "species", "target")
 _MOST_SPLIT_NAMES = 9
 
 
 def expected_headings(options: ReadOptions, others: Iterable[str | None] = ()) -> Expected:
     """Returns the headings that the options name, those of `others`, and the usual ones."""
-    asked = [options.file_column, options.label_column, options.split_column, options.id_column]
+    labels = options.label_column
+    asked = [options.file_column, options.split_column, options.id_column]
+    asked += labels if isinstance(labels, list) else [labels]
     asked += [*(options.columns or ()), *others]
     return Expected({heading_key(name) for name in asked if isinstance(name, str)}, LABEL_HEADINGS)
 
@@ -37,19 +41,20 @@ def label_like_columns(table: Table, taken: Collection[int | None]) -> list[int]
     return [place for place in places if place is not None and place not in taken]
 
 
-def label_column(
-    table: Table, wanted: str | int | None, taken: Collection[int | None]
-) -> int | None:
-    """Returns the `wanted` column, or else the one whose heading says so, or None."""
+def label_columns(
+    table: Table, wanted: str | int | list[str | int] | None, taken: Collection[int | None]
+) -> list[int]:
+    """Returns the `wanted` columns, or else the one whose heading says so, or none."""
     if wanted:
-        return table.column(wanted, "label_column")
+        names = wanted if isinstance(wanted, list) else [wanted]
+        return list(dict.fromkeys(table.column(name, "label_column") for name in names))
     candidates = label_like_columns(table, taken)
     if not candidates:
-        return None
-    is_sure = heading_key(table.headings[candidates[0]]) in _SURE_LABEL_HEADINGS
+        return []
+    is_sure = heading_key(table.headings[candidates[0]]) in SURE_LABEL_HEADINGS
     if len(candidates) > 1 and not is_sure:
         raise unclear_labels(table, sorted(candidates))
-    return candidates[0]
+    return candidates[:1]
 
 
 def unclear_labels(table: Table, candidates: list[int]) -> ValueError:
@@ -64,6 +69,8 @@ def unclear_labels(table: Table, candidates: list[int]) -> ValueError:
 def labels_in(table: Table, column: int, options: ReadOptions) -> Array:
     """Returns each row's label before `relabel`, or "" if it has none."""
     cells, places = table.columns[column].distinct()
+    if not options.keeps_spellings:
+        _refuse_lists(table, cells, places)
     names = []
     for number, cell in enumerate(cells):
         if "\n" in cell.strip():
@@ -76,6 +83,21 @@ def labels_in(table: Table, column: int, options: ReadOptions) -> Array:
         names.append("" if is_error else name)
     labels: Array = np.array(names, str)[places]
     return labels
+
+
+def _refuse_lists(table: Table, cells: list[str], places: Array) -> None:
+    """Refuses cells that are plainly lists. Beside "(10, 20]", a "[0, 10]" is a range."""
+    bracketed = [cell for cell in cells if cell.startswith(("[", "{", "("))]
+    lists = {cell: literals_in(cell) for cell in bracketed}
+    are_all_lists = all(lists.get(cell) is not None for cell in cells if cell)
+    for cell, items in lists.items():
+        has_names = any(is_quoted(item) for item in items or ())
+        if has_names or (are_all_lists and not cell.startswith("(")):
+            where = table.where(int(np.argmax(places == cells.index(cell))))
+            raise ValueError(
+                f"The label on {where} is a list: {cell:.60}. {USE_MULTI_LABEL} To take each such "
+                f"cell as one name, pass {option('relabel', {name_in(cell): name_in(cell)})}."
+            )
 
 
 def split_column(table: Table, options: ReadOptions, taken: Collection[int | None]) -> int | None:

@@ -77,6 +77,8 @@ class Schema:
         label_column, id_column: Their headings.
         weight_column: Its heading, for rows with IDs, whose weights would otherwise be corrected.
         decimal: The decimal mark, if its numbers have shown one.
+        label_columns: In place of `label_column`, the headings of a column for each label.
+        label_separator: What parts several labels in a cell, if that is known. "" is nothing.
     """
 
     columns: tuple[Column, ...]
@@ -86,10 +88,17 @@ class Schema:
     id_column: str | None = None
     weight_column: str | None = None
     decimal: str | None = None
+    label_columns: tuple[str, ...] = ()
+    label_separator: str | None = None
 
     @property
     def names(self) -> list[str]:
         return [column.name for column in self.columns]
+
+    @property
+    def label_headings(self) -> tuple[str, ...]:
+        """Those of the columns of labels, whether there is one or there are several."""
+        return (self.label_column,) if self.label_column else self.label_columns
 
     @property
     def has_only_numbers(self) -> bool:
@@ -223,6 +232,8 @@ class Schema:
             id_column=stored["id_column"],
             weight_column=stored["weight_column"],
             decimal=stored["decimal"],
+            label_columns=tuple(stored["label_columns"]),
+            label_separator=stored["label_separator"],
         )
 
 

@@ -3,7 +3,8 @@
 A table is read in these steps:
 
 1. `_table_files` opens a file, and `_csv` and `_grid` find the cells and headings of a `Table`.
-2. `_table_examples` finds what each column is for, with `_row_labels` for labels and splits.
+2. `_table_examples` finds what each column is for, with `_row_labels` for labels and splits, and
+   `_row_label_sets` for several labels a row.
 3. `_column_types` decides each input's type and reads its values, by the rules of `_cells`.
 4. The `Schema` turns those values into features, when the model asks for them.
 

@@ -1,6 +1,7 @@
 """The rows of tables as examples: which column is what, and each row's values, label and split."""
 
 import dataclasses
+import functools
 from collections.abc import Sequence
 from typing import Any, Literal, NamedTuple
 
@@ -8,11 +9,12 @@ import numpy as np
 
 from keras_plastic._base.text import counted
 from keras_plastic._base.types import Array
-from keras_plastic.data import _row_labels
+from keras_plastic.data import _label_cells, _row_label_sets, _row_labels
 from keras_plastic.data._account import Account, listed
 from keras_plastic.data._cells import hash_of, heading_key, name_in, numbers_in
 from keras_plastic.data._column_types import ColumnReader, NotAFeatureError
 from keras_plastic.data._examples import ArrayInputs, Examples, TableSource
+from keras_plastic.data._label_sets import converted, given_label_sets, single_labels
 from keras_plastic.data._listing import source_name, source_roles
 from keras_plastic.data._options import ReadOptions, option
 from keras_plastic.data._schema import Column, Schema
@@ -41,6 +43,8 @@ class TableRequest:
         given_labels: Those that were passed apart. A column that repeats them is no input.
         reads_ids: Whether to read the column of IDs, if the table has it.
         ids_suffice: Whether rows that have an ID need no inputs, as in a correction.
+        multi_label: Whether a row has any number of labels.
+        classes: Those that have been learned.
     """
 
     takes: Literal["texts", "numbers", "features"]
@@ -51,6 +55,8 @@ class TableRequest:
     given_labels: Any = None
     reads_ids: bool = False
     ids_suffice: bool = False
+    multi_label: bool = False
+    classes: Sequence[Any] = ()
 
 
 def table_examples(
@@ -68,7 +74,10 @@ def table_examples(
     if request.has_splits:
         check_splits_were_met(options, reader.names_met)
     if reader.labels_met:
-        account.doubts += options.doubts_about(reader.labels_met)
+        account.doubts += options.doubts_about(reader.labels_met, multi_label=request.multi_label)
+        account.doubts += _label_cells.doubts_about_joined(
+            reader.labels_met, request.classes, options, multi_label=request.multi_label
+        )
 
     rows = {number: part for number, part in sorted(parts.items()) if part is not None}
     if not rows or reader.schema is None:
@@ -111,15 +120,23 @@ class _Rows:
 
 
 class _Roles(NamedTuple):
-    """The places of a table's columns that are no inputs."""
+    """The places of a table's columns that are no inputs.
 
-    labels: int | None
+    Attributes:
+        labels: None, one, or if `are_marks` one of 0 and 1 for each label.
+    """
+
+    labels: list[int]
+    are_marks: bool
     splits: int | None
     weights: int | None
     ids: int | None
 
-    def by_title(self) -> dict[str, int | None]:
-        return dict(zip(("labels", "splits", "weights", "IDs"), self, strict=True))
+    def by_title(self) -> dict[str, list[int]]:
+        """Returns the columns of each role that the table has."""
+        others = {"splits": self.splits, "weights": self.weights, "IDs": self.ids}
+        titles = {"labels": self.labels} if self.labels else {}
+        return titles | {title: [place] for title, place in others.items() if place is not None}
 
 
 class _Reader:
@@ -138,6 +155,11 @@ class _Reader:
         self.names_met: set[str] = set()
         self.training_doubts: list[str] = []
 
+    @functools.cached_property
+    def _label_sets(self) -> _row_label_sets.LabelSetReader:
+        learned = self.schema.label_separator if self.schema else None
+        return _row_label_sets.LabelSetReader(self._options, self._request.classes, learned)
+
     def read(self, table: Table, file_split: str) -> _Rows | None:
         """Returns the usable rows, if it has any. `file_split` is what its name says, or ""."""
         _check_has_headings(table)
@@ -145,8 +167,10 @@ class _Reader:
         splits = self._splits(table, roles.splits, file_split)
         is_used = np.ones(len(table), bool) if splits is None else splits != "skip"
         labels = None
-        if roles.labels is not None:
-            labels = self._labels(table, roles.labels, is_used)
+        if roles.labels and self._request.multi_label:
+            labels, is_used = self._several_labels(table, roles, is_used)
+        elif roles.labels:
+            labels = self._labels(table, roles.labels[0], is_used)
             is_used &= labels != ""
         if not is_used.any():
             return None
@@ -173,29 +197,37 @@ class _Reader:
         input_names = schema.names if schema else options.columns
         inputs = {table.find(name) for name in input_names or ()}
 
-        label = None
-        wanted = options.label_column or (schema.label_column if schema else None)
-        if request.labels == "optional" and wanted and not options.label_column:
-            label = table.find(wanted)
-        elif request.labels != "none":
-            label = _row_labels.label_column(table, wanted, inputs)
-        if label is None and request.labels == "required":
+        labels = []
+        wanted = options.label_column
+        is_expected = request.labels != "none"
+        if schema and not wanted:
+            wanted = list(schema.label_columns) or schema.label_column
+            if wanted and request.labels == "optional":
+                is_expected = any(table.find(name) is not None for name in schema.label_headings)
+        if is_expected:
+            labels = _row_labels.label_columns(table, wanted, inputs)
+        if not labels and request.labels == "required":
             raise _row_labels.unclear_labels(table, list(range(len(table.headings))))
 
         split = None
         if request.has_splits:
-            split = _row_labels.split_column(table, options, inputs | {label})
+            split = _row_labels.split_column(table, options, inputs.union(labels))
         weight = None
         if request.weight_column is not None:
             weight = table.column(request.weight_column, "column of weights")
         elif schema and schema.weight_column and request.labels == "required":
             weight = table.find(schema.weight_column)
-        roles = _Roles(labels=label, splits=split, weights=weight, ids=self._id_column(table))
-        for role, place in roles.by_title().items():
-            if place is not None and place in inputs and role != "IDs":
-                raise ValueError(
-                    f"The column {table.headings[place]!r} cannot be an input, and the {role} too."
-                )
+        roles = _Roles(
+            labels=labels,
+            are_marks=isinstance(wanted, list),
+            splits=split,
+            weights=weight,
+            ids=self._id_column(table),
+        )
+        for role, places in roles.by_title().items():
+            both = [table.headings[place] for place in places if place in inputs]
+            if both and role != "IDs":
+                raise ValueError(f"The column {both[0]!r} cannot be an input, and the {role} too.")
         return roles
 
     def _id_column(self, table: Table) -> int | None:
@@ -237,28 +269,60 @@ class _Reader:
         """Returns each row's label after `relabel`, or "" if the row is not to be used."""
         written = _row_labels.labels_in(table, column, self._options)
         names, places = np.unique(written, return_inverse=True)
-        if isinstance(self._options.label_column, int) and table.headings[column] in set(names) - {
-            ""
-        }:
-            raise ValueError(
-                f"The first line of {table.name} has the label {table.headings[column]!r}, so it "
-                "seems to be a row. Put a line of headings above it."
-            )
-        self.labels_met |= set(names.tolist()) - {""}
+        self._check_labels(table, column, set(names.tolist()), len(table))
         labels: Array = np.array([self._options.label(name) for name in names.tolist()])[places]
-        for row in np.flatnonzero(is_used & (written == "") & (labels == "")).tolist():
+        self._note_left_out(
+            table,
+            lacks_label=is_used & (written == "") & (labels == ""),
+            is_skipped=~is_used | ((written != "") & (labels == "")),
+        )
+        return labels
+
+    def _several_labels(self, table: Table, roles: _Roles, is_used: Array) -> tuple[Array, Array]:
+        """Returns each row's label set after `relabel`, and which rows are still to be used."""
+        if roles.are_marks:
+            names = self._names_of_marks(table, roles)
+            sets = _row_label_sets.marked_labels(table, roles.labels, names)
+            is_readable = np.ones(len(table), bool)
+            self.labels_met.update(names)
+        else:
+            (column,) = roles.labels
+            sets, is_readable = self._label_sets.from_cells(table, column, self._account)
+            count = sum(len(labels) or 1 for labels in sets)
+            self._check_labels(table, column, single_labels(sets), count)
+        if self._options.relabel:
+            sets = converted(sets, self._options.label)
+        self._note_left_out(table, lacks_label=is_used & ~is_readable, is_skipped=~is_used)
+        is_used = is_used & is_readable
+        _row_label_sets.note_rows_without_labels(sets[is_used], table, self._account)
+        return sets, is_used
+
+    def _names_of_marks(self, table: Table, roles: _Roles) -> list[str]:
+        learned = self.schema.label_columns if self.schema else ()
+        return _row_label_sets.names_of_columns(table, roles.labels, learned)
+
+    def _note_left_out(self, table: Table, *, lacks_label: Array, is_skipped: Array) -> None:
+        for row in np.flatnonzero(lacks_label).tolist():
             self._account.left_out.append(f"{table.where(row)}: no label")
-        skipped = int((~is_used | ((written != "") & (labels == ""))).sum())
+        skipped = int(is_skipped.sum())
         if skipped:
             self._account.notes.append(
                 f"{counted(skipped, 'row')} of {table.name}: skipped, as asked."
             )
-        if len(names) > max(_MOST_CLASSES_WITHOUT_DOUBT, len(table) / 2):
+
+    def _check_labels(self, table: Table, column: int, names: set[str], count: int) -> None:
+        """Notes the different `names` among a column's `count` labels, and doubts the column."""
+        if isinstance(self._options.label_column, int) and table.headings[column] in names - {""}:
+            raise ValueError(
+                f"The first line of {table.name} has the label {table.headings[column]!r}, so it "
+                "seems to be a row. Put a line of headings above it."
+            )
+        self.labels_met |= names - {""}
+        if len(names) > max(_MOST_CLASSES_WITHOUT_DOUBT, count / 2):
             self._account.doubts.append(
                 f"{table.headings[column]!r} has {len(names):,} different labels in "
                 f"{len(table):,} rows of {table.name}. Is it the column of classes?"
             )
-        return labels
 
     def _weights(self, table: Table, place: int) -> Array:
         reader = ColumnReader(table, [place], self._options, self._decimal, numbers_only=True)
@@ -275,11 +339,8 @@ class _Reader:
     def _remember(self, table: Table, roles: _Roles) -> None:
         """Puts the headings that are no inputs into the schema, and the roles into the account."""
         assert self.schema
-        headings = {
-            role: table.headings[place]
-            for role, place in roles.by_title().items()
-            if place is not None
-        }
+        titles = roles.by_title()
+        headings = {role: table.headings[places[0]] for role, places in titles.items()}
         id_column = self.schema.id_column or headings.get("IDs")
         weight_column = headings.get("weights") if id_column else None
         known = {heading_key(name) for name in [*self.schema.names, *self.schema.ignored]}
@@ -287,13 +348,27 @@ class _Reader:
         self.schema = dataclasses.replace(
             self.schema,
             ignored=(*self.schema.ignored, *others),
-            label_column=headings.get("labels") or self.schema.label_column,
             id_column=id_column,
             weight_column=weight_column or self.schema.weight_column,
         )
+        if roles.labels:
+            self.schema = self._with_label_columns(self.schema, table, roles)
         parts = [self.schema.describe()]
-        parts += [f"{role} in {heading!r}" for role, heading in headings.items()]
+        for role, places in titles.items():
+            parts.append(f"{role} in {listed([table.headings[place] for place in places])}")
         self._account.notes.append(f"{table.name} has {'; '.join(parts)}.")
+
+    def _with_label_columns(self, schema: Schema, table: Table, roles: _Roles) -> Schema:
+        """Returns the schema with where and how this table has its labels."""
+        if roles.are_marks:
+            names = tuple(self._names_of_marks(table, roles))
+            return dataclasses.replace(schema, label_column=None, label_columns=names)
+        return dataclasses.replace(
+            schema,
+            label_column=table.headings[roles.labels[0]] or schema.label_column,
+            label_columns=(),
+            label_separator=self._label_sets.separator if self._request.multi_label else None,
+        )
 
     # The inputs.
 
@@ -302,7 +377,7 @@ class _Reader:
         return self.schema.decimal if self.schema else None
 
     def _inputs(self, table: Table, roles: _Roles) -> Array:
-        taken = set(roles)
+        taken: set[int | None] = {*roles.labels, roles.splits, roles.weights, roles.ids}
         is_first = self.schema is None
         if table.has_keys and self._request.takes != "texts":
             table = self._with_absent_keys(table, taken)
@@ -329,7 +404,7 @@ class _Reader:
         """
         if self.schema is None:
             return table
-        known = [*self.schema.names, *self.schema.ignored, self.schema.label_column or ""]
+        known = [*self.schema.names, *self.schema.ignored, *self.schema.label_headings]
         places = taken | {table.find(name) for name in [*known, self.schema.id_column or ""]}
         absent = [name for name in self.schema.names if table.find(name) is None]
         if len(absent) == len(self.schema.names) or set(range(len(table.headings))) - places:
@@ -349,7 +424,8 @@ class _Reader:
             if heading and place not in taken and kinds.get(place) != "ignore"
         ]
         if self._request.given_labels is not None:
-            copies = _copies_of_labels(table, self._request.given_labels) - set(kinds)
+            find = _copies_of_label_sets if self._request.multi_label else _copies_of_labels
+            copies = find(table, self._request.given_labels) - set(kinds)
             for place in sorted(copies):
                 self._account.notes.append(
                     f"{table.headings[place]!r} is no feature: it holds the labels."
@@ -512,6 +588,29 @@ def _copies_of_labels(table: Table, labels: Any) -> set[int]:
         says_something = len(classes) < len(table) or set(cells) == set(classes.tolist())
         if len(pairs) == len(cells) == len(classes) and says_something:
             copies.add(place)
+    return copies
+
+
+def _copies_of_label_sets(table: Table, labels: Any) -> set[int]:
+    """Returns the columns that several labels a row were taken from.
+
+    Cells differ from their label sets in order and in form, so these need not match one to one.
+    """
+    if hasattr(labels, "columns"):  # as in `learn(frame, frame[["art", "law"]])`
+        names = getattr(labels, "column_names", None) or labels.columns
+        places = [table.find(name) for name in names if isinstance(name, str)]
+        return {place for place in places if place is not None}
+    try:
+        sets = given_label_sets(labels, len(table), (), "given").tolist()
+    except ValueError:  # they are refused when the labels are checked
+        return set()
+    copies = _copies_of_labels(table, [str(labels) for labels in sets])
+    for name in [*_row_labels.SURE_LABEL_HEADINGS, getattr(labels, "name", None)]:
+        place = table.find(name) if isinstance(name, str) else None
+        if place is not None:
+            cells, rows = table.columns[place].distinct()
+            if len(set(zip(rows.tolist(), sets, strict=False))) == len(cells):
+                copies.add(place)
     return copies
 
 

@@ -114,6 +114,7 @@ def test_equally_long_lists(y, classes, expected):
         ({"law", "art"}, ("art", "law")),
         (np.array([7, 3]), (3, 7)),
         (np.array([1, 0, 1]), (0, 2)),
+        (FRAME.iloc[0], ("art", "law")),
         ("law", ("law",)),
         (["law"], ("law",)),
         ([], ()),
