@@ -297,6 +297,8 @@ def _classifier_from_2(content: Content) -> None:
             "id_column": None,
             "weight_column": None,
             "decimal": ".",
+            "label_columns": [],
+            "label_separator": None,
         }
 
 

@@ -144,7 +144,9 @@ class IncrementalClassifier:
                 more. `id_column` names the column by which examples are known, so that a changed
                 row is a correction; the classifier then keeps every row's features. Without one,
                 `repeats` says whether to "skip" or to "learn" a file's rows that equal learned
-                ones. By default they are skipped, unless chance explains them.
+                ones. By default they are skipped, unless chance explains them. With `multi_label`,
+                `label_separator` is what parts the labels in a cell, and `label_column` may list a
+                column of 0 and 1 for each label.
         """
         read_options = ReadOptions.of(options)
         examples = self._state.read("learn", read_options, x, y, sample_weight)

@@ -1,274 +1,405 @@
-"""All that ridge regression needs to know of its examples."""
+"""All that the exact head needs to know of its examples."""
 
-import copy
 import dataclasses
-from collections.abc import Iterable, Iterator, Mapping
-from typing import Self
+import functools
+import itertools
+from collections.abc import Iterable, Mapping
+from typing import NamedTuple, Self
 
 import numpy as np
 
 from keras_plastic._base.types import Array
-from keras_plastic.incremental._linear_algebra import accelerated, add_products
+from keras_plastic.incremental._linear_algebra import add_products, mirror, slices
+from keras_plastic.incremental._scatter import Scatter, packed, unpacked
 
 MOST_FEATURES = 32768
-_MOST_IN_FLOAT64 = 4096
-_ROWS_AT_ONCE = 1024
-_PER_CLASS = "counts", "totals", "examples"
+MOST_NARROW = 1024
+"""Up to so many features, solving anew is cheap."""
+EXTRA_DIRECTIONS = 48
+"""The classes' shapes are fitted along the directions that part them, and so many others."""
+_MOST_SHAPED_CLASSES = 256
+_MOST_VALUES_IN_CLASS_SCATTERS = 2**23
+_MOST_VALUES_IN_SHAPES = 2**20
+_CLASSES_AT_ONCE = 1024
+_PER_CLASS = "counts", "totals", "examples", "coarse"
 
 
-def precision(size: int) -> type[np.floating]:
-    """Returns the type of a Gram matrix with that many rows.
+def has_room_for_shapes(num_classes: int, features: int) -> bool:
+    """Whether a scatter for each class is small enough to keep, and quick enough to predict by."""
+    directions = min(features, num_classes - 1 + EXTRA_DIRECTIONS)
+    return (
+        features <= MOST_NARROW
+        and num_classes <= _MOST_SHAPED_CLASSES
+        and num_classes * features**2 <= _MOST_VALUES_IN_CLASS_SCATTERS
+        and num_classes * directions**2 <= _MOST_VALUES_IN_SHAPES
+    )
 
-    A large one costs half the time and space.
+
+class Batch(NamedTuple):
+    """Examples to add, or with a `sign` of −1 to take away.
+
+    Attributes:
+        labels: A class's index for each, or a tuple of them.
+        coarse: For each, how many times it counts among `Sums.coarse`.
     """
-    return np.float64 if size <= _MOST_IN_FLOAT64 else np.float32
+
+    z: Array
+    labels: Array
+    weights: Array
+    coarse: Array
+    sign: int
+
+    def pairs(self) -> tuple[Array, Array]:
+        """Returns the row and the class of every label, sorted by class."""
+        rows, classes = np.arange(len(self.labels)), self.labels
+        if classes.dtype == object:
+            rows = np.repeat(rows, [len(labels) for labels in classes])
+            classes = np.fromiter(itertools.chain.from_iterable(classes), int)
+        order = np.argsort(classes, kind="stable")
+        return rows[order], classes[order]
+
+
+class Step(NamedTuple):
+    """A small change: sign · rowsᵀ rows for the scatter, and sign · targetsᵀ rows for `right`."""
+
+    rows: Array
+    targets: Array
+    sign: int
 
 
 @dataclasses.dataclass(eq=False)
 class Sums:
-    """Centred sums, which lose far less to rounding than raw ones.
+    """Centred sums, which lose far less to rounding than raw ones. A change returns new ones.
 
     Attributes:
-        counts: The weight of each class's examples.
-        totals: The weighted sum of each class's embeddings, one class per row.
-        scatter: The lower triangle of Σ weight · (z − mean)(z − mean)ᵀ, in Fortran order.
+        weight, total: Of all examples, their weight and the weighted sum of their features.
+        counts, totals: The same for each class.
         examples: The number of each class.
-        rounding: How far taking examples away may have put each diagonal entry of `scatter` off.
-        unowned: The examples of dropped classes, whose spread is still in `scatter`.
+        coarse: The weight of each class's examples that are so simple as to recur by chance.
+        nonzero: For each feature, the weight of the examples in which it is not 0.
+        class_scatters: Each class's scatter about its own mean, for as long as they are small.
+        rounding: How far taking examples away may have put the scatter's diagonal off. It tells
+            what those examples were, so it is never stored.
+        unowned: The examples of dropped classes whose spread is still in `scatter`.
     """
 
+    weight: float
+    total: Array
     counts: Array
     totals: Array
-    scatter: Array
     examples: Array
+    coarse: Array
+    nonzero: Array
+    scatter: Scatter
+    class_scatters: list[Array] | None
     rounding: Array
     unowned: int = 0
 
     @classmethod
-    def of(
-        cls, batches: Iterable[Array], labels: Array, num_classes: int, weights: Array | None = None
-    ) -> Self:
-        sums = None
-        done = 0
-        weights = np.ones(len(labels)) if weights is None else weights.astype(np.float64)
-        for z in _in_large_batches(batches):
-            sums = sums or cls.empty(z.shape[1], num_classes)
-            rows = slice(done, done + len(z))
-            sums._add(z.astype(np.float64), labels[rows], weights[rows])
-            done += len(z)
-        assert sums
-        return sums
-
-    @classmethod
-    def empty(cls, features: int, num_classes: int) -> Self:
+    def empty(cls, features: int, *, with_class_scatters: bool) -> Self:
         if features > MOST_FEATURES:
             raise ValueError(
                 f"The exact head keeps a number for each pair of features, so it takes at most "
-                f"{MOST_FEATURES:,}. The encoder puts out {features:,}: pool them."
+                f"{MOST_FEATURES:,}, and these examples have {features:,}. Pool or select them, or "
+                "use an `expansion`."
             )
-        scatter = np.zeros((features, features), precision(features), order="F")
         return cls(
-            counts=np.zeros(num_classes),
-            totals=np.zeros((num_classes, features)),
-            scatter=scatter,
-            examples=np.zeros(num_classes, np.int64),
+            weight=0.0,
+            total=np.zeros(features),
+            counts=np.zeros(0),
+            totals=np.zeros((0, features)),
+            examples=np.zeros(0, np.int64),
+            coarse=np.zeros(0),
+            nonzero=np.zeros(features),
+            scatter=Scatter.empty(features),
+            class_scatters=[] if with_class_scatters else None,
             rounding=np.zeros(features),
         )
 
     @property
-    def weight(self) -> float:
-        return float(self.counts.sum())
-
-    @property
-    def count(self) -> int:
-        """The number of examples, for cross-validation.
-
-        A weight counts as repeats, but not as part of an example.
-        """
-        return max(round(self.weight), int(self.examples.sum())) + self.unowned
+    def features(self) -> int:
+        return len(self.total)
 
     @property
     def mean(self) -> Array:
-        mean: Array = self.totals.sum(axis=0) / (self.weight or 1)
+        mean: Array = self.total / (self.weight or 1)
         return mean
 
-    def inverse_spreads(self) -> Array:
-        """Returns one over each feature's standard deviation, and 0 for a constant one."""
-        squares = self.scatter.diagonal().astype(np.float64)
-        varies = squares > self.rounding + self.weight * (1e-12 * self.mean) ** 2
-        return np.sqrt(self.weight / np.where(varies, squares, np.inf))
+    @property
+    def varies(self) -> Array:
+        """Which features are not constant, as far as rounding lets one tell."""
+        noise = self.rounding + self.weight * (1e-12 * self.mean) ** 2
+        varies: Array = self.scatter.diagonal > noise
+        return varies
 
-    def _add(self, z: Array, labels: Array, weights: Array) -> None:
-        mean = weights @ z / weights.sum()
-        centred = (z - mean) * np.sqrt(weights)[:, None]
-        self._add_products(np.vstack([centred, self._shift(mean, weights.sum())]))
-        members = np.arange(len(self.counts))[:, None] == labels
-        self.totals += (members * weights) @ z
-        self.counts += members @ weights
-        self.examples += members.sum(axis=1)
+    def right(self, dtype: type[np.floating] = np.float64) -> Array:
+        """Returns Σ weight · (z − mean) for each class: the right side of the regression."""
+        right = np.empty(self.totals.shape, dtype)
+        for part in slices(len(right), _CLASSES_AT_ONCE):
+            np.subtract(self.totals[part], np.outer(self.counts[part], self.mean), out=right[part])
+        return right
 
-    def include(self, earlier: "Sums") -> None:
-        """Add the sums of other examples, which may have fewer classes."""
-        self._add_products(self._shift(earlier.mean, earlier.weight)[None])
-        self.scatter += earlier.scatter
+    # Examples.
+
+    def changed(
+        self, batches: Iterable[Batch], num_classes: int, noise: float, *, small: bool
+    ) -> tuple["Sums", list[Step]]:
+        """Returns the sums with or without these examples, and for a `small` change its steps.
+
+        Args:
+            noise: The share by which features that are taken away may be off.
+        """
+        sums = self._copy(num_classes)
+        steps = []
+        matrix = None if small else self.scatter.lower_half()
+        for batch in batches:
+            z = batch.z.astype(np.float64, copy=False)
+            rows = _centred(z, batch.weights, sums.total, sums.weight, batch.sign)
+            if batch.sign < 0:
+                before = sums.scatter.diagonal if matrix is None else matrix.diagonal()
+                sums._note_rounding(before, noise * np.square(rows).sum(axis=0))
+            if matrix is None:
+                steps.append(Step(rows, sums._targets(batch), batch.sign))
+                sums.scatter = sums.scatter.plus(rows, batch.sign)
+            else:
+                add_products(matrix, rows, batch.sign)
+            sums._count(batch._replace(z=z))
+        if matrix is not None:
+            sums.scatter = Scatter.of(mirror(matrix))
+        return sums, steps
+
+    def _copy(self, num_classes: int) -> "Sums":
+        """Returns sums with room for more classes, whose arrays for each class may be changed."""
+        grown = {}
         for name in _PER_CLASS:
-            getattr(self, name)[: len(earlier.counts)] += getattr(earlier, name)
-        self.rounding += earlier.rounding
-        self.unowned += earlier.unowned
+            array = getattr(self, name)
+            grown[name] = np.zeros((num_classes, *array.shape[1:]), array.dtype)
+            grown[name][: len(array)] = array
+        scatters = None
+        if self.class_scatters is not None and has_room_for_shapes(num_classes, self.features):
+            new = range(len(self.class_scatters), num_classes)
+            scatters = self.class_scatters + [np.zeros((self.features,) * 2) for _ in new]
+        return dataclasses.replace(self, class_scatters=scatters, **grown)
 
-    def without(self, part: "Sums", noise: float = 0) -> "Sums":
-        """Returns the sums less some examples, whose embeddings may be off by the share `noise`."""
-        less = {name: getattr(self, name) - getattr(part, name) for name in _PER_CLASS}
-        rest = dataclasses.replace(self, scatter=self.scatter - part.scatter, **less)
-        shift = rest._shift(part.mean, part.weight)
-        rest._add_products(shift[None], -1)
-        rest.rounding = self._rounding_after_cancelling() + noise * (
-            part.scatter.diagonal() + shift**2
+    def _targets(self, batch: Batch) -> Array:
+        indicators = np.zeros((len(batch.z), len(self.counts)))
+        indicators[batch.pairs()] = 1
+        return _centred(indicators, batch.weights, self.counts, self.weight, batch.sign)
+
+    def _count(self, batch: Batch) -> None:
+        """Changes all but the scatter, in place."""
+        z, _, weights, coarse, sign = batch
+        rows, classes = batch.pairs()
+        starts = np.flatnonzero(np.diff(classes, prepend=-1)).tolist()
+        for start, stop in itertools.pairwise([*starts, len(classes)]):
+            index, members = classes[start], rows[start:stop]
+            own, own_weights = z[members], weights[members]
+            if self.class_scatters is not None:
+                spread = _centred(own, own_weights, self.totals[index], self.counts[index], sign)
+                self.class_scatters[index] = self.class_scatters[index] + sign * (spread.T @ spread)
+            self.totals[index] += sign * (own_weights @ own)
+            self.counts[index] += sign * own_weights.sum()
+            self.examples[index] += sign * len(members)
+            self.coarse[index] += sign * coarse[members].sum()
+        self.weight += sign * float(weights.sum())
+        self.total = self.total + sign * (weights @ z)
+        self.nonzero = self.nonzero + sign * (weights @ (z != 0))
+
+    def _note_rounding(self, diagonal: Array, further: Array | float = 0) -> None:
+        """Notes what a subtraction from this diagonal may cancel."""
+        lost = 20 * float(np.finfo(self.scatter.dtype).eps) * abs(diagonal)
+        self.rounding = self.rounding + lost + further
+
+    # Classes.
+
+    def merged(self, other: "Sums") -> "Sums":
+        """Returns the sums of both, whose classes are in the same places."""
+        sums = self._copy(len(other.counts))
+        if other.class_scatters is None:
+            sums.class_scatters = None
+        if sums.class_scatters is not None:
+            for index in np.flatnonzero(other.examples).tolist():
+                sums.class_scatters[index] = sums._joined_scatter(index, other, index)
+        for name in _PER_CLASS:
+            getattr(sums, name)[:] += getattr(other, name)
+        between = _shift(other.total, other.weight, self.total, self.weight)
+        matrix = self.scatter.matrix() + other.scatter.matrix()
+        add_products(matrix, between[None])
+        sums.scatter = Scatter.of(mirror(matrix))
+        for name in ("weight", "total", "nonzero", "rounding", "unowned"):
+            setattr(sums, name, getattr(self, name) + getattr(other, name))
+        return sums
+
+    def _joined_scatter(self, index: int, other: "Sums", their_index: int) -> Array:
+        assert self.class_scatters is not None
+        assert other.class_scatters is not None
+        between = _shift(
+            other.totals[their_index],
+            other.counts[their_index],
+            self.totals[index],
+            self.counts[index],
         )
-        return rest
+        both = self.class_scatters[index] + other.class_scatters[their_index]
+        joined: Array = both + np.outer(between, between)
+        return joined
 
-    def _rounding_after_cancelling(self) -> Array:
-        """Returns `rounding` after a subtraction from the scatter, which may cancel its digits."""
-        lost = 20 * np.finfo(self.scatter.dtype).eps * abs(self.scatter.diagonal())
-        rounding: Array = self.rounding + lost
-        return rounding
+    def regrouped(self, places: Array, num_classes: int) -> "Sums":
+        """Returns the sums in which class i is `places[i]`, or for −1 is no class."""
+        nothing = {name: getattr(self, name)[:0] for name in _PER_CLASS}
+        scatters: list[Array] | None = None if self.class_scatters is None else []
+        sums = dataclasses.replace(self, class_scatters=scatters, **nothing)._copy(num_classes)
+        for old, new in enumerate(places.tolist()):
+            if new < 0:
+                continue
+            if sums.class_scatters is not None:
+                sums.class_scatters[new] = sums._joined_scatter(new, self, old)
+            for name in _PER_CLASS:
+                getattr(sums, name)[new] += getattr(self, name)[old]
+        return sums
+
+    def without_classes(self, indices: list[int]) -> "Sums":
+        """Returns the sums in which these classes have no examples.
+
+        Without `class_scatters`, the spread of those examples about their means stays.
+        """
+        sums = self._copy(len(self.counts))
+        sums._note_rounding(self.scatter.diagonal)
+        matrix = self.scatter.lower_half()
+        between = []
+        for index in indices:
+            sums.total = sums.total - self.totals[index]
+            sums.weight -= float(self.counts[index])
+            between.append(_shift(self.totals[index], self.counts[index], sums.total, sums.weight))
+            if self.class_scatters is None:
+                sums.unowned += int(self.examples[index]) - 1
+            else:
+                matrix -= self.class_scatters[index]
+        add_products(matrix, np.array(between), -1)
+        sums.scatter = Scatter.of(mirror(matrix))
+        sums.nonzero = self.nonzero * (sums.weight / self.weight)  # it is not known by class
+        sums.examples[indices] = 0
+        return sums
+
+    def balanced(self) -> "Sums":
+        """Returns the sums of equally large classes with the same means and spread about them."""
+        means = self.totals / self.counts[:, None]
+        counts = np.full(len(means), self.weight / len(means))
+        even = dataclasses.replace(
+            self, counts=counts, totals=means * counts[:, None], total=counts @ means
+        )
+        matrix = self.scatter.lower_half()
+        for sign, sums in ((-1, self), (1, even)):
+            add_products(matrix, np.sqrt(sums.counts)[:, None] * (means - sums.mean), sign)
+        even.scatter = Scatter.of(mirror(matrix))
+        return even
+
+    # Features.
 
     def with_features(self, places: Array) -> "Sums":
         """Returns the sums whose feature i is our `places[i]`, or for −1 has always been 0."""
-        sums = Sums.empty(len(places), len(self.counts))
+        sums = Sums.empty(len(places), with_class_scatters=False)
         new = np.flatnonzero(places >= 0)
         old = places[new]
-        sums.scatter[np.ix_(new, new)] = self._whole_scatter()[np.ix_(old, old)]
-        sums.totals[:, new] = self.totals[:, old]
-        sums.rounding[new] = self.rounding[old]
+
+        def moved(array: Array) -> Array:
+            result = np.zeros((*array.shape[:-1], len(places)), array.dtype)
+            result[..., new] = array[..., old]
+            return result
+
+        matrix = sums.scatter.matrix()
+        matrix[new] = moved(self.scatter.matrix()[old])
+        scatters = None
+        if self.class_scatters is not None and has_room_for_shapes(len(self.counts), len(places)):
+            scatters = [moved(moved(scatter).T) for scatter in self.class_scatters]
+        names = "total", "totals", "nonzero", "rounding"
+        arrays = {name: moved(getattr(self, name)) for name in names}
         return dataclasses.replace(
-            sums, counts=self.counts.copy(), examples=self.examples.copy(), unowned=self.unowned
+            self, scatter=Scatter.of(matrix), class_scatters=scatters, **arrays
         )
 
     def with_gaps_filled(self, gap_flags: Mapping[int, int]) -> tuple["Sums", dict[int, float]]:
         """Returns the sums in which each gap is its feature's mean and not 0, and those means.
 
         Filling adds the mean times the flag to a feature. That is linear, so it can be done to the
-        sums, and the result does not depend on the order in which examples came.
+        sums, and the result does not depend on the order in which examples came. The
+        `class_scatters` stay as they were.
 
         Args:
             gap_flags: For each feature with gaps, the feature that flags them.
         """
         if not gap_flags:
             return self, {}
-        scatter, totals = self._whole_scatter(), self.totals.copy()
-        rounding, after_cancelling = self.rounding.copy(), self._rounding_after_cancelling()
+        sums = dataclasses.replace(self, totals=self.totals.copy(), total=self.total.copy())
+        sums.nonzero, matrix = self.nonzero.copy(), self.scatter.matrix().copy()
+        has_gaps = np.isin(np.arange(self.features), list(gap_flags))
+        sums._note_rounding(np.where(has_gaps, self.scatter.diagonal, 0))
         means = {}
         for place, flag in gap_flags.items():
-            present = self.weight - totals[:, flag].sum()
-            mean = totals[:, place].sum() / present if present > 1e-9 * self.weight else 0.0
-            scatter[:, place] += mean * scatter[:, flag]
-            scatter[place] += mean * scatter[flag]
-            totals[:, place] += mean * totals[:, flag]
-            rounding[place] = after_cancelling[place] + mean**2 * self.rounding[flag]
+            present = self.weight - self.total[flag]
+            mean = self.total[place] / present if present > 1e-9 * self.weight else 0.0
+            matrix[:, place] += mean * matrix[:, flag]
+            matrix[place] += mean * matrix[flag]
+            sums.totals[:, place] += mean * self.totals[:, flag]
+            sums.total[place] += mean * self.total[flag]
+            sums.nonzero[place] += self.total[flag]
+            sums.rounding[place] += mean**2 * self.rounding[flag]
             means[place] = float(mean)
-        return dataclasses.replace(self, scatter=scatter, totals=totals, rounding=rounding), means
+        sums.scatter = Scatter.of(matrix)
+        return sums, means
 
-    def _whole_scatter(self) -> Array:
-        return np.asfortranarray(np.tril(self.scatter) + np.tril(self.scatter, -1).T)
-
-    def without_class(self, index: int) -> "Sums":
-        """Returns the sums less a class. The spread of its examples about their mean stays."""
-        part = Sums.empty(len(self.scatter), len(self.counts))
-        for name in _PER_CLASS:
-            getattr(part, name)[index] = getattr(self, name)[index]
-        rest = self.without(part)
-        rest.unowned += int(self.examples[index]) - 1
-        return rest
-
-    def move(self, batches: Iterable[Array], old: Array, new: Array, weights: Array) -> None:
-        """Give examples other classes, in place."""
-        classes = np.arange(len(self.counts))[:, None]
-        moves = (classes == new).astype(np.int8) - (classes == old).astype(np.int8)
-        done = 0
-        for z in batches:
-            rows = slice(done, done + len(z))
-            self.totals += (moves[:, rows] * weights[rows].astype(np.float64)) @ z
-            done += len(z)
-        self.counts += moves @ weights.astype(np.float64)
-        self.examples += moves.sum(axis=1)
-
-    def regrouped(self, places: Array, num_classes: int) -> "Sums":
-        """Returns the sums in which class i is `places[i]`, or for −1 is gone.
-
-        They share the scatter.
-        """
-        members = (np.arange(num_classes)[:, None] == places).astype(np.int64)
-        return dataclasses.replace(self, **{k: members @ getattr(self, k) for k in _PER_CLASS})
-
-    def copy(self) -> "Sums":
-        return copy.deepcopy(self)
-
-    def _shift(self, mean: Array, weight: float) -> Array:
-        """Returns the vector whose outer product is the scatter between our mean and another."""
-        shift: Array = (mean - self.mean) * np.sqrt(weight * self.weight / (weight + self.weight))
-        return shift
-
-    def balanced(self) -> "Sums":
-        """Returns the sums of equally large classes with the same means and spread about them."""
-        means = self.totals / self.counts[:, None]
-        even = self.copy()
-        even.counts[:] = self.weight / len(means)
-        even.totals = means * even.counts[:, None]
-        for sign, sums in ((-1, self), (1, even)):
-            even._add_products(np.sqrt(sums.counts)[:, None] * (means - sums.mean), sign)
-        return even
-
-    def _add_products(self, rows: Array, sign: float = 1) -> None:
-        self.scatter = add_products(self.scatter, rows, sign)
+    # Storing.
 
     def arrays(self) -> dict[str, Array]:
-        columns = [self.scatter[i:, i] for i in range(len(self.scatter))]
-        return vars(self) | {"scatter": np.concatenate(columns), "unowned": np.array(self.unowned)}
+        """Returns what is stored. What rounding has left of a constant feature's spread is not."""
+        pack = functools.partial(packed, keeps=self.varies)
+        names = *_PER_CLASS, "weight", "total", "nonzero", "unowned"
+        arrays = {name: np.asarray(getattr(self, name)) for name in names}
+        arrays["scatter"] = pack(self.scatter.matrix())
+        if self.class_scatters:
+            arrays["class_scatters"] = np.stack([pack(one) for one in self.class_scatters])
+        return arrays
 
     @classmethod
     def restored(cls, arrays: dict[str, Array]) -> Self:
-        features = arrays["totals"].shape[1]
-        scatter = arrays["scatter"]
-        if scatter.ndim == 1:
-            columns = np.split(scatter, _column_starts(features)[1:])
-            scatter = np.zeros((features, features), scatter.dtype, order="F")
-            for i, column in enumerate(columns):
-                scatter[i:, i] = column
+        features = len(arrays["total"])
+        scatters = None
+        if "class_scatters" in arrays:
+            scatters = [unpacked(triangle, features) for triangle in arrays["class_scatters"]]
         return cls(
-            counts=arrays["counts"].astype(np.float64),
-            totals=arrays["totals"],
-            scatter=scatter,
-            examples=arrays["examples"],
-            rounding=arrays["rounding"],
+            weight=float(arrays["weight"]),
+            total=arrays["total"],
+            nonzero=arrays["nonzero"],
+            scatter=Scatter.of_packed(arrays["scatter"], features),
+            class_scatters=scatters,
+            rounding=np.zeros(features),
             unowned=int(arrays["unowned"]),
+            **{name: arrays[name] for name in _PER_CLASS},
         )
 
 
-def with_diagonal_only(arrays: dict[str, Array]) -> dict[str, Array]:
-    """Returns stored arrays with a scatter that is right only on its diagonal.
+def _centred(z: Array, weights: Array, total: Array, weight: float, sign: int) -> Array:
+    """Returns rows whose products are what `z` adds to a scatter, or takes from it.
 
-    Answers need no more.
+    Args:
+        total, weight: Of the examples in that scatter so far.
     """
-    if "scatter" not in arrays:
-        return arrays
-    features = arrays["totals"].shape[1]
-    diagonal = arrays["scatter"][_column_starts(features)]
-    return arrays | {"scatter": np.broadcast_to(diagonal, (features, features))}
+    own_total, own_weight = weights @ z, float(weights.sum())
+    if sign < 0:
+        total, weight = total - own_total, weight - own_weight
+    between = _shift(own_total, own_weight, total, weight)
+    if len(z) == 1:
+        return between[None]
+    rows = np.empty((len(z) + 1, z.shape[1]))
+    np.subtract(z, own_total / own_weight, out=rows[:-1])
+    rows[:-1] *= np.sqrt(weights)[:, None]
+    rows[-1] = between
+    return rows
 
 
-def _column_starts(features: int) -> Array:
-    """Returns where each column begins, in a packed lower triangle."""
-    return np.cumsum([0, *range(features, 1, -1)])
-
-
-def _in_large_batches(batches: Iterable[Array]) -> Iterator[Array]:
-    """Each update passes over the whole matrix, so it pays to make few."""
-    held: list[Array] = []
-    for batch in batches:
-        held.append(batch)
-        if sum(map(len, held)) >= _ROWS_AT_ONCE * (8 if accelerated(batch.shape[1]) else 1):
-            yield np.concatenate(held)
-            held = []
-    if held:
-        yield np.concatenate(held)
+def _shift(total: Array, weight: float, other_total: Array, other_weight: float) -> Array:
+    """Returns the vector whose outer product is the scatter between two groups' means."""
+    if min(weight, other_weight) <= 1e-14 * max(weight, other_weight):  # one is empty
+        return np.zeros(len(total))
+    pair_weight = weight * other_weight / (weight + other_weight)
+    shift: Array = (total / weight - other_total / other_weight) * np.sqrt(pair_weight)
+    return shift
