@@ -282,7 +282,10 @@ def _classifier_from_1(content: Content) -> None:
 def _classifier_from_2(content: Content) -> None:
     """Image files reached the encoder in [0, 1]. Of arrays, the range was not recorded."""
     content["input_range"] = "unit" if len(content["arrays"]["photos"]) else None
+    content["label_sets"] = None
     content["arrays"].pop("first_rule", None)
+    if content["head"] == "exact":
+        _exact_head_from_2(content["arrays"])
     content["arrays"]["sheets"] = np.empty(0, [("hash", "<u8"), ("name", "<u8")])
     # Every column of a table was a number. A text encoder, whose inputs have no axis, took one.
     names, label_column = content.pop("columns"), content.pop("label_column")
@@ -300,6 +303,38 @@ def _classifier_from_2(content: Content) -> None:
             "label_columns": [],
             "label_separator": None,
         }
+
+
+def _exact_head_from_2(arrays: Content) -> None:
+    """Its logits were the regression's scores times a factor, and go on being so until it learns.
+
+    `rounding` gave forgotten examples away, and so did the hashes of the tables that held them.
+    """
+    counts, totals = arrays["counts"].astype(np.float64), arrays["totals"]
+    weight, total, features = counts.sum(), totals.sum(axis=0), totals.shape[1]
+    arrays |= {"counts": counts, "weight": np.array(weight), "total": total}
+    arrays |= {"coarse": np.zeros(len(counts)), "nonzero": np.full(features, weight)}
+
+    rounding, scatter = arrays.pop("rounding"), arrays["scatter"]
+    if rounding.any():
+        arrays["tables"] = arrays["tables"][:0]
+        columns = np.split(scatter, np.cumsum(range(features, 1, -1)))  # views of the triangle
+        varies = np.array([column[0] for column in columns]) > rounding
+        for i, column in enumerate(columns):
+            column *= varies[i:] & varies[i]
+
+    factor = float(arrays["linear.bias"].sum(dtype=np.float64)) or 1.0  # the scores sum to 1
+    arrays["scores.kernel"] = arrays["linear.kernel"] / factor
+    arrays["scores.bias"] = arrays["linear.bias"] / factor
+    arrays["scores.classes"] = arrays["linear.classes"]
+    explained = np.vdot(arrays["scores.kernel"].T, totals - np.outer(counts, total / weight))
+    arrays["error"] = np.array(max(1 - (counts @ counts / weight + explained) / weight, 0))
+    arrays["count"] = np.array(float(arrays["examples"].sum()))
+    arrays["damping"] = np.array(2)
+    if "sharpness" in arrays:  # it suits these logits only, so it goes with them
+        sharpness = float(arrays.pop("sharpness"))
+        arrays |= {name: arrays[name] * sharpness for name in ("linear.kernel", "linear.bias")}
+        arrays |= {"confidence": np.array([1, np.inf]), "calibrated_at": arrays["count"]}
 
 
 # The results of the deep-prior recipes, before they were sweeps.

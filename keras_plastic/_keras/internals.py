@@ -55,6 +55,17 @@ def restoring_attributes(layers: list[keras.Layer]) -> Iterator[None]:
             _restore_list(live_list, saved_list)
 
 
+@contextlib.contextmanager
+def forgetting_calls(layer: keras.Layer) -> Iterator[None]:
+    """Remove the layer's notes of the block's symbolic calls, which keep their graph alive."""
+    inbound, outbound = len(layer._inbound_nodes), len(layer._outbound_nodes)
+    try:
+        yield
+    finally:
+        del layer._inbound_nodes[inbound:]
+        del layer._outbound_nodes[outbound:]
+
+
 def _restore_dict(live: dict[Any, Any], saved: dict[Any, Any]) -> None:
     """Write only what has changed, since Keras and TensorFlow track writes to a layer's dicts."""
     for key in live.keys() - saved.keys():

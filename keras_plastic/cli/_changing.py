@@ -42,13 +42,11 @@ def changing(options: argparse.Namespace) -> Iterator[Any]:
     """Yield the classifier. Then save it, and show the classes whose examples changed."""
     import keras_plastic as kp
     from keras_plastic._base.text import counted
-    from keras_plastic.incremental.internal import state_of
 
     given = Path(options.model).expanduser()
     with alone_with(given, dry_run=options.dry_run) as path:
         clf = kp.IncrementalClassifier.load(given)
         before = clf.counts
-        calibration = state_of(clf).calibration
         yield clf
         after = clf.counts
         if not after:
@@ -68,9 +66,3 @@ def changing(options: argparse.Namespace) -> Iterator[Any]:
         say(f"Nothing was saved. {given} would have {counted(len(after), 'class')}.")
     else:
         say(f"{given} has {counted(len(after), 'class')}.")
-        say_if_undone(calibration, state_of(clf).calibration)
-
-
-def say_if_undone(calibration_before: object, calibration_now: object) -> None:
-    if calibration_before and not calibration_now:
-        say("Its calibration no longer holds. Run `keras-plastic calibrate` again.")

@@ -100,7 +100,7 @@ def _join(clf: Any, options: argparse.Namespace) -> None:
 
 
 def _drop(clf: Any, options: argparse.Namespace) -> None:
-    """Remove classes without their examples, whose spread stays in the sums."""
+    """Remove classes without their examples, whose spread may stay in the sums."""
     clf.drop(*(_class(clf, name) for name in options.classes))
 
 

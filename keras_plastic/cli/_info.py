@@ -14,9 +14,10 @@ def add_arguments(parser: argparse.ArgumentParser, arguments: list[str]) -> None
 
 
 def execute(options: argparse.Namespace) -> int:
-    from keras_plastic.incremental.internal import load_to_answer
+    from keras_plastic.incremental import IncrementalClassifier
+    from keras_plastic.incremental.internal import state_of
 
-    state = load_to_answer(options.model)
+    state = state_of(IncrementalClassifier.load(options.model))
     facts, counts = _facts(state), state.counts()
     if options.json:
         classes = [{"class": name, "examples": count} for name, count in counts.items()]
@@ -48,6 +49,8 @@ def _facts(state: Any) -> dict[str, str]:
             facts["takes"] += f"; IDs in {schema.id_column!r}"
     facts["features"] = f"{encoder.features:,}"
     facts["head"] = repr(state.head)
+    if state.multi_label:
+        facts["head"] += ", with several labels for an example"
     if isinstance(state.head, ExactHead):
         facts["strength"] = f"{state.head.strength:.3g}"
         facts["learned"] = ", ".join(_learned(state))
@@ -61,7 +64,7 @@ def _learned(state: Any) -> list[str]:
     sums, ledger = state.sums("`info`"), state.ledger
     parts = [counted(len(ledger.photos), "photo"), counted(len(ledger.rows), "other example")]
     without_a_hash = sums.examples.sum() - len(ledger.photos) - len(ledger.rows)
-    if without_a_hash:
+    if without_a_hash and not state.multi_label:
         parts.append(f"{without_a_hash:,} without a hash")
     if sums.unowned:
         parts.append(f"the spread of dropped classes ({sums.unowned:,} or more)")

@@ -6,7 +6,7 @@ import contextlib
 from pathlib import Path
 from typing import Any
 
-from ._changing import add_model, alone_with, say_if_undone
+from ._changing import add_model, alone_with
 from ._printing import say, say_notes, say_table
 from ._reading_flags import add_example_flags, as_paths, column, reading_options
 
@@ -90,10 +90,9 @@ def execute(options: argparse.Namespace) -> int:
         for split in ("validation", "test"):
             _say_accuracy(state, examples.select(examples.is_in(split)), f"{split} {noun}")
     _say_result(result, examples.account.left_out, noun, model, len(clf.classes))
-    if result.changed and state.calibration:
+    if state.calibration not in (None, calibration_before) and examples.is_in("validation").any():
         say(f"It is calibrated {state.calibration}.")
-    say_if_undone(calibration_before, state.calibration)
-    if len(clf.classes) == 1:
+    if len(clf.classes) == 1 and not clf.multi_label:
         say(f"Until it has a second class, it takes every {noun} for this one.")
     if is_new and options.encoder is None and examples.are_image_files:
         say_notes([_GAIN])
@@ -106,10 +105,17 @@ def _calibrate_if_possible(state: Any, examples: Any) -> None:
     from keras_plastic.incremental.internal import TooFewError, calibrate
 
     validation = examples.select(examples.is_in("validation"))
-    has_every_class = set(state.labels_of(validation).tolist()) == set(state.classes)
+    labels = set(_single_labels(state, validation))
+    # Among several labels, some are always too rare for that.
+    has_every_class = bool(labels) if state.multi_label else labels == set(state.classes)
     if has_every_class and isinstance(state.head, ExactHead):
         with contextlib.suppress(TooFewError):
             calibrate(state, validation)
+
+
+def _single_labels(state: Any, examples: Any) -> list[Any]:
+    labels: list[Any] = state.labels_of(examples).tolist()
+    return [label for own in labels for label in own] if state.multi_label else labels
 
 
 def _say_dry_run(state: Any, examples: Any) -> None:
@@ -117,7 +123,7 @@ def _say_dry_run(state: Any, examples: Any) -> None:
 
     warn_of_doubts(examples.account.doubts + examples.training_doubts)
     say_notes(examples.account.notes)
-    labels = state.labels_of(examples.select(examples.is_in("train"))).tolist()
+    labels = _single_labels(state, examples.select(examples.is_in("train")))
     _say_classes(
         collections.Counter(labels), state.classes, "files" if examples.are_image_files else "rows"
     )
@@ -135,6 +141,7 @@ def _say_classes(counts: dict[Any, int], known: list[Any], unit: str) -> None:
 
 def _say_accuracy(state: Any, held_out: Any, noun: str) -> None:
     from keras_plastic._base.text import counted
+    from keras_plastic.incremental import MultiLabelScorecard
     from keras_plastic.incremental.internal import TooFewError, scored
 
     if held_out.are_image_files:  # a file may be a copy of one that this or an earlier run learned
@@ -147,7 +154,10 @@ def _say_accuracy(state: Any, held_out: Any, noun: str) -> None:
         card = scored(state, held_out, None)
     except TooFewError:
         return
-    say(f"Accuracy on {counted(card.count, noun)}, not learned: {card.accuracy:.1%}")
+    measure, score = "Accuracy", card.accuracy
+    if isinstance(card, MultiLabelScorecard):
+        measure, score = "Micro-F1", card.micro_f1
+    say(f"{measure} on {counted(card.count, noun)}, not learned: {score:.1%}")
     if card.learned:
         say(f"{card.learned:,} of them equal rows that were learned.")
     if card.untested:
@@ -159,7 +169,7 @@ def _say_result(result: Any, left_out: list[str], noun: str, model: Path, classe
     from keras_plastic.data.internal import warn_of_left_out
 
     warn_of_left_out(left_out)
-    parts = [f"Learned {counted(sum(result.added.values()), noun)}"]
+    parts = [f"Learned {counted(result.count, noun)}"]
     if result.corrected:
         parts.append(f"{result.corrected:,} replaced or taken out")
     if result.repeated:

@@ -40,27 +40,37 @@ def execute(options: argparse.Namespace) -> int:
 
 
 def _as_json(card: Any) -> dict[str, Any]:
-    return {
+    from keras_plastic.incremental import MultiLabelScorecard
+
+    record = {
         "accuracy": card.accuracy,
         "examples": card.count,
         "learned": card.learned,
         "calibration_error": card.calibration_error,
-        "classes": [
+    }
+    if isinstance(card, MultiLabelScorecard):
+        record |= {"micro_f1": card.micro_f1, "macro_f1": card.macro_f1}
+        record["classes"] = [
+            {"class": label, "right": right, "given": given, "examples": count}
+            for label, (right, given, count) in card.per_class.items()
+        ]
+    else:
+        record["classes"] = [
             {"class": label, "right": right, "examples": count}
             for label, (right, count) in card.per_class.items()
-        ],
-        "untested": card.untested,
-        "confusions": [
+        ]
+        record["confusions"] = [
             {"class": label, "predicted": predicted, "times": times}
             for label, predicted, times in card.confusions
-        ],
-        "mistakes": [
-            {
-                "place": mistake.place,
-                "class": mistake.label,
-                "predicted": mistake.predicted,
-                "confidence": round(mistake.confidence, 6),
-            }
-            for mistake in card.mistakes
-        ],
-    }
+        ]
+    record["untested"] = card.untested
+    record["mistakes"] = [
+        {
+            "place": mistake.place,
+            "class": mistake.label,
+            "predicted": mistake.predicted,
+            "confidence": round(mistake.confidence, 6),
+        }
+        for mistake in card.mistakes
+    ]
+    return record

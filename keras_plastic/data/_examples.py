@@ -64,7 +64,7 @@ def hashes_of(x: Array) -> Array:
     return hashes
 
 
-def _precise_hashes_of(values: Array) -> Array:
+def precise_hashes_of(values: Array) -> Array:
     """Hashes a table's rows to 12 digits, so that it tells a date's seconds apart."""
     hashes = np.zeros(len(values), np.uint64)
     for column in values.T:
@@ -262,7 +262,7 @@ class Examples:
             return self.inputs.hashes(self.rows)
         ((_, values),) = self.batches()
         return (
-            self.inputs.hashes(self.rows) if values.dtype == object else _precise_hashes_of(values)
+            self.inputs.hashes(self.rows) if values.dtype == object else precise_hashes_of(values)
         )
 
     def decoded(self) -> Self:

@@ -16,7 +16,7 @@ from keras_plastic.data._dataset import (
     with_labels,
 )
 from keras_plastic.data._deep_pixels import PixelRange
-from keras_plastic.data._examples import Examples, ImageFiles
+from keras_plastic.data._examples import Examples, ImageFiles, precise_hashes_of
 from keras_plastic.data._images import ImageForm, extents, resize
 from keras_plastic.data._label_sets import label_sets, single_labels
 from keras_plastic.data._labels import checked_labels, checked_weights, class_for, classes_for
@@ -53,6 +53,7 @@ __all__ = [
     "option",
     "part_of",
     "paths_in",
+    "precise_hashes_of",
     "read_arrays",
     "read_examples",
     "require_classes",

@@ -1,6 +1,8 @@
 """`IncrementalClassifier`: the public face of the package."""
 
+import contextlib
 import os
+import threading
 import warnings
 from collections.abc import Iterator, Mapping
 from pathlib import Path
@@ -12,33 +14,30 @@ from numpy.typing import ArrayLike
 
 from keras_plastic._base import checks
 from keras_plastic._base.types import Array
-from keras_plastic._keras.models import read_model
 from keras_plastic.data import Account
 from keras_plastic.data.internal import ReadOptions, paths_in, warn_of_left_out
-from keras_plastic.exporting.internal import export_checked
-from keras_plastic.incremental import _archive, _corrections, _held_out, _learning, _merging
-from keras_plastic.incremental._calibration import Calibration
+from keras_plastic.incremental import _corrections, _held_out, _learning, _merging, _storing
+from keras_plastic.incremental._answers import Answers, answers_of, choices_of
 from keras_plastic.incremental._encoder import FrozenEncoder
 from keras_plastic.incremental._exact_head import ExactHead, ExactLearner
-from keras_plastic.incremental._head import Head, learner_of
-from keras_plastic.incremental._kept_rows import KeptRows
-from keras_plastic.incremental._ledger import Ledger
-from keras_plastic.incremental._readout import Readout, softmax
-from keras_plastic.incremental._scorecard import Scorecard
+from keras_plastic.incremental._head import Head, copy_of, follow, learner_of
+from keras_plastic.incremental._scorecard import MultiLabelScorecard
 from keras_plastic.incremental._softmax_heads import MultiHead, SoftmaxHead
 from keras_plastic.incremental._state import ClassifierState
-from keras_plastic.incremental._sums import with_diagonal_only
+from keras_plastic.incremental._storing import HEADS
 
-_HEADS: dict[str, type[Any]] = {"exact": ExactHead, "softmax": SoftmaxHead, "multi": MultiHead}
 Source: TypeAlias = Any
 """An array, texts, a data frame, dicts, a data set, or paths."""
 
 
 class IncrementalClassifier:
-    """A frozen encoder and a linear head, to which classes and examples can be added at any time.
+    """A frozen encoder and a head, to which classes and examples can be added at any time.
 
     With the exact head, what it has learned can also be corrected, and it can tell what is unlike
     anything learned. A call that raises leaves the classifier as it was.
+
+    Threads may share it. Each call takes effect at one moment, changes take turns, and answers
+    come from the last finished change while the next is under way.
 
     Images of any type reach the encoder in its own range of pixels: [0, 1], or 0 to 255 if it
     scales them itself. Those whose range cannot be told are refused. An encoder that takes
@@ -54,6 +53,9 @@ class IncrementalClassifier:
             must not change. None takes tables, and rows that are features already.
         head: "exact", "softmax" or "multi"; or an `ExactHead`, `SoftmaxHead` or `MultiHead`, of
             which only the settings are taken.
+        multi_label: Whether an example may have any number of labels. Each label in `y` is then a
+            list, or `y` is a matrix of 0 and 1; `predict` returns lists; and the probabilities of
+            an example need not sum to 1.
 
     Example:
 
@@ -65,17 +67,22 @@ class IncrementalClassifier:
     ([0, 1, 2, 3, 4, 5, 6, 7, 8, 9], True)
     """
 
+    _state: ClassifierState
+    _head: Head
+    _lock: threading.RLock
+
     def __init__(
         self,
         encoder: keras.Model | None,
         *,
         head: str | ExactHead | SoftmaxHead | MultiHead = "exact",
+        multi_label: bool = False,
     ) -> None:
         frozen = FrozenEncoder.of(encoder)
         if isinstance(head, Head):
             fresh: Head = type(head)(**learner_of(head).settings())
         elif isinstance(head, str):
-            fresh = _HEADS[checks.choice("head", head, _HEADS)]()
+            fresh = HEADS[checks.choice("head", head, HEADS)]()
         else:
             raise TypeError(
                 f"`head` must be a name or an instance, such as `ExactHead()`. Received: {head=}"
@@ -86,9 +93,14 @@ class IncrementalClassifier:
             learner.choose_defaults(
                 pretrained=bool(frozen.source), table=frozen.is_table, dtype=dtype
             )
-        self._encoder = encoder
-        self._state = ClassifierState(frozen, fresh)
-        self._account = Account()
+        state = ClassifierState(frozen, fresh)
+        if checks.flag("multi_label", multi_label):
+            exact = state.exact("`multi_label`")
+            if exact.balanced:
+                raise ValueError("With `multi_label`, each label is judged apart: drop `balanced`.")
+            exact.exclusive = False
+            state.label_sets = []
+        self.__setstate__({"encoder": encoder, "state": state})
 
     @property
     def encoder(self) -> keras.Model:
@@ -98,7 +110,12 @@ class IncrementalClassifier:
     @property
     def head(self) -> Any:
         """The `ExactHead`, `SoftmaxHead` or `MultiHead` in use."""
-        return self._state.head
+        return self._head
+
+    @property
+    def multi_label(self) -> bool:
+        """Whether an example may have several labels."""
+        return self._state.multi_label
 
     @property
     def classes(self) -> list[Any]:
@@ -116,7 +133,7 @@ class IncrementalClassifier:
     @property
     def account(self) -> Account:
         """How the last call of `learn` read its source: column types, and what it left out."""
-        return self._account
+        return self._state.account
 
     def learn(
         self,
@@ -149,10 +166,10 @@ class IncrementalClassifier:
                 column of 0 and 1 for each label.
         """
         read_options = ReadOptions.of(options)
-        examples = self._state.read("learn", read_options, x, y, sample_weight)
-        _learning.learn(self._state, examples, read_options)
-        self._account = examples.account
-        warn_of_left_out(examples.account.left_out)
+        with self._changing() as state:
+            examples = state.read("learn", read_options, x, y, sample_weight)
+            _learning.learn(state, examples, read_options)
+            warn_of_left_out(examples.account.left_out)
         return self
 
     def forget(
@@ -175,12 +192,11 @@ class IncrementalClassifier:
             sample_weight: Needed only if some were learned with a weight of 0.
             options: As for `learn`.
         """
-        examples = _corrections.examples_to_correct(
-            self._state, x, y, sample_weight, ReadOptions.of(options)
-        )
-        with self._state.transaction():
-            _corrections.forget(self._state, examples, as_labelled=y is not None)
-        warn_of_left_out(examples.account.left_out)
+        read_options = ReadOptions.of(options)
+        with self._changing() as state:
+            examples = _corrections.examples_to_correct(state, x, y, sample_weight, read_options)
+            _corrections.forget(state, examples, as_labelled=y is not None)
+            warn_of_left_out(examples.account.left_out)
         return self
 
     def relabel(
@@ -199,12 +215,11 @@ class IncrementalClassifier:
             y: The right labels, or one for all. Folders and tables may bring their own.
             was: The labels that they were learned with, where `forget` would need them.
         """
-        examples = _corrections.examples_to_correct(
-            self._state, x, y, sample_weight, ReadOptions.of(options)
-        )
-        with self._state.transaction():
-            _corrections.relabel(self._state, examples, was)
-        warn_of_left_out(examples.account.left_out)
+        read_options = ReadOptions.of(options)
+        with self._changing() as state:
+            examples = _corrections.examples_to_correct(state, x, y, sample_weight, read_options)
+            _corrections.relabel(state, examples, was)
+            warn_of_left_out(examples.account.left_out)
         return self
 
     def rename(self, names: Mapping[Any, Any]) -> Self:
@@ -213,19 +228,22 @@ class IncrementalClassifier:
         Args:
             names: From old names to new ones. A joined class has the place of its first part.
         """
-        _corrections.rename(self._state, names)
+        with self._changing() as state:
+            _corrections.rename(state, names)
         return self
 
     def drop(self, *names: Any) -> Self:
         """Remove classes without having their examples, and return the classifier.
 
-        Their names, counts, means and hashes go. The spread of their examples about those means
-        stays in the sums, where it acts as a further penalty. `forget` leaves nothing.
+        Their names, counts, means and hashes go. With many classes or features, or an expansion,
+        the spread of their examples about those means stays in the sums, where it acts as a further
+        penalty. `forget` leaves nothing. With `multi_label` the examples stay, without the label.
 
         Args:
             names: The classes.
         """
-        _corrections.drop(self._state, list(names))
+        with self._changing() as state:
+            _corrections.drop(state, list(names))
         return self
 
     def merge(self, other: "IncrementalClassifier") -> Self:
@@ -240,14 +258,19 @@ class IncrementalClassifier:
                 "`other` must be a classifier; open a file with `IncrementalClassifier.load`. "
                 f"Received: other={checks.shown(other)}"
             )
-        with self._state.transaction():
-            _merging.merge(self._state, other._state)
+        if other is self:
+            raise ValueError("A classifier cannot be merged with itself: all would count twice.")
+        # Both are held, in one order for all threads, so that two may merge each other at once.
+        first, second = (self, other) if id(self) < id(other) else (other, self)
+        with first._lock, second._lock, self._changing() as state:
+            _merging.merge(state, other._state)
         return self
 
     def calibrate(self, x: Source, y: ArrayLike | None = None, **options: Any) -> Self:
         """Fit the confidence to held-out examples, note their novelty, and return the classifier.
 
-        No prediction changes. Learning or correcting anything undoes it.
+        No prediction changes. The result outlasts later changes: the threshold of "unknown" moves
+        with the classifier. Calibrate again after large ones. No example is kept.
 
         Args:
             x: As for `learn`, with examples of all classes. Of files, the validation split is
@@ -255,11 +278,11 @@ class IncrementalClassifier:
             y: As for `learn`.
             options: As for `learn`.
         """
-        examples = _held_out.examples_to_score(
-            self._state, x, y, ReadOptions.of(options), prefer="validation"
-        )
-        _held_out.calibrate(self._state, examples)
-        warn_of_left_out(examples.account.left_out)
+        read_options = ReadOptions.of(options)
+        with self._changing() as state:
+            examples = _held_out.examples_to_score(state, x, y, read_options, prefer="validation")
+            _held_out.calibrate(state, examples)
+            warn_of_left_out(examples.account.left_out)
         return self
 
     def embed(self, x: Source, **options: Any) -> Array:
@@ -268,7 +291,7 @@ class IncrementalClassifier:
         Args:
             x, options: As for `predict`.
         """
-        return np.concatenate(list(self._embedded(x, options)))
+        return np.concatenate(list(_embedded(self._state, x, options)))
 
     def predict_proba(self, x: Source, *, task: int | None = None, **options: Any) -> Array:
         """A row of probabilities for each example, with a column for each of `classes`.
@@ -276,10 +299,11 @@ class IncrementalClassifier:
         Args:
             x, task, options: As for `predict`.
         """
-        readout = self._state.readout(task)
-        logits = np.concatenate([readout.logits(z) for z in self._embedded(x, options)])
-        probabilities = np.zeros((len(logits), len(self.classes)), np.float32)
-        probabilities[:, readout.linear.classes] = softmax(logits)
+        state = self._serving()
+        readout = state.readout(task)
+        parts = [readout.of(z).probabilities() for z in _embedded(state, x, options)]
+        probabilities = np.zeros((sum(map(len, parts)), len(state.classes)), np.float32)
+        probabilities[:, readout.linear.classes] = np.concatenate(parts)
         return probabilities
 
     def predict(
@@ -290,8 +314,10 @@ class IncrementalClassifier:
         false_alarms: float | None = None,
         unknown: str | int | None = None,
         **options: Any,
-    ) -> Array:
-        """The likeliest label of each example, as labels were given.
+    ) -> Any:
+        """An array of each example's likeliest label, as labels were given.
+
+        With `multi_label`, a list with the sorted list of each example's labels.
 
         Args:
             x: An array, texts, a data frame, dicts or a `tf.data` set; or the paths of image files
@@ -302,11 +328,46 @@ class IncrementalClassifier:
             unknown: That answer. By default "unknown", or −1 if the classes are numbers.
             options: `decimal`, `date_order`, `sheet` or `pixel_range`, as for `kp.data.load`.
         """
-        readout = self._state.readout(task)
-        names, threshold = self._state.answers(readout, false_alarms, unknown)
-        choices = [readout.choices(z, threshold) for z in self._embedded(x, options)]
-        labels: Array = np.array(names)[np.concatenate(choices)]
-        return labels
+        state = self._serving()
+        readout = state.readout(task)
+        names, threshold = state.answers(readout, false_alarms, unknown)
+        parts = [choices_of(readout.of(z), names, threshold) for z in _embedded(state, x, options)]
+        if state.multi_label:
+            return [labels for part in parts for labels in part]
+        return np.concatenate(parts)
+
+    def answer(
+        self,
+        x: Source,
+        *,
+        top: int = 3,
+        false_alarms: float | None = None,
+        task: int | None = None,
+        **options: Any,
+    ) -> Answers:
+        """The likeliest labels of each example, their confidences, and whether it is unknown.
+
+        All come from one pass through the encoder, and from the classifier as it was at one moment.
+
+        Args:
+            x, task, options: As for `predict`.
+            top: How many labels to give, if there are so many classes.
+            false_alarms: As for `predict`. Without it, no example is unknown.
+
+        Example:
+
+        >>> clf = kp.IncrementalClassifier(None).learn([[0], [1], [9], [10]], ["a", "a", "b", "b"])
+        >>> labels, confidences, unknown = clf.answer([[8]], top=2)
+        >>> labels.tolist(), bool(confidences[0, 0] > 0.9), unknown.tolist()
+        ([['b', 'a']], True, [False])
+        """
+        top = checks.integer("top", top)
+        state = self._serving()
+        readout = state.readout(task)
+        names, threshold = state.names(readout), state.threshold(false_alarms)
+        embedded = _embedded(state, x, options)
+        parts = [answers_of(readout.of(z), names, top, threshold) for z in embedded]
+        return Answers(*(np.concatenate(column) for column in zip(*parts, strict=True)))
 
     def novelty(self, x: Source, **options: Any) -> Array:
         """A number for each example. The higher it is, the less it is like anything learned.
@@ -317,14 +378,17 @@ class IncrementalClassifier:
         Args:
             x, options: As for `predict`.
         """
-        self._state.sums("`novelty`")
-        readout = self._state.readout(None)
-        return np.concatenate([readout.novelty(z) for z in self._embedded(x, options)])
+        state = self._serving()
+        state.sums("`novelty`")
+        readout = state.readout(None)
+        return np.concatenate([readout.of(z).novelty() for z in _embedded(state, x, options)])
 
     def score(
         self, x: Source, y: ArrayLike | None = None, *, task: int | None = None, **options: Any
     ) -> float:
         """The accuracy, with an example of a class that has not been learned counted as wrong.
+
+        With `multi_label`, the micro-F1.
 
         Args:
             x: As for `learn`. Of files, the test split is scored, or else the validation split, or
@@ -333,21 +397,21 @@ class IncrementalClassifier:
             task: As for `predict`.
             options: As for `learn`.
         """
-        return self.scorecard(x, y, task=task, **options).accuracy
+        card = self.scorecard(x, y, task=task, **options)
+        return card.micro_f1 if isinstance(card, MultiLabelScorecard) else float(card.accuracy)
 
     def scorecard(
         self, x: Source, y: ArrayLike | None = None, *, task: int | None = None, **options: Any
-    ) -> Scorecard:
-        """`score` in detail: by class, with the confusions and the worst mistakes.
+    ) -> Any:
+        """`score` in detail: a `Scorecard`, or with `multi_label` a `MultiLabelScorecard`.
 
         Args:
             x, y, task, options: As for `score`.
         """
-        self._state.readout(task)
-        examples = _held_out.examples_to_score(
-            self._state, x, y, ReadOptions.of(options), prefer="test"
-        )
-        card = _held_out.scored(self._state, examples, task)
+        state = self._serving()
+        state.readout(task)
+        examples = _held_out.examples_to_score(state, x, y, ReadOptions.of(options), prefer="test")
+        card = _held_out.scored(state, examples, task)
         warn_of_left_out(examples.account.left_out)
         return card
 
@@ -371,33 +435,16 @@ class IncrementalClassifier:
                 False it takes what the encoder takes.
             task: For a `MultiHead`, the one to export.
             false_alarms: As for `predict`. It adds a last output, which is no probability: it is
-                the largest exactly where the answer is `unknown`.
+                the largest exactly where the answer is `unknown`, or with `multi_label` over 0.5.
             unknown: As for `predict`.
 
         Returns:
             The largest difference from `predict_proba` on generated inputs.
         """
-        encoder = self._state.encoder
-        readout = self._state.readout(task)
-        names, threshold = self._state.answers(readout, false_alarms, unknown)
-        encoder.checked_weights()
-        # An export's own preprocessing gives pixels in [0, 1].
-        is_image = (encoder.shape or ())[2:] in ((1,), (3,))
-        white = 255 if preprocess and is_image and encoder.input_range == "raw" else 1
-
-        def original(x: Array) -> Array:
-            embedded = [x] if encoder.codes_rows else encoder.embed(x if white == 1 else white * x)
-            return np.concatenate([readout.outputs(z, threshold) for z in embedded])
-
-        model = self._as_model([readout], threshold)
-        if white != 1:
-            pixels = keras.Input(encoder.shape)
-            raw = keras.layers.Rescaling(white, dtype="float32")(pixels)
-            model = keras.Model(pixels, model(raw))
-        schema = encoder.schema
-        columns = (schema.feature_names() or schema.names) if schema else None
-        rows = self._state.typical_rows()
-        return export_checked(model, original, path, names, preprocess, columns=columns, rows=rows)
+        state = self._state
+        readout = state.readout(task)
+        names, threshold = state.answers(readout, false_alarms, unknown)
+        return _storing.export(state, readout, names, threshold, path, preprocess=preprocess)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write a .keras file, or replace it atomically.
@@ -408,20 +455,7 @@ class IncrementalClassifier:
         Args:
             path: It must end in .keras, and its folder must exist.
         """
-        state = self._state
-        model = self._as_model(state.readouts())
-        state.encoder.checked_weights()
-        header = {
-            "classes": state.classes,
-            "head": next(name for name, kind in _HEADS.items() if isinstance(state.head, kind)),
-            "settings": state.learner.settings(),
-            **state.encoder.header(),
-        }
-        arrays = state.learner.arrays() | state.ledger.arrays()
-        for optional in (state.calibration, state.kept_rows):
-            if optional:
-                arrays |= optional.arrays()
-        _archive.write(Path(path).expanduser(), model, header, arrays)
+        _storing.save(self._state, Path(path).expanduser())
 
     @classmethod
     def load(
@@ -438,31 +472,40 @@ class IncrementalClassifier:
             custom_objects: The encoder's own classes and functions, as for Keras's `load_model`.
             safe_mode: False lets Keras run the code of a `Lambda` layer. Only for trusted files.
         """
-        loaded = cls(None)
-        loaded._state = _load_state(path, custom_objects=custom_objects, safe_mode=safe_mode)
-        loaded._encoder = loaded._state.encoder.model
+        path = Path(path).expanduser()
+        state = _storing.load(path, custom_objects=custom_objects, safe_mode=safe_mode)
+        loaded = cls.__new__(cls)
+        loaded.__setstate__({"encoder": state.encoder.model, "state": state})
         return loaded
 
-    def _embedded(self, x: Source, options: dict[str, Any]) -> Iterator[Array]:
-        """Yields an embedding for each row or file, in order."""
-        state = self._state
-        folders = [] if state.encoder.takes_rows else [p for p in paths_in(x) if p.is_dir()]
-        if folders:
-            raise ValueError(
-                f"{folders[0]} is a folder. Pass a list of image files, so that you know whose "
-                "each row is."
-            )
-        names_a_file = isinstance(x, str) and x.endswith(".csv") and os.path.isfile(x)
-        if names_a_file and state.encoder.takes_text:
-            warnings.warn(f"{x!r} is taken as a text. For the file, pass a `Path`.", stacklevel=3)
-        examples = state.read("predict", ReadOptions.of(options), x)
-        warn_of_left_out(examples.account.left_out)
-        return state.embedded(examples)
+    def _serving(self) -> ClassifierState:
+        """Returns the state to answer from, which no change touches."""
+        self._is_serving = True
+        return self._state
 
-    def _as_model(self, readouts: list[Readout], threshold: float | None = None) -> keras.Model:
-        name, inputs, z = self._state.encoder.symbols()
-        outputs = [one.layers(f"{name}_head{i}", z, threshold) for i, one in enumerate(readouts)]
-        return keras.Model(inputs, outputs if isinstance(self.head, MultiHead) else outputs[0])
+    @contextlib.contextmanager
+    def _changing(self) -> Iterator[ClassifierState]:
+        """Yields a copy of the state, which replaces it if the block ends well."""
+        with self._lock:
+            was_serving, self._is_serving = self._is_serving, False
+            state = self._state.copy()
+            yield state
+            # Solving here keeps answers from waiting. Where none are asked for, it is put off.
+            if state.classes and (was_serving or self._is_serving):
+                state.readouts()
+            follow(self._head, state.head)
+            self._state = state
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {"encoder": self._encoder, "state": self._state}
+
+    def __setstate__(self, parts: dict[str, Any]) -> None:
+        self._encoder = parts["encoder"]
+        self._state = parts["state"]
+        self._head = copy_of(self._state.head)
+        follow(self._head, self._state.head)
+        self._lock = threading.RLock()
+        self._is_serving = False
 
     def __repr__(self) -> str:
         return f"<IncrementalClassifier: {len(self.classes)} classes, {self.head!r}>"
@@ -473,26 +516,17 @@ def state_of(classifier: IncrementalClassifier) -> ClassifierState:
     return classifier._state
 
 
-def load_to_answer(path: str | os.PathLike[str]) -> ClassifierState:
-    """Opens a classifier more quickly than `load`. The result must not be changed or saved."""
-    return _load_state(path, to_answer=True)
-
-
-def _load_state(
-    path: str | os.PathLike[str], *, to_answer: bool = False, **keras_options: Any
-) -> ClassifierState:
-    path = Path(path).expanduser()
-    header, arrays = _archive.read(path)
-    encoder = FrozenEncoder.restored(read_model(path, **keras_options), header)
-    state = ClassifierState(
-        encoder=encoder,
-        head=_HEADS[header["head"]](**header["settings"]),
-        classes=header["classes"],
-        ledger=Ledger.restored(arrays),
-        calibration=Calibration.restored(arrays),
-        kept_rows=KeptRows.restored(arrays, encoder.features),
-    )
-    state.learner.restore(with_diagonal_only(arrays) if to_answer else arrays)
-    if encoder.schema:
-        state.use_schema(encoder.schema)
-    return state
+def _embedded(state: ClassifierState, x: Source, options: dict[str, Any]) -> Iterator[Array]:
+    """Yields an embedding for each row or file, in order."""
+    folders = [] if state.encoder.takes_rows else [p for p in paths_in(x) if p.is_dir()]
+    if folders:
+        raise ValueError(
+            f"{folders[0]} is a folder. Pass a list of image files, so that you know whose each "
+            "row is."
+        )
+    names_a_file = isinstance(x, str) and x.endswith(".csv") and os.path.isfile(x)
+    if names_a_file and state.encoder.takes_text:
+        warnings.warn(f"{x!r} is taken as a text. For the file, pass a `Path`.", stacklevel=3)
+    examples = state.read("predict", ReadOptions.of(options), x)
+    warn_of_left_out(examples.account.left_out)
+    return state.embedded(examples)

@@ -2,6 +2,8 @@
 
 import contextlib
 import dataclasses
+import itertools
+import math
 import warnings
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
@@ -16,13 +18,14 @@ from keras_plastic.data.internal import (
     ReadOptions,
     checked_labels,
     first_problem,
+    label_sets,
     listed,
     option,
     warn_of_doubts,
 )
-from keras_plastic.incremental._kept_rows import dense_batches
+from keras_plastic.incremental._entries import Entries
 from keras_plastic.incremental._ledger import AmbiguousError, Ledger
-from keras_plastic.incremental._state import ClassifierState, numbered, with_examples
+from keras_plastic.incremental._state import ClassifierState, entries_of
 from keras_plastic.incremental._sums import Sums
 
 _NO_SUCH_CLASS = -2
@@ -42,7 +45,7 @@ def examples_to_correct(
                 "The classifier has learned with several ranges of pixels. Pass the `pixel_range` "
                 "(--pixel-range) that these files were learned with; for 8-bit ones, any."
             )
-        return _each_photo_once(examples.first_split(["train"]))
+        return each_photo_once(state, examples.first_split(["train"]))
     examples = examples.first_split(["train"])
     return examples if examples.weights is None else examples.select(examples.weights > 0)
 
@@ -56,8 +59,19 @@ def check_has_ids(state: ClassifierState, examples: Examples) -> None:
         )
 
 
-def _each_photo_once(examples: Examples) -> Examples:
-    examples = examples.select(examples.hashes() != 0)
+def with_folders_joined(state: ClassifierState, photos: Examples) -> Examples:
+    """With several labels, a file that lies in several classes' folders has them all."""
+    if not state.multi_label or photos.labels is None:
+        return photos
+    hashes = photos.hashes().tolist()
+    labels: dict[int, set[Any]] = {}
+    for digest, own in zip(hashes, photos.labels, strict=True):
+        labels.setdefault(digest, set()).update(own)
+    return dataclasses.replace(photos, labels=label_sets(labels[digest] for digest in hashes))
+
+
+def each_photo_once(state: ClassifierState, examples: Examples) -> Examples:
+    examples = with_folders_joined(state, examples.select(examples.hashes() != 0))
     if not len(examples):
         raise ValueError(f"There is no image.{first_problem(examples.account.left_out)}")
     return each_once(examples, [examples.labels], "{} and {} are one photo in two classes.")
@@ -89,8 +103,8 @@ def forget(state: ClassifierState, examples: Examples, *, as_labelled: bool) -> 
         if as_labelled or examples.labels is None:
             raise
         found = _find(state, examples, None)
-    rest = _sums_without(state, _embedded(state, found.examples), found.classes, found.weights)
-    _settle(state, rest, state.classes, found.ledger)
+    _take_away(state, _embedded(state, found), found.classes, found.weights)
+    _settle(state, found.ledger)
 
 
 @contextlib.contextmanager
@@ -99,72 +113,87 @@ def replacing(state: ClassifierState, ids: Array) -> Iterator[None]:
     if not len(ids):
         yield
         return
-    assert state.kept_rows
-    outdated, schema = state.kept_rows.only(ids), state.encoder.schema
-    assert outdated
-    state.ledger, classes, weights = state.ledger.taken(outdated.ids, None, photos=False)
-    state.kept_rows = state.kept_rows.only(state.ledger.rows["hash"])
+    schema = state.encoder.schema
+    ledger, kinds, weights, outdated = state.ledger.taken(ids, None, photos=False)
+    state.use_ledger(ledger)
     yield
     if state.encoder.codes_rows and schema and state.encoder.schema:  # it may have other features
         outdated = outdated.with_features(state.encoder.schema.places_in(schema))
-    rest = _sums_without(state, dense_batches(outdated.features), classes, weights)
-    _settle(state, rest, state.classes, state.ledger)
+    _take_away(state, outdated.dense_batches(), kinds, weights)
+    _settle(state, state.ledger)
 
 
-def _embedded(state: ClassifierState, examples: Examples) -> Iterator[Array]:
+def _embedded(state: ClassifierState, found: "_Found") -> Iterator[Array]:
     """Yields their embeddings. With IDs, those are the ones that were learned."""
-    if examples.ids is None or state.kept_rows is None:
-        return state.embedded(examples)
-    return dense_batches(state.kept_rows.features[state.kept_rows.places(examples.ids)])
+    if found.entries.features is None:
+        return state.embedded(found.examples)
+    return found.entries.dense_batches()
 
 
-def _sums_without(
-    state: ClassifierState, batches: Iterator[Array], classes: Array, weights: Array
-) -> Sums:
-    sums, learner = state.sums("`forget`"), state.exact("`forget`")
-    part = Sums.of(learner.features(batches), classes, len(state.classes), weights)
-    rest = sums.without(part, state.encoder.noise)
-    if (rest.scatter.diagonal() < -rest.rounding - 1e-3 * sums.scatter.diagonal().mean()).any():
+def _take_away(
+    state: ClassifierState, batches: Iterator[Array], kinds: Array, weights: Array
+) -> None:
+    before, learner = state.sums("`forget`"), state.exact("`forget`")
+    labels, noise = state.for_learner(kinds), state.encoder.noise
+    learner.change(batches, len(state.classes), weights, remove=labels, noise=noise)
+    rest = state.sums("`forget`")
+    if (rest.scatter.diagonal < -rest.rounding - 1e-3 * before.scatter.diagonal.mean()).any():
         raise ValueError(
             "Nothing was changed: these examples hold more than the classifier has learned, so "
             "they cannot be the ones that it learned."
         )
-    if rest.count > 1 and rest.rounding.sum() > abs(np.trace(rest.scatter)) / 10:
+    if rest.examples.sum() > 1 and _is_mostly_rounding(rest, by_column=not noise):
         warnings.warn(
             "The forgotten examples were so much larger than the rest that its sums are mostly "
-            "rounding now. Learn the rest anew if you can.",
+            "rounding now, in one column or more. Learn the rest anew if you can.",
             stacklevel=4,
         )
-    return rest
+
+
+def _is_mostly_rounding(sums: Sums, *, by_column: bool) -> bool:
+    """Whether a spread is lost. A column that is known to be constant has none to lose."""
+    if not by_column:
+        return bool(sums.rounding.sum() > abs(sums.scatter.diagonal.sum()) / 10)
+    is_lost = sums.rounding > abs(sums.scatter.diagonal) / 10
+    is_used = sums.nonzero > 1e-9 * sums.weight
+    return bool((is_lost & is_used & (sums.rounding > sums.weight * (1e-3 * sums.mean) ** 2)).any())
 
 
 def relabel(state: ClassifierState, examples: Examples, was: Any = None) -> None:
-    """Moves examples to their classes. The scatter does not depend on labels, so it stays."""
-    sums, learner = state.sums("`relabel`"), state.exact("`relabel`")
+    """Moves examples to their classes."""
+    state.sums("`relabel`")
     if examples.labels is None:
         raise ValueError("The examples need their right labels: `relabel(x, y)`, or --class NAME.")
     if was is not None:
-        was = [was] * len(examples) if np.isscalar(was) else was
-        was = checked_labels(was, len(examples), state.classes, "old")
+        is_for_all = np.isscalar(was) or isinstance(was, set | frozenset)
+        was = state.checked([was] * len(examples) if is_for_all else was, len(examples), "old")
     found = _find(state, examples, was)
-    examples = found.examples
-    labels = state.labels_of(examples)
-    assert labels is not None
-    labels = checked_labels(labels, len(examples), state.classes, "given")
-    classes, new = numbered(labels, state.classes)
-    warn_of_near_names(state.classes, classes)
+    examples, earlier_classes = found.examples, state.classes
+    new = state.number(state.checked(state.labels_of(examples), len(examples), "given"))
+    warn_of_near_names(earlier_classes, state.classes)
     moves = found.classes != new
     if not moves.any():
         return
-    ledger = with_examples(found.ledger, examples, new, found.weights)
-    sums = sums.regrouped(np.arange(len(state.classes)), len(classes))
-    batches = learner.features(_embedded(state, examples.select(moves)))
-    sums.move(batches, found.classes[moves], new[moves], found.weights[moves])
-    _settle(state, sums, classes, ledger)
+    if len(found.entries) == len(examples):
+        entries = dataclasses.replace(found.entries, classes=new.astype(np.uint32))
+    else:  # some had no hash
+        entries = entries_of(examples, new, found.weights)
+    moving = found._replace(examples=examples.select(moves), entries=entries[np.flatnonzero(moves)])
+    state.exact("`relabel`").change(
+        _embedded(state, moving),
+        len(state.classes),
+        found.weights[moves],
+        add=state.for_learner(new[moves]),
+        remove=state.for_learner(found.classes[moves]),
+    )
+    ledger = found.ledger.added(entries, photos=examples.are_image_files)
+    _settle(state, ledger, keeps_inputs=True)
 
 
 def warn_of_near_names(known: list[Any], classes: list[Any]) -> None:
     """Warns of a new class that looks like a slip for a known one."""
+    if len(classes) == len(known):
+        return
     spellings = {str(name).strip().casefold(): name for name in known}
     for name in classes:
         other = spellings.get(str(name).strip().casefold())
@@ -182,6 +211,7 @@ class _Found(NamedTuple):
     examples: Examples
     classes: Array
     weights: Array
+    entries: Entries
     ledger: Ledger
 
 
@@ -193,10 +223,10 @@ def _find(state: ClassifierState, examples: Examples, labels: Array | None) -> _
     hashes, photos = examples.hashes(), examples.are_image_files
     wanted = None
     if labels is not None:
-        index = {label: i for i, label in enumerate(state.classes)}
+        index = {label: i for i, label in enumerate(state.kinds)}
         wanted = np.array([index.get(label, _NO_SUCH_CLASS) for label in labels.tolist()])
     try:
-        ledger, classes, weights = state.ledger.taken(hashes, wanted, photos=photos, sure=True)
+        taken = state.ledger.taken(hashes, wanted, photos=photos, sure=True)
     except AmbiguousError as error:
         raise ValueError(
             f"Nothing was changed: {examples.where(error.example)} was learned several times, with "
@@ -204,13 +234,14 @@ def _find(state: ClassifierState, examples: Examples, labels: Array | None) -> _
             "was learned, or the labels that it was learned with."
         ) from None
 
+    ledger, classes, weights, entries = taken
     counts = np.ones(len(examples), bool)
     if photos and (classes < 0).any():  # `learn` skipped the unreadable ones too
         counts = classes >= 0
         for places, _ in examples.batches():
             counts[places] = True
     trusted = 0
-    if wanted is not None and not photos:
+    if wanted is not None and not photos and (classes < 0).any():
         trusted = _take_on_trust(state, hashes, wanted, classes)
     is_wrong = counts & (classes < 0 if wanted is None else classes != wanted)
     if is_wrong.any():
@@ -223,7 +254,7 @@ def _find(state: ClassifierState, examples: Examples, labels: Array | None) -> _
             "of arrays. If one was not learned, or is corrected twice, the classifier is wrong.",
             stacklevel=4,
         )
-    return _Found(examples.select(counts), classes[counts], weights[counts], ledger)
+    return _Found(examples.select(counts), classes[counts], weights[counts], entries, ledger)
 
 
 def _take_on_trust(state: ClassifierState, hashes: Array, wanted: Array, classes: Array) -> int:
@@ -252,7 +283,7 @@ def _not_learned(
         if wanted is None and not photos and without_a_hash(state).any():
             reason += " (for one that release 0.1.0 learned, give its old label)"
     elif wanted is not None and learned_as != wanted[first]:
-        reason = f"was learned as {state.classes[learned_as]!r}"
+        reason = f"was learned as {state.kinds[learned_as]!r}"
     else:
         reason = "is given more often than it was learned"
     if is_wrong.sum() > 1:
@@ -262,6 +293,8 @@ def _not_learned(
 
 def without_a_hash(state: ClassifierState) -> Array:
     """Returns how many examples of each class have no hash, as in a file of format version 1."""
+    if state.multi_label:
+        return np.zeros(len(state.kinds), int)
     counts: Array = state.sums("A correction").examples - state.ledger.counts(len(state.classes))
     return counts
 
@@ -277,23 +310,62 @@ def rename(state: ClassifierState, names: Mapping[Any, Any]) -> None:
     if renamed:
         renamed = checked_labels(renamed, len(renamed), [], "renamed").tolist()
     classes = list(dict.fromkeys(renamed))
+    new_names = dict(zip(state.classes, renamed, strict=True))
     if len(classes) == len(renamed):
+        _convert_label_sets(state, new_names)
         state.classes = classes
         return
-    places = np.array([classes.index(name) for name in renamed])
-    sums = state.sums("Joining classes").regrouped(places, len(classes))
-    _settle(state, sums, classes, state.ledger.regrouped(places))
+    learner = state.exact("Joining classes")
+    _refuse_examples_of_both(state, new_names)
+    index = {name: i for i, name in enumerate(classes)}
+    places = np.array([index[name] for name in renamed])
+    learner.regroup(places, len(classes))
+    _convert_label_sets(state, new_names)
+    state.classes = classes
+    if not state.multi_label:
+        state.use_ledger(state.ledger.regrouped(places))
+
+
+def _refuse_examples_of_both(state: ClassifierState, new_names: dict[Any, Any]) -> None:
+    """The sums of two labels add up only if no example has both."""
+    if state.label_sets is None:
+        return
+    counts = state.ledger.counts(len(state.label_sets)).tolist()
+    for labels, count in zip(state.label_sets, counts, strict=True):
+        if count and len({new_names[label] for label in labels}) < len(labels):
+            raise ValueError(
+                printable(
+                    f"Nothing was changed: {counted(count, 'example')} with the labels "
+                    f"{listed(labels)} would count twice. `relabel` those first."
+                )
+            )
+
+
+def _convert_label_sets(state: ClassifierState, new_names: dict[Any, Any]) -> None:
+    """Renames the labels in each combination. One without a new name is taken off."""
+    if state.label_sets is None:
+        return
+    converted = label_sets(
+        [new_names[label] for label in labels if label in new_names] for labels in state.label_sets
+    ).tolist()
+    state.label_sets = list(dict.fromkeys(converted))
+    index = {labels: i for i, labels in enumerate(state.label_sets)}
+    state.use_ledger(state.ledger.regrouped(np.array([index[one] for one in converted], int)))
 
 
 def drop(state: ClassifierState, names: list[Any]) -> None:
     sums = state.sums("`drop`")
     indices = sorted({_index_of(state, name) for name in names})
-    if len(indices) < len(state.classes):
-        for index in indices:
-            sums = sums.without_class(index)
-    examples = sums.examples.copy()
-    examples[indices] = 0
-    _settle(state, dataclasses.replace(sums, examples=examples), state.classes, state.ledger)
+    if not indices:
+        return
+    if state.multi_label or len(indices) == len(state.classes):
+        examples = sums.examples.copy()
+        examples[indices] = 0
+        sums = dataclasses.replace(sums, examples=examples)
+    else:
+        sums = sums.without_classes(indices)
+    state.exact("`drop`").hold(sums)
+    _settle(state, state.ledger, keeps_inputs=state.multi_label)
 
 
 def _index_of(state: ClassifierState, name: Any) -> int:
@@ -304,25 +376,33 @@ def _index_of(state: ClassifierState, name: Any) -> int:
     return state.classes.index(name)
 
 
-def _settle(state: ClassifierState, sums: Sums, classes: list[Any], ledger: Ledger) -> None:
-    """Stores a correction's result.
+def _settle(state: ClassifierState, ledger: Ledger, *, keeps_inputs: bool = False) -> None:
+    """Ends a correction, and removes all that tells of what was taken away.
 
-    A class, a category or a kept row goes with its last example.
+    A class or a category goes with its last example.
     """
+    sums, learner = state.sums("A correction"), state.exact("A correction")
+    state.use_ledger(ledger)
     stays = sums.examples > 0
-    places = np.where(stays, np.cumsum(stays) - 1, -1)
-    sums = sums.regrouped(places, int(stays.sum()))
-    state.exact("A correction").hold(sums if stays.any() else None)
-    state.classes = [name for name, is_left in zip(classes, stays, strict=True) if is_left]
-    state.ledger = ledger.regrouped(places)
-    state.calibration = None
-    if state.kept_rows:
-        state.kept_rows = state.kept_rows.only(state.ledger.rows["hash"])
+    if not stays.all():
+        places = np.where(stays, np.cumsum(stays) - 1, -1)
+        learner.regroup(places, int(stays.sum()))
+        state.classes = list(itertools.compress(state.classes, stays))
+        _convert_label_sets(state, {name: name for name in state.classes})
+        if not state.multi_label:
+            state.use_ledger(state.ledger.regrouped(places))
+    is_empty = not (state.classes or len(state.ledger))
+    if is_empty:
+        learner.hold(None)
+    if state.calibration:
+        state.calibration = state.calibration.rounded() if state.classes else None
+    if keeps_inputs:
+        return
+    state.use_ledger(state.ledger.without_contents_of_files())
     schema = state.encoder.schema
     if schema and state.encoder.codes_rows and not schema.is_identity:
         # A flag's total is the weight of its rows, up to rounding.
-        lightest = state.ledger.rows["weight"].min(initial=1)
-        is_used = sums.totals.sum(axis=0) > lightest / 2
+        is_used = sums.total > (math.inf if is_empty else state.ledger.lightest / 2)
         features = [
             feature
             for feature, used in zip(schema.features, is_used, strict=True)

@@ -1,7 +1,8 @@
-"""The exact head: ridge regression from running sums."""
+"""The exact head: discriminant analysis from running sums."""
 
 import dataclasses
-from collections.abc import Iterable
+import itertools
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import numpy as np
@@ -10,25 +11,31 @@ from keras_plastic._base import checks
 from keras_plastic._base.types import Array
 from keras_plastic.data.internal import Schema
 from keras_plastic.incremental._head import Head, Learner
-from keras_plastic.incremental._readout import Centres, Expansion, Linear, Readout
-from keras_plastic.incremental._ridge import ridge_from_sums
-from keras_plastic.incremental._sums import MOST_FEATURES, Sums
+from keras_plastic.incremental._ledger import Ledger
+from keras_plastic.incremental._linear_algebra import accelerated
+from keras_plastic.incremental._readout import Expansion, Readout
+from keras_plastic.incremental._regression import Regression, Sizes
+from keras_plastic.incremental._solution import Later, Settings, Solution, solve
+from keras_plastic.incremental._sums import MOST_FEATURES, MOST_NARROW, Batch, Sums
 
 _USUAL_EXPANSION = 4096
-_LARGEST_SCALE_OF_A_FLAG = 2
-"""That of a flag that half of the rows have. Standardizing would blow up a rare category, or the
-dates of one short week, and so fit their noise."""
+_ROWS_AT_ONCE = 1024
+_VALUES_AT_ONCE = 2**19
+_MOST_IN_A_SMALL_CHANGE = 128
+_MOST_BITS_BY_CHANCE = 24
 
 
 class ExactHead(Head):
-    """Ridge regression from running sums, which keeps no example and forgets nothing.
+    """A classifier from running sums, which keeps no example and forgets nothing.
 
-    It minimizes ‖Y − ZW − b‖² + ridge·‖W‖² over all the examples so far, with one-hot Y, in
-    whatever order or groups they came. Its size grows with the square of the number of features.
+    Its result is the same in whatever order or groups the examples came. By default it is a
+    regularized discriminant analysis, in which each class has a shape of its own while classes and
+    features are few. Its size grows with the square of the number of features.
 
     Args:
-        ridge: The strength. By default generalized cross-validation chooses it from the sums.
-        balanced: Weigh all classes equally, assuming that they spread alike about their means.
+        ridge: With a strength, the head is plain ridge regression instead. That minimizes
+            ‖Y − ZW − b‖² + ridge·‖W‖² with one-hot Y, and may miss rare or middle classes.
+        balanced: Take all classes as equally likely, however many examples each has.
         standardize: Divide each feature by its standard deviation, so that units do not matter.
             By default it does so for a table: if no network, expansion or `ridge` is given.
         expansion: The even number of seeded random Fourier features that replace the embedding,
@@ -43,7 +50,8 @@ class ExactHead(Head):
     >>> clf.learn([[0, 1.0]], ["up"]).learn([[1.0, 0]], ["right"]).predict([[0.1, 0.9]]).tolist()
     ['up']
 
-    Reference: Rahimi and Recht, "Random Features for Large-Scale Kernel Machines", 2007.
+    References: Friedman, "Regularized Discriminant Analysis", 1989; Rahimi and Recht, "Random
+    Features for Large-Scale Kernel Machines", 2007.
     """
 
     def __init__(
@@ -73,7 +81,7 @@ class ExactHead(Head):
                     f"`bandwidth` must be positive, with an `expansion`. Received: {bandwidth=}"
                 )
             bandwidth = checks.number("bandwidth", bandwidth, minimum=1e-30)
-        self._exact = ExactLearner(
+        learner = ExactLearner(
             ridge=ridge,
             balanced=checks.flag("balanced", balanced),
             standardize=standardize,
@@ -81,12 +89,14 @@ class ExactHead(Head):
             bandwidth=bandwidth,
             seed=checks.integer("seed", seed, minimum=0),
         )
-        super().__init__(self._exact)
+        super().__init__(learner)
 
     @property
     def strength(self) -> float:
         """The ridge strength in use."""
-        return self._exact.solved()[1]
+        learner = self._learner
+        assert isinstance(learner, ExactLearner)
+        return learner.solved().strength
 
 
 @dataclasses.dataclass(eq=False)
@@ -96,8 +106,10 @@ class ExactLearner(Learner):
     Attributes:
         width: Of the expansion.
         dtype: Of the solution.
+        exclusive: Whether each example has one class. If not, a label is a tuple of indices.
         schema: Which features are flags or parts of dates, if they are a table's.
-        solution: The readout and the strength, once they are needed.
+        ledger: That of the examples in the sums, which tells how many are copies of others.
+        regressions: Those that the last solution needed, kept up to date through small changes.
     """
 
     ridge: float | None
@@ -107,9 +119,12 @@ class ExactLearner(Learner):
     bandwidth: float | None
     seed: int
     dtype: str = "float32"
+    exclusive: bool = True
     schema: Schema | None = None
     sums: Sums | None = None
-    solution: tuple[Readout, float] | None = None
+    ledger: Ledger = dataclasses.field(default_factory=Ledger)
+    regressions: dict[float, Regression] = dataclasses.field(default_factory=dict)
+    solution: Later = dataclasses.field(default_factory=Later)
 
     @property
     def expansion(self) -> Expansion | None:
@@ -123,57 +138,122 @@ class ExactLearner(Learner):
             self.standardize = table and not self.width and self.ridge is None
         self.dtype = dtype
 
-    def features(self, batches: Iterable[Array]) -> Iterable[Array]:
-        return map(self.expansion, batches) if self.expansion else batches
+    # Changes.
 
     def learn(
         self, batches: Iterable[Array], labels: Array, num_classes: int, weights: Array
     ) -> None:
-        sums = Sums.of(self.features(batches), labels, num_classes, weights)
-        if self.sums:
-            sums.include(self.sums)
+        self.change(batches, num_classes, weights, add=labels)
+
+    def change(
+        self,
+        batches: Iterable[Array],
+        num_classes: int,
+        weights: Array,
+        *,
+        add: Array | None = None,
+        remove: Array | None = None,
+        noise: float = 0,
+    ) -> None:
+        """Adds embeddings with the labels `add`, and takes them away with the labels `remove`.
+
+        Args:
+            noise: The share by which the embeddings may differ from those that were learned.
+        """
+        blocks = self._blocks(batches, weights.astype(np.float64), {1: add, -1: remove})
+        first = next(blocks)
+        features = first.z.shape[1]
+        has_shapes = self.exclusive and not self.width
+        sums = self.sums or Sums.empty(features, with_class_scatters=has_shapes)
+        is_small = features > MOST_NARROW and len(weights) <= _MOST_IN_A_SMALL_CHANGE
+        sums, steps = sums.changed(
+            itertools.chain([first], blocks),
+            num_classes,
+            noise,
+            small=is_small,
+            bounded=bool(self.width),
+        )
+        earlier = self._regressions() if is_small else {}
         self.hold(sums)
+        for strength, regression in earlier.items():
+            updated = regression.after(steps)
+            if updated:
+                self.regressions[strength] = updated
+
+    def _blocks(
+        self, batches: Iterable[Array], weights: Array, labels: dict[int, Array | None]
+    ) -> Iterator[Batch]:
+        done = 0
+        for z in _in_large_batches(batches, self.width):
+            rows = slice(done, done + len(z))
+            done += len(z)
+            coarse = np.where(_may_recur_by_chance(z), np.maximum(weights[rows], 1), 0)
+            features = self.expansion(z) if self.expansion else z
+            for sign, own_labels in labels.items():
+                if own_labels is not None:
+                    yield Batch(features, own_labels[rows], weights[rows], coarse, sign)
+
+    def regroup(self, places: Array, num_classes: int) -> None:
+        """Makes class i `places[i]`, or for −1 no class."""
+        assert self.sums
+        earlier = self._regressions()
+        self.hold(self.sums.regrouped(places, num_classes))
+        for strength, regression in earlier.items():
+            self.regressions[strength] = regression.regrouped(places, num_classes)
 
     def hold(self, sums: Sums | None) -> None:
         self.sums = sums
-        self.solution = None
+        self.regressions = {}
+        self.solution = Later()
 
-    def solved(self) -> tuple[Readout, float]:
+    def _regressions(self) -> dict[float, Regression]:
+        solution = self.solution.value
+        return solution.regressions if solution else self.regressions
+
+    # The solution.
+
+    def solved(self) -> Solution:
         """Returns the solution.
 
         It is put off until now, so that many calls of `learn` pay for one.
         """
         if not self.sums:
             raise ValueError("This head has learned nothing yet.")
-        if not self.solution:
-            self.solution = self._solve(self.sums)
-        return self.solution
+        return self.solution.get(self._solve)
 
-    def _solve(self, sums: Sums) -> tuple[Readout, float]:
-        # In the sums a gap is 0. The regression is of features in which it is its column's mean.
-        gap_flags = self.schema.gap_flags if self.schema else {}
-        sums, means = sums.with_gaps_filled(gap_flags)
-        scales = self._scales(sums) if self.standardize else None
-        ridge = ridge_from_sums(sums, self.ridge, scales)
-        if self.balanced and np.ptp(sums.counts):
-            ridge = ridge_from_sums(sums.balanced(), ridge.strength, scales)
-        for place, flag in gap_flags.items():
-            ridge.kernel[flag] += means[place] * ridge.kernel[place]
-        return self._readout(ridge.linear(dtype=self.dtype)), ridge.strength
-
-    def _scales(self, sums: Sums) -> Array:
-        scales = sums.inverse_spreads()
-        if self.schema is None:
-            return scales
-        is_number = [feature.part == "value" for feature in self.schema.features]
-        return np.where(is_number, scales, np.minimum(scales, _LARGEST_SCALE_OF_A_FLAG))
-
-    def _readout(self, linear: Linear) -> Readout:
+    def _solve(self) -> Solution:
         assert self.sums
-        return Readout(linear, self.expansion, Centres.of(self.sums, self.dtype), damped=True)
+        return solve(self.sums, self._sizes(self.sums), self._solving(), self.regressions)
+
+    def _solving(self) -> Settings:
+        return Settings(
+            ridge=self.ridge,
+            balanced=self.balanced,
+            standardize=bool(self.standardize),
+            exclusive=self.exclusive,
+            expansion=self.expansion,
+            schema=self.schema,
+            dtype=self.dtype,
+        )
+
+    def _sizes(self, sums: Sums) -> Sizes:
+        """Copies and weights give an example more say, but tell nothing new about the others.
+
+        Equal rows count apart only if they are so simple as to recur by chance.
+        """
+        copies = self.ledger.copies
+        if not self.exclusive:
+            count = max(len(self.ledger) - copies.sum(), sums.coarse.max(initial=1))
+            return Sizes(float(count), np.minimum(sums.examples, count))
+        different = sums.examples.copy()
+        different[: len(copies)] -= copies[: len(different)]
+        by_class = np.maximum(different, sums.coarse)
+        return Sizes(float(by_class.sum()) + sums.unowned, by_class)
 
     def readouts(self) -> list[Readout]:
-        return [self.solved()[0]]
+        return [self.solved().readout]
+
+    # Storing.
 
     def settings(self) -> dict[str, Any]:
         return {
@@ -186,16 +266,47 @@ class ExactLearner(Learner):
         }
 
     def arrays(self) -> dict[str, Array]:
-        readout, strength = self.solved()
+        solution = self.solved()
         assert self.sums
-        return {
-            **self.sums.arrays(),
-            **readout.linear.arrays("linear"),
-            "strength": np.array(strength),
-        }
+        return self.sums.arrays() | solution.arrays()
 
     def restore(self, arrays: dict[str, Array]) -> None:
         self.sums = Sums.restored(arrays)
         self.dtype = arrays["linear.kernel"].dtype.name
-        readout = self._readout(Linear.restored(arrays, "linear"))
-        self.solution = (readout, float(arrays["strength"]))
+        self.solution = Later(Solution.restored(arrays, self.sums, self._solving()))
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Regressions hold the latest examples, which a pickle must not."""
+        return vars(self) | {"regressions": {}}
+
+    def __copy__(self) -> "ExactLearner":
+        return dataclasses.replace(self)
+
+
+def _in_large_batches(batches: Iterable[Array], width: int | None) -> Iterator[Array]:
+    """Each update passes over the whole matrix, so it pays to make few."""
+    held: list[Array] = []
+    count = 0
+    for batch in batches:
+        held.append(batch)
+        count += len(batch)
+        features = width or batch.shape[1]
+        enough = max(_ROWS_AT_ONCE, _VALUES_AT_ONCE // features)
+        if count >= enough * (8 if accelerated(features) else 1):
+            yield np.concatenate(held)
+            held, count = [], 0
+    if held:
+        yield np.concatenate(held)
+
+
+def _may_recur_by_chance(z: Array) -> Array:
+    """Whether each row is whole numbers, and takes so few bits to write that others will equal it.
+
+    That is so in a table of a few categories.
+    """
+    is_coarse: Array = z[:, -1] == np.rint(z[:, -1])  # which rules most rows out cheaply
+    rows = z[is_coarse]
+    used = np.count_nonzero(rows, axis=1)
+    bits = np.log2(1 + abs(rows)).sum(axis=1) + used * np.log2(z.shape[1] / np.maximum(used, 1))
+    is_coarse[is_coarse] = (rows == np.rint(rows)).all(axis=1) & (bits <= _MOST_BITS_BY_CHANCE)
+    return is_coarse

@@ -1,6 +1,7 @@
 """What a classifier asks of its head."""
 
 import abc
+import copy
 from collections.abc import Iterable
 from typing import Any
 
@@ -50,3 +51,15 @@ class Head:
 
 def learner_of(head: Head) -> Learner:
     return head._learner
+
+
+def copy_of(head: Head) -> Head:
+    """Returns a head that can learn on without changing this one. Learners only replace parts."""
+    twin = copy.copy(head)
+    twin._learner = copy.copy(head._learner)
+    return twin
+
+
+def follow(head: Head, other: Head) -> None:
+    """Makes `head`, which a user may hold, show what `other` has learned."""
+    head._learner = other._learner

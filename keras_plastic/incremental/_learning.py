@@ -12,14 +12,14 @@ from keras_plastic.data.internal import (
     Examples,
     ImageFiles,
     ReadOptions,
-    class_for,
     first_problem,
     hash_of,
     option,
     warn_of_doubts,
 )
 from keras_plastic.incremental import _corrections
-from keras_plastic.incremental._ledger import Ledger
+from keras_plastic.incremental._entries import Entries
+from keras_plastic.incremental._ledger import Ledger, labelled, partners
 from keras_plastic.incremental._state import ClassifierState, numbered
 
 _SELDOM = 0.1
@@ -32,22 +32,24 @@ class LearnResult:
     """What a call of `learn` changed.
 
     Attributes:
-        added: The number of examples that were added to each class.
+        count: The number of examples that were added.
+        added: Their number in each class.
         repeated: How many others had been learned before, or are copies.
         corrected: How many that had been learned were replaced or taken out, by their IDs.
     """
 
+    count: int
     added: dict[Any, int]
     repeated: int = 0
     corrected: int = 0
 
     @property
     def changed(self) -> bool:
-        return bool(self.added or self.corrected)
+        return bool(self.count or self.corrected)
 
 
 def learn(state: ClassifierState, examples: Examples, options: ReadOptions) -> LearnResult:
-    """Learns the training split of what `state.read` returned, whole or not at all."""
+    """Learns the training split of what `state.read` returned."""
     if examples.labels is None:
         raise ValueError(
             "An array of examples needs its labels: `learn(x, y)`. A data set must hold them."
@@ -56,18 +58,18 @@ def learn(state: ClassifierState, examples: Examples, options: ReadOptions) -> L
     examples.account.doubts += examples.training_doubts
     warn_of_doubts(examples.account.doubts)
     earlier_classes = state.classes
-    with state.transaction():
-        if examples.are_image_files:
-            result = _learn_image_files(state, examples)
-        elif examples.ids is not None:
-            result = _learn_by_id(state, examples)
-        elif examples.files is not None:
-            result = _learn_table_files(state, examples, options.repeats)
-        else:
-            result = _add(state, _for_training(examples))
-        keeps_spellings = any(old == new for old, new in options.relabel.items())
-        if examples.labels_are_text and not keeps_spellings:
-            _corrections.warn_of_near_names(earlier_classes, state.classes)
+    if examples.are_image_files:
+        result = _learn_image_files(state, examples)
+    elif examples.ids is not None:
+        result = _learn_by_id(state, examples)
+    elif examples.files is not None:
+        result = _learn_table_files(state, examples, options.repeats)
+    else:
+        result = _add(state, _for_training(examples))
+    keeps_spellings = any(old == new for old, new in options.relabel.items())
+    if examples.labels_are_text and not keeps_spellings:
+        _corrections.warn_of_near_names(earlier_classes, state.classes)
+    state.account = examples.account
     return result
 
 
@@ -87,15 +89,15 @@ def _for_training(examples: Examples) -> Examples:
 
 def _add(state: ClassifierState, new: Examples, repeated: int = 0) -> LearnResult:
     if not len(new):
-        return LearnResult({}, repeated)
-    return LearnResult(state.add(new), repeated)
+        return LearnResult(0, {}, repeated)
+    return LearnResult(len(new), state.add(new), repeated)
 
 
 # Image files, which are known by their content.
 
 
 def _learn_image_files(state: ClassifierState, examples: Examples) -> LearnResult:
-    examples = examples.select(examples.is_in("train"))
+    examples = _corrections.with_folders_joined(state, examples.select(examples.is_in("train")))
     assert isinstance(examples.inputs, ImageFiles)
     assert examples.labels is not None
     left_out, labels = examples.account.left_out, examples.labels.tolist()
@@ -107,13 +109,15 @@ def _learn_image_files(state: ClassifierState, examples: Examples) -> LearnResul
             seen.add((examples.where(place), labels[place]))
             copies.setdefault(digest, []).append(place)
 
+    known = state.ledger.photos.matching(examples.hashes())
+    kind_of = dict(zip(known.hashes.tolist(), known.classes.tolist(), strict=True))
     is_new = np.zeros(len(examples), bool)
     repeated = 0
     for digest, places in copies.items():
         names = sorted({labels[place] for place in places})
-        if digest in state.ledger.photos:
-            learned = state.classes[state.ledger.photos[digest]]
-            others = [place for place in places if class_for(labels[place], [learned]) != learned]
+        if digest in kind_of:
+            learned = state.kinds[kind_of[digest]]
+            others = [place for place in places if state.kind_for(labels[place]) != learned]
             left_out += [
                 f"{examples.where(p)}: it was learned as {learned!r} before" for p in others
             ]
@@ -156,23 +160,22 @@ def _learn_by_id(state: ClassifierState, examples: Examples) -> LearnResult:
     if not is_known.any():
         return _add(state, _for_training(unique), len(examples) - len(unique))
 
-    known, kept = unique.select(is_known), state.kept_rows
+    known = unique.select(is_known)
     labels = state.labels_of(known)
-    assert kept
     assert labels is not None
-    _, classes, weights = state.ledger.taken(known.hashes(), None, photos=False)
+    learned = state.ledger.taken(known.hashes(), None, photos=False).entries
     is_same = is_known & is_training
     is_same[is_known] &= (
-        (kept.digests[kept.places(known.hashes())] == known.precise_hashes())
-        & (np.array(state.classes, object)[classes] == labels.astype(object))
-        & (weights == (1 if known.weights is None else known.weights))
+        (learned.precise == known.precise_hashes())
+        & (learned.classes == numbered(labels, state.kinds)[1])
+        & (learned.weights == (1 if known.weights is None else known.weights))
     )
     outdated = ids[is_known & ~is_same]
     # The new versions go in first, so that no class is empty in between and loses its place.
     with _corrections.replacing(state, outdated):
         result = _add(state, unique.select(is_training & ~is_same))
     repeated = int(is_same.sum()) + len(examples) - len(unique)
-    return LearnResult(result.added, repeated, len(outdated))
+    return LearnResult(result.count, result.added, repeated, len(outdated))
 
 
 # Rows of files without IDs, which are known by their values.
@@ -186,7 +189,7 @@ def _learn_table_files(
     assert examples.table
     assert examples.files is not None
     assert labels is not None
-    names, classes = numbered(labels, state.classes)
+    names, classes = numbered(labels, state.kinds)
     hashes, precise = examples.hashes(), examples.precise_hashes()
 
     # A later file of this call is compared with the earlier ones too.
@@ -197,28 +200,30 @@ def _learn_table_files(
         path = examples.table.paths[file]
         rows = np.flatnonzero(examples.files == file)
         # What was learned from an array has no precise hash, and is matched by the other.
-        has_precise_match = np.isin(precise[rows], ledger.precise)
+        learned = ledger.rows.all()
+        has_precise_match = np.isin(precise[rows], learned.precise)
         keys = np.where(has_precise_match, precise[rows], hashes[rows])
         sheet = _Sheet(path, hashes[rows], keys)
-        count = _rows_to_match(ledger, sheet, repeats)
+        count = _rows_to_match(ledger, learned.precise, sheet, repeats)
         old = rows[:count]
-        is_same, learned_as = _match(ledger, keys[:count], classes[old])
-        for row, learned in zip(old[learned_as >= 0], learned_as[learned_as >= 0], strict=True):
+        is_same, learned_as = _match(learned, keys[:count], classes[old])
+        for row, kind in zip(old[learned_as >= 0], learned_as[learned_as >= 0], strict=True):
             examples.account.left_out.append(
-                f"{examples.where(row)}: it was learned as {names[learned]!r} before"
+                f"{examples.where(row)}: it was learned as {names[kind]!r} before"
             )
         is_new[old] = ~is_same & (learned_as < 0)
         repeated += int((~is_new[old]).sum())
-        equal = int(np.isin(keys[count:], ledger.precise).sum())
+        equal = int(np.isin(keys[count:], learned.precise).sum())
         if equal:
             examples.account.notes.append(
                 f"Of {path}, {counted(equal, 'row')} equal to earlier ones count as new examples."
             )
         new = rows[is_new[rows]]
+        if file != examples.files[-1]:
+            entries = Entries.of(hashes[new], classes[new], precise=precise[new])
+            ledger = ledger.added(entries, photos=False)
         ledger = dataclasses.replace(
-            ledger.added(
-                hashes[new], classes[new], np.ones(len(new)), photos=False, precise=precise[new]
-            ),
+            ledger,
             in_order=ledger.in_order | {sheet.hash_of_first(len(rows)): len(rows)},
             in_any_order=ledger.in_any_order | {(sheet.hash_in_any_order(), sheet.hash_of_name())},
         )
@@ -246,14 +251,14 @@ class _Sheet(NamedTuple):
         return hash_of(self.path.name.encode(errors="surrogateescape"))
 
 
-def _rows_to_match(ledger: Ledger, sheet: _Sheet, repeats: str | None) -> int:
+def _rows_to_match(ledger: Ledger, learned: Array, sheet: _Sheet, repeats: str | None) -> int:
     """Returns how many of a file's first rows count as learned if an equal row was.
 
     Equal rows may be different examples, as in a table with a few yes-or-no columns. So it is all
     rows if the file is plainly a version of what was learned, the beginning if an earlier file has
     grown, and otherwise none.
     """
-    learned, every = ledger.precise, len(sheet.keys)
+    every = len(sheet.keys)
     equal = int(np.isin(sheet.keys, learned).sum())
     if repeats == "learn" or not equal:
         return 0
@@ -294,31 +299,18 @@ def _share_repeated(keys: Array) -> float:
     return float(counts[counts > 1].sum() + 1) / (len(keys) + 1)
 
 
-def _match(ledger: Ledger, keys: Array, classes: Array) -> tuple[Array, Array]:
+def _match(learned: Entries, keys: Array, classes: Array) -> tuple[Array, Array]:
     """Pairs rows off with learned ones, each of which is used once.
 
     Returns which have one of the same class, and for the others the class of an equal row, or −1.
     """
     if not len(keys):  # the usual case of a new file, which must not sort all that was learned
         return np.zeros(0, bool), np.zeros(0, int)
-    # A hash plus a class's index serves as the hash of both.
-    labelled = keys + classes.astype(np.uint64)
-    learned_labelled = ledger.precise + ledger.rows["class"]
-    is_same = _partners(labelled, learned_labelled) >= 0
-    is_unpaired = _partners(learned_labelled, labelled) < 0
-    partners = _partners(keys[~is_same], ledger.precise[is_unpaired])
-    unpaired = ledger.rows[is_unpaired]
+    ours, theirs = labelled(keys, classes), labelled(learned.precise, learned.classes)
+    is_same = partners(ours, theirs) >= 0
+    is_unpaired = partners(theirs, ours) < 0
+    others = partners(keys[~is_same], learned.precise[is_unpaired])
     learned_as = np.full(len(keys), -1)
-    learned_as[np.flatnonzero(~is_same)[partners >= 0]] = unpaired["class"][partners[partners >= 0]]
+    has_other = np.flatnonzero(~is_same)[others >= 0]
+    learned_as[has_other] = learned.classes[is_unpaired][others[others >= 0]]
     return is_same, learned_as
-
-
-def _partners(keys: Array, others: Array) -> Array:
-    """Returns for the n-th key of each value the place of the n-th of `others` with it, or −1."""
-    order, other_order = np.argsort(keys, kind="stable"), np.argsort(others, kind="stable")
-    keys, others = keys[order], others[other_order]
-    places = np.searchsorted(others, keys) + np.arange(len(keys)) - np.searchsorted(keys, keys)
-    has_partner = places < np.searchsorted(others, keys, "right")
-    partners = np.full(len(keys), -1)
-    partners[order[has_partner]] = other_order[places[has_partner]]
-    return partners

@@ -1,12 +1,12 @@
 """Which examples a classifier has learned, as hashes, so that corrections can be checked."""
 
-import collections
 import dataclasses
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 
 from keras_plastic._base.types import Array
+from keras_plastic.incremental._entries import Entries, Store
 
 _PHOTO = np.dtype([("hash", "<u8"), ("class", "<u4")])
 _ROW = np.dtype([("hash", "<u8"), ("class", "<u4"), ("weight", "<f4")])
@@ -26,61 +26,66 @@ class AmbiguousError(Exception):
 
 
 class Taken(NamedTuple):
-    """The ledger without some examples, and each one's class (−1 if absent) and weight."""
+    """The ledger without some examples.
+
+    Attributes:
+        classes, weights: Of each example. The class is −1 if it is absent.
+        entries: Of those that are not.
+    """
 
     ledger: "Ledger"
     classes: Array
     weights: Array
+    entries: Entries
 
 
-@dataclasses.dataclass(frozen=True)
+@dataclasses.dataclass(frozen=True, eq=False)
 class Ledger:
     """The hashes of what has been learned. Every change returns a new ledger.
 
     Attributes:
-        photos: The class of each image file, which is learned at most once.
+        photos: Image files, each of which is learned at most once.
         rows: The other examples of an exact head, by ID or by value. Equal ones may repeat.
+        copies: For each class, how many of its rows equal an earlier one. It may be too short.
+        lightest: No row has ever had less weight.
         in_order: For the hash of each table file's training rows in their order, their number.
         in_any_order: For each such file, the hash of its sorted rows, and that of its name.
-        finer_hashes: What `precise` returns. It takes no room until a file's row is learned.
     """
 
-    photos: dict[int, int] = dataclasses.field(default_factory=dict)
-    rows: Array = dataclasses.field(default_factory=lambda: np.empty(0, _ROW))
+    photos: Store = dataclasses.field(default_factory=Store)
+    rows: Store = dataclasses.field(default_factory=Store)
+    copies: Array = dataclasses.field(default_factory=lambda: np.zeros(0, np.int64))
+    lightest: float = 1
     in_order: dict[int, int] = dataclasses.field(default_factory=dict)
     in_any_order: frozenset[tuple[int, int]] = frozenset()
-    finer_hashes: Array | None = None
+
+    def __len__(self) -> int:
+        return len(self.photos) + len(self.rows)
 
     @property
-    def precise(self) -> Array:
-        """For each of `rows`, its precise hash if it came from a file, and otherwise its hash."""
-        return self.rows["hash"] if self.finer_hashes is None else self.finer_hashes
+    def keeps_features(self) -> bool:
+        return any(run.features is not None for run in self.rows.runs)
 
-    def _with_rows(self, rows: Array, stays: Array) -> Self:
-        """Returns the ledger with `rows`, which are those of its own that a mask lets stay."""
-        finer = None if self.finer_hashes is None else self.finer_hashes[stays]
-        return dataclasses.replace(self, rows=rows, finer_hashes=finer)
-
-    def added(
-        self,
-        hashes: Array,
-        classes: Array,
-        weights: Array,
-        *,
-        photos: bool,
-        precise: Array | None = None,
-    ) -> Self:
+    def added(self, entries: Entries, *, photos: bool) -> Self:
         if photos:
-            new = dict(zip(hashes.tolist(), classes.tolist(), strict=True))
-            return dataclasses.replace(self, photos=self.photos | new)
-        rows = np.rec.fromarrays([hashes, classes, weights], dtype=_ROW)
-        return self._extended(rows, precise)
+            return dataclasses.replace(self, photos=self.photos.plus(entries))
+        equal = self.rows.matching(entries.hashes)
+        return dataclasses.replace(
+            self,
+            rows=self.rows.plus(entries),
+            copies=self._copies_after(equal, Entries.joined([equal, entries])),
+            lightest=float(entries.weights.min(initial=self.lightest)),
+        )
 
-    def _extended(self, rows: Array, precise: Array | None) -> Self:
-        finer = None
-        if precise is not None or self.finer_hashes is not None:
-            finer = np.concatenate([self.precise, rows["hash"] if precise is None else precise])
-        return dataclasses.replace(self, rows=np.concatenate([self.rows, rows]), finer_hashes=finer)
+    def _copies_after(self, before: Entries, after: Entries) -> Array:
+        """Returns `copies` after all the rows with certain hashes have changed like this."""
+        if max(len(before), len(after)) < 2:
+            return self.copies
+        size = max(len(self.copies), int(after.classes.max(initial=0)) + 1)
+        size = max(size, int(before.classes.max(initial=0)) + 1)
+        copies: Array = _copies(after, size) - _copies(before, size)
+        copies[: len(self.copies)] += self.copies
+        return copies
 
     def taken(
         self, hashes: Array, classes: Array | None, *, photos: bool, sure: bool = False
@@ -90,104 +95,171 @@ class Ledger:
         With `classes`, a row must have its class too. If it must be `sure`, equal rows that differ
         in class or weight, and cannot be told apart, raise an `AmbiguousError`.
         """
-        weights = np.ones(len(hashes), np.float32)
-        if photos:
-            rest = dict(self.photos)
-            found = np.array([rest.pop(digest, -1) for digest in hashes.tolist()])
-            return Taken(dataclasses.replace(self, photos=rest), found, weights)
-        places = self._places_as_a_batch(hashes, classes)
+        store = self.photos if photos else self.rows
+        equal = store.matching(hashes).in_order()
+        classes = None if photos else classes
+        places = _places_as_a_batch(equal, hashes, classes)
         if places is None:
-            places = self._places_one_by_one(hashes, classes, sure)
+            places = _places_one_by_one(equal, hashes, classes, sure)
         is_here = places >= 0
-        found = np.full(len(places), -1)
-        found[is_here] = self.rows["class"][places[is_here]]
-        weights[is_here] = self.rows["weight"][places[is_here]]
-        stays = np.ones(len(self.rows), bool)
-        stays[places[is_here]] = False
-        return Taken(self._with_rows(self.rows[stays], stays), found, weights)
+        entries = equal[places[is_here]]
+        found, weights = np.full(len(places), -1), np.ones(len(places), np.float32)
+        found[is_here], weights[is_here] = entries.classes, entries.weights
+        store = store.minus(entries.order)
+        if photos:
+            return Taken(dataclasses.replace(self, photos=store), found, weights, entries)
+        rest = equal[np.delete(np.arange(len(equal)), places[is_here])]
+        ledger = dataclasses.replace(self, rows=store, copies=self._copies_after(equal, rest))
+        return Taken(ledger, found, weights, entries)
 
-    def _places_as_a_batch(self, hashes: Array, classes: Array | None) -> Array | None:
-        """Returns where they lie one after another, if that tells which of equal rows are meant."""
-        if len(hashes) < _SHORTEST_BATCH:
-            return None
-        starts = np.arange(len(self.rows) - len(hashes) + 1)
-        for offset in range(min(len(hashes), _ROWS_TO_COMPARE_FIRST)):
-            starts = starts[self.rows["hash"][starts + offset] == hashes[offset]]
-        runs = {}
-        for start in starts.tolist():
-            run = self.rows[start : start + len(hashes)]
-            has_the_classes = classes is None or (run["class"] == classes).all()
-            if has_the_classes and (run["hash"] == hashes).all():
-                runs[run.tobytes()] = start + np.arange(len(hashes))
-        return runs.popitem()[1] if len(runs) == 1 else None
+    def without_contents_of_files(self) -> Self:
+        """Returns it without the hashes of whole tables, which would confirm a forgotten row.
 
-    def _places_one_by_one(self, hashes: Array, classes: Array | None, sure: bool) -> Array:
-        places = collections.defaultdict(list)
-        for place in np.flatnonzero(np.isin(self.rows["hash"], hashes)).tolist():
-            digest, index, _ = self.rows[place].tolist()
-            places[digest, None if classes is None else index].append(place)
-        wanted = [None] * len(hashes) if classes is None else classes.tolist()
-        keys = list(zip(hashes.tolist(), wanted, strict=True))
-        if sure:
-            for key, count in collections.Counter(keys).items():
-                if len(places[key]) > 1 and self._are_ambiguous(places[key], count):
-                    raise AmbiguousError(keys.index(key))
-        return np.array([places[key].pop() if places[key] else -1 for key in keys], int)
-
-    def _are_ambiguous(self, places: list[int], count: int) -> bool:
-        """Whether it matters which `count` of these equal rows are taken."""
-        rows = self.rows[places]
-        differ_in_class = len(set(rows["class"].tolist())) > 1
-        return len(set(rows["weight"].tolist())) > 1 or (differ_in_class and count < len(rows))
+        The files' names stay, so that one which is given again is still noticed.
+        """
+        names = frozenset((0, name) for _, name in self.in_any_order if len(self.rows))
+        return dataclasses.replace(self, in_order={}, in_any_order=names)
 
     def shares_a_run(self, other: "Ledger") -> bool:
         """Whether both have many varied rows in the same order, which is no chance."""
-        return bool(np.isin(_runs(self.rows["hash"]), _runs(other.rows["hash"])).any())
+        ours, theirs = (_runs(ledger.rows.all().in_order().hashes) for ledger in (self, other))
+        return bool(np.isin(ours, theirs).any())
 
     def holds(self, hashes: Array, *, photos: bool) -> Array:
-        learned = np.array(list(self.photos), np.uint64) if photos else self.rows["hash"]
-        return np.isin(hashes, learned)
+        return np.isin(hashes, (self.photos if photos else self.rows).matching(hashes).hashes)
 
     def counts(self, num_classes: int) -> Array:
-        classes = np.concatenate([self.rows["class"], np.array(list(self.photos.values()), int)])
+        classes = np.concatenate([self.rows.all().classes, self.photos.all().classes])
         return np.bincount(classes, minlength=num_classes)
 
     def regrouped(self, places: Array) -> Self:
         """Returns the ledger in which class i is `places[i]`, or for −1 is gone."""
-        photos = {digest: int(places[i]) for digest, i in self.photos.items() if places[i] >= 0}
-        stays = places[self.rows["class"]] >= 0
-        rows = self.rows[stays]
-        rows["class"] = places[rows["class"]]
-        return dataclasses.replace(self._with_rows(rows, stays), photos=photos)
+        if (places == np.arange(len(places))).all():
+            return self
+
+        def regroup(run: Entries) -> Entries:
+            run = run[np.flatnonzero(places[run.classes] >= 0)]
+            return dataclasses.replace(run, classes=places[run.classes].astype(np.uint32))
+
+        rows = self.rows.changed(regroup)
+        copies = _copies(rows.all(), int(places.max()) + 1)
+        return dataclasses.replace(
+            self, photos=self.photos.changed(regroup), rows=rows, copies=copies
+        )
+
+    def with_features(self, places: Array) -> Self:
+        """As `Sums.with_features`."""
+        if not self.keeps_features:
+            return self
+        rows = self.rows.changed(lambda run: run.with_features(places))
+        return dataclasses.replace(self, rows=rows)
 
     def __add__(self, other: "Ledger") -> "Ledger":
+        ledger = self.added(other.photos.all(), photos=True)
         return dataclasses.replace(
-            self._extended(other.rows, other.finer_hashes),
-            photos=self.photos | other.photos,
+            ledger.added(other.rows.all().in_order(), photos=False),
             in_order=self.in_order | other.in_order,
             in_any_order=self.in_any_order | other.in_any_order,
         )
 
     def arrays(self) -> dict[str, Array]:
+        photos, rows = self.photos.all(), self.rows.all().in_order()
         arrays = {
-            "photos": np.array(sorted(self.photos.items()), _PHOTO),
-            "rows": self.rows,
+            "photos": np.sort(np.rec.fromarrays([photos.hashes, photos.classes], dtype=_PHOTO)),
+            "rows": np.rec.fromarrays([rows.hashes, rows.classes, rows.weights], dtype=_ROW),
             "tables": np.array(sorted(self.in_order.items()), _TABLE),
             "sheets": np.array(sorted(self.in_any_order), _SHEET),
         }
-        if self.finer_hashes is not None:
-            arrays["precise"] = self.finer_hashes
+        if (rows.precise != rows.hashes).any():
+            arrays["precise"] = rows.precise
+        if rows.features is not None:
+            kept = rows.features.sorted_indices()
+            arrays |= {f"kept.{name}": getattr(kept, name) for name in _PARTS_OF_CSR}
         return arrays
 
     @classmethod
-    def restored(cls, arrays: dict[str, Any]) -> Self:
-        return cls(
-            photos=dict(arrays["photos"].tolist()),
-            rows=arrays["rows"],
+    def restored(cls, arrays: dict[str, Any], features: int) -> Self:
+        photos, rows = arrays["photos"], arrays["rows"]
+        kept = None
+        if "kept.data" in arrays:
+            import scipy.sparse
+
+            parts = tuple(arrays[f"kept.{name}"] for name in _PARTS_OF_CSR)
+            kept = scipy.sparse.csr_array(parts, shape=(len(rows), features))
+        ledger = cls(
             in_order=dict(arrays["tables"].tolist()),
             in_any_order=frozenset(arrays["sheets"].tolist()),
-            finer_hashes=arrays.get("precise"),
         )
+        ledger = ledger.added(Entries.of(photos["hash"], photos["class"]), photos=True)
+        return ledger.added(
+            Entries.of(rows["hash"], rows["class"], rows["weight"], arrays.get("precise"), kept),
+            photos=False,
+        )
+
+
+_PARTS_OF_CSR = "data", "indices", "indptr"
+
+
+def labelled(hashes: Array, classes: Array | None) -> Array:
+    """Returns a hash of both."""
+    return hashes if classes is None else hashes + classes.astype(np.uint64)
+
+
+def partners(keys: Array, others: Array) -> Array:
+    """Returns for the n-th key of each value the place of the n-th of `others` with it, or −1."""
+    order, other_order = np.argsort(keys, kind="stable"), np.argsort(others, kind="stable")
+    keys, others = keys[order], others[other_order]
+    places = np.searchsorted(others, keys) + np.arange(len(keys)) - np.searchsorted(keys, keys)
+    has_partner = places < np.searchsorted(others, keys, "right")
+    found = np.full(len(keys), -1)
+    found[order[has_partner]] = other_order[places[has_partner]]
+    return found
+
+
+def _copies(entries: Entries, num_classes: int) -> Array:
+    keys = labelled(entries.hashes + 2 * entries.precise, entries.classes)
+    order = np.argsort(keys)
+    is_copy = np.diff(keys[order]) == 0
+    return np.bincount(entries.classes[order[1:][is_copy]], minlength=num_classes)
+
+
+def _places_as_a_batch(equal: Entries, hashes: Array, classes: Array | None) -> Array | None:
+    """Returns where they lie one after another, if that tells which of equal rows are meant."""
+    if len(hashes) < _SHORTEST_BATCH:
+        return None
+    starts = np.arange(len(equal) - len(hashes) + 1)
+    for offset in range(min(len(hashes), _ROWS_TO_COMPARE_FIRST)):
+        starts = starts[equal.hashes[starts + offset] == hashes[offset]]
+    runs, weights = {}, equal.weights
+    for start in starts.tolist():
+        run = slice(start, start + len(hashes))
+        has_the_classes = classes is None or (equal.classes[run] == classes).all()
+        if has_the_classes and (equal.hashes[run] == hashes).all():
+            runs[equal.classes[run].tobytes(), weights[run].tobytes()] = start
+    return runs.popitem()[1] + np.arange(len(hashes)) if len(runs) == 1 else None
+
+
+def _places_one_by_one(equal: Entries, hashes: Array, classes: Array | None, sure: bool) -> Array:
+    """Of equal rows, the latest are taken."""
+    keys = labelled(hashes, classes)
+    learned = labelled(equal.hashes, None if classes is None else equal.classes)
+    places = partners(keys, learned[::-1])
+    places = np.where(places < 0, -1, len(learned) - 1 - places)
+    if sure and len(equal) > 1:
+        order = np.argsort(learned, kind="stable")
+        has_successor = np.diff(learned[order]) == 0
+
+        def differ_in(column: Array) -> Array:
+            """Returns the keys whose rows do."""
+            found: Array = learned[order[1:][has_successor & (np.diff(column[order]) != 0)]]
+            return found
+
+        is_partly_taken = np.isin(keys, np.delete(learned, places[places >= 0]))
+        is_ambiguous = np.isin(keys, differ_in(equal.weights))
+        is_ambiguous |= is_partly_taken & np.isin(keys, differ_in(equal.classes))
+        if is_ambiguous.any():
+            raise AmbiguousError(int(is_ambiguous.argmax()))
+    return places
 
 
 def _runs(hashes: Array) -> Array:

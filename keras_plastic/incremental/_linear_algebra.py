@@ -16,7 +16,7 @@ from keras_plastic._keras import devices
 _FEWEST_FOR_ACCELERATOR = 1024
 _PANEL = 256
 """Rows of a triangle that are worked on at once. So many stay in the processor's cache."""
-_COLUMNS_AT_ONCE = 1024
+_ROWS_AT_ONCE = 512
 
 
 def accelerated(size: int) -> bool:
@@ -94,9 +94,9 @@ class Inverse:
             with devices.in_float64() as device:
                 identity = device.eye(len(gram))
                 factor = device.cholesky(device.array(gram) + strength * identity)
-                root = np.asarray(device.solve_lower(factor, identity))
-                trace = dot(root, root)
-                return cls(0, (_Term(root, 1),), trace) if math.isfinite(trace) else None
+                whole = np.asarray(device.solve_lower(factor, identity))
+                trace = dot(whole, whole)
+                return cls(0, (_Term(whole, 1),), trace) if math.isfinite(trace) else None
         # The terms are panels of the inverse of Cholesky's factor. Each needs the earlier ones.
         inverse = cls(0, (), 0)
         for part in slices(len(gram), _PANEL):
@@ -117,7 +117,7 @@ class Inverse:
     def after(self, rows: Array) -> Array:
         """Returns rows @ inverse, in their type."""
         result = np.empty_like(rows)
-        for part in slices(len(rows), _COLUMNS_AT_ONCE):
+        for part in slices(len(rows), _ROWS_AT_ONCE):
             some = rows[part].astype(np.float64, copy=False)
             total = self.diagonal * some
             for term, sign in self.terms:

@@ -6,7 +6,7 @@ import warnings
 import numpy as np
 
 from keras_plastic._base.text import counted
-from keras_plastic.data.internal import Schema, checked_labels, listed
+from keras_plastic.data.internal import Schema, checked_labels, label_sets, listed
 from keras_plastic.incremental._corrections import without_a_hash
 from keras_plastic.incremental._encoder import FrozenEncoder
 from keras_plastic.incremental._state import ClassifierState, numbered
@@ -15,11 +15,11 @@ _MOSTLY_DIFFERENT = 0.9
 
 
 def merge(state: ClassifierState, other: ClassifierState) -> None:
-    """Changes `state`, inside a transaction, and leaves `other` as it is."""
+    """Changes `state`, and leaves `other` as it is."""
     learner, their_learner = state.exact("`merge`"), other.exact("`merge`")
-    their_sums, their_rows = other.sums("`merge`"), other.kept_rows
-    if other is state:
-        raise ValueError("A classifier cannot be merged with itself: all would count twice.")
+    their_sums, their_ledger = other.sums("`merge`"), other.ledger
+    if state.multi_label != other.multi_label:
+        raise ValueError("One classifier has `multi_label=True`, and one has not.")
     encoder = _common_encoder(state, other)
     if learner.expansion != their_learner.expansion:
         raise ValueError(f"The heads have different expansions: {state.head!r} and {other.head!r}.")
@@ -33,16 +33,13 @@ def merge(state: ClassifierState, other: ClassifierState) -> None:
     if schema and other.encoder.schema and not schema.is_identity and state.encoder.codes_rows:
         features = schema.places_in(other.encoder.schema)
         their_sums = their_sums.with_features(features)
-        their_rows = their_rows.with_features(features) if their_rows else None
+        their_ledger = their_ledger.with_features(features)
     state.classes, places = numbered(labels, state.classes)
-    sums = their_sums.regrouped(places, len(state.classes)).copy()
-    if learner.sums:
-        sums.include(learner.sums)
-    learner.hold(sums)
-    state.ledger = state.ledger + other.ledger.regrouped(places)
-    if their_rows:
-        state.kept_rows = state.kept_rows + their_rows if state.kept_rows else their_rows
-    state.calibration = None
+    sums = their_sums.regrouped(places, len(state.classes))
+    learner.hold(learner.sums.merged(sums) if learner.sums else sums)
+    if other.label_sets is not None:
+        places = state.number(label_sets(other.label_sets))
+    state.use_ledger(state.ledger + their_ledger.regrouped(places))
 
 
 def _common_encoder(state: ClassifierState, other: ClassifierState) -> FrozenEncoder:
@@ -51,7 +48,11 @@ def _common_encoder(state: ClassifierState, other: ClassifierState) -> FrozenEnc
     One that has learned nothing takes the other's inputs.
     """
     ours, theirs = state.encoder, other.encoder
-    encoder = ours if state.classes else dataclasses.replace(theirs, model=ours.model)
+    encoder = (
+        ours
+        if state.classes or len(state.ledger)
+        else dataclasses.replace(theirs, model=ours.model)
+    )
     if encoder.shape != theirs.shape:
         raise ValueError(
             f"One classifier takes inputs of shape {encoder.shape}, and one {theirs.shape}."
@@ -94,19 +95,21 @@ def _common_schema(ours: Schema | None, theirs: Schema | None) -> Schema | None:
             )
         column = their if our.kind == "empty" else our
         columns.append(dataclasses.replace(column, gap_code=our.gap_code or their.gap_code))
-    return dataclasses.replace(ours, columns=tuple(columns)).with_features(theirs.features)
+    separator = theirs.label_separator if ours.label_separator is None else ours.label_separator
+    schema = dataclasses.replace(ours, columns=tuple(columns), label_separator=separator)
+    return schema.with_features(theirs.features)
 
 
 def _refuse_repeats(state: ClassifierState, other: ClassifierState) -> None:
     """Equal rows may be different examples, unless they have one ID, one file or one order."""
     ours, theirs = state.ledger, other.ledger
-    equal = int(ours.holds(theirs.rows["hash"], photos=False).sum())
-    photos = ours.photos.keys() & theirs.photos.keys()
+    equal = int(ours.holds(theirs.rows.all().hashes, photos=False).sum())
+    photos = ours.photos.matching(theirs.photos.all().hashes)
     tables = ours.in_order.keys() & theirs.in_order.keys()
     shared = None
     if photos:
         shared = counted(len(photos), "photo")
-    elif equal and other.kept_rows:
+    elif equal and theirs.keeps_features:
         shared = counted(equal, "ID")
     elif equal and tables:
         shared = counted(len(tables), "CSV file")
@@ -120,7 +123,7 @@ def _refuse_repeats(state: ClassifierState, other: ClassifierState) -> None:
             "count twice. `forget` them in one first."
         )
     if equal and all(
-        len(np.unique(ledger.rows["hash"])) > _MOSTLY_DIFFERENT * len(ledger.rows)
+        len(np.unique(ledger.rows.all().hashes)) > _MOSTLY_DIFFERENT * len(ledger.rows)
         for ledger in (ours, theirs)
     ):
         warnings.warn(
@@ -132,5 +135,7 @@ def _refuse_repeats(state: ClassifierState, other: ClassifierState) -> None:
 
 def _totals_without_hashes(state: ClassifierState) -> set[bytes]:
     """Returns the sum of each class whose examples have no hashes to be compared by."""
+    if state.multi_label:
+        return set()
     totals = state.sums("`merge`").totals[without_a_hash(state) > 1]
     return {total.tobytes() for total in totals}

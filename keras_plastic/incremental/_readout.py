@@ -3,15 +3,22 @@
 import dataclasses
 import functools
 import math
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import keras
 import numpy as np
 from keras import ops
+from numpy.typing import DTypeLike
 
 from keras_plastic._base.seeds import generator
 from keras_plastic._base.types import Array, Tensor
+from keras_plastic.incremental._linear_algebra import slices
 from keras_plastic.incremental._sums import Sums
+
+TAIL = 2
+"""The degrees of freedom of Student's t. So few let a class have stragglers."""
+_LONGEST_SCORES = 2
+"""Ridge scores estimate probabilities, so a row much longer than 1 is far from every example."""
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -22,13 +29,24 @@ class Linear:
     bias: Array
     classes: Array
 
+    @classmethod
+    def of(cls, kernel: Array, bias: Array) -> Self:
+        return cls(kernel, bias, np.arange(len(bias)))
+
     def logits(self, z: Array) -> Array:
         scores: Array = z @ self.kernel + self.bias
         return scores
 
+    def shifted(self, origin: Array, dtype: DTypeLike) -> "Linear":
+        """Returns what gives for z − origin what this gives for z."""
+        bias = self.bias + np.einsum("j,jc->c", origin, self.kernel, dtype=np.float64)
+        return Linear(self.kernel.astype(dtype, copy=False), bias.astype(dtype), self.classes)
+
     def layer(self, name: str, z: Tensor) -> Tensor:
         """`logits` of a symbol."""
-        dense = keras.layers.Dense(len(self.bias), name=name, dtype="float32")
+        dense = keras.layers.Dense(
+            len(self.bias), kernel_initializer="zeros", name=name, dtype="float32"
+        )
         logits = dense(z)
         dense.set_weights([self.kernel, self.bias])
         return logits
@@ -81,35 +99,98 @@ def _angles(expansion: Expansion, features: int) -> Linear:
     columns = expansion.width // 2
     matrix = generator(expansion.seed, "expansion").standard_normal((features, columns))
     kernel = (matrix / (expansion.bandwidth or 1)).astype(np.float32)
-    return Linear(kernel, np.zeros(columns, np.float32), np.arange(columns))
+    return Linear.of(kernel, np.zeros(columns, np.float32))
 
 
-_LONGEST_SCORES = 2
-"""Ridge scores estimate probabilities, so a row much longer than 1 is far from every example."""
+@dataclasses.dataclass(frozen=True, eq=False)
+class Shapes:
+    """What each class's own covariance adds to its logit: −weight · log(1 + distance² / TAIL).
+
+    Attributes:
+        projection: From the features to a few directions.
+        whitening: From those to their deviations from each class in turn.
+    """
+
+    projection: Linear
+    whitening: Linear
+    weight: float
+
+    def arrays(self) -> dict[str, Array]:
+        arrays = self.projection.arrays("projection") | self.whitening.arrays("whitening")
+        return arrays | {"shapes_weight": np.array(self.weight)}
+
+    @classmethod
+    def restored(cls, arrays: dict[str, Array]) -> Self | None:
+        if "shapes_weight" not in arrays:
+            return None
+        return cls(
+            projection=Linear.restored(arrays, "projection"),
+            whitening=Linear.restored(arrays, "whitening"),
+            weight=float(arrays["shapes_weight"]),
+        )
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Centres:
     """The classes' means, in units of each feature's spread within the classes.
 
-    Attributes:
-        scale, offset: They take a row of features to u, which is centred and in those units.
-        distances: From u to ‖u − a class's mean‖² − ‖u‖².
+    Only novelty needs them, so they are worked out when it is asked for.
     """
 
-    scale: Array
-    offset: Array
-    distances: Linear
+    sums: Sums
+    dtype: DTypeLike
+    exclusive: bool
 
-    @classmethod
-    def of(cls, sums: Sums, dtype: str) -> Self:
-        means = sums.totals / sums.counts[:, None] - sums.mean
-        varies, overall = sums.inverse_spreads() > 0, sums.scatter.diagonal() / sums.weight
-        within = np.maximum(overall - sums.counts @ means**2 / sums.weight, 0) + overall / 10
-        scale = np.where(varies, within * varies.sum(), np.inf) ** -0.5
-        means = (means * scale).astype(dtype)
-        distances = Linear(-2 * means.T, np.square(means).sum(axis=1), np.arange(len(means)))
-        return cls(scale.astype(dtype), (-scale * sums.mean).astype(dtype), distances)
+    @functools.cached_property
+    def _variances(self) -> tuple[Array, Array]:
+        """Each feature's variance within the classes, and overall."""
+        sums = self.sums
+        overall = np.where(sums.varies, sums.scatter.diagonal, 0) / sums.weight
+        if not self.exclusive:
+            return overall, overall
+        squares = np.zeros(sums.features)
+        for part in slices(len(sums.counts), 1024):
+            means = sums.totals[part] / sums.counts[part, None] - sums.mean
+            squares += sums.counts[part] @ means**2
+        return np.maximum(overall - squares / sums.weight, 0), overall
+
+    @functools.cached_property
+    def scale(self) -> Array:
+        """It takes centred features to u, whose squared length is a mean over the features."""
+        within, overall = self._variances
+        varies = overall > 0
+        scale: Array = np.where(varies, (within + overall / 10) * varies.sum(), np.inf) ** -0.5
+        return scale
+
+    @property
+    def usual(self) -> float:
+        """The mean squared distance of the learned examples from their classes' means."""
+        return float(self._variances[0] @ self.scale**2)
+
+    @functools.cached_property
+    def distances(self) -> Linear:
+        """From u to ‖u − a class's mean‖² − ‖u‖²."""
+        means = self.sums.right(self.dtype)
+        means /= self.sums.counts[:, None]
+        means *= -2 * self.scale
+        return Linear.of(means.T, np.einsum("cj,cj->c", means, means) / 4)
+
+
+class Confidence(NamedTuple):
+    """What calibration makes of a logit's gap to the best one: reach · log(1 + s · gap / reach).
+
+    Attributes:
+        sharpness: The factor s of small gaps.
+        reach: Greater gaps than this grow ever more slowly. It may be infinite.
+    """
+
+    sharpness: float = 1
+    reach: float = math.inf
+
+    def of_gaps(self, xp: Any, gaps: Any) -> Any:
+        if math.isinf(self.reach):
+            return gaps * self.sharpness
+        return self.reach * xp.log(1 + gaps * (self.sharpness / self.reach))
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -117,77 +198,161 @@ class Readout:
     """All that follows the encoder.
 
     Attributes:
-        centres: For novelty. Only an exact head has them.
-        damped: Whether confidence falls again where the scores grow too long.
-        sharpness: What calibration multiplies the logits by.
+        scores, centres: The ridge regression and the means, for novelty. An exact head has
+            the means, and unless it has thousands of classes the regression.
+        exclusive: Whether an example has one class. If not, each logit is of one label's odds.
+        damping: The power by which logits shrink where the scores are too long.
     """
 
     linear: Linear
     expansion: Expansion | None = None
+    shapes: Shapes | None = None
+    scores: Linear | None = None
     centres: Centres | None = None
-    damped: bool = False
-    sharpness: float = 1
+    exclusive: bool = True
+    damping: int = 0
+    confidence: Confidence = Confidence()  # noqa: RUF009
 
-    def logits(self, z: Array) -> Array:
-        logits: Array = self._sharpened(np, self.linear.logits(self._features(z)))
-        return logits
-
-    def novelty(self, z: Array) -> Array:
-        assert self.centres
-        features = self._features(z)
-        u = features * self.centres.scale + self.centres.offset
-        distances = self.centres.distances.logits(u)
-        novelty: Array = self._novelty(np, self.linear.logits(features), u, distances)
-        return novelty
-
-    def choices(self, z: Array, threshold: float | None = None) -> Array:
-        """The place of the likeliest class, or −1 where the novelty is beyond the `threshold`."""
-        places: Array = self.logits(z).argmax(axis=1)
-        return places if threshold is None else np.where(self.novelty(z) > threshold, -1, places)
-
-    def outputs(self, z: Array, threshold: float | None = None) -> Array:
-        """The probabilities. With a `threshold`, a last column is the largest just beyond it."""
-        probabilities = softmax(self.logits(z))
-        if threshold is None:
-            return probabilities
-        outputs: Array = _with_unknown(np, probabilities, self.novelty(z), threshold)
-        return outputs
+    def of(self, z: Array) -> "Outputs":
+        """Returns the outputs for embeddings, each of which is computed when it is first used."""
+        return Outputs(self, self.expansion(z) if self.expansion else z)
 
     def layers(self, name: str, z: Tensor, threshold: float | None = None) -> Tensor:
-        """`outputs` of a symbol."""
+        """Returns `Outputs.exported` of a symbol."""
         features = self.expansion.layers(name, z) if self.expansion else z
-        raw = self.linear.layer(name, features)
-        probabilities = ops.softmax(self._sharpened(ops, raw))
+        return _Symbols(self, features, name).exported(threshold)
+
+
+class Outputs:
+    """What a readout makes of a batch of features."""
+
+    xp: Any = np
+
+    def __init__(self, readout: Readout, features: Any) -> None:
+        self._readout = readout
+        self._features = features
+        self._known: dict[str, Any] = {}
+
+    @property
+    def exclusive(self) -> bool:
+        return self._readout.exclusive
+
+    def _affine(self, name: str, linear: Linear, x: Any) -> Any:
+        return linear.logits(x)
+
+    def _of_features(self, name: str, linear: Linear) -> Any:
+        return linear.logits(self._features)
+
+    def _squared_lengths(self, x: Any) -> Any:
+        return np.einsum("ncj,ncj->nc", x, x)
+
+    def _in_units(self, centres: Centres) -> Any:
+        units = (self._features - centres.sums.mean) * centres.scale
+        return units.astype(centres.dtype, copy=False)
+
+    def ranks(self) -> Any:
+        """Returns logits that are in the right order, but give no confidence yet."""
+        if "ranks" not in self._known:
+            logits = self._of_features("logits", self._readout.linear)
+            shapes = self._readout.shapes
+            if shapes:
+                projected = self._of_features("projection", shapes.projection)
+                deviations = self._affine("whitening", shapes.whitening, projected)
+                by_class = self.xp.reshape(deviations, (-1, logits.shape[1], projected.shape[1]))
+                distances = self._squared_lengths(by_class)
+                logits = logits - shapes.weight * self.xp.log(1 + distances / TAIL)
+            self._known["ranks"] = logits
+        return self._known["ranks"]
+
+    def _scores(self) -> Any:
+        assert self._readout.scores
+        if "scores" not in self._known:
+            self._known["scores"] = self._of_features("scores", self._readout.scores)
+        return self._known["scores"]
+
+    def gaps(self) -> Any:
+        """Returns how far each logit lies below the best, or for a label from even odds."""
+        xp, logits = self.xp, self.ranks()
+        if not self._readout.exclusive:
+            return xp.abs(logits)
+        gaps = xp.max(logits, axis=1, keepdims=True) - logits
+        if self._readout.scores is None:
+            return gaps
+        # Far from every example, confidence falls again.
+        squares = xp.sum(xp.square(self._scores()), axis=1, keepdims=True)
+        excess = xp.maximum(squares / _LONGEST_SCORES**2, 1.0)
+        for _ in range(self._readout.damping):  # one at a time, or the power would overflow
+            gaps = gaps / excess
+        return gaps
+
+    def probabilities(self) -> Any:
+        xp = self.xp
+        odds = xp.exp(-self._readout.confidence.of_gaps(xp, self.gaps()))
+        if self._readout.exclusive:
+            return odds / xp.sum(odds, axis=1, keepdims=True)
+        return xp.where(self.ranks() > 0, 1.0, odds) / (1 + odds)
+
+    def novelty(self) -> Any:
+        """Returns two squared distances added: of the scores to labels, and to a class's mean."""
+        xp, centres = self.xp, self._readout.centres
+        assert centres
+        u = self._in_units(centres)
+        nearest = xp.min(self._affine("distances", centres.distances, u), axis=1)
+        return xp.maximum(self._off_labels() + xp.sum(xp.square(u), axis=1) + nearest, 0.0)
+
+    def _off_labels(self) -> Any:
+        if self._readout.scores is None:
+            return 0.0
+        xp, scores = self.xp, self._scores()
+        if self._readout.exclusive:
+            return xp.sum(xp.square(scores), axis=1) - 2 * xp.max(scores, axis=1) + 1
+        return xp.sum(xp.square(xp.minimum(scores, 1 - scores)), axis=1)
+
+    def exported(self, threshold: float | None) -> Any:
+        """Returns the probabilities, and with a `threshold` one more column for "unknown".
+
+        Just beyond the threshold, that is the largest, or among several labels more than a half.
+        """
+        xp, probabilities = self.xp, self.probabilities()
         if threshold is None:
             return probabilities
-        assert self.centres
-        scale, offset = self.centres.scale.tolist(), self.centres.offset.tolist()
-        u = keras.layers.Rescaling(scale, offset, name=f"{name}_units", dtype="float32")(features)
-        distances = self.centres.distances.layer(f"{name}_distances", u)
-        return _with_unknown(ops, probabilities, self._novelty(ops, raw, u, distances), threshold)
-
-    def _features(self, z: Array) -> Array:
-        return self.expansion(z) if self.expansion else z
-
-    def _scores(self, raw: Any) -> Any:
-        """Ridge scores sum to 1, so the biases sum to the factor that made logits of them."""
-        return raw / (float(self.linear.bias.sum(dtype=np.float64)) or 1.0)
-
-    def _sharpened(self, xp: Any, raw: Any) -> Any:
-        if self.damped:
-            squares = xp.sum(xp.square(self._scores(raw)), axis=1, keepdims=True)
-            excess = xp.maximum(squares / _LONGEST_SCORES**2, 1.0)
-            raw = raw / excess / excess
-        return raw if self.sharpness == 1 else raw * self.sharpness
-
-    def _novelty(self, xp: Any, raw: Any, u: Any, distances: Any) -> Any:
-        """Squared distances: of the scores to a one-hot row, and of the features to a class."""
-        scores = self._scores(raw)
-        of_scores = xp.sum(xp.square(scores), axis=1) - 2 * xp.max(scores, axis=1) + 1
-        of_features = xp.sum(xp.square(u), axis=1) + xp.min(distances, axis=1)
-        return xp.maximum(of_scores + of_features, 0.0)
+        novelty = self.novelty()
+        unknown = novelty / (novelty + threshold)
+        if self._readout.exclusive:
+            unknown = 2 * unknown * xp.max(probabilities, axis=1)
+        return xp.concatenate([probabilities, xp.expand_dims(unknown, 1)], axis=1)
 
 
-def _with_unknown(xp: Any, probabilities: Any, novelty: Any, threshold: float) -> Any:
-    unknown = xp.max(probabilities, axis=1) * 2 * novelty / (novelty + threshold)
-    return xp.concatenate([probabilities, xp.expand_dims(unknown, 1)], axis=1)
+class _Symbols(Outputs):
+    """The same as Keras layers.
+
+    The features are centred first. A GPU keeps only 10 bits of each factor in a product, and a
+    latitude would spend them all on its city.
+    """
+
+    xp = ops
+
+    def __init__(self, readout: Readout, features: Tensor, name: str) -> None:
+        self._name = name
+        self._origin = np.zeros(features.shape[1], np.float32)
+        if readout.centres:
+            self._origin = readout.centres.sums.mean.astype(np.float32)
+            features = self._rescaled("centred", features, 1.0, (-self._origin).tolist())
+        super().__init__(readout, features)
+
+    def _rescaled(self, name: str, x: Tensor, scale: Any, offset: Any) -> Tensor:
+        name = f"{self._name}_{name}"
+        return keras.layers.Rescaling(scale, offset, name=name, dtype="float32")(x)
+
+    def _affine(self, name: str, linear: Linear, x: Tensor) -> Tensor:
+        return linear.layer(f"{self._name}_{name}", x)
+
+    def _of_features(self, name: str, linear: Linear) -> Tensor:
+        return self._affine(name, linear.shifted(self._origin, np.float32), self._features)
+
+    def _squared_lengths(self, x: Tensor) -> Tensor:
+        return ops.sum(ops.square(x), axis=2)
+
+    def _in_units(self, centres: Centres) -> Tensor:
+        offset = (self._origin - centres.sums.mean) * centres.scale
+        return self._rescaled("units", self._features, centres.scale.tolist(), offset.tolist())

@@ -1,13 +1,12 @@
-"""Ridge regression on one-hot labels, and the choice of its strength.
+"""Ridge regression on one-hot labels, from examples that are all at hand, as in a search's trial.
 
 The strength minimizes generalized cross-validation, (RSS / n) / (1 − df / n)², which estimates the
-squared error on a left-out example. It needs only the sums, so it too is the same in any order.
+squared error on a left-out example.
 """
 
 import dataclasses
 import functools
 import math
-import warnings
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -15,9 +14,9 @@ import numpy as np
 
 from keras_plastic._base.types import Array
 from keras_plastic.incremental import _krylov
-from keras_plastic.incremental._linear_algebra import accelerated, add_products, solved
+from keras_plastic.incremental._linear_algebra import Inverse, accelerated, add_products, slices
 from keras_plastic.incremental._readout import Linear
-from keras_plastic.incremental._sums import Sums, precision
+from keras_plastic.incremental._scatter import precision
 
 # Strengths are the mean eigenvalue times √10 to these powers. Below, rounding would decide.
 _FIRST = -2
@@ -29,7 +28,7 @@ _FLOOR = {"float64": 1e-13, "float32": 1e-4}
 _MOST_TO_SCAN = 512
 _MOST_FITTED = 0.9
 """Of the examples. Nearer to fitting all of them, the estimated error is mostly rounding."""
-_FEWEST_TO_REDUCE = 1024
+_ROWS_AT_ONCE = 1024
 _FEWEST_TO_ITERATE = 800
 _MOST_CLASSES_TO_ITERATE = 26
 _LARGEST_SUBSPACE = 1024
@@ -58,70 +57,29 @@ class Ridge:
     strength: float
     error: float
 
-    def linear(self, *, dtype: str = "float32") -> Linear:
-        """Returns the scores as logits.
-
-        Sums cannot tell the best temperature, so this is a rule of thumb. It was fitted to the log
-        loss on validation data of texts, photos and tables, with 2 to 150 classes.
-        """
-        variance = 1 - self.shares @ self.shares
-        explained = max(0, 1 - self.error / variance) if variance else 0
-        classes = np.count_nonzero(self.shares)
-        scale = max(1, 4.5 * math.log(classes) / (explained + 0.5) + 8.6 * explained - 3.7)
-        kernel, bias = ((part * scale).astype(dtype) for part in (self.kernel, self.bias))
-        return Linear(kernel, bias, np.arange(len(bias)))
+    def linear(self) -> Linear:
+        """Returns the scores as logits."""
+        scale = scale_of_scores(self.shares, self.error)
+        kernel, bias = ((part * scale).astype(np.float32) for part in (self.kernel, self.bias))
+        return Linear.of(kernel, bias)
 
 
-def ridge_from_sums(
-    sums: Sums, strength: float | None = None, scales: Array | None = None
-) -> Ridge:
-    """Solves the regression. Features are multiplied by `scales` before the strength applies."""
-    mean = sums.mean
-    shares = sums.counts / sums.weight
-    gram = sums.scatter
-    right = (sums.totals - sums.counts[:, None] * mean).T
-    basis = None
-    spread = sums.weight * float(1 - shares @ shares)
+def scale_of_scores(shares: Array, error: float) -> float:
+    """Returns the factor that makes logits of a regression's scores, given its estimated error.
 
-    def residual(solution: Array, right: Array, strength: float) -> float:
-        return _primal_residual(spread, solution, right, strength) * sums.count / sums.weight
-
-    if scales is not None:
-        right = right * scales[:, None]
-        gram = gram.copy("F")
-        gram *= scales
-        gram *= scales[:, None]
-    if len(gram) >= max(3 * sums.count, _FEWEST_TO_REDUCE):
-        basis, gram = _reduced(gram, sums.count)
-        right = basis.T @ right
-    kernel, strength, error = _solve(gram, right, sums.count, residual, strength)
-    if basis is not None:
-        kernel = basis @ kernel
-    if scales is not None:
-        kernel = kernel * scales[:, None]
-    return Ridge(kernel, shares - mean @ kernel, shares, strength, error)
-
-
-def _reduced(scatter: Array, count: int) -> tuple[Array, Array]:
-    """Returns `count` orthonormal columns that span the examples, and the scatter along them.
-
-    A pivoted Cholesky factorization stops at the rank, so a few photos are solved for quickly.
+    Sums cannot tell the best one, so this is a rule of thumb. It was fitted to the log loss on
+    validation data of texts, photos and tables, with 2 to 150 classes.
     """
-    from scipy.linalg import lapack, qr
-
-    rounding = 10 * np.finfo(scatter.dtype).eps * float(scatter.diagonal().max())
-    work = np.array(scatter, np.float64, order="F")
-    factor, pivots, rank, _ = lapack.dpstrf(work, rounding, lower=True, overwrite_a=True)
-    columns = np.zeros((len(scatter), count))
-    columns[pivots - 1, : min(rank, count)] = np.tril(factor[:, : min(rank, count)])
-    basis, triangle = qr(columns, mode="economic", check_finite=False)
-    return basis, (triangle @ triangle.T).astype(scatter.dtype)
+    variance = 1 - shares @ shares
+    explained = max(0, 1 - error / variance) if variance else 0
+    classes = np.count_nonzero(shares)
+    return float(max(1, 4.5 * math.log(classes) / (explained + 0.5) + 8.6 * explained - 3.7))
 
 
 def ridge_from_examples(
     z: Array, labels: Array, num_classes: int, *, overwrite: bool = False
 ) -> Ridge:
-    """Returns the same result, through the examples' products if they are fewer than the features.
+    """Solves the regression, through the examples' products if they are fewer than the features.
 
     A large problem with few classes is solved by iteration, to about three digits. `overwrite`
     lets that centre `z` in place.
@@ -138,16 +96,30 @@ def ridge_from_examples(
         found = _iterated(centred, targets - shares)
         if not found and overwrite:
             z += mean
-    if not found and not dual:
-        batches = np.array_split(z, math.ceil(len(z) / 1024))
-        return ridge_from_sums(Sums.of(batches, labels, num_classes))
     if not found:
-        centred = np.subtract(z, mean, dtype=precision(z.shape[1]))
-        gram = add_products(np.zeros((size, size), centred.dtype, order="F"), centred.T)
-        weights, strength, error = _solve(gram, targets - shares, len(z), _dual_residual, None)
-        found = _Attempt(centred.T @ weights.astype(centred.dtype), strength, error)
+        found = (_by_examples if dual else _by_features)(z, mean, targets - shares)
     kernel, strength, error = found
     return Ridge(kernel, shares - mean @ kernel, shares, strength, error)
+
+
+def _by_features(z: Array, mean: Array, targets: Array) -> _Attempt:
+    features = z.shape[1]
+    gram = np.zeros((features, features), precision(features))
+    right = np.zeros((features, targets.shape[1]))
+    for part in slices(len(z), _ROWS_AT_ONCE * (8 if accelerated(features) else 1)):
+        centred = z[part] - mean
+        add_products(gram, centred)
+        right += centred.T @ targets[part]
+    residual = functools.partial(_primal_residual, float(np.vdot(targets, targets)))
+    return _solve(gram, right, len(z), residual)
+
+
+def _by_examples(z: Array, mean: Array, targets: Array) -> _Attempt:
+    centred = np.subtract(z, mean, dtype=precision(z.shape[1]))
+    gram = np.zeros((len(z), len(z)), centred.dtype)
+    add_products(gram, centred.T)
+    weights, strength, error = _solve(gram, targets, len(z), _dual_residual)
+    return _Attempt(centred.T @ weights.astype(centred.dtype), strength, error)
 
 
 def _iterated(centred: Array, targets: Array) -> _Attempt | None:
@@ -172,7 +144,7 @@ def _iterated(centred: Array, targets: Array) -> _Attempt | None:
         solution = space.coordinates(strength)
         squares = residual(solution, space.right, strength)
         fitted = size - strength * space.trace(strength)
-        return _Attempt(solution, strength, _error(squares, count, fitted))
+        return _Attempt(solution, strength, cross_validated(squares, count, fitted))
 
     for space in _krylov.subspaces(rows, right, min(_LARGEST_SUBSPACE, 2 * size // 3)):
         solution, strength, error = _descend(functools.partial(attempt, space), _WEAKEST["float32"])
@@ -190,58 +162,42 @@ def _dual_residual(solution: Array, right: Array, strength: float) -> float:
     return float(strength**2 * np.vdot(solution, solution))
 
 
-def _error(squares: float, count: int, fitted: float) -> float:
-    """Generalized cross-validation, for so many degrees of freedom and one for the bias."""
+def cross_validated(squares: float, count: float, fitted: float) -> float:
+    """Returns generalized cross-validation, for so many degrees of freedom and one for the bias."""
     freedom = count - 1 - fitted
     return count * max(squares, 0.0) / freedom**2 if freedom > 1e-9 else 1.0
 
 
 def _solve(
-    gram: Array,
-    right: Array,
-    count: int,
-    residual: Callable[[Array, Array, float], float],
-    strength: float | None,
+    gram: Array, right: Array, count: int, residual: Callable[[Array, Array, float], float]
 ) -> _Attempt:
-    """Returns (gram + λI)⁻¹ right, for `strength` or the best λ. It reads the lower triangle."""
+    """Returns (gram + λI)⁻¹ right for the best λ. It reads the lower triangle."""
     fitted: dict[float, float] = {}  # the degrees of freedom at each strength that was tried
 
     def attempt(strength: float) -> _Attempt:
-        found = solved(gram, right, strength)
-        if not found:
+        inverse = Inverse.of(gram, strength)
+        if not inverse:
             return _Attempt(right, strength, math.inf)
-        solution, trace = found
-        fitted[strength] = len(gram) - strength * trace
+        solution = inverse.after(right.T).T
+        fitted[strength] = len(gram) - strength * inverse.trace
         squares = residual(solution, right, strength)
-        return _Attempt(solution, strength, _error(squares, count, fitted[strength]))
+        return _Attempt(solution, strength, cross_validated(squares, count, fitted[strength]))
 
     unit = float(np.trace(gram, dtype=np.float64)) / min(count, len(gram)) or 1.0
-    weakest = _WEAKEST[gram.dtype.name]
     if not math.isfinite(unit):
         raise ValueError("The embeddings are so large that their squares overflow.")
-    if strength is None:
-        best = _descend(lambda power: attempt(unit * 10 ** (power / 2)), weakest)
-        if len(gram) > _MOST_TO_SCAN and fitted.get(best.strength, 0) > min(count, len(gram)) / 20:
-            return best
-        # A few very wide directions make a plateau, below which the others are still to be fitted.
-        tried = min(fitted, default=unit)
-        enough = min(len(gram) - 0.5, _MOST_FITTED * count)
-        while fitted.get(tried, math.inf) < enough and tried > unit * _FLOOR[gram.dtype.name]:
-            tried /= 10
-            trial = attempt(tried)
-            least = fitted.get(best.strength, 0) + 0.5
-            if trial.error < 0.99 * best.error and least < fitted[tried] < _MOST_FITTED * count:
-                best = trial
+    best = _descend(lambda power: attempt(unit * 10 ** (power / 2)), _WEAKEST[gram.dtype.name])
+    if len(gram) > _MOST_TO_SCAN and fitted.get(best.strength, 0) > min(count, len(gram)) / 20:
         return best
-    best = attempt(strength)
-    while math.isinf(best.error):
-        best = attempt(max(10 * best.strength, unit * 10 ** (weakest / 2)))
-    if best.strength != strength:
-        warnings.warn(
-            f"The ridge strength {strength:g} is lost in the rounding of these features, so "
-            f"{best.strength:g} is used.",
-            stacklevel=2,
-        )
+    # A few very wide directions make a plateau, below which the others are still to be fitted.
+    tried = min(fitted, default=unit)
+    enough = min(len(gram) - 0.5, _MOST_FITTED * count)
+    while fitted.get(tried, math.inf) < enough and tried > unit * _FLOOR[gram.dtype.name]:
+        tried /= 10
+        trial = attempt(tried)
+        least = fitted.get(best.strength, 0) + 0.5
+        if trial.error < 0.99 * best.error and least < fitted[tried] < _MOST_FITTED * count:
+            best = trial
     return best
 
 

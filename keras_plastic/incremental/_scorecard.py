@@ -1,5 +1,6 @@
 """How a classifier does on labelled examples."""
 
+import collections
 import dataclasses
 import math
 import os
@@ -11,6 +12,8 @@ import numpy as np
 
 from keras_plastic._base import file_io
 from keras_plastic._base.text import aligned, counted, printable
+from keras_plastic._base.types import Array
+from keras_plastic.incremental._calibration import calibration_error
 
 MOST_MISTAKES = 18
 _CONFUSIONS_SHOWN = 10
@@ -26,8 +29,58 @@ class Mistake(NamedTuple):
     example: Any
 
 
+class _Card:
+    """What both kinds of scorecard show alike."""
+
+    mistakes: list[Mistake]
+    learned: int
+    untested: list[Any]
+
+    def plot(self, path: str | os.PathLike[str]) -> None:
+        """Draw the most confident mistakes on images.
+
+        Args:
+            path: A .png, .pdf or .svg file.
+        """
+        import matplotlib
+        from matplotlib.figure import Figure
+
+        from keras_plastic._base.plotting import STYLE
+
+        path = checked_picture(path, images=all(_is_image(one.example) for one in self.mistakes))
+        rows = max(1, math.ceil(len(self.mistakes) / _COLUMNS))
+        with matplotlib.rc_context(STYLE):
+            figure = Figure(figsize=(1.7 * _COLUMNS, 2.2 * rows + 0.3), layout="constrained")
+            figure.suptitle("The most confident mistakes" if self.mistakes else "No mistakes")
+            for number, (place, label, predicted, confidence, image) in enumerate(self.mistakes):
+                axes = figure.add_subplot(rows, _COLUMNS, number + 1, xticks=[], yticks=[])
+                low, high = (0, 255) if image.dtype == np.uint8 else (image.min(), image.max())
+                axes.imshow((image - low) / (high - low or 1), cmap="gray", vmin=0, vmax=1)
+                label, predicted = (f"{_shown(name):.20}" for name in (label, predicted))
+                axes.set_title(f"{label}\ntaken for {predicted}, {confidence:.0%}", fontsize=8)
+                axes.set_xlabel(printable(place)[-28:], fontsize=6)
+            with file_io.replacing(path) as temporary:
+                figure.savefig(temporary, dpi=150)
+
+    def _caveats(self) -> list[str]:
+        lines = []
+        if self.learned:
+            lines.append(f"{self.learned:,} of them equal learned ones, which flatters the score.")
+        if self.untested:
+            names = textwrap.shorten(", ".join(map(printable, self.untested)), 200)
+            lines.append(f"No example tests {counted(len(self.untested), 'class')}: {names}.")
+        return lines
+
+    def _worst_mistakes(self) -> list[str]:
+        rows = []
+        for place, label, other, confidence, x in self.mistakes[:_MISTAKES_SHOWN]:
+            where = place + f" {x!r:.50}" if isinstance(x, str) else place
+            rows.append((where, _shown(label), _shown(other), f"{confidence:.1%}"))
+        return _table(["mistake", "class", "taken for", "confidence"], rows, 3)
+
+
 @dataclasses.dataclass(frozen=True)
-class Scorecard:
+class Scorecard(_Card):
     """Printing it shows all of this. Get one from `IncrementalClassifier.scorecard`.
 
     Attributes:
@@ -56,54 +109,106 @@ class Scorecard:
         """The share of all examples that are right."""
         return sum(right for right, _ in self.per_class.values()) / self.count
 
-    def plot(self, path: str | os.PathLike[str]) -> None:
-        """Draw the most confident mistakes on images.
-
-        Args:
-            path: A .png, .pdf or .svg file.
-        """
-        import matplotlib
-        from matplotlib.figure import Figure
-
-        from keras_plastic._base.plotting import STYLE
-
-        path = checked_picture(path, images=all(_is_image(one.example) for one in self.mistakes))
-        rows = max(1, math.ceil(len(self.mistakes) / _COLUMNS))
-        with matplotlib.rc_context(STYLE):
-            figure = Figure(figsize=(1.7 * _COLUMNS, 2.2 * rows + 0.3), layout="constrained")
-            figure.suptitle("The most confident mistakes" if self.mistakes else "No mistakes")
-            for number, (place, label, predicted, confidence, image) in enumerate(self.mistakes):
-                axes = figure.add_subplot(rows, _COLUMNS, number + 1, xticks=[], yticks=[])
-                low, high = (0, 255) if image.dtype == np.uint8 else (image.min(), image.max())
-                axes.imshow((image - low) / (high - low or 1), cmap="gray", vmin=0, vmax=1)
-                label, predicted = (f"{printable(name):.20}" for name in (label, predicted))
-                axes.set_title(f"{label}\ntaken for {predicted}, {confidence:.0%}", fontsize=8)
-                axes.set_xlabel(printable(place)[-28:], fontsize=6)
-            with file_io.replacing(path) as temporary:
-                figure.savefig(temporary, dpi=150)
-
     def __str__(self) -> str:
         shares = [right / count for right, count in self.per_class.values()]
-        lines = [
+        summary = (
             f"Accuracy on {counted(self.count, 'example')}: {self.accuracy:.1%}, and "
             f"{np.mean(shares):.1%} as a mean of the classes. "
             f"Calibration error: {self.calibration_error:.1%}."
-        ]
-        if self.learned:
-            lines.append(f"{self.learned:,} of them equal learned ones, which flatters the score.")
-        if self.untested:
-            names = textwrap.shorten(", ".join(map(printable, self.untested)), 200)
-            lines.append(f"No example tests {counted(len(self.untested), 'class')}: {names}.")
+        )
+        lines = [summary, *self._caveats()]
         worst_first = sorted(self.per_class.items(), key=lambda item: item[1][0] / item[1][1])
         rows = [(name, f"{right / n:.1%}", f"{n:,}") for name, (right, n) in worst_first]
         lines += _table(["class", "accuracy", "examples"], rows, 1)
         lines += _table(["class", "taken for", "times"], self.confusions[:_CONFUSIONS_SHOWN], 2)
-        mistakes = [
-            (place + f" {x!r:.50}" if isinstance(x, str) else place, label, other, f"{sure:.1%}")
-            for place, label, other, sure, x in self.mistakes[:_MISTAKES_SHOWN]
+        return "\n".join(lines + self._worst_mistakes())
+
+
+@dataclasses.dataclass(frozen=True)
+class MultiLabelScorecard(_Card):
+    """The scorecard of a classifier with `multi_label=True`. Printing it shows all of this.
+
+    Attributes:
+        per_class: For each label that was given or due: (how often it was given rightly, how
+            often it was given, how many examples have it).
+        count: The number of examples.
+        accuracy: The share of them whose labels are all right.
+        mistakes, learned, untested: As in `Scorecard`.
+        calibration_error: The same of the labels that were given.
+    """
+
+    per_class: dict[Any, tuple[int, int, int]]
+    count: int
+    accuracy: float
+    mistakes: list[Mistake]
+    calibration_error: float
+    learned: int
+    untested: list[Any]
+
+    @property
+    def micro_f1(self) -> float:
+        """The F1 score of all labels together."""
+        return _f1(*(sum(counts[i] for counts in self.per_class.values()) for i in range(3)))
+
+    @property
+    def macro_f1(self) -> float:
+        """The mean of the labels' F1 scores."""
+        return float(np.mean([_f1(*counts) for counts in self.per_class.values()] or [1]))
+
+    def __str__(self) -> str:
+        summary = (
+            f"Micro-F1 on {counted(self.count, 'example')}: {self.micro_f1:.1%}, and macro-F1 "
+            f"{self.macro_f1:.1%}. All labels right: {self.accuracy:.1%}. "
+            f"Calibration error: {self.calibration_error:.1%}."
+        )
+        worst_first = sorted(self.per_class.items(), key=lambda item: _f1(*item[1]))
+        rows = [
+            (name, f"{_f1(*counts):.1%}", *(f"{count:,}" for count in counts))
+            for name, counts in worst_first
         ]
-        lines += _table(["mistake", "class", "taken for", "confidence"], mistakes, 3)
-        return "\n".join(lines)
+        table = _table(["class", "F1", "right", "given", "examples"], rows, 1)
+        return "\n".join([summary, *self._caveats(), *table, *self._worst_mistakes()])
+
+
+def class_card(truths: list[Any], answers: list[Any], confidences: Array, **rest: Any) -> Scorecard:
+    """Returns the scorecard of one answer, and its confidence, for each example."""
+    pairs = collections.Counter(zip(truths, answers, strict=True))
+    is_right = np.array([truth == name for truth, name in zip(truths, answers, strict=True)])
+    return Scorecard(
+        per_class={name: (pairs[name, name], n) for name, n in collections.Counter(truths).items()},
+        confusions=[(truth, name, n) for (truth, name), n in pairs.most_common() if truth != name],
+        calibration_error=calibration_error(confidences, is_right),
+        **rest,
+    )
+
+
+def label_card(
+    truths: list[Any], answers: list[Any], confidences: Array, **rest: Any
+) -> MultiLabelScorecard:
+    """Returns the scorecard of each example's labels, with a confidence for each label in turn."""
+    pairs = list(zip(truths, answers, strict=True))
+    given = [(label, label in truth) for truth, answer in pairs for label in answer]
+    right = collections.Counter(label for label, is_right in given if is_right)
+    times = collections.Counter(label for label, _ in given)
+    due = collections.Counter(label for truth in truths for label in truth)
+    return MultiLabelScorecard(
+        per_class={label: (right[label], times[label], due[label]) for label in due | times},
+        count=len(pairs),
+        accuracy=sum(truth == answer for truth, answer in pairs) / len(pairs),
+        calibration_error=calibration_error(confidences, np.array([one for _, one in given])),
+        **rest,
+    )
+
+
+def _f1(right: int, given: int, due: int) -> float:
+    return 2 * right / (given + due) if given + due else 1.0
+
+
+def _shown(label: Any) -> str:
+    """Returns a label, or a tuple of them, as text."""
+    if isinstance(label, tuple):
+        return ", ".join(map(printable, label)) or "(none)"
+    return printable(label)
 
 
 def checked_picture(given: str | os.PathLike[str], *, images: bool) -> Path:

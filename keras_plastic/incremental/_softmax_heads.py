@@ -123,19 +123,21 @@ class SoftmaxHead(Head):
             core_set = checks.integer("core_set", core_set, minimum=0)
         if memory is not None:
             memory = checks.integer("memory", memory, minimum=0)
-        self._softmax = _SoftmaxLearner(
+        learner = _SoftmaxLearner(
             core_set=core_set,
             memory=memory,
             replay=checks.choice("replay", replay, ["balanced", "uniform"]),
             training=Training.checked(epochs, batch_size, learning_rate),
             seed=checks.integer("seed", seed, minimum=0),
         )
-        super().__init__(self._softmax)
+        super().__init__(learner)
 
     @property
     def stored(self) -> int:
         """The number of embeddings in the core set."""
-        return len(self._softmax.core)
+        learner = self._learner
+        assert isinstance(learner, _SoftmaxLearner)
+        return len(learner.core)
 
 
 @dataclasses.dataclass(eq=False)

@@ -1,15 +1,15 @@
 """All that a classifier holds, and adding examples to it."""
 
-import contextlib
 import dataclasses
 from collections.abc import Iterator
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
 import numpy as np
 
 from keras_plastic._base import checks
 from keras_plastic._base.text import printable
 from keras_plastic._base.types import Array
+from keras_plastic.data import Account
 from keras_plastic.data.internal import (
     Examples,
     InputSpec,
@@ -17,21 +17,26 @@ from keras_plastic.data.internal import (
     ReadOptions,
     Schema,
     checked_labels,
+    class_for,
     classes_for,
+    label_sets,
+    precise_hashes_of,
     read_examples,
+    single_labels,
 )
 from keras_plastic.incremental._calibration import Calibration
 from keras_plastic.incremental._encoder import FrozenEncoder
+from keras_plastic.incremental._entries import Entries, sparse
 from keras_plastic.incremental._exact_head import ExactHead, ExactLearner
-from keras_plastic.incremental._head import Head, Learner, learner_of
-from keras_plastic.incremental._kept_rows import KeptRows, dense_batches, sparse
+from keras_plastic.incremental._head import Head, Learner, copy_of, learner_of
 from keras_plastic.incremental._ledger import Ledger
-from keras_plastic.incremental._outliers import warn_of_outliers
-from keras_plastic.incremental._readout import Readout
+from keras_plastic.incremental._outliers import check_outliers
+from keras_plastic.incremental._readout import Outputs, Readout
 from keras_plastic.incremental._softmax_heads import MultiHead
 from keras_plastic.incremental._sums import Sums
 
 _TYPICAL_ROWS = 6
+_LARGE = 1e4
 
 
 def numbered(labels: Array, known: list[Any]) -> tuple[list[Any], Array]:
@@ -43,47 +48,60 @@ def numbered(labels: Array, known: list[Any]) -> tuple[list[Any], Array]:
     return classes, np.array([index[label] for label in different.tolist()], int)[places]
 
 
-def with_examples(ledger: Ledger, examples: Examples, classes: Array, weights: Array) -> Ledger:
-    """Returns the ledger with these examples too."""
-    are_known_by_value = examples.files is not None and examples.ids is None
-    return ledger.added(
-        examples.hashes(),
-        classes,
-        weights,
-        photos=examples.are_image_files,
-        precise=examples.precise_hashes() if are_known_by_value else None,
-    )
+def entries_of(
+    examples: Examples, kinds: Array, weights: Array, rows: Array | None = None
+) -> Entries:
+    """Returns what the ledger is to know of these examples, whose values are any `rows`."""
+    hashes, precise = examples.hashes(), None
+    if examples.files is not None or examples.ids is not None:
+        precise = examples.precise_hashes()
+    elif rows is not None and rows.dtype == np.float64:
+        # In float32, rows with timestamps or the like would pass for copies of each other.
+        is_large = (abs(rows) > _LARGE) & (rows != rows.astype(np.float32))
+        if is_large.any():
+            precise = np.where(is_large.any(axis=1), precise_hashes_of(rows), hashes)
+    return Entries.of(hashes, kinds, weights, precise)
 
 
 @dataclasses.dataclass
 class ClassifierState:
     """What `IncrementalClassifier` and the commands work on.
 
+    A change replaces attributes, and alters none in place. So a `copy` is cheap, and a change that
+    raises, or that is still under way, does not touch the state that it was copied from.
+
     Attributes:
-        kept_rows: Only if examples were learned with IDs.
+        label_sets: With several labels for an example, each combination of `classes` so far.
     """
 
     encoder: FrozenEncoder
     head: Head
     classes: list[Any] = dataclasses.field(default_factory=list)
+    label_sets: list[tuple[Any, ...]] | None = None
     ledger: Ledger = dataclasses.field(default_factory=Ledger)
     calibration: Calibration | None = None
-    kept_rows: KeptRows | None = None
+    account: Account = dataclasses.field(default_factory=Account)
+
+    def copy(self) -> Self:
+        return dataclasses.replace(self, head=copy_of(self.head))
 
     @property
     def learner(self) -> Learner:
         return learner_of(self.head)
 
-    @contextlib.contextmanager
-    def transaction(self) -> Iterator[None]:
-        """Undoes a change that raises. Changes replace attributes, and alter none in place."""
-        saved = [(part, dict(vars(part))) for part in (self, self.learner)]
-        try:
-            yield
-        except BaseException:
-            for part, attributes in saved:
-                vars(part).update(attributes)
-            raise
+    @property
+    def multi_label(self) -> bool:
+        return self.label_sets is not None
+
+    @property
+    def kinds(self) -> list[Any]:
+        """All that an example may be labelled as. The ledger knows examples by their kinds."""
+        return self.classes if self.label_sets is None else self.label_sets
+
+    def use_ledger(self, ledger: Ledger) -> None:
+        self.ledger = ledger
+        if isinstance(self.learner, ExactLearner):
+            self.learner.ledger = ledger
 
     # Reading and embedding.
 
@@ -95,6 +113,7 @@ class ClassifierState:
         spec = InputSpec(
             takes=self._takes,
             classes=self.classes,
+            multi_label=self.multi_label,
             schema=encoder.schema,
             rank=None if encoder.shape is None else len(encoder.shape),
             checked=encoder.checked,
@@ -127,6 +146,12 @@ class ClassifierState:
             return examples.labels
         return classes_for(examples.labels, self.classes)
 
+    def kind_for(self, text: Any) -> Any:
+        """Returns what one example's label, or its set of labels, stands for if it is text."""
+        if self.multi_label:
+            return classes_for(label_sets([text]), self.classes)[0]
+        return class_for(text, self.classes)
+
     def embed(self, x: Array) -> Iterator[Array]:
         """Yields embeddings in batches. A gap in a column that has never had one gets its mean."""
         learner = self._linear_learner
@@ -144,13 +169,48 @@ class ClassifierState:
         if count < len(examples):
             raise ValueError(f"Cannot read {printable(examples.account.left_out[0])}.")
 
+    def outputs(
+        self, readout: Readout, examples: Examples
+    ) -> Iterator[tuple[Array, Array, Outputs]]:
+        """Yields the places, inputs and outputs of the readable examples, in batches."""
+        for places, x in examples.batches():
+            start = 0
+            for z in self.embed(x):
+                part = slice(start, start + len(z))
+                start += len(z)
+                yield places[part], x[part], readout.of(z)
+
     # Learning.
 
+    def checked(self, labels: Any, count: int, split: str) -> Array:
+        """Returns labels that fit this classifier's."""
+        return checked_labels(labels, count, self.classes, split, multi_label=self.multi_label)
+
+    def number(self, labels: Array) -> Array:
+        """Returns each one's index in `kinds`, to which new ones are added."""
+        if self.label_sets is None:
+            self.classes, indices = numbered(labels, self.classes)
+            return indices
+        self.label_sets, indices = numbered(labels, self.label_sets)
+        self.classes = self.classes + sorted(single_labels(labels) - set(self.classes))
+        return indices
+
+    def for_learner(self, kinds: Array) -> Array:
+        """Returns for indices in `kinds` those in `classes`: one each, or else a tuple each."""
+        if self.label_sets is None:
+            return kinds
+        index = {label: i for i, label in enumerate(self.classes)}
+        used, places = np.unique(kinds, return_inverse=True)
+        sets = (self.label_sets[kind] for kind in used.tolist())
+        labels: Array = label_sets(map(index.__getitem__, labels) for labels in sets)[places]
+        return labels
+
     def add(self, examples: Examples) -> dict[Any, int]:
-        """Learns all these examples, inside a `transaction`. Returns their counts by class."""
+        """Learns all these examples. Returns their counts by class."""
         labels = self.labels_of(examples)
         assert labels is not None
-        labels = checked_labels(labels, len(examples), self.classes, "train")
+        if examples.labels_are_text or not self.multi_label:
+            labels = self.checked(labels, len(examples), "train")
         weights = examples.weights
         if weights is None:
             weights = np.ones(len(examples), np.float32)
@@ -161,21 +221,24 @@ class ClassifierState:
         if examples.table:
             self.use_schema(examples.table.schema.extended(first, examples.table.categories))
         if self.encoder.is_table:
-            self._warn_of_outliers(first, examples)
+            self._check_outliers(first, examples)
         self.encoder = self.encoder.fitted(first, pool=self._linear_learner is not None)
-        self.classes, indices = numbered(labels, self.classes)
+        kinds = self.number(labels)
 
         batches = self.embedded(examples)
-        if examples.ids is not None:
-            rows = KeptRows(examples.ids, examples.precise_hashes(), sparse(batches))
-            self.kept_rows = self.kept_rows + rows if self.kept_rows else rows
-            batches = dense_batches(rows.features)
         if examples.are_image_files or isinstance(self.head, ExactHead):
-            self.ledger = with_examples(self.ledger, examples, indices, weights)
-        self.calibration = None
+            rows = first.reshape(len(first), -1) if len(first) == len(examples) else None
+            entries = entries_of(examples, kinds, weights, rows)
+            if examples.ids is not None:
+                entries = dataclasses.replace(entries, features=sparse(batches))
+                batches = entries.dense_batches()
+            self.use_ledger(self.ledger.added(entries, photos=examples.are_image_files))
+        indices = self.for_learner(kinds)
         self.learner.learn(batches, indices, len(self.classes), weights)
-        counts = np.bincount(indices).tolist()
-        return {name: count for name, count in zip(self.classes, counts, strict=False) if count}
+        if self.multi_label:
+            indices = np.array([index for labels in indices for index in labels], int)
+        added, counts = np.unique(indices, return_counts=True)
+        return dict(zip([self.classes[index] for index in added], counts.tolist(), strict=True))
 
     def use_schema(self, schema: Schema) -> None:
         """Takes a schema whose features may be more, fewer, or in another order."""
@@ -188,9 +251,9 @@ class ClassifierState:
         if earlier and earlier.features != schema.features:
             places = schema.places_in(earlier)
             learner.hold(learner.sums.with_features(places) if learner.sums else None)
-            self.kept_rows = self.kept_rows.with_features(places) if self.kept_rows else None
+            self.use_ledger(self.ledger.with_features(places))
 
-    def _warn_of_outliers(self, x: Array, examples: Examples) -> None:
+    def _check_outliers(self, x: Array, examples: Examples) -> None:
         learner, schema = self._linear_learner, self.encoder.schema
         earlier = learner.sums if learner else None
         names = schema.names if schema else None
@@ -200,14 +263,17 @@ class ClassifierState:
                 return
             x, earlier = x[:, numbers], None
             names = [schema.names[i] for i in numbers]
-        warn_of_outliers(x, names, earlier, examples.where)
+        check_outliers(x, names, earlier, examples.where)
 
     # What has been learned.
 
     def readouts(self) -> list[Readout]:
         self._check_learned()
-        sharpness = self.calibration.sharpness if self.calibration else 1
-        return [dataclasses.replace(one, sharpness=sharpness) for one in self.learner.readouts()]
+        if not self.calibration:
+            return self.learner.readouts()
+        solution = self.exact("Calibration").solved()
+        confidence = self.calibration.confidence(solution)
+        return [dataclasses.replace(solution.readout, confidence=confidence)]
 
     def readout(self, task: int | None) -> Readout:
         readouts = self.readouts()
@@ -235,26 +301,35 @@ class ClassifierState:
         assert sums
         return sums
 
+    def names(self, readout: Readout) -> list[Any]:
+        """Returns the class of each output."""
+        return [self.classes[index] for index in readout.linear.classes.tolist()]
+
+    def threshold(self, false_alarms: float | None) -> float | None:
+        """Returns the novelty beyond which an example is unknown."""
+        if false_alarms is None:
+            return None
+        solution = self.exact("`false_alarms`").solved()
+        if not self.calibration:
+            raise ValueError(
+                "A false-alarm rate needs held-out examples. Run `calibrate` with some."
+            )
+        return self.calibration.threshold(false_alarms, solution)
+
     def answers(
         self, readout: Readout, false_alarms: float | None, unknown: Any
     ) -> tuple[list[Any], float | None]:
         """Returns the name of each output, and the novelty beyond which the last is the answer."""
-        names = [self.classes[index] for index in readout.linear.classes]
-        if false_alarms is None:
+        names, threshold = self.names(readout), self.threshold(false_alarms)
+        if threshold is None:
             if unknown is not None:
                 raise ValueError("`unknown` is answered only at a rate of `false_alarms`.")
             return names, None
-        self.sums("`false_alarms`")
-        if not self.calibration:
-            raise ValueError(
-                "A false-alarm rate needs held-out examples. Run `calibrate` with some, after the "
-                "last change to the classifier."
-            )
         if unknown is None:
             unknown = "unknown" if isinstance(names[0], str) else -1
         if checked_labels([unknown], 1, names, "unknown").item() in names:
             raise ValueError(f"{unknown!r} is a class. Choose another answer with `unknown`.")
-        return [*names, unknown], self.calibration.threshold(false_alarms)
+        return [*names, unknown], threshold
 
     def counts(self) -> dict[Any, int | None]:
         """Returns the number of examples of each class. Only the exact head knows it."""
@@ -272,7 +347,7 @@ class ClassifierState:
             return None
         means = learner.sums.totals / learner.sums.counts[:, None]
         shares = np.random.RandomState(0).dirichlet(np.full(len(means), 0.5), _TYPICAL_ROWS)
-        rows: Array = (shares @ means).astype(np.float32)
+        rows: Array = shares @ means
         return rows
 
     def _check_learned(self) -> None:

@@ -4,9 +4,10 @@ import dataclasses
 import functools
 import itertools
 from collections.abc import Iterable, Mapping
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from keras_plastic._base.types import Array
 from keras_plastic.incremental._linear_algebra import add_products, mirror, slices
@@ -20,7 +21,8 @@ EXTRA_DIRECTIONS = 48
 _MOST_SHAPED_CLASSES = 256
 _MOST_VALUES_IN_CLASS_SCATTERS = 2**23
 _MOST_VALUES_IN_SHAPES = 2**20
-_CLASSES_AT_ONCE = 1024
+_MOST_TOTALS_IN_FLOAT64 = 2**23
+_CLASSES_AT_ONCE = 256
 _PER_CLASS = "counts", "totals", "examples", "coarse"
 
 
@@ -132,7 +134,15 @@ class Sums:
         varies: Array = self.scatter.diagonal > noise
         return varies
 
-    def right(self, dtype: type[np.floating] = np.float64) -> Array:
+    @property
+    def flags(self) -> Array:
+        """Which features are either 0 or one other value."""
+        squares = self.scatter.diagonal + self.weight * self.mean**2
+        is_even = np.isclose(squares * self.nonzero, self.total**2, rtol=1e-5, atol=0)
+        flags: Array = is_even & self.varies & (self.nonzero < (1 - 1e-4) * self.weight)
+        return flags
+
+    def right(self, dtype: DTypeLike) -> Array:
         """Returns Σ weight · (z − mean) for each class: the right side of the regression."""
         right = np.empty(self.totals.shape, dtype)
         for part in slices(len(right), _CLASSES_AT_ONCE):
@@ -142,14 +152,22 @@ class Sums:
     # Examples.
 
     def changed(
-        self, batches: Iterable[Batch], num_classes: int, noise: float, *, small: bool
+        self,
+        batches: Iterable[Batch],
+        num_classes: int,
+        noise: float,
+        *,
+        small: bool,
+        bounded: bool,
     ) -> tuple["Sums", list[Step]]:
         """Returns the sums with or without these examples, and for a `small` change its steps.
 
         Args:
             noise: The share by which features that are taken away may be off.
+            bounded: Whether the features lie about 0, so that float32 will do for huge totals.
         """
-        sums = self._copy(num_classes)
+        is_huge = bounded and num_classes * self.features > _MOST_TOTALS_IN_FLOAT64
+        sums = self._copy(num_classes, np.float32 if is_huge else None)
         steps = []
         matrix = None if small else self.scatter.lower_half()
         for batch in batches:
@@ -168,12 +186,13 @@ class Sums:
             sums.scatter = Scatter.of(mirror(matrix))
         return sums, steps
 
-    def _copy(self, num_classes: int) -> "Sums":
+    def _copy(self, num_classes: int, totals: DTypeLike | None = None) -> "Sums":
         """Returns sums with room for more classes, whose arrays for each class may be changed."""
-        grown = {}
+        grown: dict[str, Any] = {}
         for name in _PER_CLASS:
             array = getattr(self, name)
-            grown[name] = np.zeros((num_classes, *array.shape[1:]), array.dtype)
+            dtype = totals if totals and name == "totals" else array.dtype
+            grown[name] = np.zeros((num_classes, *array.shape[1:]), dtype)
             grown[name][: len(array)] = array
         scatters = None
         if self.class_scatters is not None and has_room_for_shapes(num_classes, self.features):
@@ -312,7 +331,7 @@ class Sums:
         if self.class_scatters is not None and has_room_for_shapes(len(self.counts), len(places)):
             scatters = [moved(moved(scatter).T) for scatter in self.class_scatters]
         names = "total", "totals", "nonzero", "rounding"
-        arrays = {name: moved(getattr(self, name)) for name in names}
+        arrays: dict[str, Any] = {name: moved(getattr(self, name)) for name in names}
         return dataclasses.replace(
             self, scatter=Scatter.of(matrix), class_scatters=scatters, **arrays
         )

@@ -1,3 +1,5 @@
+import copy
+from collections.abc import Iterator
 from typing import Any, Self
 
 import numpy as np
@@ -7,13 +9,23 @@ from sklearn.utils.multiclass import check_classification_targets, unique_labels
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from keras_plastic._base.types import Array
-from keras_plastic.data.internal import checked_weights
+from keras_plastic.data.internal import checked_weights, precise_hashes_of
 from keras_plastic.incremental import ExactHead
-from keras_plastic.incremental.internal import ExactLearner, learner_of, numbered, warn_of_outliers
+from keras_plastic.incremental.internal import (
+    Entries,
+    ExactLearner,
+    check_outliers,
+    learner_of,
+    numbered,
+)
+
+_VALUES_AT_ONCE = 2**22
 
 
 class ExactClassifier(ClassifierMixin, BaseEstimator):
     """`ExactHead` as an estimator. Any calls of `partial_fit` give what one `fit` would.
+
+    It takes dense or sparse matrices, of at most 32,768 columns unless it has an `expansion`.
 
     Args:
         ridge, balanced, standardize, expansion, bandwidth, seed: As in `ExactHead`.
@@ -79,10 +91,10 @@ class ExactClassifier(ClassifierMixin, BaseEstimator):
         Args:
             X: A row of numbers for each example.
         """
-        z = self._checked(X)
-        probabilities = np.zeros((len(z), len(self.classes_)))
+        learned = np.concatenate([outputs.probabilities() for outputs in self._outputs(X)])
+        probabilities = np.zeros((len(learned), len(self.classes_)))
         columns = np.searchsorted(self.classes_, np.array(self._learned, self.classes_.dtype))
-        probabilities[:, columns] = self._learner.readouts()[0].outputs(z)
+        probabilities[:, columns] = learned
         return probabilities
 
     def predict(self, X: ArrayLike) -> Array:
@@ -101,34 +113,64 @@ class ExactClassifier(ClassifierMixin, BaseEstimator):
         Args:
             X: A row of numbers for each example.
         """
-        z = self._checked(X)
-        return self._learner.readouts()[0].novelty(z)
+        return np.concatenate([outputs.novelty() for outputs in self._outputs(X)])
 
-    def _checked(self, x: ArrayLike) -> Any:
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = True
+        return tags
+
+    def _outputs(self, x: Any) -> Iterator[Any]:
         check_is_fitted(self, "classes_")
-        return validate_data(self, x, reset=False, dtype=np.float64)
+        x = validate_data(self, x, reset=False, accept_sparse="csr", dtype=np.float64)
+        (readout,) = self._learner.readouts()
+        return map(readout.of, _dense_batches(x))
 
     def _learn(self, x: Any, y: Any, classes: Any, weights: Any, *, anew: bool) -> None:
-        x, y = validate_data(self, x, y, reset=anew, dtype=np.float64)
+        x, y = validate_data(self, x, y, reset=anew, accept_sparse="csr", dtype=np.float64)
         check_classification_targets(y)
         weights = np.ones(len(y)) if weights is None else checked_weights(weights, len(y))
-        counts = weights > 0
-        if not counts.any():
+        counts = np.flatnonzero(weights > 0)
+        if not len(counts):
             raise ValueError("Every sample weight is zero, so there is nothing to learn.")
         labels_so_far = [y] if classes is None else [y, classes]
-        if anew:
-            learner = learner_of(ExactHead(**self.get_params()))
-            assert isinstance(learner, ExactLearner)
-            learner.choose_defaults(pretrained=False, table=True, dtype="float64")
-            learned = []
-        else:
-            learner, learned = self._learner, self._learned
-            labels_so_far.append(self.classes_)
-        all_classes = unique_labels(*labels_so_far)
-        warn_of_outliers(x, None, None if learner.expansion else learner.sums)
-        learned, labels = numbered(y[counts], learned)
-        batches = np.array_split(x[counts], 1 + len(labels) // 4096)
-        learner.learn(batches, labels, len(learned), weights[counts])
+        learner = self._new_learner() if anew else self._learner_with_settings()
+        all_classes = unique_labels(*labels_so_far, *([] if anew else [self.classes_]))
+        if isinstance(x, np.ndarray):
+            check_outliers(x, None, None if learner.expansion else learner.sums)
+        if len(counts) < len(y):
+            x, y, weights = x[counts], y[counts], weights[counts]
+        learned, labels = numbered(y, [] if anew else self._learned)
+        learner.learn(_dense_batches(x), labels, len(learned), weights)
+        hashes = np.concatenate([precise_hashes_of(batch) for batch in _dense_batches(x)])
+        learner.ledger = learner.ledger.added(Entries.of(hashes, labels), photos=False)
         self._learner: ExactLearner = learner
         self._learned: list[Any] = learned
         self.classes_: Array = all_classes
+
+    def _new_learner(self) -> ExactLearner:
+        learner = learner_of(ExactHead(**self.get_params()))
+        assert isinstance(learner, ExactLearner)
+        learner.choose_defaults(pretrained=False, table=True, dtype="float64")
+        return learner
+
+    def _learner_with_settings(self) -> ExactLearner:
+        """Returns a copy of the learner, with whatever `set_params` has changed since."""
+        learner, new = copy.copy(self._learner), self._new_learner()
+        if new.expansion != learner.expansion:
+            raise ValueError(
+                "`expansion`, `bandwidth` and `seed` cannot change between calls of `partial_fit`, "
+                "since what was learned depends on them. Start anew with `fit`."
+            )
+        if new.settings() != learner.settings():
+            learner.ridge, learner.balanced = new.ridge, new.balanced
+            learner.standardize = new.standardize
+            learner.hold(learner.sums)
+        return learner
+
+
+def _dense_batches(x: Any) -> Iterator[Array]:
+    size = max(1, _VALUES_AT_ONCE // x.shape[1])
+    for start in range(0, x.shape[0], size):
+        batch = x[start : start + size]
+        yield batch if isinstance(batch, np.ndarray) else batch.toarray()

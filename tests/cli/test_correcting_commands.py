@@ -96,18 +96,19 @@ def test_score_names_and_draws_the_mistakes(run):
     assert "9 of them equal learned ones" in run("score m.keras pets")[1]
 
 
-def test_a_validation_split_calibrates_until_the_next_change(run):
+def test_a_validation_split_calibrates_and_that_outlasts_changes(run):
     write_animals(Path("new/train"), "cat", seed=1)
     write_animals(Path("new/val"), "cat", "dog", "ant", count=7, seed=2)
     assert run("learn m.keras new")[-1].startswith("It is calibrated on 21 examples")
     (grey,) = write_photos(Path("odd"), (128, 128, 128), 1)
     rows = json.loads("".join(run(f"predict m.keras {grey} pets/cat --false-alarms 0.05 --json")))
     assert [row["class"] for row in rows] == ["unknown", "cat", "cat", "cat"]
-    whole = kp.IncrementalClassifier.load("m.keras")  # the command reads less of the file
+    whole = kp.IncrementalClassifier.load("m.keras")
     assert rows[0]["novelty"] == pytest.approx(whole.novelty([grey])[0], abs=1e-3)
     run("export m.keras e.keras --false-alarms 0.05")
-    assert "no longer holds" in run("forget m.keras new")[-1]
-    assert "Calibrated: no" in run("info m.keras")
+    run("forget m.keras new")
+    rows = json.loads("".join(run(f"predict m.keras {grey} pets/cat --false-alarms 0.05 --json")))
+    assert [row["class"] for row in rows] == ["unknown", "cat", "cat", "cat"]
     assert run("calibrate m.keras new")[0].startswith("Calibrated on 21 examples")
 
 

@@ -97,7 +97,7 @@ def test_a_failed_call_adds_no_feature():
     with pytest.raises(ValueError, match="'city' would have 1,006 categories"):
         clf.learn(crowd)
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(learner_of(clf.head), "learn", lambda *_: 1 / 0)
+        patch.setattr(type(learner_of(clf.head)), "learn", lambda *_: 1 / 0)
         with pytest.raises(ZeroDivisionError):
             clf.learn(frame.assign(city="new", label="new"))
     assert_same(clf, new().learn(frame), frame)

@@ -9,7 +9,7 @@ from photo_files import colour_encoder, write_animals, write_photos
 from PIL import Image
 
 import keras_plastic as kp
-from keras_plastic.incremental import ExactHead, _sums
+from keras_plastic.incremental import ExactHead, _scatter, _sums
 from keras_plastic.incremental.internal import learner_of
 
 X, Y = clusters(120, features=6, classes=4)
@@ -43,7 +43,7 @@ def network():
 def test_any_sequence_of_corrections_equals_learning_the_right_data(
     options, float32, seed, monkeypatch, tmp_path
 ):
-    monkeypatch.setattr(_sums, "_MOST_IN_FLOAT64", 0 if float32 else 4096)
+    monkeypatch.setattr(_scatter, "_MOST_IN_FLOAT64", 0 if float32 else 4096)
     options = dict(options)
     encoder = network() if options.pop("network", False) else None
     random = np.random.default_rng(seed)
@@ -92,7 +92,7 @@ def test_a_forgotten_outlier_or_class_leaves_nothing():
 def test_forgetting_what_rounding_cannot_restore_is_said():
     odd = np.full((1, 6), 1e12)
     with pytest.warns(UserWarning, match="mostly rounding"):
-        new().learn(X, Y).learn(odd, [0]).forget(odd)
+        new().learn(odd, [0]).learn(X, Y).forget(odd)
 
 
 def test_forgetting_everything_starts_anew():
@@ -102,7 +102,12 @@ def test_forgetting_everything_starts_anew():
     assert_same(clf.learn(X, NAMES), new().learn(X, NAMES), X)
 
 
-def test_a_dropped_class_leaves_its_spread_as_a_penalty():
+def test_a_dropped_class_of_a_small_classifier_leaves_nothing():
+    assert_same(new().learn(X, Y).drop(3, 0), new().learn(X[Y % 3 > 0], Y[Y % 3 > 0]), X)
+
+
+def test_a_dropped_class_of_a_large_classifier_leaves_its_spread_as_a_penalty(monkeypatch):
+    monkeypatch.setattr(_sums, "_MOST_SHAPED_CLASSES", 1)
     clf, kept = new(ridge=2.0).learn(X, Y).drop(3), Y != 3
     spread, x = X[~kept] - X[~kept].mean(0), X[kept] - X[kept].mean(0)
     gram = x.T @ x + spread.T @ spread + 2 * np.eye(6)

@@ -7,8 +7,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import keras_plastic as kp
-from keras_plastic.incremental import ExactHead, _ridge, _sums
-from keras_plastic.incremental._ridge import ridge_from_examples, ridge_from_sums
+from keras_plastic.incremental import ExactHead, _regression, _scatter
+from keras_plastic.incremental._ridge import ridge_from_examples
 
 X, Y = clusters(60, features=5, classes=4)
 
@@ -42,8 +42,8 @@ def test_any_order_and_grouping_equals_joint_training(order, cuts, ridge, balanc
     for rows in np.split(np.array(order), sorted(cuts)):
         apart.learn(X[rows], Y[rows])
     np.testing.assert_allclose(by_label(apart, X), together.learn(X, Y).predict_proba(X), atol=1e-5)
-    if not balanced:
-        scores, _ = joint(X if ridge else X / X.std(axis=0), Y, apart.head.strength)
+    if ridge and not balanced:
+        scores, _ = joint(X, Y, ridge)
         np.testing.assert_array_equal(apart.predict(X), scores.argmax(1))
 
 
@@ -65,8 +65,10 @@ def test_a_strength_below_rounding_is_raised():
 
 @pytest.mark.parametrize("most_in_float64", [4096, 0], ids=["float64", "float32"])
 @pytest.mark.parametrize(("count", "features"), [(2500, 40), (30, 80)])
-def test_both_solvers_minimize_cross_validation(count, features, most_in_float64, monkeypatch):
-    monkeypatch.setattr(_sums, "_MOST_IN_FLOAT64", most_in_float64)
+def test_the_ridge_of_a_search_minimizes_cross_validation(
+    count, features, most_in_float64, monkeypatch
+):
+    monkeypatch.setattr(_scatter, "_MOST_IN_FLOAT64", most_in_float64)
     x, y = clusters(count, features=features, classes=3, noise=4)
     x += 50  # raw sums would lose the spread in float32
 
@@ -74,18 +76,21 @@ def test_both_solvers_minimize_cross_validation(count, features, most_in_float64
         scores, hat = joint(x, y, strength)
         return np.sum((scores - np.eye(3)[y]) ** 2) / count / (1 - np.trace(hat) / count) ** 2
 
-    sums = _sums.Sums.of(np.array_split(x, 7), y, 3)
-    for ridge in (ridge_from_sums(sums), ridge_from_examples(x, y, 3)):
-        scores = x @ ridge.kernel + ridge.bias
-        np.testing.assert_allclose(scores, joint(x, y, ridge.strength)[0], atol=1e-3)
-        assert ridge.error == pytest.approx(error(ridge.strength), rel=1e-2)
-        assert ridge.error < 1.01 * min(error(ridge.strength * factor) for factor in (0.1, 10))
+    ridge = ridge_from_examples(x, y, 3)
+    scores = x @ ridge.kernel + ridge.bias
+    np.testing.assert_allclose(scores, joint(x, y, ridge.strength)[0], atol=1e-3)
+    assert ridge.error == pytest.approx(error(ridge.strength), rel=1e-2)
+    assert ridge.error < 1.01 * min(error(ridge.strength * factor) for factor in (0.1, 10))
 
 
-def test_balancing_rescues_a_rare_class():
-    x, y = clusters(2000, features=12, classes=2, noise=2)
-    kept = (y == 0) | (np.arange(2000) < 60)
-    plain, balanced = (classifier(12, balanced=b).learn(x[kept], y[kept]) for b in (False, True))
+@pytest.mark.parametrize("ridge", [None, 1.0])
+def test_balancing_rescues_a_rare_class(ridge):
+    y = np.arange(4000) % 2
+    x = np.random.default_rng(0).normal(size=(4000, 3)) + y[:, None]
+    kept = (y == 0) | (np.arange(4000) < 120)
+    plain, balanced = (
+        classifier(3, ridge=ridge, balanced=b).learn(x[kept], y[kept]) for b in (False, True)
+    )
     assert balanced.score(x, y) > plain.score(x, y) + 0.1
 
 
@@ -104,7 +109,8 @@ def test_an_example_takes_no_more_memory_than_its_hash():
         clf.learn(x, y)
     held, _ = tracemalloc.get_traced_memory()
     tracemalloc.stop()
-    assert held < 16 * 11 * len(x) + 2 * 8 * 100**2
+    scatters_of_classes = 3 * 8 * 100**2
+    assert held - scatters_of_classes < 16 * 11 * len(x) + 2 * 8 * 100**2
 
 
 @pytest.mark.parametrize("balanced", [False, True])
@@ -112,12 +118,13 @@ def test_an_example_takes_no_more_memory_than_its_hash():
 def test_solving_in_the_span_of_few_examples_changes_nothing(
     most_in_float64, balanced, monkeypatch
 ):
-    monkeypatch.setattr(_sums, "_MOST_IN_FLOAT64", most_in_float64)
-    x, y = clusters(60, features=200, classes=3, noise=4)
+    monkeypatch.setattr(_scatter, "_MOST_IN_FLOAT64", most_in_float64)
+    x, y = clusters(60, features=1100, classes=3, noise=8)
     rows, found = [*range(40), 0, 0], []
-    for fewest in (1024, 0):
-        monkeypatch.setattr(_ridge, "_FEWEST_TO_REDUCE", fewest)
-        clf = classifier(200, balanced=balanced).learn(x[:1], y[:1])
+    for in_the_span in (True, False):
+        if not in_the_span:
+            monkeypatch.setattr(_regression.Problem, "_few_rows", None)
+        clf = classifier(1100, balanced=balanced).learn(x[:1], y[:1])
         assert clf.predict(x[:1]) == y[0]
         found.append((clf.learn(x[rows], y[rows]).predict_proba(x), clf.head.strength))
     np.testing.assert_allclose(found[0][0], found[1][0], atol=1e-3)

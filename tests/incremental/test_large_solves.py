@@ -57,8 +57,7 @@ def accelerator(monkeypatch):
 
 @pytest.mark.parametrize("sizes", [(90, 40), (40, 90)])
 def test_the_accelerator_sums_and_solves_in_float64(sizes, accelerator, monkeypatch):
-    monkeypatch.setattr("scipy.linalg.get_blas_funcs", None)
-    monkeypatch.setattr("scipy.linalg.cho_solve", None)
+    monkeypatch.setattr(_linear_algebra, "_PANEL", None)  # which the processor's way needs
     z, labels = problem(*sizes)
     ridge = _ridge.ridge_from_examples(z, labels, 5)
     scores, error = exact(z, labels, ridge.strength)
@@ -67,10 +66,10 @@ def test_the_accelerator_sums_and_solves_in_float64(sizes, accelerator, monkeypa
 
 
 def test_the_accelerator_reads_the_lower_half_and_refuses_what_is_not_definite(accelerator):
-    solution, trace = _linear_algebra.solved(np.array([[1.0, 99], [1, 1]]), np.eye(2), 1)
-    np.testing.assert_allclose(solution, np.linalg.inv([[2, 1], [1, 2]]))
-    assert trace == pytest.approx(4 / 3)
-    assert _linear_algebra.solved(np.array([[1.0, 0], [3, 1]]), np.eye(2), 0.5) is None
+    inverse = _linear_algebra.Inverse.of(np.array([[1.0, 99], [1, 1]]), 1)
+    np.testing.assert_allclose(inverse.after(np.eye(2)), np.linalg.inv([[2, 1], [1, 2]]))
+    assert inverse.trace == pytest.approx(4 / 3)
+    assert _linear_algebra.Inverse.of(np.array([[1.0, 0], [3, 1]]), 0.5) is None
 
 
 def test_a_device_without_room_leaves_the_work_to_the_processor(accelerator, monkeypatch):

@@ -123,7 +123,7 @@ def test_mistakes_change_nothing(clf, tmp_path, monkeypatch, method, arguments, 
 def test_photos_of_a_failed_call_can_be_learned_later(clf, tmp_path):
     new = write_animals(tmp_path / "new", "ant")
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(learner_of(clf.head), "learn", lambda *_: 1 / 0)
+        patch.setattr(type(learner_of(clf.head)), "learn", lambda *_: 1 / 0)
         with pytest.raises(ZeroDivisionError):
             clf.learn(new)
     assert clf.learn(new).counts["ant"] == 3

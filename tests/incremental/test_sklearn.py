@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+import scipy.sparse
 from helpers import run_python
 from sklearn import base, datasets, linear_model, model_selection, pipeline, preprocessing
 from sklearn.utils.estimator_checks import check_estimator
@@ -32,6 +33,35 @@ def test_classes_may_come_one_at_a_time_in_any_order():
     whole = kp.sklearn.ExactClassifier().fit(X, Y).predict_proba(X)
     assert model.classes_.tolist() == [0, 1, 2, 7]
     np.testing.assert_allclose(model.predict_proba(X + 1e9)[:, :3], whole, atol=1e-4)
+
+
+def test_it_has_the_defaults_of_the_classifier():
+    np.testing.assert_allclose(
+        kp.sklearn.ExactClassifier().fit(X, Y).predict_proba(X),
+        kp.IncrementalClassifier(None).learn(X, Y).predict_proba(X),
+        atol=1e-6,
+    )
+
+
+@pytest.mark.parametrize("options", [{}, {"expansion": 64}])
+@pytest.mark.parametrize("form", [scipy.sparse.csr_array, scipy.sparse.csc_matrix])
+def test_sparse_rows_give_what_dense_ones_do(form, options):
+    words = np.random.default_rng(0).poisson(0.05 + (np.arange(90) % 3 == Y[:, None]) / 3)
+    model = kp.sklearn.ExactClassifier(**options)
+    dense = base.clone(model).fit(words, Y).predict_proba(words)
+    model.partial_fit(form(words[::2]), Y[::2]).partial_fit(form(words[1::2]), Y[1::2])
+    np.testing.assert_allclose(model.predict_proba(form(words)), dense, atol=1e-6)
+    assert model.score(form(words), Y) > 0.9
+
+
+def test_changed_settings_count_from_the_next_call_or_are_refused():
+    changed = kp.sklearn.ExactClassifier(ridge=1.0).partial_fit(X[::2], Y[::2])
+    changed.set_params(ridge=None, balanced=True).partial_fit(X[1::2], Y[1::2])
+    expected = kp.sklearn.ExactClassifier(balanced=True).fit(X, Y).predict_proba(X)
+    np.testing.assert_allclose(changed.predict_proba(X), expected, atol=1e-6)
+    with pytest.raises(ValueError, match="cannot change between calls"):
+        changed.set_params(expansion=8).partial_fit(X, Y)
+    np.testing.assert_allclose(changed.predict_proba(X), expected, atol=1e-6)
 
 
 @pytest.mark.slow

@@ -35,7 +35,10 @@ def test_the_expansion_is_a_gaussian_kernel_that_depends_on_its_seed_alone():
 
 def test_the_expansion_learns_what_no_plane_parts():
     x = np.random.default_rng(0).normal(size=(600, 2))
-    y, heads = x[:, 0] * x[:, 1] > 0, (ExactHead(), ExactHead(expansion=256, bandwidth=1.0))
+    y, heads = (
+        x[:, 0] * x[:, 1] > 0,
+        (ExactHead(ridge=1.0), ExactHead(expansion=256, bandwidth=1.0)),
+    )
     flat, curved = (kp.IncrementalClassifier(None, head=h).learn(x[:400], y[:400]) for h in heads)
     assert flat.score(x[400:], y[400:]) < 0.7 < 0.9 < curved.score(x[400:], y[400:])
 
@@ -63,7 +66,7 @@ def test_rows_far_from_all_examples_get_no_confidence():
     assert clf.novelty(10 * TEST[0]).min() > clf.novelty(TEST[0]).max()
 
 
-def test_calibration_mends_the_confidence_until_something_changes(tmp_path):
+def test_calibration_mends_the_confidence(tmp_path):
     clf = learned(ridge=3000.0)
     before, answers = clf.predict_proba(TEST[0]), clf.predict(TEST[0])
     error = clf.scorecard(*TEST).calibration_error
@@ -76,8 +79,6 @@ def test_calibration_mends_the_confidence_until_something_changes(tmp_path):
     np.testing.assert_array_equal(clf.predict(TEST[0]), answers)
     plain = keras.saving.load_model(tmp_path / "m.keras")
     np.testing.assert_allclose(plain(TEST[0]), after, atol=1e-5)
-    with pytest.raises(ValueError, match="after the last change"):
-        clf.forget(X[:1]).predict(X, false_alarms=0.1)
 
 
 @pytest.mark.parametrize(

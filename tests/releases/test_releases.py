@@ -89,31 +89,36 @@ def test_a_model_predicts_and_trains_on(name, expected):
     np.testing.assert_allclose(found, wanted, atol=1e-3)
 
 
-def without_temperature(probabilities):
-    logits = np.log(probabilities) - np.log(probabilities).mean(axis=1, keepdims=True)
-    return logits / np.linalg.norm(logits)
+def anew(clf, monkeypatch):
+    """A new classifier with that one's settings. Like a stored one, it has no class's shape."""
+    monkeypatch.setattr("keras_plastic.incremental._sums._MOST_SHAPED_CLASSES", 0)
+    return kp.IncrementalClassifier(clf.encoder, head=clf.head)
 
 
 @pytest.mark.parametrize("head", store.HEADS)
-def test_a_classifier_predicts_and_learns_on(head, expected):
+def test_a_classifier_predicts_and_learns_on(head, expected, monkeypatch):
     clf = kp.IncrementalClassifier.load(f"classifier-{head}.keras")
     before, after = expected["classifiers"][head]
     assert clf.classes == ["class 0", "class 1", "class 7", "class 8"]
     np.testing.assert_allclose(store.probabilities(clf), before, atol=1e-4)
     clf.learn("photos").learn(*store.examples([2, 3]))  # it knows the photos already
-    found = store.probabilities(clf)
-    if (head, Path.cwd().name) == ("exact", "0.1.0"):  # a new solution gets today's temperature
-        found, after = map(without_temperature, (found, after))
-    np.testing.assert_allclose(found, after, atol=1e-3)
+    if head == "exact":  # the same sums get today's solution
+        fresh = anew(clf, monkeypatch).learn(*store.examples([0, 1])).learn("photos")
+        after = store.probabilities(fresh.learn(*store.examples([2, 3])))
+    np.testing.assert_allclose(store.probabilities(clf), after, atol=1e-3)
 
 
 @pytest.mark.parametrize("kind", ["images", "table", "text"])
-def test_a_calibrated_classifier_answers_and_is_corrected(kind, expected):
-    figures, answers = stored(expected, "calibrated")[kind]
-    found = store.corrected(kp.IncrementalClassifier.load(f"calibrated-{kind}.keras"), kind)
+def test_a_calibrated_classifier_answers_and_is_corrected(kind, expected, monkeypatch):
+    (*figures, _), answers = stored(expected, "calibrated")[kind]
+    clf = kp.IncrementalClassifier.load(f"calibrated-{kind}.keras")
+    found = store.corrected(clf, kind)
     assert found[1] == answers
-    for ours, theirs in zip(found[0], figures, strict=True):
+    (x, y), later = store.inputs_of(kind)
+    fresh = anew(clf, monkeypatch).learn(x, y).learn(*later).forget(x[:1])
+    for ours, theirs in zip(found[0], [*figures, fresh.predict_proba(x)[:2]], strict=True):
         np.testing.assert_allclose(ours, theirs, rtol=1e-3, atol=1e-3)
+    assert set(clf.predict(later[0], false_alarms=0.3).tolist()) & set(later[1])
 
 
 def test_a_prior_has_the_weights_that_its_string_had(expected):
@@ -158,15 +163,18 @@ def test_a_stopped_run_resumes(name, expected, capsys):
 
 
 @pytest.mark.filterwarnings("ignore:.*bit-identical")
-def test_a_classifiers_run_resumes(expected, capsys):
+def test_a_classifiers_run_resumes(expected, capsys, monkeypatch):
     wanted = stored(expected, "classifier-run")
     assert [(run.state, run.step) for run in kp.experiments.status("classifier-run")] == [
         ("stopped", 1)
     ]
     history = kp.experiments.run(store.CLASSIFIER_RUN, "classifier-run").history
     assert "task 1/2" not in capsys.readouterr().out
-    for ours, theirs in zip(history, wanted, strict=True):
+    monkeypatch.setattr("keras_plastic.incremental._sums._MOST_SHAPED_CLASSES", 0)
+    todays = kp.experiments.run(store.CLASSIFIER_RUN, "in-one-go").history
+    for ours, theirs in zip(history, [wanted[0], todays[1]], strict=True):
         assert ours["test_accuracy_seen"] == pytest.approx(theirs["test_accuracy_seen"], abs=0.005)
+    assert history[1]["test_accuracy_seen"] >= wanted[1]["test_accuracy_seen"]
     assert kp.experiments.run(store.CLASSIFIER_RUN, "classifier-run").history == history
     assert "already finished" in capsys.readouterr().out
 
