@@ -37,6 +37,13 @@ def refuses(function, *arguments):
     return True
 
 
+def serves(create_app):
+    """tests/incremental/test_serving_guide.py has it under load, with a text encoder."""
+    with pytest.raises(FileNotFoundError, match="intents.keras"):
+        create_app()
+    return True
+
+
 # What must hold after each example, from the names that it leaves and what it printed.
 OUTCOMES = {
     "README-0": lambda n, _: accuracy(n.model) > 0.7,
@@ -50,6 +57,9 @@ OUTCOMES = {
         n.clf.score(n.x[4000:], n.y[4000:]) > 0.75
         and np.mean(n.answers == -1) > 0.9
         and "taken for" in out
+    ),
+    "classifier-1": lambda n, out: (
+        n.clf.counts["urgent"] == 3 and "[['billing', 'urgent'], []]" in out
     ),
     "data-0": lambda n, _: (len(n.stream), len(n.x), sum(1 for _ in n.batches)) == (5, 1000, 100),
     "deep-priors-0": lambda n, out: n.clf.classes == list(range(10)) and float(out) > 0.8,
@@ -79,6 +89,7 @@ OUTCOMES = {
     "search-0": lambda n, out: (
         len(n.tuner.oracle.trials) == 3 and accuracy(n.best) > 0.5 and n.best.architecture in out
     ),
+    "serving-0": lambda n, _: serves(n.create_app),
     "tables-0": lambda n, out: (
         n.clf.counts == {"kept": 1, "returned": 2}
         and "numbers in 'price'; categories in 'city'; dates in 'day'" in out
@@ -108,7 +119,7 @@ OUTCOMES = {
 @pytest.mark.parametrize("code", blocks("python"))
 def test_python_examples_do_what_they_say(code, request, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
-    names = {}
+    names = {"__name__": "example"}
     exec(code, names)
     assert "result" not in names or learned(names["result"], "train_accuracy")
     outcome = OUTCOMES[request.node.callspec.id]

@@ -66,6 +66,11 @@ def forgetting_calls(layer: keras.Layer) -> Iterator[None]:
         del layer._outbound_nodes[outbound:]
 
 
+def forget_consumers(layer: keras.Layer) -> None:
+    """Let the layers that follow it in a discarded model be freed."""
+    layer._outbound_nodes.clear()
+
+
 def _restore_dict(live: dict[Any, Any], saved: dict[Any, Any]) -> None:
     """Write only what has changed, since Keras and TensorFlow track writes to a layer's dicts."""
     for key in live.keys() - saved.keys():

@@ -70,6 +70,7 @@ class IncrementalClassifier:
     _state: ClassifierState
     _head: Head
     _lock: threading.RLock
+    _saving: threading.Lock
 
     def __init__(
         self,
@@ -455,7 +456,8 @@ class IncrementalClassifier:
         Args:
             path: It must end in .keras, and its folder must exist.
         """
-        _storing.save(self._state, Path(path).expanduser())
+        with self._saving:  # or an earlier state might be written last
+            _storing.save(self._state, Path(path).expanduser())
 
     @classmethod
     def load(
@@ -505,6 +507,7 @@ class IncrementalClassifier:
         self._head = copy_of(self._state.head)
         follow(self._head, self._state.head)
         self._lock = threading.RLock()
+        self._saving = threading.Lock()
         self._is_serving = False
 
     def __repr__(self) -> str:

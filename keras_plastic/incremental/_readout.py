@@ -12,6 +12,7 @@ from numpy.typing import DTypeLike
 
 from keras_plastic._base.seeds import generator
 from keras_plastic._base.types import Array, Tensor
+from keras_plastic._keras.internals import shadowed
 from keras_plastic.incremental._linear_algebra import slices
 from keras_plastic.incremental._sums import Sums
 
@@ -44,11 +45,11 @@ class Linear:
 
     def layer(self, name: str, z: Tensor) -> Tensor:
         """`logits` of a symbol."""
-        dense = keras.layers.Dense(
-            len(self.bias), kernel_initializer="zeros", name=name, dtype="float32"
-        )
-        logits = dense(z)
-        dense.set_weights([self.kernel, self.bias])
+        dense = keras.layers.Dense(len(self.bias), name=name, dtype="float32")
+        # Assigning to an initialized kernel would hold it twice, and it may be huge.
+        with shadowed(dense, "kernel_initializer", lambda *_, **__: self.kernel.astype("f", "C")):
+            logits = dense(z)
+        dense.bias.assign(self.bias)
         return logits
 
     def arrays(self, prefix: str) -> dict[str, Array]:

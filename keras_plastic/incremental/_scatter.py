@@ -1,5 +1,6 @@
 """The largest of the sums, kept so that one more example need not copy it."""
 
+import itertools
 from typing import Self
 
 import numpy as np
@@ -45,8 +46,7 @@ class Scatter:
 
     @classmethod
     def of_packed(cls, triangle: Array, features: int) -> Self:
-        starts = np.cumsum([0, *range(features, 1, -1)])
-        return cls(triangle, triangle[starts].astype(np.float64))
+        return cls(triangle, triangle[_column_starts(features)].astype(np.float64))
 
     def plus(self, rows: Array, sign: float) -> Self:
         """Returns the scatter with sign · rowsᵀ rows added."""
@@ -82,16 +82,21 @@ class Scatter:
 
 def packed(matrix: Array, keeps: Array) -> Array:
     """Returns a symmetric matrix's lower triangle, column by column, with 0 where not `keeps`."""
-    columns = [matrix[i, i:] * (keeps[i:] & keeps[i]) for i in range(len(matrix))]
-    return np.concatenate(columns)
+    triangle = np.zeros(len(matrix) * (len(matrix) + 1) // 2, matrix.dtype)
+    for i, start in enumerate(_column_starts(len(matrix))):
+        if keeps[i]:
+            np.copyto(triangle[start : start + len(matrix) - i], matrix[i, i:], where=keeps[i:])
+    return triangle
 
 
 def unpacked(triangle: Array, size: int) -> Array:
     """Returns the symmetric matrix of what `packed` returned."""
     matrix = np.empty((size, size), triangle.dtype)
-    start = 0
-    for i in range(size):
+    for i, start in enumerate(_column_starts(size)):
         matrix[i, i:] = triangle[start : start + size - i]
-        start += size - i
     mirror(matrix.T)
     return matrix
+
+
+def _column_starts(size: int) -> list[int]:
+    return list(itertools.accumulate(range(size, 1, -1), initial=0))

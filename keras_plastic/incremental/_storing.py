@@ -11,7 +11,7 @@ import keras
 import numpy as np
 
 from keras_plastic._base.types import Array
-from keras_plastic._keras.internals import forgetting_calls
+from keras_plastic._keras.internals import forget_consumers, forgetting_calls
 from keras_plastic._keras.models import read_model
 from keras_plastic.exporting.internal import export_checked
 from keras_plastic.incremental import _archive
@@ -67,6 +67,8 @@ def _used_label_sets(state: ClassifierState) -> tuple[list[tuple[Any, ...]] | No
 def load(path: Path, **keras_options: Any) -> ClassifierState:
     header, arrays = _archive.read(path)
     encoder = FrozenEncoder.restored(read_model(path, **keras_options), header)
+    if encoder.model:
+        forget_consumers(encoder.model)
     state = ClassifierState(encoder, HEADS[header["head"]](**header["settings"]), header["classes"])
     if header["label_sets"] is not None:
         state.label_sets = [tuple(labels) for labels in header["label_sets"]]

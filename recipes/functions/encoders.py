@@ -29,7 +29,7 @@ def photo_split(run: Run, folder: str, encoder: str, calibrate: bool) -> dict[st
     if calibrate and not is_file:
         model = kp.zoo.deep_prior(encoder, calibration=x[train])
     embeddings = model.predict(x, verbose=0)
-    head = kp.incremental.ExactHead(balanced=True, standardize=False)
+    head = kp.incremental.ExactHead(standardize=False)
     clf = kp.IncrementalClassifier(None, head=head).learn(embeddings[train], y[train])
     return {
         "test_accuracy": clf.score(embeddings[test], y[test]),
@@ -41,7 +41,7 @@ def photo_split(run: Run, folder: str, encoder: str, calibrate: bool) -> dict[st
 def nearest_class_mean(run: Run, source: dict[str, Any]) -> dict[str, Any]:
     from sklearn.neighbors import NearestCentroid
 
-    splits = _at_unit_length(_embeddings(run, **source))
+    splits = _at_unit_length(embeddings(run, **source))
     return {"test_accuracy": NearestCentroid().fit(*splits["train"]).score(*splits["test"])}
 
 
@@ -49,7 +49,7 @@ def logistic_regression(run: Run, source: dict[str, Any]) -> dict[str, Any]:
     """It sees all classes at once, with the strength that is best on validation data."""
     from sklearn.linear_model import LogisticRegression
 
-    splits = _at_unit_length(_embeddings(run, **source))
+    splits = _at_unit_length(embeddings(run, **source))
     fits = (LogisticRegression(C=c, max_iter=500).fit(*splits["train"]) for c in INVERSE_STRENGTHS)
     best = max(fits, key=lambda fit: fit.score(*splits["val"]))
     return {"test_accuracy": best.score(*splits["test"]), "chosen": f"C={best.C}"}
@@ -59,7 +59,7 @@ def exact_head(run: Run, source: dict[str, Any], expansion: int) -> dict[str, An
     """It learns ten classes at a time. The seed sets their order, and the expansion."""
     from sklearn.metrics import roc_auc_score
 
-    arrays = _embeddings(run, **source)
+    arrays = embeddings(run, **source)
     x, y = arrays["x_train"], arrays["y_train"]
     x_test, y_test = arrays["x_test"], arrays["y_test"]
     head = kp.incremental.ExactHead(expansion=expansion, standardize=False, seed=run.seed)
@@ -93,9 +93,7 @@ def _at_unit_length(arrays: dict[str, Any]) -> dict[str, Any]:
     return {split: (normalize(arrays[f"x_{split}"]), arrays[f"y_{split}"]) for split in splits}
 
 
-def _embeddings(
-    run: Run, dataset: str, encoder: str, per_class: list[int] | None
-) -> dict[str, Any]:
+def embeddings(run: Run, dataset: str, encoder: str, per_class: list[int] | None) -> dict[str, Any]:
     """Returns "x_SPLIT" and "y_SPLIT": of images, or without `per_class` of CLINC150's queries."""
 
     def compute() -> dict[str, Any]:
