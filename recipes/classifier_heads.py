@@ -14,7 +14,7 @@ from keras_plastic_launcher import run_recipe
 
 FUNCTIONS = Path(__file__).absolute().parent / "functions" / "heads.py"
 FLAGS = {"--sets": {"nargs": "+", "help": "only these data sets"}}
-CONDITIONS = "plain", "few", "unequal", "repeats", "weights"
+CONDITIONS = "plain", "few", "unequal", "shifted", "repeats", "weights"
 BUNDLED = ["iris", "wine", "breast_cancer", "digits"]
 TABLES = ["elec", "weather", "outdoorStream", "phishing", "LUdata", "chessweka", "bike_seasons"]
 WIDE = ["fashion_pixels", "clinc_words", "clinc_minilm", "reuters_minilm", "cifar100_dinov2"]

@@ -15,6 +15,7 @@ _BINS = 15
 _MOST_SHARPNESS = 50
 _SHORTEST_REACH = 0.5
 _SHARE_OF_LOG_LOSS = 0.1
+_CAUTION = 0.25
 _RATES_KEPT = 1, 0.5, 0.3, 0.2, 0.1, 0.05, 0.02, 0.01, 0.005, 0.002, 0.001, 1e-4, 1e-9
 _ROUNDING = 0.02
 
@@ -98,17 +99,13 @@ def _rounded(values: Array, coarseness: int = 1) -> Array:
 
 
 def _best_confidence(gaps: Array, truths: Array) -> Confidence:
-    """Minimizes the log loss of "the answer is right", which is what a confidence claims.
-
-    As in Platt's scaling the outcomes are softened, or no mistake would mean certainty.
-    """
+    """Minimizes the log loss of "the answer is right", which is what a confidence claims."""
     from scipy.optimize import minimize
 
     if not len(gaps):
         return Confidence()
     rows = np.arange(len(gaps))
-    doubt = 1 / (len(gaps) + 2)
-    is_right = np.where(gaps.argmin(axis=1) == truths, 1 - doubt, doubt)
+    is_wrong = gaps.argmin(axis=1) != truths
 
     def confidence(point: Array) -> Confidence:
         log_sharpness, bend = point.tolist()
@@ -117,9 +114,11 @@ def _best_confidence(gaps: Array, truths: Array) -> Confidence:
     def loss(point: Array) -> float:
         new_gaps = confidence(point).of_gaps(np, gaps)
         others = np.maximum(np.exp(-new_gaps).sum(axis=1) - 1, 1e-12)
-        of_answers = np.log1p(others) - (1 - is_right) * np.log(others)
+        of_answers = np.log1p(others) - is_wrong * np.log(others)
         of_labels = np.log1p(others) + np.minimum(new_gaps[rows, truths], 30)
-        caution = (point[0] ** 2 / 4 + point[1]) / len(gaps)  # few examples move it little
+        caution = (
+            _CAUTION * (point[0] ** 2 + 4 * point[1]) / len(gaps)
+        )  # few examples move it little
         return float(np.mean(of_answers + _SHARE_OF_LOG_LOSS * of_labels) + caution)
 
     most = math.log(_MOST_SHARPNESS)

@@ -21,6 +21,8 @@ from keras_plastic.incremental._sums import EXTRA_DIRECTIONS, MOST_NARROW
 _POOLED_EXAMPLES = 1.5
 """A class's covariance is taken as if it had so many more examples, which spread as all do."""
 _SHAPES_SHARE_OF_STRENGTH = 0.3
+_SHARE_OF_OVERFIT = 0.3
+"""Making up for all of a shape's overfit would give rare classes the others' stragglers."""
 _MOST_FITTED = 0.98
 _LEAST_GAP = 1e-60
 _CLASSES_AT_ONCE = 64
@@ -194,10 +196,20 @@ def _with_shapes(problem: Problem, strength: float, kernel: Array) -> Fit:
     divisor = float(from_examples + from_ridge)
     variances = (np.maximum(values, 0) + _SHAPES_SHARE_OF_STRENGTH * strength) / divisor
 
+    # A shape from few examples fits new ones of its class badly. That must not count against it.
+    inverses = axes / variances[:, None, :] @ axes.transpose(0, 2, 1)
+    fitted = (
+        np.sum(inverses * own, axis=(1, 2)) / divisor / (examples.ravel() - 1 + _POOLED_EXAMPLES)
+    )
+    overfit = np.minimum(fitted / examples.ravel(), _MOST_FITTED)
+    log_spreads = np.log(variances).sum(axis=1) + _SHARE_OF_OVERFIT * (TAIL + size) * np.log1p(
+        -overfit
+    )
+
     roots = axes / np.sqrt(variances)[:, None, :]
     whitening = Linear.of(np.hstack(list(roots)), -np.einsum("ci,cij->cj", means, roots).ravel())
     shapes = Shapes(Linear.of(projection.T, np.zeros(size)), whitening, (TAIL + size) / divisor / 4)
-    bias = (np.sum(replaced * means, axis=1) - np.log(variances).sum(axis=1) / divisor) / 4
+    bias = (np.sum(replaced * means, axis=1) - log_spreads / divisor) / 4
     return Fit(-replaced @ basis.T / 2, bias, shapes)
 
 

@@ -23,6 +23,8 @@ from keras_plastic.incremental._sums import MOST_NARROW, Step, Sums
 # Strengths are multiples of `Problem.unit`.
 _USUAL = 0.5
 _WEAKEST_IF_WIDE = 0.1
+_PLENTY = 4
+"""With so many examples for each feature, the strength may be a step weaker."""
 _STEP_IF_WIDE = 4
 _MOST_STEPS = 5
 _MOST_FOR_EVEN_SPREADS = 20
@@ -259,7 +261,10 @@ def best_regression(
     if problem.is_narrow:
         return at(_narrow_strength(problem)), needed
     # Powers of 2 seldom change with one more example, so the known solutions go on serving.
-    best = at(2.0 ** round(math.log2(_WEAKEST_IF_WIDE * problem.unit)))
+    weakest = 2.0 ** round(math.log2(_WEAKEST_IF_WIDE * problem.unit))
+    if problem.sizes.count >= _PLENTY * problem.sums.features:
+        weakest /= _STEP_IF_WIDE
+    best = at(weakest)
     least_error = best.error(problem)
     for _ in range(_MOST_STEPS if problem.freedom else 0):
         trial = at(_STEP_IF_WIDE * best.strength)

@@ -40,7 +40,7 @@ def against_rivals(run: Run, folder: str, source: str, condition: str) -> dict[s
 
 
 def _splits(x: Any, y: Any, condition: str, random: Any) -> tuple[Split, Split, Split]:
-    """The test split keeps the classes' own shares. The validation split is cut as training is."""
+    """Validation is cut as training is. So is the test split if "unequal", and not if "shifted"."""
     order = random.permutation(len(y))
     test, rest = np.split(order, [min(MOST_EXAMPLES, int(0.35 * len(y)))])
     count = min(MOST_EXAMPLES, int(0.7 * len(rest)))
@@ -52,12 +52,14 @@ def _splits(x: Any, y: Any, condition: str, random: Any) -> tuple[Split, Split, 
             own = rows[y[rows] == label]
             if condition == "few":
                 own = own[:FEW]
-            elif condition == "unequal" and label % 2:
+            elif condition in ("unequal", "shifted") and label % 2:
                 own = own[: max(2, int(RARE_SHARE * len(own)))]
             kept.append(own)
         return np.concatenate(kept)
 
     train, val, weights = cut(train), cut(val), None
+    if condition == "unequal":
+        test = cut(test)
     if condition in ("repeats", "weights"):
         train = random.permutation(train)[:MOST_REPEATED]
     if condition == "repeats":

@@ -52,7 +52,9 @@ def by_the_book(x, y, probe, strength, with_shapes):
             own = (x[y == c] - mean).T @ (x[y == c] - mean)
             covariance = (own + 1.5 * within / freedom) / (counts[c] + 0.5)
             shape = (freedom * covariance + 0.3 * strength * np.eye(features)) / divisor
-            densities.append(stats.multivariate_t(mean, shape, df=2).logpdf(probe))
+            fitted = np.trace(np.linalg.solve(shape, own)) * freedom / divisor / (counts[c] + 0.5)
+            allowance = -0.3 * (2 + features) / 2 * np.log(1 - fitted / counts[c])
+            densities.append(stats.multivariate_t(mean, shape, df=2).logpdf(probe) + allowance)
         logits = (logits + np.column_stack(densities) / divisor) / 2
     return scale * (logits + noise / 2) + np.log(shares)
 

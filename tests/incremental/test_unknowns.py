@@ -81,6 +81,18 @@ def test_calibration_mends_the_confidence(tmp_path):
     np.testing.assert_allclose(plain(TEST[0]), after, atol=1e-5)
 
 
+def test_calibration_mends_long_tails_that_no_one_temperature_fits():
+    random, y = np.random.default_rng(0), np.arange(30000) % 4
+    x = 3 * np.eye(4, 8)[y] + random.standard_t(2.5, (30000, 1)) * random.normal(size=(30000, 8))
+    clf = kp.IncrementalClassifier(None, head=ExactHead(standardize=False)).learn(
+        x[:5000], y[:5000]
+    )
+    before = clf.scorecard(x[9000:], y[9000:])
+    after = clf.calibrate(x[5000:9000], y[5000:9000]).scorecard(x[9000:], y[9000:])
+    assert after.accuracy == before.accuracy
+    assert after.calibration_error < before.calibration_error / 2
+
+
 @pytest.mark.parametrize(
     ("call", "message"),
     [
