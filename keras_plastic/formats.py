@@ -308,33 +308,43 @@ def _classifier_from_2(content: Content) -> None:
 def _exact_head_from_2(arrays: Content) -> None:
     """Its logits were the regression's scores times a factor, and go on being so until it learns.
 
-    `rounding` gave forgotten examples away, and so did the hashes of the tables that held them.
+    The hashes of tables give forgotten rows away. So does `rounding`, which is not stored again.
     """
     counts, totals = arrays["counts"].astype(np.float64), arrays["totals"]
     weight, total, features = counts.sum(), totals.sum(axis=0), totals.shape[1]
     arrays |= {"counts": counts, "weight": np.array(weight), "total": total}
     arrays |= {"coarse": np.zeros(len(counts)), "nonzero": np.full(features, weight)}
 
-    rounding, scatter = arrays.pop("rounding"), arrays["scatter"]
-    if rounding.any():
+    if arrays["rounding"].any():
         arrays["tables"] = arrays["tables"][:0]
-        columns = np.split(scatter, np.cumsum(range(features, 1, -1)))  # views of the triangle
-        varies = np.array([column[0] for column in columns]) > rounding
-        for i, column in enumerate(columns):
-            column *= varies[i:] & varies[i]
 
     factor = float(arrays["linear.bias"].sum(dtype=np.float64)) or 1.0  # the scores sum to 1
     arrays["scores.kernel"] = arrays["linear.kernel"] / factor
     arrays["scores.bias"] = arrays["linear.bias"] / factor
     arrays["scores.classes"] = arrays["linear.classes"]
-    explained = np.vdot(arrays["scores.kernel"].T, totals - np.outer(counts, total / weight))
-    arrays["error"] = np.array(max(1 - (counts @ counts / weight + explained) / weight, 0))
+    arrays |= _novelty_from_2(arrays)
     arrays["count"] = np.array(float(arrays["examples"].sum()))
     arrays["damping"] = np.array(2)
     if "sharpness" in arrays:  # it suits these logits only, so it goes with them
         sharpness = float(arrays.pop("sharpness"))
         arrays |= {name: arrays[name] * sharpness for name in ("linear.kernel", "linear.bias")}
         arrays |= {"confidence": np.array([1, np.inf]), "calibrated_at": arrays["count"]}
+
+
+def _novelty_from_2(arrays: Content) -> Content:
+    """Return the units in which it measured novelty, and what they lead one to expect."""
+    counts, weight, features = arrays["counts"], arrays["weight"], len(arrays["total"])
+    mean = arrays["total"] / weight
+    means = arrays["totals"] / counts[:, None] - mean
+    squares = arrays["scatter"][np.cumsum([0, *range(features, 1, -1)])].astype(np.float64)
+    varies = squares > arrays["rounding"] + weight * (1e-12 * mean) ** 2
+    within = np.maximum(squares - counts @ means**2, 0) / weight
+    variances = (within + squares / weight / 10) * varies.sum()
+    scale = np.where(varies, variances, np.inf) ** -0.5
+    explained = np.vdot(arrays["scores.kernel"].T, counts[:, None] * means)
+    error = max(1 - (counts @ counts / weight + explained) / weight, 0)
+    usual = arrays["novelties"].mean() if "novelties" in arrays else error + within @ scale**2
+    return {"novelty_scale": scale, "usual_novelty": np.array(float(usual) or 1.0)}
 
 
 # The results of the deep-prior recipes, before they were sweeps.

@@ -31,7 +31,13 @@ _CALIBRATION_IMAGES = 512
 _SAVE_SECONDS = 120
 _PLAN = "closed form"
 _TINY = 1e-30  # keeps a probability's logarithm finite
-_LEDGERS = ("photos", "rows", "tables", "sheets")  # the arrays of hashes in a classifier's file
+_LEDGERS = (
+    "photos",
+    "rows",
+    "tables",
+    "sheets",
+    "precise",
+)  # the arrays of hashes in a classifier's file
 
 
 def run_classifier(

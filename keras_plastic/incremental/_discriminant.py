@@ -16,7 +16,7 @@ from keras_plastic.incremental._linear_algebra import dot, slices
 from keras_plastic.incremental._readout import TAIL, Linear, Shapes
 from keras_plastic.incremental._regression import Problem, Regression
 from keras_plastic.incremental._ridge import scale_of_scores
-from keras_plastic.incremental._sums import EXTRA_DIRECTIONS, MOST_NARROW
+from keras_plastic.incremental._sums import EXTRA_DIRECTIONS
 
 _POOLED_EXAMPLES = 1.5
 """A class's covariance is taken as if it had so many more examples, which spread as all do."""
@@ -26,6 +26,7 @@ _SHARE_OF_OVERFIT = 0.3
 _MOST_FITTED = 0.98
 _LEAST_GAP = 1e-60
 _CLASSES_AT_ONCE = 64
+_MOST_MEANS_TO_COMPARE = 2048
 
 
 class Fit(NamedTuple):
@@ -71,10 +72,12 @@ def _logits(
 ) -> Fit:
     gap = float(problem.shares @ linear.gaps)
     priors = np.zeros(len(problem.shares)) if even else np.log(problem.shares)
-    has_shapes = problem.sums.class_scatters is not None
+    has_shapes = problem.sums.spreads is not None
     if len(priors) == 1 or not problem.variances.any():
         return Fit(np.zeros_like(linear.kernel), priors)
-    if not problem.freedom and has_shapes:
+    if problem.has_single_examples:  # a second one does not make a class twice as likely
+        priors = priors - (0 if even else np.log(problem.sizes.by_class))
+    if problem.has_single_examples and has_shapes:
         return Fit(np.zeros_like(linear.kernel), priors, _shapes_of_single_examples(problem))
 
     shapes = None
@@ -83,8 +86,8 @@ def _logits(
     if has_shapes:
         change = _with_shapes(problem, linear.strength, kernel)
         kernel, bias, shapes = kernel + change.kernel, bias + change.bias, change.shapes
-    elif not problem.freedom:
-        scale = _gap_of_single_examples(problem) / gap
+    elif problem.has_single_examples:
+        scale = _gap_of_single_examples(problem) / max(gap, _LEAST_GAP)
     elif regression and not (problem.is_narrow or even):
         # With many features the regression itself is as good, and errs elsewhere. Its scores
         # count by how far they part the classes, which is not at all where it masks them.
@@ -93,7 +96,7 @@ def _logits(
         bias = bias + parted * gap * problem.shares
         scale /= 1 + parted**2
 
-    factor = _caution(problem, linear.scale * gap) if problem.freedom else 1
+    factor = 1 if problem.has_single_examples else _caution(problem, linear.scale * gap)
     kernel *= factor * scale
     if shapes:
         shapes = dataclasses.replace(shapes, weight=shapes.weight * factor * scale)
@@ -145,43 +148,56 @@ def _caution(problem: Problem, gap: float) -> float:
     return float((1 + gap * problem.sums.features**0.4 / 250) ** -0.8 * freedom / (freedom + 12))
 
 
-def _shapes_of_single_examples(problem: Problem) -> Shapes:
+def _shapes_of_single_examples(problem: Problem) -> Shapes | None:
     """Nothing tells how a class spreads, so the odds are a power of the ratio of the distances."""
     means = problem.right / problem.sums.counts[:, None]
     _, lengths, axes = np.linalg.svd(means, full_matrices=False)
     axes = axes[lengths > 1e-6 * lengths[0]]
     size = len(axes)
+    if not size:
+        return None
     nearest = 0.1 * math.sqrt(dot(means, means) / len(means) / TAIL)  # nearer is no surer
     whitening = Linear.of(np.tile(np.eye(size), len(means)), -(means @ axes.T).ravel() / nearest)
     projection = Linear.of(problem.unscaled(axes).T / nearest, np.zeros(size))
-    return Shapes(projection, whitening, weight=0.6 * math.sqrt(size))
+    return Shapes(projection, whitening, weight=0.5 * math.sqrt(_effective_features(problem)))
 
 
 def _gap_of_single_examples(problem: Problem) -> float:
-    """Returns how far an example's own logit is to lie above the others, by a rule of thumb.
+    """Returns how far an example's own logit is to lie above the others, by a rule of thumb."""
+    classes, directions = len(problem.right), _effective_features(problem)
+    gap = 0.3 * classes**0.25 * directions**0.65
+    if classes > problem.sums.features:  # then the nearest other class is far nearer than most
+        gap = max(gap, 2 * math.log(classes) * classes ** (2 / directions))
+    return float(max(2, gap))
 
-    The more directions the examples differ in, the less a new one resembles one by chance.
+
+def _effective_features(problem: Problem) -> float:
+    """Returns in how many directions the classes' means differ, in effect.
+
+    The more there are, the less a new example resembles one of them by chance.
     """
     classes, features = problem.right.shape
-    directions = 3.0
-    if classes > 2:
-        gram = problem.gram if classes > MOST_NARROW else problem.right @ problem.right.T
-        concentration = dot(gram, gram) / float(np.trace(gram)) ** 2
-        unbiased = (concentration * (classes - 1) - 1) / (classes - 2)
-        directions = 1 / max(unbiased, 1 / features)
-    return float(max(2, 0.3 * classes**0.25 * directions**0.65))
+    if classes == 2:
+        return 1
+    some = slice(_MOST_MEANS_TO_COMPARE)
+    means = problem.right[some] / problem.sums.counts[some, None]
+    means -= means.mean(axis=0)
+    gram, classes = means @ means.T, len(means)
+    concentration = dot(gram, gram) / max(float(np.trace(gram)) ** 2, _LEAST_GAP)
+    unbiased = (concentration * (classes - 1) - 1) / (classes - 2)
+    return float(1 / max(unbiased, 1 / features))
 
 
 def _with_shapes(problem: Problem, strength: float, kernel: Array) -> Fit:
     """Returns what replaces half of the discriminant by the classes' densities, in its units."""
     sums = problem.sums
-    assert sums.class_scatters
+    assert sums.spreads
     basis = _directions(problem, kernel, strength)
     size, projection = basis.shape[1], problem.unscaled(basis.T)
     if not size:
         return Fit(np.zeros_like(kernel), np.zeros(len(kernel)))
     means = problem.right @ basis / sums.counts[:, None]
-    own = np.stack([projection @ scatter @ projection.T for scatter in sums.class_scatters])
+    own = np.stack([projection @ spread.scatter @ projection.T for spread in sums.spreads])
     pooled = own.sum(axis=0)
     replaced = np.linalg.solve(pooled + strength * np.eye(size), means.T).T
 
@@ -192,6 +208,7 @@ def _with_shapes(problem: Problem, strength: float, kernel: Array) -> Fit:
     own *= from_examples * examples / sums.counts[:, None, None]
     scatters = (own + _POOLED_EXAMPLES * pooled) / (examples - 1 + _POOLED_EXAMPLES)
     values, axes = np.linalg.eigh(scatters)
+    strength = min(strength, problem.usual_strength)
     from_ridge = problem.example_weight * strength / problem.unit * sums.varies.sum()
     divisor = float(from_examples + from_ridge)
     variances = (np.maximum(values, 0) + _SHAPES_SHARE_OF_STRENGTH * strength) / divisor
@@ -227,15 +244,15 @@ def _directions(problem: Problem, kernel: Array, strength: float) -> Array:
         others = kernel.T - widest @ (widest.T @ kernel.T)
         basis = np.hstack([widest, _span(others, np.linalg.norm(kernel, axis=1).max())])
 
-    # A flag's spread only repeats its mean, and would count that evidence many times over. So the
-    # shapes are of what the flags leave unexplained in the other features.
-    is_flag = problem.sums.flags
-    if not is_flag.any():
+    # The shapes are of what the unshaped features leave unexplained in the others.
+    assert problem.unshaped is not None
+    unshaped = problem.unshaped & varies
+    if not unshaped.any():
         return basis
-    basis = _span(np.where(is_flag[:, None], 0, basis), 1)
-    beside_flags = problem.within_gram()[is_flag]
-    among_flags = beside_flags[:, is_flag] + strength * np.eye(is_flag.sum())
-    basis[is_flag] = -np.linalg.solve(among_flags, beside_flags @ basis)
+    basis = _span(np.where(unshaped[:, None], 0, basis), 1)
+    beside = problem.within_gram()[unshaped]
+    among = beside[:, unshaped] + strength * np.eye(unshaped.sum())
+    basis[unshaped] = -np.linalg.solve(among, beside @ basis)
     orthonormal: Array = np.linalg.qr(basis)[0]
     return orthonormal
 
@@ -251,7 +268,7 @@ def ridge_logits(problem: Problem, regression: Regression, error: float) -> Fit:
     """Returns the regression's own scores as logits."""
     scale = scale_of_scores(problem.shares, error)
     gap = dot(regression.kernel, problem.right) / problem.sums.weight
-    if not problem.freedom and gap > _LEAST_GAP:
+    if problem.has_single_examples and gap > _LEAST_GAP:
         scale = _gap_of_single_examples(problem) / gap
     return Fit(scale * regression.kernel, scale * problem.shares)
 

@@ -172,6 +172,10 @@ class Store:
         is_due = len(store.struck_out) > min(_MOST_STRUCK_OUT, len(store))
         return store.changed(lambda run: run) if is_due else store
 
+    def __getstate__(self) -> dict[str, Any]:
+        """A pickle must not hold what is struck out."""
+        return vars(self.changed(lambda run: run))
+
     def changed(self, change: Callable[[Entries], Entries]) -> Self:
         """Returns the store with `change` made to each run. It may leave entries out."""
         runs = (change(self._alive(run)) for run in self.runs)

@@ -22,7 +22,7 @@ _USUAL_EXPANSION = 4096
 _ROWS_AT_ONCE = 1024
 _VALUES_AT_ONCE = 2**19
 _MOST_IN_A_SMALL_CHANGE = 128
-_MOST_BITS_BY_CHANCE = 24
+_MOST_BITS_BY_CHANCE = 14
 
 
 class ExactHead(Head):
@@ -164,7 +164,7 @@ class ExactLearner(Learner):
         first = next(blocks)
         features = first.z.shape[1]
         has_shapes = self.exclusive and not self.width
-        sums = self.sums or Sums.empty(features, with_class_scatters=has_shapes)
+        sums = self.sums or Sums.empty(features, with_spreads=has_shapes)
         is_small = features > MOST_NARROW and len(weights) <= _MOST_IN_A_SMALL_CHANGE
         sums, steps = sums.changed(
             itertools.chain([first], blocks),

@@ -73,17 +73,16 @@ class Ledger:
         return dataclasses.replace(
             self,
             rows=self.rows.plus(entries),
-            copies=self._copies_after(equal, Entries.joined([equal, entries])),
+            copies=self._copies_with(entries, equal, 1),
             lightest=float(entries.weights.min(initial=self.lightest)),
         )
 
-    def _copies_after(self, before: Entries, after: Entries) -> Array:
-        """Returns `copies` after all the rows with certain hashes have changed like this."""
-        if max(len(before), len(after)) < 2:
+    def _copies_with(self, entries: Entries, others: Entries, sign: int) -> Array:
+        """Returns `copies` with or without these entries. `others` are all that may equal them."""
+        if len(entries) + len(others) < 2:
             return self.copies
-        size = max(len(self.copies), int(after.classes.max(initial=0)) + 1)
-        size = max(size, int(before.classes.max(initial=0)) + 1)
-        copies: Array = _copies(after, size) - _copies(before, size)
+        size = max(len(self.copies), int(entries.classes.max(initial=0)) + 1)
+        copies: Array = sign * _copies(entries, size, others)
         copies[: len(self.copies)] += self.copies
         return copies
 
@@ -109,7 +108,7 @@ class Ledger:
         if photos:
             return Taken(dataclasses.replace(self, photos=store), found, weights, entries)
         rest = equal[np.delete(np.arange(len(equal)), places[is_here])]
-        ledger = dataclasses.replace(self, rows=store, copies=self._copies_after(equal, rest))
+        ledger = dataclasses.replace(self, rows=store, copies=self._copies_with(entries, rest, -1))
         return Taken(ledger, found, weights, entries)
 
     def without_contents_of_files(self) -> Self:
@@ -216,11 +215,21 @@ def partners(keys: Array, others: Array) -> Array:
     return found
 
 
-def _copies(entries: Entries, num_classes: int) -> Array:
-    keys = labelled(entries.hashes + 2 * entries.precise, entries.classes)
+def _copies(entries: Entries, num_classes: int, others: Entries | None = None) -> Array:
+    """Counts for each class the entries that equal an earlier one, or one of the `others`."""
+
+    def keys_of(some: Entries) -> Array:
+        return labelled(some.hashes + 2 * some.precise, some.classes)
+
+    keys = keys_of(entries)
     order = np.argsort(keys)
-    is_copy = np.diff(keys[order]) == 0
-    return np.bincount(entries.classes[order[1:][is_copy]], minlength=num_classes)
+    keys, is_copy = keys[order], np.zeros(len(keys), bool)
+    is_copy[1:] = np.diff(keys) == 0
+    if others and len(keys):
+        theirs = keys_of(others)
+        places = np.minimum(np.searchsorted(keys, theirs), len(keys) - 1)
+        is_copy[places[keys[places] == theirs]] = True
+    return np.bincount(entries.classes[order[is_copy]], minlength=num_classes)
 
 
 def _places_as_a_batch(equal: Entries, hashes: Array, classes: Array | None) -> Array | None:

@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
@@ -22,7 +23,7 @@ _DECILES_IN_SPREADS = 2.56
 
 def check_outliers(
     x: Array,
-    names: list[str] | None,
+    names: list[Any] | None,
     earlier: Sums | None,
     place: Callable[[int], str] = "example {}".format,
 ) -> None:

@@ -13,7 +13,6 @@ from numpy.typing import DTypeLike
 from keras_plastic._base.seeds import generator
 from keras_plastic._base.types import Array, Tensor
 from keras_plastic._keras.internals import shadowed
-from keras_plastic.incremental._linear_algebra import slices
 from keras_plastic.incremental._sums import Sums
 
 TAIL = 2
@@ -135,42 +134,17 @@ class Shapes:
 class Centres:
     """The classes' means, in units of each feature's spread within the classes.
 
-    Only novelty needs them, so they are worked out when it is asked for.
+    Attributes:
+        scale: It takes centred features to u, whose squared length is a mean over the features.
     """
 
     sums: Sums
+    scale: Array
     dtype: DTypeLike
-    exclusive: bool
-
-    @functools.cached_property
-    def _variances(self) -> tuple[Array, Array]:
-        """Each feature's variance within the classes, and overall."""
-        sums = self.sums
-        overall = np.where(sums.varies, sums.scatter.diagonal, 0) / sums.weight
-        if not self.exclusive:
-            return overall, overall
-        squares = np.zeros(sums.features)
-        for part in slices(len(sums.counts), 1024):
-            means = sums.totals[part] / sums.counts[part, None] - sums.mean
-            squares += sums.counts[part] @ means**2
-        return np.maximum(overall - squares / sums.weight, 0), overall
-
-    @functools.cached_property
-    def scale(self) -> Array:
-        """It takes centred features to u, whose squared length is a mean over the features."""
-        within, overall = self._variances
-        varies = overall > 0
-        scale: Array = np.where(varies, (within + overall / 10) * varies.sum(), np.inf) ** -0.5
-        return scale
-
-    @property
-    def usual(self) -> float:
-        """The mean squared distance of the learned examples from their classes' means."""
-        return float(self._variances[0] @ self.scale**2)
 
     @functools.cached_property
     def distances(self) -> Linear:
-        """From u to ‖u − a class's mean‖² − ‖u‖²."""
+        """From u to ‖u − a class's mean‖² − ‖u‖². It is worked out only if novelty is asked for."""
         means = self.sums.right(self.dtype)
         means /= self.sums.counts[:, None]
         means *= -2 * self.scale

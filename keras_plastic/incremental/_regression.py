@@ -29,6 +29,9 @@ _STEP_IF_WIDE = 4
 _MOST_STEPS = 5
 _MOST_FOR_EVEN_SPREADS = 20
 _LEAST_GAIN = 0.002
+_PLAINLY_BETTER = 0.003
+_CHANCE = 2
+"""An estimated error moves by about so many examples' worth by chance."""
 _AS_GOOD = 0.05
 """The share by which two estimated errors may differ, and count as equal."""
 _WIDEST_FEATURE = 100
@@ -54,6 +57,7 @@ class Problem:
         sums: With their gaps filled.
         exclusive: Whether each example is of exactly one class.
         fillings: For each feature with gaps: its place, that of its flag, and what fills a gap.
+        unshaped: With the classes' `spreads`, the features that are to get no shape.
     """
 
     sums: Sums
@@ -61,6 +65,7 @@ class Problem:
     scales: Array | None
     exclusive: bool
     fillings: tuple[tuple[int, int, float], ...] = ()
+    unshaped: Array | None = None
 
     def unscaled(self, rows: Array) -> Array:
         """Returns the rows that do to the features as they come what these do to the problem's."""
@@ -99,6 +104,11 @@ class Problem:
     def freedom(self) -> float:
         """The examples that are left over after the means have been estimated."""
         return max(0, self.sizes.count - (len(self.shares) if self.exclusive else 1))
+
+    @property
+    def has_single_examples(self) -> bool:
+        """Whether most classes have one example, so that little tells how a class spreads."""
+        return self.freedom < len(self.shares) / 2
 
     @functools.cached_property
     def right(self) -> Array:
@@ -149,6 +159,10 @@ class Problem:
             return 1.0
         usual = variances[(len(variances) - 1) // 2]
         return self.example_weight * float(np.minimum(variances, _WIDEST_FEATURE * usual).sum())
+
+    @functools.cached_property
+    def usual_strength(self) -> float:
+        return (_USUAL + _for_even_spreads(self)) * self.unit
 
     @functools.cached_property
     def spectrum(self) -> tuple[Array, Array]:
@@ -276,28 +290,31 @@ def best_regression(
 
 
 def _narrow_strength(problem: Problem) -> float:
-    """Returns the usual strength, unless a weaker one is plainly better.
+    """Returns the usual strength, unless another one is plainly better.
 
-    That is so if the classes differ along a direction that hardly varies, such as the difference
-    of two timestamps.
+    A weaker one is if the classes differ along a direction that hardly varies, such as the
+    difference of two timestamps. A stronger one is if many features are only noise.
     """
-    usual = (_USUAL + _for_even_spreads(problem)) * problem.unit
     values, axes = problem.spectrum
     count = problem.sizes.count
     along = np.square(problem.right @ axes).sum(axis=0) / problem.sums.weight
-    rounding = 1e3 * np.finfo(problem.gram.dtype).eps * values[-1]
+    strengths = problem.usual_strength * 10 ** np.arange(-16, 2.1, 0.25)
+    usual = np.searchsorted(strengths, 0.99 * problem.usual_strength)
+    raised = values + strengths[:, None]
+    fitted = np.sum(values / raised, axis=1)
+    left = problem.variance - ((raised + strengths[:, None]) / raised**2) @ along
+    errors = [cross_validated(a * count, count, b) for a, b in zip(left, fitted, strict=True)]
+    costs = np.log(np.array(errors) + 1e-6)
+
     # Nearer to fitting every example, near-copies would pass for a good fit.
-    most_fitted = max(count / 10, min(count / 2, 50))
-    costs = {}
-    for strength in (usual * 10 ** -np.arange(0, 16, 0.5)).tolist():
-        fitted = float(np.sum(values / (values + strength)))
-        if strength < rounding or fitted > most_fitted:
-            break
-        left = problem.variance - along @ ((values + 2 * strength) / (values + strength) ** 2)
-        error = cross_validated(left * count, count, fitted)
-        costs[strength] = math.log(error + 1e-6) + 2 * fitted / count
-    good = [strength for strength, cost in costs.items() if cost < min(costs.values()) + _AS_GOOD]
-    return max(good, default=usual)
+    is_safe = fitted <= max(count / 10, min(count / 2, 50))
+    is_safe &= strengths > 1e3 * np.finfo(problem.gram.dtype).eps * values[-1]
+    wary = np.where(is_safe, costs + 2 * fitted / count, np.inf)[: usual + 1]
+    if wary.min() < wary[usual] - _AS_GOOD:
+        return float(strengths[np.flatnonzero(wary < wary.min() + _AS_GOOD)[-1]])
+    stronger = costs[usual:]
+    margin = _PLAINLY_BETTER + _CHANCE / count
+    return float(strengths[usual + np.flatnonzero(stronger < stronger.min() + margin)[0]])
 
 
 def _for_even_spreads(problem: Problem) -> float:
@@ -308,4 +325,6 @@ def _for_even_spreads(problem: Problem) -> float:
         return 0
     concentration = (dot(gram, gram) / trace**2 - 1 / freedom) * freedom / (freedom - 1)
     unevenness = np.count_nonzero(problem.variances) * concentration - 1
-    return float(1 / max(unevenness, 1 / _MOST_FOR_EVEN_SPREADS))
+    # A discriminant is scaled up again afterwards, and the scores of several labels are not.
+    most = _MOST_FOR_EVEN_SPREADS if problem.exclusive else 1
+    return float(1 / max(unevenness, 1 / most))

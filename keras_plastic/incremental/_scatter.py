@@ -74,11 +74,6 @@ class Scatter:
                 add_products(matrix, np.concatenate(rows), sign)
         return matrix
 
-    def __getstate__(self) -> dict[str, object]:
-        """The waiting rows are examples, which a pickle must not hold."""
-        self.matrix()
-        return vars(self)
-
 
 def packed(matrix: Array, keeps: Array) -> Array:
     """Returns a symmetric matrix's lower triangle, column by column, with 0 where not `keeps`."""

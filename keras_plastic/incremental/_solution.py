@@ -16,6 +16,9 @@ from keras_plastic.incremental._readout import Centres, Expansion, Linear, Reado
 from keras_plastic.incremental._regression import Problem, Regression, Sizes, best_regression
 from keras_plastic.incremental._sums import Sums
 
+_GUESSED_EXAMPLES = 20
+_GUESSED_SHARE = 0.6
+"""Of a feature's variance, that is taken to lie within the classes until more is known."""
 _LARGEST_SCALE_OF_A_FLAG = 2
 """That of a flag that half of the rows have. Standardizing would blow up a rare category, or the
 dates of one short week, and so fit their noise."""
@@ -39,24 +42,17 @@ class Solution:
     """A readout, and what was found on the way to it.
 
     Attributes:
-        error: The regression's estimated squared error on a new example.
+        usual_novelty: What the sums lead one to expect of a new example. Calibration is relative
+            to it.
         count: The number of examples that count as independent.
         regressions: Those that can follow a small change, by their strengths.
     """
 
     readout: Readout
     strength: float
-    error: float
+    usual_novelty: float
     count: float
     regressions: dict[float, Regression] = dataclasses.field(default_factory=dict)
-
-    @property
-    def usual_novelty(self) -> float:
-        """What the sums lead one to expect of a new example. Calibration is relative to it."""
-        centres = self.readout.centres
-        assert centres
-        means = len(centres.sums.counts) if centres.exclusive else 1
-        return self.error + centres.usual * (self.count + means) / max(self.count - means, 1) or 1
 
     def arrays(self) -> dict[str, Array]:
         readout = self.readout
@@ -65,14 +61,16 @@ class Solution:
             arrays |= readout.scores.arrays("scores")
         if readout.shapes:
             arrays |= readout.shapes.arrays()
-        arrays["damping"] = np.array(readout.damping)
+        assert readout.centres
+        arrays |= {"damping": np.array(readout.damping), "novelty_scale": readout.centres.scale}
         return arrays | {name: np.array(getattr(self, name)) for name in _NUMBERS}
 
     @classmethod
     def restored(cls, arrays: dict[str, Array], sums: Sums, settings: Settings) -> Self:
         linear = Linear.restored(arrays, "linear")
         scores = Linear.restored(arrays, "scores") if "scores.bias" in arrays else None
-        readout = _readout(linear, Shapes.restored(arrays), scores, sums, settings)
+        centres = Centres(sums, arrays["novelty_scale"], settings.dtype)
+        readout = _readout(linear, Shapes.restored(arrays), scores, centres, settings)
         readout = dataclasses.replace(readout, damping=int(arrays["damping"]))
         return cls(readout, **{name: arrays[name].item() for name in _NUMBERS})
 
@@ -80,7 +78,7 @@ class Solution:
         return vars(self) | {"regressions": {}}
 
 
-_NUMBERS = "strength", "error", "count"
+_NUMBERS = "strength", "usual_novelty", "count"
 
 
 class Later:
@@ -137,20 +135,44 @@ def solve(
         fit.shapes.weight,
     )
     scores = of_features(Fit(regression.kernel, problem.shares)) if regression else None
-    readout = _readout(of_features(fit), shapes, scores, sums, settings)
-    follows = problem.sums is sums and problem.scales is None and not problem.is_narrow
-    return Solution(readout, strength, error, sizes.count, needed if follows else {})
+    is_unchanged = problem.sums is sums and problem.scales is None
+    as_they_come = problem if is_unchanged else Problem(sums, sizes, None, settings.exclusive)
+    scale, usual_distance = _units_of_novelty(as_they_come)
+    centres = Centres(sums, scale, settings.dtype)
+    readout = _readout(of_features(fit), shapes, scores, centres, settings)
+    kept = needed if is_unchanged and not problem.is_narrow else {}
+    return Solution(readout, strength, (error + usual_distance) or 1, sizes.count, kept)
+
+
+def _units_of_novelty(problem: Problem) -> tuple[Array, float]:
+    """Returns `Centres.scale`, and a new example's expected squared distance from its class.
+
+    Of few examples, the spread within the classes is mostly a guess. That keeps novelty, and so
+    the threshold of "unknown", from jumping with each further one.
+    """
+    sums, freedom = problem.sums, problem.freedom
+    overall = np.where(sums.varies, sums.scatter.diagonal, 0) / sums.weight
+    squares = (freedom + 1) * problem.variances - overall
+    within = (squares + _GUESSED_EXAMPLES * _GUESSED_SHARE * overall) / (
+        freedom + _GUESSED_EXAMPLES
+    )
+    scale = np.where(sums.varies, (within + overall / 10) * sums.varies.sum(), np.inf) ** -0.5
+    return scale, float(within @ scale**2) * (2 - freedom / problem.sizes.count)
 
 
 def _readout(
-    linear: Linear, shapes: Shapes | None, scores: Linear | None, sums: Sums, settings: Settings
+    linear: Linear,
+    shapes: Shapes | None,
+    scores: Linear | None,
+    centres: Centres,
+    settings: Settings,
 ) -> Readout:
     return Readout(
         linear=linear,
         expansion=settings.expansion,
         shapes=shapes,
         scores=scores,
-        centres=Centres(sums, settings.dtype, settings.exclusive),
+        centres=centres,
         exclusive=settings.exclusive,
         damping=3 if settings.ridge is None else 2,  # a discriminant's logits grow faster
     )
@@ -165,11 +187,13 @@ def _evens_out(sums: Sums, settings: Settings) -> bool:
 def _problem(sums: Sums, sizes: Sizes, settings: Settings) -> Problem:
     # In the sums a gap is 0. The regression is of features in which it is its column's mean.
     gap_flags = settings.schema.gap_flags if settings.schema else {}
+    unshaped = sums.unshaped() if sums.spreads else None
     sums, means = sums.with_gaps_filled(gap_flags)
     problem = Problem(
         sums=sums,
         sizes=sizes,
         scales=None,
+        unshaped=unshaped,
         exclusive=settings.exclusive,
         fillings=tuple((place, flag, means[place]) for place, flag in gap_flags.items()),
     )

@@ -297,7 +297,8 @@ class ClassifierState:
 
     def sums(self, purpose: str) -> Sums:
         sums = self.exact(purpose).sums
-        self._check_learned()
+        if not sums:
+            self._check_learned()
         assert sums
         return sums
 
@@ -351,5 +352,7 @@ class ClassifierState:
         return rows
 
     def _check_learned(self) -> None:
+        if not self.classes and len(self.ledger):
+            raise ValueError("No example of this classifier has a label. `learn` some that do.")
         if not self.classes:
             raise ValueError("This classifier has learned nothing yet. Call `learn` first.")

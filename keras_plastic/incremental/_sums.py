@@ -1,8 +1,8 @@
 """All that the exact head needs to know of its examples."""
 
 import dataclasses
-import functools
 import itertools
+import math
 from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple, Self
 
@@ -11,13 +11,16 @@ from numpy.typing import DTypeLike
 
 from keras_plastic._base.types import Array
 from keras_plastic.incremental._linear_algebra import add_products, mirror, slices
-from keras_plastic.incremental._scatter import Scatter, packed, unpacked
+from keras_plastic.incremental._scatter import Scatter, packed
+from keras_plastic.incremental._spread import Spread, arrays_of, restored_spreads
 
 MOST_FEATURES = 32768
 MOST_NARROW = 1024
 """Up to so many features, solving anew is cheap."""
 EXTRA_DIRECTIONS = 48
 """The classes' shapes are fitted along the directions that part them, and so many others."""
+_LEAST_EVEN = 0.3
+"""(mean |z|)² / mean z² is 0.64 for a normal feature about 0, and p for one that a share p has."""
 _MOST_SHAPED_CLASSES = 256
 _MOST_VALUES_IN_CLASS_SCATTERS = 2**23
 _MOST_VALUES_IN_SHAPES = 2**20
@@ -79,7 +82,7 @@ class Sums:
         examples: The number of each class.
         coarse: The weight of each class's examples that are so simple as to recur by chance.
         nonzero: For each feature, the weight of the examples in which it is not 0.
-        class_scatters: Each class's scatter about its own mean, for as long as they are small.
+        spreads: Of each class, for as long as they are small.
         rounding: How far taking examples away may have put the scatter's diagonal off. It tells
             what those examples were, so it is never stored.
         unowned: The examples of dropped classes whose spread is still in `scatter`.
@@ -93,12 +96,12 @@ class Sums:
     coarse: Array
     nonzero: Array
     scatter: Scatter
-    class_scatters: list[Array] | None
+    spreads: list[Spread] | None
     rounding: Array
     unowned: int = 0
 
     @classmethod
-    def empty(cls, features: int, *, with_class_scatters: bool) -> Self:
+    def empty(cls, features: int, *, with_spreads: bool) -> Self:
         if features > MOST_FEATURES:
             raise ValueError(
                 f"The exact head keeps a number for each pair of features, so it takes at most "
@@ -114,7 +117,7 @@ class Sums:
             coarse=np.zeros(0),
             nonzero=np.zeros(features),
             scatter=Scatter.empty(features),
-            class_scatters=[] if with_class_scatters else None,
+            spreads=[] if with_spreads else None,
             rounding=np.zeros(features),
         )
 
@@ -134,13 +137,22 @@ class Sums:
         varies: Array = self.scatter.diagonal > noise
         return varies
 
-    @property
-    def flags(self) -> Array:
-        """Which features are either 0 or one other value."""
-        squares = self.scatter.diagonal + self.weight * self.mean**2
-        is_even = np.isclose(squares * self.nonzero, self.total**2, rtol=1e-5, atol=0)
-        flags: Array = is_even & self.varies & (self.nonzero < (1 - 1e-4) * self.weight)
-        return flags
+    def unshaped(self) -> Array:
+        """Returns the features whose spread within a class says nothing of use about the class.
+
+        A flag's only repeats its mean. And where a few large values carry a feature, as with
+        amounts or rare words, its variance is their luck, and describes none of the others.
+        """
+        assert self.spreads
+        diagonals = np.stack([spread.scatter.diagonal() for spread in self.spreads])
+        magnitudes = np.stack([spread.magnitudes for spread in self.spreads])
+        nonzero = sum(spread.nonzero for spread in self.spreads)
+        squares = np.sum(diagonals + self.totals**2 / self.counts[:, None], axis=0)
+        is_flag = np.isclose(squares * nonzero, magnitudes.sum(axis=0) ** 2, rtol=1e-5, atol=0)
+        is_flag &= nonzero < (1 - 1e-4) * self.weight
+        is_sparse = (1 / self.counts) @ magnitudes**2 < _LEAST_EVEN * squares
+        unshaped: Array = is_flag | is_sparse
+        return unshaped
 
     def right(self, dtype: DTypeLike) -> Array:
         """Returns Σ weight · (z − mean) for each class: the right side of the regression."""
@@ -184,7 +196,16 @@ class Sums:
             sums._count(batch._replace(z=z))
         if matrix is not None:
             sums.scatter = Scatter.of(mirror(matrix))
+        if sums.weight < self.weight:
+            sums._clear_unused(self.weight)
         return sums, steps
+
+    def _clear_unused(self, earlier_weight: float) -> None:
+        """Takes what is left of a feature that no example has any more for rounding, in place."""
+        is_unused = self.nonzero <= 1e-13 * earlier_weight
+        self.rounding = self.rounding + np.where(is_unused, abs(self.scatter.diagonal), 0)
+        self.total = np.where(is_unused, 0, self.total)
+        self.totals[:, is_unused] = 0
 
     def _copy(self, num_classes: int, totals: DTypeLike | None = None) -> "Sums":
         """Returns sums with room for more classes, whose arrays for each class may be changed."""
@@ -194,11 +215,11 @@ class Sums:
             dtype = totals if totals and name == "totals" else array.dtype
             grown[name] = np.zeros((num_classes, *array.shape[1:]), dtype)
             grown[name][: len(array)] = array
-        scatters = None
-        if self.class_scatters is not None and has_room_for_shapes(num_classes, self.features):
-            new = range(len(self.class_scatters), num_classes)
-            scatters = self.class_scatters + [np.zeros((self.features,) * 2) for _ in new]
-        return dataclasses.replace(self, class_scatters=scatters, **grown)
+        spreads = None
+        if self.spreads is not None and has_room_for_shapes(num_classes, self.features):
+            new = range(len(self.spreads), num_classes)
+            spreads = self.spreads + [Spread.empty(self.features) for _ in new]
+        return dataclasses.replace(self, spreads=spreads, **grown)
 
     def _targets(self, batch: Batch) -> Array:
         indicators = np.zeros((len(batch.z), len(self.counts)))
@@ -213,9 +234,10 @@ class Sums:
         for start, stop in itertools.pairwise([*starts, len(classes)]):
             index, members = classes[start], rows[start:stop]
             own, own_weights = z[members], weights[members]
-            if self.class_scatters is not None:
-                spread = _centred(own, own_weights, self.totals[index], self.counts[index], sign)
-                self.class_scatters[index] = self.class_scatters[index] + sign * (spread.T @ spread)
+            if self.spreads is not None:
+                centred = _centred(own, own_weights, self.totals[index], self.counts[index], sign)
+                change = Spread.of(own, own_weights, centred)
+                self.spreads[index] = self.spreads[index].plus(change, sign)
             self.totals[index] += sign * (own_weights @ own)
             self.counts[index] += sign * own_weights.sum()
             self.examples[index] += sign * len(members)
@@ -234,11 +256,11 @@ class Sums:
     def merged(self, other: "Sums") -> "Sums":
         """Returns the sums of both, whose classes are in the same places."""
         sums = self._copy(len(other.counts))
-        if other.class_scatters is None:
-            sums.class_scatters = None
-        if sums.class_scatters is not None:
+        if other.spreads is None:
+            sums.spreads = None
+        if sums.spreads is not None:
             for index in np.flatnonzero(other.examples).tolist():
-                sums.class_scatters[index] = sums._joined_scatter(index, other, index)
+                sums.spreads[index] = sums._joined_spread(index, other, index)
         for name in _PER_CLASS:
             getattr(sums, name)[:] += getattr(other, name)
         between = _shift(other.total, other.weight, self.total, self.weight)
@@ -249,29 +271,28 @@ class Sums:
             setattr(sums, name, getattr(self, name) + getattr(other, name))
         return sums
 
-    def _joined_scatter(self, index: int, other: "Sums", their_index: int) -> Array:
-        assert self.class_scatters is not None
-        assert other.class_scatters is not None
+    def _joined_spread(self, index: int, other: "Sums", their_index: int) -> Spread:
+        assert self.spreads is not None
+        assert other.spreads is not None
         between = _shift(
             other.totals[their_index],
             other.counts[their_index],
             self.totals[index],
             self.counts[index],
         )
-        both = self.class_scatters[index] + other.class_scatters[their_index]
-        joined: Array = both + np.outer(between, between)
-        return joined
+        both = self.spreads[index].plus(other.spreads[their_index])
+        return both._replace(scatter=both.scatter + np.outer(between, between))
 
     def regrouped(self, places: Array, num_classes: int) -> "Sums":
         """Returns the sums in which class i is `places[i]`, or for −1 is no class."""
         nothing = {name: getattr(self, name)[:0] for name in _PER_CLASS}
-        scatters: list[Array] | None = None if self.class_scatters is None else []
-        sums = dataclasses.replace(self, class_scatters=scatters, **nothing)._copy(num_classes)
+        spreads: list[Spread] | None = None if self.spreads is None else []
+        sums = dataclasses.replace(self, spreads=spreads, **nothing)._copy(num_classes)
         for old, new in enumerate(places.tolist()):
             if new < 0:
                 continue
-            if sums.class_scatters is not None:
-                sums.class_scatters[new] = sums._joined_scatter(new, self, old)
+            if sums.spreads is not None:
+                sums.spreads[new] = sums._joined_spread(new, self, old)
             for name in _PER_CLASS:
                 getattr(sums, name)[new] += getattr(self, name)[old]
         return sums
@@ -279,7 +300,7 @@ class Sums:
     def without_classes(self, indices: list[int]) -> "Sums":
         """Returns the sums in which these classes have no examples.
 
-        Without `class_scatters`, the spread of those examples about their means stays.
+        Without `spreads`, the spread of those examples about their means stays.
         """
         sums = self._copy(len(self.counts))
         sums._note_rounding(self.scatter.diagonal)
@@ -289,13 +310,15 @@ class Sums:
             sums.total = sums.total - self.totals[index]
             sums.weight -= float(self.counts[index])
             between.append(_shift(self.totals[index], self.counts[index], sums.total, sums.weight))
-            if self.class_scatters is None:
+            if self.spreads is None:
                 sums.unowned += int(self.examples[index]) - 1
+                sums.nonzero = self.nonzero * (sums.weight / self.weight)  # not known by class
             else:
-                matrix -= self.class_scatters[index]
+                matrix -= self.spreads[index].scatter
+                sums.nonzero = sums.nonzero - self.spreads[index].nonzero
         add_products(matrix, np.array(between), -1)
         sums.scatter = Scatter.of(mirror(matrix))
-        sums.nonzero = self.nonzero * (sums.weight / self.weight)  # it is not known by class
+        sums._clear_unused(self.weight)
         sums.examples[indices] = 0
         return sums
 
@@ -316,7 +339,7 @@ class Sums:
 
     def with_features(self, places: Array) -> "Sums":
         """Returns the sums whose feature i is our `places[i]`, or for −1 has always been 0."""
-        sums = Sums.empty(len(places), with_class_scatters=False)
+        sums = Sums.empty(len(places), with_spreads=False)
         new = np.flatnonzero(places >= 0)
         old = places[new]
 
@@ -327,21 +350,22 @@ class Sums:
 
         matrix = sums.scatter.matrix()
         matrix[new] = moved(self.scatter.matrix()[old])
-        scatters = None
-        if self.class_scatters is not None and has_room_for_shapes(len(self.counts), len(places)):
-            scatters = [moved(moved(scatter).T) for scatter in self.class_scatters]
+        spreads = None
+        if self.spreads is not None and has_room_for_shapes(len(self.counts), len(places)):
+            spreads = [
+                Spread(moved(moved(scatter).T), *map(moved, rest))
+                for scatter, *rest in self.spreads
+            ]
         names = "total", "totals", "nonzero", "rounding"
         arrays: dict[str, Any] = {name: moved(getattr(self, name)) for name in names}
-        return dataclasses.replace(
-            self, scatter=Scatter.of(matrix), class_scatters=scatters, **arrays
-        )
+        return dataclasses.replace(self, scatter=Scatter.of(matrix), spreads=spreads, **arrays)
 
     def with_gaps_filled(self, gap_flags: Mapping[int, int]) -> tuple["Sums", dict[int, float]]:
         """Returns the sums in which each gap is its feature's mean and not 0, and those means.
 
         Filling adds the mean times the flag to a feature. That is linear, so it can be done to the
         sums, and the result does not depend on the order in which examples came. The
-        `class_scatters` stay as they were.
+        `spreads` stay as they were.
 
         Args:
             gap_flags: For each feature with gaps, the feature that flags them.
@@ -370,30 +394,51 @@ class Sums:
 
     def arrays(self) -> dict[str, Array]:
         """Returns what is stored. What rounding has left of a constant feature's spread is not."""
-        pack = functools.partial(packed, keeps=self.varies)
         names = *_PER_CLASS, "weight", "total", "nonzero", "unowned"
         arrays = {name: np.asarray(getattr(self, name)) for name in names}
-        arrays["scatter"] = pack(self.scatter.matrix())
-        if self.class_scatters:
-            arrays["class_scatters"] = np.stack([pack(one) for one in self.class_scatters])
+        arrays["scatter"] = packed(self.scatter.matrix(), self.varies)
+        if self.spreads:
+            arrays |= arrays_of(self.spreads, self.varies)
+        constants = self._constants_after_rounding()
+        if constants:
+            places, values = list(constants), list(constants.values())
+            arrays["total"], arrays["totals"] = self.total.copy(), self.totals.copy()
+            arrays["total"][places] = self.weight * np.array(values)
+            arrays["totals"][:, places] = np.outer(self.counts, values)
         return arrays
+
+    def _constants_after_rounding(self) -> dict[int, float]:
+        """Returns the value of each feature that has become a constant of a few digits.
+
+        Its mean is slightly off. Without `rounding`, the next example would seem to make it vary.
+        """
+        constants = {}
+        for place in np.flatnonzero(~self.varies & (self.rounding > 0)).tolist():
+            largest = math.sqrt(self.rounding[place] / np.finfo(float).eps)
+            error = 1e-13 * (largest + abs(self.total[place])) / self.weight
+            value = round(float(self.mean[place]), -math.ceil(math.log10(100 * error)))
+            if abs(value - self.mean[place]) <= error:
+                constants[place] = value
+        return constants
 
     @classmethod
     def restored(cls, arrays: dict[str, Array]) -> Self:
+        """Only a file from release 0.2.0 has a `rounding`."""
         features = len(arrays["total"])
-        scatters = None
-        if "class_scatters" in arrays:
-            scatters = [unpacked(triangle, features) for triangle in arrays["class_scatters"]]
         return cls(
             weight=float(arrays["weight"]),
             total=arrays["total"],
             nonzero=arrays["nonzero"],
             scatter=Scatter.of_packed(arrays["scatter"], features),
-            class_scatters=scatters,
-            rounding=np.zeros(features),
+            spreads=restored_spreads(arrays),
+            rounding=arrays.get("rounding", np.zeros(features)),
             unowned=int(arrays["unowned"]),
             **{name: arrays[name] for name in _PER_CLASS},
         )
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A pickle holds no more than a file does."""
+        return Sums.restored, (self.arrays(),)
 
 
 def _centred(z: Array, weights: Array, total: Array, weight: float, sign: int) -> Array:

@@ -103,8 +103,8 @@ class ExactClassifier(ClassifierMixin, BaseEstimator):
         Args:
             X: A row of numbers for each example.
         """
-        places = self.predict_proba(X).argmax(axis=1)
-        labels: Array = self.classes_[places]
+        places = np.concatenate([outputs.ranks().argmax(axis=1) for outputs in self._outputs(X)])
+        labels: Array = np.array(self._learned, self.classes_.dtype)[places]
         return labels
 
     def novelty(self, X: ArrayLike) -> Array:
@@ -136,8 +136,12 @@ class ExactClassifier(ClassifierMixin, BaseEstimator):
         labels_so_far = [y] if classes is None else [y, classes]
         learner = self._new_learner() if anew else self._learner_with_settings()
         all_classes = unique_labels(*labels_so_far, *([] if anew else [self.classes_]))
-        if isinstance(x, np.ndarray):
-            check_outliers(x, None, None if learner.expansion else learner.sums)
+        if isinstance(x, np.ndarray) or x.shape[0] * x.shape[1] <= _VALUES_AT_ONCE:
+            rows = x if isinstance(x, np.ndarray) else x.toarray()
+            check_outliers(rows, None, None if learner.expansion else learner.sums)
+        else:  # a column that is mostly 0 has no outliers
+            dense = np.flatnonzero(np.bincount(x.indices) > x.shape[0] / 4)
+            check_outliers(x[:, dense].toarray(), dense.tolist(), None)
         if len(counts) < len(y):
             x, y, weights = x[counts], y[counts], weights[counts]
         learned, labels = numbered(y, [] if anew else self._learned)

@@ -103,7 +103,8 @@ def test_forgetting_everything_starts_anew():
 
 
 def test_a_dropped_class_of_a_small_classifier_leaves_nothing():
-    assert_same(new().learn(X, Y).drop(3, 0), new().learn(X[Y % 3 > 0], Y[Y % 3 > 0]), X)
+    x, stays = np.c_[X, X[:, 0] > 0, (Y == 3) * X[:, 1], np.maximum(X[:, 2], 1) - 1], Y % 3 > 0
+    assert_same(new().learn(x, Y).drop(3, 0), new().learn(x[stays], Y[stays]), x)
 
 
 def test_a_dropped_class_of_a_large_classifier_leaves_its_spread_as_a_penalty(monkeypatch):

@@ -179,3 +179,43 @@ def test_many_features_get_a_stronger_ridge_when_labels_are_noisy():
     clean, smoothed = (new(expansion=1100).learn(x[:400], labels[:400]) for labels in (y, noisy))
     assert smoothed.head.strength > 10 * clean.head.strength
     assert smoothed.score(x[400:], y[400:]) > 0.95
+
+
+NOISE = {
+    "mostly zero": lambda r, shape: (r.random(shape) < 0.03) * r.exponential(100, shape),
+    "rare counts": lambda r, shape: r.poisson(0.03, shape),
+    "skewed": lambda r, shape: r.lognormal(0, 1.5, shape),
+    "long tails": lambda r, shape: r.standard_cauchy(shape),
+    "a category of many": lambda r, shape: np.eye(300)[r.integers(300, size=shape[0])],
+}
+
+
+@pytest.mark.filterwarnings("ignore:Example")
+@pytest.mark.parametrize("kind", NOISE)
+def test_columns_of_noise_cost_little_accuracy_and_add_no_confidence(kind):
+    random, y = np.random.default_rng(0), np.arange(8000) % 3
+    x = 0.6 * random.normal(size=(3, 8))[y] + random.normal(size=(8000, 8))
+    clean, noisy = (
+        new().learn(rows[:1500], y[:1500]).scorecard(rows[1500:], y[1500:])
+        for rows in (x, np.c_[x, NOISE[kind](random, (8000, 20))])
+    )
+    assert noisy.accuracy > clean.accuracy - 0.02
+    assert noisy.calibration_error < 0.05
+
+
+def test_equal_weights_change_nothing_on_measurements_in_whole_numbers():
+    x, y = datasets.load_iris(return_X_y=True)
+    x = np.rint(10 * x)
+    light, heavy = (new().learn(x[::25], y[::25], sample_weight=[w] * 6) for w in (1, 100))
+    np.testing.assert_allclose(heavy.predict_proba(x), light.predict_proba(x), atol=1e-6)
+
+
+@pytest.mark.parametrize(("classes", "features"), [(20, 64), (300, 64), (1000, 8)])
+@pytest.mark.parametrize("more", [1, 30])
+def test_confidence_lasts_when_one_class_gets_more_examples(more, classes, features):
+    random = np.random.default_rng(0)
+    centres, y = random.normal(size=(classes, features)), np.r_[np.arange(classes), [0] * more]
+    x, test = (centres[y] + 0.002 * features * random.normal(size=(len(y), features)) for _ in "ab")
+    card = new().learn(x, y).scorecard(test, y)
+    assert card.accuracy > 0.99
+    assert card.calibration_error < 0.3

@@ -14,6 +14,7 @@ from helpers import ROOT, clusters
 
 import keras_plastic as kp
 from keras_plastic.incremental import ExactHead
+from keras_plastic.incremental.internal import learner_of
 
 X, Y = clusters(600, features=6, classes=3)
 X = np.c_[1000 * X.astype(float), np.zeros(600)]
@@ -126,6 +127,27 @@ def test_a_pickle_holds_no_recent_row():
     with np.errstate(invalid="ignore"):
         assert not any(np.isclose(floats, first, 1e-12, 0).any() for floats in as_floats)
     np.testing.assert_array_equal(pickle.loads(stored).predict(x), model.predict(x))
+
+
+def test_a_pickle_holds_no_forgotten_row():
+    frame = pd.DataFrame(np.vstack([X, SECRET])).add_prefix("x").assign(id=range(601), label=0)
+    frame.loc[:599, "label"] = Y
+    stored = pickle.dumps(new().learn(frame, id_column="id").forget(frame[-1:]))
+    assert not any(value.tobytes() in stored for value in SECRET[0])
+    assert not learner_of(pickle.loads(stored).head).sums.rounding.any()
+
+
+@pytest.mark.parametrize("constant", [0, 5, 0.1])
+@pytest.mark.parametrize("seed", range(4))
+def test_a_column_that_only_forgotten_rows_varied_stays_constant(seed, constant):
+    x = np.c_[X[:, :6], np.full(600, float(constant))]
+    odd = np.c_[X[:3, :6], np.random.default_rng(seed).random(3) * 100]
+    clf = new().learn(np.vstack([x[:300], odd]), np.r_[Y[:300], Y[:3]])
+    clf.forget(odd[:1]).forget(odd[1:2]).forget(odd[2:]).save("m.keras")
+    clf = kp.IncrementalClassifier.load("m.keras").learn(x[300:], Y[300:])
+    probe = np.c_[X[:, :6], np.full(600, 50)]
+    expected = new().learn(x, Y).predict_proba(probe)
+    np.testing.assert_allclose(clf.predict_proba(probe), expected, atol=1e-5)
 
 
 def test_a_value_that_forgetting_could_not_undo_is_refused():

@@ -150,6 +150,18 @@ def test_unknown_keeps_its_rate_through_changes_and_files(options):
         assert one.answer(3 * x[test], false_alarms=0.05).unknown.mean() > 0.95
 
 
+@pytest.mark.parametrize("each", [1, 2, 5])
+def test_unknown_outlasts_changes_to_a_classifier_of_few_examples(each):
+    x, y = clusters(4000, features=100, classes=11, noise=1.2)
+    x, y, strangers = x[y < 10], y[y < 10], 1.5 * x[y == 10]
+    first = np.concatenate([np.flatnonzero(y == c)[:each] for c in range(10)])
+    clf = new().learn(x[first], y[first]).calibrate(x[1000:2000], y[1000:2000])
+    for more in (slice(500, 501), slice(501, 520), slice(520, 700)):
+        clf.learn(x[more], y[more])
+        assert clf.answer(x[2000:], false_alarms=0.05).unknown.mean() < 0.2
+        assert clf.answer(strangers, false_alarms=0.05).unknown.mean() > 0.8
+
+
 def test_answer_is_predict_and_its_probabilities_from_one_pass():
     passes = []
     counting = keras.layers.Lambda(lambda x: passes.append(1) or x, output_shape=(12,))

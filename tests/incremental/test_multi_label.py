@@ -74,6 +74,11 @@ def test_a_label_that_all_have_or_that_nothing_tells_gets_its_share():
     np.testing.assert_allclose(shares, [1, 0.3, 0.01], atol=0.04)
 
 
+def test_one_example_of_each_label_is_enough():
+    labels = [["a"], ["b"], ["c"], ["d"]]
+    assert new().learn(np.eye(4), labels).predict(np.eye(4)) == labels
+
+
 def test_the_scorecard_counts_as_scikit_learn_does():
     clf = learned()
     card, given = clf.scorecard(X[TEST], Y[TEST]), indicators(clf.predict(X[TEST]))

@@ -36,6 +36,10 @@ def test_classes_may_come_one_at_a_time_in_any_order():
 
 
 def test_it_has_the_defaults_of_the_classifier():
+    np.testing.assert_array_equal(
+        kp.sklearn.ExactClassifier().fit(X, Y).predict(1e4 * X),
+        kp.IncrementalClassifier(None).learn(X, Y).predict(1e4 * X),
+    )
     np.testing.assert_allclose(
         kp.sklearn.ExactClassifier().fit(X, Y).predict_proba(X),
         kp.IncrementalClassifier(None).learn(X, Y).predict_proba(X),
@@ -52,6 +56,14 @@ def test_sparse_rows_give_what_dense_ones_do(form, options):
     model.partial_fit(form(words[::2]), Y[::2]).partial_fit(form(words[1::2]), Y[1::2])
     np.testing.assert_allclose(model.predict_proba(form(words)), dense, atol=1e-6)
     assert model.score(form(words), Y) > 0.9
+
+
+@pytest.mark.parametrize("words", [5, 30_000])
+def test_a_wild_value_in_a_sparse_matrix_is_refused(words):
+    x = scipy.sparse.hstack([X, scipy.sparse.csr_array((len(X), words))]).tolil()
+    x[7, 2] = 1e12
+    with pytest.raises(ValueError, match="Example 7 has 1e.12 in column 2"):
+        kp.sklearn.ExactClassifier().fit(x, Y)
 
 
 def test_changed_settings_count_from_the_next_call_or_are_refused():
