@@ -141,21 +141,26 @@ def solve(
     centres = Centres(sums, scale, settings.dtype)
     readout = _readout(of_features(fit), shapes, scores, centres, settings)
     kept = needed if is_unchanged and not problem.is_narrow else {}
-    return Solution(readout, strength, (error + usual_distance) or 1, sizes.count, kept)
+    usual_error = (
+        _partly_guessed(problem.freedom * error, problem.variance, problem) if scores else 0
+    )
+    return Solution(readout, strength, (usual_error + usual_distance) or 1, sizes.count, kept)
+
+
+def _partly_guessed(squares: Any, overall: Any, problem: Problem) -> Any:
+    """Returns a variance within the classes, which for few examples is mostly a guess.
+
+    That keeps novelty, and so the threshold of "unknown", from jumping with each further example.
+    """
+    guessed = _GUESSED_EXAMPLES * _GUESSED_SHARE * overall
+    return (squares + guessed) / (problem.freedom + _GUESSED_EXAMPLES)
 
 
 def _units_of_novelty(problem: Problem) -> tuple[Array, float]:
-    """Returns `Centres.scale`, and a new example's expected squared distance from its class.
-
-    Of few examples, the spread within the classes is mostly a guess. That keeps novelty, and so
-    the threshold of "unknown", from jumping with each further one.
-    """
+    """Returns `Centres.scale`, and a new example's expected squared distance from its class."""
     sums, freedom = problem.sums, problem.freedom
     overall = np.where(sums.varies, sums.scatter.diagonal, 0) / sums.weight
-    squares = (freedom + 1) * problem.variances - overall
-    within = (squares + _GUESSED_EXAMPLES * _GUESSED_SHARE * overall) / (
-        freedom + _GUESSED_EXAMPLES
-    )
+    within = _partly_guessed((freedom + 1) * problem.variances - overall, overall, problem)
     scale = np.where(sums.varies, (within + overall / 10) * sums.varies.sum(), np.inf) ** -0.5
     return scale, float(within @ scale**2) * (2 - freedom / problem.sizes.count)
 
