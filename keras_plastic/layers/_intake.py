@@ -11,6 +11,9 @@ from keras_plastic._base.checks import import_optional
 from keras_plastic._base.types import Array, Shape, Tensor
 from keras_plastic._keras.internals import all_layers
 
+PADDING_MULTIPLE = 8
+"""A pretrained encoder's tokenizer pads each batch to a multiple of this."""
+
 
 @keras.saving.register_keras_serializable(package="keras_plastic")
 class Intake(keras.Layer):
@@ -21,6 +24,9 @@ class Intake(keras.Layer):
         interpolation: How images are resized, "bilinear" or "bicubic".
         side: The height and width of the images that the network sees, after any crop.
         tokenizer: For text, the content of a tokenizer.json that truncates and pads.
+        squeezes: Whether an oblong image is squeezed into a square. Otherwise it is cropped.
+        revision: The commit on Hugging Face that the model's files came from.
+        digest: The SHA-256 of the publisher's file of weights.
     """
 
     def __init__(
@@ -29,6 +35,10 @@ class Intake(keras.Layer):
         interpolation: str = "bilinear",
         side: int | None = None,
         tokenizer: str | None = None,
+        *,
+        squeezes: bool = False,
+        revision: str | None = None,
+        digest: str | None = None,
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
@@ -36,6 +46,9 @@ class Intake(keras.Layer):
         self.interpolation = interpolation
         self.side = side
         self.tokenizer = tokenizer
+        self.squeezes = squeezes
+        self.revision = revision
+        self.digest = digest
 
     def call(self, inputs: Tensor) -> Tensor:
         return inputs
@@ -53,6 +66,9 @@ class Intake(keras.Layer):
             "interpolation": self.interpolation,
             "side": self.side,
             "tokenizer": self.tokenizer,
+            "squeezes": self.squeezes,
+            "revision": self.revision,
+            "digest": self.digest,
         }
 
 
