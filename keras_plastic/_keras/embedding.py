@@ -2,7 +2,7 @@
 
 import functools
 import math
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import keras
@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike
 
 from keras_plastic._base import example_arrays, pixel_ranges
 from keras_plastic._base.types import Array, Shape
+from keras_plastic._keras import inference
 from keras_plastic._keras.devices import has_accelerator
 from keras_plastic._keras.inputs import takes_whole_numbers
 from keras_plastic._keras.models import input_dtype
@@ -30,7 +31,11 @@ _LARGEST_BATCH = 256
 _DEFAULT_BATCH = 32
 _PRETRAINED_BATCH_ON_CPU = 8
 _MOST_EAGER_BATCHES = 2
-"""Compiling is worth its time only for more batches than this."""
+"""Compiling a deep prior is worth its time only for more batches than this."""
+_TOKENS_ON_CPU = 2**10
+_TOKENS_ON_ACCELERATOR = 2**14
+"""The most tokens in a batch of texts, with its padding."""
+_SHORTEST_COMPILED_TEXT = 16
 
 
 def checked_inputs(
@@ -72,25 +77,31 @@ def _in_shape(x: Array, shape: Shape, name: str) -> Array:
 def embeddings(encoder: keras.Model, x: Array, *, raw_pixels: bool = False) -> Iterator[Array]:
     """Yield the encoder's outputs as flat float32 rows, batch by batch.
 
-    uint8 is scaled to [0, 1], unless `raw_pixels`. The zoo's encoders are compiled if there are
-    many batches. Others are called eagerly, since not all can be traced.
+    uint8 is scaled to [0, 1], unless `raw_pixels`. A pretrained encoder is compiled once, and a
+    deep prior for each pass of many batches. Others are called eagerly: not all can be traced.
     """
     batch_size = _batch_size(encoder)
     dtype = input_dtype(encoder)
-    if x.dtype == np.uint8 and "int" not in dtype and takes_whole_numbers(encoder, x.shape[1:]):
+    is_pretrained = has_kept_program(encoder)
+    may_take_integers = x.dtype == np.uint8 and "int" not in dtype and not is_pretrained
+    if may_take_integers and takes_whole_numbers(encoder, x.shape[1:]):
         dtype = "int32"
-    if len(x) > _MOST_EAGER_BATCHES * batch_size and _can_compile(encoder, dtype):
-        compile_for = _compile if encoder.name == PRIOR_NAME else _compile_cached
-        encode = compile_for(encoder, (batch_size, *x.shape[1:]))
+    is_long_pass = len(x) > _MOST_EAGER_BATCHES * batch_size
+    is_prior = encoder.name == PRIOR_NAME and dtype == "float32"
+    encode: inference.Program
+    if is_pretrained:
+        encode = functools.partial(_run_kept_program, encoder)
+        padded_size = 1
+    elif is_prior and is_long_pass and inference.can_compile():
+        encode = inference.compiled(encoder, (batch_size, *x.shape[1:]), dtype)
         padded_size = batch_size  # the program takes one shape
     else:
-        encode = functools.partial(encoder, training=False)
+        encode = functools.partial(inference.call_eagerly, encoder)
         padded_size = _SMALLEST_BATCH
     for start in range(0, len(x), batch_size):
         batch = x[start : start + batch_size]
         count = len(batch)
-        if count < padded_size:
-            batch = np.resize(batch, (padded_size, *batch.shape[1:]))
+        batch = _with_rows(batch, max(count, padded_size))
         outputs = encode(_as_encoder_input(batch, dtype, raw_pixels))
         rows = _only_output(outputs).reshape(len(batch), -1)[:count]
         is_finite = np.isfinite(rows).all(axis=1)
@@ -99,6 +110,60 @@ def embeddings(encoder: keras.Model, x: Array, *, raw_pixels: bool = False) -> I
                 f"The encoder gave NaN or infinity for example {start + is_finite.argmin()}."
             )
         yield rows
+
+
+def has_kept_program(encoder: keras.Model) -> bool:
+    """Return whether it is one of the zoo's pretrained encoders, which always run compiled."""
+    has_graph = bool(getattr(encoder, "inputs", None))
+    return encoder.name == PRETRAINED_NAME and has_graph and inference.can_compile()
+
+
+def text_embeddings(encoder: keras.Model, ids: Array, *, pad_id: int, longest: int) -> Array:
+    """Return a pretrained encoder's outputs for texts, which run in batches of like length.
+
+    Args:
+        encoder: One that `has_kept_program`.
+        ids: The tokens of each text, and then `pad_id`.
+        pad_id: The encoder masks it.
+        longest: The most tokens that the encoder takes.
+    """
+    lengths = ids.shape[1] - np.argmax(ids[:, ::-1] != pad_id, axis=1)
+    order = np.argsort(-lengths, kind="stable")
+    most_tokens = _TOKENS_ON_ACCELERATOR if has_accelerator() else _TOKENS_ON_CPU
+    parts = []
+    start = 0
+    while start < len(ids):
+        own_length = length = int(lengths[order[start]])
+        if inference.compiles_each_shape():
+            length = max(own_length, min(_usual_length(own_length), longest))
+        rows = order[start : start + max(1, most_tokens // _next_power_of_two(length))]
+        batch = np.full((len(rows), length), pad_id, np.int32)
+        batch[:, :own_length] = ids[rows, :own_length]
+        parts.append(_run_kept_program(encoder, batch))
+        start += len(rows)
+    return np.concatenate(parts)[np.argsort(order)]
+
+
+def _usual_length(length: int) -> int:
+    """Round up to 16, 24, 32, 48, 64, 96 and so on, so that few lengths are compiled."""
+    power = _next_power_of_two(length)
+    return max(_SHORTEST_COMPILED_TEXT, 3 * power // 4 if length <= 3 * power // 4 else power)
+
+
+def _next_power_of_two(number: int) -> int:
+    return 1 << (number - 1).bit_length()
+
+
+def _run_kept_program(encoder: keras.Model, batch: Array) -> Array:
+    count = len(batch)
+    if inference.compiles_each_shape():
+        batch = _with_rows(batch, _next_power_of_two(count))
+    return _only_output(inference.kept_program(encoder)(batch))[:count]
+
+
+def _with_rows(batch: Array, count: int) -> Array:
+    """Return the batch, with examples repeated until it has `count`."""
+    return batch if count == len(batch) else np.resize(batch, (count, *batch.shape[1:]))
 
 
 def stacked(batches: Iterable[Array], count: int, before: Array | None = None) -> Array:
@@ -140,14 +205,14 @@ def _only_output(outputs: Any) -> Array:
     tensors = keras.tree.flatten(outputs)
     if len(tensors) != 1:
         raise ValueError(f"An encoder must have one output, and this has {len(tensors)}.")
-    output: Array = keras.ops.convert_to_numpy(keras.ops.cast(tensors[0], "float32"))
-    return output
+    output: Array = keras.ops.convert_to_numpy(tensors[0])
+    return output.astype(np.float32, copy=False)
 
 
 def _batch_size(encoder: keras.Model) -> int:
     """Choose as many examples as keep the largest feature map small."""
-    if encoder.name == PRETRAINED_NAME and not has_accelerator():
-        return _PRETRAINED_BATCH_ON_CPU
+    if encoder.name == PRETRAINED_NAME:
+        return _DEFAULT_BATCH if has_accelerator() else _PRETRAINED_BATCH_ON_CPU
     largest_map = _largest_feature_map(encoder)
     if largest_map is None:
         return _DEFAULT_BATCH
@@ -170,47 +235,3 @@ def _largest_feature_map(encoder: keras.Model) -> int | None:
                 return None
             sizes.append(math.prod(output.shape[1:]))
     return max(sizes, default=None)
-
-
-def _can_compile(encoder: keras.Model, dtype: str) -> bool:
-    return (
-        encoder.name in (PRIOR_NAME, PRETRAINED_NAME)
-        and dtype == "float32"
-        and keras.backend.backend() in ("tensorflow", "jax")
-    )
-
-
-def _compile(encoder: keras.Model, shape: Shape) -> Callable[[Array], Any]:
-    """Compile the encoder's inference for batches of `shape`."""
-    if keras.backend.backend() == "jax":
-        return _compile_on_jax(encoder)
-    return _compile_on_tensorflow(encoder, shape)
-
-
-_compile_cached = functools.lru_cache(maxsize=1)(_compile)
-"""A pretrained network takes seconds to trace, and photos arrive in many small parts."""
-
-
-def _compile_on_jax(encoder: keras.Model) -> Callable[[Array], Any]:
-    import jax
-
-    trainable = encoder.trainable_variables
-    non_trainable = encoder.non_trainable_variables
-    program = jax.jit(lambda values, x: encoder.stateless_call(*values, x, training=False)[0])
-
-    def encode(batch: Array) -> Any:
-        values = [[variable.value for variable in group] for group in (trainable, non_trainable)]
-        return program(values, batch)
-
-    return encode
-
-
-def _compile_on_tensorflow(encoder: keras.Model, shape: Shape) -> Callable[[Array], Any]:
-    import tensorflow as tf
-
-    # On a CPU, TensorFlow's graphs are faster than XLA's, and ready ten times sooner.
-    function = tf.function(
-        lambda x: encoder(x, training=False), autograph=False, jit_compile=has_accelerator()
-    )
-    graph = function.get_concrete_function(tf.TensorSpec(shape))  # or it would warn of retracing
-    return lambda batch: graph(tf.constant(batch, "float32"))

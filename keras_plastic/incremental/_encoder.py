@@ -2,7 +2,7 @@
 
 import contextlib
 import dataclasses
-import hashlib
+import functools
 import warnings
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -15,19 +15,30 @@ from keras_plastic._base import checks, pixel_ranges
 from keras_plastic._base.example_arrays import finite_examples
 from keras_plastic._base.seeds import generator
 from keras_plastic._base.types import Array, Shape, Tensor
-from keras_plastic._keras.embedding import PRIOR_NAME, checked_inputs, embeddings
+from keras_plastic._keras.checksums import weights_checksum
+from keras_plastic._keras.embedding import (
+    PRIOR_NAME,
+    checked_inputs,
+    embeddings,
+    has_kept_program,
+    text_embeddings,
+)
+from keras_plastic._keras.inference import call_eagerly, lock_of
 from keras_plastic._keras.inputs import InputProfile, input_profile
 from keras_plastic._keras.models import input_dtype
 from keras_plastic.data import Account
 from keras_plastic.data.internal import ImageForm, PixelRange, Schema, encodable, extents, listed
 from keras_plastic.incremental._encoder_models import MOST_UNPOOLED, pooled, without_its_classes
+from keras_plastic.incremental._image_arrays import checked_images, resized_parts
 from keras_plastic.incremental._sums import MOST_FEATURES
-from keras_plastic.layers.internal import intake_of, token_ids
+from keras_plastic.layers.internal import Intake, intake_of, pad_id_and_max_length, token_ids
 
 _TEXTS_AT_ONCE = 64
 _SORTED_AT_ONCE = 2048
 _ROWS_AT_ONCE = 1024
 _PROBE_SIDE = 64
+_PROBE_TEXTS = ("A text", "and Another one: déjà vu, 你好.", " ".join(map(str, range(600))))
+"""They show a tokenizer's prompt, its handling of case and accents, and where it cuts."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -75,11 +86,15 @@ class FrozenEncoder:
         shape = tuple(inputs[0].shape[1:]) if inputs else None
         return cls(without_its_classes(encoder), shape, input_range=input_range)
 
+    @functools.cached_property
+    def intake(self) -> Intake | None:
+        """What a pretrained encoder records: its name, revision, digest and kind of input."""
+        return intake_of(self.model) if self.model else None
+
     @property
     def source(self) -> str | None:
         """The name of a pretrained encoder."""
-        intake = self.model and intake_of(self.model)
-        return intake.source if intake else None
+        return self.intake.source if self.intake else None
 
     @property
     def is_table(self) -> bool:
@@ -90,8 +105,15 @@ class FrozenEncoder:
     def takes_text(self) -> bool:
         if self.model is None:
             return False
-        intake = intake_of(self.model)
-        return bool(intake and intake.tokenizer) or input_dtype(self.model) == "string"
+        return bool(self.intake and self.intake.tokenizer) or input_dtype(self.model) == "string"
+
+    @property
+    def _resizes_arrays(self) -> bool:
+        """Whether it is a pretrained encoder of images, which says how they are to be resized."""
+        match self.shape:
+            case (int(), int(), 3):
+                return self.intake is not None
+        return False
 
     @property
     def takes_rows(self) -> bool:
@@ -129,6 +151,8 @@ class FrozenEncoder:
         if self.model is None:  # in float32, a timestamp's mean would swamp its spread
             rows: Array = _as_exact_floats(x)
             return rows.reshape(checked_inputs(rows, self.shape, split, any_range=True).shape)
+        if self._resizes_arrays:
+            return checked_images(x, split)
         inputs = checked_inputs(x, self.shape, split, any_range=True)
         if "int" not in input_dtype(self.model):
             inputs = self._in_range(inputs, split)
@@ -190,11 +214,10 @@ class FrozenEncoder:
 
     def _front(self, x: Array) -> InputProfile:
         assert self.model
-        return (
-            InputProfile()
-            if self.model.name == PRIOR_NAME
-            else input_profile(self.model, x.shape[1:])
-        )
+        if self.model.name == PRIOR_NAME:
+            return InputProfile()
+        with lock_of(self.model):
+            return input_profile(self.model, x.shape[1:])
 
     def image_form(self, paths: Sequence[Path], pixel_range: Any, account: Account) -> ImageForm:
         """Returns what to decode files to.
@@ -202,11 +225,13 @@ class FrozenEncoder:
         The learned range of pixels holds unless one is given.
         """
         pixels = PixelRange(pixel_range) if pixel_range else self.pixels
-        intake = intake_of(self.model) if self.model else None
+        return self._form(pixels.decided(extents(paths), account))
+
+    def _form(self, pixels: PixelRange) -> ImageForm:
         return ImageForm(
             shape=_image_shape(self.shape),
-            pixels=pixels.decided(extents(paths), account),
-            interpolation=intake.interpolation if intake else "bilinear",
+            pixels=pixels,
+            interpolation=self.intake.interpolation if self.intake else "bilinear",
         )
 
     def with_pixels(self, pixels: PixelRange, had_photos: bool) -> Self:
@@ -228,8 +253,9 @@ class FrozenEncoder:
             self.checked_weights()
             return encoder
         shape = first.shape[1:] if self.shape is None else self.shape
-        if pool and self.model and not self.takes_text:
-            smaller = pooled(self.model, first.shape[1:])
+        if pool and self.model and not (self.takes_text or self._resizes_arrays):
+            with lock_of(self.model):
+                smaller = pooled(self.model, first.shape[1:])
             if smaller:
                 encoder = dataclasses.replace(encoder, model=smaller)
                 shape = first.shape[1:]
@@ -263,52 +289,73 @@ class FrozenEncoder:
         if self.model is None:
             for part in _parts(x.reshape(len(x), -1), _ROWS_AT_ONCE):
                 yield self.schema.encode(part) if self.schema else part
-        elif x.dtype != object:
+        elif x.dtype == object:
+            yield from map(self._of_texts, _parts(x, _SORTED_AT_ONCE))
+        elif self._resizes_arrays:
+            for images in resized_parts(x, self._form(self.pixels)):
+                yield from embeddings(self.model, images)
+        else:
             input_range = self.input_range or (None if self.features else self._range_for(x))
             yield from embeddings(self.model, x, raw_pixels=input_range == "raw")
-        else:
-            for texts in _parts(x, _SORTED_AT_ONCE):
-                order = np.argsort(list(map(len, texts)), kind="stable")  # for less padding
-                parts = [self._of_texts(part) for part in _parts(texts[order], _TEXTS_AT_ONCE)]
-                yield np.concatenate(parts)[np.argsort(order)]
 
     def _of_texts(self, texts: Array) -> Array:
         assert self.model
-        intake = intake_of(self.model)
-        if intake and intake.tokenizer:
-            inputs = token_ids(intake.tokenizer, texts.tolist())
-        else:
-            inputs = keras.ops.convert_to_tensor(texts.reshape(-1, *self.shape or ()), "string")
-        z: Array = keras.ops.convert_to_numpy(self.model(inputs, training=False))
-        return z.astype(np.float32).reshape(len(texts), -1)
+        tokenizer = self.intake.tokenizer if self.intake else None
+        if tokenizer and has_kept_program(self.model):
+            pad_id, longest = pad_id_and_max_length(tokenizer)
+            ids = token_ids(tokenizer, texts.tolist())
+            return text_embeddings(self.model, ids, pad_id=pad_id, longest=longest)
+        order = np.argsort(list(map(len, texts)), kind="stable")  # for less padding
+        parts = []
+        for part in _parts(texts[order], _TEXTS_AT_ONCE):
+            if tokenizer:
+                inputs = token_ids(tokenizer, part.tolist())
+            else:
+                inputs = keras.ops.convert_to_tensor(part.reshape(-1, *self.shape or ()), "string")
+            z = keras.ops.convert_to_numpy(call_eagerly(self.model, inputs))
+            parts.append(z.astype(np.float32).reshape(len(part), -1))
+        return np.concatenate(parts)[np.argsort(order)]
 
     def checked_weights(self) -> str:
         """Returns the checksum of the model's weights, which must not have changed."""
-        digest = hashlib.sha256()
-        weights = self.model.get_weights() if self.model else []
-        for weight in weights:
-            digest.update(weight.tobytes())
-        if self.checksum not in ("", digest.hexdigest()):
+        checksum = weights_checksum(self.model)
+        if self.checksum not in ("", checksum):
             raise ValueError(
                 "The encoder's weights have changed since the head learned from it. Restore "
                 "them, or start a new classifier."
             )
-        return digest.hexdigest()
+        return checksum
 
     def has_encoder_of(self, other: "FrozenEncoder") -> bool:
-        """Equal weights are not enough: two priors may differ only in their pooling."""
-        if self.checked_weights() != other.checked_weights() or self.takes_text != other.takes_text:
+        """Whether both make the same features.
+
+        Equal weights are not enough: two priors may differ only in their pooling.
+        """
+        if not self._has_weights_of(other) or self.takes_text != other.takes_text:
             return False
         if self.model is None and other.model is None:
             return True
         if self.takes_text:
-            probe = np.array(["A text", "and Another one."], object)
+            probe = np.array(_PROBE_TEXTS, object)
         else:
             shape = [side or _PROBE_SIDE for side in self.shape or ()]
+            if self._resizes_arrays and other._resizes_arrays:  # an oblong shows how they resize
+                shape = [_PROBE_SIDE, 2 * _PROBE_SIDE, 3]
             probe = generator(0, "probe").randint(0, 256, (2, *shape)).astype("uint8")
         ours = next(self._outputs(probe))
         theirs = next(other._outputs(probe))
-        return theirs.shape == ours.shape and np.allclose(theirs, ours, rtol=1e-3, atol=1e-5)
+        if theirs.shape != ours.shape:
+            return False
+        return np.allclose(theirs, ours, rtol=1e-3, atol=1e-5 * max(1, np.abs(ours).max()))
+
+    def _has_weights_of(self, other: "FrozenEncoder") -> bool:
+        have_one_checksum = self.checked_weights() == other.checked_weights()
+        if not (self.intake and other.intake):
+            return have_one_checksum
+        if bool(self.intake.digest) != bool(other.intake.digest):
+            # One stored without a digest has its weights in other layers, so only a probe can tell.
+            return True
+        return have_one_checksum and self.intake.digest == other.intake.digest
 
     def symbols(self) -> tuple[str, Tensor, Tensor]:
         """Returns a name for new layers, a Keras input, and its flat embedding."""
@@ -317,7 +364,7 @@ class FrozenEncoder:
             [keras.Input(shape), keras.layers.Identity(dtype="float32")], name="features"
         )
         inputs = keras.Input(shape, dtype=input_dtype(model))
-        (z,) = keras.tree.flatten(model(inputs, training=False))
+        (z,) = keras.tree.flatten(call_eagerly(model, inputs))
         flat = keras.layers.Reshape((self.features,), name=f"{model.name}_flat", dtype="float32")
         return model.name, inputs, flat(z)
 

@@ -1,6 +1,7 @@
 """The first layer of a pretrained encoder, and the tokenizer that it stores."""
 
 import functools
+import json
 from collections.abc import Sequence
 from typing import Any
 
@@ -8,11 +9,11 @@ import keras
 import numpy as np
 
 from keras_plastic._base.checks import import_optional
+from keras_plastic._base.text import error_summary
 from keras_plastic._base.types import Array, Shape, Tensor
 from keras_plastic._keras.internals import all_layers
 
-PADDING_MULTIPLE = 8
-"""A pretrained encoder's tokenizer pads each batch to a multiple of this."""
+_KEPT_TOKENIZERS = 8
 
 
 @keras.saving.register_keras_serializable(package="keras_plastic")
@@ -79,13 +80,26 @@ def intake_of(model: keras.Model) -> Intake | None:
 
 def token_ids(tokenizer: str, texts: Sequence[str]) -> Array:
     """Return a row of ids for each text. `tokenizer` is the JSON that an `Intake` stores."""
-    encodings = _load_tokenizer(tokenizer).encode_batch(list(texts))
+    encodings = _kept_tokenizer(tokenizer).encode_batch(list(texts))
     return np.array([encoding.ids for encoding in encodings], np.int32)
 
 
-@functools.lru_cache(maxsize=2)
-def _load_tokenizer(description: str) -> Any:
+@functools.lru_cache(maxsize=_KEPT_TOKENIZERS)
+def pad_id_and_max_length(tokenizer: str) -> tuple[int, int]:
+    """Return how the tokenizer of a pretrained encoder pads texts, and where it cuts them."""
+    settings = json.loads(tokenizer)
+    return settings["padding"]["pad_id"], settings["truncation"]["max_length"]
+
+
+def load_tokenizer(description: str) -> Any:
+    """Return a new tokenizer of the library `tokenizers`, from the content of a tokenizer.json."""
     tokenizers = import_optional("tokenizers", extra="pretrained", purpose="A text encoder")
-    tokenizer = tokenizers.Tokenizer.from_str(description)
-    # From version 1 on, a tokenizer is compiled. Transformers still installs an earlier one.
-    return tokenizer.compile() if hasattr(tokenizer, "compile") else tokenizer
+    try:
+        tokenizer = tokenizers.Tokenizer.from_str(description)
+        # From version 1 on, a tokenizer is compiled. Transformers still installs an earlier one.
+        return tokenizer.compile() if hasattr(tokenizer, "compile") else tokenizer
+    except Exception as error:  # the library raises this very class
+        raise ValueError(f"The tokenizer.json cannot be used: {error_summary(error)}") from None
+
+
+_kept_tokenizer = functools.lru_cache(maxsize=_KEPT_TOKENIZERS)(load_tokenizer)

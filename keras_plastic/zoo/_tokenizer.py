@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from keras_plastic._base import checks
-from keras_plastic.layers.internal import PADDING_MULTIPLE, token_ids
+from keras_plastic.layers.internal import load_tokenizer
 from keras_plastic.zoo._settings import Settings
 from keras_plastic.zoo._text_steps import TextSteps
 
@@ -70,12 +70,14 @@ def read_tokenizer(folder: Path, config: Settings, steps: TextSteps, limit: int)
     tokenizer["padding"] = {
         "strategy": "BatchLongest",
         "direction": "Right",
-        "pad_to_multiple_of": PADDING_MULTIPLE,
+        "pad_to_multiple_of": 8,
         "pad_id": pad_id,
         "pad_type_id": 0,
         "pad_token": pad_token,
     }
-    return Tokenizer(json.dumps(tokenizer), pad_id=pad_id, prompt_end=len(opening))
+    description = json.dumps(tokenizer)
+    load_tokenizer(description)  # a damaged one is refused before the weights are downloaded
+    return Tokenizer(description, pad_id=pad_id, prompt_end=len(opening))
 
 
 def _stated(folder: Path, config: Settings, file: Settings) -> Settings:
@@ -194,11 +196,11 @@ def _prompt_tokens(
     tokenizer: dict[str, Any], prompt: str, opening: Tokens, closing: Tokens
 ) -> Tokens:
     """Returns the prompt's tokens, which must be the same whatever text follows."""
-    description = json.dumps(tokenizer)
+    loaded = load_tokenizer(json.dumps(tokenizer))
 
     def own_ids(text: str) -> list[int]:
-        ids: list[int] = token_ids(description, [text])[0].tolist()
-        return ids[len(opening) : -len(closing)]
+        (encoding,) = loaded.encode_batch([text])
+        return list(encoding.ids)[len(opening) : -len(closing)]
 
     ids = own_ids(prompt.rstrip())
     if any(own_ids(prompt + text) != ids + own_ids(text) for text in _PROMPT_PROBES):
