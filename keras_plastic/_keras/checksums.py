@@ -31,7 +31,7 @@ def weights_checksum(model: keras.Model | None) -> str:
         return last.checksum
     digest = hashlib.sha256()
     for tensor in tensors:
-        digest.update(_as_array(tensor).reshape(-1).view(np.uint8))
+        digest.update(_as_array(tensor).reshape(-1).view(np.uint8).data)
     _hashed[model] = _Hashed(tensors, digest.hexdigest())
     return digest.hexdigest()
 
@@ -52,7 +52,8 @@ def _is_same(old: Any, new: Any) -> bool:
         return keras.backend.backend() == "jax" and old is new
     if has_accelerator():  # its memory has no address to compare
         return bool(keras.ops.all(old == new))
-    return _as_array(old).ctypes.data == _as_array(new).ctypes.data
+    old_array, new_array = _as_array(old), _as_array(new)  # two live copies differ in address
+    return old_array.ctypes.data == new_array.ctypes.data
 
 
 def _as_array(tensor: Any) -> Array:

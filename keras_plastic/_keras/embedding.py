@@ -93,7 +93,7 @@ def embeddings(encoder: keras.Model, x: Array, *, raw_pixels: bool = False) -> I
         encode = functools.partial(_run_kept_program, encoder)
         padded_size = 1
     elif is_prior and is_long_pass and inference.can_compile():
-        encode = inference.compiled(encoder, (batch_size, *x.shape[1:]), dtype)
+        encode = inference.compiled(encoder, (batch_size, *x.shape[1:]))
         padded_size = batch_size  # the program takes one shape
     else:
         encode = functools.partial(inference.call_eagerly, encoder)
