@@ -7,15 +7,20 @@ import keras
 
 from keras_plastic._base import checks
 from keras_plastic._keras.models import read_model
-from keras_plastic.data.internal import ReadOptions, lists_images
+from keras_plastic.data.internal import ReadOptions, holds_texts, lists_images
 from keras_plastic.incremental import ExactHead, IncrementalClassifier
 from keras_plastic.incremental.internal import FrozenEncoder, is_classifier, state_of
-from keras_plastic.layers.internal import intake_of
 from keras_plastic.zoo import deep_prior, encoder
 from keras_plastic.zoo.internal import NAMED, application_names, is_pretrained
 
-_DEFAULT_ENCODER = "photos_2"
-_PUBLISHED = "facebook/dinov2-small", "sentence-transformers/all-MiniLM-L6-v2"
+_FOR_PHOTOS = "facebook/dinov2-small"
+_FOR_TEXTS = "sentence-transformers/all-MiniLM-L6-v2"
+_WITHOUT_DOWNLOAD = {
+    _FOR_PHOTOS: "The deep prior `--encoder photos_2` needs neither a network nor the extra "
+    "`pretrained`, but is far less accurate on natural photos.",
+    _FOR_TEXTS: "Text needs a pretrained encoder, and `--encoder FOLDER` takes one without a "
+    "network. The deep prior that needs neither that nor the extra, photos_2, is only for photos.",
+}
 _USUAL_SIDE = 224
 
 
@@ -25,13 +30,33 @@ def created(
     sources: list[Path],
     options: ReadOptions,
     *,
-    weighted: bool,
+    balanced: bool,
+    weight_column: str | None = None,
 ) -> IncrementalClassifier:
-    """Returns a new classifier. With no `name`, tables that list no image hold features."""
-    if name is None:
-        has_photos = any(lists_images(source, options) for source in sources)
-        name = _DEFAULT_ENCODER if has_photos else "none"
-    return IncrementalClassifier(_encoder(name, side), head=ExactHead(balanced=not weighted))
+    """Returns a new classifier. With no `name`, its encoder is the default for these sources."""
+    missing = [source for source in sources if not os.path.exists(source)]
+    if missing:  # before an encoder is downloaded for it
+        raise FileNotFoundError(f"There is no file or folder {missing[0]}.")
+    if name is not None:
+        model = _encoder(name, side)
+    elif any(lists_images(source, options) for source in sources):
+        model = _default_encoder(_FOR_PHOTOS, side)
+    elif any(holds_texts(source, options, weight_column) for source in sources):
+        model = _default_encoder(_FOR_TEXTS, side)
+    else:
+        model = _encoder("none", side)
+    return IncrementalClassifier(model, head=ExactHead(balanced=True) if balanced else ExactHead())
+
+
+def _default_encoder(name: str, side: int | None) -> keras.Model | None:
+    """Returns that pretrained encoder. If it cannot be had, the error says what can."""
+    try:
+        return _encoder(name, side)
+    except (OSError, ImportError) as error:
+        kind = ImportError if isinstance(error, ImportError) else OSError
+        raise kind(
+            f"The default encoder, {name}, cannot be loaded. {error}\n{_WITHOUT_DOWNLOAD[name]}"
+        ) from error
 
 
 def opened(path: Path, name: str | None, side: int | None) -> IncrementalClassifier:
@@ -47,11 +72,14 @@ def opened(path: Path, name: str | None, side: int | None) -> IncrementalClassif
 
 def _described(stored: FrozenEncoder, name: str | None, side: int | None) -> bool:
     """Whether the flags describe the stored encoder."""
-    intake = intake_of(stored.model) if stored.model else None
-    if intake and stored.source:
-        has_that_side = side in (None, intake.side)
-        if name is not None and stored.source in (name, Path(name).name):
-            return has_that_side  # by name, so that it needs no network
+    if stored.intake:
+        has_that_side = side in (None, stored.intake.side)
+        # A name stands for the revision that is stored, so it needs no network. A folder may have
+        # changed, or share its name with another, so its model is compared.
+        if name is not None and Path(name).expanduser().is_dir():
+            side = stored.intake.side  # --image-size need not be repeated
+        elif name == stored.source:
+            return has_that_side
     else:
         has_that_side = side is None or (stored.shape or ())[:2] == (side, side)
     return has_that_side and (name is None or _is_same(stored, name, side))
@@ -61,6 +89,8 @@ def _is_same(stored: FrozenEncoder, name: str, side: int | None) -> bool:
     named = FrozenEncoder.of(_encoder(name, side))
     if named.model is None or stored.model is None:
         return named.model is stored.model
+    if named.intake and stored.intake:
+        return stored.has_encoder_of(named)
     if named.shape != stored.shape or stored.model.name == f"{named.model.name}_pooled":
         return named.checked_weights() == stored.checksum  # --image-size need not be repeated
     return stored.has_encoder_of(named)
@@ -82,7 +112,7 @@ def _encoder(name: str, side: int | None) -> keras.Model | None:
                 f"There is no encoder {name!r}. Give a name on Hugging Face with its owner, such "
                 "as facebook/dinov2-small; one of keras.applications; a deep prior "
                 f"({', '.join(NAMED)}); a folder or a .keras file; or none."
-                + checks.suggestion(name, [*NAMED, *application_names(), *_PUBLISHED])
+                + checks.suggestion(name, [*NAMED, *application_names(), _FOR_PHOTOS, _FOR_TEXTS])
             )
         model = deep_prior(name)
         return deep_prior(name, input_shape=(side, side, model.input_shape[3])) if side else model

@@ -37,8 +37,9 @@ _TEXTS_AT_ONCE = 64
 _SORTED_AT_ONCE = 2048
 _ROWS_AT_ONCE = 1024
 _PROBE_SIDE = 64
-_PROBE_TEXTS = ("A text", "and Another one: déjà vu, 你好.", " ".join(map(str, range(600))))
-"""They show a tokenizer's prompt, its handling of case and accents, and where it cuts."""
+_PROBE_TEXTS = ("A text", "and Another one: déjà vu, 你好.")
+_LONG_PROBE_TEXT = " ".join(str(number) for number in range(600))
+"""It shows where a pretrained encoder cuts a text."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -232,6 +233,7 @@ class FrozenEncoder:
             shape=_image_shape(self.shape),
             pixels=pixels,
             interpolation=self.intake.interpolation if self.intake else "bilinear",
+            squeezes=self.intake is not None and self.intake.squeezes,
         )
 
     def with_pixels(self, pixels: PixelRange, had_photos: bool) -> Self:
@@ -336,7 +338,8 @@ class FrozenEncoder:
         if self.model is None and other.model is None:
             return True
         if self.takes_text:
-            probe = np.array(_PROBE_TEXTS, object)
+            long_texts = [_LONG_PROBE_TEXT] if self.intake and other.intake else []
+            probe = np.array([*_PROBE_TEXTS, *long_texts], object)
         else:
             shape = [side or _PROBE_SIDE for side in self.shape or ()]
             if self._resizes_arrays and other._resizes_arrays:  # an oblong shows how they resize

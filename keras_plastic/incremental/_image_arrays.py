@@ -42,4 +42,9 @@ def resized_parts(images: Array, form: ImageForm) -> Iterator[Array]:
         part = images[start : start + _RESIZED_AT_ONCE]
         if part.dtype != np.uint8:
             part = np.rint(255 * part.clip(0, 1)).astype(np.uint8)
-        yield np.stack([resize(image, form.shape, form.interpolation) for image in part])
+        yield np.stack(
+            [
+                resize(image, form.shape, form.interpolation, squeezes=form.squeezes)
+                for image in part
+            ]
+        )

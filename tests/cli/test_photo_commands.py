@@ -148,6 +148,7 @@ def test_a_failed_write_loses_nothing_and_the_next_keeps_link_and_mode(monkeypat
         ("learn n.keras pets --encoder absent.keras", "no file absent.keras"),
         ("learn n.keras pets --encoder pets/cat/0-0.png", "not a .keras file"),
         ("learn n.keras pets --encoder=", "architecture"),
+        ("learn n.keras absent", "no file or folder absent"),
         ("learn absent/n.keras pets", "no folder absent"),
         ("predict pets m.keras", "no file pets. It is a folder"),
         ("export . out.keras", "It is a folder"),
