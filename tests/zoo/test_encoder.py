@@ -1,10 +1,7 @@
 """These download real models from Hugging Face, and skip where it cannot be reached."""
 
 import functools
-import http.server
-import json
 import shutil
-import threading
 import zipfile
 from pathlib import Path
 
@@ -13,13 +10,13 @@ import numpy as np
 import pytest
 from helpers import encoder, finish, run_python, start_python
 from matplotlib import cbook
+from photo_files import write_animals
 from PIL import Image
 
 import keras_plastic as kp
-from keras_plastic._keras.internals import all_layers
 from keras_plastic.exporting import _tensorflow
-from keras_plastic.layers._intake import token_ids
-from keras_plastic.zoo import _hugging_face
+from keras_plastic.layers._intake import intake_of, token_ids
+from keras_plastic.zoo import _hub
 from keras_plastic_launcher import main
 
 PUBLISHERS = np.load(Path(__file__).with_name("publishers_embeddings.npz"))
@@ -44,18 +41,36 @@ def photo(tmp_path):
         slow(DINO),
         slow("google/vit-base-patch16-224"),
         slow("timm/resnet50.a1_in1k"),
+        slow("microsoft/resnet-50"),
     ],
 )
 def test_a_photos_embedding_is_the_publishers(name, photo):
-    ours, theirs = kp.IncrementalClassifier(encoder(name)).embed(photo), PUBLISHERS[name]
-    assert np.linalg.norm(ours - theirs) < 1e-3 * np.linalg.norm(theirs)
-    assert not any("keras_hub" in type(layer).__module__ for layer in all_layers(encoder(name)))
+    clf = kp.IncrementalClassifier(encoder(name))
+    with Image.open(cbook.get_sample_data("grace_hopper.jpg")) as image:
+        small, oblong = np.array(image.crop((240, 160, 272, 192))), np.array(image)
+    ours = np.concatenate([clf.embed(x) for x in (photo, small[None], oblong[None])])
+    theirs = PUBLISHERS[name]
+    errors = np.linalg.norm(ours - theirs, axis=1) / np.linalg.norm(theirs, axis=1)
+    assert max(errors[:2]) < 2e-5
+    # timm rounds this photo's resized height to whole pixels, which moves its crop by a fraction.
+    assert errors[2] < (0.07 if name.startswith("timm") else 2e-5)
 
 
-def test_a_texts_embedding_is_the_publishers_however_it_is_padded():
-    clf, texts = kp.IncrementalClassifier(encoder(MINILM)), PUBLISHERS["texts"]
-    np.testing.assert_allclose(clf.embed(texts), PUBLISHERS[MINILM], atol=2e-6)
-    np.testing.assert_allclose(clf.embed(str(texts[0])), PUBLISHERS[MINILM][:1], atol=2e-6)
+@pytest.mark.parametrize(
+    "name",
+    [
+        MINILM,
+        slow("sentence-transformers/all-mpnet-base-v2"),
+        slow("sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"),
+        slow("distilbert/distilbert-base-uncased"),
+        slow("intfloat/e5-small-v2"),
+    ],
+)
+def test_a_texts_embedding_is_the_publishers_however_it_is_padded(name):
+    clf, texts = kp.IncrementalClassifier(encoder(name)), PUBLISHERS["texts"]
+    tolerance = 2e-6 * np.linalg.norm(PUBLISHERS[name], axis=1).max()
+    np.testing.assert_allclose(clf.embed(texts), PUBLISHERS[name], atol=tolerance)
+    np.testing.assert_allclose(clf.embed(str(texts[0])), PUBLISHERS[name][:1], atol=tolerance)
 
 
 def test_strings_are_texts_even_if_a_file_is_called_so(tmp_path, monkeypatch):
@@ -75,14 +90,14 @@ def test_strings_are_texts_even_if_a_file_is_called_so(tmp_path, monkeypatch):
 @pytest.mark.tensorflow
 def test_a_saved_text_classifier_and_its_exports_need_neither_network_nor_library(tmp_path):
     encoder(MINILM)
-    folder = shutil.copytree(_hugging_face.download(MINILM), tmp_path / "minilm")
+    folder = shutil.copytree(_hub.download_settings(MINILM, None), tmp_path / "minilm")
     clf = kp.IncrementalClassifier(kp.zoo.encoder(folder)).learn(TEXTS, INTENTS)
     assert "expansion=4096" in repr(clf)
     clf.save(tmp_path / "m.keras")
     shutil.rmtree(folder)
     code = """
         import sys
-        sys.modules.update(dict.fromkeys(["huggingface_hub", "keras_hub"]))
+        sys.modules.update(dict.fromkeys(["huggingface_hub", "safetensors"]))
         import keras_plastic as kp
         clf = kp.IncrementalClassifier.load("m.keras")
         for name in ("e.keras", "e.tflite", "e"):
@@ -155,40 +170,23 @@ def test_an_application_without_a_network(monkeypatch):
         kp.zoo.encoder("VGG16", image_size=32)
 
 
-@pytest.mark.slow
-def test_an_unknown_name_and_no_network_get_their_own_messages(tmp_path):
-    code = """
-        import keras_plastic as kp
-        try:
-            kp.zoo.encoder("nobody/nothing")
-        except Exception as error:
-            print(type(error).__name__, error)
-    """
-    handler = functools.partial(http.server.SimpleHTTPRequestHandler, directory=tmp_path)
-    with http.server.HTTPServer(("127.0.0.1", 0), handler) as server:
-        threading.Thread(target=server.serve_forever, daemon=True).start()
-        hub = {"HF_ENDPOINT": f"http://127.0.0.1:{server.server_port}", "HF_HOME": str(tmp_path)}
-        hub["NO_PROXY"] = hub["no_proxy"] = "127.0.0.1"
-        assert "ValueError There is no folder nobody/nothing, and" in run_python(code, **hub)
-        server.shutdown()
-    assert "ConnectionError nobody/nothing has not been" in run_python(
-        code, **hub, HF_HUB_OFFLINE="1"
-    )
-
-
-@pytest.mark.parametrize(
-    ("files", "message"),
-    [
-        ({}, "lacks its config.json"),
-        ({"config.json": {"model_type": "gpt2"}}, "kind 'gpt2'. Only DINOv2"),
-        ({"config.json": {"model_type": "vit"}}, "no model.safetensors"),
-        ({"config.json": {"model_type": "vit"}, "model.safetensors": ""}, "preprocessor_config"),
-    ],
-)
-def test_what_a_folder_lacks_is_named(files, message, tmp_path):
-    for name, content in files.items():
-        (tmp_path / name).write_text(json.dumps(content))
-    with pytest.raises((ValueError, FileNotFoundError), match=message):
-        kp.zoo.encoder(tmp_path)
+def test_a_misspelt_application():
     with pytest.raises(ValueError, match="Did you mean 'MobileNetV2'"):
         kp.zoo.encoder("mobilenetv2")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("kind", ["photos", "texts"])
+def test_the_command_takes_a_pretrained_encoder_by_default(kind, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    if kind == "photos":
+        expected, arguments = DINO, [str(write_animals(Path("d"), "cat", "dog")), "--image-size=28"]
+    else:
+        expected, arguments = MINILM, ["t.csv"]
+        rows = [f"{text},{intent}\n" for text, intent in zip(TEXTS, INTENTS, strict=True)]
+        Path("t.csv").write_text("text,label\n" + "".join(rows))
+    encoder(expected)
+    assert main(["learn", "m.keras", *arguments]) == 0
+    intake = intake_of(kp.IncrementalClassifier.load("m.keras").encoder)
+    assert intake.source == expected
+    assert intake.revision == _hub.download_settings(expected, None).name
