@@ -152,10 +152,10 @@ def test_a_large_file_is_loaded_without_a_copy_of_it_in_memory(tmp_path, monkeyp
     tracemalloc.start()
     try:
         model = models.read_model(tmp_path / "m.keras")
-        _, peak = tracemalloc.get_traced_memory()
+        kept, peak = tracemalloc.get_traced_memory()
     finally:
         tracemalloc.stop()
-    assert peak < size / 2
+    assert peak - kept < size / 2  # JAX keeps the arrays that were read as its weights
     assert model.count_params() == 16 * 513 * 512
 
 
