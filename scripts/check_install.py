@@ -93,7 +93,7 @@ class Sandbox:
             if not (self.folder / figure).is_file():
                 raise RuntimeError(f"{figure} was not written.")
         self.run(python, "-c", WRITE_PHOTOS)
-        self.run(command, "learn", "shop.keras", "old")
+        self.run(command, "learn", "shop.keras", "old", "--encoder", "photos_2")
         self.run(command, "learn", "shop.keras", "new")
         answers = self.run(command, "predict", "shop.keras", "new/boot", "--json", capture=True)
         if {row["class"] for row in json.loads(answers)} != {"boot"}:

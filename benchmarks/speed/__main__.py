@@ -135,9 +135,7 @@ def _classifier_and_photo(folder: Path, *, small: bool) -> tuple[str, str]:
         photo.parent.mkdir(parents=True, exist_ok=True)
         PIL.Image.fromarray(image[..., 0]).save(photo)
     model = str(folder / "classifier.keras")
-    learn = ["learn", model, str(folder / "photos")]
-    if small:
-        learn += ["--encoder", "lenet"]
+    learn = ["learn", model, str(folder / "photos"), "--encoder", "lenet" if small else "photos_2"]
     launcher = str(keras_plastic_launcher.__file__)
     subprocess.run([sys.executable, launcher, *learn], capture_output=True, check=True)
     return model, str(photo)

@@ -10,7 +10,6 @@ from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
 import keras
-from keras.src import backend
 from keras.src.backend.common import global_state, masking
 from keras.src.initializers.random_initializers import compute_fans
 from keras.src.models.functional import Functional as Functional
@@ -125,12 +124,6 @@ def with_mask_of(source: Tensor, x: Tensor) -> Tensor:
     """Give `x` the mask of `source` and return it, so that its loss leaves out the same padding."""
     masking.set_keras_mask(x, masking.get_keras_mask(source))
     return x
-
-
-def restore_mask_functions() -> None:
-    """Put two functions back where they were before Keras 3.16, for KerasHub 0.32 to import."""
-    for name in ("get_keras_mask", "set_keras_mask"):
-        vars(backend).setdefault(name, getattr(masking, name))
 
 
 # Graphs

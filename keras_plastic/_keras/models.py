@@ -1,6 +1,7 @@
 """Checks and questions about a Keras model, and reading one from its file."""
 
 import contextlib
+import tempfile
 import zipfile
 import zlib
 from collections.abc import Iterator
@@ -14,6 +15,9 @@ from keras_plastic._base import checks
 from keras_plastic._base.text import error_summary
 from keras_plastic._base.types import Tensor
 from keras_plastic._keras.internals import all_layers
+
+_LARGE_FILE = 2**25
+_KERAS_ENTRIES = ("config.json", "metadata.json", "model.weights.h5", "assets/")
 
 
 def check_model(model: object) -> None:
@@ -116,9 +120,28 @@ def read_model(
     """
     check_intact(path)
     try:
-        return keras.saving.load_model(path, compile=compile, **options)
+        with _unpacked_if_large(path) as source:
+            return keras.saving.load_model(source, compile=compile, **options)
     except (TypeError, ValueError, KeyError) as error:
         raise ValueError(f"Keras cannot load {path}: {error_summary(error)}{remedy}") from error
+
+
+@contextlib.contextmanager
+def _unpacked_if_large(path: Path) -> Iterator[Path]:
+    """Yield what Keras is to load: a temporary folder, or if there is no room, the file itself.
+
+    From a folder it reads one weight at a time. From a file it first reads them all, twice over.
+    """
+    with contextlib.ExitStack() as cleanup:
+        source = path
+        with zipfile.ZipFile(path) as archive, contextlib.suppress(OSError):
+            entries = [e for e in archive.infolist() if e.filename.startswith(_KERAS_ENTRIES)]
+            # What is compressed, which Keras never writes, is left to its checks of the size.
+            if _LARGE_FILE < sum(entry.file_size for entry in entries) <= path.stat().st_size:
+                folder = cleanup.enter_context(tempfile.TemporaryDirectory())
+                archive.extractall(folder, entries)
+                source = Path(folder)
+        yield source
 
 
 def check_intact(path: Path) -> None:

@@ -10,11 +10,6 @@ from ._changing import add_model, alone_with
 from ._printing import say, say_notes, say_table
 from ._reading_flags import add_example_flags, as_paths, column, reading_options
 
-_GAIN = (
-    "The default encoder is a random network. From 500 CIFAR-10 photos it scores 57%, and "
-    "`--encoder facebook/dinov2-small` scores 95%."
-)
-
 
 def add_arguments(parser: argparse.ArgumentParser, arguments: list[str]) -> None:
     add_model(parser, "it is created if it is not there")
@@ -30,7 +25,8 @@ def add_arguments(parser: argparse.ArgumentParser, arguments: list[str]) -> None
         "--encoder",
         help="for a new classifier: a pretrained model's name or folder, such as "
         "facebook/dinov2-small; a .keras model that takes images scaled to [0, 1]; a deep prior; "
-        "or none, for a table (default: photos_2, or none)",
+        "or none, for a table (default: facebook/dinov2-small for photos, "
+        "sentence-transformers/all-MiniLM-L6-v2 for a column of text, and otherwise none)",
     )
     parser.add_argument(
         "--image-size",
@@ -64,11 +60,14 @@ def execute(options: argparse.Namespace) -> int:
     model, sources = Path(options.model).expanduser(), as_paths(options.folders)
     read_options = ReadOptions(**reading_options(options))
     with alone_with(model, dry_run=options.dry_run) as path:
-        is_new = not path.exists()
-        if is_new:
-            weighted = bool(options.weight_column)
+        if not path.exists():
             clf = _encoder_flags.created(
-                options.encoder, options.image_size, sources, read_options, weighted=weighted
+                options.encoder,
+                options.image_size,
+                sources,
+                read_options,
+                balanced=not options.weight_column,
+                weight_column=options.weight_column,
             )
         else:
             clf = _encoder_flags.opened(model, options.encoder, options.image_size)
@@ -94,8 +93,6 @@ def execute(options: argparse.Namespace) -> int:
         say(f"It is calibrated {state.calibration}.")
     if len(clf.classes) == 1 and not clf.multi_label:
         say(f"Until it has a second class, it takes every {noun} for this one.")
-    if is_new and options.encoder is None and examples.are_image_files:
-        say_notes([_GAIN])
     return 0
 
 

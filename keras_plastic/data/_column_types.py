@@ -118,6 +118,31 @@ class ColumnReader:
             return Column(name, kind, date_order=order)
         return Column(name, kind)
 
+    def holds_free_text(self, place: int) -> bool:
+        """Whether the column has no asked type, and is text that is no ID and no category."""
+        is_text = place not in self._asked_kinds and self._table.headings[place]
+        if not is_text or _kind_of(self._table.columns[place]) != "category":
+            return False
+        try:
+            self._kind_unless_an_id(place, "category")
+        except NotAFeatureError as error:
+            return not error.is_certain and self._has_words(place)
+        return False
+
+    def _has_words(self, place: int) -> bool:
+        """Codes and serial numbers differ as texts do, but have no spaces."""
+        cells = _sample(self._table.columns[place]).texts()
+        is_headed_text = words(self._table.headings[place]) == ["text"]
+        return is_headed_text or any(" " in cell.strip() or not cell.isascii() for cell in cells)
+
+    def is_an_id(self, place: int) -> bool:
+        """Whether the column surely names or numbers the rows."""
+        try:
+            self._kind_unless_an_id(place, "category")
+        except NotAFeatureError as error:
+            return error.is_certain
+        return False
+
     @functools.cached_property
     def _asked_kinds(self) -> dict[int | None, str]:
         return {self._table.find(name): kind for name, kind in self._options.column_types.items()}

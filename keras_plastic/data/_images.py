@@ -43,11 +43,12 @@ class UnreadableImageError(ValueError):
 
 
 class ImageForm(NamedTuple):
-    """What image files are decoded to."""
+    """What image files are decoded to. One of other proportions is cropped, unless `squeezes`."""
 
     shape: tuple[int, int, int]
     pixels: PixelRange = PixelRange()
     interpolation: str = "bilinear"
+    squeezes: bool = False
 
 
 @dataclasses.dataclass(frozen=True)
@@ -176,12 +177,19 @@ def extents(paths: Iterable[Path]) -> Iterator[Extent | None]:
                 yield extent_of(image)
 
 
-def resize(pixels: Array, shape: tuple[int, int, int], interpolation: str = "bilinear") -> Array:
+def resize(
+    pixels: Array,
+    shape: tuple[int, int, int],
+    interpolation: str = "bilinear",
+    *,
+    squeezes: bool = False,
+) -> Array:
     """Returns an array of (height, width, channels) pixels as uint8, at `shape`."""
     if pixels.shape == shape and pixels.dtype == np.uint8:
         return pixels
     image = Image.fromarray(pixels[..., 0] if pixels.shape[2] == 1 else pixels)
-    return _fitted(image, kind_of(image), ImageForm(shape, interpolation=interpolation))
+    form = ImageForm(shape, interpolation=interpolation, squeezes=squeezes)
+    return _fitted(image, kind_of(image), form)
 
 
 def _fitted(image: Image.Image, kind: str, form: ImageForm) -> Array:
@@ -194,5 +202,6 @@ def _fitted(image: Image.Image, kind: str, form: ImageForm) -> Array:
         image = Image.alpha_composite(paper, image.convert("RGBA"))
     image = image.convert("L" if channels == 1 else "RGB")
     if image.size != (width, height):
-        image = ImageOps.fit(image, (width, height), Image.Resampling[form.interpolation.upper()])
+        fit = Image.Image.resize if form.squeezes else ImageOps.fit
+        image = fit(image, (width, height), Image.Resampling[form.interpolation.upper()])
     return np.asarray(image).reshape(form.shape)

@@ -470,7 +470,9 @@ class _Reader:
 
     def _texts(self, table: Table, places: list[int]) -> Array:
         if len(places) > 1 and not self._options.columns:
-            places = [place for place in places if heading_key(table.headings[place]) == "text"]
+            reader = ColumnReader(table, places, self._options, None, numbers_only=False)
+            headed = [place for place in places if heading_key(table.headings[place]) == "text"]
+            places = headed or [place for place in places if not reader.is_an_id(place)]
         if len(places) != 1:
             raise ValueError(
                 f"Cannot tell which one column of {table.name} to learn from: "

@@ -24,6 +24,7 @@ from keras_plastic.data._npz import array_pairs, read_arrays
 from keras_plastic.data._options import ReadOptions, option
 from keras_plastic.data._reader import InputSpec, Purpose, lists_images, paths_in, read_examples
 from keras_plastic.data._schema import Schema
+from keras_plastic.data._text_tables import holds_texts
 
 __all__ = [
     "GAP_CODES",
@@ -46,6 +47,7 @@ __all__ = [
     "first_problem",
     "gap_code",
     "hash_of",
+    "holds_texts",
     "joined",
     "label_sets",
     "listed",

@@ -66,14 +66,18 @@ def _image_probes(interface: Interface, random: np.random.RandomState) -> Probes
     images = _random_images(random, _EXAMPLES, (height, width, channels))
     for_export = [images[:-_SMALLEST_BATCH], images[-_SMALLEST_BATCH:]]
     if interface.resized_to is not None:
-        for_export[1] = np.pad(for_export[1], [(0, 0), (0, 0), (_MARGIN, _MARGIN), (0, 0)])
+        margin = 0 if interface.squeezes else _MARGIN
+        for_export[1] = np.pad(for_export[1], [(0, 0), (0, 0), (margin, margin), (0, 0)])
         smaller = (height // 7 + 2, width // 7 + 2, channels)
         larger = (2 * height + 5, 3 * width, channels)
         for shape in (smaller, larger):
             batch = _random_images(random, _SMALLEST_BATCH, shape)
             for_export.append(batch)
             fitted = [
-                resize(image, (height, width, channels), interface.interpolation) for image in batch
+                resize(
+                    image, images.shape[1:], interface.interpolation, squeezes=interface.squeezes
+                )
+                for image in batch
             ]
             images = np.concatenate([images, fitted])
     if interface.dtype != "uint8":

@@ -36,6 +36,7 @@ class Interface:
         class_names: A name for each score.
         columns: The names of a table's features.
         interpolation: How images are resized: "bilinear" or "bicubic".
+        squeezes: Whether an image of other proportions is squeezed. Otherwise it is cropped.
         tokenizer: For text, the content of a tokenizer.json.
         inputs: If there are several, the type of each by its name. They are not preprocessed.
         outputs: If there are several, their names.
@@ -47,6 +48,7 @@ class Interface:
     class_names: list[Any] | None
     columns: list[str] | None
     interpolation: str
+    squeezes: bool
     tokenizer: str | None
     inputs: dict[str, InputType] | None
     outputs: list[str] | None
@@ -138,6 +140,7 @@ def interface_of(
         class_names=class_names,
         columns=columns,
         interpolation="bilinear" if intake is None else intake.interpolation,
+        squeezes=intake is not None and intake.squeezes,
         tokenizer=None if intake is None else intake.tokenizer,
         inputs=None if is_single else dict(zip(_input_names(model), types, strict=True)),
         outputs=None if len(model.outputs) == 1 else _names(model.output, model.output_names),

@@ -17,12 +17,12 @@ def preprocessed(inputs: Tensor, interface: Interface) -> Tensor:
         return inputs
     x = ops.cast(inputs, "float32")
     if interface.resized_to is not None:
-        x = _crop_and_resize(x, interface.resized_to, interface.interpolation)
+        x = _crop_and_resize(x, interface.resized_to, interface)
     return ops.cast(x, "uint8") if interface.dtype == "uint8" else x / 255
 
 
-def _crop_and_resize(x: Tensor, size: tuple[int, int], interpolation: str) -> Tensor:
-    """Resizes the largest central part of each image that has the proportions of `size`."""
+def _crop_and_resize(x: Tensor, size: tuple[int, int], interface: Interface) -> Tensor:
+    """Resizes each image if it is squeezed, or else its largest central part like `size`."""
     height, width = size
     rows = _count_along(x[0, :, :1, 0])
     columns = _count_along(x[0, 0, :, :1])
@@ -30,7 +30,9 @@ def _crop_and_resize(x: Tensor, size: tuple[int, int], interpolation: str) -> Te
     x = ops.transpose(x, [0, 3, 1, 2])
     # Each pass resizes the last axis, rounds as Pillow does, and swaps the two sides.
     for positions, side in ((columns, width), (rows, height)):
-        resized = ops.matmul(x, _resize_matrix(positions, side, scale, interpolation))
+        if interface.squeezes:
+            scale = ops.max(positions) / side
+        resized = ops.matmul(x, _resize_matrix(positions, side, scale, interface.interpolation))
         x = ops.transpose(ops.clip(ops.floor(resized + 0.5), 0, 255), [0, 1, 3, 2])
     return ops.transpose(x, [0, 2, 3, 1])
 

@@ -351,7 +351,7 @@ def test_the_commands_take_the_options_and_print_one_account(capsys):
         [keras.Input((4, 4, 1)), keras.layers.Flatten(), keras.layers.Dense(2)]
     )
     flags, line = ["--split", "holdout=test"], "The folders in d/holdout are the test classes."
-    for command in (["data", "d"], ["learn", "m.keras", "d", "--dry-run"]):
+    for command in (["data", "d"], ["learn", "m.keras", "d", "--dry-run", "--encoder=photos_2"]):
         assert main([*command, *flags]) == 0
         assert line in capsys.readouterr().err
     data, notes = read_data("d", model, None, None, {"splits": {"holdout": "test"}})

@@ -80,7 +80,7 @@ def test_changed_settings_count_from_the_next_call_or_are_refused():
 def test_the_package_imports_without_its_extras_and_names_them():
     code = """
         import sys
-        sys.modules.update(dict.fromkeys(["sklearn", "huggingface_hub", "keras_hub"]))
+        sys.modules.update(dict.fromkeys(["sklearn", "huggingface_hub"]))
         import keras_plastic as kp
         for use in (lambda: kp.sklearn, lambda: kp.zoo.encoder("facebook/dinov2-small")):
             try:
@@ -90,4 +90,5 @@ def test_the_package_imports_without_its_extras_and_names_them():
     """
     first, second = run_python(code).splitlines()
     assert first.endswith('pip install "scikit-learn>=1.6"')
-    assert 'needs huggingface_hub: pip install "huggingface-hub>=1" "keras-hub' in second
+    assert 'needs huggingface_hub: pip install "huggingface-hub>=1"' in second
+    assert '"safetensors>=0.5" "tokenizers' in second
