@@ -1,4 +1,4 @@
-"""Write a classifier or a model as plain Keras, SavedModel or TFLite, and check the result."""
+"""Write a classifier or a model as plain Keras, SavedModel, TFLite or ONNX, and check it."""
 
 import argparse
 import contextlib
@@ -11,7 +11,8 @@ from pathlib import Path
 from ._printing import say
 from ._reading_flags import add_unknown_flags, unknown_answer
 
-_ALL_FORMATS = ("model.keras", "saved_model", "model.tflite")
+_DEFAULT_OUTPUTS = ("model.keras", "saved_model", "model.tflite")
+_DEFAULT_INT8_OUTPUTS = ("model_int8.tflite",)
 
 
 def add_arguments(parser: argparse.ArgumentParser, arguments: list[str]) -> None:
@@ -20,8 +21,8 @@ def add_arguments(parser: argparse.ArgumentParser, arguments: list[str]) -> None
         "outputs",
         nargs="*",
         metavar="OUT",
-        help="NAME.keras, NAME.tflite, or a SavedModel's folder (default: all three, in "
-        "MODEL-export/)",
+        help="NAME.keras, NAME.tflite, NAME.onnx, or a SavedModel's folder (default: all but "
+        "ONNX, in MODEL-export/)",
     )
     parser.add_argument(
         "--class-names", nargs="+", metavar="NAME", help="for a model; a classifier has its own"
@@ -31,6 +32,12 @@ def add_arguments(parser: argparse.ArgumentParser, arguments: list[str]) -> None
         dest="preprocess",
         action="store_false",
         help="take what the model takes, not uint8 images of any size",
+    )
+    parser.add_argument("--int8", action="store_true", help="quantize a .tflite or .onnx file")
+    parser.add_argument(
+        "--examples",
+        metavar="PATH",
+        help="real inputs for --int8: a folder of images, a table of texts, or an .npz file",
     )
     parser.add_argument("--task", type=int, help="only for a classifier with a MultiHead")
     add_unknown_flags(parser)
@@ -42,12 +49,15 @@ def execute(options: argparse.Namespace) -> int:
     source = Path(options.model).expanduser()
     export = _exporter(source, options)
     folder = source.with_name(f"{source.stem}-export")
-    outputs = options.outputs or [folder / name for name in _ALL_FORMATS]
+    names = _DEFAULT_INT8_OUTPUTS if options.int8 else _DEFAULT_OUTPUTS
+    outputs = options.outputs or [folder / name for name in names]
     for output in outputs:
-        checked_destination(output)
+        checked_destination(output, int8=options.int8)
     for output in outputs:
         with _quietly():
-            difference = export(output, preprocess=options.preprocess)
+            difference = export(
+                output, preprocess=options.preprocess, int8=options.int8, examples=options.examples
+            )
         say(f"Wrote {output}. Its outputs are within {difference:.1g} of the original's.")
     return 0
 

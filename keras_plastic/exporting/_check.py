@@ -19,6 +19,9 @@ from keras_plastic.layers.internal import token_ids
 _TOLERANCE = 0.01
 _HALF_PRECISION_TOLERANCE = 0.1
 
+# For int8, the error's root mean square as a share of the outputs' own spread between examples.
+_INT8_TOLERANCE = 0.15
+
 _EXAMPLES = 6
 _SMALLEST_BATCH = 2
 """With oneDNN, TensorFlow can be very slow on a batch of one."""
@@ -27,6 +30,20 @@ _FREE_SIDE = 96
 _MARGIN = 4
 _WORDS_PER_VOCABULARY = 20
 _TEXTS = ("Hello", "Where is my parcel?", "Set an alarm for 7, and tell me if it will rain", "No.")
+_MORE_TEXTS = (
+    "I love it, and it works just as I had hoped",
+    "This is the worst service that I have ever had",
+    "How much money is left in my account?",
+    "Please cancel my order and send me a refund",
+    "The shares fell by 4% after the bank cut its forecast",
+    "They won the final in extra time",
+    "Book a table for two tomorrow evening",
+    "I forgot my password and cannot log in",
+    "The patient has had a fever since Monday",
+    "Which flights go from Lisbon to Oslo?",
+    "Parliament will vote on the new law next week",
+    "Thanks, goodbye",
+)
 
 
 class Probes(NamedTuple):
@@ -58,6 +75,20 @@ def probes_for(model: keras.Model, interface: Interface, rows: Array | None) -> 
     # Texts are padded to the longest of their batch, so the original gets the same batches.
     has_text = any(kind.dtype == "string" for kind in interface.signature.values())
     return Probes(for_original=batches if has_text else [x], for_export=batches)
+
+
+def int8_probes(interface: Interface, examples: list[Any] | None) -> Probes:
+    """Returns the inputs to check an int8 export on: the user's batches, or else some texts."""
+    if examples is None:
+        if not interface.tokenizer:
+            raise ValueError(
+                "An int8 export is calibrated and checked on real inputs. Pass about a hundred as "
+                "`examples` (--examples)."
+            )
+        examples = [token_ids(interface.tokenizer, texts) for texts in (_TEXTS, _MORE_TEXTS)]
+    if interface.preprocess and interface.dtype != "uint8":
+        return Probes(for_original=[scaled(x) for x in examples], for_export=examples)
+    return Probes(for_original=examples, for_export=examples)
 
 
 def _image_probes(interface: Interface, random: np.random.RandomState) -> Probes:
@@ -148,3 +179,30 @@ def checked_difference(
             )
         largest = max(largest, difference)
     return largest
+
+
+def checked_int8_difference(
+    actual: list[Array], expected: list[Array], *, destination: str | os.PathLike[str]
+) -> float:
+    """Returns an int8 export's largest difference from the original, or refuses the export.
+
+    Rounding moves single outputs far, near a boundary between classes. So the error is taken over
+    all examples, and compared with what tells the examples apart.
+    """
+    largest = 0.0
+    for output, original in zip(actual, expected, strict=True):
+        error = _root_mean_square(output - original)
+        spread = _root_mean_square(original - original.mean(axis=0))
+        if np.isnan(error) or error > _INT8_TOLERANCE * spread:
+            raise ValueError(
+                f"{destination} was not written. In int8 its outputs are off by {error:.3g} on "
+                f"average, where they differ by {spread:.3g} between examples, and "
+                f"{_INT8_TOLERANCE:.0%} of that is allowed. Export it in float, or pass "
+                "`examples` (--examples) that are as varied as its real inputs."
+            )
+        largest = max(largest, float(abs(output - original).max()))
+    return largest
+
+
+def _root_mean_square(x: Array) -> float:
+    return float(np.sqrt(np.mean(np.square(x, dtype=np.float64))))

@@ -67,6 +67,11 @@ class Interface:
         shape = self.shape if self.resized_to is None else (None, None, self.shape[2])
         return {INPUTS: InputType(shape, "uint8" if self.preprocess else self.dtype)}
 
+    @property
+    def output_names(self) -> list[str]:
+        """The name of each output of the export."""
+        return [SCORES] if self.outputs is None else self.outputs
+
     def pack_inputs(self, parts: Any) -> Any:
         """Returns what the export takes, given a part for each entry of `signature`."""
         return parts[0] if self.inputs is None else dict(zip(self.inputs, parts, strict=True))
@@ -76,7 +81,22 @@ class Interface:
         parts = keras.tree.flatten(outputs)
         return parts[0] if self.outputs is None else dict(zip(self.outputs, parts, strict=True))
 
-    def attachments(self) -> dict[str, str]:
+    def named_inputs(self, batch: Any) -> dict[str, Any]:
+        """Returns what the export takes, by the names of `signature`."""
+        return {INPUTS: batch} if self.inputs is None else dict(batch)
+
+    def without_rounded_padding(self) -> Self:
+        """Returns it with a tokenizer that pads only to a batch's longest text.
+
+        Rounding that length up saves Keras some compiling, and only slows other runtimes.
+        """
+        if not self.tokenizer:
+            return self
+        tokenizer = json.loads(self.tokenizer)
+        tokenizer["padding"]["pad_to_multiple_of"] = None
+        return dataclasses.replace(self, tokenizer=json.dumps(tokenizer))
+
+    def attachments(self, *, int8: bool = False) -> dict[str, str]:
         """Returns the text of export.json, and of any tokenizer, by their files' names."""
         metadata: dict[str, Any] = formats.stamp("export")
         if self.inputs is None:
@@ -89,6 +109,8 @@ class Interface:
         metadata["class_names"] = self.class_names
         if self.columns:
             metadata["columns"] = self.columns
+        if int8:
+            metadata["int8"] = True
         files = {METADATA_FILE: json.dumps(metadata, indent=2)}
         if self.tokenizer:
             files["tokenizer.json"] = self.tokenizer

@@ -9,7 +9,7 @@ import keras
 
 from keras_plastic._base import checks
 from keras_plastic._base.types import Tensor
-from keras_plastic.exporting._interface import SCORES, Interface
+from keras_plastic.exporting._interface import Interface
 
 
 def import_litert(name: str) -> Any:
@@ -32,7 +32,7 @@ def convert(model: keras.Model, interface: Interface) -> bytes:
     ir = import_litert("litert_converter.mlir.ir")
     passes = import_litert("litert_converter.mlir.passmanager")
     input_names = list(interface.signature)
-    output_names = [SCORES] if interface.outputs is None else interface.outputs
+    output_names = interface.output_names
     context = ir.Context()
     converter.prepare_mlir_context(context)
     with context, ir.Location.unknown():

@@ -1,6 +1,7 @@
-"""Export to SavedModel and TFLite, and running the results."""
+"""Writing the formats that need TensorFlow, which are all but .keras, and running the results."""
 
 import dataclasses
+import importlib
 import subprocess
 import sys
 import tempfile
@@ -15,7 +16,8 @@ import numpy as np
 from keras_plastic._base.hardware import child_environment
 from keras_plastic._base.text import error_summary
 from keras_plastic._base.types import Tensor
-from keras_plastic.exporting import _litert
+from keras_plastic.exporting import _litert, _onnx, _tf2onnx
+from keras_plastic.exporting._fusable import fusable
 from keras_plastic.exporting._interface import INPUTS, SCORES, Interface
 
 _CLASS_NAME = "class_name"
@@ -23,15 +25,17 @@ _CLASS_NAME = "class_name"
 
 
 def write(model: keras.Model, path: Path, interface: Interface) -> None:
-    """Writes a TFLite file if `path` ends in .tflite, and otherwise a SavedModel."""
+    """Writes a .tflite or .onnx file if `path` ends so, and otherwise a SavedModel."""
     if keras.backend.backend() != "tensorflow":
         _write_in_another_process(model, path, interface)
+    elif path.suffix == ".onnx":
+        _onnx.save_simplified(_tf2onnx.convert(fusable(model), interface), path)
     elif path.suffix != ".tflite":
         _write_saved_model(model, path, interface)
     elif _from_tf_lite("TFLiteConverter") is None:
         path.write_bytes(_litert.convert(model, interface))
     else:
-        path.write_bytes(_convert_with_tf_lite(model, interface))
+        path.write_bytes(_convert_with_tf_lite(fusable(model), interface))
 
 
 def _from_tf_lite(name: str) -> Any:
@@ -39,6 +43,13 @@ def _from_tf_lite(name: str) -> Any:
     import tensorflow as tf
 
     return getattr(getattr(tf, "lite", None), name, None)
+
+
+def lite_schema() -> Any:
+    """Returns the module with the classes of a .tflite file's parts."""
+    if _from_tf_lite("TFLiteConverter") is None:
+        return _litert.import_litert("ai_edge_litert.schema_py_generated")
+    return importlib.import_module("tensorflow.lite.python.schema_py_generated")
 
 
 def _convert_with_tf_lite(model: keras.Model, interface: Interface) -> bytes:
@@ -127,7 +138,8 @@ def write_from_folder(folder: str, path: str) -> None:
 def run(path: Path, batches: list[Any]) -> list[Any]:
     """Loads an export, and returns for each batch the scores, or several outputs by name."""
     named = [batch if isinstance(batch, dict) else {INPUTS: batch} for batch in batches]
-    results = _run_lite(path, named) if path.suffix == ".tflite" else _run_saved_model(path, named)
+    runner = {".tflite": _run_lite, ".onnx": _onnx.run}.get(path.suffix, _run_saved_model)
+    results = runner(path, named)
     return [
         outputs[SCORES] if set(outputs) - {_CLASS_NAME} == {SCORES} else outputs
         for outputs in results

@@ -193,7 +193,7 @@ def test_only_an_export_that_passes_its_check_replaces_the_last(name, tmp_path, 
     assert content() != before
 
 
-@pytest.mark.parametrize("name", ["m.keras", "link.keras", "pets", ".", "m.onnx"])
+@pytest.mark.parametrize("name", ["m.keras", "link.keras", "pets", ".", "m.pt"])
 def test_an_export_never_replaces_the_users_files(name, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     clf = kp.IncrementalClassifier(colour_encoder()).learn(write_animals(tmp_path / "pets", "cat"))
