@@ -42,7 +42,7 @@ PHOTOS_TO_TEST = 400
 
 @dataclasses.dataclass(frozen=True)
 class Contender:
-    """A loaded file. `run` takes a batch, and gives scores unless it is the publisher's."""
+    """A loaded file. `run` takes a batch, and gives scores unless it is only an encoder."""
 
     name: str
     path: Path
@@ -75,6 +75,13 @@ def exports_of(clf: kp.IncrementalClassifier, folder: Path, examples: Any) -> It
             is_int8 = kind == "int8"
             clf.export(path, int8=is_int8, examples=examples if is_int8 else None)
             yield Contender(f"{runtime}, {kind}", path, runner_for(path))
+
+
+def our_encoder(encoder: Any, folder: Path) -> Contender:
+    """The encoder without a head, which shows what the head costs."""
+    path = folder / "encoder.onnx"
+    kp.export(encoder, path, int8=True)
+    return Contender("Our encoder alone, ONNX, int8", path, runner_for(path), gives_scores=False)
 
 
 def publishers_model() -> Contender:
@@ -129,9 +136,11 @@ def print_table(
 
 def measure_texts(source: Path, folder: Path) -> None:
     data = json.loads(source.read_text("utf-8"))
-    clf = kp.IncrementalClassifier(kp.zoo.encoder(MINILM))
+    encoder = kp.zoo.encoder(MINILM)
+    clf = kp.IncrementalClassifier(encoder)
     clf.learn([text for text, _ in data["train"]], [label for _, label in data["train"]])
-    contenders = [*exports_of(clf, folder, examples=None), publishers_model()]
+    contenders = [*exports_of(clf, folder, examples=None)]
+    contenders += [our_encoder(encoder, folder), publishers_model()]
     tokenizer = zipfile.ZipFile(folder / "int8.tflite").read("tokenizer.json").decode()
     test = sorted(data["test"], key=lambda pair: len(pair[0]))  # for less padding
     texts = [text for text, _ in test]

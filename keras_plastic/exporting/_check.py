@@ -21,6 +21,9 @@ _HALF_PRECISION_TOLERANCE = 0.1
 
 # For int8, the error's root mean square as a share of the outputs' own spread between examples.
 _INT8_TOLERANCE = 0.15
+_INT8_OFF_TOPIC_TOLERANCE = 0.3
+"""On texts that fit none of a classifier's classes, the same file's error is about three times
+that on real ones."""
 
 _EXAMPLES = 6
 _SMALLEST_BATCH = 2
@@ -182,22 +185,28 @@ def checked_difference(
 
 
 def checked_int8_difference(
-    actual: list[Array], expected: list[Array], *, destination: str | os.PathLike[str]
+    actual: list[Array],
+    expected: list[Array],
+    *,
+    are_real: bool,
+    destination: str | os.PathLike[str],
 ) -> float:
     """Returns an int8 export's largest difference from the original, or refuses the export.
 
     Rounding moves single outputs far, near a boundary between classes. So the error is taken over
-    all examples, and compared with what tells the examples apart.
+    all examples, and compared with what tells the examples apart. Those `are_real` if they are the
+    user's.
     """
+    tolerance = _INT8_TOLERANCE if are_real else _INT8_OFF_TOPIC_TOLERANCE
     largest = 0.0
     for output, original in zip(actual, expected, strict=True):
         error = _root_mean_square(output - original)
         spread = _root_mean_square(original - original.mean(axis=0))
-        if np.isnan(error) or error > _INT8_TOLERANCE * spread:
+        if np.isnan(error) or error > tolerance * spread:
             raise ValueError(
                 f"{destination} was not written. In int8 its outputs are off by {error:.3g} on "
                 f"average, where they differ by {spread:.3g} between examples, and "
-                f"{_INT8_TOLERANCE:.0%} of that is allowed. Export it in float, or pass "
+                f"{tolerance:.0%} of that is allowed. Export it in float, or pass "
                 "`examples` (--examples) that are as varied as its real inputs."
             )
         largest = max(largest, float(abs(output - original).max()))

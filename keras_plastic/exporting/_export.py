@@ -141,10 +141,10 @@ def export_checked(
     probes = probes_for(model, interface, rows)
     expected = _expected_outputs(original, probes)
     choice = Int8Choice.of(model, interface)
-    real_probes = None
+    rounding_probes = None
     if int8 and choice.takes_any_of(model):
         batches = None if examples is None else example_batches(examples, interface)
-        real_probes = int8_probes(interface, batches)
+        rounding_probes = int8_probes(interface, batches)
     exported = _exported_model(model, interface)
 
     with _destination.replacing(path) as temporary:
@@ -153,12 +153,14 @@ def export_checked(
             actual = _write_and_run(exported, temporary, interface, probes.for_export)
         difference = checked_difference(actual, expected, model=model, destination=destination)
         is_quantized = False
-        if real_probes is not None:
+        if rounding_probes is not None:
             with _naming_in_errors(destination):
-                is_quantized = _quantize(temporary, choice, interface, real_probes.for_export)
-                actual = join_outputs(_tensorflow.run(temporary, real_probes.for_export))
-            expected = _expected_outputs(original, real_probes)
-            difference = checked_int8_difference(actual, expected, destination=destination)
+                is_quantized = _quantize(temporary, choice, interface, rounding_probes.for_export)
+                actual = join_outputs(_tensorflow.run(temporary, rounding_probes.for_export))
+            expected = _expected_outputs(original, rounding_probes)
+            difference = checked_int8_difference(
+                actual, expected, are_real=examples is not None, destination=destination
+            )
         _destination.attach(temporary, interface.attachments(int8=is_quantized))
     if int8 and not is_quantized:
         warnings.warn(

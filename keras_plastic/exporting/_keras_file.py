@@ -23,7 +23,7 @@ def run(model: keras.Model, path: Path, batches: list[Any]) -> list[Any]:
     if our_classes:
         raise ValueError(
             f"{min(our_classes)} is used inside a custom layer or a subclassed model, where it "
-            "cannot be replaced by plain Keras. Export to SavedModel or TFLite."
+            "cannot be replaced by plain Keras. Export to SavedModel, TFLite or ONNX."
         )
     custom = {
         keras.saving.get_registered_name(type(layer)): type(layer)
@@ -34,7 +34,7 @@ def run(model: keras.Model, path: Path, batches: list[Any]) -> list[Any]:
     if custom:
         warnings.warn(
             f"The .keras file needs the code of {', '.join(sorted(custom))} wherever it is loaded. "
-            "SavedModel and TFLite do not.",
+            "The other formats do not.",
             stacklevel=5,  # the caller of `export`
         )
     outputs = [loaded(as_keras_input(batch)) for batch in batches]
