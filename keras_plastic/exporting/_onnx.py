@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from keras_plastic._base import checks
+from keras_plastic._base.types import Array
 from keras_plastic.exporting._interface import Interface
 
 _ONLY_FATAL_LOGS = 4
@@ -93,6 +94,17 @@ def run(path: Path, batches: list[dict[str, Any]]) -> list[dict[str, Any]]:
     session = _session(str(path), import_onnx("onnxruntime").SessionOptions())
     names = [output.name for output in session.get_outputs()]
     return [dict(zip(names, session.run(names, batch), strict=True)) for batch in batches]
+
+
+def inner_values(proto: Any, names: list[str], batch: dict[str, Any]) -> dict[str, Array]:
+    """Runs a graph on a batch, and returns the values of these tensors inside it."""
+    outputs = proto.graph.output
+    count = len(outputs)
+    outputs.extend(import_onnx("onnx").ValueInfoProto(name=name) for name in names)
+    serialized = proto.SerializeToString()
+    del outputs[count:]
+    session = _session(serialized, import_onnx("onnxruntime").SessionOptions())
+    return dict(zip(names, session.run(names, batch), strict=True))
 
 
 def _session(model: str | bytes, options: Any, **settings: Any) -> Any:

@@ -8,21 +8,26 @@ import logging
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
+from keras_plastic._base.types import Array
 from keras_plastic.exporting._int8 import Int8Choice, rounded
-from keras_plastic.exporting._onnx import import_onnx, quiet_logs
+from keras_plastic.exporting._onnx import import_onnx, inner_values, quiet_logs
 
 _BETWEEN_CONVOLUTIONS = ("Add", "Relu", "Clip", "MaxPool", "Pad", "Conv")
 """What can work on a convolution's int8 output, so that the next needs no conversion."""
 _LARGEST = 64
 """Weights get 7 bits. With 8, sums overflow on x86 processors without VNNI, so a file that passed
 its check on one machine could be wrong on another."""
+_MOST_INPUT_ERROR = 0.25
+"""A product stays in float if rounding would change a typical row of its input by this share."""
 
 
 def quantize(path: Path, choice: Int8Choice, calibration: list[dict[str, Any]]) -> bool:
     """Replaces the file by its quantized form, and returns whether it had anything to quantize."""
     proto = import_onnx("onnx").load(path)
     convolutions = _convolution_nodes(proto.graph, choice)
-    products = [node.name for node in _product_nodes(proto.graph, choice)]
+    products = _without_outliers(proto, _product_nodes(proto.graph, choice), calibration[0])
     tools = import_onnx("onnxruntime.quantization")
     weights = {"weight_type": tools.QuantType.QInt8, "per_channel": True, "reduce_range": True}
     with quiet_logs(logging.getLogger()):
@@ -37,7 +42,8 @@ def quantize(path: Path, choice: Int8Choice, calibration: list[dict[str, Any]]) 
                 **weights,
             )
         if products:
-            tools.quantize_dynamic(path, path, nodes_to_quantize=products, **weights)
+            names = [node.name for node in products]
+            tools.quantize_dynamic(path, path, nodes_to_quantize=names, **weights)
     return bool(convolutions or products)
 
 
@@ -64,6 +70,23 @@ def _product_nodes(graph: Any, choice: Int8Choice) -> list[Any]:
         for node in graph.node
         if node.op_type in place_of_matrix and node.input[place_of_matrix[node.op_type]] in matrices
     ]
+
+
+def _without_outliers(proto: Any, nodes: list[Any], batch: dict[str, Any]) -> list[Any]:
+    """Leaves out the products whose inputs have a few huge values, as some of MPNet's do.
+
+    All rows share one range, so the others would lose their precision.
+    """
+    names = sorted({node.input[0] for node in nodes if node.op_type == "MatMul"})
+    values = inner_values(proto, names, batch) if names else {}
+    spoiled = {name for name, x in values.items() if _is_spoiled_by_rounding(x)}
+    return [node for node in nodes if node.input[0] not in spoiled]
+
+
+def _is_spoiled_by_rounding(x: Array) -> bool:
+    step = (max(x.max(), 0) - min(x.min(), 0)) / 255
+    typical_size = np.median(np.sqrt(np.mean(np.square(x), axis=-1)))
+    return bool(step / np.sqrt(12) > _MOST_INPUT_ERROR * typical_size)  # a uniform error's size
 
 
 def _convolution_nodes(graph: Any, choice: Int8Choice) -> list[Any]:

@@ -116,6 +116,17 @@ def test_a_model_that_int8_ruins_is_refused_and_the_last_export_stays(name, tmp_
     assert list(tmp_path.iterdir()) == [path]
 
 
+def test_a_product_that_reads_one_huge_token_stays_in_float(tmp_path):
+    tokens = keras.Input((5, 3))
+    first_is_huge = np.float32([1000, 1, 1, 1, 1])[:, None]
+    x = keras.layers.Dense(72)(keras.layers.Dense(64)(tokens) * first_is_huge)
+    model, path = keras.Model(tokens, keras.layers.Dense(80)(x[:, 1:])), tmp_path / "m.onnx"
+    x = np.random.default_rng(0).standard_normal((32, 5, 3), "float32")
+    kp.export(model, path, int8=True, examples=x[:16])
+    assert int8_shapes(path) == [(72, 80)]
+    assert relative_error(_tensorflow.run(path, [x[16:]])[0], numpy(model(x[16:]))) < 0.05
+
+
 @both_formats
 def test_a_tables_head_stays_in_float(name, tmp_path):
     x, y = clusters(300, features=100, classes=50, noise=3)
