@@ -61,7 +61,9 @@ def _chosen(count: int) -> Array:
 
 
 def _in_batches(x: Array) -> list[Array]:
-    return np.array_split(x, max(2, len(x) // _BATCH_SIZE))
+    """Deals the rows out, so that each batch has some of every class of sorted examples."""
+    count = max(2, len(x) // _BATCH_SIZE)
+    return [np.ascontiguousarray(x[first::count]) for first in range(count)]
 
 
 def _read(source: Any, spec: InputSpec) -> Array:

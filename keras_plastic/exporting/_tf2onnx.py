@@ -53,7 +53,7 @@ def convert(model: keras.Model, interface: Interface) -> Any:
                 function,
                 specs,
                 opset=_OPSET,
-                custom_op_handlers={"Erfc": (_convert_erfc, [])},
+                custom_op_handlers={"Erfc": (_convert_erfc, []), "SelectV2": (_convert_where, [])},
             )
         except Exception as error:
             raise ValueError(f"tf2onnx cannot convert it: {error_summary(error)}") from error
@@ -91,6 +91,18 @@ def _drop_needless_padding(graph: Any) -> None:
         is_pooling = node.op_type in ("MaxPool", "AveragePool")
         if is_pooling and "auto_pad" in attributes and max(attributes["kernel_shape"].ints) == 1:
             attributes["auto_pad"].s = b"VALID"
+
+
+def _convert_where(graph: Any, node: Any, name: str, arguments: Any) -> None:
+    """A handler for `where`. tf2onnx's own multiplies by 0, which lets an unchosen NaN through."""
+    if graph.get_dtype(node.output[0]) != import_onnx("onnx").TensorProto.BOOL:
+        node.type = "Where"
+        return
+    condition, chosen, other = node.input  # ONNX Runtime has no Where for truth values
+    first = graph.make_node("And", [condition, chosen])
+    second = graph.make_node("And", [graph.make_node("Not", [condition]).output[0], other])
+    node.type = "Or"
+    graph.replace_inputs(node, [first.output[0], second.output[0]])
 
 
 def _convert_erfc(graph: Any, node: Any, name: str, arguments: Any) -> None:

@@ -121,6 +121,16 @@ def test_a_keras_mask_reaches_attention_and_a_recurrent_layer(tmp_path):
     np.testing.assert_allclose(found, numpy(model(padded[:, :2])), atol=1e-5)
 
 
+def test_where_ignores_the_branch_that_it_does_not_choose(tmp_path):
+    x, ops = keras.Input((4,)), keras.ops
+    is_chosen = ops.where(x > 2, x > 5, x > 0)
+    y = ops.where(is_chosen, ops.log(x), ops.power(ops.sigmoid(x), 1.5))
+    kp.export(keras.Model(x, y), tmp_path / "m.onnx")
+    (found,) = run(tmp_path / "m.onnx", inputs=np.float32([[-1, 1, 3, 6]]))["scores"]
+    expected = [(1 + np.e) ** -1.5, 0, (1 + np.exp(-3)) ** -1.5, np.log(6)]
+    np.testing.assert_allclose(found, expected, atol=1e-5)
+
+
 def test_a_normalization_and_a_grouped_convolution(tmp_path):
     normalization = keras.layers.Normalization(mean=[0.1, 0.2, 0.3, 0.4], variance=[1, 2, 3, 4])
     convolution = keras.layers.Conv2D(
