@@ -133,7 +133,9 @@ def git(box: Sandbox) -> None:
 def lowest(box: Sandbox) -> None:
     """Runs the tests with each dependency at its lower bound."""
     extras = box.project["optional-dependencies"]
-    tested = (line for name in ("jax", "heic", "pretrained", "sklearn") for line in extras[name])
+    tested = (
+        line for name in ("jax", "heic", "onnx", "pretrained", "sklearn") for line in extras[name]
+    )
     wanted = " ".join([*box.project["dependencies"], *tested])
     pins = [f"{name}=={version}" for name, version in re.findall(r"([\w-]+)>=([\d.]+)", wanted)]
     box.run(sys.executable, "-m", "venv", box.clone / ".venv")

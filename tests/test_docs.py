@@ -69,6 +69,7 @@ OUTCOMES = {
     "export-0": lambda n, _: (
         n.difference < 5e-3 and keras.saving.load_model("plain.keras").output_shape == (None, 2)
     ),
+    "export-1": lambda n, _: 1e-5 < n.difference < 0.1,
     "forgetting-0": lambda n, _: learned(n.result, "test_accuracy_seen"),
     "methods-0": lambda n, _: refuses(
         kp.testing.check_method, type("Off", (n.Distil,), {"end_task": lambda *_: None})()

@@ -31,6 +31,7 @@ def created(
     options: ReadOptions,
     *,
     balanced: bool,
+    multi_label: bool,
     weight_column: str | None = None,
 ) -> IncrementalClassifier:
     """Returns a new classifier. With no `name`, its encoder is the default for these sources."""
@@ -41,11 +42,11 @@ def created(
         model = _encoder(name, side)
     elif any(lists_images(source, options) for source in sources):
         model = _default_encoder(_FOR_PHOTOS, side)
-    elif any(holds_texts(source, options, weight_column) for source in sources):
+    elif any(holds_texts(source, options, weight_column, multi_label) for source in sources):
         model = _default_encoder(_FOR_TEXTS, side)
     else:
         model = _encoder("none", side)
-    return IncrementalClassifier(model, head=ExactHead(balanced=True) if balanced else ExactHead())
+    return IncrementalClassifier(model, head=ExactHead(balanced=balanced), multi_label=multi_label)
 
 
 def _default_encoder(name: str, side: int | None) -> keras.Model | None:

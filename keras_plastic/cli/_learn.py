@@ -35,6 +35,16 @@ def add_arguments(parser: argparse.ArgumentParser, arguments: list[str]) -> None
         help="for a deep prior or a pretrained model (default: its own), or for a model that takes "
         "any size (default: 224)",
     )
+    parser.add_argument(
+        "--multi-label",
+        action="store_true",
+        help="for a new classifier: an example may have any number of labels",
+    )
+    parser.add_argument(
+        "--balanced",
+        action="store_true",
+        help="for a new classifier: take all classes as equally likely, whatever their sizes",
+    )
     parser.add_argument("--weight-column", metavar="HEADING", help="how many times each row counts")
     parser.add_argument(
         "--id-column",
@@ -66,11 +76,13 @@ def execute(options: argparse.Namespace) -> int:
                 options.image_size,
                 sources,
                 read_options,
-                balanced=not options.weight_column,
+                balanced=options.balanced,
+                multi_label=options.multi_label,
                 weight_column=options.weight_column,
             )
         else:
             clf = _encoder_flags.opened(model, options.encoder, options.image_size)
+            _check_unchanged(clf, options)
         state = state_of(clf)
         classes_before, calibration_before = clf.classes, state.calibration
         examples = state.read("learn", read_options, sources, options.name, options.weight_column)
@@ -94,6 +106,21 @@ def execute(options: argparse.Namespace) -> int:
     if len(clf.classes) == 1 and not clf.multi_label:
         say(f"Until it has a second class, it takes every {noun} for this one.")
     return 0
+
+
+def _check_unchanged(clf: Any, options: argparse.Namespace) -> None:
+    """A script may repeat the flags that made a classifier, but cannot add them later."""
+    from keras_plastic.incremental.internal import learner_of
+
+    is_balanced = learner_of(clf.head).settings().get("balanced")
+    for flag, is_given, is_so in (
+        ("--multi-label", options.multi_label, clf.multi_label),
+        ("--balanced", options.balanced, is_balanced),
+    ):
+        if is_given and not is_so:
+            raise ValueError(
+                f"{options.model} was made without {flag}. Leave it out, or start a new file."
+            )
 
 
 def _calibrate_if_possible(state: Any, examples: Any) -> None:

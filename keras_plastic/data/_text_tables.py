@@ -13,7 +13,9 @@ from keras_plastic.data._table_files import read_table
 _ROWS_TO_LOOK_AT = 1000
 
 
-def holds_texts(source: Path, options: ReadOptions, weight_column: str | None) -> bool:
+def holds_texts(
+    source: Path, options: ReadOptions, weight_column: str | None, multi_label: bool
+) -> bool:
     """Whether the only input of a table's first rows is a column of free text."""
     expected = _row_labels.expected_headings(options, ["text"])
     table = read_table(source, expected, options.sheet, Account(), most_rows=_ROWS_TO_LOOK_AT)
@@ -29,7 +31,11 @@ def holds_texts(source: Path, options: ReadOptions, weight_column: str | None) -
     kinds = {**dict.fromkeys(texts, "category"), **options.column_types}
     options = dataclasses.replace(options, column_types=kinds)
     request = TableRequest(
-        takes="features", labels="required", has_splits=True, weight_column=weight_column
+        takes="features",
+        labels="required",
+        has_splits=True,
+        weight_column=weight_column,
+        multi_label=multi_label,
     )
     try:
         read = table_examples([table], request, options, Account()).table

@@ -18,7 +18,7 @@ _FEWEST_WEIGHTS = 4096
 _FEWEST_CHANNELS = 8
 """A convolution of fewer reads the image. A deep prior's whitens it, which int8 would ruin."""
 _HEAD_LAYER = re.compile(r"_head\d")
-_SCORING_LAYER = re.compile(r"_head\d+(_angles)?$")
+_SCORING_LAYER = re.compile(r"_head\d+_(angles|logits|scores)$")
 
 
 @dataclasses.dataclass(frozen=True)

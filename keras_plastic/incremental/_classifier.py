@@ -98,7 +98,9 @@ class IncrementalClassifier:
         if checks.flag("multi_label", multi_label):
             exact = state.exact("`multi_label`")
             if exact.balanced:
-                raise ValueError("With `multi_label`, each label is judged apart: drop `balanced`.")
+                raise ValueError(
+                    "With `multi_label`, each label is judged apart: drop `balanced` (--balanced)."
+                )
             exact.exclusive = False
             state.label_sets = []
         self.__setstate__({"encoder": encoder, "state": state})
@@ -424,6 +426,8 @@ class IncrementalClassifier:
         task: int | None = None,
         false_alarms: float | None = None,
         unknown: str | int | None = None,
+        int8: bool = False,
+        examples: Any = None,
     ) -> float:
         """Write a model that runs without this package, as `kp.export` does, and check it.
 
@@ -431,21 +435,23 @@ class IncrementalClassifier:
         takes token ids, and holds the tokenizer. For a table it takes what `embed` returns.
 
         Args:
-            path: A .keras or .tflite file, or else a SavedModel's folder.
+            path: A .keras, .tflite or .onnx file, or else a SavedModel's folder.
             preprocess: For an encoder of images, the export takes uint8 images of any size. With
                 False it takes what the encoder takes.
             task: For a `MultiHead`, the one to export.
             false_alarms: As for `predict`. It adds a last output, which is no probability: it is
                 the largest exactly where the answer is `unknown`, or with `multi_label` over 0.5.
             unknown: As for `predict`.
+            int8, examples: As for `kp.export`.
 
         Returns:
-            The largest difference from `predict_proba` on generated inputs.
+            The largest difference from `predict_proba` on the inputs of the check.
         """
         state = self._state
         readout = state.readout(task)
         names, threshold = state.answers(readout, false_alarms, unknown)
-        return _storing.export(state, readout, names, threshold, path, preprocess=preprocess)
+        options = {"preprocess": preprocess, "int8": int8, "examples": examples}
+        return _storing.export(state, readout, names, threshold, path, **options)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write a .keras file, or replace it atomically.

@@ -90,6 +90,8 @@ def export(
     path: str | os.PathLike[str],
     *,
     preprocess: bool,
+    int8: bool,
+    examples: Any,
 ) -> float:
     """Writes the export, and returns its largest difference from the classifier."""
     encoder = state.encoder
@@ -118,7 +120,17 @@ def export(
             pixels = keras.Input(encoder.shape)
             raw = keras.layers.Rescaling(white, dtype="float32")(pixels)
             model = keras.Model(pixels, model(raw))
-        return export_checked(model, original, path, names, preprocess, columns=columns, rows=rows)
+        return export_checked(
+            model,
+            original,
+            path,
+            names,
+            preprocess,
+            columns=columns,
+            rows=rows,
+            int8=int8,
+            examples=examples,
+        )
 
 
 def _as_model(
