@@ -16,6 +16,7 @@ from keras_plastic._base import checks
 from keras_plastic._base.types import Array
 from keras_plastic.data import Account
 from keras_plastic.data.internal import ReadOptions, paths_in, warn_of_left_out
+from keras_plastic.exporting.internal import export_checked
 from keras_plastic.incremental import _corrections, _held_out, _learning, _merging, _storing
 from keras_plastic.incremental._answers import Answers, answers_of, choices_of
 from keras_plastic.incremental._encoder import FrozenEncoder
@@ -450,8 +451,15 @@ class IncrementalClassifier:
         state = self._state
         readout = state.readout(task)
         names, threshold = state.answers(readout, false_alarms, unknown)
-        options = {"preprocess": preprocess, "int8": int8, "examples": examples}
-        return _storing.export(state, readout, names, threshold, path, **options)
+        with _storing.exportable(state, readout, threshold, preprocess=preprocess) as parts:
+            return export_checked(
+                destination=path,
+                class_names=names,
+                preprocess=preprocess,
+                int8=int8,
+                examples=examples,
+                **parts._asdict(),
+            )
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write a .keras file, or replace it atomically.

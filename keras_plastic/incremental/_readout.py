@@ -130,6 +130,14 @@ class Shapes:
         )
 
 
+class Fit(NamedTuple):
+    """Logits of the centred features. `kernel` has a row for each class, and takes scaled ones."""
+
+    kernel: Array
+    bias: Array
+    shapes: Shapes | None = None
+
+
 @dataclasses.dataclass(frozen=True, eq=False)
 class Centres:
     """The classes' means, in units of each feature's spread within the classes.

@@ -20,6 +20,9 @@ from keras_plastic.incremental._linear_algebra import (
 from keras_plastic.incremental._ridge import cross_validated
 from keras_plastic.incremental._sums import MOST_NARROW, Step, Sums
 
+MOST_FITTED = 0.98
+"""Of the examples' freedom. Nearer to all of it, estimates for new examples are only noise."""
+
 # Strengths are multiples of `Problem.unit`.
 _USUAL = 0.5
 _WEAKEST_IF_WIDE = 0.1

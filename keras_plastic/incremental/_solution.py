@@ -11,8 +11,9 @@ import numpy as np
 
 from keras_plastic._base.types import Array
 from keras_plastic.data.internal import Schema
-from keras_plastic.incremental._discriminant import Fit, class_logits, label_logits, ridge_logits
-from keras_plastic.incremental._readout import Centres, Expansion, Linear, Readout, Shapes
+from keras_plastic.incremental._discriminant import class_logits, ridge_logits
+from keras_plastic.incremental._label_logits import label_logits
+from keras_plastic.incremental._readout import Centres, Expansion, Fit, Linear, Readout, Shapes
 from keras_plastic.incremental._regression import Problem, Regression, Sizes, best_regression
 from keras_plastic.incremental._sums import Sums
 

@@ -1,11 +1,10 @@
 """A classifier as a Keras model: saving, loading and exporting it."""
 
 import contextlib
-import os
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import keras
 import numpy as np
@@ -13,7 +12,6 @@ import numpy as np
 from keras_plastic._base.types import Array
 from keras_plastic._keras.internals import forget_consumers, forgetting_calls
 from keras_plastic._keras.models import read_model
-from keras_plastic.exporting.internal import export_checked
 from keras_plastic.incremental import _archive
 from keras_plastic.incremental._calibration import Calibration
 from keras_plastic.incremental._encoder import FrozenEncoder
@@ -82,18 +80,19 @@ def load(path: Path, **keras_options: Any) -> ClassifierState:
     return state
 
 
-def export(
-    state: ClassifierState,
-    readout: Readout,
-    names: list[Any],
-    threshold: float | None,
-    path: str | os.PathLike[str],
-    *,
-    preprocess: bool,
-    int8: bool,
-    examples: Any,
-) -> float:
-    """Writes the export, and returns its largest difference from the classifier."""
+class Exportable(NamedTuple):
+    """The arguments of `export_checked` that come from a classifier."""
+
+    model: keras.Model
+    original: Callable[[Array], Array]
+    columns: list[str] | None
+    rows: Array | None
+
+
+@contextlib.contextmanager
+def exportable(
+    state: ClassifierState, readout: Readout, threshold: float | None, *, preprocess: bool
+) -> Iterator[Exportable]:
     encoder = state.encoder
     encoder.checked_weights()
     # An export's own preprocessing gives pixels in [0, 1].
@@ -111,7 +110,7 @@ def export(
         precise, rows = rows, rows.astype(np.float32)
         if state.encoder.model is None and abs(original(rows) - original(precise)).max() > 0.01:
             raise ValueError(
-                f"{path} was not written. An export takes float32, and a column is too far from 0 "
+                "Nothing was written. An export takes float32, and a column is too far from 0 "
                 "for float32 to keep its digits. Subtract a constant from it, and learn anew."
             )
     with _building(state):
@@ -120,17 +119,7 @@ def export(
             pixels = keras.Input(encoder.shape)
             raw = keras.layers.Rescaling(white, dtype="float32")(pixels)
             model = keras.Model(pixels, model(raw))
-        return export_checked(
-            model,
-            original,
-            path,
-            names,
-            preprocess,
-            columns=columns,
-            rows=rows,
-            int8=int8,
-            examples=examples,
-        )
+        yield Exportable(model, original, columns, rows)
 
 
 def _as_model(

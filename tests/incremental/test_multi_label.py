@@ -186,7 +186,8 @@ def test_the_commands_take_a_csv(capsys):
     assert "common, half" in run("predict m.keras test.csv")
     assert json.loads(run("score m.keras test.csv --json"))["micro_f1"] == pytest.approx(score)
     assert "several labels" in run("info m.keras")
-    assert main(["learn", "m.keras", "train.csv", "--balanced"]) == 1
+    with pytest.raises(SystemExit):
+        run("learn m.keras train.csv --balanced")
     assert "was made without --balanced" in capsys.readouterr().err
 
 
