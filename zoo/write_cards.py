@@ -31,7 +31,8 @@ to test. Each of five tasks adds two classes to the pool, and lasts 160 steps of
 at 1e-3. Nothing was tuned, and there is no regularizer.""",
     """**Priors** learn five tasks of disjoint classes with the exact head, which stores no example,
 and are scored on 10,000 test images. `mnist`, `fashion_mnist_2` and `cifar` learn all training
-images, and the last two are calibrated on 512 of the first task. The others learn 54,000.""",
+images, and the last two are calibrated on 512 of the first task. The others learn 54,000.
+Those three and `dp_nas` were measured with the head of 0.2.0, a ridge regression.""",
 ]
 
 

@@ -44,7 +44,7 @@ def _facts(state: Any) -> dict[str, str]:
         facts["encoder"] = f"{name}, {weights}, SHA-256 {encoder.checksum[:12]}"
     if encoder.intake and encoder.intake.digest:
         revision = f"revision {encoder.intake.revision}, " if encoder.intake.revision else ""
-        facts["published as"] = f"{revision}weights with SHA-256 {encoder.intake.digest}"
+        facts["published"] = f"{revision}weights with SHA-256 {encoder.intake.digest}"
     facts["takes"] = "text" if encoder.takes_text else f"examples of shape {encoder.shape}"
     if schema:
         facts["takes"] += f", with {schema.describe()}"

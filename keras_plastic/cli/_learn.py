@@ -2,7 +2,6 @@
 
 import argparse
 import collections
-import contextlib
 from pathlib import Path
 from typing import Any
 
@@ -90,8 +89,9 @@ def execute(options: argparse.Namespace) -> int:
             _say_dry_run(state, examples)
             return 0
         result = learn(state, examples, read_options)
+        hindrance = None
         if result.changed:
-            _calibrate_if_possible(state, examples)
+            hindrance = _calibrate_if_possible(state, examples)
             clf.save(path)
 
     noun = "photo" if examples.are_image_files else "row"
@@ -101,7 +101,9 @@ def execute(options: argparse.Namespace) -> int:
         for split in ("validation", "test"):
             _say_accuracy(state, examples.select(examples.is_in(split)), f"{split} {noun}")
     _say_result(result, examples.account.left_out, noun, model, len(clf.classes))
-    if state.calibration not in (None, calibration_before) and examples.is_in("validation").any():
+    if hindrance:
+        say_notes([f"The validation split has not calibrated it. {hindrance}"])
+    elif state.calibration is not calibration_before and examples.is_in("validation").any():
         say(f"It is calibrated {state.calibration}.")
     if len(clf.classes) == 1 and not clf.multi_label:
         say(f"Until it has a second class, it takes every {noun} for this one.")
@@ -123,18 +125,24 @@ def _check_unchanged(clf: Any, options: argparse.Namespace) -> None:
             )
 
 
-def _calibrate_if_possible(state: Any, examples: Any) -> None:
-    """Calibrates on the validation split, if it has enough unlearned examples, of every class."""
+def _calibrate_if_possible(state: Any, examples: Any) -> str | None:
+    """Calibrates on any validation split. Returns the reason if that will not do."""
+    from keras_plastic.data.internal import listed
     from keras_plastic.incremental import ExactHead
     from keras_plastic.incremental.internal import TooFewError, calibrate
 
     validation = examples.select(examples.is_in("validation"))
+    if not len(validation) or not isinstance(state.head, ExactHead):
+        return None
     labels = set(_single_labels(state, validation))
-    # Among several labels, some are always too rare for that.
-    has_every_class = bool(labels) if state.multi_label else labels == set(state.classes)
-    if has_every_class and isinstance(state.head, ExactHead):
-        with contextlib.suppress(TooFewError):
-            calibrate(state, validation)
+    missing = [name for name in state.classes if name not in labels]
+    if missing and not state.multi_label:  # among several labels, some are always too rare
+        return f"It lacks {listed(missing)}. `calibrate` takes it all the same."
+    try:
+        calibrate(state, validation)
+    except TooFewError as error:
+        return str(error)
+    return None
 
 
 def _single_labels(state: Any, examples: Any) -> list[Any]:

@@ -100,11 +100,25 @@ def reading_options(options: argparse.Namespace) -> dict[str, Any]:
     return arguments | {name: dict(given[name]) for name in _PAIRS if name in given}
 
 
+class _OneOrSet(argparse.Action):
+    """Stores a flag's value, or if it is repeated the set of them."""
+
+    def __call__(self, parser: Any, options: Any, value: Any, flag: str | None = None) -> None:
+        earlier = getattr(options, self.dest)
+        if earlier is not None:
+            value = {value} | (earlier if isinstance(earlier, set) else {earlier})
+        setattr(options, self.dest, value)
+
+
 def add_example_flags(parser: argparse.ArgumentParser, about: str) -> None:
     """Adds the arguments of a command that gives a classifier labelled examples."""
     parser.add_argument("folders", nargs="+", metavar="PATH", help=about)
     parser.add_argument(
-        "--class", dest="name", metavar="NAME", help="all the folders or files are of this class"
+        "--class",
+        dest="name",
+        action=_OneOrSet,
+        metavar="NAME",
+        help="all the folders or files are of this class; repeat it for several labels",
     )
     add_reading_flags(parser, multi_label=True)
 

@@ -25,6 +25,7 @@ _WEAK_ID_ENDINGS = ("id", "no", "nr", "number", "key", "sku", "code", "ref", "ro
 """These end measurements too, as in "humid" and "phone number", so the cells must agree."""
 _ROW_NUMBER_HEADINGS = (["index"], ["unnamed", "0"])
 _WORDS_IN_A_SENTENCE = 4
+_MOST_STEPS_OF_A_SCALE = 7
 
 
 class _Notation(NamedTuple):
@@ -127,7 +128,10 @@ class ColumnReader:
             self._kind_unless_an_id(place, "category")
         except NotAFeatureError as error:
             return not error.is_certain and self._has_words(place)
-        return False
+        # Sentences may repeat, as in a chat's log. A scale such as "agree" has fewer values.
+        different = set(_sample(self._table.columns[place]).texts()) - {""}
+        are_sentences = _mean_words(different) >= _WORDS_IN_A_SENTENCE
+        return are_sentences and len(different) > _MOST_STEPS_OF_A_SCALE
 
     def _has_words(self, place: int) -> bool:
         """Codes and serial numbers differ as texts do, but have no spaces."""
@@ -174,8 +178,8 @@ class ColumnReader:
         if are_too_many:
             reason = f"it has {len(different):,} different texts in {filled:,} rows"
             raise NotAFeatureError(reason, is_certain=False)
-        length = np.mean([len(name.split()) for name in different] or [0])
-        if heading == ["text"] or (mostly_differ and length >= _WORDS_IN_A_SENTENCE):
+        is_free = mostly_differ and _mean_words(different) >= _WORDS_IN_A_SENTENCE
+        if heading == ["text"] or is_free:
             raise NotAFeatureError("it holds free text", is_certain=False)
         return "category"  # an ID that many rows share, such as a shop's, is one too
 
@@ -374,3 +378,7 @@ def _kind_of(cells: Cells) -> str:
         if is_readable[readings.rows].sum() >= (~readings.is_gap[readings.rows]).sum() / 2:
             return kind
     return "category"
+
+
+def _mean_words(texts: Collection[str]) -> float:
+    return float(np.mean([len(text.split()) for text in texts] or [0]))

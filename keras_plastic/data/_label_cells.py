@@ -173,14 +173,14 @@ def doubts_about_given(sets: Array, classes: Sequence[Any]) -> list[str]:
 
 def _joined(labels: list[str], classes: Sequence[Any]) -> tuple[str, str] | None:
     """Returns a new label whose parts also occur alone, and the separator between those."""
-    for separator in _SEPARATORS:
+    for separator in f"{_SEPARATORS}/":
         joined = [label for label in labels if separator in label]
         if not joined:
             continue
         known = {str(name) for name in classes}
         alone = known.union(labels)
-        # Names have commas too, so there one part that occurs alone says little.
-        enough = all if separator == "," else any
+        # Names have commas and slashes too, so there one part that occurs alone says little.
+        enough = all if separator in ",/" else any
         for label in sorted(set(joined) - known):
             parts = split_cell(label, separator)
             if len(parts) > 1 and enough(part in alone for part in parts):

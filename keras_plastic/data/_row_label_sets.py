@@ -1,5 +1,6 @@
 """Several labels for each row of a table: in one column, or in a column of 0 and 1 for each."""
 
+import shlex
 from collections.abc import Sequence
 from typing import Any
 
@@ -17,7 +18,7 @@ from keras_plastic.data._table import Cells, Table
 _BITS = {"0": 0, "1": 1, "false": False, "true": True}
 _YES = ("1", "true", "yes", "y", "x")
 _NO = ("0", "false", "no", "n", "")
-_BY_LINES = "`label_separator='\\n'`"
+_BY_LINES = "`label_separator='\\n'` (--label-separator $'\\n')"
 
 
 class LabelSetReader:
@@ -130,6 +131,21 @@ def names_of_columns(
             raise ValueError(f"Column {column + 1} of {table.name} needs its label as a heading.")
         names.append(name if name in learned else spellings.get(heading_key(name), name))
     return names
+
+
+def refuse_unnamed_marks(table: Table) -> None:
+    """Raises if no heading names the labels, and several columns may each stand for one."""
+    marks = [
+        heading
+        for heading, cells in zip(table.headings, table.columns, strict=True)
+        if heading and {name_in(cell).casefold() for cell in cells.distinct()[0]} <= {*_YES, *_NO}
+    ]
+    if len(marks) > 1:
+        flags = " ".join(f"--label-column {shlex.quote(heading)}" for heading in marks)
+        raise ValueError(
+            f"Cannot tell which columns of {table.name} hold the labels. If each of these stands "
+            f"for one, pass `label_column={marks!r}` ({flags})."
+        )
 
 
 def note_rows_without_labels(sets: Array, table: Table, account: Account) -> None:

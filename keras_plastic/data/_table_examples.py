@@ -207,6 +207,8 @@ class _Reader:
         if is_expected:
             labels = _row_labels.label_columns(table, wanted, inputs)
         if not labels and request.labels == "required":
+            if request.multi_label:
+                _row_label_sets.refuse_unnamed_marks(table)
             raise _row_labels.unclear_labels(table, list(range(len(table.headings))))
 
         split = None
@@ -532,18 +534,24 @@ class _Reader:
                 note = f"{table.headings[place]!r} of {table.name} is no feature: {error}."
                 self._account.notes.append(note)
             else:
-                self._doubt_left_out(table, place, str(error))
+                self._doubt_left_out(table, place, str(error), reader.holds_free_text(place))
             return empty
         return dataclasses.replace(column, name=empty.name) if empty else column
 
-    def _doubt_left_out(self, table: Table, place: int, reason: str) -> None:
+    def _doubt_left_out(self, table: Table, place: int, reason: str, is_text: bool = False) -> None:
         heading = table.headings[place]
         kind = "number" if numbers_in(table.columns[place][0]) else "category"
-        self.training_doubts.append(
+        doubt = (
             f"The column {heading!r} of {table.name} is left out, since {reason}. To learn from "
             f"it, pass {option('column_types', {heading: kind})}; to confirm, "
             f"{option('column_types', {heading: 'ignore'})}."
         )
+        if is_text:
+            doubt += (
+                " Categories tell nothing of a new text: for that, start a classifier with a text "
+                f"encoder and {option('columns', heading)}."
+            )
+        self.training_doubts.append(doubt)
 
     def _note_unused(self, table: Table, places: list[int], is_first: bool) -> None:
         assert self.schema

@@ -1,10 +1,12 @@
 """Telling a table of texts from a table of features, before a model has been chosen for it."""
 
 import dataclasses
+import shlex
 from pathlib import Path
 
+from keras_plastic._base.text import printable
 from keras_plastic.data import _row_labels
-from keras_plastic.data._account import Account
+from keras_plastic.data._account import Account, listed
 from keras_plastic.data._column_types import ColumnReader
 from keras_plastic.data._options import ReadOptions
 from keras_plastic.data._table_examples import TableRequest, table_examples
@@ -16,7 +18,10 @@ _ROWS_TO_LOOK_AT = 1000
 def holds_texts(
     source: Path, options: ReadOptions, weight_column: str | None, multi_label: bool
 ) -> bool:
-    """Whether the only input of a table's first rows is a column of free text."""
+    """Whether the only input of a table's first rows is a column of free text.
+
+    It raises if the text seems to be the point of the table, and there are other inputs too.
+    """
     expected = _row_labels.expected_headings(options, ["text"])
     table = read_table(source, expected, options.sheet, Account(), most_rows=_ROWS_TO_LOOK_AT)
     if not len(table):
@@ -42,5 +47,17 @@ def holds_texts(
     except ValueError:  # reading the whole table says what is wrong, if anything is
         return False
     assert read
-    inputs = [column.name for column in read.schema.columns if column.kind != "empty"]
-    return len(inputs) == 1 and inputs[0] in texts
+    inputs = {column.name: column.kind for column in read.schema.columns if column.kind != "empty"}
+    texts = [name for name in texts if name in inputs]
+    if not texts or len(inputs) == 1:
+        return bool(texts)
+    if "number" not in inputs.values() or any(name.casefold() == "text" for name in texts):
+        others = [name for name in inputs if name != texts[0]]
+        raise ValueError(
+            printable(
+                f"{source} has free text in {texts[0]!r}, and also {listed(others)}. A classifier "
+                f"takes one or the other: pass --columns {shlex.quote(texts[0])} for the text, or "
+                "--encoder none for the rest."
+            )
+        )
+    return False

@@ -433,7 +433,7 @@ class IncrementalClassifier:
         """Write a model that runs without this package, as `kp.export` does, and check it.
 
         It gives a probability for each class, holds the class names, and cannot learn. For text it
-        takes token ids, and holds the tokenizer. For a table it takes what `embed` returns.
+        takes token ids, and holds the tokenizer. For a table it takes `embed`'s rows, in float32.
 
         Args:
             path: A .keras, .tflite or .onnx file, or else a SavedModel's folder.

@@ -105,6 +105,14 @@ def forget(state: ClassifierState, examples: Examples, *, as_labelled: bool) -> 
         found = _find(state, examples, None)
     _take_away(state, _embedded(state, found), found.classes, found.weights)
     _settle(state, found.ledger)
+    # Equal rows of a table are often other examples. Equal texts are seldom meant to stay.
+    copies = len(state.ledger.rows.matching(examples.hashes())) if state.encoder.takes_text else 0
+    if copies:
+        warnings.warn(
+            f"These texts were learned more often than they are forgotten now, and {copies:,} "
+            "remain. Forget them again to be rid of those.",
+            stacklevel=3,
+        )
 
 
 @contextlib.contextmanager

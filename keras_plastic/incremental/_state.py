@@ -63,6 +63,32 @@ def entries_of(
     return Entries.of(hashes, kinds, weights, precise)
 
 
+def _with_rows_of_a_text_joined(examples: Examples) -> Examples:
+    """Makes one example of a text that has a row for each of its labels, as a database gives it.
+
+    Apart, each row would count against the text's other labels.
+    """
+    assert examples.labels is not None
+    if any(len(labels) > 1 for labels in examples.labels):
+        return examples
+    splits = [""] * len(examples) if examples.splits is None else examples.splits.tolist()
+    texts = list(zip(examples.hashes().tolist(), splits, strict=True))
+    united: dict[tuple[int, str], set[Any]] = {}
+    first: dict[tuple[int, str], int] = {}
+    for place, (text, labels) in enumerate(zip(texts, examples.labels, strict=True)):
+        united.setdefault(text, set()).update(labels)
+        first.setdefault(text, place)
+    stays = np.array([len(united[text]) < 2 or first[text] == i for i, text in enumerate(texts)])
+    if stays.all():
+        return examples
+    examples.account.notes.append("Rows with one text and different labels are one example.")
+    joined = label_sets(
+        united[text] if len(united[text]) > 1 else labels
+        for text, labels in zip(texts, examples.labels, strict=True)
+    )
+    return dataclasses.replace(examples, labels=joined).select(stays)
+
+
 @dataclasses.dataclass
 class ClassifierState:
     """What `IncrementalClassifier` and the commands work on.
@@ -119,7 +145,10 @@ class ClassifierState:
             checked=encoder.checked,
             image_form=encoder.image_form,
         )
-        return read_examples(x, y, weights, spec=spec, purpose=purpose, options=options)
+        examples = read_examples(x, y, weights, spec=spec, purpose=purpose, options=options)
+        if self.multi_label and encoder.takes_text and examples.labels is not None:
+            return _with_rows_of_a_text_joined(examples)
+        return examples
 
     @property
     def _takes(self) -> Literal["images", "texts", "numbers", "features"]:

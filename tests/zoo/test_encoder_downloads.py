@@ -175,7 +175,7 @@ def test_a_table_is_texts_if_its_only_input_is_free_text(
 def test_text_beside_a_feature_is_a_table_of_features(hub, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     rows = [f"{3 * i % 4},{text},{i // 2}\n" for i, text in enumerate(SENTENCES)]
-    Path("t.csv").write_text("price,text,label\n" + "".join(rows))
+    Path("t.csv").write_text("price,review,label\n" + "".join(rows))
     with pytest.warns(UserWarning, match="holds free text"):
         main(["learn", "m.keras", "t.csv"])
     assert not hub.paths
