@@ -1,7 +1,7 @@
 """The manual's shell examples, on little data and cut short.
 
-The two guides whose commands build on each other have tests of their own, and the lines that
-install are run by scripts/check_install.py.
+The two guides whose commands build on each other have tests of their own, as has the server. The
+lines that install are run by scripts/check_install.py.
 """
 
 import argparse
@@ -31,7 +31,8 @@ LINES = {
     for block in re.findall(r"```sh\n(.*?)```", page.read_text("utf-8"), re.DOTALL)
     for line in block.replace("\\\n", " ").splitlines()
     if (words := shlex.split(re.sub(r"^(\w+=\S+ +)+|&$", "", line), comments=True))
-    if words[0] not in ("make", "pip", "export", "git", "cd") and "-m" not in words
+    if words[0] not in ("make", "pip", "export", "git", "cd", "waitress-serve", "curl")
+    and "-m" not in words
 }
 MINILM = "sentence-transformers/all-MiniLM-L6-v2"
 SHORTER = {
@@ -70,6 +71,10 @@ def classifiers_files(arguments):
     Path("train.csv").write_text("alcohol,cultivar\n11,a\n12,a\n14,b\n")
     Path("test.csv").write_text("alcohol,cultivar\n15,b\n")
     Path("tickets.csv").write_text("text,label\nIt is late,delivery\nPay me back,refund\n")
+    if "val.csv" in arguments:
+        encoder(MINILM)
+        Path("train.csv").write_text(Path("tickets.csv").read_text())
+        Path("val.csv").write_text("text,label\nWhere is it?,delivery\nMy money!,refund\n")
     if "--text" in arguments:
         clf = kp.IncrementalClassifier(encoder(MINILM), head=kp.incremental.ExactHead(expansion=0))
         clf.learn("tickets.csv").save("intents.keras")

@@ -5,12 +5,12 @@ from pathlib import Path
 
 import keras
 
+from keras_plastic import zoo
 from keras_plastic._base import checks
 from keras_plastic._keras.models import read_model
 from keras_plastic.data.internal import ReadOptions, holds_texts, lists_images
 from keras_plastic.incremental import ExactHead, IncrementalClassifier
 from keras_plastic.incremental.internal import FrozenEncoder, is_classifier, state_of
-from keras_plastic.zoo import deep_prior, encoder
 from keras_plastic.zoo.internal import NAMED, application_names, is_pretrained
 
 _FOR_PHOTOS = "facebook/dinov2-small"
@@ -107,7 +107,7 @@ def _encoder(name: str, side: int | None) -> keras.Model | None:
         return None
     if not (os.path.isfile(path) or path.suffix in (".keras", ".h5")):
         if is_pretrained(name):
-            return encoder(name, image_size=side)
+            return zoo.encoder(name, image_size=side)
         if name and " " not in name and name not in NAMED:
             raise ValueError(
                 f"There is no encoder {name!r}. Give a name on Hugging Face with its owner, such "
@@ -115,8 +115,10 @@ def _encoder(name: str, side: int | None) -> keras.Model | None:
                 f"({', '.join(NAMED)}); a folder or a .keras file; or none."
                 + checks.suggestion(name, [*NAMED, *application_names(), _FOR_PHOTOS, _FOR_TEXTS])
             )
-        model = deep_prior(name)
-        return deep_prior(name, input_shape=(side, side, model.input_shape[3])) if side else model
+        model = zoo.deep_prior(name)
+        return (
+            zoo.deep_prior(name, input_shape=(side, side, model.input_shape[3])) if side else model
+        )
     return _encoder_in_file(path, side)
 
 

@@ -8,7 +8,6 @@ import pytest
 from model_folders import write_model
 
 import keras_plastic as kp
-from keras_plastic.cli import _encoder_flags
 from keras_plastic_launcher import main
 
 TEXTS = [f"{first} {second} a b c" for first in "abc" for second in "abc"]
@@ -17,7 +16,8 @@ TEXTS = [f"{first} {second} a b c" for first in "abc" for second in "abc"]
 @pytest.fixture
 def run(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(_encoder_flags, "_FOR_TEXTS", str(write_model(tmp_path / "small", "bert")))
+    small = kp.zoo.encoder(write_model(tmp_path / "small", "bert"))
+    monkeypatch.setattr(kp.zoo, "encoder", lambda *_, **__: small)  # in place of the download
 
     def run(*words, fails=False):
         try:

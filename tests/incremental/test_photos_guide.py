@@ -10,7 +10,6 @@ import pytest
 from helpers import ROOT
 
 import keras_plastic as kp
-from keras_plastic.cli import _encoder_flags
 from keras_plastic_launcher import main
 
 
@@ -19,8 +18,7 @@ from keras_plastic_launcher import main
 @pytest.mark.filterwarnings("ignore:(?s).*tf.lite.Interpreter is deprecated")
 def test_the_guide_with_a_small_backbone_in_place_of_the_download(tmp_path, monkeypatch, capsys):
     layers = [keras.Input((224, 224, 3)), keras.layers.AvgPool2D(28), keras.layers.Flatten()]
-    for module, name in ((kp.zoo, "encoder"), (_encoder_flags, "encoder")):
-        monkeypatch.setattr(module, name, lambda *_, **__: keras.Sequential(layers))
+    monkeypatch.setattr(kp.zoo, "encoder", lambda *_, **__: keras.Sequential(layers))
     monkeypatch.chdir(tmp_path)
     page, printed = (ROOT / "docs" / "your-own-photos.md").read_text("utf-8"), []
     for language, code in re.findall(r"```(\w+)\n(.*?)```", page, re.DOTALL):
