@@ -23,6 +23,8 @@ from keras_plastic.incremental._shapes import (
 
 _LEAST_GAP = 1e-60
 _CLASSES_AT_ONCE = 64
+_LARGE_CLASSES = 512
+_MOST_NOISE = 0.4
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -119,7 +121,22 @@ def _discriminant(problem: Problem, regression: Regression | None) -> _Discrimin
         spread = max(gap - strength * float(problem.shares @ lengths), 1e-9 * gap)
         by_chance = float(problem.shares @ (noise * (1 - problem.shares)))
         scale *= max(gap - by_chance, gap / 4) / spread
-    return _Discriminant(kernel, gaps, noise, scale, strength)
+    return _Discriminant(kernel, gaps, _bounded(noise, problem, kernel, gaps), scale, strength)
+
+
+def _bounded(noise: Array, problem: Problem, kernel: Array, gaps: Array) -> Array:
+    """Returns the noise, as far as it explains only a part of the distance to a larger class.
+
+    A rare class may spread less than the others, or lie inside one. Crediting it with all the noise
+    would then make it nearer to that class's examples than their own mean is.
+    """
+    if not np.ptp(noise):
+        return noise
+    large = np.sort(np.argsort(noise, kind="stable")[:_LARGE_CLASSES])
+    products = kernel @ problem.right[large].T / problem.sums.counts[large]
+    distances = np.maximum(gaps[:, None] + gaps[large] - 2 * products, 0)
+    bounded: Array = np.minimum(noise, np.min(noise[large] + _MOST_NOISE * distances, axis=1))
+    return bounded
 
 
 def _caution(problem: Problem, gap: float) -> float:

@@ -42,6 +42,8 @@ def by_the_book(x, y, probe, strength, with_shapes):
     kernel, shares = centred @ inverse, counts / count
     gap = shares @ np.sum(kernel * centred, 1) - shares @ (noise * (1 - shares))
     scale = gap / (shares @ np.sum(kernel @ within * kernel, 1) / freedom / (1 - overfit) ** 2)
+    between = means[:, None] - means
+    noise = np.min(noise + 0.4 * np.sum(between @ inverse * between, 2), axis=1)
     deviations = probe[:, None] - means
     logits = -np.sum(deviations @ inverse * deviations, 2) / 2
     if with_shapes:
@@ -95,6 +97,17 @@ def test_a_rare_class_that_lies_apart_is_predicted(either_kind):
     y = np.repeat([0, 1, 2], [1000, 1000, 3])
     clf = new().learn(means[y] + random.normal(size=(2003, 10)), y)
     assert clf.score(means[2] + random.normal(size=(300, 10)), [2] * 300) == 1
+
+
+@pytest.mark.parametrize("features", [300, 1100])
+@pytest.mark.parametrize("spread", [0.3, 1], ids=["narrow", "as wide"])
+def test_a_rare_class_inside_a_large_one_does_not_take_its_examples(spread, features, either_kind):
+    random, y = np.random.default_rng(0), np.arange(1000) % 2
+    centres = random.normal(size=(2, features))
+    x = centres[y] + random.normal(size=(1000, features))
+    rare = centres[0] + spread * random.normal(size=(2, features))
+    clf = new().learn(x[:600], y[:600]).learn(rare, [2, 2])
+    assert clf.score(x[600:], y[600:]) > 0.98
 
 
 def test_the_difference_of_two_timestamps_is_found(either_kind):
