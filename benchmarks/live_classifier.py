@@ -1,16 +1,13 @@
 """The time of a change to a classifier, and its memory with many classes, on Linux.
 
-python benchmarks/live_classifier.py   # about two minutes, on one thread
+OMP_NUM_THREADS=1 python benchmarks/live_classifier.py   # about two minutes
 """
-
-import os
-
-os.environ["OMP_NUM_THREADS"] = os.environ["OPENBLAS_NUM_THREADS"] = "1"
 
 import keras_plastic_launcher
 
 keras_plastic_launcher.prepare()
 
+import argparse
 import multiprocessing
 import resource
 import statistics
@@ -77,6 +74,7 @@ def many_classes(classes: int) -> None:
 
 
 def main() -> None:
+    argparse.ArgumentParser(description=__doc__.splitlines()[0]).parse_args()
     for classes in (2500, 10_000):  # first, since a process starts with its parent's peak
         process = multiprocessing.get_context("spawn").Process(target=many_classes, args=[classes])
         process.start()
