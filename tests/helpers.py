@@ -125,3 +125,13 @@ def encoder(name, image_size=None):
         return kp.zoo.encoder(name, image_size=image_size)
     except ConnectionError as error:
         pytest.skip(str(error))
+
+
+def on_features(multi_label=False, **options):
+    """A classifier without an encoder, whose `ExactHead` has the options."""
+    head = kp.incremental.ExactHead(**options)
+    return kp.IncrementalClassifier(None, head=head, multi_label=multi_label)
+
+
+def by_label(clf, x):
+    return clf.predict_proba(x)[:, np.argsort(clf.classes)]

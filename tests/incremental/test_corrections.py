@@ -4,7 +4,7 @@ from pathlib import Path
 import keras
 import numpy as np
 import pytest
-from helpers import ROOT, clusters
+from helpers import ROOT, by_label, clusters
 from photo_files import colour_encoder, write_animals, write_photos
 from PIL import Image
 
@@ -18,10 +18,6 @@ NAMES = np.array(list("abcd"))[Y]
 
 def new(encoder=None, **options):
     return kp.IncrementalClassifier(encoder, head=ExactHead(**options))
-
-
-def by_label(clf, x):
-    return clf.predict_proba(x)[:, np.argsort(clf.classes)]
 
 
 def assert_same(clf, other, x, atol=1e-5):

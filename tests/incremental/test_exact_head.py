@@ -2,7 +2,7 @@ import tracemalloc
 
 import numpy as np
 import pytest
-from helpers import clusters, identity
+from helpers import by_label, clusters, identity
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -23,10 +23,6 @@ def joint(x, y, strength):
 
 def classifier(features=5, **options):
     return kp.IncrementalClassifier(identity(features), head=ExactHead(**options))
-
-
-def by_label(clf, x):
-    return clf.predict_proba(x)[:, np.argsort(clf.classes)]
 
 
 @settings(derandomize=True, database=None, deadline=None, max_examples=25)

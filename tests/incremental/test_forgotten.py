@@ -10,10 +10,9 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import ROOT, clusters
+from helpers import ROOT, clusters, on_features
 
 import keras_plastic as kp
-from keras_plastic.incremental import ExactHead
 from keras_plastic.incremental.internal import learner_of
 
 X, Y = clusters(600, features=6, classes=3)
@@ -24,11 +23,6 @@ SECRET = np.array([[1234.5, -2345.6, 345.7, 4567.8, -567.9, 678.1, 77.7]])
 @pytest.fixture(autouse=True)
 def _in_a_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-
-
-def new(**options):
-    multi_label = options.pop("multi_label", False)
-    return kp.IncrementalClassifier(None, head=ExactHead(**options), multi_label=multi_label)
 
 
 def contents(clf, name):
@@ -61,10 +55,12 @@ def assert_same_file(clf, never, but=()):
 @pytest.mark.parametrize("options", [{}, {"ridge": 1.0}, {"expansion": 1100, "bandwidth": 3000.0}])
 @pytest.mark.parametrize("label", [1, 7], ids=["among others", "a class of its own"])
 def test_the_file_is_that_of_never_having_learned_the_row(label, options):
-    clf = new(**options).learn(X[:300], Y[:300]).learn(SECRET, [label], sample_weight=[3])
+    clf = on_features(**options).learn(X[:300], Y[:300]).learn(SECRET, [label], sample_weight=[3])
     clf.predict(X[:1])
     stored = assert_same_file(
-        clf.learn(X[300:], Y[300:]).forget(SECRET), new(**options).learn(X, Y), but=["nonzero"]
+        clf.learn(X[300:], Y[300:]).forget(SECRET),
+        on_features(**options).learn(X, Y),
+        but=["nonzero"],
     )
     if "expansion" not in options:  # only the secret had the last column
         assert stored["scatter"][-1] == stored["nonzero"][-1] == 0
@@ -76,10 +72,12 @@ def test_a_forgotten_rows_category_id_and_table_are_gone():
     pd.concat([frame, secret]).to_csv("all.csv", index=False)
     secret.to_csv("secret.csv", index=False)
     frame.to_csv("rest.csv", index=False)
-    forgot, never = (new().learn(name, id_column="id") for name in ("all.csv", "rest.csv"))
+    forgot, never = (on_features().learn(name, id_column="id") for name in ("all.csv", "rest.csv"))
     assert_same_file(forgot.forget("secret.csv"), never)
 
-    forgot, never = (new().learn(name, columns=["a", "city"]) for name in ("all.csv", "rest.csv"))
+    forgot, never = (
+        on_features().learn(name, columns=["a", "city"]) for name in ("all.csv", "rest.csv")
+    )
     stored = assert_same_file(forgot.forget("secret.csv"), never, but=["tables", "sheets"])
     assert not len(stored["tables"])
     assert not stored["sheets"]["hash"].any()
@@ -88,15 +86,16 @@ def test_a_forgotten_rows_category_id_and_table_are_gone():
 
 def test_a_forgotten_combination_of_labels_is_gone():
     labels = [["a"], ["b"], ["b", "c"]] * 200
-    clf = new(multi_label=True).learn(X, labels).learn(SECRET, [["a", "c"]]).forget(SECRET)
-    assert_same_file(clf, new(multi_label=True).learn(X, labels))
+    clf = on_features(multi_label=True).learn(X, labels).learn(SECRET, [["a", "c"]]).forget(SECRET)
+    assert_same_file(clf, on_features(multi_label=True).learn(X, labels))
 
 
 def test_the_calibration_does_not_tell_which_row_was_forgotten():
     x, y = clusters(6000, features=6, classes=3, noise=2)
     rest, held_out = (x[2:4000], y[2:4000]), (x[4000:], y[4000:])
     one, other = (
-        new().learn(*rest).learn(x[[i]], y[[i]]).calibrate(*held_out).forget(x[[i]]) for i in (0, 1)
+        on_features().learn(*rest).learn(x[[i]], y[[i]]).calibrate(*held_out).forget(x[[i]])
+        for i in (0, 1)
     )
     assert_same_file(one, other)
 
@@ -132,7 +131,7 @@ def test_a_pickle_holds_no_recent_row():
 def test_a_pickle_holds_no_forgotten_row():
     frame = pd.DataFrame(np.vstack([X, SECRET])).add_prefix("x").assign(id=range(601), label=0)
     frame.loc[:599, "label"] = Y
-    stored = pickle.dumps(new().learn(frame, id_column="id").forget(frame[-1:]))
+    stored = pickle.dumps(on_features().learn(frame, id_column="id").forget(frame[-1:]))
     assert not any(value.tobytes() in stored for value in SECRET[0])
     assert not learner_of(pickle.loads(stored).head).sums.rounding.any()
 
@@ -142,21 +141,21 @@ def test_a_pickle_holds_no_forgotten_row():
 def test_a_column_that_only_forgotten_rows_varied_stays_constant(seed, constant):
     x = np.c_[X[:, :6], np.full(600, float(constant))]
     odd = np.c_[X[:3, :6], np.random.default_rng(seed).random(3) * 100]
-    clf = new().learn(np.vstack([x[:300], odd]), np.r_[Y[:300], Y[:3]])
+    clf = on_features().learn(np.vstack([x[:300], odd]), np.r_[Y[:300], Y[:3]])
     clf.forget(odd[:1]).forget(odd[1:2]).forget(odd[2:]).save("m.keras")
     clf = kp.IncrementalClassifier.load("m.keras").learn(x[300:], Y[300:])
     probe = np.c_[X[:, :6], np.full(600, 50)]
-    expected = new().learn(x, Y).predict_proba(probe)
+    expected = on_features().learn(x, Y).predict_proba(probe)
     np.testing.assert_allclose(clf.predict_proba(probe), expected, atol=1e-5)
 
 
 def test_a_value_that_forgetting_could_not_undo_is_refused():
     wild = np.where(np.arange(7) == 2, 1e16, X[:1])
-    for clf, x in ((new(), np.vstack([X, wild])), (new().learn(X, Y), wild)):
+    for clf, x in ((on_features(), np.vstack([X, wild])), (on_features().learn(X, Y), wild)):
         with pytest.raises(ValueError, match="1e.16 in column 2.*nothing was learned"):
             clf.learn(x, np.resize(Y, len(x)))
     with pytest.warns(UserWarning, match="of little use"):
         clf.learn(wild := np.where(np.arange(7) == 2, 1e9, X[:1]), [0])
     np.testing.assert_allclose(
-        clf.forget(wild).predict_proba(X), new().learn(X, Y).predict_proba(X), atol=1e-3
+        clf.forget(wild).predict_proba(X), on_features().learn(X, Y).predict_proba(X), atol=1e-3
     )

@@ -10,13 +10,12 @@ from concurrent.futures import ThreadPoolExecutor
 import keras
 import numpy as np
 import pytest
-from helpers import clusters, identity
+from helpers import by_label, clusters, identity, on_features
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import keras_plastic as kp
 from keras_plastic.incremental import (
-    ExactHead,
     _entries,
     _exact_head,
     _linear_algebra,
@@ -36,18 +35,9 @@ def _in_a_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
 
-def new(**options):
-    multi_label = options.pop("multi_label", False)
-    return kp.IncrementalClassifier(None, head=ExactHead(**options), multi_label=multi_label)
-
-
-def by_label(clf, x):
-    return clf.predict_proba(x)[:, np.argsort(clf.classes)]
-
-
 @pytest.mark.parametrize("options", [{}, WIDE])
 def test_any_mix_of_threads_equals_some_order_of_the_calls(options):
-    clf, done = new(**options).learn(X[Y < 2][:200], Y[Y < 2][:200]), threading.Event()
+    clf, done = on_features(**options).learn(X[Y < 2][:200], Y[Y < 2][:200]), threading.Event()
 
     def teach(label):
         own = X[label == Y]
@@ -71,7 +61,7 @@ def test_any_mix_of_threads_equals_some_order_of_the_calls(options):
         for future in (*readers, saving):
             future.result()
     rows = np.r_[np.flatnonzero(Y < 2)[:200], *(np.flatnonzero(c == Y)[:43] for c in range(2, 8))]
-    expected = new(**options).learn(X[rows], Y[rows])
+    expected = on_features(**options).learn(X[rows], Y[rows])
     assert clf.counts == expected.counts
     np.testing.assert_allclose(by_label(clf, X), by_label(expected, X), atol=1e-4)
     saved = kp.IncrementalClassifier.load("m.keras")
@@ -80,7 +70,7 @@ def test_any_mix_of_threads_equals_some_order_of_the_calls(options):
 
 
 def test_answers_come_from_the_last_finished_change_while_the_next_is_solved(monkeypatch):
-    clf, solve = new().learn(X[Y < 2], Y[Y < 2]), _exact_head.solve
+    clf, solve = on_features().learn(X[Y < 2], Y[Y < 2]), _exact_head.solve
     before = clf.predict_proba(X[:8])
     solving, answered = threading.Event(), threading.Event()
 
@@ -103,14 +93,14 @@ def test_answers_come_from_the_last_finished_change_while_the_next_is_solved(mon
 def test_requests_share_one_solve_and_unread_changes_need_none(monkeypatch):
     calls, solve = [], _exact_head.solve
     monkeypatch.setattr(_exact_head, "solve", lambda *given: calls.append(1) or solve(*given))
-    clf = new(**WIDE).learn(X[:300], Y[:300]).learn(X[300:600], Y[300:600])
+    clf = on_features(**WIDE).learn(X[:300], Y[:300]).learn(X[300:600], Y[300:600])
     with ThreadPoolExecutor(4) as pool:
         list(pool.map(clf.predict, [X[:1]] * 4))
     assert len(calls) == 1
 
 
 def test_two_classifiers_may_merge_each_other_at_once():
-    one, other = new().learn(X[:80], Y[:80]), new().learn(X[80:160], Y[80:160])
+    one, other = on_features().learn(X[:80], Y[:80]), on_features().learn(X[80:160], Y[80:160])
     with ThreadPoolExecutor() as pool:
         merges = [pool.submit(one.merge, other), pool.submit(other.merge, one)]
         assert sum(merge.exception(30) is None for merge in merges) == 1  # then they share rows
@@ -123,7 +113,7 @@ def test_small_changes_to_a_wide_head_need_no_new_factorization(options, known, 
         return [[c, 8 + c % 2] for c in Y[rows]] if "multi_label" in options else Y[rows]
 
     rows = np.flatnonzero(Y < 7)[:known]
-    clf = new(**WIDE, **options).learn(X[rows], labels(rows))
+    clf = on_features(**WIDE, **options).learn(X[rows], labels(rows))
     clf.predict(X[:1])
     with monkeypatch.context() as patch:
         if known > 100:  # among few, one more may well change the strength
@@ -133,7 +123,9 @@ def test_small_changes_to_a_wide_head_need_no_new_factorization(options, known, 
         clf.learn(X[[2001]] + 1, [[20]] if "multi_label" in options else [20]).predict(X[:1])
         found = by_label(clf.forget(X[[2001]] + 1).forget(X[rows[:2]]), X)
     rows = np.r_[rows[2:], 7, 15, 2000]
-    fresh = new(**WIDE, **options).learn(X[rows], labels(rows), sample_weight=1 + (rows == 2000))
+    fresh = on_features(**WIDE, **options).learn(
+        X[rows], labels(rows), sample_weight=1 + (rows == 2000)
+    )
     np.testing.assert_allclose(found, by_label(fresh, X), atol=1e-5)
     assert clf.head.strength == fresh.head.strength
 
@@ -142,7 +134,11 @@ def test_small_changes_to_a_wide_head_need_no_new_factorization(options, known, 
 def test_unknown_keeps_its_rate_through_changes_and_files(options):
     x, y = clusters(16000, features=12, classes=8, noise=1)
     old, (train, val, test) = y < 3, (np.arange(16000) // 8 % 16 == part for part in range(3))
-    clf = new(**options).learn(x[train & old], y[train & old]).calibrate(x[val & old], y[val & old])
+    clf = (
+        on_features(**options)
+        .learn(x[train & old], y[train & old])
+        .calibrate(x[val & old], y[val & old])
+    )
     assert clf.answer(x[test & ~old], false_alarms=0.05).unknown.mean() > 0.3
     clf.learn(x[train & ~old], y[train & ~old]).forget(x[train][:20]).save("m.keras")
     for one in (clf, kp.IncrementalClassifier.load("m.keras")):
@@ -155,7 +151,7 @@ def test_unknown_outlasts_changes_to_a_classifier_of_few_examples(each):
     x, y = clusters(4000, features=100, classes=11, noise=1.2)
     x, y, strangers = x[y < 10], y[y < 10], 1.5 * x[y == 10]
     first = np.concatenate([np.flatnonzero(y == c)[:each] for c in range(10)])
-    clf = new().learn(x[first], y[first]).calibrate(x[1000:2000], y[1000:2000])
+    clf = on_features().learn(x[first], y[first]).calibrate(x[1000:2000], y[1000:2000])
     for more in (slice(500, 501), slice(501, 520), slice(520, 700)):
         clf.learn(x[more], y[more])
         assert clf.answer(x[2000:], false_alarms=0.05).unknown.mean() < 0.2
@@ -182,7 +178,7 @@ def test_answer_is_predict_and_its_probabilities_from_one_pass():
 
 
 def test_copies_are_apart_and_a_head_that_one_holds_stays_current():
-    clf = new(standardize=False).learn(X[:80], Y[:80])
+    clf = on_features(standardize=False).learn(X[:80], Y[:80])
     head, strength = clf.head, clf.head.strength
     for twin in (copy.copy(clf), copy.deepcopy(clf), pickle.loads(pickle.dumps(clf))):
         assert sum(twin.learn(X[80:], Y[80:]).counts.values()) == len(X)
@@ -207,19 +203,19 @@ def test_memory_is_linear_in_the_classes():
     for classes in (1500, 6000):
         x, y = clusters(2 * classes, features=32, classes=classes)
         tracemalloc.start()
-        new().learn(x, y).forget(x[:1]).rename({0: 1}).drop(2).novelty(x[:1])
+        on_features().learn(x, y).forget(x[:1]).rename({0: 1}).drop(2).novelty(x[:1])
         peaks.append(tracemalloc.get_traced_memory()[1])
         tracemalloc.stop()
     assert peaks[1] < 5 * peaks[0]
 
 
 def test_thousands_of_classes_need_no_regression_and_half_the_digits(monkeypatch):
-    expected = new(**WIDE).learn(X[:800], Y[:800])
+    expected = on_features(**WIDE).learn(X[:800], Y[:800])
     monkeypatch.setattr(_regression, "_MOST_TO_REGRESS", 4)
     monkeypatch.setattr(_regression.Regression, "of", None)
     monkeypatch.setattr(_sums, "_MOST_TOTALS_IN_FLOAT64", 5000)
     monkeypatch.setattr(_regression, "_MOST_VALUES_IN_FLOAT64", 5000)
-    clf = new(**WIDE).learn(X[:3], Y[:3]).learn(X[3:801], Y[3:801]).forget(X[800:801])
+    clf = on_features(**WIDE).learn(X[:3], Y[:3]).learn(X[3:801], Y[3:801]).forget(X[800:801])
     clf.calibrate(X[1000:1400], Y[1000:1400]).save("m.keras")
     clf = kp.IncrementalClassifier.load("m.keras")
     assert learner_of(clf.head).sums.totals.dtype == "float32"
@@ -232,7 +228,7 @@ def test_thousands_of_classes_need_no_regression_and_half_the_digits(monkeypatch
 
 def test_a_row_is_learned_and_forgotten_without_copying_the_others():
     x, y = clusters(200_000, features=4, classes=2)
-    clf = new().learn(x, y)
+    clf = on_features().learn(x, y)
     tracemalloc.start()
     clf.learn(x[:1] + 1, [0]).forget(x[:1] + 1).forget(x[5:6])
     peak = tracemalloc.get_traced_memory()[1]
