@@ -24,6 +24,7 @@ from keras_plastic._fit import add_classes, pseudo_examples, refresh, with_metho
 from keras_plastic._own_loop import CompiledStep, compile_call, compile_step
 from keras_plastic.exporting import export
 from keras_plastic.incremental import IncrementalClassifier
+from keras_plastic.online import OnlineClassifier, OnlineRegressor
 from keras_plastic.training import DivergedError, Result, train, train_seeds
 from keras_plastic.units.internal import convert
 
@@ -32,6 +33,8 @@ __all__ = [
     "Diagnosis",
     "DivergedError",
     "IncrementalClassifier",
+    "OnlineClassifier",
+    "OnlineRegressor",
     "Result",
     "__version__",
     "add_classes",

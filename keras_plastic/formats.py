@@ -25,6 +25,7 @@ VERSIONS = {
     "export": 1,
     "method_state": 3,
     "methods": 2,
+    "online": 1,
     "reward": 1,
     "run": 3,
     "search": 2,

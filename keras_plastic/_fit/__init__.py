@@ -2,7 +2,13 @@
 
 from keras_plastic._fit._add_classes import add_classes
 from keras_plastic._fit._data import spec_of
-from keras_plastic._fit._models import ModelWithMethods, WithMethods, runner_of
+from keras_plastic._fit._models import (
+    ModelWithMethods,
+    WithMethods,
+    methods_config,
+    methods_from_config,
+    runner_of,
+)
 from keras_plastic._fit._pseudo_examples import pseudo_examples
 from keras_plastic._fit._refresh import refresh
 from keras_plastic._fit._runner import Runner
@@ -16,6 +22,8 @@ __all__ = [
     "Runner",
     "WithMethods",
     "add_classes",
+    "methods_config",
+    "methods_from_config",
     "pseudo_examples",
     "refresh",
     "runner_of",

@@ -4,6 +4,7 @@ import contextlib
 import copy
 import inspect
 import sys
+from collections.abc import Iterable
 from typing import Any, Self
 
 import keras
@@ -172,21 +173,11 @@ class WithMethods(Regularized):
         config = super().get_config()
         del config["regularizers"]  # they are among the methods
         config["model"].pop("compile_config", None)  # loading would build a second optimizer
-        return config | {
-            "methods": [keras.saving.serialize_keras_object(method) for method in self.methods],
-            "seed": self._runner.seed,
-            "format_version": formats.VERSIONS["methods"],
-        }
+        return config | methods_config(self.methods) | {"seed": self._runner.seed}
 
     @classmethod
     def from_config(cls, config: dict[str, Any], custom_objects: Any = None) -> Self:
-        content = {
-            "format_version": config.get("format_version", 1),  # the first did not say
-            "methods": copy.deepcopy(config["methods"]),
-            "constructors": [_constructor(method, custom_objects) for method in config["methods"]],
-        }
-        formats.upgrade("methods", content, "The model's list of methods")
-        methods = keras.saving.deserialize_keras_object(content["methods"], custom_objects)
+        methods = methods_from_config(config, custom_objects)
         model = source_from_config(config, custom_objects)
         loaded = cls(model, as_methods(methods), seed=config["seed"])
         add_weights(loaded, config.get("added_weights", []), custom_objects)
@@ -201,6 +192,25 @@ def runner_of(model: WithMethods) -> Runner:
 
 def _reader(x: Any, y: Any, sample_weight: Any) -> Read:
     return FitData({"x": x, "y": y, "sample_weight": sample_weight}).read
+
+
+def methods_config(methods: Iterable[Method | keras.Regularizer]) -> dict[str, Any]:
+    """Return the settings of methods, as they are stored."""
+    return {
+        "methods": [keras.saving.serialize_keras_object(method) for method in methods],
+        "format_version": formats.VERSIONS["methods"],
+    }
+
+
+def methods_from_config(config: dict[str, Any], custom_objects: Any) -> list[Any]:
+    """Return new methods from what `methods_config` gave, in this release or an earlier one."""
+    content = {
+        "format_version": config.get("format_version", 1),  # the first did not say
+        "methods": copy.deepcopy(config["methods"]),
+        "constructors": [_constructor(method, custom_objects) for method in config["methods"]],
+    }
+    formats.upgrade("methods", content, "The model's list of methods")
+    return list(keras.saving.deserialize_keras_object(content["methods"], custom_objects))
 
 
 def _constructor(serialized: dict[str, Any], custom_objects: Any) -> str:

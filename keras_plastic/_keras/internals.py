@@ -7,7 +7,7 @@ version is raised.
 import contextlib
 import functools
 import operator
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple
 
 import keras
@@ -263,6 +263,25 @@ def ops_are_deterministic() -> bool:
     from tensorflow.python.framework import config
 
     return bool(config.is_op_determinism_enabled())
+
+
+def called_directly(function: Any) -> Callable[[Any], Any]:
+    """Return a concrete `tf.function` of one tensor as a function of one NumPy array.
+
+    TensorFlow's own call takes 30 µs longer, to match the arguments and to look for a tape.
+    """
+    from tensorflow.python.eager import context
+    from tensorflow.python.framework.ops import EagerTensor
+
+    runtime = context.context()
+    name = function.name
+    captured = function.captured_inputs
+
+    def call(array: Any) -> Any:
+        inputs = [EagerTensor(array, runtime.device_name), *captured]
+        return runtime.call_function(name, inputs, len(function.outputs))[0].numpy()
+
+    return call
 
 
 # An optimizer's state

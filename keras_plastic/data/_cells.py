@@ -31,6 +31,7 @@ _NUMERIC_DATE = re.compile(r"(\d{1,4})([-./])(\d{1,2})\2(\d{1,4})([ T,].*)?")
 _MONTH_NAME = re.compile(r"\b(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)", re.IGNORECASE)
 _YEAR = re.compile(r"\b\d{4}\b|^\d\d?[- ][a-z]+[- ]\d\d\b", re.IGNORECASE)
 _ISO_MONTH = re.compile(r"\d{4}-(0[1-9]|1[0-2])")
+_TIME = re.compile(r"([01]?\d|2[0-3]):([0-5]\d)(?::([0-5]\d(?:\.\d+)?))? ?([ap]m)?", re.ASCII)
 _EPOCH = datetime.datetime(1970, 1, 1)
 
 
@@ -127,6 +128,16 @@ def dates_in(cell: str) -> dict[str, float]:
         return {}
     days = {order: _days(spelling) for order, spelling in spellings.items()}
     return {order: value for order, value in days.items() if value is not None}
+
+
+def time_in(cell: str) -> float | None:
+    """Returns a time without a date, such as "13:45" or "1:45:00 PM", as a share of the day."""
+    time = _TIME.fullmatch(unicodedata.normalize("NFKC", cell).strip().casefold())
+    if not time:
+        return None
+    hours, minutes, seconds, half = time.groups("0")
+    hour = int(hours) if half == "0" else int(hours) % 12 + (12 if half == "pm" else 0)
+    return (hour + int(minutes) / 60 + float(seconds) / 3600) / 24
 
 
 def _days(text: str) -> float | None:

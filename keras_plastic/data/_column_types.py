@@ -28,7 +28,7 @@ _WORDS_IN_A_SENTENCE = 4
 _MOST_STEPS_OF_A_SCALE = 7
 
 
-class _Notation(NamedTuple):
+class Notation(NamedTuple):
     """A kind of value that two conventions write differently, such as 1.200 or 01/02/2024."""
 
     parse: Callable[[str], dict[str, float]]
@@ -37,13 +37,13 @@ class _Notation(NamedTuple):
     how_to_choose: str
 
 
-_NUMBERS = _Notation(
+NUMBERS = Notation(
     numbers_in,
     (".", ","),
     "a number such as -1234.5",
     f"Pass {option('decimal', ',')} if its decimal mark is the comma, or '.'.",
 )
-_DATES = _Notation(
+DATES = Notation(
     dates_in,
     ("dmy", "mdy"),
     "a date such as 2024-05-17",
@@ -114,10 +114,22 @@ class ColumnReader:
         if kind == "number":
             return Column(name, kind, gap_code(self._numbers(place)))
         if kind == "date" and cells.plain_days() is None:
-            shown = _conventions_shown(_readings(cells, _DATES), _DATES)
-            order = self._options.date_order or (shown.pop() if len(shown) == 1 else None)
-            return Column(name, kind, date_order=order)
+            return Column(name, kind, date_order=self._date_order(cells))
         return Column(name, kind)
+
+    def _date_order(self, cells: Cells) -> str | None:
+        shown = _conventions_shown(_readings(cells, DATES), DATES)
+        return self._options.date_order or (shown.pop() if len(shown) == 1 else None)
+
+    def conventions(self, place: int) -> dict[Notation, str | None]:
+        """Returns how a column of text writes its numbers or dates. None is that it may be either."""
+        cells = self._table.columns[place]
+        kind = _kind_of(cells)
+        if kind == "number":
+            return {NUMBERS: self._mark(cells)}
+        if kind == "date" and cells.plain_days() is None:
+            return {DATES: self._date_order(cells)}
+        return {}
 
     def holds_free_text(self, place: int) -> bool:
         """Whether the column has no asked type, and is text that is no ID and no category."""
@@ -235,10 +247,10 @@ class ColumnReader:
         days = cells.plain_days()
         if days is not None:
             return days
-        readings = _readings(cells, _DATES)
-        shown = _conventions_shown(readings, _DATES)
+        readings = _readings(cells, DATES)
+        shown = _conventions_shown(readings, DATES)
         order = self._options.date_order or (shown.pop() if len(shown) == 1 else column.date_order)
-        return self._choose(place, readings, _DATES, order)
+        return self._choose(place, readings, DATES, order)
 
     def _numbers(self, place: int) -> Array:
         """Returns the column as numbers. Only the last one is kept, for `read` after `decide`."""
@@ -248,7 +260,7 @@ class ColumnReader:
         numbers = cells.plain_numbers()
         mark = self._mark(cells) if cells.is_text else "."
         if numbers is None or (mark != "." and cells.contain(".")):
-            numbers = self._choose(place, _readings(cells, _NUMBERS), _NUMBERS, mark)
+            numbers = self._choose(place, _readings(cells, NUMBERS), NUMBERS, mark)
         too_large = abs(numbers) > _LARGEST
         if too_large.any():
             raise self._bad_cell(place, int(too_large.argmax()), "is too large.")
@@ -287,11 +299,11 @@ class ColumnReader:
         marks = set()
         for cells in texts:
             if _kind_of(cells) == "number":
-                marks |= _conventions_shown(_readings(_sample(cells), _NUMBERS), _NUMBERS)
+                marks |= _conventions_shown(_readings(_sample(cells), NUMBERS), NUMBERS)
         return marks
 
     def _choose(
-        self, place: int, readings: "_Readings", notation: _Notation, convention: str | None
+        self, place: int, readings: "_Readings", notation: Notation, convention: str | None
     ) -> Array:
         """Takes each cell's only reading, or that of the `convention` if it has two that differ."""
         first, second = readings.values.T
@@ -337,7 +349,7 @@ class _Readings(NamedTuple):
     rows: Array
 
 
-def _readings(cells: Cells, notation: _Notation) -> _Readings:
+def _readings(cells: Cells, notation: Notation) -> _Readings:
     texts, rows = cells.distinct()
     values = np.empty((len(texts), 2))
     for number, text in enumerate(texts):
@@ -346,7 +358,7 @@ def _readings(cells: Cells, notation: _Notation) -> _Readings:
     return _Readings(values, np.array([is_gap(text) for text in texts], bool), rows)
 
 
-def _conventions_shown(readings: _Readings, notation: _Notation) -> set[str]:
+def _conventions_shown(readings: _Readings, notation: Notation) -> set[str]:
     """Returns the conventions that alone can read some cell."""
     can_read = ~np.isnan(readings.values)
     alone = np.count_nonzero(can_read & ~can_read[:, ::-1], axis=0).tolist()
@@ -372,7 +384,7 @@ def _kind_of(cells: Cells) -> str:
         numbers = cells.plain_numbers()
     if numbers is not None:
         return "empty" if np.isnan(numbers).all() else "number"
-    for kind, notation in (("number", _NUMBERS), ("date", _DATES)):
+    for kind, notation in (("number", NUMBERS), ("date", DATES)):
         readings = _readings(sample, notation)
         is_readable = ~np.isnan(np.fmax(*readings.values.T))
         if is_readable[readings.rows].sum() >= (~readings.is_gap[readings.rows]).sum() / 2:

@@ -21,8 +21,8 @@ MOST_CATEGORIES = 1000
 """In one column."""
 _DAYS_IN_A_YEAR = 365.2425
 _CYCLES = {"year": _DAYS_IN_A_YEAR, "week": 7, "day": 1}
-_DATE_PARTS = ("years", *(f"{wave} {cycle}" for cycle in _CYCLES for wave in ("sin", "cos")))
-_PARTS = {"number": ("value",), "date": _DATE_PARTS}
+DATE_PARTS = ("years", *(f"{wave} {cycle}" for cycle in _CYCLES for wave in ("sin", "cos")))
+_PARTS = {"number": ("value",), "date": DATE_PARTS}
 
 
 def category_code(name: str) -> float:
@@ -195,7 +195,7 @@ class Schema:
             elif part == "category":
                 features[:, place] = own == self._codes[category]
             else:
-                features[:, place] = _part_of_dates(own, part)
+                features[:, place] = part_of_dates(own, part)
         for place, flag in self.gap_flags.items():
             features[features[:, flag] == 1, place] = 0
         return features
@@ -237,11 +237,13 @@ class Schema:
         )
 
 
-def _part_of_dates(days: Array, part: str) -> Array:
-    """Returns the years since 1970, or a wave that repeats every year, week or day."""
+def part_of_dates(days: Any, part: str, functions: Any = np) -> Any:
+    """Returns the years since 1970, or a wave that repeats every year, week or day.
+
+    For one date, `functions=math` is ten times as fast.
+    """
     if part == "years":
         return days / _DAYS_IN_A_YEAR
     wave, cycle = part.split()
     angles = 2 * np.pi * (days % _CYCLES[cycle]) / _CYCLES[cycle]
-    waves: Array = np.sin(angles) if wave == "sin" else np.cos(angles)
-    return waves
+    return functions.sin(angles) if wave == "sin" else functions.cos(angles)

@@ -26,14 +26,17 @@ class Edit:
     after: keras.Layer | None = None
 
 
-def rebuilt(model: keras.Model, edits: dict[int, Edit]) -> keras.Model:
+def rebuilt(
+    model: keras.Model, edits: dict[int, Edit], *, inputs: list[Tensor] | None = None
+) -> keras.Model:
     """Return an uncompiled copy of a model that has a graph, with `edits` by the id of the layer.
 
     Trainable weights are new, and frozen ones are copied. Lambda layers and adapted preprocessing
     layers, which learn nothing and which a config does not describe, are shared with `model`.
+    With `inputs`, the copy's inputs are as wide as those.
     """
     builder = _Builder(edits)
-    twin = builder.copy_model(model, model.inputs)
+    twin = builder.copy_model(model, inputs or model.inputs)
     for old, new in builder.copies:
         copy_trainable(old, new)
         if not has_graph(old) and id(old) not in edits:

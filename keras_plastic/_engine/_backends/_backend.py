@@ -57,6 +57,13 @@ class Backend(abc.ABC):
         """Return `function` compiled in that mode: "xla", "graph", or not at all for "eager"."""
 
     @abc.abstractmethod
+    def compile_lean(self, function: Callable[[Tensor], Tensor], mode: str) -> Callable[[Any], Any]:
+        """Like `compile`, for small work that is called often, from one NumPy array to another.
+
+        It may write into the variables' own memory, so no other thread may read them meanwhile.
+        """
+
+    @abc.abstractmethod
     def is_traced(self, value: Tensor) -> bool:
         """Return whether the code that has a variable's `value` is being compiled, and not run."""
 

@@ -6,6 +6,7 @@ from typing import Any
 
 import jax
 import keras
+import numpy as np
 
 from keras_plastic._base.types import Tensor
 from keras_plastic._engine._backends import _jax_shortcuts, _sinusoids
@@ -105,6 +106,13 @@ class JaxBackend(Backend):
 
     def compile(self, function: Callable[..., Any], mode: str) -> Program:
         return Program(self, function, eager=mode == "eager")
+
+    def compile_lean(self, function: Callable[[Tensor], Tensor], mode: str) -> Callable[[Any], Any]:
+        program = self.compile(function, mode)
+        self.update_in_place(program, self.variables)
+        if self.device() == "CPU":
+            self.tune_for_small_steps(program)
+        return lambda array: np.asarray(program(array))
 
     def update_in_place(self, compiled: Program, variables: Sequence[keras.Variable]) -> None:
         compiled.donated_ids = {id(variable) for variable in variables}

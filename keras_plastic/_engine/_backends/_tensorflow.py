@@ -11,6 +11,7 @@ import tensorflow as tf
 from keras_plastic._base.types import Tensor
 from keras_plastic._engine._backends import _sinusoids, _tensorflow_shortcuts
 from keras_plastic._engine._backends._backend import Backend, Batch, Forward, Observed
+from keras_plastic._keras.internals import called_directly
 
 
 def _sin_and_cos(mode: str, u: Tensor) -> Any:
@@ -45,6 +46,18 @@ class TensorFlowBackend(Backend):
             if program is None:
                 program = traced.get_concrete_function(*tensors)
             return program(*tensors)
+
+        return call
+
+    def compile_lean(self, function: Callable[[Tensor], Tensor], mode: str) -> Callable[[Any], Any]:
+        traced = tf.function(function, jit_compile=mode == "xla", autograph=False)
+        direct = None
+
+        def call(array: Any) -> Any:
+            nonlocal direct
+            if direct is None:
+                direct = called_directly(traced.get_concrete_function(tf.constant(array)))
+            return direct(array)
 
         return call
 

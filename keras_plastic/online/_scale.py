@@ -1,0 +1,143 @@
+"""Bringing numbers of any size to a spread of 1, in a way that a wild value cannot upset."""
+
+import dataclasses
+from typing import Self
+
+import numpy as np
+
+from keras_plastic._base.types import Array
+from keras_plastic.data.internal import GAP_CODES, gap_code
+
+_MOST_INPUT = 5  # standard deviations
+_LEAST_LABEL_RANGE = 8
+_USUAL_SHARE = 0.99
+_BEYOND_USUAL = 3
+LATEST_ROWS = 5
+"""If most of so many rows lie far out, the stream has moved there."""
+_LEAST_SPREAD = 1e-12  # of the centre; anything below is rounding
+
+
+@dataclasses.dataclass(frozen=True)
+class Scale:
+    """For each slot of the features and then the labels, how its values are clipped and scaled.
+
+    Attributes:
+        centre, spread: What becomes 0, and what becomes a step of 1.
+        low, high: The bounds, before scaling.
+        gap_codes: A number such as −999 that stands for a gap, or NaN.
+        gap_flags: For a slot that flags gaps, the slot that has them. Otherwise −1.
+    """
+
+    centre: Array
+    spread: Array
+    low: Array
+    high: Array
+    gap_codes: Array
+    gap_flags: Array
+
+    def __post_init__(self) -> None:
+        has_gaps = bool((self.gap_flags >= 0).any() or not np.isnan(self.gap_codes).all())
+        object.__setattr__(self, "_has_gaps", has_gaps)
+
+    @classmethod
+    def unit(cls, size: int) -> Self:
+        """Returns the scale of flags, which leaves them as they are."""
+        return cls(
+            centre=np.zeros(size),
+            spread=np.ones(size),
+            low=-np.ones(size),
+            high=np.ones(size),
+            gap_codes=np.full(size, np.nan),
+            gap_flags=np.full(size, -1),
+        )
+
+    @classmethod
+    def fitted(
+        cls, rows: Array, *, inputs: list[int], labels: list[int], gap_flags: dict[int, int]
+    ) -> Self:
+        """Returns the scale that suits these rows, of which the latest is last.
+
+        Args:
+            rows: With NaN for what is absent.
+            inputs, labels: The slots to scale. All others are flags.
+            gap_flags: For each slot that flags gaps, the slot that has them.
+        """
+        scale = cls.unit(rows.shape[1])
+        scale.gap_flags[list(gap_flags)] = list(gap_flags.values())
+        has_values = ~np.isnan(rows).all(axis=0)
+        lowest = np.fmin.reduce(rows, axis=0)
+        for slot in inputs:
+            if lowest[slot] in GAP_CODES:
+                scale.gap_codes[slot] = gap_code(rows[:, slot]) or np.nan
+        slots = np.array([slot for slot in inputs + labels if has_values[slot]], int)
+        columns = np.ascontiguousarray(scale.with_gaps(rows)[:, slots].T)
+        low, high = _usual_range(columns)
+        columns = np.clip(columns, low[:, None], high[:, None])
+        centre = np.nanmean(columns, axis=1)
+        # Any change in a constant column is then a large one, whatever its unit.
+        least = np.maximum(_LEAST_SPREAD * abs(centre), 1e-150)
+        spread = np.maximum(np.nanstd(columns, axis=1), least)
+        is_label = np.isin(slots, labels)
+        reach = spread * np.where(is_label, _LEAST_LABEL_RANGE, _MOST_INPUT)
+        scale.centre[slots] = centre
+        scale.spread[slots] = spread
+        scale.low[slots] = np.minimum(centre - reach, np.where(is_label, low, centre))
+        scale.high[slots] = np.maximum(centre + reach, np.where(is_label, high, centre))
+        return dataclasses.replace(scale)
+
+    def widened(self, places: Array, size: int) -> "Scale":
+        """Returns it with its slots at those places, among `size`. The others are like flags."""
+        wide = Scale.unit(size)
+        for field in dataclasses.fields(self):
+            getattr(wide, field.name)[places] = getattr(self, field.name)
+        return dataclasses.replace(wide)
+
+    def passing(self, count: int) -> "Scale":
+        """Returns it with so many further slots, whose values pass through as they are."""
+        size = len(self.centre)
+        wide = self.widened(np.arange(size), size + count)
+        wide.high[size:] = np.inf
+        return wide
+
+    def with_gaps(self, rows: Array) -> Array:
+        """Returns the rows with NaN in place of the codes for gaps."""
+        return np.where(rows == self.gap_codes, np.nan, rows)
+
+    def apply(self, rows: Array) -> Array:
+        """Returns the scaled rows. What is absent becomes 0."""
+        if self._has_gaps:  # type: ignore[attr-defined]
+            rows = self.with_gaps(rows)
+            rows = np.where(self.gap_flags >= 0, np.isnan(rows[..., self.gap_flags]), rows)
+        scaled: Array = np.maximum(rows, self.low)
+        np.minimum(scaled, self.high, out=scaled)
+        scaled -= self.centre
+        scaled /= self.spread
+        scaled[np.isnan(scaled)] = 0
+        return scaled
+
+    def is_outgrown_by(self, latest: Array) -> bool:
+        """Returns whether in some slot most of the last rows lie beyond the bounds."""
+        latest = self.with_gaps(latest[-LATEST_ROWS:])
+        beyond = (latest < self.low) | (latest > self.high)
+        return bool(2 * beyond.sum(axis=0).max() > LATEST_ROWS)
+
+
+def _usual_range(columns: Array) -> tuple[Array, Array]:
+    """Returns bounds for each column, which hold all but its wild values.
+
+    They go by the values that differ from the median, so a column that is mostly 0 keeps its others.
+    """
+    median = _quantile(columns, 0.5)
+    distances = abs(columns - median[:, None])
+    latest = _quantile(distances[:, -LATEST_ROWS:], 0.5)
+    distances[distances == 0] = np.nan
+    reach = _BEYOND_USUAL * np.fmax(np.fmax(_quantile(distances, _USUAL_SHARE), latest), 0)
+    return median - reach, median + reach
+
+
+def _quantile(columns: Array, share: float) -> Array:
+    """Returns a value of each column, rounding down. NumPy's `nanquantile` is a hundred times slower."""
+    counts = np.count_nonzero(~np.isnan(columns), axis=1)
+    places = (share * np.maximum(counts - 1, 0)).astype(int)
+    values: Array = np.sort(columns, axis=1)[np.arange(len(columns)), places]
+    return values

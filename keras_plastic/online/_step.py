@@ -1,0 +1,240 @@
+"""What is compiled for each row: learn the label of the last query, and answer the next one.
+
+All values here are scaled. A class is a one-hot label.
+"""
+
+import dataclasses
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+from keras import ops
+
+from keras_plastic._base.types import Tensor
+from keras_plastic.online._linear import Linear
+from keras_plastic.online._mixer import LEAST_ERROR, Intervals, Mixer
+from keras_plastic.online._neighbours import Neighbours
+
+VOTERS = ("network", "neighbours", "linear", "last", "average")
+REMEMBERED = 1024
+"""Rows."""
+MASKED = -1e4
+"""A logit whose class gets no probability."""
+HUBER = 0.5
+"""An error beyond about so many standard deviations of the label pulls no harder."""
+PREDICTION, EXPECTED_ERROR, HALF_WIDTH = -1, -2, -3
+"""The rows of an answer, after one for each voter. A classifier's has only the prediction."""
+AVERAGE_RATE = 0.1
+_LEAST_PROBABILITY = 0.01  # in a vote
+_MOST_PULL = 2  # on the mixer, in usual errors
+
+
+class Event(NamedTuple):
+    """The input of one step.
+
+    Attributes:
+        query: The features of the row to answer.
+        label: That of the query before.
+        gate: 1 if there is such a label, and otherwise 0.
+        is_late: 1 if the label is to be compared with `issued`, and not with the latest answer.
+        lag: So many of the latest rows are hidden from the query, which was first asked before them.
+        known: How many classes there are.
+        issued: The answer that the user was given.
+    """
+
+    query: Tensor
+    label: Tensor
+    gate: Tensor
+    is_late: Tensor
+    lag: Tensor
+    known: Tensor
+    issued: Tensor
+
+
+class State(NamedTuple):
+    """All that a step changes, apart from the memory.
+
+    Attributes:
+        position: How many rows have been learned, less a multiple of `REMEMBERED` once that is
+            exceeded twice. Row i is in column i % REMEMBERED of the memory.
+        query, lag, answer: The latest.
+        last, average: Of the labels.
+    """
+
+    position: Tensor
+    query: Tensor
+    lag: Tensor
+    answer: Tensor
+    last: Tensor
+    average: Tensor
+    neighbours: Neighbours
+    linear: Linear
+    mixer: Mixer
+    intervals: Intervals
+
+
+@dataclasses.dataclass(frozen=True)
+class Step:
+    """The step for rows of one size.
+
+    The memory has a column for each row: its features, its label, and in a regression the absolute
+    error of its prediction.
+
+    Attributes:
+        features, outputs: The numbers of slots.
+        voters: Some of `VOTERS`.
+        coverage: Of the intervals. None for classes.
+    """
+
+    features: int
+    outputs: int
+    voters: tuple[str, ...]
+    coverage: float | None
+
+    @property
+    def has_classes(self) -> bool:
+        return self.coverage is None
+
+    @property
+    def answer_shape(self) -> tuple[int, int]:
+        return len(self.voters) + (1 if self.has_classes else 3), self.outputs
+
+    @property
+    def memory_shape(self) -> tuple[int, int]:
+        return self.features + self.outputs * (1 if self.has_classes else 2), REMEMBERED
+
+    def initial(self) -> State:
+        """Returns the state before any row, in NumPy."""
+        return State(
+            position=np.zeros(()),
+            query=np.zeros(self.features),
+            lag=np.zeros(()),
+            answer=np.zeros(self.answer_shape),
+            last=np.zeros(self.outputs),
+            average=np.zeros(self.outputs),
+            neighbours=Neighbours.initial(self.features, REMEMBERED),
+            linear=Linear.initial(self.features, self.outputs),
+            mixer=Mixer.initial(len(self.voters), 1 if self.has_classes else self.outputs),
+            intervals=Intervals.initial(self.outputs, self.coverage or 0.5),
+        )
+
+    def __call__(
+        self, state: State, memory: Tensor, event: Event, network: Callable[[Tensor], Tensor]
+    ) -> tuple[State, Tensor]:
+        """Returns the state and the memory after the event. The state has the new answer."""
+        state, memory = self._learned(state, memory, event)
+        return self._answered(state, memory, event, network), memory
+
+    # Answering.
+
+    def _answered(
+        self, state: State, memory: Tensor, event: Event, network: Callable[[Tensor], Tensor]
+    ) -> State:
+        state = state._replace(query=event.query, lag=event.lag)
+        votes = {"last": state.last, "average": state.average}
+        expected_error = state.intervals.error
+        if "network" in self.voters:
+            outputs = network(event.query)
+            votes["network"] = self._softmax(outputs, event) if self.has_classes else outputs
+        if "linear" in self.voters:
+            votes["linear"] = state.linear.vote(event.query)
+        if "neighbours" in self.voters:
+            inputs = memory[: self.features]
+            neighbours = state.neighbours.attending(event.query, inputs, *_log_ages(state))
+            state = state._replace(neighbours=neighbours)
+            attended = ops.matmul(memory[self.features :], neighbours.attention)
+            votes["neighbours"] = attended[: self.outputs]
+            if not self.has_classes:
+                expected_error = (expected_error + attended[self.outputs :]) / 2
+
+        stacked = ops.stack([votes[name] for name in self.voters])
+        rows = [self._mixed(state.mixer, stacked, event)]
+        if not self.has_classes:
+            expected_error = expected_error + LEAST_ERROR
+            rows = [expected_error * ops.exp(state.intervals.log_factor), expected_error, *rows]
+        return state._replace(answer=ops.concatenate([stacked, ops.stack(rows)]))
+
+    def _mixed(self, mixer: Mixer, votes: Tensor, event: Event) -> Tensor:
+        mixed = ops.sum(mixer.weights * self._evidence(votes), axis=0)
+        return self._softmax(mixed, event) if self.has_classes else ops.mean(votes, axis=0) + mixed
+
+    def _evidence(self, votes: Tensor) -> Tensor:
+        """Returns what the mixer weighs. For numbers it does not depend on the label's level."""
+        if self.has_classes:
+            return ops.log(ops.clip(votes, 0, 1) + _LEAST_PROBABILITY)
+        return votes - ops.mean(votes, axis=0)
+
+    def _softmax(self, logits: Tensor, event: Event) -> Tensor:
+        is_known = ops.arange(self.outputs, dtype="float32") < event.known
+        return ops.softmax(ops.where(is_known, logits, MASKED))
+
+    # Learning.
+
+    def _learned(self, state: State, memory: Tensor, event: Event) -> tuple[State, Tensor]:
+        label, gate, count = event.label, event.gate, state.position + 1
+        issued = ops.where(event.is_late > 0, event.issued, state.answer)
+        column = [state.query, label]
+        if self.coverage is not None:
+            error = ops.abs(label - issued[PREDICTION])
+            expected = issued[EXPECTED_ERROR]  # 0 for an output whose label is missing
+            has_label = ops.cast(expected > 0, "float32")
+            intervals = state.intervals.after(
+                error, expected, self.coverage, count=count, gate=gate * has_label
+            )
+            state = state._replace(intervals=intervals)
+            column.append(ops.where(expected > 0, error, intervals.error))
+        gradient = self._for_mixer(state, issued[: len(self.voters)], event)
+        state = state._replace(mixer=state.mixer.after(gradient, gate=gate))
+
+        if "linear" in self.voters:
+            error = label - state.answer[self.voters.index("linear")]
+            state = state._replace(linear=state.linear.after(state.query, error, gate=gate))
+        if "neighbours" in self.voters:
+            neighbours = state.neighbours.after(
+                state.query,
+                memory[: self.features],
+                _log_ages(state)[0],
+                self._for_scores(state, memory, label),
+                count=count,
+                gate=gate,
+            )
+            state = state._replace(neighbours=neighbours)
+
+        # Without a label the position stays, and no query reads the column that it points to.
+        start = ops.stack([0, ops.cast(state.position, "int32") % REMEMBERED])
+        memory = ops.slice_update(memory, start, ops.concatenate(column)[:, None])
+        position = state.position + gate
+        rate = gate * ops.maximum(AVERAGE_RATE, 1 / count)
+        state = state._replace(
+            position=ops.where(position < 2 * REMEMBERED, position, float(REMEMBERED)),
+            last=ops.where(gate > 0, label, state.last),
+            average=state.average + rate * (label - state.average),
+        )
+        return state, memory
+
+    def _for_mixer(self, state: State, votes: Tensor, event: Event) -> Tensor:
+        """Returns the gradient of the cross-entropy, or of Huber's loss in usual errors."""
+        error = self._mixed(state.mixer, votes, event) - event.label
+        if self.has_classes:
+            return ops.sum(self._evidence(votes) * error, axis=1, keepdims=True)
+        usual = state.intervals.error + LEAST_ERROR
+        return self._evidence(votes) * (ops.clip(error / usual, -_MOST_PULL, _MOST_PULL) / usual)
+
+    def _for_scores(self, state: State, memory: Tensor, label: Tensor) -> Tensor:
+        """Returns the gradient of the neighbours' own loss, for the score of each row."""
+        vote = state.answer[self.voters.index("neighbours")]
+        if self.has_classes:
+            for_vote = -label / (vote + _LEAST_PROBABILITY)
+        else:
+            for_vote = (vote - label) * ops.rsqrt(ops.square(vote - label) + HUBER**2)
+        labels = memory[self.features : self.features + self.outputs]
+        pulls = ops.matmul(for_vote, labels) - ops.sum(for_vote * vote)
+        return state.neighbours.attention * pulls
+
+
+def _log_ages(state: State) -> tuple[Tensor, Tensor]:
+    """Returns log(1 + age) for each column of the memory, and which of them the query may use."""
+    ages = state.position - 1 - ops.arange(REMEMBERED, dtype="float32")
+    ages = ages - REMEMBERED * ops.floor(ages / REMEMBERED)
+    usable = (ages >= state.lag) & (ages < ops.minimum(state.position, REMEMBERED - 1))
+    return ops.log(ops.maximum(ages - state.lag, 0) + 1), usable
