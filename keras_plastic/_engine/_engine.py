@@ -371,6 +371,8 @@ class Engine:
         The optimizer's average gets them too, since Keras puts that in the weights' place. Returns
         the values that were replaced, for `NamedState.assign`.
         """
+        if not self._evaluation_weights:
+            return {}
         wanted = None if only is None else {id(variable) for variable in only}
         averages = {id(weight): average for weight, average in moving_averages(self.optimizer)}
         pairs = [

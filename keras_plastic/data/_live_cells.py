@@ -7,6 +7,7 @@ rules of `_cells`. So "ERR" among numbers is a category of that column.
 import datetime
 import functools
 import math
+import sys
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -18,8 +19,7 @@ from keras_plastic.data._options import ReadOptions, option
 from keras_plastic.data._schema import DATE_PARTS, part_of_dates
 from keras_plastic.data._table import text_of, unambiguous_text
 
-LARGEST = 1e150
-"""A number beyond it is a gap, as infinity is. The squares of the others can be added up."""
+_LARGEST = sys.float_info.max  # an integer may be larger still
 _TIME_PARTS = ("sin day", "cos day")
 _NOTATION_NAMES = {NUMBERS: "decimal", DATES: "date_order"}
 _EITHER = "either"
@@ -131,7 +131,9 @@ def _readings(text: str, notation: Notation) -> dict[str, float]:
 
 
 def _number(value: float) -> Reading:
-    return Reading((("value", float(value)),)) if -LARGEST < value < LARGEST else GAP
+    if value != value:
+        return GAP
+    return Reading((("value", float(max(-_LARGEST, min(value, _LARGEST)))),))
 
 
 def _moment(days: float, parts: tuple[str, ...]) -> Reading:

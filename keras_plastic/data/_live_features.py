@@ -4,10 +4,10 @@ import array
 import collections
 import math
 import warnings
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
-from keras_plastic.data._live_cells import LARGEST, CellReader
+from keras_plastic.data._live_cells import CellReader
 from keras_plastic.data._schema import category_code
 from keras_plastic.data._table import heading_in
 
@@ -21,6 +21,8 @@ _SLOTS_AT_ONCE = 4
 _ROOM_FOR_CATEGORIES = 7
 _MOST_KNOWN_KEYS = 4 * MOST_FEATURES
 
+Row: TypeAlias = tuple[tuple[Any, ...], Collection[Any]]
+"""The keys of its columns, and its cells."""
 Values: TypeAlias = "array.array[float]"
 """A number for each slot, or NaN. Unlike NumPy's array, it is quick to copy and to fill."""
 
@@ -69,22 +71,35 @@ class RowCoder:
         self.slots = {feature: slot for slot, feature in enumerate(self.features) if feature}
         self._blank = blank(len(self.features))
         self._number_slots: dict[Any, int] = {}  # by the key as the user gives it
+        self._plain_keys: tuple[Any, ...] | None = None
         self._flags: dict[str, list[int]] = collections.defaultdict(list)
         for feature, slot in self.slots.items():
             if feature.part == "category":
                 self._flags[feature.column].append(slot)
 
-    def code(self, row: Iterable[tuple[Any, Any]]) -> tuple[Values, list[Feature]]:
-        """Returns the values for a row's (key, cell) pairs, and its features that have no slot."""
+    def code(self, row: Row) -> tuple[Values, Sequence[Feature]]:
+        """Returns the row's values, and its features that have no slot."""
+        keys, cells = row
+        if keys == self._plain_keys:
+            try:
+                return self._before + array.array("d", cells) + self._after, ()
+            except (TypeError, OverflowError):  # text or None among them
+                pass
         values = self._blank[:]
         lacking: list[Feature] = []
-        number_slots = self._number_slots
-        for key, cell in row:
-            if isinstance(cell, (float, int)) and key in number_slots:
-                if -LARGEST < cell < LARGEST:
-                    values[number_slots[key]] = cell
+        slots = []
+        for key, cell in zip(keys, cells, strict=True):
+            if isinstance(cell, float) and key in self._number_slots:
+                slots.append(self._number_slots[key])
+                values[slots[-1]] = cell
             else:
                 self._code_cell(key, cell, values, lacking)
+                if isinstance(cell, int) and key in self._number_slots:
+                    slots.append(self._number_slots[key])
+        if slots and slots == list(range(slots[0], slots[0] + len(keys))):
+            # Further rows like this one are only copied.
+            self._plain_keys = keys
+            self._before, self._after = self._blank[: slots[0]], self._blank[slots[-1] + 1 :]
         return values, lacking
 
     def _code_cell(self, key: Any, cell: Any, values: Values, lacking: list[Feature]) -> None:

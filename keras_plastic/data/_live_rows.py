@@ -1,6 +1,7 @@
 """The rows of a table or an array, one after the other, as `RowCoder` takes them."""
 
 import dataclasses
+import itertools
 import os
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -11,6 +12,7 @@ from keras_plastic._base import checks
 from keras_plastic._base.types import Array
 from keras_plastic.data._column_types import NUMBERS, ColumnReader
 from keras_plastic.data._live_cells import CellReader
+from keras_plastic.data._live_features import Row
 from keras_plastic.data._table import Cells, Table, is_in_memory_table, table_in_memory
 
 _CELLS_AT_ONCE = 2**16
@@ -33,14 +35,15 @@ class Rows:
     def __len__(self) -> int:
         return self.count
 
-    def __iter__(self) -> Iterator[Sequence[tuple[str, Any]]]:
-        size = 1 + _CELLS_AT_ONCE // max(1, len(self.columns))
-        for start in range(0, self.count, size):
-            parts = [column[start : start + size].tolist() for column in self.columns]
-            for cells in (
-                zip(*parts, strict=True) if parts else [()] * min(size, self.count - start)
-            ):
-                yield list(zip(self.headings, cells, strict=True))
+    def __iter__(self) -> Iterator[Row]:
+        if not self.columns:
+            return itertools.repeat(((), ()), self.count)
+        size = 1 + _CELLS_AT_ONCE // len(self.columns)
+        blocks = (
+            zip(*(column[start : start + size].tolist() for column in self.columns), strict=True)
+            for start in range(0, self.count, size)
+        )
+        return zip(itertools.repeat(tuple(self.headings)), itertools.chain.from_iterable(blocks))
 
 
 def as_table(x: Any) -> Table:

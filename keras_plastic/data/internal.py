@@ -20,8 +20,8 @@ from keras_plastic.data._examples import Examples, ImageFiles, precise_hashes_of
 from keras_plastic.data._images import ImageForm, extents, resize
 from keras_plastic.data._label_sets import label_sets, single_labels
 from keras_plastic.data._labels import checked_labels, checked_weights, class_for, classes_for
-from keras_plastic.data._live_cells import LARGEST, CellReader
-from keras_plastic.data._live_features import IDLE_ROWS, Feature, RowCoder, Values, blank
+from keras_plastic.data._live_cells import CellReader
+from keras_plastic.data._live_features import IDLE_ROWS, Feature, Row, RowCoder, Values, blank
 from keras_plastic.data._live_rows import Rows, as_table, rows_of
 from keras_plastic.data._npz import array_pairs, read_arrays
 from keras_plastic.data._options import ReadOptions, option
@@ -33,7 +33,6 @@ from keras_plastic.data._text_tables import holds_texts
 __all__ = [
     "GAP_CODES",
     "IDLE_ROWS",
-    "LARGEST",
     "SPLITS",
     "CellReader",
     "Examples",
@@ -44,6 +43,7 @@ __all__ = [
     "PixelRange",
     "Purpose",
     "ReadOptions",
+    "Row",
     "RowCoder",
     "Rows",
     "Schema",

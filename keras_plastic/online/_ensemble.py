@@ -8,15 +8,15 @@ import collections
 import contextlib
 import math
 import struct
-from collections.abc import Iterable
-from typing import Any, TypeAlias
+from collections.abc import Sequence
+from typing import Any
 
 import keras
 import numpy as np
 
 from keras_plastic._base.types import Array
 from keras_plastic._keras.devices import has_accelerator
-from keras_plastic.data.internal import CellReader, Feature, RowCoder, Values, blank
+from keras_plastic.data.internal import CellReader, Feature, Row, RowCoder, Values, blank
 from keras_plastic.online._answers import Answer, Units, Waiting
 from keras_plastic.online._labels import Classes, Outputs
 from keras_plastic.online._network import Network
@@ -27,7 +27,6 @@ from keras_plastic.online._schedule import Schedule
 from keras_plastic.online._settings import Settings, building
 from keras_plastic.online._step import EXPECTED_ERROR, PREDICTION, REMEMBERED, Step
 
-Row: TypeAlias = Iterable[tuple[Any, Any]]
 _CONTROLS = struct.Struct(f"{CONTROLS}d")
 
 
@@ -199,7 +198,7 @@ class Ensemble:
                 self.network.train(self.program.memory, schedule.learned, len(self.labels.names))
         schedule.note_pause()
 
-    def extend(self, labels: list[Any], features: list[Feature]) -> None:
+    def extend(self, labels: list[Any], features: Sequence[Feature]) -> None:
         """Gives slots to new classes or outputs, and to new features."""
         learned = self.schedule.learned
         if not labels and self.coder.is_full(learned):
@@ -209,7 +208,7 @@ class Ensemble:
             self.labels.add(label, learned)
         if not self.has_classes:
             wanted = [_previous(name) for name in self.labels.names]
-            features = [one for one in wanted if one not in self.coder.slots] + features
+            features = [one for one in wanted if one not in self.coder.slots] + list(features)
         self.coder.add(features, learned)
         if any(feature.part != "category" for feature in features):
             self.schedule.unsettle(now=False)

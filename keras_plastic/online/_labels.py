@@ -14,12 +14,12 @@ import numpy as np
 from keras_plastic._base import checks
 from keras_plastic.data.internal import (
     IDLE_ROWS,
-    LARGEST,
     CellReader,
     Values,
     blank,
     text_of,
 )
+from keras_plastic.online._scale import LARGEST
 
 MOST_CLASSES = 1024
 _CAPACITIES = (2, 8, 32, 64, 128, 256, 512, MOST_CLASSES)  # each step compiles anew
@@ -187,4 +187,4 @@ def _number(cells: CellReader, column: Any, cell: Any) -> float:
             f"A label must be a number, or be missing. Received: {checks.shown(cell)}. To predict "
             "classes, use `kp.OnlineClassifier`."
         )
-    return numbers[0][1] if numbers else math.nan
+    return _number(cells, column, numbers[0][1]) if numbers else math.nan

@@ -12,13 +12,13 @@ import numpy as np
 
 from keras_plastic._base import checks
 from keras_plastic._base.text import error_summary
-from keras_plastic.data.internal import CellReader, Rows, Table, as_table, heading_in, rows_of
+from keras_plastic.data.internal import CellReader, Row, Rows, Table, as_table, heading_in, rows_of
 from keras_plastic.online import _storing
 from keras_plastic.online._answers import Answer
-from keras_plastic.online._ensemble import Ensemble, Row
+from keras_plastic.online._ensemble import Ensemble
 from keras_plastic.online._settings import Settings, network_arguments
 
-_ROWS_AT_ONCE = 4096
+_ROWS_AT_ONCE = 512  # more would live long enough to set off Python's slowest garbage collection
 
 
 class OnlineLearner:
@@ -240,17 +240,14 @@ class Walk:
 
 
 def _cells(x: Any) -> Row:
-    """Returns one row as (key, cell) pairs that can be read more than once."""
     if isinstance(x, (dict, Mapping)):
-        return x.items()
-    if hasattr(x, "items"):  # a row of a data frame
-        return list(x.items())
+        return tuple(x), x.values()
     if hasattr(x, "_asdict"):  # a named tuple, as from `itertuples`
-        return list(x._asdict().items())
-    if isinstance(x, np.ndarray) and x.ndim == 1:
-        return list(enumerate(x.tolist()))
-    if isinstance(x, list | tuple):
-        return list(enumerate(x))
+        return _cells(x._asdict())
+    if hasattr(x, "items"):  # a row of a data frame
+        return _cells(dict(x.items()))
+    if isinstance(x, list | tuple) or (isinstance(x, np.ndarray) and x.ndim == 1):
+        return tuple(range(len(x))), x.tolist() if isinstance(x, np.ndarray) else x
     raise TypeError(
         "`x` must be one row: a dict from column to cell, or a list of cells. For a table, use "
         f"`predict`, `partial_fit` or `progressive`. Received: x={checks.shown(x)}"

@@ -23,7 +23,7 @@ from keras_plastic._engine import (
 from keras_plastic._keras.internals import all_layers
 from keras_plastic._keras.optimizers import new_optimizer
 from keras_plastic.online._settings import Settings, building
-from keras_plastic.online._step import HUBER, MASKED, REMEMBERED, Step
+from keras_plastic.online._step import HUBER, MASKED, REMEMBERED, Memory, Step
 from keras_plastic.units.internal import Edit, output_dense, rebuilt
 
 _BATCH_SIZE = 32
@@ -69,9 +69,14 @@ class Network:
 
     def __init__(self, settings: Settings, step: Step) -> None:
         self._step = step
-        self._seed = settings.seed
         self._updates = math.ceil(settings.update_every / _NEW_ROWS_IN_A_BATCH)
         self._period = settings.update_every
+        # A batch's first rows are the newest. The others are drawn once, and move on each time.
+        random = generator(settings.seed, "replay")
+        self._ages, self._moves = random.randint(REMEMBERED, size=(2, self._updates, _BATCH_SIZE))
+        new = min(self._period, _NEW_ROWS_IN_A_BATCH)
+        self._ages[:, :new] = np.arange(self._updates * new)[::-1].reshape(-1, new)
+        self._moves[:, :new] = 0
         self.model = _resized(settings.model, step, settings.seed)
         self._backend = backend_for(None)
         self.mode = mode_of(fastest_plan([self.model], self._backend)[0])
@@ -96,32 +101,28 @@ class Network:
         with using_shortcuts(self._backend, all_layers(self.model), self.mode):
             return self._engine.passes.call(x)
 
-    def train(self, memory: keras.Variable, learned: int, known: int) -> None:
+    def train(self, memory: Memory, learned: int, known: int) -> None:
         """Takes a few steps. Each is on some of the newest rows, and on others at random."""
         is_first = self._call is None
         if self._call is None:
-            self._backend.variables = [*self._backend.variables, memory]
+            self._backend.variables = [*self._backend.variables, *memory]
             self._call = self._backend.compile_lean(lambda x: self._steps(memory, x), self.mode)
         available = min(learned, REMEMBERED - 1)
-        random = generator(self._seed, "replay", learned)
-        ages = random.randint(available, size=(self._updates, _BATCH_SIZE))
-        new = min(self._period, _NEW_ROWS_IN_A_BATCH)
-        ages[:, :new] = np.arange(self._updates * new)[::-1].reshape(-1, new) % available
+        ages = (self._ages + self._moves * (learned // self._period)) % available
         columns = (learned - 1 - ages) % REMEMBERED
         self._engine.state.assign(self._trained_weights)
         with building() if is_first else contextlib.nullcontext():
             self._call(np.append(columns, known).astype("int32"))
         self._trained_weights = self._engine.use_evaluation_weights()
 
-    def _steps(self, memory: keras.Variable, values: Tensor) -> Tensor:
-        features, outputs = self._step.features, self._step.outputs
+    def _steps(self, memory: Memory, values: Tensor) -> Tensor:
         columns = ops.reshape(values[:-1], (self._updates, _BATCH_SIZE))
-        rows = ops.take(ops.transpose(memory[: features + outputs]), columns, axis=0)
+        xs, ys = (ops.take(ops.transpose(part), columns, axis=0) for part in memory)
         self._loss.known = values[-1]
 
         def update(index: Tensor) -> None:
-            batch = ops.take(rows, index, axis=0)
-            self._engine.step(Batch(batch[:, :features], batch[:, features:]))
+            x, y = (ops.take(batches, index, axis=0) for batches in (xs, ys))
+            self._engine.step(Batch(x, y[:, : self._step.outputs]))
 
         with using_shortcuts(self._backend, all_layers(self.model), self.mode):
             self._backend.loop(self._updates, update)

@@ -16,9 +16,9 @@ from keras_plastic._base.types import Array, Tensor
 from keras_plastic._engine import backend_for
 from keras_plastic.online._network import Network, overlaid
 from keras_plastic.online._settings import building
-from keras_plastic.online._step import Event, State, Step
+from keras_plastic.online._step import Event, Memory, State, Step
 
-BLOCK = 64
+BLOCK = 65
 """The most events in one call. The same program runs any number, so no result depends on that."""
 CONTROLS = 4
 """An event's `gate`, `is_late`, `lag` and `known`."""
@@ -28,7 +28,7 @@ class Program:
     """A step with its state and its memory.
 
     Attributes:
-        memory: The variable that holds it.
+        memory: The variables that hold it.
         events: For the caller to fill. A row is the features, the label and the controls.
         issued: Likewise, the earlier answer of each event that `is_late`.
     """
@@ -38,7 +38,7 @@ class Program:
         self._network = network
         self._layout = step.initial()
         self._state = _variable(_packed(self._layout, np))
-        self.memory = _variable(np.zeros(step.memory_shape))
+        self.memory = Memory(*map(_variable, step.empty_memory()))
 
         self._width = step.features + step.outputs + CONTROLS
         self._input = np.zeros(1 + BLOCK * (self._width + math.prod(step.answer_shape)), "float32")
@@ -47,7 +47,7 @@ class Program:
         backend = backend_for(None)
         backend.variables = [
             self._state,
-            self.memory,
+            *self.memory,
             *(network.model.variables if network else ()),
         ]
         self._call: Callable[[Array], Array] = backend.compile_lean(
@@ -70,23 +70,30 @@ class Program:
     def write(self, state: State) -> None:
         self._state.assign(_packed(state, np).astype("float32"))
 
+    def read_memory(self) -> Memory:
+        return Memory(*(np.array(variable.numpy()) for variable in self.memory))
+
+    def write_memory(self, memory: Memory) -> None:
+        for variable, values in zip(self.memory, memory, strict=True):
+            variable.assign(values)
+
     def take_over(self, narrow: "Program") -> None:
         """Takes the state of a program with fewer slots, and of its memory only the errors."""
         self.write(keras.tree.map_structure(overlaid, self.step.initial(), narrow.read()))
         if not self.step.has_classes:
-            memory = np.zeros(self.step.memory_shape, "float32")
-            errors = np.array(narrow.memory.numpy())[-narrow.step.outputs :]
-            overlaid(memory[-self.step.outputs :], errors)
-            self.memory.assign(memory)
+            memory = self.step.empty_memory()
+            errors = narrow.read_memory().labels[narrow.step.outputs :]
+            overlaid(memory.labels[self.step.outputs :], errors)
+            self.write_memory(memory)
 
     def arrays(self) -> dict[str, Array]:
-        """Returns the memory and each part of the state, by name."""
-        return {"memory": np.array(self.memory.numpy())} | dict(_named(self.read()))
+        """Returns each part of the state and of the memory, by name."""
+        return dict(_named(self.read())) | dict(_named(self.read_memory(), "memory/"))
 
     def restore(self, arrays: dict[str, Array]) -> None:
         parts = [arrays[name] for name, _ in _named(self._layout)]
         self.write(keras.tree.pack_sequence_as(self._layout, parts))
-        self.memory.assign(arrays["memory"])
+        self.write_memory(Memory(arrays["memory/inputs"], arrays["memory/labels"]))
 
     def _parts(self, values: Any, functions: Any) -> tuple[Any, Any]:
         end = 1 + BLOCK * self._width
@@ -98,23 +105,24 @@ class Program:
         features = self.step.features
         count = ops.cast(values[0], "int32")
 
-        def take_event(index: Tensor, state: State, memory: Tensor, answers: Tensor) -> Any:
+        def take_event(index: Tensor, packed: Tensor, memory: Memory, answers: Tensor) -> Any:
             row = _row(events, index)
             controls = ops.unstack(row[-CONTROLS:])
             event = Event(row[:features], row[features:-CONTROLS], *controls, _row(issued, index))
+            state = _unpacked(packed, self._layout, ops)
             state, memory = self.step(state, memory, event, self._outputs)
             answers = ops.slice_update(answers, ops.stack([index, 0, 0]), state.answer[None])
-            return index + 1, state, memory, answers
+            return index + 1, _packed(state, ops), memory, answers
 
         start = (
             ops.convert_to_tensor(0, "int32"),
-            _unpacked(ops.convert_to_tensor(self._state), self._layout, ops),
-            ops.convert_to_tensor(self.memory),
+            ops.convert_to_tensor(self._state),
+            Memory(*map(ops.convert_to_tensor, self.memory)),
             ops.zeros(issued.shape, "float32"),
         )
-        _, state, memory, answers = ops.while_loop(lambda i, *_: i < count, take_event, start)
-        self._state.assign(_packed(state, ops))
-        self.memory.assign(memory)
+        _, packed, memory, answers = ops.while_loop(lambda i, *_: i < count, take_event, start)
+        self._state.assign(packed)
+        self.write_memory(memory)
         return answers
 
     def _outputs(self, query: Tensor) -> Tensor:

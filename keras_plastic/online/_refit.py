@@ -80,15 +80,17 @@ def refitted(program: Program, rows: Array, learned: int, ratios: Array) -> None
     if "linear" in step.voters:
         state = state._replace(linear=Linear.solved(x, y))
 
-    memory = np.zeros(step.memory_shape, "float32")
-    memory[: rows.shape[1], np.arange(learned - len(rows), learned) % REMEMBERED] = rows.T
+    memory = step.empty_memory()
+    columns = np.arange(learned - len(rows), learned) % REMEMBERED
+    memory.inputs[:, columns] = x.T
+    memory.labels[: step.outputs, columns] = y.T
     if not step.has_classes:
-        errors = np.array(program.memory.numpy())[-step.outputs :]
-        memory[-step.outputs :] = _rescaled(errors.T, ratios).T
+        errors = program.read_memory().labels[step.outputs :]
+        memory.labels[step.outputs :] = _rescaled(errors.T, ratios).T
         error = _rescaled(state.intervals.error, ratios)
         state = state._replace(intervals=state.intervals._replace(error=error))
     program.write(state)
-    program.memory.assign(memory)
+    program.write_memory(memory)
 
 
 def _rescaled(errors: Array, ratios: Array) -> Array:

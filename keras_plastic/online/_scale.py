@@ -8,6 +8,8 @@ import numpy as np
 from keras_plastic._base.types import Array
 from keras_plastic.data.internal import GAP_CODES, gap_code
 
+LARGEST = 1e150
+"""A number is taken as at most this, so that squares can be added up."""
 _MOST_INPUT = 5  # standard deviations
 _LEAST_LABEL_RANGE = 8
 _USUAL_SHARE = 0.99
@@ -71,11 +73,12 @@ class Scale:
                 scale.gap_codes[slot] = gap_code(rows[:, slot]) or np.nan
         slots = np.array([slot for slot in inputs + labels if has_values[slot]], int)
         columns = np.ascontiguousarray(scale.with_gaps(rows)[:, slots].T)
+        columns = np.clip(columns, -LARGEST, LARGEST)
         low, high = _usual_range(columns)
         columns = np.clip(columns, low[:, None], high[:, None])
         centre = np.nanmean(columns, axis=1)
         # Any change in a constant column is then a large one, whatever its unit.
-        least = np.maximum(_LEAST_SPREAD * abs(centre), 1e-150)
+        least = np.maximum(_LEAST_SPREAD * abs(centre), 1 / LARGEST)
         spread = np.maximum(np.nanstd(columns, axis=1), least)
         is_label = np.isin(slots, labels)
         reach = spread * np.where(is_label, _LEAST_LABEL_RANGE, _MOST_INPUT)

@@ -2,13 +2,13 @@
 
 import dataclasses
 
-from keras_plastic.online._program import BLOCK
 from keras_plastic.online._scale import LATEST_ROWS
 
 _MOST_BETWEEN_REFITS = 512
 _ROWS_AFTER_A_CHANGE = 16
 _FEATURES_FOR_A_ROW = 8  # a refit of wide rows is slow, so it waits a row for every so many
 _FIRST_UPDATE = 8
+_ROWS_BETWEEN_CHECKS = 64  # of the scale; with a network, it is checked at each update
 
 
 @dataclasses.dataclass
@@ -61,5 +61,5 @@ class Schedule:
         self.next_refit = self.learned + min(rows, _MOST_BETWEEN_REFITS)
 
     def note_pause(self) -> None:
-        period = self.update_every or BLOCK
+        period = self.update_every or _ROWS_BETWEEN_CHECKS
         self.next_pause = min(self.next_refit, self.learned + period - self.learned % period)

@@ -51,12 +51,24 @@ class Event(NamedTuple):
     issued: Tensor
 
 
+class Memory(NamedTuple):
+    """The last rows, with a column for each. Row i is in column i % REMEMBERED.
+
+    Attributes:
+        inputs: Their features.
+        labels: Their labels, and below those in a regression the absolute errors of the predictions.
+    """
+
+    inputs: Tensor
+    labels: Tensor
+
+
 class State(NamedTuple):
     """All that a step changes, apart from the memory.
 
     Attributes:
         position: How many rows have been learned, less a multiple of `REMEMBERED` once that is
-            exceeded twice. Row i is in column i % REMEMBERED of the memory.
+            exceeded twice.
         query, lag, answer: The latest.
         last, average: Of the labels.
     """
@@ -77,9 +89,6 @@ class State(NamedTuple):
 class Step:
     """The step for rows of one size.
 
-    The memory has a column for each row: its features, its label, and in a regression the absolute
-    error of its prediction.
-
     Attributes:
         features, outputs: The numbers of slots.
         voters: Some of `VOTERS`.
@@ -99,9 +108,11 @@ class Step:
     def answer_shape(self) -> tuple[int, int]:
         return len(self.voters) + (1 if self.has_classes else 3), self.outputs
 
-    @property
-    def memory_shape(self) -> tuple[int, int]:
-        return self.features + self.outputs * (1 if self.has_classes else 2), REMEMBERED
+    def empty_memory(self) -> Memory:
+        labels = self.outputs * (1 if self.has_classes else 2)
+        return Memory(
+            *(np.zeros((size, REMEMBERED), "float32") for size in (self.features, labels))
+        )
 
     def initial(self) -> State:
         """Returns the state before any row, in NumPy."""
@@ -119,16 +130,19 @@ class Step:
         )
 
     def __call__(
-        self, state: State, memory: Tensor, event: Event, network: Callable[[Tensor], Tensor]
-    ) -> tuple[State, Tensor]:
+        self, state: State, memory: Memory, event: Event, network: Callable[[Tensor], Tensor]
+    ) -> tuple[State, Memory]:
         """Returns the state and the memory after the event. The state has the new answer."""
-        state, memory = self._learned(state, memory, event)
+        state, memory = self._judged(state, memory, event)
+        event = _waiting_for(state.mixer.weights, event)
+        state = self._learned(state, memory, event)
+        event = _waiting_for(state.position + state.neighbours.squares, event)
         return self._answered(state, memory, event, network), memory
 
     # Answering.
 
     def _answered(
-        self, state: State, memory: Tensor, event: Event, network: Callable[[Tensor], Tensor]
+        self, state: State, memory: Memory, event: Event, network: Callable[[Tensor], Tensor]
     ) -> State:
         state = state._replace(query=event.query, lag=event.lag)
         votes = {"last": state.last, "average": state.average}
@@ -139,10 +153,9 @@ class Step:
         if "linear" in self.voters:
             votes["linear"] = state.linear.vote(event.query)
         if "neighbours" in self.voters:
-            inputs = memory[: self.features]
-            neighbours = state.neighbours.attending(event.query, inputs, *_log_ages(state))
+            neighbours = state.neighbours.attending(event.query, memory.inputs, *_log_ages(state))
             state = state._replace(neighbours=neighbours)
-            attended = ops.matmul(memory[self.features :], neighbours.attention)
+            attended = ops.matmul(memory.labels, neighbours.attention)
             votes["neighbours"] = attended[: self.outputs]
             if not self.has_classes:
                 expected_error = (expected_error + attended[self.outputs :]) / 2
@@ -170,10 +183,11 @@ class Step:
 
     # Learning.
 
-    def _learned(self, state: State, memory: Tensor, event: Event) -> tuple[State, Tensor]:
+    def _judged(self, state: State, memory: Memory, event: Event) -> tuple[State, Memory]:
+        """Compares the label with the answer that the user got, and remembers the row."""
         label, gate, count = event.label, event.gate, state.position + 1
         issued = ops.where(event.is_late > 0, event.issued, state.answer)
-        column = [state.query, label]
+        column = [label]
         if self.coverage is not None:
             error = ops.abs(label - issued[PREDICTION])
             expected = issued[EXPECTED_ERROR]  # 0 for an output whose label is missing
@@ -183,16 +197,28 @@ class Step:
             )
             state = state._replace(intervals=intervals)
             column.append(ops.where(expected > 0, error, intervals.error))
-        gradient = self._for_mixer(state, issued[: len(self.voters)], event)
-        state = state._replace(mixer=state.mixer.after(gradient, gate=gate))
 
+        # No query reads the column that the position points to. So it is written even without a
+        # label, and before the memory is read again, which would otherwise need a copy.
+        start = ops.stack([0, ops.cast(state.position, "int32") % REMEMBERED])
+        memory = Memory(
+            ops.slice_update(memory.inputs, start, state.query[:, None]),
+            ops.slice_update(memory.labels, start, ops.concatenate(column)[:, None]),
+        )
+
+        gradient = self._for_mixer(state, issued[: len(self.voters)], event)
+        return state._replace(mixer=state.mixer.after(gradient, gate=gate)), memory
+
+    def _learned(self, state: State, memory: Memory, event: Event) -> State:
+        """Has each voter learn the label."""
+        label, gate, count = event.label, event.gate, state.position + 1
         if "linear" in self.voters:
             error = label - state.answer[self.voters.index("linear")]
             state = state._replace(linear=state.linear.after(state.query, error, gate=gate))
         if "neighbours" in self.voters:
             neighbours = state.neighbours.after(
                 state.query,
-                memory[: self.features],
+                memory.inputs,
                 _log_ages(state)[0],
                 self._for_scores(state, memory, label),
                 count=count,
@@ -200,17 +226,13 @@ class Step:
             )
             state = state._replace(neighbours=neighbours)
 
-        # Without a label the position stays, and no query reads the column that it points to.
-        start = ops.stack([0, ops.cast(state.position, "int32") % REMEMBERED])
-        memory = ops.slice_update(memory, start, ops.concatenate(column)[:, None])
         position = state.position + gate
         rate = gate * ops.maximum(AVERAGE_RATE, 1 / count)
-        state = state._replace(
+        return state._replace(
             position=ops.where(position < 2 * REMEMBERED, position, float(REMEMBERED)),
             last=ops.where(gate > 0, label, state.last),
             average=state.average + rate * (label - state.average),
         )
-        return state, memory
 
     def _for_mixer(self, state: State, votes: Tensor, event: Event) -> Tensor:
         """Returns the gradient of the cross-entropy, or of Huber's loss in usual errors."""
@@ -220,16 +242,26 @@ class Step:
         usual = state.intervals.error + LEAST_ERROR
         return self._evidence(votes) * (ops.clip(error / usual, -_MOST_PULL, _MOST_PULL) / usual)
 
-    def _for_scores(self, state: State, memory: Tensor, label: Tensor) -> Tensor:
+    def _for_scores(self, state: State, memory: Memory, label: Tensor) -> Tensor:
         """Returns the gradient of the neighbours' own loss, for the score of each row."""
         vote = state.answer[self.voters.index("neighbours")]
         if self.has_classes:
             for_vote = -label / (vote + _LEAST_PROBABILITY)
         else:
             for_vote = (vote - label) * ops.rsqrt(ops.square(vote - label) + HUBER**2)
-        labels = memory[self.features : self.features + self.outputs]
+        labels = memory.labels[: self.outputs]
         pulls = ops.matmul(for_vote, labels) - ops.sum(for_vote * vote)
         return state.neighbours.attention * pulls
+
+
+def _waiting_for(earlier: Tensor, event: Event) -> Event:
+    """Returns the event as it is, but so that what reads it comes after `earlier`.
+
+    With more than nine operations ready at once, XLA wakes a second thread. For one row that takes
+    up to ten times as long as the step.
+    """
+    zero = 0 * ops.sum(earlier)
+    return Event(*(part + zero for part in event))
 
 
 def _log_ages(state: State) -> tuple[Tensor, Tensor]:
