@@ -36,6 +36,11 @@ def _escaped(character: str) -> str:
     return character
 
 
+def csv_text(text: str) -> str:
+    """Return `text` for a cell of a CSV file, so that no spreadsheet takes it for a formula."""
+    return f"'{text}" if text.lstrip().startswith(("=", "+", "-", "@")) else text
+
+
 def aligned(rows: Sequence[Sequence[object]], right: Sequence[bool]) -> list[list[str]]:
     """Return the rows' cells as printable text, padded to the width of their column.
 

@@ -26,6 +26,7 @@ from . import (
     _score,
     _search,
     _status,
+    _stream,
     _sweep,
 )
 
@@ -36,6 +37,7 @@ _COMMANDS: dict[str, Any] = {
     "report": _report,
     "search": _search,
     "diagnose": _diagnose,
+    "stream": _stream,
     "learn": _learn,
     "predict": _predict,
     "info": _info,

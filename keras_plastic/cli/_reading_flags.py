@@ -20,8 +20,8 @@ _AS_GIVEN = (
 _PAIRS = ("splits", "relabel", "column_types")
 
 
-def add_format_flags(parser: Any) -> None:
-    """Adds the flags for what a file does not say about its own cells or pixels."""
+def add_cell_flags(parser: Any) -> None:
+    """Adds the flags for what a table does not say about its own cells."""
     parser.add_argument(
         "--decimal", choices=[".", ","], help="if numbers like 1.200 do not show it"
     )
@@ -29,6 +29,11 @@ def add_format_flags(parser: Any) -> None:
         "--date-order", choices=["dmy", "mdy"], help="if dates like 01/02/2024 do not show it"
     )
     parser.add_argument("--sheet", metavar="NAME", help="of an Excel workbook with several")
+
+
+def add_format_flags(parser: Any) -> None:
+    """Adds those, and the flag for what an image does not say about its pixels."""
+    add_cell_flags(parser)
     parser.add_argument(
         "--pixel-range",
         nargs=2,
@@ -73,6 +78,12 @@ def add_reading_flags(parser: argparse.ArgumentParser, *, multi_label: bool = Fa
         metavar="OLD=NEW",
         help="rename a label, or with no NEW leave its examples out; can be repeated",
     )
+    add_column_flags(group)
+    add_format_flags(group)
+
+
+def add_column_flags(group: Any) -> None:
+    """Adds the flags that choose a table's inputs, and their types."""
     group.add_argument(
         "--columns",
         nargs="+",
@@ -87,7 +98,6 @@ def add_reading_flags(parser: argparse.ArgumentParser, *, multi_label: bool = Fa
         metavar="HEADING=TYPE",
         help="number, category, date or ignore (default: by its cells); can be repeated",
     )
-    add_format_flags(group)
 
 
 def reading_options(options: argparse.Namespace) -> dict[str, Any]:

@@ -122,7 +122,7 @@ class ColumnReader:
         return self._options.date_order or (shown.pop() if len(shown) == 1 else None)
 
     def conventions(self, place: int) -> dict[Notation, str | None]:
-        """Returns how a column of text writes its numbers or dates. None is that it may be either."""
+        """Returns how a column of text writes its numbers or dates. None is for either way."""
         cells = self._table.columns[place]
         kind = _kind_of(cells)
         if kind == "number":

@@ -37,14 +37,14 @@ def read_delimited(
     account: Account,
     most_rows: int | None,
 ) -> Table:
-    delimiter, skipped = _delimiter(file, suffix, expected)
+    delimiter, skipped = delimiter_of(file, suffix, expected)
     # Many programs write TSV without any quoting, so a lone quotation mark is part of its text.
     has_quoting = delimiter != "\t" or not _has_equal_tabs_on_all_lines(file, skipped)
 
     def parse(lines: Iterator[str], lines_before: int) -> Iterator[Row]:
         if has_quoting:
-            return _quoted_rows(path, lines, lines_before, delimiter)
-        return _unquoted_rows(lines, lines_before)
+            return quoted_rows(path, lines, lines_before, delimiter)
+        return unquoted_rows(lines, lines_before)
 
     headings = find_headings(path, parse(_lines(file, skipped), skipped), expected, account)
 
@@ -109,7 +109,7 @@ def _up_to_line(rows: Iterator[Row], last: int) -> list[Row]:
     return taken
 
 
-def _delimiter(file: IO[str], suffix: str, expected: Expected) -> tuple[str, int]:
+def delimiter_of(file: IO[str], suffix: str, expected: Expected) -> tuple[str, int]:
     """Returns the delimiter, and how many lines to pass over before the table."""
     sample = list(itertools.islice(_without_nuls(_lines(file)), SAMPLE_ROWS))
     declared = re.fullmatch(r'"?sep=(.)"?\W*', sample[0], re.IGNORECASE) if sample else None
@@ -143,7 +143,7 @@ def _without_nuls(lines: Iterator[str]) -> Iterator[str]:
     return (line.replace("\0", "") for line in lines)
 
 
-def _quoted_rows(
+def quoted_rows(
     path: Path, lines: Iterator[str], lines_before: int, delimiter: str
 ) -> Iterator[Row]:
     reader = csv.reader(
@@ -168,7 +168,7 @@ def _has_equal_tabs_on_all_lines(file: IO[str], skipped: int) -> bool:
     return len(tab_counts) == 1 and 0 not in tab_counts
 
 
-def _unquoted_rows(lines: Iterator[str], lines_before: int) -> Iterator[Row]:
+def unquoted_rows(lines: Iterator[str], lines_before: int) -> Iterator[Row]:
     for line, text in enumerate(_without_nuls(lines), lines_before + 1):
         yield Row(line, [_unquoted(cell) for cell in text.rstrip("\n").split("\t")])
 

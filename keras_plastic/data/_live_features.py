@@ -71,7 +71,9 @@ class RowCoder:
         self.slots = {feature: slot for slot, feature in enumerate(self.features) if feature}
         self._blank = blank(len(self.features))
         self._number_slots: dict[Any, int] = {}  # by the key as the user gives it
-        self._plain_keys: tuple[Any, ...] | None = None
+        self._plain_keys: tuple[Any, ...] | None = None  # of rows that have only numbers
+        self._before: Values = self._blank  # the slots around theirs
+        self._after: Values = self._blank
         self._flags: dict[str, list[int]] = collections.defaultdict(list)
         for feature, slot in self.slots.items():
             if feature.part == "category":

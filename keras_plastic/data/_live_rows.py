@@ -47,7 +47,7 @@ class Rows:
 
 
 def as_table(x: Any) -> Table:
-    """Returns a data frame, a list of dicts or a matrix as a table. A matrix's headings are 0, 1..."""
+    """Returns a data frame, a list of dicts, or a matrix, whose headings count from 0."""
     if isinstance(x, str | os.PathLike):
         raise TypeError(
             f"`x` must hold the rows, and {checks.shown(x)} names a file. Read it into a data "

@@ -162,7 +162,7 @@ class _Reader:
 
     def read(self, table: Table, file_split: str) -> _Rows | None:
         """Returns the usable rows, if it has any. `file_split` is what its name says, or ""."""
-        _check_has_headings(table)
+        check_has_headings(table)
         roles = self._find_roles(table)
         splits = self._splits(table, roles.splits, file_split)
         is_used = np.ones(len(table), bool) if splits is None else splits != "skip"
@@ -503,7 +503,7 @@ class _Reader:
                 column = self._decide(table, reader, place, column)
             if column is not None:
                 if table.delimiter:
-                    _refuse_short_lines(table, place)
+                    refuse_short_lines(table, place)
                 values[:, len(columns)] = reader.read(place, column)
                 columns[place] = column
         values = values[:, : len(columns)]
@@ -566,7 +566,7 @@ class _Reader:
             self.training_doubts.append(f"The first `learn` did not have {listed(new)}: left out.")
 
 
-def _check_has_headings(table: Table) -> None:
+def check_has_headings(table: Table) -> None:
     if not len(table) or not table.headings:
         raise ValueError(f"{table.name} needs a line of headings, and rows below it.")
     if table.heading_line is None:  # the format has headings of its own
@@ -624,7 +624,7 @@ def _copies_of_label_sets(table: Table, labels: Any) -> set[int]:
     return copies
 
 
-def _refuse_short_lines(table: Table, place: int) -> None:
+def refuse_short_lines(table: Table, place: int) -> None:
     """A line that ends too soon may lack a cell anywhere, which shifts the others."""
     is_absent = table.columns[place].are_absent()
     if is_absent.any():

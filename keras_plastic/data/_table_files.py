@@ -72,7 +72,7 @@ def read_table(
         return _read_excel(path, sheet, expected, account)
     with _opened_as_text(path) as file:
         if suffix in (".jsonl", ".ndjson"):
-            return _read_json_lines(path, itertools.islice(file, most_rows))
+            return read_json_lines(path, itertools.islice(file, most_rows))
         return read_delimited(path, file, suffix, expected, account, most_rows)
 
 
@@ -175,10 +175,10 @@ def _read_parquet(path: Path, most_rows: int | None) -> Table:
     return Table(headings, columns, np.arange(1, len(content) + 1), path)
 
 
-def _read_json_lines(path: Path, file: Iterable[str]) -> Table:
+def read_json_lines(path: Path, file: Iterable[str], first_line: int = 1) -> Table:
     parts: dict[str, list[Cells]] = {}
     lines: list[int] = []
-    filled = ((number, line) for number, line in enumerate(file, 1) if line.strip())
+    filled = ((number, line) for number, line in enumerate(file, first_line) if line.strip())
     for block in _in_lists(filled, _RECORDS_AT_ONCE):
         records = []
         for number, line in block:

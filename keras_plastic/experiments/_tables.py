@@ -10,7 +10,7 @@ import unicodedata
 from typing import Any, NamedTuple
 
 from keras_plastic._base.statistics import mean_and_error
-from keras_plastic._base.text import aligned, capitalized, printable
+from keras_plastic._base.text import aligned, capitalized, csv_text, printable
 from keras_plastic.experiments._analysis import Candidate, Comparison
 from keras_plastic.experiments._grid import settings_text
 from keras_plastic.experiments._status import ENDED, RunStatus
@@ -344,6 +344,4 @@ def _csv_cell(value: Any) -> Any:
         value = settings_text(value)
     elif isinstance(value, list):
         value = " ".join(map(str, value))
-    if isinstance(value, str) and value.lstrip().startswith(("=", "+", "-", "@")):
-        return f"'{value}"
-    return value
+    return csv_text(value) if isinstance(value, str) else value

@@ -71,7 +71,9 @@ class Waiting:
         self._latest: Answer | None = None  # most often its label comes next, and needs no hash
 
     def add(self, answer: Answer) -> None:
-        self.settle()
+        is_repeat = self._latest and self._latest.features == answer.features
+        if not is_repeat:  # as when a class and then its probability are asked for
+            self.settle()
         self._latest = answer
 
     def pop(self, features: bytes) -> Answer | None:

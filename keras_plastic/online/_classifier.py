@@ -10,6 +10,7 @@ from keras_plastic._base.types import Array
 from keras_plastic.methods import Method
 from keras_plastic.online import _river
 from keras_plastic.online._answers import Answer
+from keras_plastic.online._inputs import labelled_rows
 from keras_plastic.online._labels import Classes
 from keras_plastic.online._learner import OnlineLearner
 from keras_plastic.online._step import PREDICTION, VOTERS
@@ -25,9 +26,9 @@ class OnlineClassifier(OnlineLearner, *_river.CLASSIFIER):  # type: ignore[misc]
     Args:
         model: The network's architecture: a Sequential or functional model from a vector to a
             `Dense` layer. It is copied with fresh weights, and both ends are resized to the stream.
-            By default `kp.zoo.mlp(width=64, depth=2)`.
-        methods: Methods and regularizers for the network, as for `train`. By default
-            `L2Init(1e-4)`, or for your own model those that it has.
+            By default `kp.zoo.mlp(width=64, depth=2, activation="stable_fourier")`.
+        methods: Methods and regularizers for the network, as for `train`. By default those that
+            your model has.
         optimizer: The network's. By default the one that your model is compiled with, or Adam.
         voters: Some of "network", "neighbours", "linear", "last" and "average".
         update_every: After so many labels, the network takes a step for every 8 of them. The other
@@ -113,7 +114,8 @@ class OnlineClassifier(OnlineLearner, *_river.CLASSIFIER):  # type: ignore[misc]
             An array of classes, with None where no label had been learned yet.
         """
         checks.flag("probabilities", probabilities)
-        classes, blocks = [], []
+        classes: list[Any] = []
+        blocks = []
         for answers in self._progressive(x, y, delay):
             classes += likeliest(answers)
             if probabilities:
@@ -128,12 +130,13 @@ class OnlineClassifier(OnlineLearner, *_river.CLASSIFIER):  # type: ignore[misc]
             x, y: As for `progressive`.
             classes: To list in `classes_` before any row has them. It is never needed.
         """
-        rows, labels = self._labelled_rows(x, y)
+        rows, labels = labelled_rows(self._ensemble, x, y)
         first = next((label for label in labels if label is not None), None)
         listed = [] if classes is None else checks.as_list("classes", classes)
-        with self._lock:
-            listed = dict.fromkeys(self._parse(label, first) for label in listed)
-            new = [name for name in listed if name is not None and self._classes.is_new(name)]
+        with self._ensemble.lock:
+            cells = self._ensemble.coder.cells
+            names = dict.fromkeys(self._classes.parse(label, cells, first) for label in listed)
+            new = [name for name in names if name is not None and self._classes.is_new(name)]
             if new:
                 self._ensemble.extend(new, [])
         self._learn_rows(rows, labels)
@@ -162,15 +165,6 @@ class OnlineClassifier(OnlineLearner, *_river.CLASSIFIER):  # type: ignore[misc]
         assert isinstance(self._ensemble.labels, Classes)
         return self._ensemble.labels
 
-    def _parse(self, label: Any, like: Any = None) -> Any:
-        return self._classes.parse(label, like)
-
-    def _label_list(self, y: Any) -> list[Any]:
-        labels = np.asarray(y, object)
-        if labels.shape[1:] not in ((), (1,)) or not labels.ndim:
-            raise ValueError(f"`y` must have one class for each row. Received: y={checks.shown(y)}")
-        return list(labels.reshape(-1))
-
     def _in_columns(self, blocks: list[tuple[tuple[Any, ...], Array]]) -> Array:
         """Joins (names, probabilities), in the columns of `classes_`. No answer gives NaN."""
         columns = {name: column for column, name in enumerate(sorted(self._classes.names))}
@@ -197,6 +191,7 @@ def likeliest(answers: Sequence[Answer | None]) -> list[Any]:
 def _by_names(answers: Sequence[Answer | None]) -> list[tuple[tuple[Any, ...], Array]]:
     """Returns (classes, probabilities) for each run of answers that knew the same classes."""
     blocks = []
+    run: Any
     for names, run in itertools.groupby(answers, lambda answer: answer.names if answer else ()):
         if names:
             blocks.append((names, np.array([answer.rows for answer in run])[:, PREDICTION]))

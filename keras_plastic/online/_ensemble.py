@@ -6,8 +6,10 @@ full. So rows give the same results one at a time and in blocks, and none depend
 
 import collections
 import contextlib
+import itertools
 import math
 import struct
+import threading
 from collections.abc import Sequence
 from typing import Any
 
@@ -31,9 +33,11 @@ _CONTROLS = struct.Struct(f"{CONTROLS}d")
 
 
 class Ensemble:
-    """The voters, their mixer and their memory. It is not safe for threads.
+    """The voters, their mixer and their memory.
 
     Attributes:
+        lock: Callers hold it.
+        notes: What `keras-plastic stream` keeps with the learner, as JSON.
         memory: The last rows that were learned: the values of the features and of the label.
         scale: For those values.
         previous: In a regression, the last label.
@@ -42,6 +46,8 @@ class Ensemble:
 
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
+        self.lock = threading.RLock()
+        self.notes: dict[str, Any] = {}
         self.has_classes = settings.coverage is None
         self.coder = RowCoder(CellReader(settings.reading))
         self.labels: Classes | Outputs = Classes() if self.has_classes else Outputs()
@@ -54,9 +60,13 @@ class Ensemble:
         self.scale: Scale
 
         self._events: list[bytes] = []
-        self._asked: list[Answer | None] = []  # for each event
-        self._unsent: tuple[bytes, int, int] | None = None  # the next one's label, gate and is_late
+        self._asked: list[Answer] = []  # for each event
+        self._unsent: bytes | None = None  # the next one's label
+        self._issued: Array | None = (
+            None  # and the answer that it judges, if that is not the latest
+        )
         self._attended: Answer | None = None  # the program's latest query, if it can be learned
+        self._attended_features = b""
         self._previous_slots: list[int] = []
         # A row is too little work for an accelerator, whose products also have fewer digits.
         self._device: Any = contextlib.nullcontext
@@ -66,7 +76,7 @@ class Ensemble:
     # Asking.
 
     def ask(self, row: Row) -> Answer | None:
-        """Returns the answer, which is filled in by `flush` at the latest. None before any label."""
+        """Returns the answer, which `flush` fills in at the latest. None before any label."""
         values, lacking = self.coder.code(row)
         if not self.schedule.learned:
             return None
@@ -80,9 +90,12 @@ class Ensemble:
             values.tobytes(), is_complete, self.schedule.learned, previous, self.units, names
         )
         features = self._with_previous(values, previous) if previous else answer.features
-        label, gate, is_late = self._unsent or self._no_label
-        self._unsent = None
-        self._events.append(features + label + _CONTROLS.pack(gate, is_late, lag, len(names)))
+        label, issued = self._unsent, self._issued
+        self._unsent = self._issued = None
+        if issued is not None:
+            self.program.issued[len(self._events)] = issued
+        controls = _CONTROLS.pack(label is not None, issued is not None, lag, len(names))
+        self._events.append(features + (label or self._no_label) + controls)
         self._asked.append(answer)
         self._attended = answer
         self._attended_features = features
@@ -122,7 +135,7 @@ class Ensemble:
     # Learning.
 
     def teach(self, row: Row, label: Any, answer: Answer | None = None) -> None:
-        """Learns a label that has been parsed. `answer` is that of the row, if the caller has it."""
+        """Learns a label that has been parsed. `answer` is the row's, if the caller has it."""
         is_new_label = self.labels.is_new(label)
         if answer is None or answer is not self._attended or not answer.is_complete or is_new_label:
             values, lacking = self.coder.code(row)
@@ -140,9 +153,8 @@ class Ensemble:
         numbers = self.labels.values(label)
         is_late = answer is not None and answer.learned < self.schedule.learned
         if is_late or (not self.has_classes and math.isnan(sum(numbers))):
-            self._send_with_issued(numbers, answer if is_late else self._attended)
-        else:
-            self._unsent = numbers.tobytes(), 1, 0
+            self._issued = self._as_issued(answer if is_late else self._attended, numbers)
+        self._unsent = numbers.tobytes()
         self._attended = None
         self._remember(self._attended_features, numbers)
 
@@ -154,8 +166,8 @@ class Ensemble:
         lag = min(self.schedule.learned - answer.learned, REMEMBERED // 2, answer.learned)
         self._query(values, answer.previous, is_complete=True, lag=lag)
 
-    def _send_with_issued(self, numbers: Values, answer: Answer | None) -> None:
-        """Sends a label with the answer that it judges. That answer fills any missing output."""
+    def _as_issued(self, answer: Answer | None, numbers: Values) -> Array:
+        """Returns the answer in today's units, and fills the label's missing outputs from it."""
         assert answer
         if answer.rows is None:
             self.flush()
@@ -166,8 +178,7 @@ class Ensemble:
             predicted = self.units.centre + self.units.spread * issued[PREDICTION]
             labels[is_missing] = predicted[is_missing]
             issued[EXPECTED_ERROR, is_missing] = 0
-        self.program.issued[len(self._events)] = issued
-        self._unsent = numbers.tobytes(), 1, 1
+        return issued
 
     def _remember(self, features: bytes, numbers: Values) -> None:
         self.memory.append(features + numbers.tobytes())
@@ -219,11 +230,7 @@ class Ensemble:
 
     def rows(self, count: int = REMEMBERED) -> Array:
         """Returns the last rows of the memory, as values."""
-        latest = (
-            self.memory
-            if count >= len(self.memory)
-            else [self.memory[-count + i] for i in range(count)]
-        )
+        latest = list(itertools.islice(reversed(self.memory), count))[::-1]
         return np.frombuffer(b"".join(latest)).reshape(len(latest), len(self.scale.centre))
 
     def _refit(self) -> None:
@@ -275,7 +282,7 @@ class Ensemble:
         outputs = self.labels.capacity
         self.units = Units(self.scale.centre[-outputs:], self.scale.spread[-outputs:])
         self._event_scale = self.scale.passing(CONTROLS)
-        self._no_label = blank(outputs).tobytes(), 0, 0
+        self._no_label = blank(outputs).tobytes()
         if not self.has_classes:
             lows, highs = self.scale.low[-outputs:].tolist(), self.scale.high[-outputs:].tolist()
             self._label_ranges = list(zip(lows, highs, strict=True))

@@ -1,4 +1,4 @@
-"""Labels as a user gives them, and their slots: `Classes` of a classifier, `Outputs` of a regressor.
+"""Labels as a user gives them, and their slots: `Classes`, or a regressor's `Outputs`.
 
 `parse` changes nothing, and gives None for a missing label. `add` gives slots to what is new in a
 label. `values` then has a number for each slot.
@@ -15,6 +15,7 @@ from keras_plastic._base import checks
 from keras_plastic.data.internal import (
     IDLE_ROWS,
     CellReader,
+    Reading,
     Values,
     blank,
     text_of,
@@ -22,14 +23,17 @@ from keras_plastic.data.internal import (
 from keras_plastic.online._scale import LARGEST
 
 MOST_CLASSES = 1024
+_ALWAYS_KEPT = 32  # with more, a class that is long gone gives up its slot to a new one
 _CAPACITIES = (2, 8, 32, 64, 128, 256, 512, MOST_CLASSES)  # each step compiles anew
 
 
 @dataclasses.dataclass
 class Classes:
-    """Attributes:
-    names: The class in each slot. It is replaced and never changed, so an answer can keep it.
-    last_seen: For each, the number of a late row that had it.
+    """The classes so far.
+
+    Attributes:
+        names: The class in each slot. It is replaced and never changed, so an answer can keep it.
+        last_seen: For each, the number of a late row that had it.
     """
 
     names: tuple[Any, ...] = ()
@@ -43,7 +47,7 @@ class Classes:
             self._one_hot[name] = blank(self.capacity)
             self._one_hot[name][slot] = 1
 
-    def parse(self, label: Any, like: Any = None) -> Any:
+    def parse(self, label: Any, cells: CellReader, like: Any = None) -> Any:
         """Returns the class. It must be of the kind of the others, or else of `like`."""
         if isinstance(label, np.generic):
             label = label.item()
@@ -74,8 +78,8 @@ class Classes:
     def add(self, label: Any, row_number: int) -> None:
         names = list(self.names)
         oldest = min(range(len(names)), key=self.last_seen.__getitem__, default=0)
-        is_full = len(names) == self.capacity
-        if is_full and self.last_seen[oldest] < row_number - IDLE_ROWS and len(names) >= 32:
+        would_grow = len(names) == self.capacity and len(names) >= _ALWAYS_KEPT
+        if would_grow and self.last_seen[oldest] < row_number - IDLE_ROWS:
             names[oldest], self.last_seen[oldest] = label, row_number
         elif len(names) < MOST_CLASSES:
             names.append(label)
@@ -94,9 +98,11 @@ class Classes:
 
 @dataclasses.dataclass
 class Outputs:
-    """Attributes:
-    names: The output in each slot: a dict's key, or a place in a list.
-    form: That of the first label: "number", "list" or "dict".
+    """The outputs so far.
+
+    Attributes:
+        names: The output in each slot: a dict's key, or a place in a list.
+        form: That of the first label: "number", "list" or "dict".
     """
 
     names: tuple[Any, ...] = ()
@@ -115,7 +121,7 @@ class Outputs:
         if isinstance(label, Mapping):
             parsed = {_name(key): _number(cells, key, cell) for key, cell in label.items()}
             numbers = list(parsed.values())
-        elif np.ndim(label):
+        elif not isinstance(label, Reading) and np.ndim(label):
             parsed = numbers = [_number(cells, "label", cell) for cell in label]
         else:
             parsed = _number(cells, "label", label)

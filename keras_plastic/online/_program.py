@@ -107,8 +107,9 @@ class Program:
 
         def take_event(index: Tensor, packed: Tensor, memory: Memory, answers: Tensor) -> Any:
             row = _row(events, index)
-            controls = ops.unstack(row[-CONTROLS:])
-            event = Event(row[:features], row[features:-CONTROLS], *controls, _row(issued, index))
+            gate, is_late, lag, known = ops.unstack(row[-CONTROLS:])
+            query, label = row[:features], row[features:-CONTROLS]
+            event = Event(query, label, gate, is_late, lag, known, _row(issued, index))
             state = _unpacked(packed, self._layout, ops)
             state, memory = self.step(state, memory, event, self._outputs)
             answers = ops.slice_update(answers, ops.stack([index, 0, 0]), state.answer[None])

@@ -1,5 +1,7 @@
 """What is worked out anew from the remembered rows, every few hundred labels."""
 
+from typing import Any
+
 import numpy as np
 
 from keras_plastic._base.types import Array
@@ -28,7 +30,7 @@ def _slots_with_gaps(coder: RowCoder) -> dict[Feature, int]:
 def add_gap_flags(coder: RowCoder, rows: Array, learned: int) -> None:
     """Gives a flag to each column that is present in some of the rows, and absent in others."""
     is_gap = np.isnan(rows) | np.isin(rows, GAP_CODES)
-    varies = is_gap.any(axis=0) & ~is_gap.all(axis=0)
+    varies: Any = is_gap.any(axis=0) & ~is_gap.all(axis=0)
     flags = _slots_with_gaps(coder)
     new = [flag for flag, slot in flags.items() if varies[slot] and flag not in coder.slots]
     if new and not coder.is_full(learned):
@@ -42,7 +44,7 @@ def _gap_flags(coder: RowCoder) -> dict[int, int]:
 
 def note_seen(coder: RowCoder, labels: Classes | Outputs, rows: Array, learned: int) -> None:
     """Keeps the features and classes of these rows from becoming idle."""
-    is_seen = ~np.isnan(rows).all(axis=0)
+    is_seen: Any = ~np.isnan(rows).all(axis=0)
     for flag, slot in _gap_flags(coder).items():
         is_seen[flag] = is_seen[slot]
     for slot in np.flatnonzero(is_seen[: len(coder.features)]).tolist():

@@ -10,6 +10,7 @@ from keras_plastic._base.types import Array
 from keras_plastic.methods import Method
 from keras_plastic.online import _river
 from keras_plastic.online._answers import Answer
+from keras_plastic.online._inputs import labelled_rows
 from keras_plastic.online._labels import Outputs
 from keras_plastic.online._learner import OnlineLearner
 from keras_plastic.online._step import HALF_WIDTH, PREDICTION, VOTERS
@@ -116,7 +117,7 @@ class OnlineRegressor(OnlineLearner, *_river.REGRESSOR):  # type: ignore[misc]
         Args:
             x, y: As for `progressive`.
         """
-        self._learn_rows(*self._labelled_rows(x, y))
+        self._learn_rows(*labelled_rows(self._ensemble, x, y))
         return self
 
     def predict(self, x: Any) -> Array:
@@ -140,16 +141,6 @@ class OnlineRegressor(OnlineLearner, *_river.REGRESSOR):  # type: ignore[misc]
     def _outputs(self) -> Outputs:
         assert isinstance(self._ensemble.labels, Outputs)
         return self._ensemble.labels
-
-    def _parse(self, label: Any, like: Any = None) -> Any:
-        return self._outputs.parse(label, self._cells, like)
-
-    def _label_list(self, y: Any) -> list[Any]:
-        if hasattr(y, "columns"):
-            names = list(getattr(y, "column_names", None) or y.columns)
-            rows = zip(*(np.asarray(y[name]).tolist() for name in names), strict=True)
-            return [dict(zip(names, row, strict=True)) for row in rows]
-        return checks.as_list("y", y.tolist() if hasattr(y, "tolist") else y)
 
     def _joined(self, parts: Iterable[Sequence[Answer | None]]) -> Array:
         blocks = [with_intervals(answers) for answers in parts]

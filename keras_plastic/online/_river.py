@@ -1,4 +1,4 @@
-"""River's base classes, if it is installed. Its pipelines and metrics take only their subclasses."""
+"""River's base classes, if it is installed. Its pipelines and metrics take no others."""
 
 import importlib.util
 from typing import Any

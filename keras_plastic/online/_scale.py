@@ -1,6 +1,7 @@
 """Bringing numbers of any size to a spread of 1, in a way that a wild value cannot upset."""
 
 import dataclasses
+import functools
 from typing import Self
 
 import numpy as np
@@ -37,9 +38,9 @@ class Scale:
     gap_codes: Array
     gap_flags: Array
 
-    def __post_init__(self) -> None:
-        has_gaps = bool((self.gap_flags >= 0).any() or not np.isnan(self.gap_codes).all())
-        object.__setattr__(self, "_has_gaps", has_gaps)
+    @functools.cached_property
+    def _has_gaps(self) -> bool:
+        return bool((self.gap_flags >= 0).any() or not np.isnan(self.gap_codes).all())
 
     @classmethod
     def unit(cls, size: int) -> Self:
@@ -66,14 +67,12 @@ class Scale:
         """
         scale = cls.unit(rows.shape[1])
         scale.gap_flags[list(gap_flags)] = list(gap_flags.values())
-        has_values = ~np.isnan(rows).all(axis=0)
         lowest = np.fmin.reduce(rows, axis=0)
         for slot in inputs:
             if lowest[slot] in GAP_CODES:
                 scale.gap_codes[slot] = gap_code(rows[:, slot]) or np.nan
-        slots = np.array([slot for slot in inputs + labels if has_values[slot]], int)
-        columns = np.ascontiguousarray(scale.with_gaps(rows)[:, slots].T)
-        columns = np.clip(columns, -LARGEST, LARGEST)
+        slots = [slot for slot in inputs + labels if not np.isnan(lowest[slot])]
+        columns = np.clip(scale.with_gaps(rows)[:, slots].T, -LARGEST, LARGEST, order="C")
         low, high = _usual_range(columns)
         columns = np.clip(columns, low[:, None], high[:, None])
         centre = np.nanmean(columns, axis=1)
@@ -86,14 +85,14 @@ class Scale:
         scale.spread[slots] = spread
         scale.low[slots] = np.minimum(centre - reach, np.where(is_label, low, centre))
         scale.high[slots] = np.maximum(centre + reach, np.where(is_label, high, centre))
-        return dataclasses.replace(scale)
+        return scale
 
     def widened(self, places: Array, size: int) -> "Scale":
         """Returns it with its slots at those places, among `size`. The others are like flags."""
         wide = Scale.unit(size)
         for field in dataclasses.fields(self):
             getattr(wide, field.name)[places] = getattr(self, field.name)
-        return dataclasses.replace(wide)
+        return wide
 
     def passing(self, count: int) -> "Scale":
         """Returns it with so many further slots, whose values pass through as they are."""
@@ -108,7 +107,7 @@ class Scale:
 
     def apply(self, rows: Array) -> Array:
         """Returns the scaled rows. What is absent becomes 0."""
-        if self._has_gaps:  # type: ignore[attr-defined]
+        if self._has_gaps:
             rows = self.with_gaps(rows)
             rows = np.where(self.gap_flags >= 0, np.isnan(rows[..., self.gap_flags]), rows)
         scaled: Array = np.maximum(rows, self.low)
@@ -128,7 +127,8 @@ class Scale:
 def _usual_range(columns: Array) -> tuple[Array, Array]:
     """Returns bounds for each column, which hold all but its wild values.
 
-    They go by the values that differ from the median, so a column that is mostly 0 keeps its others.
+    They go by the values that differ from the median, so a column that is mostly 0 keeps its
+    others.
     """
     median = _quantile(columns, 0.5)
     distances = abs(columns - median[:, None])
@@ -139,7 +139,7 @@ def _usual_range(columns: Array) -> tuple[Array, Array]:
 
 
 def _quantile(columns: Array, share: float) -> Array:
-    """Returns a value of each column, rounding down. NumPy's `nanquantile` is a hundred times slower."""
+    """Returns a value of each column, rounding down. `np.nanquantile` loops in Python."""
     counts = np.count_nonzero(~np.isnan(columns), axis=1)
     places = (share * np.maximum(counts - 1, 0)).astype(int)
     values: Array = np.sort(columns, axis=1)[np.arange(len(columns)), places]

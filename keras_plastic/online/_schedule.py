@@ -48,7 +48,7 @@ class Schedule:
             self.unsettle(now=True)
 
     def unsettle(self, *, now: bool) -> None:
-        """Brings the next refits forward, since the rows have left the scale or have new columns."""
+        """Brings the next refits forward, for rows that have left the scale or have new columns."""
         self.settled_since = max(0, self.learned - _ROWS_AFTER_A_CHANGE)
         soon = self.learned if now else self.learned + _ROWS_AFTER_A_CHANGE // 2
         self.next_refit = min(self.next_refit, max(soon, self.earliest_refit))

@@ -8,7 +8,7 @@ from typing import Any, Self
 
 import keras
 
-from keras_plastic import regularizers, zoo
+from keras_plastic import zoo
 from keras_plastic._base import checks
 from keras_plastic._base.seeds import seeded
 from keras_plastic._fit import WithMethods, methods_config, methods_from_config, runner_of
@@ -23,7 +23,6 @@ from keras_plastic.regularizers.internal import RegularizedGraph, plain_model
 from keras_plastic.units.internal import output_dense, rebuilt
 
 _LEARNING_RATE = 3e-3
-_L2_INIT = 1e-4
 _BUILDING = threading.RLock()
 
 
@@ -62,7 +61,7 @@ class Settings:
         voters: Any,
         update_every: int,
         seed: int,
-        coverage: float | None,
+        coverage: float | None = None,
         **reading: Any,
     ) -> Self:
         """From the user's arguments."""
@@ -82,7 +81,7 @@ class Settings:
                 f"{REMEMBERED:,} rows are remembered. Received: {update_every=}"
             )
         if methods is None:
-            methods = [regularizers.L2Init(_L2_INIT)] if model is None else _methods_of(model)
+            methods = [] if model is None else _methods_of(model)
         if optimizer is None and getattr(model, "optimizer", None) is None:
             optimizer = keras.optimizers.Adam(_LEARNING_RATE)
         with building(), seeded(0):  # which leaves the user's random numbers as they were
@@ -142,7 +141,7 @@ def network_arguments(config: dict[str, Any] | None, custom_objects: Any) -> dic
 
 
 def _default_model() -> keras.Model:
-    return zoo.mlp(input_shape=(1,), num_classes=1, width=64, depth=2, activation="relu")
+    return zoo.mlp(input_shape=(1,), num_classes=1, width=64, depth=2, activation="stable_fourier")
 
 
 def _methods_of(model: keras.Model) -> list[Any]:

@@ -37,7 +37,8 @@ class Event(NamedTuple):
         label: That of the query before.
         gate: 1 if there is such a label, and otherwise 0.
         is_late: 1 if the label is to be compared with `issued`, and not with the latest answer.
-        lag: So many of the latest rows are hidden from the query, which was first asked before them.
+        lag: So many of the latest rows are hidden from the query, which was first asked before
+            them.
         known: How many classes there are.
         issued: The answer that the user was given.
     """
@@ -56,7 +57,8 @@ class Memory(NamedTuple):
 
     Attributes:
         inputs: Their features.
-        labels: Their labels, and below those in a regression the absolute errors of the predictions.
+        labels: Their labels, and below those in a regression the absolute errors of the
+            predictions.
     """
 
     inputs: Tensor

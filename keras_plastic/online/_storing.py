@@ -2,6 +2,7 @@
 
 import array
 import collections
+import copy
 import dataclasses
 import json
 import zipfile
@@ -31,6 +32,7 @@ def stored(ensemble: Ensemble) -> Stored:
     header = {
         "schedule": dataclasses.asdict(ensemble.schedule),
         "labels": dataclasses.asdict(ensemble.labels),
+        "notes": copy.deepcopy(ensemble.notes),
         "features": list(coder.features),
         "last_seen": list(coder.last_seen),
         "conventions": {name: dict(shown) for name, shown in coder.cells.conventions.items()},
@@ -47,6 +49,7 @@ def stored(ensemble: Ensemble) -> Stored:
 
 def restore(ensemble: Ensemble, header: dict[str, Any], arrays: dict[str, Array]) -> None:
     """Gives a new ensemble what `stored` returned for one with the same settings."""
+    ensemble.notes = header["notes"]
     cells = ensemble.coder.cells
     cells.conventions = header["conventions"]
     features = [Feature(*feature) if feature else None for feature in header["features"]]
@@ -83,28 +86,19 @@ def _waiting_arrays(ensemble: Ensemble) -> dict[str, Array]:
     answers = list(ensemble.waiting.by_key.values())
     if not answers:
         return {}
-    arrays = {
+    return {
         "keys": np.frombuffer(b"".join(ensemble.waiting.by_key), "uint8").reshape(len(answers), -1),
         "learned": np.array([answer.learned for answer in answers]),
         "slots": np.array([answer.rows.shape[1] for answer in answers]),
         "rows": np.concatenate([answer.rows for answer in answers], axis=1),
-        "units": np.concatenate([np.stack(answer.units) for answer in answers], axis=1),
+        "units": np.concatenate([answer.units for answer in answers], axis=1),
+        "previous": np.concatenate([answer.previous for answer in answers]),  # empty for classes
     }
-    previous = (
-        [
-            np.pad(a.previous, (0, a.rows.shape[1] - len(a.previous)), constant_values=np.nan)
-            for a in answers
-        ]
-        if not ensemble.has_classes
-        else []
-    )
-    return arrays | ({"previous": np.concatenate(previous)} if previous else {})
 
 
 def _restore_waiting(ensemble: Ensemble, arrays: dict[str, Array]) -> None:
     if not arrays:
         return
-    previous = arrays.get("previous", np.empty(0))
     ends = np.cumsum(arrays["slots"]).tolist()
     for key, learned, start, end in zip(
         arrays["keys"], arrays["learned"].tolist(), [0, *ends], ends, strict=False
@@ -113,7 +107,7 @@ def _restore_waiting(ensemble: Ensemble, arrays: dict[str, Array]) -> None:
             features=b"",
             is_complete=False,
             learned=learned,
-            previous=array.array("d", previous[start:end].tobytes()),
+            previous=array.array("d", arrays["previous"][start:end].tobytes()),
             units=Units(*arrays["units"][:, start:end]),
             names=(),
             rows=arrays["rows"][:, start:end],
@@ -134,10 +128,14 @@ def checked_target(path: Path) -> Path:
         raise ValueError(f"The file's name must end in .npz. Received: path={str(path)!r}")
     if not path.parent.is_dir():
         raise FileNotFoundError(f"There is no folder {path.parent}.")
-    if path.is_file() and path.stat().st_size and not file_io.zip_has(path, "header.npy"):
+    if zipfile.is_zipfile(path) and not file_io.zip_has(path, "header.npy"):
         raise FileExistsError(f"{path} exists, and holds no online learner. Choose another name.")
     file_io.check_writable(path)
     return path.resolve() if path.resolve().suffix == ".npz" else path
+
+
+def holds_regressor(path: Path) -> bool:
+    return "coverage" in read(path)[0]["arguments"]
 
 
 def read(path: Path) -> Stored:

@@ -12,7 +12,7 @@ _QUIET_SECONDS = 30  # without a terminal, the longest that no line is printed
 
 
 class Display:
-    """Shows progress towards `total`, with the time left."""
+    """Shows progress towards `total`, with the time left. A total of 0 is not known."""
 
     def __init__(self, total: float, *, verbose: bool) -> None:
         self._total = total
@@ -30,7 +30,7 @@ class Display:
                 transient=True,
                 refresh_per_second=2,
             )
-            self._row = self._bar.add_task("starting", total=total, left="")
+            self._row = self._bar.add_task("starting", total=total or None, left="")
 
     def __enter__(self) -> Self:
         if self._bar:

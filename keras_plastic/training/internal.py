@@ -7,6 +7,7 @@ from keras_plastic.training._folders._description import (
     describe_stream,
 )
 from keras_plastic.training._folders._run_folder import FolderInUseError, RunFolder
+from keras_plastic.training._folders._signals import HeldSignals
 from keras_plastic.training._inputs import model_and_stream
 from keras_plastic.training._measures import Measures, Scores, check_matrix, overlapping
 from keras_plastic.training._plan import choose_plan
@@ -19,6 +20,7 @@ __all__ = [
     "TRANSFER",
     "Display",
     "FolderInUseError",
+    "HeldSignals",
     "Measures",
     "Progress",
     "RunFolder",

@@ -11,8 +11,8 @@ RIVALS = "forest", "patches", "neighbours", "linear", "forest + last label"
 WITHOUT_SEED = "neighbours", "linear"
 TUNING_SEED = 101
 # Each rival gets three trials. Those of the two ensembles start with River's defaults.
-FORESTS = [{}, {"max_features": 0.7}, {"max_features": None, "grace_period": 20}]
-PATCHES = [{}, {"subspace_size": 0.9}, {"subspace_size": 0.9, "lam": 10}]
+FORESTS: list[Any] = [{}, {"max_features": 0.7}, {"max_features": None, "grace_period": 20}]
+PATCHES: list[Any] = [{}, {"subspace_size": 0.9}, {"subspace_size": 0.9, "lam": 10}]
 NEIGHBOURS = [(3, 50), (5, 300), (11, 1000)]  # how many, and among how many recent rows
 LINEAR_RATES = [0.003, 0.03, 0.3]
 
