@@ -3,7 +3,8 @@ BIN := .venv/bin
 PYTEST_FLAGS ?= -n 2 --dist worksteal -q
 PYTEST = $(BIN)/python -m pytest $(PYTEST_FLAGS)
 ON_BOTH_BACKENDS := tests/layers tests/regularizers tests/methods tests/training tests/units \
-	tests/diagnostics tests/own_model tests/own_loop tests/incremental/test_classifier.py tests/zoo/test_deep_prior.py \
+	tests/diagnostics tests/own_model tests/own_loop tests/online \
+	tests/incremental/test_classifier.py tests/zoo/test_deep_prior.py \
 	tests/test_gpu_readiness.py
 INSTALLED := .venv/.installed
 

@@ -104,6 +104,12 @@ class RowCoder:
             self._before, self._after = self._blank[: slots[0]], self._blank[slots[-1] + 1 :]
         return values, lacking
 
+    def identity(self, row: Row) -> bytes:
+        """Returns what the row holds, in a form that does not depend on the slots."""
+        columns = [heading_in(key) for key in row[0]]
+        readings = zip(columns, map(self.cells.read, columns, row[1]), strict=True)
+        return ascii(sorted((name, *cell) for name, cell in readings if any(cell))).encode()
+
     def _code_cell(self, key: Any, cell: Any, values: Values, lacking: list[Feature]) -> None:
         column = heading_in(key)
         numbers, category = self.cells.read(column, cell)

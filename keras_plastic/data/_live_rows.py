@@ -54,7 +54,7 @@ def as_table(x: Any) -> Table:
             "frame, or use `keras-plastic stream`."
         )
     if is_in_memory_table(x):
-        return _with_durations_in_seconds(table_in_memory(x), x)
+        return table_in_memory(x)
     if hasattr(x, "toarray"):  # one of SciPy's sparse matrices
         x = x.toarray()
     matrix = x if isinstance(x, np.ndarray) else np.array(x, object)
@@ -67,16 +67,6 @@ def as_table(x: Any) -> Table:
         )
     columns = [Cells.of(part if part.dtype != object else part.tolist()) for part in matrix.T]
     return Table([str(place) for place in range(len(columns))], columns, np.arange(len(matrix)))
-
-
-def _with_durations_in_seconds(table: Table, frame: Any) -> Table:
-    """A table has them in the frame's own unit, which a single cell does not know."""
-    columns = list(table.columns)
-    for place, dtype in enumerate(getattr(frame, "dtypes", ())):
-        if getattr(dtype, "kind", "") == "m":
-            durations = np.asarray(frame[frame.columns[place]])
-            columns[place] = Cells(durations / np.timedelta64(1, "s"))
-    return dataclasses.replace(table, columns=columns)
 
 
 def rows_of(table: Table, places: Sequence[int], cells: CellReader) -> Rows:
@@ -100,7 +90,7 @@ def _column(table: Table, place: int, whole: ColumnReader, reader: CellReader) -
     if kind in (None, "number") and (has_points or not cells.is_text):
         numbers = cells.plain_numbers()
         if numbers is not None:
-            return numbers
+            return numbers if cells.units_in_a_second == 1 else numbers / cells.units_in_a_second
     texts, rows = cells.distinct()
     readings = np.empty(len(texts), object)
     for number, text in enumerate(texts):

@@ -27,6 +27,7 @@ from keras_plastic.data._cells import GAPS, encodable, heading_key
 
 _TRIAL_CELLS = 100
 _MICROSECONDS_IN_A_DAY = 86_400e6
+_UNITS_IN_A_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
 _SPACES = " \t\n\xa0\ufeff"
 
 
@@ -39,6 +40,7 @@ class Cells:
     def __init__(self, values: Any) -> None:
         """`values` is an Arrow array, or NumPy numbers, which are quicker for few rows."""
         self._given = values
+        self.units_in_a_second = 1  # for durations, which are whole numbers in a frame's own unit
 
     @functools.cached_property
     def _values(self) -> Any:
@@ -65,7 +67,10 @@ class Cells:
                 values = values.cast(values.type.value_type)
             kinds = (pa.types.is_boolean, pa.types.is_integer, pa.types.is_floating)
             is_number = any(is_kind(values.type) for is_kind in kinds)
-            return cls(values if is_number else values.cast(pa.string()))
+            cells = cls(values if is_number else values.cast(pa.string()))
+            if pa.types.is_duration(values.type):
+                cells.units_in_a_second = _UNITS_IN_A_SECOND[values.type.unit]
+            return cells
         except (pa.ArrowException, OverflowError, UnicodeError):  # mixed types, lists, objects
             objects = values.to_pylist() if hasattr(values, "to_pylist") else values
             return cls(pa.array([unambiguous_text(value) for value in objects], pa.string()))

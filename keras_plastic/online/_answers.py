@@ -2,13 +2,13 @@
 
 import dataclasses
 import hashlib
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
 from keras_plastic._base.types import Array
 from keras_plastic.data.internal import Values, blank
-from keras_plastic.online._step import EXPECTED_ERROR, HALF_WIDTH
+from keras_plastic.online._step import HALF_WIDTH
 
 MOST_WAITING = 50_000
 _MOST_NUMBERS = 2**24
@@ -28,7 +28,7 @@ class Answer:
     """The answer to one row.
 
     Attributes:
-        features: The row's values, as bytes.
+        features: The row's values as bytes, or unless it `is_complete`, its identity.
         is_complete: Whether all its features had slots.
         learned: How many rows had been learned.
         previous: In a regression, the last of their labels.
@@ -44,6 +44,12 @@ class Answer:
     names: tuple[Any, ...]
     rows: Any = None
 
+    @classmethod
+    def empty(cls, features: bytes, rows: int) -> Self:
+        """Returns the one before any label, which has no slot. A late label is not judged by it."""
+        units = Units(np.empty(0), np.empty(0))
+        return cls(features, False, 0, blank(0), units, (), np.empty((rows, 0), "float32"))
+
     def in_units(self, units: Units, *, has_classes: bool) -> Array:
         """Returns `rows` for later units, with 0 in the slots that have been added."""
         count = self.rows.shape[1]
@@ -52,7 +58,7 @@ class Answer:
         if has_classes:
             return rows
         shift = np.tile(self.units.centre - units.centre[:count], (len(rows), 1))
-        shift[[EXPECTED_ERROR, HALF_WIDTH]] = 0
+        shift[HALF_WIDTH] = 0
         reach = _FARTHEST * units.spread[:count]
         moved = np.clip(self.rows * self.units.spread + shift, -reach, reach)
         rows[:, :count] = moved / units.spread[:count]
@@ -93,7 +99,7 @@ class Waiting:
         self.by_key.pop(key, None)
         # A view would keep the whole block of answers.
         self.by_key[key] = dataclasses.replace(answer, features=b"", rows=answer.rows.copy())
-        most = min(MOST_WAITING, _MOST_NUMBERS // answer.rows.size)
+        most = min(MOST_WAITING, _MOST_NUMBERS // max(1, answer.rows.size))
         if len(self.by_key) > most:  # several at once, since a dict is slow to find its first key
             for oldest in list(self.by_key)[: len(self.by_key) - most * 15 // 16]:
                 del self.by_key[oldest]

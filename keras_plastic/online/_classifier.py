@@ -88,7 +88,7 @@ class OnlineClassifier(OnlineLearner, *_river.CLASSIFIER):  # type: ignore[misc]
             x: As for `learn_one`.
         """
         answer = self._answer_one(x)
-        return answer.names[answer.rows[PREDICTION].argmax()] if answer else None
+        return answer.names[answer.rows[PREDICTION].argmax()] if answer.names else None
 
     def predict_proba_one(self, x: Any) -> dict[Any, float]:
         """The probability of each class for one row. It is empty before any label.
@@ -97,8 +97,6 @@ class OnlineClassifier(OnlineLearner, *_river.CLASSIFIER):  # type: ignore[misc]
             x: As for `learn_one`.
         """
         answer = self._answer_one(x)
-        if answer is None:
-            return {}
         return dict(zip(answer.names, answer.rows[PREDICTION].tolist(), strict=False))
 
     def progressive(self, x: Any, y: Any, *, delay: int = 0, probabilities: bool = False) -> Any:
@@ -180,7 +178,7 @@ class OnlineClassifier(OnlineLearner, *_river.CLASSIFIER):  # type: ignore[misc]
         return joined
 
 
-def likeliest(answers: Sequence[Answer | None]) -> list[Any]:
+def likeliest(answers: Sequence[Answer]) -> list[Any]:
     """Returns the class of each answer, or None."""
     classes = []
     for names, block in _by_names(answers):
@@ -188,13 +186,9 @@ def likeliest(answers: Sequence[Answer | None]) -> list[Any]:
     return classes
 
 
-def _by_names(answers: Sequence[Answer | None]) -> list[tuple[tuple[Any, ...], Array]]:
+def _by_names(answers: Sequence[Answer]) -> list[tuple[tuple[Any, ...], Array]]:
     """Returns (classes, probabilities) for each run of answers that knew the same classes."""
-    blocks = []
-    run: Any
-    for names, run in itertools.groupby(answers, lambda answer: answer.names if answer else ()):
-        if names:
-            blocks.append((names, np.array([answer.rows for answer in run])[:, PREDICTION]))
-        else:
-            blocks.append((names, np.empty((len(list(run)), 0))))
-    return blocks
+    runs = itertools.groupby(answers, lambda answer: answer.names)
+    return [
+        (names, np.array([answer.rows for answer in run])[:, PREDICTION]) for names, run in runs
+    ]

@@ -27,7 +27,7 @@ from keras_plastic.online._refit import add_gap_flags, fitted_scale, note_seen, 
 from keras_plastic.online._scale import LATEST_ROWS, Scale
 from keras_plastic.online._schedule import Schedule
 from keras_plastic.online._settings import Settings, building
-from keras_plastic.online._step import EXPECTED_ERROR, PREDICTION, REMEMBERED, Step
+from keras_plastic.online._step import HALF_WIDTH, PREDICTION, REMEMBERED, Step, answer_rows
 
 _CONTROLS = struct.Struct(f"{CONTROLS}d")
 
@@ -62,9 +62,8 @@ class Ensemble:
         self._events: list[bytes] = []
         self._asked: list[Answer] = []  # for each event
         self._unsent: bytes | None = None  # the next one's label
-        self._issued: Array | None = (
-            None  # and the answer that it judges, if that is not the latest
-        )
+        self._lateness = 0  # as in `Event`
+        self._issued: Array  # the answer that a late label judges
         self._attended: Answer | None = None  # the program's latest query, if it can be learned
         self._attended_features = b""
         self._previous_slots: list[int] = []
@@ -75,12 +74,17 @@ class Ensemble:
 
     # Asking.
 
-    def ask(self, row: Row) -> Answer | None:
-        """Returns the answer, which `flush` fills in at the latest. None before any label."""
+    def ask(self, row: Row) -> Answer:
+        """Returns the answer, which `flush` fills in at the latest."""
         values, lacking = self.coder.code(row)
-        if not self.schedule.learned:
-            return None
-        return self._query(values, self.previous, is_complete=not lacking)
+        if self.schedule.learned:
+            answer = self._query(values, self.previous, is_complete=not lacking)
+        else:
+            rows = answer_rows(self.settings.voters, has_classes=self.has_classes)
+            answer = Answer.empty(values.tobytes(), rows)
+        if lacking:  # its values will be others by the time that its label comes
+            answer.features = self.coder.identity(row)
+        return answer
 
     def _query(
         self, values: Values, previous: Values, *, is_complete: bool, lag: int = 0
@@ -90,11 +94,11 @@ class Ensemble:
             values.tobytes(), is_complete, self.schedule.learned, previous, self.units, names
         )
         features = self._with_previous(values, previous) if previous else answer.features
-        label, issued = self._unsent, self._issued
-        self._unsent = self._issued = None
-        if issued is not None:
-            self.program.issued[len(self._events)] = issued
-        controls = _CONTROLS.pack(label is not None, issued is not None, lag, len(names))
+        label, lateness = self._unsent, self._lateness
+        self._unsent, self._lateness = None, 0
+        if lateness:
+            self.program.issued[len(self._events)] = self._issued
+        controls = _CONTROLS.pack(label is not None, lateness, lag, len(names))
         self._events.append(features + (label or self._no_label) + controls)
         self._asked.append(answer)
         self._attended = answer
@@ -134,12 +138,30 @@ class Ensemble:
 
     # Learning.
 
+    def unsent(self) -> dict[str, Array]:
+        """Returns the label that the program is yet to get. Sending it now may change rounding."""
+        self.flush()
+        if self._unsent is None:
+            return {}
+        late = (
+            {"lateness": np.array(self._lateness), "issued": self._issued} if self._lateness else {}
+        )
+        return {"label": np.frombuffer(self._unsent), **late}
+
+    def restore_unsent(self, arrays: dict[str, Array]) -> None:
+        if "label" in arrays:
+            self._unsent = arrays["label"].tobytes()
+        if "issued" in arrays:
+            self._lateness, self._issued = int(arrays["lateness"]), arrays["issued"]
+
     def teach(self, row: Row, label: Any, answer: Answer | None = None) -> None:
         """Learns a label that has been parsed. `answer` is the row's, if the caller has it."""
         is_new_label = self.labels.is_new(label)
         if answer is None or answer is not self._attended or not answer.is_complete or is_new_label:
             values, lacking = self.coder.code(row)
             answer = answer or self.waiting.pop(values.tobytes())
+            if answer is None and self.waiting.by_key:
+                answer = self.waiting.pop(self.coder.identity(row))
             if is_new_label or lacking:
                 self.extend([label] if is_new_label else [], lacking)
                 values = self.coder.code(row)[0]
@@ -151,9 +173,10 @@ class Ensemble:
 
         # The program now attends to this row.
         numbers = self.labels.values(label)
-        is_late = answer is not None and answer.learned < self.schedule.learned
-        if is_late or (not self.has_classes and math.isnan(sum(numbers))):
-            self._issued = self._as_issued(answer if is_late else self._attended, numbers)
+        labels_since = self.schedule.learned - answer.learned if answer else 0
+        if labels_since or (not self.has_classes and math.isnan(sum(numbers))):
+            self._issued = self._as_issued(answer if labels_since else self._attended, numbers)
+            self._lateness = 1 + labels_since
         self._unsent = numbers.tobytes()
         self._attended = None
         self._remember(self._attended_features, numbers)
@@ -177,7 +200,7 @@ class Ensemble:
             is_missing = np.isnan(labels)
             predicted = self.units.centre + self.units.spread * issued[PREDICTION]
             labels[is_missing] = predicted[is_missing]
-            issued[EXPECTED_ERROR, is_missing] = 0
+            issued[HALF_WIDTH, is_missing] = 0
         return issued
 
     def _remember(self, features: bytes, numbers: Values) -> None:

@@ -34,7 +34,7 @@ class OnlineLearner:
         with self._ensemble.lock:
             if not self.rows_learned:
                 return dict.fromkeys(voters, 1 / len(voters))
-            self._ensemble.catch_up()
+            self._ensemble.flush()
             weights = self._ensemble.program.read().mixer.weights.mean(axis=1)
         if not self._ensemble.has_classes:  # they act on the votes' distances from their mean
             weights = weights - weights.mean() + 1 / len(voters)
@@ -115,14 +115,13 @@ class OnlineLearner:
 
     # For the two subclasses.
 
-    def _answer_one(self, x: Any) -> Answer | None:
+    def _answer_one(self, x: Any) -> Answer:
         row = one_row(x)
         ensemble = self._ensemble
         with ensemble.lock:
             answer = ensemble.ask(row)
-            if answer:
-                ensemble.flush()
-                ensemble.waiting.add(answer)
+            ensemble.flush()
+            ensemble.waiting.add(answer)
         return answer
 
     def _answers(self, x: Any) -> Iterator[list[Answer]]:
@@ -137,7 +136,7 @@ class OnlineLearner:
             rows = rows_of(table, range(len(table.headings)), ensemble.coder.cells)
         for part in in_parts(rows):
             with ensemble.lock:
-                answers: list[Any] = [ensemble.ask(row) for row in part]
+                answers = [ensemble.ask(row) for row in part]
                 ensemble.flush()
                 for answer in answers:
                     ensemble.waiting.add(answer)
@@ -149,7 +148,7 @@ class OnlineLearner:
                 with self._ensemble.lock:
                     self._ensemble.teach(row, label)
 
-    def _progressive(self, x: Any, y: Any, delay: int) -> Iterator[list[Answer | None]]:
+    def _progressive(self, x: Any, y: Any, delay: int) -> Iterator[list[Answer]]:
         walk = Walk(self._ensemble, delay)
         yield from walk.take(*labelled_rows(self._ensemble, x, y))
         walk.finish()

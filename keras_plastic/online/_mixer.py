@@ -1,5 +1,6 @@
 """Learning how much to trust each voter, and how wide an interval must be."""
 
+import math
 import statistics
 from typing import NamedTuple, Self
 
@@ -13,7 +14,8 @@ _DRIFT = 1e-5  # of a weight's variance, in each row
 _ERROR_RATE = 0.02
 LEAST_ERROR = 1e-5  # in standard deviations of the label, near what float32 can tell
 _FACTOR_RATE = 0.015
-_MOST_LOG_FACTOR = 6
+_PROMPT_ROWS = 20
+_MOST_RISE, _MOST_FALL = 4, 1  # of its logarithm, which must soon be back after a calm stretch
 
 
 class Mixer(NamedTuple):
@@ -61,22 +63,37 @@ class Intervals(NamedTuple):
 
     @classmethod
     def initial(cls, outputs: int, coverage: float) -> Self:
-        factor = statistics.NormalDist().inv_cdf((1 + coverage) / 2) / np.sqrt(2 / np.pi)
-        return cls(np.ones(outputs), np.full(outputs, np.log(factor)))
+        return cls(np.ones(outputs), np.full(outputs, _log_factor_if_normal(coverage)))
 
     def after(
-        self, error: Tensor, expected: Tensor, coverage: float, *, count: Tensor, gate: Tensor
+        self,
+        error: Tensor,
+        half_width: Tensor,
+        coverage: float,
+        *,
+        count: Tensor,
+        lateness: Tensor,
+        gate: Tensor,
     ) -> Self:
-        """Returns it after a prediction whose absolute `error` was `expected` to be about that.
+        """Returns it after a label.
 
-        `gate` is 0 for the outputs that are to stay as they are.
+        Args:
+            error, half_width: The absolute error of the prediction, and the interval that it had.
+            coverage: The wanted one.
+            count: How many labels there have been, or any large number.
+            lateness: How many came between the prediction and this one.
+            gate: 0 for the outputs that are to stay as they are, and otherwise 1.
         """
-        missed = ops.cast(error > expected * ops.exp(self.log_factor), "float32")
-        step = (
-            gate * (missed - (1 - coverage)) * (_FACTOR_RATE / (coverage * (1 - coverage)) ** 0.5)
-        )
-        rate = gate * ops.maximum(_ERROR_RATE, 2 / (1 + count))
+        pace = 1 / (1 + lateness / _PROMPT_ROWS)  # with late feedback, quick steps would overshoot
+        excess = ops.cast(error > half_width, "float32") - (1 - coverage)
+        step = gate * pace * excess * (_FACTOR_RATE / (coverage * (1 - coverage)) ** 0.5)
+        rate = gate * ops.maximum(pace * _ERROR_RATE, 2 / (1 + count))
+        usual = _log_factor_if_normal(coverage)
         return self._replace(
             error=self.error + rate * (error - self.error),
-            log_factor=ops.clip(self.log_factor + step, -_MOST_LOG_FACTOR, _MOST_LOG_FACTOR),
+            log_factor=ops.clip(self.log_factor + step, usual - _MOST_FALL, usual + _MOST_RISE),
         )
+
+
+def _log_factor_if_normal(coverage: float) -> float:
+    return math.log(statistics.NormalDist().inv_cdf((1 + coverage) / 2) / math.sqrt(2 / math.pi))

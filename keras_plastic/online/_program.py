@@ -21,7 +21,7 @@ from keras_plastic.online._step import Event, Memory, State, Step
 BLOCK = 65
 """The most events in one call. The same program runs any number, so no result depends on that."""
 CONTROLS = 4
-"""An event's `gate`, `is_late`, `lag` and `known`."""
+"""An event's `gate`, `lateness`, `lag` and `known`."""
 
 
 class Program:
@@ -30,7 +30,7 @@ class Program:
     Attributes:
         memory: The variables that hold it.
         events: For the caller to fill. A row is the features, the label and the controls.
-        issued: Likewise, the earlier answer of each event that `is_late`.
+        issued: Likewise, the earlier answer of each event that has a `lateness`.
     """
 
     def __init__(self, step: Step, network: Network | None) -> None:
@@ -107,9 +107,9 @@ class Program:
 
         def take_event(index: Tensor, packed: Tensor, memory: Memory, answers: Tensor) -> Any:
             row = _row(events, index)
-            gate, is_late, lag, known = ops.unstack(row[-CONTROLS:])
+            gate, lateness, lag, known = ops.unstack(row[-CONTROLS:])
             query, label = row[:features], row[features:-CONTROLS]
-            event = Event(query, label, gate, is_late, lag, known, _row(issued, index))
+            event = Event(query, label, gate, lateness, lag, known, _row(issued, index))
             state = _unpacked(packed, self._layout, ops)
             state, memory = self.step(state, memory, event, self._outputs)
             answers = ops.slice_update(answers, ops.stack([index, 0, 0]), state.answer[None])

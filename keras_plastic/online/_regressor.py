@@ -76,7 +76,7 @@ class OnlineRegressor(OnlineLearner, *_river.REGRESSOR):  # type: ignore[misc]
             x: As for `learn_one`.
         """
         answer = self._answer_one(x)
-        if answer is None:
+        if not answer.names:
             return None
         centre, spread = answer.units
         return self._outputs.shaped((centre + spread * answer.rows[PREDICTION]).tolist())
@@ -88,7 +88,7 @@ class OnlineRegressor(OnlineLearner, *_river.REGRESSOR):  # type: ignore[misc]
             x: As for `learn_one`.
         """
         answer = self._answer_one(x)
-        if answer is None:
+        if not answer.names:
             return None
         low, prediction, high = map(self._outputs.shaped, with_intervals([answer])[:, 0].tolist())
         return low, prediction, high
@@ -142,20 +142,17 @@ class OnlineRegressor(OnlineLearner, *_river.REGRESSOR):  # type: ignore[misc]
         assert isinstance(self._ensemble.labels, Outputs)
         return self._ensemble.labels
 
-    def _joined(self, parts: Iterable[Sequence[Answer | None]]) -> Array:
+    def _joined(self, parts: Iterable[Sequence[Answer]]) -> Array:
         blocks = [with_intervals(answers) for answers in parts]
         joined = side_by_side(blocks, max(1, self._outputs.capacity))
         return joined if self._outputs.form in ("list", "dict") else joined[:, :, 0]
 
 
-def with_intervals(answers: Sequence[Answer | None]) -> Array:
+def with_intervals(answers: Sequence[Answer]) -> Array:
     """Returns an array of (low, prediction, high), by answer and by output."""
     blocks = []
-    for _, grouped in itertools.groupby(answers, lambda answer: answer and id(answer.units)):
-        run: list[Any] = list(grouped)
-        if run[0] is None:
-            blocks.append(np.empty((3, len(run), 0)))
-            continue
+    for _, grouped in itertools.groupby(answers, lambda answer: id(answer.units)):
+        run = list(grouped)
         centre, spread = run[0].units
         rows = np.array([answer.rows for answer in run])
         predictions = centre + spread * rows[:, PREDICTION]

@@ -85,7 +85,11 @@ class Settings:
         if optimizer is None and getattr(model, "optimizer", None) is None:
             optimizer = keras.optimizers.Adam(_LEARNING_RATE)
         with building(), seeded(0):  # which leaves the user's random numbers as they were
-            template = _default_model() if model is None else _checked_copy(model)
+            template = (
+                _default_model()
+                if model is None
+                else _checked_copy(model, has_classes=coverage is None)
+            )
         return cls(
             model=template,
             methods=_checked_methods(methods, has_classes=coverage is None),
@@ -153,7 +157,7 @@ def _methods_of(model: keras.Model) -> list[Any]:
     return []
 
 
-def _checked_copy(model: keras.Model) -> keras.Model:
+def _checked_copy(model: keras.Model, *, has_classes: bool) -> keras.Model:
     check_built(model, "giving it to a learner")
     check_trainable(model)
     shapes = [tuple(tensor.shape) for tensor in model.inputs] if has_graph(model) else []
@@ -164,7 +168,13 @@ def _checked_copy(model: keras.Model) -> keras.Model:
             f"as `kp.zoo.mlp(input_shape=(8,))`. The model {model.name!r} {found}."
         )
     plain = plain_model(model)
-    output_dense(plain, "An online learner")
+    head = output_dense(plain, "An online learner")
+    is_linear = head.activation is keras.activations.linear and head is plain.layers[-1]
+    if not has_classes and not is_linear:
+        raise ValueError(
+            f"The model {model.name!r} squashes its outputs, and the learner scales labels to any "
+            "sign and size. End it with a `Dense` layer that has no activation."
+        )
     try:  # now, and not in the middle of a stream
         rebuilt(plain, {}, inputs=[keras.KerasTensor((None, shapes[0][1] + 1))])
     except (ValueError, TypeError) as error:

@@ -22,7 +22,7 @@ MASKED = -1e4
 """A logit whose class gets no probability."""
 HUBER = 0.5
 """An error beyond about so many standard deviations of the label pulls no harder."""
-PREDICTION, EXPECTED_ERROR, HALF_WIDTH = -1, -2, -3
+PREDICTION, HALF_WIDTH = -1, -2
 """The rows of an answer, after one for each voter. A classifier's has only the prediction."""
 AVERAGE_RATE = 0.1
 _LEAST_PROBABILITY = 0.01  # in a vote
@@ -36,7 +36,8 @@ class Event(NamedTuple):
         query: The features of the row to answer.
         label: That of the query before.
         gate: 1 if there is such a label, and otherwise 0.
-        is_late: 1 if the label is to be compared with `issued`, and not with the latest answer.
+        lateness: 0 to compare the label with the latest answer. Otherwise it is compared with
+            `issued`, and this is 1 more than the number of labels since.
         lag: So many of the latest rows are hidden from the query, which was first asked before
             them.
         known: How many classes there are.
@@ -46,7 +47,7 @@ class Event(NamedTuple):
     query: Tensor
     label: Tensor
     gate: Tensor
-    is_late: Tensor
+    lateness: Tensor
     lag: Tensor
     known: Tensor
     issued: Tensor
@@ -108,7 +109,7 @@ class Step:
 
     @property
     def answer_shape(self) -> tuple[int, int]:
-        return len(self.voters) + (1 if self.has_classes else 3), self.outputs
+        return answer_rows(self.voters, has_classes=self.has_classes), self.outputs
 
     def empty_memory(self) -> Memory:
         labels = self.outputs * (1 if self.has_classes else 2)
@@ -165,8 +166,7 @@ class Step:
         stacked = ops.stack([votes[name] for name in self.voters])
         rows = [self._mixed(state.mixer, stacked, event)]
         if not self.has_classes:
-            expected_error = expected_error + LEAST_ERROR
-            rows = [expected_error * ops.exp(state.intervals.log_factor), expected_error, *rows]
+            rows.insert(0, (expected_error + LEAST_ERROR) * ops.exp(state.intervals.log_factor))
         return state._replace(answer=ops.concatenate([stacked, ops.stack(rows)]))
 
     def _mixed(self, mixer: Mixer, votes: Tensor, event: Event) -> Tensor:
@@ -188,17 +188,21 @@ class Step:
     def _judged(self, state: State, memory: Memory, event: Event) -> tuple[State, Memory]:
         """Compares the label with the answer that the user got, and remembers the row."""
         label, gate, count = event.label, event.gate, state.position + 1
-        issued = ops.where(event.is_late > 0, event.issued, state.answer)
+        issued = ops.where(event.lateness > 0, event.issued, state.answer)
         column = [label]
         if self.coverage is not None:
             error = ops.abs(label - issued[PREDICTION])
-            expected = issued[EXPECTED_ERROR]  # 0 for an output whose label is missing
-            has_label = ops.cast(expected > 0, "float32")
+            half_width = issued[HALF_WIDTH]  # 0 for an output whose label is missing
             intervals = state.intervals.after(
-                error, expected, self.coverage, count=count, gate=gate * has_label
+                error,
+                half_width,
+                self.coverage,
+                count=count,
+                lateness=event.lateness,
+                gate=gate * ops.cast(half_width > 0, "float32"),
             )
             state = state._replace(intervals=intervals)
-            column.append(ops.where(expected > 0, error, intervals.error))
+            column.append(ops.where(half_width > 0, error, intervals.error))
 
         # No query reads the column that the position points to. So it is written even without a
         # label, and before the memory is read again, which would otherwise need a copy.
@@ -254,6 +258,10 @@ class Step:
         labels = memory.labels[: self.outputs]
         pulls = ops.matmul(for_vote, labels) - ops.sum(for_vote * vote)
         return state.neighbours.attention * pulls
+
+
+def answer_rows(voters: tuple[str, ...], *, has_classes: bool) -> int:
+    return len(voters) + (1 if has_classes else 2)
 
 
 def _waiting_for(earlier: Tensor, event: Event) -> Event:

@@ -27,7 +27,7 @@ Stored = tuple[dict[str, Any], dict[str, Array]]
 
 def stored(ensemble: Ensemble) -> Stored:
     """Returns all that it has learned, without its settings."""
-    ensemble.catch_up()
+    unsent = ensemble.unsent()
     coder = ensemble.coder
     header = {
         "schedule": dataclasses.asdict(ensemble.schedule),
@@ -43,7 +43,8 @@ def stored(ensemble: Ensemble) -> Stored:
         arrays |= _under("scale", dataclasses.asdict(ensemble.scale))
         arrays |= _under("program", ensemble.program.arrays())
         arrays |= _under("network", ensemble.network.read() if ensemble.network else {})
-        arrays |= _under("waiting", _waiting_arrays(ensemble))
+        arrays |= _under("unsent", unsent)
+    arrays |= _under("waiting", _waiting_arrays(ensemble))
     return header, arrays
 
 
@@ -58,6 +59,7 @@ def restore(ensemble: Ensemble, header: dict[str, Any], arrays: dict[str, Array]
     ensemble.schedule = Schedule(**header["schedule"])
     if "network" in ensemble.settings.voters:  # a wider copy takes its frozen weights from there
         ensemble.settings.model.set_weights(list(_below("template", arrays).values()))
+    _restore_waiting(ensemble, _below("waiting", arrays))
     if not ensemble.schedule.learned:
         return
     ensemble.memory = collections.deque((row.tobytes() for row in arrays["rows"]), REMEMBERED)
@@ -68,7 +70,7 @@ def restore(ensemble: Ensemble, header: dict[str, Any], arrays: dict[str, Array]
     ensemble.program.restore(_below("program", arrays))
     if ensemble.network:
         ensemble.network.write(_below("network", arrays))
-    _restore_waiting(ensemble, _below("waiting", arrays))
+    ensemble.restore_unsent(_below("unsent", arrays))
 
 
 def _under(group: str, arrays: dict[Any, Array]) -> dict[str, Array]:

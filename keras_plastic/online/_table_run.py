@@ -50,7 +50,9 @@ def has_classes(table: Table, headings: list[str]) -> bool:
     filled = [cell for cell in cells if not is_missing(cell)]
     readings = [numbers_in(cell) for cell in filled]
     numbers = [min(values.values(), key=abs) for values in readings if values]
-    if len(numbers) < len(filled) / 2 or heading_key(headings[0]) in _HEADINGS_OF_CLASSES:
+    if (filled and len(numbers) <= len(filled) / 2) or heading_key(
+        headings[0]
+    ) in _HEADINGS_OF_CLASSES:
         return True
     if any(number % 1 for number in numbers):
         return False
@@ -156,17 +158,17 @@ class TableRun:
             return parsed(ensemble, (cell for (cell,) in cells), table)
         return parsed(ensemble, (dict(zip(found, row, strict=True)) for row in cells), table)
 
-    def _with_classes(self, labels: list[Any], answers: list[Answer | None]) -> list[list[Any]]:
+    def _with_classes(self, labels: list[Any], answers: list[Answer]) -> list[list[Any]]:
         predictions = likeliest(answers)
         self.errors[self._labels[0]].add(labels, predictions)
         shown = {name: _class_cell(name) for name in {*labels, *predictions}}
         return [
             [shown[label] for label in labels],
             [shown[prediction] for prediction in predictions],
-            [answer and round(max(answer.rows[PREDICTION].tolist()), 4) for answer in answers],
+            [_probability(answer) for answer in answers],
         ]
 
-    def _with_numbers(self, labels: list[Any], answers: list[Answer | None]) -> list[list[Any]]:
+    def _with_numbers(self, labels: list[Any], answers: list[Answer]) -> list[list[Any]]:
         bounds = with_intervals(answers)
         outputs = self._ensemble.labels.names[: bounds.shape[2]]
         columns = []
@@ -181,6 +183,10 @@ class TableRun:
             for part in (true, predicted, low, high):
                 columns.append([None if math.isnan(value) else value for value in part.tolist()])
         return columns
+
+
+def _probability(answer: Answer) -> float | None:
+    return round(max(answer.rows[PREDICTION].tolist()), 4) if answer.names else None
 
 
 def _class_cell(name: Any) -> Any:

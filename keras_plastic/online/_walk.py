@@ -24,9 +24,9 @@ class Walk:
     def __init__(self, ensemble: Ensemble, delay: int) -> None:
         self._ensemble = ensemble
         self._delay = checks.integer("delay", delay, minimum=0)
-        self._held: collections.deque[tuple[Row, Any, Answer | None]] = collections.deque()
+        self._held: collections.deque[tuple[Row, Any, Answer]] = collections.deque()
 
-    def take(self, rows: Rows, labels: list[Any]) -> Iterator[list[Answer | None]]:
+    def take(self, rows: Rows, labels: list[Any]) -> Iterator[list[Answer]]:
         """Yields the answers, some at a time. The labels have been parsed."""
         ensemble, held = self._ensemble, self._held
         for part in in_parts(zip(rows, labels, strict=True)):

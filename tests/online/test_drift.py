@@ -1,0 +1,178 @@
+"""What real streams do: wild values, shifts, late labels, and things that come and go."""
+
+import threading
+
+import numpy as np
+import pandas as pd
+import pytest
+from online_streams import WITHOUT_NETWORK, linear, mean_error, messy, one_by_one
+
+import keras_plastic as kp
+from keras_plastic.online import _answers, _labels
+
+
+def regress(x, y, **options):
+    return kp.OnlineRegressor(voters=WITHOUT_NETWORK).progressive(x, y, **options)
+
+
+def coverage(low, high, y):
+    return np.mean((low <= y) & (y <= high))
+
+
+@pytest.mark.slow
+def test_the_units_do_not_matter():
+    x, y = linear(600)
+    plain = regress(x, y)
+    assert mean_error(plain[300:], y[300:]) < 0.1  # the noise alone has 0.08
+    scaled = regress(x * [1e-40, 1e40, 1] + [0, 0, 1.7e9], y * 1e-20)
+    assert mean_error(scaled[300:] * 1e20, plain[300:]) < 0.01
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("row", [0, 1, 400])
+@pytest.mark.parametrize("where", ["input", "label"])
+def test_one_wild_value_does_no_lasting_harm(where, row):
+    x, y = linear(800)
+    given_x, given_y = x.copy(), y.copy()
+    (given_x[:, 0] if where == "input" else given_y)[row] = -1e30
+    predicted = kp.OnlineRegressor().progressive(given_x, given_y)
+    assert mean_error(predicted[500:], y[500:]) < 0.13
+    assert abs(predicted[20:]).max() < 30
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("what", ["label", "input", "rule", "constant"])
+def test_it_follows_a_change(what):
+    x, y = linear(4000)
+    if what == "label":
+        y[1500:] += 1000
+    elif what == "input":
+        x[1500:] += 1000
+    elif what == "rule":
+        y[1500:] *= -1
+    else:
+        y[:1500] = 0
+    low, predicted, high = kp.OnlineRegressor().progressive(x, y, intervals=True)
+    assert mean_error(predicted[1550:1800], y[1550:1800]) < 3
+    assert mean_error(predicted[3500:], y[3500:]) < 0.15  # the memory and the scale are new by then
+    assert 0.86 < coverage(low[1500:], high[1500:], y[1500:]) < 0.94
+
+
+@pytest.mark.parametrize(
+    ("wanted", "delay"),
+    [(0.9, 0), *(pytest.param(*c, marks=pytest.mark.slow) for c in [(0.6, 0), (0.9, 200)])],
+)
+def test_the_coverage_holds_while_the_level_wanders_and_the_noise_changes(wanted, delay):
+    random = np.random.RandomState(0)
+    x = random.randn(6000, 2)
+    noise = np.repeat([0.1, 3, 0.3], 2000) * random.standard_t(3, 6000)
+    y = x[:, 0] + np.cumsum(0.1 * random.randn(6000)) + noise
+    learner = kp.OnlineRegressor(coverage=wanted, voters=WITHOUT_NETWORK)
+    low, _, high = learner.progressive(x, y, delay=delay, intervals=True)
+    assert coverage(low[2 * delay :], high[2 * delay :], y[2 * delay :]) == pytest.approx(
+        wanted, abs=0.015
+    )
+    if not delay:  # late feedback needs longer stretches
+        for part in (slice(500, 2000), slice(2000, 4000), slice(4000, 6000)):
+            assert coverage(low[part], high[part], y[part]) == pytest.approx(wanted, abs=0.02)
+        assert np.mean((high - low)[2500:4000]) > 2 * np.mean((high - low)[4500:])
+
+
+@pytest.mark.slow
+def test_late_labels_are_judged_by_the_answers_that_were_given():
+    """The last label is a fine guess for the next row, and none for a row 50 later."""
+    random = np.random.RandomState(0)
+    x = random.randn(3000, 1)
+    y = x[:, 0] + np.repeat(random.randn(300), 10)
+    learner = kp.OnlineRegressor(voters=WITHOUT_NETWORK)
+    answers = one_by_one(learner, x, y, ask="predict_interval_one", delay=50)
+    low, predicted, high = np.transpose(answers[1000:])
+    assert coverage(low, high, y[1000:]) == pytest.approx(0.9, abs=0.025)
+    assert mean_error(predicted, y[1000:]) < 1.1 * mean_error(x[1000:, 0], y[1000:])
+
+
+def test_most_labels_never_come(monkeypatch):
+    monkeypatch.setattr(_answers, "MOST_WAITING", 64)
+    x, y = linear(1500)
+    learner = kp.OnlineRegressor(voters=WITHOUT_NETWORK)
+    labels = [label if i % 10 == 0 else [None, np.nan][i % 2] for i, label in enumerate(y)]
+    assert mean_error(one_by_one(learner, x, labels)[1000:], y[1000:]) < 0.15
+    assert learner.rows_learned == 150
+    assert len(learner._ensemble.waiting.by_key) <= 64
+
+
+@pytest.mark.slow
+def test_columns_categories_and_classes_that_come_late_are_learned():
+    rows, _, classes = messy(1000)
+    for row, i in zip(rows[400:], range(400, 1000), strict=True):
+        del row["when"]
+        if row["rain"] > 0.7:
+            classes[i] = "wet"
+    predicted = kp.OnlineClassifier().progressive(rows, classes)
+    assert np.mean(predicted[750:] == np.array(classes[750:])) > 0.9
+
+
+@pytest.mark.slow
+def test_a_gap_is_information():
+    x, _ = linear(600)
+    is_gap = np.random.RandomState(1).rand(600) < 0.3
+    x[is_gap, 0] = np.nan
+    predicted = kp.OnlineClassifier(voters=["linear"]).progressive(x, is_gap)
+    assert predicted[100:].tolist() == is_gap[100:].tolist()
+
+
+@pytest.mark.slow
+def test_several_outputs_of_which_one_comes_late_and_one_has_gaps():
+    x, y = linear(2000)
+    labels = pd.DataFrame(
+        {"big": 1e6 * y, "gappy": x[:, 1] + 0.1 * x[::-1, 0], "late": x[:, 2] + 5}
+    )
+    true = labels.to_numpy(copy=True)
+    labels.loc[::2, "gappy"] = np.nan
+    labels.loc[:499, "late"] = np.nan
+    learner = kp.OnlineRegressor()
+    low, predicted, high = learner.progressive(x, labels, intervals=True)
+    assert learner.outputs_ == ["big", "gappy", "late"]
+    errors = abs(predicted - true)[1200:].mean(axis=0) / true.std(axis=0)
+    assert (errors < 0.12).all()
+    assert np.isnan(predicted[:501, 2]).all()
+    assert coverage(low[1000:, 1], high[1000:, 1], true[1000:, 1]) == pytest.approx(0.9, abs=0.04)
+    assert list(learner.predict_one(x[0])) == ["big", "gappy", "late"]
+
+
+def test_classes_that_are_long_gone_give_up_their_slots():
+    classes = _labels.Classes()
+    for name in range(5000):
+        classes.add(name, row_number=1000 * name)
+    assert sorted(classes.names) == list(range(5000 - 32, 5000))
+    with pytest.raises(ValueError, match="more than 1,024 classes"):
+        list(map(classes.add, range(5000, 7000), [5_000_000] * 2000))
+
+
+@pytest.mark.slow
+def test_threads_lose_no_label(tmp_path):
+    x, y = linear(1800)
+    learner = kp.OnlineRegressor()
+    failures = []
+
+    def work(part):
+        try:
+            if part == 0:
+                learner.progressive(x[:600], y[:600])
+            else:
+                one_by_one(learner, x[600 * part :][:300], y[600 * part :][:300])
+                learner.save(tmp_path / "learner.npz")
+                one_by_one(learner, x[600 * part :][300:600], y[600 * part :][300:600])
+        except Exception as error:
+            failures.append(error)
+
+    threads = [threading.Thread(target=work, args=(part,)) for part in range(3)]
+    for thread in threads:
+        thread.start()
+    for thread in threads:
+        thread.join()
+    assert failures == []
+    assert learner.rows_learned == 1800
+    x, y = linear(200, seed=1)
+    assert mean_error(learner.predict(x), y) < 0.11
+    assert kp.OnlineRegressor.load(tmp_path / "learner.npz").rows_learned >= 600
