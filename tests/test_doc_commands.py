@@ -103,6 +103,11 @@ def test_a_command(line, tmp_path, monkeypatch):
     if first in ("learn", "predict"):
         assert main([first, *classifiers_files(rest)]) == 0
         return
+    if first == "stream":
+        Path("sales.csv").write_text("day,sold\n2027-01-01,3\n2027-01-02,5\n2027-01-03,4\n")
+        assert main([first, *rest]) == 0
+        assert kp.OnlineRegressor.load("sales.npz").rows_learned == 3
+        return
     if first == "check":
         assert main([first, *rest]) == ("--gpu" in rest)  # the tests hide any GPU
         return

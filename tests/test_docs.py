@@ -46,9 +46,10 @@ def serves(create_app):
 
 # What must hold after each example, from the names that it leaves and what it printed.
 OUTCOMES = {
-    "README-0": lambda n, _: accuracy(n.model) > 0.7,
-    "README-1": lambda n, out: len(n.clf.classes) == 10 and float(out) > 0.8,
-    "README-2": lambda n, out: (
+    "README-0": lambda n, out: float(out) > 0.97,
+    "README-1": lambda n, _: accuracy(n.model) > 0.7,
+    "README-2": lambda n, out: len(n.clf.classes) == 10 and float(out) > 0.8,
+    "README-3": lambda n, out: (
         n.report.rows[2]["mean"] > max(0.95, n.report.rows[0]["mean"] + 0.2)
         and "Continual backprop" in out
     ),
@@ -72,6 +73,9 @@ OUTCOMES = {
     ),
     "export-1": lambda n, _: 1e-5 < n.difference < 0.1,
     "forgetting-0": lambda n, _: learned(n.result, "test_accuracy_seen"),
+    "streams-0": lambda n, _: np.mean(n.errors[1000:]) < 8 and n.learner.rows_learned == 2000,
+    "streams-1": lambda n, out: float(re.search(r"Accuracy: (.*)%", out)[1]) > 94,
+    "streams-2": lambda n, out: float(out) > 0.88,
     "methods-0": lambda n, _: refuses(
         kp.testing.check_method, type("Off", (n.Distil,), {"end_task": lambda *_: None})()
     ),

@@ -20,7 +20,7 @@ class Schedule:
         learned: How many labels there have been.
         settled_since: The start, or a little before the last change.
         far_labels: How many of the latest, without a break, lay beyond the scale's bounds.
-        earliest_refit: However much changes.
+        earliest_refit: However much the inputs change.
         next_refit, next_pause: A pause is when anything but a row's own work is done.
     """
 
@@ -45,6 +45,7 @@ class Schedule:
         self.far_labels = self.far_labels + 1 if is_far else 0
         if 2 * self.far_labels > LATEST_ROWS:
             self.far_labels = 0
+            self.earliest_refit = 0  # until then, no prediction could reach the new level
             self.unsettle(now=True)
 
     def unsettle(self, *, now: bool) -> None:

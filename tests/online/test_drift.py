@@ -176,3 +176,13 @@ def test_threads_lose_no_label(tmp_path):
     x, y = linear(200, seed=1)
     assert mean_error(learner.predict(x), y) < 0.11
     assert kp.OnlineRegressor.load(tmp_path / "learner.npz").rows_learned >= 600
+
+
+@pytest.mark.slow
+def test_wide_rows_follow_a_jump_of_the_label_at_once():
+    """Their refits are otherwise kept apart, for speed."""
+    random = np.random.RandomState(0)
+    x, y = random.randn(520, 400), random.randn(520)
+    y[480:] += 500
+    predicted = kp.OnlineRegressor(voters=["last"]).progressive(x, y)
+    np.testing.assert_allclose(predicted[483:], y[482:-1], atol=1e-3)
