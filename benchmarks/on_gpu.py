@@ -1,9 +1,11 @@
 """All that wants a GPU, in about 8 minutes on one: the check, the benchmark, CIFAR at full width.
 
-python benchmarks/on_gpu.py --dataset cifar100.npz
-python benchmarks/on_gpu.py --tiny   # only checks that it runs; works on a CPU
+python benchmarks/on_gpu.py --dataset cifar100.npz --out FOLDER
+python benchmarks/on_gpu.py --only check resnet   # some parts
+python benchmarks/on_gpu.py --tiny                # only checks that it runs; works on a CPU
 
-It needs JAX alone. A part that fails does not stop the next, but makes the exit status 1.
+It needs JAX alone, and runs from a clone that is not installed. Each part's lines go to PART.md in
+the folder as they come. A part that fails does not stop the next, but makes the exit status 1.
 """
 
 import argparse
@@ -11,21 +13,55 @@ import os
 import subprocess
 import sys
 import time
-from collections.abc import Callable
 from pathlib import Path
+
+ROOT = Path(__file__).absolute().parent.parent
+sys.path[:0] = [str(ROOT), str(ROOT / "benchmarks" / "speed")]
+
+from _sections import ON_GPU
 
 import keras_plastic_launcher
 
+LAUNCHER = ROOT / "keras_plastic_launcher.py"
+PARTS = ["check", *ON_GPU, "cifar"]
 
-def compare(dataset: str | None, out: Path, *, tiny: bool) -> int:
-    """Runs recipes/full_width.py, and returns an exit status."""
-    keras_plastic_launcher.prepare()
-    import keras_plastic as kp
 
-    config = kp.experiments.preset("full_width", size="tiny" if tiny else "gpu", dataset=dataset)
-    runs = kp.experiments.sweep(config, out)
-    print(kp.experiments.report(out))
-    return int(any(run.state != "done" for run in runs))
+def arguments_of(part: str, options: argparse.Namespace) -> list[str | Path]:
+    """Returns what Python is to run for a part."""
+    if part == "check":
+        return [LAUNCHER, "check", *([] if options.tiny else ["--gpu"])]
+    if part == "cifar":
+        preset = ["--preset", "tiny" if options.tiny else "gpu"]
+        dataset = ["--dataset", options.dataset] if options.dataset else []
+        return [
+            ROOT / "recipes" / "full_width.py",
+            *preset,
+            *dataset,
+            "--out",
+            options.out / "cifar",
+        ]
+    speed = [ROOT / "benchmarks" / "speed", "--gpu", "--only", part]
+    return [*speed, "--json", options.out / f"{part}.json", *(["--tiny"] if options.tiny else [])]
+
+
+def run(arguments: list[str | Path], record: Path, **variables: str) -> bool:
+    """Runs Python, printing each line and writing it to `record`. Returns whether it succeeded."""
+    path = os.pathsep.join(filter(None, [str(ROOT), os.environ.get("PYTHONPATH")]))
+    environment = {"KERAS_BACKEND": "jax", **os.environ, "PYTHONPATH": path, **variables}
+    with (
+        record.open("w", encoding="utf-8", buffering=1) as file,
+        subprocess.Popen(
+            [sys.executable, "-u", *arguments],
+            env=environment,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            text=True,
+        ) as process,
+    ):
+        for line in process.stdout or ():
+            file.write(line)
+            print(line, end="", flush=True)
+    return process.returncode == 0
 
 
 @keras_plastic_launcher.plain_errors()
@@ -33,32 +69,23 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--dataset", help="CIFAR's path, or with TFDS its name (default: cifar100)")
     parser.add_argument("--out", type=Path, default=Path("runs/on_gpu"), help="for the results")
+    parser.add_argument("--only", nargs="+", choices=PARTS, default=PARTS, help="default: all")
     parser.add_argument("--tiny", action="store_true", help="only check that it all runs")
     options = parser.parse_args()
-    os.environ.setdefault("KERAS_BACKEND", "jax")
     options.out.mkdir(parents=True, exist_ok=True)
 
-    def python(*arguments: str | Path) -> int:
-        return subprocess.run([sys.executable, *arguments], check=False).returncode
-
-    speed = Path(__file__).with_name("speed")
-    times = options.out / "speed.json"
-    gpu = [] if options.tiny else ["--gpu"]
-    tiny = ["--tiny"] if options.tiny else []
-    parts: dict[str, Callable[[], int]] = {  # the last may leave this process holding the GPU
-        "The check": lambda: python(str(keras_plastic_launcher.__file__), "check", *gpu),
-        "The benchmark": lambda: python(speed, "--gpu", "--json", times, *tiny),
-        "The comparison": lambda: compare(
-            options.dataset, options.out / "cifar", tiny=options.tiny
-        ),
-    }
+    if "cifar" in options.only and (options.dataset or not options.tiny):
+        print("## data\n", flush=True)
+        reading: list[str | Path] = [LAUNCHER, "data", options.dataset or "cifar100"]
+        if not run(reading, options.out / "data.md", JAX_PLATFORMS="cpu"):
+            sys.exit("The data cannot be read. Give its path as --dataset, or use --only.")
     failed = []
-    for name, part in parts.items():
-        print(f"\n## {name}\n", flush=True)
+    for part in options.only:
+        print(f"\n## {part}\n", flush=True)
         start = time.monotonic()
-        if part() != 0:
-            failed.append(name)
-        print(f"\n{name} took {time.monotonic() - start:.0f} s.", flush=True)
+        if not run(arguments_of(part, options), options.out / f"{part}.md"):
+            failed.append(part)
+        print(f"\n{part} took {time.monotonic() - start:.0f} s.", flush=True)
     if failed:
         sys.exit(f"Failed: {', '.join(failed)}.")
 

@@ -120,7 +120,9 @@ def parameters(value: Any) -> list[inspect.Parameter]:
 def members(kind: type) -> dict[str, Any]:
     """Return the public methods and properties that this package adds to a class, by name."""
     our_bases = [base for base in kind.__mro__ if base.__module__.startswith("keras_plastic.")]
-    described_elsewhere = [base for base in kind.__mro__ if base not in our_bases]
+    others = [base for base in kind.__mro__ if base not in our_bases]
+    # River is a base only where it is installed.
+    described_elsewhere = [base for base in others if not base.__module__.startswith("river.")]
     if kp.methods.Method in our_bases[1:]:  # its hooks are described once
         described_elsewhere.append(kp.methods.Method)
     return {

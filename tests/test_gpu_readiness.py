@@ -12,6 +12,7 @@ import keras_plastic as kp
 from keras_plastic._base import hardware
 from keras_plastic._engine import backend_for
 from keras_plastic._keras.devices import full_precision
+from keras_plastic.experiments import _sweep
 from keras_plastic.experiments._local import _slots
 from keras_plastic.methods._noise import Noise
 from keras_plastic.testing import _check_device, _check_method, _device_trials
@@ -33,6 +34,18 @@ def test_each_usable_gpu_gets_one_process(two_cards, monkeypatch):
     assert [slot["CUDA_VISIBLE_DEVICES"] for slot in _slots(8, 1)] == ["GPU-a", "GPU-b"]
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "3")
     assert [slot["CUDA_VISIBLE_DEVICES"] for slot in _slots(8, 1)] == ["3"]
+
+
+def test_the_runs_on_the_gpus_share_all_the_cores(two_cards, monkeypatch, tmp_path):
+    def stop(jobs, cores, threads, progress):
+        raise StopIteration(threads)
+
+    monkeypatch.setattr(hardware, "_backend_uses_them", lambda: True)
+    monkeypatch.setattr(_sweep, "available_cores", lambda: 16)
+    monkeypatch.setattr(_sweep, "preflight", lambda *_, **__: None)
+    monkeypatch.setattr(_sweep, "run_locally", stop)
+    with pytest.raises(StopIteration, match="8"):
+        kp.experiments.sweep({"seeds": 6}, tmp_path / "sweep", cores=16, verbose=False)
 
 
 @pytest.mark.slow

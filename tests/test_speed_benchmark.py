@@ -20,11 +20,23 @@ def test_all_for_a_gpu_runs_tiny_where_jax_is_the_only_backend(tmp_path):
     assert "Stable Fourier" in (tmp_path / "cifar/report/table.md").read_text()
     assert "Left out, since tensorflow is not installed" in printed
     assert "| JAX, vectorized |" in printed
-    records = json.loads((tmp_path / "speed.json").read_text())
+    records = [
+        record for path in tmp_path.glob("*.json") for record in json.loads(path.read_text())
+    ]
+    assert "| JAX, vectorized |" in (tmp_path / "seeds.md").read_text()
     expected = {"jax", "jax_vectorized", "jax_trial"}
     expected |= {"torch", "torch_trial"} if importlib.util.find_spec("torch") else set()
     assert {record["contender"] for record in records} == expected
     assert {len(record["seconds"]) for record in records} == {2}
+
+
+@pytest.mark.slow
+@pytest.mark.tensorflow
+def test_the_command_for_a_gpu_checks_its_data_first(tmp_path):
+    arguments = BENCHMARK.with_name("on_gpu.py"), "--dataset", "lost.npz", "--out", "."
+    printed = finish(start_python(*arguments, cwd=tmp_path, PYTHONPATH=""), expected=1)
+    assert "lost.npz" in printed
+    assert [path.name for path in tmp_path.glob("*.md")] == ["data.md"]
 
 
 def test_a_table_of_known_times(monkeypatch):

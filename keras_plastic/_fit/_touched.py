@@ -6,7 +6,7 @@ from keras_plastic._base.text import listing
 from keras_plastic._fit._runner import Runner
 from keras_plastic._keras.graph import names_of
 from keras_plastic._keras.parameters import parameters
-from keras_plastic.methods import Method, Setup
+from keras_plastic.methods import Method, Setup, WeightCap
 from keras_plastic.methods.internal import Regularize, all_slices, has_hook, units_acted_on
 
 
@@ -49,6 +49,8 @@ def _layers(method: Method, setup: Setup) -> list[keras.Layer]:
     """Return the layers that it acts on, by what it took from `setup`, so none has to be listed."""
     if isinstance(method, Regularize):
         return method.penalized_layers()
+    if isinstance(method, WeightCap):  # it has the hook `gradients` only to look at the weights
+        return [kernel.layer for kernel in method.kernels]
     its_units = units_acted_on(setup)
     if its_units is not None:
         return [slices.layer for units in its_units for slices in all_slices(units)]

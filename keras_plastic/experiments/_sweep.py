@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from keras_plastic._base import checks
-from keras_plastic._base.hardware import available_cores
+from keras_plastic._base.hardware import available_cores, usable_gpus
 from keras_plastic._base.text import command_line, printable
 from keras_plastic.experiments import _slurm
 from keras_plastic.experiments._analysis import (
@@ -125,7 +125,8 @@ class _Sweep:
         if execution.slurm:
             fair_share = self._slurm_options.get("cpus_per_task", 1)
         else:
-            fair_share = max(1, self._cores // len(self._asked))
+            at_once = len(usable_gpus()[: len(self._asked)]) or len(self._asked)  # one on each GPU
+            fair_share = max(1, self._cores // at_once)
         self._threads = checks.integer("threads", config.get("threads", fair_share))
 
     def _check_report(self) -> None:

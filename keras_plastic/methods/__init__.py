@@ -21,6 +21,7 @@ from keras_plastic.methods._shrink_and_perturb import ShrinkAndPerturb
 from keras_plastic.methods._streaming_ewc import StreamingEWC
 from keras_plastic.methods._synaptic_intelligence import SI
 from keras_plastic.methods._upgd import UPGD
+from keras_plastic.methods._weight_cap import WeightCap
 from keras_plastic.methods._weight_clipping import WeightClipping
 
 __all__ = [
@@ -49,6 +50,7 @@ __all__ = [
     "Step",
     "StreamingEWC",
     "TaskData",
+    "WeightCap",
     "WeightClipping",
     "ZeroHead",
 ]

@@ -30,6 +30,7 @@ ON_AND_OFF = [
     (methods.ShrinkAndPerturb(0.99, 0.01), methods.ShrinkAndPerturb(1, 0)),
     (methods.StreamingEWC(5), methods.StreamingEWC(0)),
     (methods.UPGD(), methods.UPGD(0, weight_decay=0, protection=0)),
+    (methods.WeightCap(0.5), methods.WeightCap(1e6)),
     (methods.WeightClipping(0.5), methods.WeightClipping(1e6)),
     (methods.ZeroHead(), None),
     (regularizers.L2Init(0.1), regularizers.L2Init(0)),

@@ -89,6 +89,18 @@ def test_upgd_noise_is_gated():
     assert noise.std() == pytest.approx(RATE * 2.0 * 0.5, rel=0.05)
 
 
+def test_weight_cap():
+    weights = start()
+    first = np.linalg.norm(weights[0], axis=0)
+    cap = float(np.median(first))  # so some units start above it
+    for _, (x, y) in batches(small_stream()):
+        most = np.maximum(np.linalg.norm(weights[0], axis=0), cap)
+        weights = descend(weights, gradients_of(weights, x, y))
+        weights[0] *= np.minimum(1, most / np.linalg.norm(weights[0], axis=0))
+    assert np.linalg.norm(weights[0], axis=0).max() > cap
+    assert_weights(train(methods.WeightCap(cap)), weights)
+
+
 def test_weight_clipping():
     weights, bounds = start(), 0.3 * np.sqrt(6 / np.repeat([6 + 8, 8 + 3], 2))
     for _, (x, y) in batches(small_stream()):

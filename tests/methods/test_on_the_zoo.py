@@ -21,6 +21,7 @@ def test_methods_compose_on_convolutions_and_attention(build, options):
     ]
     others = [
         methods.UPGD(0.01),
+        methods.WeightCap(),
         methods.WeightClipping(),
         methods.NormalizeAndProject(kernels="hidden"),
         methods.HareAndTortoise(3, momentum=0.5),

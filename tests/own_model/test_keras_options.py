@@ -28,6 +28,7 @@ COLUMNS = {
             methods.DASH(),
         ),
         *(methods.WeightClipping(0.5), methods.ResetOptimizer(), regularizers.Parseval(0.01)),
+        methods.WeightCap(0.5),
     ],
     "slow weights": [
         *(methods.LwF(), methods.AGEM(8), methods.ShrinkAndPerturb(0.9, 0.1)),

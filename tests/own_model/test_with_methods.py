@@ -42,6 +42,7 @@ def every_method():
         methods.ShrinkAndPerturb(0.9, 0.1, every="task"),
         methods.StreamingEWC(5),
         methods.UPGD(0.01),
+        methods.WeightCap(0.9),
         methods.WeightClipping(0.9),
         methods.ZeroHead(),
         regularizers.L2Init(0.1),
@@ -266,3 +267,19 @@ def test_a_sequential_models_layers_keep_their_indices(tmp_path):
     for ours, theirs in zip(loaded.get_weights(), model.get_weights(), strict=True):
         np.testing.assert_array_equal(ours, theirs)
     loaded.summary()
+
+
+@pytest.mark.slow
+def test_the_cap_spares_trained_weights_whenever_they_are_set():
+    model = wrap(kp.zoo.resnet18(input_shape=(8, 8, 1), width=2), methods.WeightCap())
+    trained = [10 * weight if weight.ndim > 1 else weight for weight in model.get_weights()]
+    model.compile(keras.optimizers.SGD(0.0), "sparse_categorical_crossentropy")
+    x, y = np.random.RandomState(0).rand(16, 8, 8, 1), np.arange(16) % 10
+    model.fit(x, y, **QUIET)
+    model.set_weights(trained)
+    model.fit(x, y, **QUIET)
+    for before, after in zip(trained, model.get_weights(), strict=True):
+        if before.ndim > 1:
+            np.testing.assert_allclose(after, before, rtol=1e-6)
+    assert "stem" in model.touched_layers
+    assert "head" not in model.touched_layers
