@@ -40,7 +40,7 @@ def arguments_of(part: str, options: argparse.Namespace) -> list[str | Path]:
             "--out",
             options.out / "cifar",
         ]
-    speed = [ROOT / "benchmarks" / "speed", "--gpu", "--only", part]
+    speed: list[str | Path] = [ROOT / "benchmarks" / "speed", "--gpu", "--only", part]
     return [*speed, "--json", options.out / f"{part}.json", *(["--tiny"] if options.tiny else [])]
 
 

@@ -94,22 +94,19 @@ class _Command:
         if model_path and model_path.exists():
             self._learner = _loaded(model_path, options)
         self._notes: dict[str, Any] = ensemble_of(self._learner).notes if self._learner else {}
-        self._source: Any = None  # the file's content, and how many of its rows were skipped
-        self._total = 0
+        self._known: Any = None  # for a file, which of its rows the model has had
+        self._is_continued = self._learner is not None
 
     def run(self) -> None:
-        from keras_plastic.online.internal import TableRun, ensemble_of, label_headings
+        import numpy as np
+
+        from keras_plastic.online.internal import KnownRows, TableRun, ensemble_of, label_headings
 
         options, notes = self._options, self._notes
         tables = self._tables()
         first = next(tables, None)
         if first is None:
-            if not (self._source and self._source.rows):
-                raise ValueError(
-                    f"{self._file or 'Standard input'} has no rows below its headings."
-                )
-            say_notes([f"{options.model} has had every row of {self._file}. Nothing was changed."])
-            return
+            raise ValueError(f"{self._file or 'Standard input'} has no rows below its headings.")
         if options.label_column or "labels" not in notes:
             labels = label_headings(first, options.label_column)
             if notes.setdefault("labels", labels) != labels:
@@ -121,13 +118,19 @@ class _Command:
         self._learner = self._learner or _new_learner(first, notes["labels"], options)
         ensemble_of(self._learner).notes = notes
         run = TableRun(self._learner, notes["labels"], notes["columns"], options.delay)
-        self._follow(run, itertools.chain([first], tables))
+        if self._file and self._model_path:
+            self._known = KnownRows(first, notes["labels"], notes)
+            skipped = len(first) - len(self._known.new)
+            first = first.take(np.isin(np.arange(len(first)), self._known.new))
+            if not len(first):
+                say_notes([f"{options.model} has had every row of {self._file}."])
+                return
+            if skipped:
+                say_notes([f"{options.model} has had {skipped:,} of the rows, which are skipped."])
+        self._follow(run, itertools.chain([first], tables), len(first) if self._file else 0)
 
     def _tables(self) -> Iterator[Any]:
-        import numpy as np
-
         from keras_plastic.data import internal as data
-        from keras_plastic.online.internal import rows_taken, source_of
 
         options = data.ReadOptions(**reading_options(self._options))
         expected = data.expected_headings(options, self._notes.get("labels", ()))
@@ -138,17 +141,12 @@ class _Command:
             raise FileNotFoundError(f"There is no file {self._file}.")
         if not data.is_table(self._file):
             raise ValueError(f"The name of {self._file} must end in {', '.join(data.SUFFIXES)}.")
-        source = source_of(self._file, self._file.stat().st_size)
         table = data.read_table(self._file, expected, options.sheet, self._account)
-        self._source = source._replace(rows=rows_taken(self._file, self._notes))
-        self._total = len(table) - self._source.rows
-        if self._total > 0:
+        if len(table):
             data.check_has_headings(table)
-            if self._source.rows:
-                say_notes([f"The model has had the first {self._source.rows:,} rows."])
-            yield table.take(np.arange(len(table)) >= self._source.rows)
+            yield table
 
-    def _follow(self, run: Any, tables: Iterator[Any]) -> None:
+    def _follow(self, run: Any, tables: Iterator[Any], total: int) -> None:
         """Takes all rows. Whatever ends that, the model and the results so far are kept."""
         from keras_plastic.training.internal import Display, HeldSignals
 
@@ -157,14 +155,13 @@ class _Command:
         saved_at = time.monotonic()
         with contextlib.ExitStack() as stack:
             stack.callback(self._finish, run, folder)
-            display = stack.enter_context(Display(self._total, verbose=not options.print))
+            display = stack.enter_context(Display(total, verbose=not options.print))
             outputs: list[Any] = []
             for table in tables:
                 with HeldSignals() as signals:  # so that no row is half learned
-                    for records in run.take(table):
+                    for records in run.take(table, is_piped=self._file is None):
                         if not outputs:  # only now, so that a refused table replaces nothing
-                            outputs = _outputs(stack, folder, also_printed=options.print)
-                            records = [run.headings(), *records]
+                            outputs = self._outputs(stack, folder, run.headings())
                         for output in outputs:
                             csv.writer(output, lineterminator="\n").writerows(records)
                             output.flush()
@@ -191,6 +188,17 @@ class _Command:
         file_io.check_writable(predictions)
         return folder
 
+    def _outputs(self, stack: contextlib.ExitStack, folder: Path, headings: list[str]) -> list[Any]:
+        """Opens the files for the predictions. A model that carries on adds to its earlier ones."""
+        folder.mkdir(parents=True, exist_ok=True)
+        path = folder / "predictions.csv"
+        mode = "a" if self._is_continued else "w"
+        file = stack.enter_context(path.open(mode, encoding="utf-8", newline=""))
+        printed = [sys.stdout] if self._options.print else []
+        for output in printed if file.tell() else [file, *printed]:
+            csv.writer(output, lineterminator="\n").writerow(headings)
+        return [file, *printed]
+
     def _say_account(self) -> None:
         from keras_plastic.data.internal import warn_of_left_out
 
@@ -200,13 +208,10 @@ class _Command:
         self._account.left_out.clear()
 
     def _save(self, run: Any) -> None:
-        from keras_plastic.online.internal import note_source
-
         if self._model_path is None:
             return
-        if self._source:
-            taken = self._source.rows + run.rows - run.held
-            note_source(self._source._replace(rows=taken), self._notes)
+        if self._known:
+            self._known.note(run.rows - run.held)
         self._learner.save(self._model_path)
 
     def _finish(self, run: Any, folder: Path) -> None:
@@ -268,23 +273,21 @@ def _loaded(path: Path, options: argparse.Namespace) -> Any:
     return learner
 
 
-def _outputs(stack: contextlib.ExitStack, folder: Path, *, also_printed: bool) -> list[Any]:
-    folder.mkdir(parents=True, exist_ok=True)
-    file = stack.enter_context((folder / "predictions.csv").open("w", encoding="utf-8", newline=""))
-    return [file, sys.stdout] if also_printed else [file]
-
-
 @contextlib.contextmanager
 def _ending_on_sigterm() -> Iterator[None]:
-    """By default it ends the process at once, and nothing would be saved."""
+    """By default that, or a closed terminal, ends the process at once, with nothing saved."""
     if threading.current_thread() is not threading.main_thread():
         yield
         return
-    usual = signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    handlers: dict[Any, Any] = {signal.SIGTERM: lambda number, _: sys.exit(128 + number)}
+    if hasattr(signal, "SIGHUP") and signal.getsignal(signal.SIGHUP) == signal.SIG_DFL:  # no nohup
+        handlers[signal.SIGHUP] = lambda *_: signal.raise_signal(signal.SIGTERM)
+    usual = {number: signal.signal(number, handler) for number, handler in handlers.items()}
     try:
         yield
     finally:
-        signal.signal(signal.SIGTERM, usual)
+        for number, handler in usual.items():
+            signal.signal(number, handler)
 
 
 def _figure(errors: Any, value: float) -> str:

@@ -22,6 +22,7 @@ from keras_plastic.data._table import text_of, unambiguous_text
 _LARGEST = sys.float_info.max  # an integer may be larger still
 _TIME_PARTS = ("sin day", "cos day")
 _NOTATION_NAMES = {NUMBERS: "decimal", DATES: "date_order"}
+_MOST_COLUMNS = 8192  # whose conventions are remembered
 _EITHER = "either"
 _HOLDS_SEVERAL = (list, tuple, set, dict, np.ndarray)
 
@@ -31,6 +32,9 @@ class Reading(NamedTuple):
 
     numbers: tuple[tuple[str, float], ...] = ()
     category: str = ""
+
+    def __repr__(self) -> str:
+        return repr(self.category) if self.category else f"a cell with {dict(self.numbers)}"
 
 
 GAP = Reading()
@@ -62,7 +66,10 @@ class CellReader:
     def note_convention(self, column: str, notation: Notation, convention: str | None) -> None:
         """Takes what a whole table shows. None says that not even the point can be assumed."""
         if not self.convention(column, notation):
-            self.conventions[_NOTATION_NAMES[notation]][column] = convention or _EITHER
+            shown = self.conventions[_NOTATION_NAMES[notation]]
+            shown[column] = convention or _EITHER
+            if len(shown) > _MOST_COLUMNS:
+                del shown[next(iter(shown))]
 
     def read(self, column: str, cell: Any) -> Reading:
         """Returns what a Python value holds. Text is read as it is in a file."""

@@ -2,6 +2,7 @@
 
 import array
 import collections
+import copy
 import math
 import warnings
 from collections.abc import Collection, Iterable, Sequence
@@ -19,7 +20,6 @@ IDLE_ROWS = 20_000
 _PATTERN_HEIGHT = 0.25  # two patterns are then about as far apart as a number's usual values
 _SLOTS_AT_ONCE = 4
 _ROOM_FOR_CATEGORIES = 7
-_MOST_KNOWN_KEYS = 4 * MOST_FEATURES
 
 Row: TypeAlias = tuple[tuple[Any, ...], Collection[Any]]
 """The keys of its columns, and its cells."""
@@ -79,6 +79,12 @@ class RowCoder:
             if feature.part == "category":
                 self._flags[feature.column].append(slot)
 
+    def copy(self) -> "RowCoder":
+        """Returns one whose slots can change without changing this one's."""
+        twin = copy.copy(self)
+        twin.features, twin.last_seen = list(self.features), list(self.last_seen)
+        return twin
+
     def code(self, row: Row) -> tuple[Values, Sequence[Feature]]:
         """Returns the row's values, and its features that have no slot."""
         keys, cells = row
@@ -119,7 +125,7 @@ class RowCoder:
                 lacking.append(Feature(column, part))
                 continue
             values[slot] = number
-            if part == "value" and len(self._number_slots) < _MOST_KNOWN_KEYS:
+            if part == "value":
                 self._number_slots[key] = slot
         if not category:
             return

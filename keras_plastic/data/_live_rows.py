@@ -16,6 +16,7 @@ from keras_plastic.data._live_features import Row
 from keras_plastic.data._table import Cells, Table, is_in_memory_table, table_in_memory
 
 _CELLS_AT_ONCE = 2**16
+_FEWEST_DATES, _DATES_TO_COMPARE = 10, 100
 
 
 @dataclasses.dataclass(frozen=True)
@@ -34,6 +35,22 @@ class Rows:
 
     def __len__(self) -> int:
         return self.count
+
+    def backward_column(self) -> str | None:
+        """Returns the heading of a column of dates, if they fall from row to row and none rise."""
+        directions = {}
+        for heading, column in zip(self.headings, self.columns, strict=True):
+            cells: Any = (
+                column[:: 1 + len(column) // _DATES_TO_COMPARE] if column.dtype == object else []
+            )
+            steps = np.diff(
+                [value for cell in cells for part, value in cell.numbers if part == "years"]
+            )
+            if np.count_nonzero(steps) >= _FEWEST_DATES:
+                directions[heading] = set(np.sign(steps).tolist()) - {0}
+        if {1} in directions.values():
+            return None
+        return next((heading for heading, signs in directions.items() if signs == {-1}), None)
 
     def __iter__(self) -> Iterator[Row]:
         if not self.columns:

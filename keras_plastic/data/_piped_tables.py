@@ -2,17 +2,27 @@
 
 import codecs
 import collections
+import functools
 import io
 import itertools
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from keras_plastic.data._account import Account
 from keras_plastic.data._csv import delimiter_of, quoted_rows, unquoted_rows
-from keras_plastic.data._grid import Expected, Row, block_of_rows, find_headings, table_of_blocks
+from keras_plastic.data._grid import (
+    Expected,
+    Row,
+    block_of_rows,
+    find_headings,
+    is_filled,
+    table_of_blocks,
+)
 from keras_plastic.data._table import Table
 from keras_plastic.data._table_files import read_json_lines
+
+T = TypeVar("T")
 
 _NAME = Path("standard input")
 _BYTES_AT_ONCE = 2**18
@@ -68,27 +78,52 @@ def piped_tables(pipe: Any, expected: Expected, account: Account) -> Iterator[Ta
     for arrived in _as_they_arrive(rows, lines):
         headings = headings or find_headings(_NAME, arrived, expected, account)
         own = [row for row in arrived if row.line > headings.line]
-        block = block_of_rows(_NAME, own, headings, account)
-        table = table_of_blocks(_NAME, headings, [block], delimiter, account)
-        if len(table):
-            yield table
+        read = functools.partial(block_of_rows, _NAME, headings=headings, account=account)
+        for block in up_to_an_error(own, read):
+            table = table_of_blocks(_NAME, headings, [block], delimiter, account)
+            if len(table):
+                yield table
+
+
+def up_to_an_error(items: Any, read: Callable[[Any], T]) -> Iterator[T]:
+    """Yields `read(items)`, or if that fails, what it gives for parts before the first bad item.
+
+    A pipe's lines cannot be read again, so those that came with a bad one must not be lost.
+    """
+    try:
+        result = read(items)
+    except ValueError:
+        if len(items) <= 1:
+            raise
+    else:
+        yield result
+        return
+    half = len(items) // 2
+    yield from up_to_an_error(items[:half], read)
+    yield from up_to_an_error(items[half:], read)
 
 
 def _as_they_arrive(rows: Iterator[Row], lines: _Lines) -> Iterator[list[Row]]:
     arrived = []
-    for row in rows:
-        arrived.append(row)
-        if not lines.arrived and any("".join(row.cells).strip() for row in arrived):
+    try:
+        for row in rows:
+            arrived.append(row)
+            if not lines.arrived and any(is_filled(row.cells) for row in arrived):
+                yield arrived
+                arrived = []
+    except ValueError:
+        if arrived:
             yield arrived
-            arrived = []
+        raise
 
 
 def _json_tables(lines: _Lines) -> Iterator[Table]:
+    def read(numbered: list[tuple[int, str]]) -> Table:
+        return read_json_lines(_NAME, [line for _, line in numbered], numbered[0][0])
+
     first_line = 1
     while lines.wait():
-        arrived = list(lines.arrived)
+        arrived = list(enumerate(lines.arrived, first_line))
         lines.arrived.clear()
-        table = read_json_lines(_NAME, arrived, first_line)
         first_line += len(arrived)
-        if len(table):
-            yield table
+        yield from filter(len, up_to_an_error(arrived, read))

@@ -148,6 +148,17 @@ class Cells:
         every: Array = np.array(texts, object)[places]
         return every
 
+    def as_bytes(self) -> bytes:
+        """Returns the cells' texts, joined. Other cells give other bytes."""
+        import pyarrow as pa
+        import pyarrow.compute as pc
+
+        texts = self._values.cast(pa.large_string()).fill_null("")
+        texts = pa.concat_arrays(getattr(texts, "chunks", [texts]))
+        one_list = pa.LargeListArray.from_arrays([0, len(texts)], texts)
+        separator = pa.scalar("\0", pa.large_string())
+        return bytes(pc.binary_join(one_list, separator)[0].as_buffer())
+
     def plain_numbers(self) -> Array | None:
         """Returns the column with NaN for gaps, or None unless all else is written like -1234.5."""
         import pyarrow as pa

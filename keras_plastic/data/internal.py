@@ -25,7 +25,7 @@ from keras_plastic.data._live_features import IDLE_ROWS, Feature, Row, RowCoder,
 from keras_plastic.data._live_rows import Rows, as_table, rows_of
 from keras_plastic.data._npz import array_pairs, read_arrays
 from keras_plastic.data._options import ReadOptions, option
-from keras_plastic.data._piped_tables import piped_tables
+from keras_plastic.data._piped_tables import piped_tables, up_to_an_error
 from keras_plastic.data._reader import InputSpec, Purpose, lists_images, paths_in, read_examples
 from keras_plastic.data._row_labels import (
     expected_headings,
@@ -105,6 +105,7 @@ __all__ = [
     "text_of",
     "unclear_labels",
     "unscaled",
+    "up_to_an_error",
     "values_per_example",
     "warn_of_doubts",
     "warn_of_left_out",

@@ -12,7 +12,7 @@ from keras_plastic.online._step import HALF_WIDTH
 
 MOST_WAITING = 50_000
 _MOST_NUMBERS = 2**24
-_FARTHEST = 100  # standard deviations, for an answer from before the scale changed
+_FARTHEST = 1000  # standard deviations, for an answer from before the scale changed
 _ABSENT = bytes(set(blank(1).tobytes()))
 
 

@@ -81,22 +81,22 @@ class OnlineClassifier(OnlineLearner, *_river.CLASSIFIER):  # type: ignore[misc]
         """The classes, sorted. They are the columns of `predict_proba`."""
         return np.array(sorted(self._classes.names))
 
-    def predict_one(self, x: Any) -> Any:
+    def predict_one(self, x: Any, *, key: Any = None) -> Any:
         """The likeliest class of one row, or None before any label.
 
         Args:
-            x: As for `learn_one`.
+            x, key: As for `learn_one`.
         """
-        answer = self._answer_one(x)
+        answer = self._answer_one(x, key)
         return answer.names[answer.rows[PREDICTION].argmax()] if answer.names else None
 
-    def predict_proba_one(self, x: Any) -> dict[Any, float]:
+    def predict_proba_one(self, x: Any, *, key: Any = None) -> dict[Any, float]:
         """The probability of each class for one row. It is empty before any label.
 
         Args:
-            x: As for `learn_one`.
+            x, key: As for `learn_one`.
         """
-        answer = self._answer_one(x)
+        answer = self._answer_one(x, key)
         return dict(zip(answer.names, answer.rows[PREDICTION].tolist(), strict=False))
 
     def progressive(self, x: Any, y: Any, *, delay: int = 0, probabilities: bool = False) -> Any:

@@ -1,13 +1,28 @@
 """Rows and labels as a user passes them, in the forms that an `Ensemble` takes."""
 
+import difflib
+import warnings
 from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
 
 from keras_plastic._base import checks
-from keras_plastic.data.internal import Row, Rows, Table, as_table, heading_in, rows_of
+from keras_plastic.data.internal import (
+    IDLE_ROWS,
+    Row,
+    Rows,
+    Table,
+    as_table,
+    heading_in,
+    listed,
+    rows_of,
+    text_of,
+)
 from keras_plastic.online._ensemble import Ensemble
+from keras_plastic.online._labels import MOST_CLASSES
+
+_FEWEST_TO_MATCH = 30  # with fewer rows, a column may equal the labels by chance
 
 
 def one_row(x: Any) -> Row:
@@ -37,9 +52,10 @@ def labelled_rows(ensemble: Ensemble, x: Any, y: Any) -> tuple[Rows, list[Any]]:
         labels = _by_row({name: _column_of(x, name) for name in y})
     else:
         labels = _label_list(y, has_classes=ensemble.has_classes)
-        left_out = _copies_of_labels(x, table, y)
+        left_out = _copies_of_labels(x, table, y, labels)
     if len(labels) != len(table):
         raise ValueError(f"There are {len(table):,} rows but {len(labels):,} labels.")
+    _check_column_types(ensemble, table)
     places = [place for place in range(len(table.headings)) if place not in left_out]
     with ensemble.lock:
         return rows_of(table, places, ensemble.coder.cells), parsed(ensemble, labels, table)
@@ -56,7 +72,41 @@ def parsed(ensemble: Ensemble, labels: Iterable[Any], table: Table) -> list[Any]
                 first = result[-1]
     except (TypeError, ValueError) as error:
         raise type(error)(f"See {table.where(len(result))}. {error}") from None
+    count = len(set(result[:IDLE_ROWS]) - {None}) if ensemble.has_classes else 0
+    if count > MOST_CLASSES:
+        raise ValueError(
+            f"The labels of {table.name} have {count:,} classes, and the limit is "
+            f"{MOST_CLASSES:,}. Are they IDs, or quantities for `kp.OnlineRegressor` (--task "
+            "regress)?"
+        )
     return result
+
+
+def unlabelled_rows(ensemble: Ensemble, x: Any) -> Rows:
+    """Reads all rows. With none of the learned columns, all would get the same answer."""
+    if not ensemble.schedule.learned:
+        raise ValueError("Nothing has been learned yet. Call `partial_fit` or `learn_one` first.")
+    table = as_table(x)
+    with ensemble.lock:
+        known = [one.column for one in ensemble.coder.slots if one.part != "previous"]
+        if known and len(table) and not table.has_keys and not set(known) & set(table.headings):
+            raise ValueError(
+                f"The table has the columns {listed(table.headings)}, and the learner knows only "
+                f"{listed(list(dict.fromkeys(known)))}. An array's columns are called 0, 1 and so "
+                "on."
+            )
+        return rows_of(table, range(len(table.headings)), ensemble.coder.cells)
+
+
+def _check_column_types(ensemble: Ensemble, table: Table) -> None:
+    """A column may come later. But one that is misspelt would not be left out, and might leak."""
+    asked = ensemble.settings.reading.column_types
+    named = {table.find(name) for name in asked}
+    others = [heading for place, heading in enumerate(table.headings) if place not in named]
+    for name in asked:
+        nearest = difflib.get_close_matches(name, others, n=1, cutoff=0.85)
+        if nearest and table.find(name) is None and not ensemble.schedule.learned:
+            raise ValueError(f"`column_types` names {name!r}. Did you mean {nearest[0]!r}?")
 
 
 def _label_list(y: Any, *, has_classes: bool) -> list[Any]:
@@ -70,18 +120,31 @@ def _label_list(y: Any, *, has_classes: bool) -> list[Any]:
     return labels
 
 
-def _copies_of_labels(x: Any, table: Table, y: Any) -> list[int]:
-    """Returns the columns that the labels were taken from, as in `progressive(frame, frame.y)`."""
-    named = {key: y[key] for key in _keys(y)} if hasattr(y, "columns") else {}
+def _copies_of_labels(x: Any, table: Table, y: Any, labels: list[Any]) -> list[int]:
+    """Returns the columns of a frame that the labels were taken from, as with `frame.y`."""
+    if not hasattr(x, "columns") or len(labels) != len(table):
+        return []
+
+    keys = _keys(x)
+
+    def holds(place: int, values: list[Any]) -> bool:
+        column = x[keys[place]]
+        if any(text_of(a) != text_of(b) for a, b in zip(_values(column[:1]), values, strict=False)):
+            return False
+        cells = _values(column)
+        return all(a == b for a, b in zip(map(text_of, cells), map(text_of, values), strict=True))
+
+    named = {key: _values(y[key]) for key in _keys(y)} if hasattr(y, "columns") else {}
     if getattr(y, "name", None) is not None and not named:
-        named = {y.name: y}
-    copies = []
-    for key, column in named.items():
-        heading = heading_in(key)
-        if heading in table.headings and hasattr(x, "columns"):
-            pairs = zip(_column_of(x, heading), _values(column), strict=False)
-            if all(a is b or str(a) == str(b) for a, b in pairs):
-                copies.append(table.headings.index(heading))
+        named = {y.name: labels}
+    places = {table.find(heading_in(key)): values for key, values in named.items()}
+    copies = [place for place in places if place is not None and holds(place, places[place])]
+    varies = any(text_of(label) != text_of(labels[0]) for label in labels)
+    if named or not varies or len(labels) < _FEWEST_TO_MATCH:
+        return copies
+    copies = [place for place in range(len(table.headings)) if holds(place, labels)]
+    for place in copies:
+        warnings.warn(f"The labels equal {table.title(place)}, so it is no input.", stacklevel=5)
     return copies
 
 
@@ -101,7 +164,9 @@ def _keys(frame: Any) -> list[Any]:
 
 
 def _values(column: Any) -> list[Any]:
-    return checks.as_list("y", np.asarray(column).tolist())
+    """NumPy would make floats of pandas's whole numbers with gaps."""
+    own = column if hasattr(column, "tolist") else np.asarray(column)
+    return checks.as_list("y", own.tolist())
 
 
 def _by_row(columns: dict[Any, list[Any]]) -> list[dict[Any, Any]]:

@@ -13,6 +13,7 @@ import numpy as np
 
 from keras_plastic._base import checks
 from keras_plastic.data.internal import (
+    GAP_CODES,
     IDLE_ROWS,
     CellReader,
     Reading,
@@ -76,7 +77,7 @@ class Classes:
         return label not in self._one_hot
 
     def add(self, label: Any, row_number: int) -> None:
-        names = list(self.names)
+        names, self.last_seen = list(self.names), list(self.last_seen)  # a copy may share them
         oldest = min(range(len(names)), key=self.last_seen.__getitem__, default=0)
         would_grow = len(names) == self.capacity and len(names) >= _ALWAYS_KEPT
         if would_grow and self.last_seen[oldest] < row_number - IDLE_ROWS:
@@ -116,7 +117,7 @@ class Outputs:
     def parse(self, label: Any, cells: CellReader, like: Any = None) -> Any:
         """Returns a float, or a list or dict of them, with NaN for an output that is missing."""
         if isinstance(label, float) and self.form == "number":
-            return label if -LARGEST < label < LARGEST else None
+            return label if _is_usable(label) else None
         parsed: Any
         if isinstance(label, Mapping):
             parsed = {_name(key): _number(cells, key, cell) for key, cell in label.items()}
@@ -184,13 +185,17 @@ def _name(key: Any) -> str | int:
     return key
 
 
+def _is_usable(label: float) -> bool:
+    return -LARGEST < label < LARGEST and label not in GAP_CODES
+
+
 def _number(cells: CellReader, column: Any, cell: Any) -> float:
     if isinstance(cell, float):
-        return float(cell) if -LARGEST < cell < LARGEST else math.nan
+        return float(cell) if _is_usable(cell) else math.nan
     numbers, category = cells.read(f"label {column}", cell)
     if category or (numbers and numbers[0][0] != "value"):
         raise ValueError(
             f"A label must be a number, or be missing. Received: {checks.shown(cell)}. To predict "
-            "classes, use `kp.OnlineClassifier`."
+            "classes, use `kp.OnlineClassifier` (--task classify)."
         )
     return _number(cells, column, numbers[0][1]) if numbers else math.nan

@@ -6,11 +6,11 @@ from pathlib import Path
 from typing import Any, Self
 
 from keras_plastic._base.text import error_summary
-from keras_plastic.data.internal import Rows, as_table, rows_of
+from keras_plastic.data.internal import Rows, text_of
 from keras_plastic.online import _storing
 from keras_plastic.online._answers import Answer
 from keras_plastic.online._ensemble import Ensemble
-from keras_plastic.online._inputs import labelled_rows, one_row
+from keras_plastic.online._inputs import labelled_rows, one_row, unlabelled_rows
 from keras_plastic.online._settings import Settings, network_arguments
 from keras_plastic.online._walk import Walk, in_parts
 
@@ -40,19 +40,22 @@ class OnlineLearner:
             weights = weights - weights.mean() + 1 / len(voters)
         return dict(zip(voters, weights.tolist(), strict=True))
 
-    def learn_one(self, x: Any, y: Any) -> None:
+    def learn_one(self, x: Any, y: Any, *, key: Any = None) -> None:
         """Learn one row. Its label may come any time after its prediction, or never.
 
         Args:
             x: A dict from column to cell, a row of a data frame, or a list of cells.
             y: Its label. None or NaN is no label, and then nothing is learned.
+            key: The one that its prediction was given, such as an order's number. It is needed only
+                if labels come late and several rows have the same cells.
         """
         row = one_row(x)
         ensemble = self._ensemble
         with ensemble.lock:
             label = ensemble.labels.parse(y, ensemble.coder.cells)
             if label is not None:
-                ensemble.teach(row, label)
+                answer = None if key is None else ensemble.waiting.pop(_named(key))
+                ensemble.teach(row, label, answer)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write it to one file, from which `load` goes on exactly. The file holds the last rows.
@@ -115,26 +118,21 @@ class OnlineLearner:
 
     # For the two subclasses.
 
-    def _answer_one(self, x: Any) -> Answer:
+    def _answer_one(self, x: Any, key: Any) -> Answer:
         row = one_row(x)
         ensemble = self._ensemble
         with ensemble.lock:
             answer = ensemble.ask(row)
             ensemble.flush()
+            if key is not None:  # `teach` then reads the row again, which may since have changed
+                answer.features, answer.is_complete = _named(key), False
             ensemble.waiting.add(answer)
         return answer
 
     def _answers(self, x: Any) -> Iterator[list[Answer]]:
         """Yields the answers to a table's rows, some at a time."""
-        if not self.rows_learned:
-            raise ValueError(
-                "Nothing has been learned yet. Call `partial_fit` or `learn_one` first."
-            )
         ensemble = self._ensemble
-        table = as_table(x)
-        with ensemble.lock:
-            rows = rows_of(table, range(len(table.headings)), ensemble.coder.cells)
-        for part in in_parts(rows):
+        for part in in_parts(unlabelled_rows(ensemble, x)):
             with ensemble.lock:
                 answers = [ensemble.ask(row) for row in part]
                 ensemble.flush()
@@ -152,6 +150,10 @@ class OnlineLearner:
         walk = Walk(self._ensemble, delay)
         yield from walk.take(*labelled_rows(self._ensemble, x, y))
         walk.finish()
+
+
+def _named(key: Any) -> bytes:
+    return f"key {text_of(key)}.".encode()
 
 
 def ensemble_of(learner: OnlineLearner) -> Ensemble:

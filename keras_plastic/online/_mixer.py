@@ -37,7 +37,7 @@ class Mixer(NamedTuple):
         return cls(np.full((voters, groups), 1 / voters), variances)
 
     def after(self, gradient: Tensor, *, gate: Tensor) -> Self:
-        """Returns it after a step along the loss's `gradient`; as it is if `gate` is 0."""
+        """Returns it after a step along the loss's `gradient`; as it is where `gate` is 0."""
         direction = ops.sum(self.variances * gradient, axis=1)
         gain = gate / (1 + ops.maximum(ops.sum(gradient * direction, axis=0), 0))
         # It drifts back towards the start, so it neither freezes nor grows while a voter is silent.

@@ -1,7 +1,8 @@
 """The voter that is a Keras model, trained by the engine on new and remembered rows."""
 
-import contextlib
+import functools
 import math
+import warnings
 from collections.abc import Callable
 from typing import Any
 
@@ -22,7 +23,7 @@ from keras_plastic._engine import (
 )
 from keras_plastic._keras.internals import all_layers
 from keras_plastic._keras.optimizers import new_optimizer
-from keras_plastic.online._settings import Settings, building
+from keras_plastic.online._settings import Settings, on_the_cpu
 from keras_plastic.online._step import HUBER, MASKED, REMEMBERED, Memory, Step
 from keras_plastic.units.internal import Edit, output_dense, rebuilt
 
@@ -39,11 +40,14 @@ class _Loss:
         self._model = model
         self._has_classes = has_classes
         self.known: Any = None  # how many classes there are, as a tensor
+        self.has_label: Any = None  # 1 or 0, for each output of the batch
 
     def is_sum(self) -> bool:
         return False
 
     def of_batch(self, batch: Batch, outputs: Tensor) -> Losses:
+        if not self._has_classes:  # an output without a label gets no gradient
+            outputs = outputs * self.has_label
         loss = ops.mean(self.of_examples(batch.y, outputs, None))
         return Losses(with_penalties=sum(self._model.losses, loss), of_data=loss)
 
@@ -94,6 +98,7 @@ class Network:
             ),
         )
         self._trained_weights: dict[str, Array] = {}
+        self._initial = self.read()
         self._call: Callable[[Array], Array] | None = None
 
     def outputs(self, x: Tensor) -> Tensor:
@@ -103,16 +108,20 @@ class Network:
 
     def train(self, memory: Memory, learned: int, known: int) -> None:
         """Takes a few steps. Each is on some of the newest rows, and on others at random."""
-        is_first = self._call is None
         if self._call is None:
             self._backend.variables = [*self._backend.variables, *memory]
-            self._call = self._backend.compile_lean(lambda x: self._steps(memory, x), self.mode)
+            steps = functools.partial(self._steps, memory)
+            self._call = on_the_cpu(self._backend.compile_lean(steps, self.mode))
         available = min(learned, REMEMBERED - 1)
         ages = (self._ages + self._moves * (learned // self._period)) % available
         columns = (learned - 1 - ages) % REMEMBERED
         self._engine.state.assign(self._trained_weights)
-        with building() if is_first else contextlib.nullcontext():
-            self._call(np.append(columns, known).astype("int32"))
+        if not math.isfinite(self._call(np.append(columns, known).astype("int32"))):
+            warnings.warn(
+                "The learner's network has diverged, and starts anew. Lower its learning rate.",
+                stacklevel=2,
+            )
+            self._engine.state.assign(self._initial)
         self._trained_weights = self._engine.use_evaluation_weights()
 
     def _steps(self, memory: Memory, values: Tensor) -> Tensor:
@@ -122,11 +131,13 @@ class Network:
 
         def update(index: Tensor) -> None:
             x, y = (ops.take(batches, index, axis=0) for batches in (xs, ys))
-            self._engine.step(Batch(x, y[:, : self._step.outputs]))
+            if not self._step.has_classes:
+                y, _, self._loss.has_label = ops.split(y, 3, axis=1)
+            self._engine.step(Batch(x, y))
 
         with using_shortcuts(self._backend, all_layers(self.model), self.mode):
             self._backend.loop(self._updates, update)
-        return values[-1]
+        return sum(ops.sum(weight) for weight in self.model.trainable_weights)
 
     def read(self) -> dict[str, Array]:
         """Returns the weights, and the state of the optimizer and the methods, by name."""

@@ -5,7 +5,7 @@ one variable, and all events are in one array.
 """
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
 import keras
@@ -15,7 +15,7 @@ from keras import ops
 from keras_plastic._base.types import Array, Tensor
 from keras_plastic._engine import backend_for
 from keras_plastic.online._network import Network, overlaid
-from keras_plastic.online._settings import building
+from keras_plastic.online._settings import on_the_cpu
 from keras_plastic.online._step import Event, Memory, State, Step
 
 BLOCK = 65
@@ -29,7 +29,7 @@ class Program:
 
     Attributes:
         memory: The variables that hold it.
-        events: For the caller to fill. A row is the features, the label and the controls.
+        events: For the caller to fill. A row is the features, the label, its gaps and the controls.
         issued: Likewise, the earlier answer of each event that has a `lateness`.
     """
 
@@ -40,28 +40,20 @@ class Program:
         self._state = _variable(_packed(self._layout, np))
         self.memory = Memory(*map(_variable, step.empty_memory()))
 
-        self._width = step.features + step.outputs + CONTROLS
+        self._width = step.features + step.outputs + step.gap_slots + CONTROLS
         self._input = np.zeros(1 + BLOCK * (self._width + math.prod(step.answer_shape)), "float32")
         self.events, self.issued = self._parts(self._input, np)
-        self._is_compiled = False
         backend = backend_for(None)
         backend.variables = [
             self._state,
             *self.memory,
             *(network.model.variables if network else ()),
         ]
-        self._call: Callable[[Array], Array] = backend.compile_lean(
-            self._run, network.mode if network else "xla"
-        )
+        self._call = on_the_cpu(backend.compile_lean(self._run, network.mode if network else "xla"))
 
     def run(self, count: int) -> Array:
         """Takes the first `count` events, and returns a block that starts with their answers."""
         self._input[0] = count
-        if not self._is_compiled:
-            with building():
-                answers = self._call(self._input)
-            self._is_compiled = True
-            return answers
         return self._call(self._input)
 
     def read(self) -> State:
@@ -82,8 +74,8 @@ class Program:
         self.write(keras.tree.map_structure(overlaid, self.step.initial(), narrow.read()))
         if not self.step.has_classes:
             memory = self.step.empty_memory()
-            errors = narrow.read_memory().labels[narrow.step.outputs :]
-            overlaid(memory.labels[self.step.outputs :], errors)
+            errors = np.split(narrow.read_memory().labels, 3)[1]
+            overlaid(np.split(memory.labels, 3)[1], errors)
             self.write_memory(memory)
 
     def arrays(self) -> dict[str, Array]:
@@ -103,13 +95,14 @@ class Program:
     def _run(self, values: Tensor) -> Tensor:
         events, issued = self._parts(values, ops)
         features = self.step.features
+        end = features + self.step.outputs
         count = ops.cast(values[0], "int32")
 
         def take_event(index: Tensor, packed: Tensor, memory: Memory, answers: Tensor) -> Any:
             row = _row(events, index)
             gate, lateness, lag, known = ops.unstack(row[-CONTROLS:])
-            query, label = row[:features], row[features:-CONTROLS]
-            event = Event(query, label, gate, lateness, lag, known, _row(issued, index))
+            query, label, gaps = row[:features], row[features:end], row[end:-CONTROLS]
+            event = Event(query, label, gaps, gate, lateness, lag, known, _row(issued, index))
             state = _unpacked(packed, self._layout, ops)
             state, memory = self.step(state, memory, event, self._outputs)
             answers = ops.slice_update(answers, ops.stack([index, 0, 0]), state.answer[None])

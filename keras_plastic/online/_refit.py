@@ -14,7 +14,7 @@ from keras_plastic.online._step import AVERAGE_RATE, REMEMBERED
 
 _FLAGS = ("category", "gap")
 _PARTS_WITH_GAPS = ("value", "sin day")  # one of a number, and one of a date or a time
-_MOST_ERROR = 16  # standard deviations
+_MOST_ERROR = 1000  # standard deviations
 _CONSTANT_SO_FAR = 1e-3  # a ratio of two spreads
 
 
@@ -60,37 +60,40 @@ def fitted_scale(coder: RowCoder, rows: Array, *, has_classes: bool) -> Scale:
     return Scale.fitted(rows, inputs=inputs, labels=labels, gap_flags=_gap_flags(coder))
 
 
-def refitted(program: Program, rows: Array, learned: int, ratios: Array) -> None:
+def refitted(program: Program, scale: Scale, rows: Array, learned: int, ratios: Array) -> None:
     """Gives the program the rows in a new scale, and all that follows from them.
 
     Args:
         program: One that has learned all of them.
-        rows: Scaled, with the latest last.
+        scale, rows: The latest is last.
         learned: How many there have been in all.
         ratios: For each output, its earlier spread over its new one.
     """
     step, state = program.step, program.read()
-    x, y = rows[:, : step.features], rows[:, step.features :]
-    recency = (1 - AVERAGE_RATE) ** np.arange(len(rows))[::-1]
+    x, y = np.split(scale.apply(rows), [step.features], axis=1)
+    has_label = np.ones(y.shape, bool) if step.has_classes else ~np.isnan(rows[:, step.features :])
+    ages = np.cumsum(has_label[::-1], axis=0)[::-1] - 1  # in labels of that output
+    recency = has_label * (1 - AVERAGE_RATE) ** np.arange(len(y))[ages]
     varying = max(1, np.count_nonzero(np.ptp(x, axis=0) > 0))
     state = state._replace(
         position=np.array(learned if learned < REMEMBERED else REMEMBERED + learned % REMEMBERED),
-        last=y[-1],
-        average=recency @ y / recency.sum(),
+        last=(y * (ages == 0)).sum(axis=0),
+        average=(recency * y).sum(axis=0) / np.maximum(recency.sum(axis=0), 1),
         neighbours=state.neighbours._replace(varying=np.array(varying)),
     )
     if "linear" in step.voters:
-        state = state._replace(linear=Linear.solved(x, y))
+        state = state._replace(linear=Linear.solved(x, y, has_label))
 
-    memory = step.empty_memory()
+    blocks = [y]
     columns = np.arange(learned - len(rows), learned) % REMEMBERED
-    memory.inputs[:, columns] = x.T
-    memory.labels[: step.outputs, columns] = y.T
     if not step.has_classes:
-        errors = program.read_memory().labels[step.outputs :]
-        memory.labels[step.outputs :] = _rescaled(errors.T, ratios).T
+        errors = np.split(program.read_memory().labels, 3)[1][:, columns].T
+        blocks += [has_label * _rescaled(errors, ratios), has_label]
         error = _rescaled(state.intervals.error, ratios)
         state = state._replace(intervals=state.intervals._replace(error=error))
+    memory = step.empty_memory()
+    memory.inputs[:, columns] = x.T
+    memory.labels[:, columns] = np.hstack(blocks).T
     program.write(state)
     program.write_memory(memory)
 

@@ -69,25 +69,25 @@ class OnlineRegressor(OnlineLearner, *_river.REGRESSOR):  # type: ignore[misc]
         """The keys of the labels, or their places in a list. They are the columns of `predict`."""
         return list(self._outputs.names)
 
-    def predict_one(self, x: Any) -> Any:
+    def predict_one(self, x: Any, *, key: Any = None) -> Any:
         """The prediction for one row, or None before any label.
 
         Args:
-            x: As for `learn_one`.
+            x, key: As for `learn_one`.
         """
-        answer = self._answer_one(x)
+        answer = self._answer_one(x, key)
         if not answer.names:
             return None
         centre, spread = answer.units
         return self._outputs.shaped((centre + spread * answer.rows[PREDICTION]).tolist())
 
-    def predict_interval_one(self, x: Any) -> tuple[Any, Any, Any] | None:
+    def predict_interval_one(self, x: Any, *, key: Any = None) -> tuple[Any, Any, Any] | None:
         """(low, prediction, high) for one row, or None before any label.
 
         Args:
-            x: As for `learn_one`.
+            x, key: As for `learn_one`.
         """
-        answer = self._answer_one(x)
+        answer = self._answer_one(x, key)
         if not answer.names:
             return None
         low, prediction, high = map(self._outputs.shaped, with_intervals([answer])[:, 0].tolist())

@@ -13,7 +13,10 @@ LARGEST = 1e150
 """A number is taken as at most this, so that squares can be added up."""
 _MOST_INPUT = 5  # standard deviations
 _LEAST_LABEL_RANGE = 8
-_USUAL_SHARE = 0.99
+_MOST_LABEL_RANGE = 1000
+_RECURRING = 3
+"""A label is not wild if so many lie as far out."""
+_USUAL_INPUTS, _USUAL_LABELS = 0.9, 0.99  # shares; a far input is of use even when it is clipped
 _BEYOND_USUAL = 3
 LATEST_ROWS = 5
 """If most of so many rows lie far out, the stream has moved there."""
@@ -73,14 +76,16 @@ class Scale:
                 scale.gap_codes[slot] = gap_code(rows[:, slot]) or np.nan
         slots = [slot for slot in inputs + labels if not np.isnan(lowest[slot])]
         columns = np.clip(scale.with_gaps(rows)[:, slots].T, -LARGEST, LARGEST, order="C")
-        low, high = _usual_range(columns)
-        columns = np.clip(columns, low[:, None], high[:, None])
-        centre = np.nanmean(columns, axis=1)
+        is_label = np.isin(slots, labels)
+        low, high = _usual_range(columns, np.where(is_label, _USUAL_LABELS, _USUAL_INPUTS))
+        usual = np.clip(columns, low[:, None], high[:, None])
+        centre = np.nanmean(usual, axis=1)
         # Any change in a constant column is then a large one, whatever its unit.
         least = np.maximum(_LEAST_SPREAD * abs(centre), 1 / LARGEST)
-        spread = np.maximum(np.nanstd(columns, axis=1), least)
-        is_label = np.isin(slots, labels)
-        reach = spread * np.where(is_label, _LEAST_LABEL_RANGE, _MOST_INPUT)
+        spread = np.maximum(np.nanstd(usual, axis=1), least)
+        reach = _MOST_INPUT * spread
+        distances = abs(columns[is_label] - centre[is_label, None])
+        reach[is_label] = _reach_of_labels(distances, spread[is_label])
         scale.centre[slots] = centre
         scale.spread[slots] = spread
         scale.low[slots] = np.minimum(centre - reach, np.where(is_label, low, centre))
@@ -124,7 +129,15 @@ class Scale:
         return bool(2 * beyond.sum(axis=0).max() > LATEST_ROWS)
 
 
-def _usual_range(columns: Array) -> tuple[Array, Array]:
+def _reach_of_labels(distances: Array, spread: Array) -> Array:
+    """Returns how far from their centre labels may lie. Rare ones count too, if they recur."""
+    padded = np.pad(np.nan_to_num(distances), [(0, 0), (_RECURRING, 0)])
+    recurring = np.sort(padded, axis=1)[:, -_RECURRING]
+    reach: Array = np.clip(1.5 * recurring, _LEAST_LABEL_RANGE * spread, _MOST_LABEL_RANGE * spread)
+    return reach
+
+
+def _usual_range(columns: Array, shares: Array) -> tuple[Array, Array]:
     """Returns bounds for each column, which hold all but its wild values.
 
     They go by the values that differ from the median, so a column that is mostly 0 keeps its
@@ -134,11 +147,11 @@ def _usual_range(columns: Array) -> tuple[Array, Array]:
     distances = abs(columns - median[:, None])
     latest = _quantile(distances[:, -LATEST_ROWS:], 0.5)
     distances[distances == 0] = np.nan
-    reach = _BEYOND_USUAL * np.fmax(np.fmax(_quantile(distances, _USUAL_SHARE), latest), 0)
+    reach = _BEYOND_USUAL * np.fmax(np.fmax(_quantile(distances, shares), latest), 0)
     return median - reach, median + reach
 
 
-def _quantile(columns: Array, share: float) -> Array:
+def _quantile(columns: Array, share: float | Array) -> Array:
     """Returns a value of each column, rounding down. `np.nanquantile` loops in Python."""
     counts = np.count_nonzero(~np.isnan(columns), axis=1)
     places = (share * np.maximum(counts - 1, 0)).astype(int)

@@ -3,7 +3,7 @@
 import contextlib
 import dataclasses
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any, Self
 
 import keras
@@ -11,7 +11,9 @@ import keras
 from keras_plastic import zoo
 from keras_plastic._base import checks
 from keras_plastic._base.seeds import seeded
+from keras_plastic._base.types import Array
 from keras_plastic._fit import WithMethods, methods_config, methods_from_config, runner_of
+from keras_plastic._keras.devices import has_accelerator
 from keras_plastic._keras.internals import has_graph, shadowed
 from keras_plastic._keras.models import check_built, check_trainable
 from keras_plastic._keras.optimizers import as_optimizer, new_optimizer
@@ -30,12 +32,34 @@ _BUILDING = threading.RLock()
 def building() -> Iterator[None]:
     """Around making or tracing a model, which uses what all threads share, such as seeds."""
     policy = keras.config.dtype_policy()
-    with _BUILDING:
+    with _BUILDING, _cpu():
         keras.config.set_dtype_policy("float32")
         try:
             yield
         finally:
             keras.config.set_dtype_policy(policy)
+
+
+def _cpu() -> Any:
+    """A row is too little work for an accelerator, whose products also have fewer digits."""
+    return keras.device("cpu:0") if has_accelerator() else contextlib.nullcontext()
+
+
+def on_the_cpu(compiled: Callable[[Array], Array]) -> Callable[[Array], Array]:
+    """Returns it to run there. Its first call, which traces it, counts as `building`."""
+    is_traced = False
+    must_move = has_accelerator()
+
+    def call(values: Array) -> Array:
+        nonlocal is_traced
+        if is_traced and not must_move:
+            return compiled(values)
+        with _cpu() if is_traced else building():
+            result = compiled(values)
+        is_traced = True
+        return result
+
+    return call
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

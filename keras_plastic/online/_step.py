@@ -26,6 +26,8 @@ PREDICTION, HALF_WIDTH = -1, -2
 """The rows of an answer, after one for each voter. A classifier's has only the prediction."""
 AVERAGE_RATE = 0.1
 _LEAST_PROBABILITY = 0.01  # in a vote
+_LEAST_SHARE = 1e-20  # of the attention
+_MOST_OUTPUT = 3000
 _MOST_PULL = 2  # on the mixer, in usual errors
 
 
@@ -35,9 +37,10 @@ class Event(NamedTuple):
     Attributes:
         query: The features of the row to answer.
         label: That of the query before.
+        gaps: In a regression, 1 for each output that the label lacks, and otherwise 0.
         gate: 1 if there is such a label, and otherwise 0.
-        lateness: 0 to compare the label with the latest answer. Otherwise it is compared with
-            `issued`, and this is 1 more than the number of labels since.
+        lateness: How many labels have come since the answer that this one judges. Unless that is 0,
+            the answer is `issued`.
         lag: So many of the latest rows are hidden from the query, which was first asked before
             them.
         known: How many classes there are.
@@ -46,6 +49,7 @@ class Event(NamedTuple):
 
     query: Tensor
     label: Tensor
+    gaps: Tensor
     gate: Tensor
     lateness: Tensor
     lag: Tensor
@@ -58,8 +62,8 @@ class Memory(NamedTuple):
 
     Attributes:
         inputs: Their features.
-        labels: Their labels, and below those in a regression the absolute errors of the
-            predictions.
+        labels: Their labels. In a regression two more blocks follow: the absolute errors of the
+            predictions, and 1 where there was a label. Without one, all three are 0.
     """
 
     inputs: Tensor
@@ -73,6 +77,7 @@ class State(NamedTuple):
         position: How many rows have been learned, less a multiple of `REMEMBERED` once that is
             exceeded twice.
         query, lag, answer: The latest.
+        shares: In a regression, how much of its attention was on rows that had each output.
         last, average: Of the labels.
     """
 
@@ -80,6 +85,7 @@ class State(NamedTuple):
     query: Tensor
     lag: Tensor
     answer: Tensor
+    shares: Tensor
     last: Tensor
     average: Tensor
     neighbours: Neighbours
@@ -111,8 +117,12 @@ class Step:
     def answer_shape(self) -> tuple[int, int]:
         return answer_rows(self.voters, has_classes=self.has_classes), self.outputs
 
+    @property
+    def gap_slots(self) -> int:
+        return 0 if self.has_classes else self.outputs
+
     def empty_memory(self) -> Memory:
-        labels = self.outputs * (1 if self.has_classes else 2)
+        labels = self.outputs * (1 if self.has_classes else 3)
         return Memory(
             *(np.zeros((size, REMEMBERED), "float32") for size in (self.features, labels))
         )
@@ -124,6 +134,7 @@ class Step:
             query=np.zeros(self.features),
             lag=np.zeros(()),
             answer=np.zeros(self.answer_shape),
+            shares=np.ones(self.outputs),
             last=np.zeros(self.outputs),
             average=np.zeros(self.outputs),
             neighbours=Neighbours.initial(self.features, REMEMBERED),
@@ -151,7 +162,8 @@ class Step:
         votes = {"last": state.last, "average": state.average}
         expected_error = state.intervals.error
         if "network" in self.voters:
-            outputs = network(event.query)
+            outputs = network(event.query)  # if it diverges, it is renewed only after its update
+            outputs = ops.where(ops.abs(outputs) < _MOST_OUTPUT, outputs, 0)
             votes["network"] = self._softmax(outputs, event) if self.has_classes else outputs
         if "linear" in self.voters:
             votes["linear"] = state.linear.vote(event.query)
@@ -159,9 +171,13 @@ class Step:
             neighbours = state.neighbours.attending(event.query, memory.inputs, *_log_ages(state))
             state = state._replace(neighbours=neighbours)
             attended = ops.matmul(memory.labels, neighbours.attention)
-            votes["neighbours"] = attended[: self.outputs]
-            if not self.has_classes:
-                expected_error = (expected_error + attended[self.outputs :]) / 2
+            if self.has_classes:
+                votes["neighbours"] = attended
+            else:  # for each output, only the rows that had it count
+                labels, errors, shares = ops.split(attended, 3)
+                state = state._replace(shares=shares + _LEAST_SHARE)
+                votes["neighbours"] = labels / state.shares
+                expected_error = (expected_error + errors / state.shares) / 2
 
         stacked = ops.stack([votes[name] for name in self.voters])
         rows = [self._mixed(state.mixer, stacked, event)]
@@ -187,22 +203,22 @@ class Step:
 
     def _judged(self, state: State, memory: Memory, event: Event) -> tuple[State, Memory]:
         """Compares the label with the answer that the user got, and remembers the row."""
-        label, gate, count = event.label, event.gate, state.position + 1
+        label, gates, count = event.label, self._gates(event), state.position + 1
         issued = ops.where(event.lateness > 0, event.issued, state.answer)
         column = [label]
         if self.coverage is not None:
             error = ops.abs(label - issued[PREDICTION])
-            half_width = issued[HALF_WIDTH]  # 0 for an output whose label is missing
+            half_width = issued[HALF_WIDTH]  # 0 for an output that had no answer
             intervals = state.intervals.after(
                 error,
                 half_width,
                 self.coverage,
                 count=count,
                 lateness=event.lateness,
-                gate=gate * ops.cast(half_width > 0, "float32"),
+                gate=gates * ops.cast(half_width > 0, "float32"),
             )
             state = state._replace(intervals=intervals)
-            column.append(ops.where(half_width > 0, error, intervals.error))
+            column += [gates * ops.where(half_width > 0, error, intervals.error), gates]
 
         # No query reads the column that the position points to. So it is written even without a
         # label, and before the memory is read again, which would otherwise need a copy.
@@ -213,32 +229,37 @@ class Step:
         )
 
         gradient = self._for_mixer(state, issued[: len(self.voters)], event)
-        return state._replace(mixer=state.mixer.after(gradient, gate=gate)), memory
+        return state._replace(mixer=state.mixer.after(gradient, gate=gates)), memory
 
     def _learned(self, state: State, memory: Memory, event: Event) -> State:
         """Has each voter learn the label."""
-        label, gate, count = event.label, event.gate, state.position + 1
+        label, gate, gates = event.label, event.gate, self._gates(event)
+        count = state.position + 1
         if "linear" in self.voters:
-            error = label - state.answer[self.voters.index("linear")]
+            error = gates * (label - state.answer[self.voters.index("linear")])
             state = state._replace(linear=state.linear.after(state.query, error, gate=gate))
         if "neighbours" in self.voters:
             neighbours = state.neighbours.after(
                 state.query,
                 memory.inputs,
                 _log_ages(state)[0],
-                self._for_scores(state, memory, label),
+                self._for_scores(state, memory, event),
                 count=count,
                 gate=gate,
             )
             state = state._replace(neighbours=neighbours)
 
         position = state.position + gate
-        rate = gate * ops.maximum(AVERAGE_RATE, 1 / count)
+        rate = gates * ops.maximum(AVERAGE_RATE, 1 / count)
         return state._replace(
             position=ops.where(position < 2 * REMEMBERED, position, float(REMEMBERED)),
-            last=ops.where(gate > 0, label, state.last),
+            last=ops.where(gates > 0, label, state.last),
             average=state.average + rate * (label - state.average),
         )
+
+    def _gates(self, event: Event) -> Tensor:
+        """Returns 1 for each output that has a label, or for classes just the event's `gate`."""
+        return event.gate if self.has_classes else event.gate * (1 - event.gaps)
 
     def _for_mixer(self, state: State, votes: Tensor, event: Event) -> Tensor:
         """Returns the gradient of the cross-entropy, or of Huber's loss in usual errors."""
@@ -248,15 +269,17 @@ class Step:
         usual = state.intervals.error + LEAST_ERROR
         return self._evidence(votes) * (ops.clip(error / usual, -_MOST_PULL, _MOST_PULL) / usual)
 
-    def _for_scores(self, state: State, memory: Memory, label: Tensor) -> Tensor:
+    def _for_scores(self, state: State, memory: Memory, event: Event) -> Tensor:
         """Returns the gradient of the neighbours' own loss, for the score of each row."""
         vote = state.answer[self.voters.index("neighbours")]
         if self.has_classes:
-            for_vote = -label / (vote + _LEAST_PROBABILITY)
+            for_vote = -event.label / (vote + _LEAST_PROBABILITY)
+            pulls = ops.matmul(for_vote, memory.labels) - ops.sum(for_vote * vote)
         else:
-            for_vote = (vote - label) * ops.rsqrt(ops.square(vote - label) + HUBER**2)
-        labels = memory.labels[: self.outputs]
-        pulls = ops.matmul(for_vote, labels) - ops.sum(for_vote * vote)
+            error = self._gates(event) * (vote - event.label)
+            for_sum = error * ops.rsqrt(ops.square(error) + HUBER**2) / state.shares
+            for_blocks = ops.concatenate([for_sum, 0 * for_sum, -for_sum * vote])
+            pulls = ops.matmul(for_blocks, memory.labels)
         return state.neighbours.attention * pulls
 
 

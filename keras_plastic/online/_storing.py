@@ -27,7 +27,7 @@ Stored = tuple[dict[str, Any], dict[str, Array]]
 
 def stored(ensemble: Ensemble) -> Stored:
     """Returns all that it has learned, without its settings."""
-    unsent = ensemble.unsent()
+    ensemble.flush()
     coder = ensemble.coder
     header = {
         "schedule": dataclasses.asdict(ensemble.schedule),
@@ -43,7 +43,7 @@ def stored(ensemble: Ensemble) -> Stored:
         arrays |= _under("scale", dataclasses.asdict(ensemble.scale))
         arrays |= _under("program", ensemble.program.arrays())
         arrays |= _under("network", ensemble.network.read() if ensemble.network else {})
-        arrays |= _under("unsent", unsent)
+        arrays |= _under("unsent", ensemble.queue.arrays())
     arrays |= _under("waiting", _waiting_arrays(ensemble))
     return header, arrays
 
@@ -64,13 +64,12 @@ def restore(ensemble: Ensemble, header: dict[str, Any], arrays: dict[str, Array]
         return
     ensemble.memory = collections.deque((row.tobytes() for row in arrays["rows"]), REMEMBERED)
     ensemble.previous = array.array("d", arrays["previous"])
-    ensemble.scale = Scale(**_below("scale", arrays))
     ensemble.build()
-    ensemble.index()
+    ensemble.use_scale(Scale(**_below("scale", arrays)))
     ensemble.program.restore(_below("program", arrays))
     if ensemble.network:
         ensemble.network.write(_below("network", arrays))
-    ensemble.restore_unsent(_below("unsent", arrays))
+    ensemble.queue.restore(_below("unsent", arrays))
 
 
 def _under(group: str, arrays: dict[Any, Array]) -> dict[str, Array]:

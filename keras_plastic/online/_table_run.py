@@ -10,6 +10,7 @@ import numpy as np
 from keras_plastic._base.text import csv_text
 from keras_plastic.data.internal import (
     ReadOptions,
+    Rows,
     Table,
     class_for,
     heading_key,
@@ -20,6 +21,7 @@ from keras_plastic.data.internal import (
     refuse_short_lines,
     rows_of,
     unclear_labels,
+    up_to_an_error,
 )
 from keras_plastic.online._answers import Answer
 from keras_plastic.online._classifier import likeliest
@@ -92,6 +94,9 @@ class TableRun:
         self.errors = {
             name: ErrorsOverTime(has_classes=self._has_classes, delay=delay) for name in labels
         }
+        typed = [name for name in labels if self._ensemble.coder.cells.kind(name)]
+        if typed:
+            raise ValueError(f"The column {typed[0]!r} has the labels, and takes no --column-type.")
         both = [name for name in columns or () if heading_key(name) in map(heading_key, labels)]
         if both:
             raise ValueError(f"The column {both[0]!r} cannot be an input, and the labels too.")
@@ -105,14 +110,30 @@ class TableRun:
             return ["line", *parts]
         return ["line", *(csv_text(f"{name} {part}") for name in self._labels for part in parts)]
 
-    def take(self, table: Table) -> Iterator[list[Sequence[Any]]]:
-        """Yields a record for each row, some at a time. None stands for an empty cell."""
+    def take(self, table: Table, *, is_piped: bool) -> Iterator[list[Sequence[Any]]]:
+        """Yields a record for each row, some at a time. None stands for an empty cell.
+
+        After a bad cell nothing of a file is learned, and of a pipe all the rows before it.
+        """
+
+        def read(places: range) -> tuple[Table, Rows, list[Any]]:
+            return self._read(table.take(np.isin(np.arange(len(table)), places)))
+
+        parts = up_to_an_error(range(len(table)), read) if is_piped else [self._read(table)]
+        for part in parts:
+            yield from self._records(*part)
+
+    def _read(self, table: Table) -> tuple[Table, Rows, list[Any]]:
         label_places = [table.find(name) for name in self._labels]
         places = self._input_places(table, label_places)
         if table.delimiter and len(table.headings) - 1 not in label_places:
             refuse_short_lines(table, len(table.headings) - 1)
         rows = rows_of(table, places, self._ensemble.coder.cells)
-        labels = self._read_labels(table, label_places)
+        return table, rows, self._read_labels(table, label_places)
+
+    def _records(
+        self, table: Table, rows: Rows, labels: list[Any]
+    ) -> Iterator[list[Sequence[Any]]]:
         start = 0
         for answers in self._walk.take(rows, labels):
             part = slice(start, start + len(answers))
@@ -141,6 +162,9 @@ class TableRun:
 
     def _read_labels(self, table: Table, places: list[int | None]) -> list[Any]:
         ensemble = self._ensemble
+        if None in places and not table.has_keys and not self.rows:
+            absent = self._labels[places.index(None)]
+            warnings.warn(f"{table.name} has no column {absent!r} to learn from.", stacklevel=2)
         if all(place is None for place in places):
             return [None] * len(table)
         if self._has_classes:

@@ -2,6 +2,7 @@
 
 import collections
 import itertools
+import warnings
 from collections.abc import Iterable, Iterator
 from typing import Any, TypeVar
 
@@ -28,6 +29,13 @@ class Walk:
 
     def take(self, rows: Rows, labels: list[Any]) -> Iterator[list[Answer]]:
         """Yields the answers, some at a time. The labels have been parsed."""
+        backward = rows.backward_column()
+        if backward:
+            warnings.warn(
+                f"The dates in {backward!r} run backwards, so the past is predicted from the "
+                "future. Put the oldest row first.",
+                stacklevel=4,
+            )
         ensemble, held = self._ensemble, self._held
         for part in in_parts(zip(rows, labels, strict=True)):
             answers = []

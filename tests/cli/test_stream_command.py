@@ -14,8 +14,8 @@ from online_streams import linear
 import keras_plastic as kp
 from keras_plastic.data import Account
 from keras_plastic.data._grid import Expected
-from keras_plastic.data.internal import piped_tables
-from keras_plastic.online.internal import ErrorsOverTime
+from keras_plastic.data.internal import as_table, piped_tables
+from keras_plastic.online.internal import ErrorsOverTime, KnownRows
 from keras_plastic_launcher import main
 
 
@@ -79,7 +79,7 @@ def test_classes_from_json_lines_stay_text(monkeypatch, capsys):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM])
+@pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP])
 def test_a_live_pipe_is_answered_line_by_line_and_saved_when_stopped(stop):
     command = "stream - --label-column y --model m.npz --print --delay 2"
     with subprocess.Popen(
@@ -97,7 +97,7 @@ def test_a_live_pipe_is_answered_line_by_line_and_saved_when_stopped(stop):
             if number >= 2:
                 assert process.stdout.readline().startswith(f"{number},")
         process.send_signal(stop)
-        assert process.wait(100) == 128 + stop
+        assert process.wait(100) == (130 if stop == signal.SIGINT else 143)
     assert kp.OnlineRegressor.load("m.npz").rows_learned == 12
 
 
@@ -107,7 +107,11 @@ def test_a_live_pipe_is_answered_line_by_line_and_saved_when_stopped(stop):
         ("a,b\n1,2\n", [], "Cannot tell which column"),
         ("a,target\n1,2\n3,4\n5,9\n", [], "holds classes or quantities"),
         ("a,label\n", [], "no rows below its headings"),
-        ("a,label\n1,2.5\n2,3.5\n3,lots\n", [], "See line 4 of t.csv. A label must be a number"),
+        (
+            "a,label\n1,2.5\n2,3.5\n3,lots\n",
+            [],
+            "See line 4 of t.csv. A label must be a number.* 'lots'",
+        ),
         ("a,label\n01/02/2024,x\n", [], "See line 2 of t.csv.*--date-order dmy"),
         ("a,label\n1,x\n", ["--columns", "a", "label"], "cannot be an input, and the labels too"),
         ("a,label\n1,x\n", ["--column-type=b=ignore"], "no column 'b'"),
@@ -146,3 +150,33 @@ def test_the_baselines_wait_for_late_labels_too():
     errors = ErrorsOverTime(has_classes=True, delay=0)
     errors.add(["a", "a", None, "b", "b", "b"], [None, "a", "a", "b", "b", "a"])
     assert (errors.count, errors.means().tolist()) == (4, [1 / 4, 1 / 4, 3 / 4])
+
+
+def test_which_rows_a_model_has_had():
+    notes = {}
+
+    def new(*labels, first=0, taken=None):
+        rows = [{"n": str(first + n), "y": label} for n, label in enumerate(labels)]
+        known = KnownRows(as_table(rows), ["y"], notes)
+        known.note(len(known.new) if taken is None else taken)
+        return known.new.tolist()
+
+    assert new("a", "", "b", "c", "", taken=3) == [0, 1, 2, 3, 4]  # and it was interrupted
+    assert new("a", "", "b", "c", "") == [3, 4]
+    assert new("a", "", "b", "c", "") == [4]  # which is predicted again
+    assert new("a", "late", "b", "c", "d", "10") == [1, 4, 5]
+    assert new("a", "late", "b", "c", "d", "105", "e") == [5, 6]  # its last line was half written
+    assert new("a", "late", "b", "c", "d", "105", "e") == []
+    assert new("a", "b", first=50) == [0, 1]  # another file, or another sheet
+    with pytest.warns(UserWarning, match="its rows have changed"):
+        assert len(new("a", "late", "edited", "c", "d", "105", "e")) == 7
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("bad", ["1,2,3,ERR\n", "1,2,3,4,5\n", '1,2,"3"3,4\n'])
+def test_a_pipes_rows_before_a_bad_one_are_kept(bad, monkeypatch, capsys):
+    content = "".join([*lines(25), bad, *lines(5)[1:]]).encode()
+    monkeypatch.setattr(sys, "stdin", types.SimpleNamespace(buffer=io.BytesIO(content)))
+    message = fails(capsys, "-", "--label-column=y", "--model=m.npz", "--out=o")
+    assert "ine 27 of standard input" in message
+    assert kp.OnlineRegressor.load("m.npz").rows_learned == len(records("o/predictions.csv")) == 25

@@ -9,6 +9,7 @@ from online_streams import WITHOUT_NETWORK, linear, mean_error, messy, one_by_on
 
 import keras_plastic as kp
 from keras_plastic.online import _answers, _labels
+from keras_plastic.online._program import Program
 
 
 def regress(x, y, **options):
@@ -186,3 +187,80 @@ def test_wide_rows_follow_a_jump_of_the_label_at_once():
     y[480:] += 500
     predicted = kp.OnlineRegressor(voters=["last"]).progressive(x, y)
     np.testing.assert_allclose(predicted[483:], y[482:-1], atol=1e-3)
+
+
+@pytest.mark.slow
+def test_rare_large_labels_are_learned_if_they_recur():
+    random = np.random.RandomState(0)
+    x = np.c_[random.randn(8000), np.arange(8000) % 200 == 7]
+    y = 10 + random.randn(8000) + 200 * x[:, 1]
+    predicted = kp.OnlineRegressor().progressive(x, y)[4000:]
+    is_rare = x[4000:, 1] == 1
+    assert predicted[is_rare].min() > 10 + 200 * 3 / 4
+    assert mean_error(predicted[~is_rare], y[4000:][~is_rare]) < 1  # the noise alone has 0.8
+
+
+@pytest.mark.slow
+def test_a_burst_of_wild_inputs_and_codes_for_missing_labels_do_no_harm():
+    x, y = linear(1800)
+    given_x, given_y = x.copy(), y.copy()
+    given_x[1100:1130, 0] = 65535
+    given_y[::20] = -999
+    assert mean_error(regress(given_x, given_y)[1400:], y[1400:]) < 0.4  # the mean has 1.8
+
+
+@pytest.mark.slow
+def test_an_output_that_is_mostly_missing_is_learned():
+    x, y = linear(6000)
+    rare = 1000 + 50 * np.sin(2 * x[:, 1]) + np.random.RandomState(1).randn(6000)
+    given = np.where(np.arange(6000) % 10, np.nan, rare)
+    together = kp.OnlineRegressor().progressive(x, np.c_[y, given])[4000:, 1]
+    assert mean_error(together, rare[4000:]) < 0.5 * mean_error(rare.mean(), rare)
+
+
+@pytest.mark.slow
+def test_a_key_tells_equal_rows_apart():
+    y = np.cumsum(np.random.RandomState(0).randn(600))
+    learner, answers = kp.OnlineRegressor(voters=WITHOUT_NETWORK), []
+    for i in range(600):
+        answers.append(learner.predict_interval_one({"shop": "north"}, key=i))
+        if i >= 24:
+            learner.learn_one({"shop": "north"}, y[i - 24], key=i - 24)
+    expected = regress([{"shop": "north"}] * 600, y, delay=24, intervals=True)
+    np.testing.assert_array_equal(answers[25:], np.transpose(expected)[25:])
+
+
+class Explode(kp.methods.Method):
+    def build(self, setup):
+        self.weight = setup.parameters[0].variable
+
+    def after_step(self, step):
+        self.weight.assign(1e30 * self.weight)
+
+
+@pytest.mark.slow
+def test_a_network_that_diverges_starts_anew():
+    x, y = linear(1500)
+    learner = kp.OnlineRegressor(methods=[Explode()])
+    with pytest.warns(UserWarning, match="has diverged"):
+        predicted = learner.progressive(x, y)
+    assert mean_error(predicted[1000:], y[1000:]) < 0.3
+
+
+@pytest.mark.slow
+def test_an_interrupt_while_it_grows_loses_nothing(monkeypatch, tmp_path):
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    x, y = linear(100)
+    learner = kp.OnlineRegressor(voters=WITHOUT_NETWORK).partial_fit(x, y)
+    before = learner.predict(x)
+    with monkeypatch.context() as patch:
+        patch.setattr(Program, "take_over", interrupt)
+        with pytest.raises(KeyboardInterrupt):
+            learner.learn_one([0.5] * 12, 1.0)
+    learner.save(tmp_path / "learner.npz")
+    for each in (learner, kp.OnlineRegressor.load(tmp_path / "learner.npz")):
+        np.testing.assert_allclose(each.predict(x), before, atol=1e-5)
+        each.learn_one([0.5] * 12, 1.0)
+        assert each.rows_learned == 101

@@ -6,6 +6,7 @@ import random
 
 import keras
 import numpy as np
+import pandas as pd
 import pytest
 from helpers import run_python
 from online_streams import WITHOUT_NETWORK, linear, mean_error, messy, one_by_one
@@ -69,6 +70,8 @@ def test_as_in_scikit_learn():
         learner.classes_[probabilities.argmax(axis=1)], learner.predict(x[300:])
     )
     assert np.mean(learner.predict(x[300:]) == labels[300:]) > 0.9
+    with pytest.raises(ValueError, match="has the columns 'a', and the learner knows only '0'"):
+        learner.predict(pd.DataFrame({"a": [1.0]}))
     assert learner.predict_proba_one(x[300])[7] == probabilities[0, 2]
 
 

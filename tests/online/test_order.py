@@ -6,6 +6,7 @@ import pytest
 from online_streams import WITHOUT_NETWORK, linear, messy, one_by_one
 
 import keras_plastic as kp
+from keras_plastic.online._inputs import labelled_rows
 
 
 @pytest.mark.slow
@@ -89,7 +90,17 @@ def test_the_column_of_the_labels_is_no_input():
     np.testing.assert_array_equal(results[0], results[2])
     several = kp.OnlineRegressor(voters=["linear"]).progressive(frame, ["y"])
     np.testing.assert_array_equal(results[0], several[:, 0])
+    with pytest.warns(UserWarning, match="labels equal the column 'y'"):
+        unnamed = kp.OnlineRegressor(voters=["linear"]).progressive(frame, frame["y"].to_numpy())
+    np.testing.assert_array_equal(results[0], unnamed)
     # The next row's value has the same name, and there the column is a fair input.
-    frame["y"] = np.sin(np.arange(300) / 20)
-    predicted = kp.OnlineRegressor(voters=["neighbours"]).progressive(frame, frame["y"].shift(-1))
-    assert np.isfinite(predicted[1:]).all()
+    rows, _ = labelled_rows(kp.OnlineRegressor()._ensemble, frame, frame["y"].shift(-1))
+    assert rows.headings == ["a", "y"]
+
+
+def test_a_misspelt_column_and_a_table_that_runs_backwards_are_named():
+    frame = pd.DataFrame({"day": pd.date_range("2027-01-01", periods=20)[::-1], "refund": 1.0})
+    with pytest.raises(ValueError, match="names 'refunds'. Did you mean 'refund'"):
+        kp.OnlineRegressor(column_types={"refunds": "ignore"}).progressive(frame, range(20))
+    with pytest.warns(UserWarning, match="dates in 'day' run backwards"):
+        kp.OnlineRegressor().progressive(frame, [None] * 20)

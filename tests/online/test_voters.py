@@ -21,7 +21,7 @@ def tensor(values):
 
 def test_the_linear_voter_stays_a_weighted_ridge_regression():
     x, y = linear(90, noise=2)
-    solved = Linear.solved(x[:60], y[:60, None])
+    solved = Linear.solved(x[:60], y[:60, None], np.ones((60, 1), bool))
     ones = np.column_stack([np.ones(90), x])
     weights = 0.998 ** np.arange(60)[::-1]
 
