@@ -30,7 +30,7 @@ class Settings:
 
 
 PRESETS = {
-    "quick": Settings(dataset=".", seeds=2, streams=["segments", "approval", "chicks"], tasks=20),
+    "quick": Settings(dataset=".", seeds=2, streams=["segments", "approval", "chicks"], tasks=30),
     "medium": Settings(
         dataset=".", seeds=5, streams=[*FOR_CHOOSING, *HELD_OUT, *FURTHER], tasks=1000
     ),

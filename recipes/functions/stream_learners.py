@@ -75,22 +75,26 @@ COMPARED_TASKS = 10
 
 
 def long_stream(run: Run, tasks: int, network: str | None) -> dict[str, float]:
-    """Each task is a new random function of 8 inputs. The last ten are the first ten again.
+    """Each task is a new random function of 8 inputs. The last eleven are the first eleven again.
 
+    The first of those is not compared, since only at the start is there no old rule to unlearn.
     With a `network`, that is the only voter.
     """
     arguments: Any = {} if network is None else _network(network) | {"voters": ["network"]}
     learner = kp.OnlineClassifier(seed=run.seed, **arguments)
     errors = []
     for task in range(tasks):
-        random = np.random.RandomState([run.seed, task % (tasks - COMPARED_TASKS)])
+        random = np.random.RandomState([run.seed, task % (tasks - 1 - COMPARED_TASKS)])
         x = random.randn(TASK_ROWS, 8)
         teacher = np.tanh(x @ random.randn(8, 16)) @ random.randn(16)
         y = teacher > np.median(teacher)
         errors.append(100 * np.mean(learner.progressive(x, y) != y))
         if len(errors) % COMPARED_TASKS == 0:
             run.log({"error": np.mean(errors[-COMPARED_TASKS:])}, step=learner.rows_learned)
-    return {"first": np.mean(errors[:COMPARED_TASKS]), "last": np.mean(errors[-COMPARED_TASKS:])}
+    return {
+        "first": np.mean(errors[1:][:COMPARED_TASKS]),
+        "last": np.mean(errors[-COMPARED_TASKS:]),
+    }
 
 
 # Forecasting, by the protocol of DSOF (Lau et al., 2025).

@@ -235,7 +235,7 @@ class Explode(kp.methods.Method):
         self.weight = setup.parameters[0].variable
 
     def after_step(self, step):
-        self.weight.assign(1e30 * self.weight)
+        self.weight.assign(np.inf * self.weight)
 
 
 @pytest.mark.slow
