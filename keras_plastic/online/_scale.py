@@ -30,6 +30,7 @@ class Scale:
     Attributes:
         centre, spread: What becomes 0, and what becomes a step of 1.
         low, high: The bounds, before scaling.
+        known: How far from the centre values have been usual, even if they are clipped.
         gap_codes: A number such as −999 that stands for a gap, or NaN.
         gap_flags: For a slot that flags gaps, the slot that has them. Otherwise −1.
     """
@@ -38,6 +39,7 @@ class Scale:
     spread: Array
     low: Array
     high: Array
+    known: Array
     gap_codes: Array
     gap_flags: Array
 
@@ -53,6 +55,7 @@ class Scale:
             spread=np.ones(size),
             low=-np.ones(size),
             high=np.ones(size),
+            known=np.ones(size),
             gap_codes=np.full(size, np.nan),
             gap_flags=np.full(size, -1),
         )
@@ -86,6 +89,7 @@ class Scale:
         reach = _MOST_INPUT * spread
         distances = abs(columns[is_label] - centre[is_label, None])
         reach[is_label] = _reach_of_labels(distances, spread[is_label])
+        scale.known[slots] = np.maximum(reach, np.maximum(high - centre, centre - low))
         scale.centre[slots] = centre
         scale.spread[slots] = spread
         scale.low[slots] = np.minimum(centre - reach, np.where(is_label, low, centre))
@@ -123,9 +127,9 @@ class Scale:
         return scaled
 
     def is_outgrown_by(self, latest: Array) -> bool:
-        """Returns whether in some slot most of the last rows lie beyond the bounds."""
+        """Returns whether in some slot most of the last rows lie beyond what is known."""
         latest = self.with_gaps(latest[-LATEST_ROWS:])
-        beyond = (latest < self.low) | (latest > self.high)
+        beyond = (latest < self.centre - self.known) | (latest > self.centre + self.known)
         return bool(2 * beyond.sum(axis=0).max() > LATEST_ROWS)
 
 
