@@ -95,7 +95,7 @@ def _decoded_images(source: Any, interface: Interface) -> Array:
 
     def form(paths: Sequence[Path], pixel_range: Any, account: Account) -> ImageForm:
         pixels = PixelRange().decided(extents(paths), account)
-        return ImageForm(shape, pixels, interface.interpolation)
+        return ImageForm(shape, pixels, interface.interpolation, interface.squeezes)
 
     return _read(source, InputSpec(takes="images", image_form=form))
 
@@ -121,7 +121,11 @@ def _checked_arrays(source: Any, interface: Interface) -> list[Array]:
     if interface.resized_to is None:
         return arrays
     shape = (*interface.resized_to, arrays[0].shape[3])
-    return [np.stack([resize(image, shape, interface.interpolation) for image in arrays[0]])]
+    images = [
+        resize(image, shape, interface.interpolation, squeezes=interface.squeezes)
+        for image in arrays[0]
+    ]
+    return [np.stack(images)]
 
 
 def _checked_array(given: Any, kind: InputType) -> Array:

@@ -71,7 +71,9 @@ def refitted(program: Program, scale: Scale, rows: Array, learned: int, ratios: 
     """
     step, state = program.step, program.read()
     x, y = np.split(scale.apply(rows), [step.features], axis=1)
-    has_label = np.ones((len(y), 1), bool) if step.has_classes else ~np.isnan(rows[:, step.features :])
+    has_label = (
+        np.ones((len(y), 1), bool) if step.has_classes else ~np.isnan(rows[:, step.features :])
+    )
     ages = np.cumsum(has_label[::-1], axis=0)[::-1] - 1  # in labels of that output
     recency = has_label * np.exp(np.log1p(-AVERAGE_RATE) * ages)
     varying = max(1, np.count_nonzero(np.ptp(x, axis=0) > 0))

@@ -8,11 +8,14 @@ import onnx
 import pytest
 from helpers import clusters, encoder, finish, numpy, start_python
 from photo_files import write_animals
+from PIL import Image
 
 import keras_plastic as kp
 from keras_plastic.exporting import _tensorflow
+from keras_plastic.exporting._examples import example_batches
 from keras_plastic.exporting._int8 import rounded
-from keras_plastic.layers.internal import token_ids
+from keras_plastic.exporting._interface import interface_of
+from keras_plastic.layers.internal import Intake, token_ids
 from keras_plastic_launcher import main
 
 # On JAX each conversion starts a process.
@@ -220,3 +223,16 @@ def test_litert_files_are_quantized_too(tmp_path):
     assert int8_shapes(tmp_path / "m.tflite") == [(96, 128)]
     (found,) = _tensorflow.run(tmp_path / "m.tflite", [x])
     assert relative_error(found, numpy(model(x))) < 0.05
+
+
+@pytest.mark.parametrize("as_files", [False, True])
+def test_examples_are_squeezed_for_a_model_that_squeezes(as_files, tmp_path):
+    images = np.zeros((8, 8, 32, 3), "uint8")
+    images[:, :, :8] = 255  # which a crop would lose
+    for number, image in enumerate(images):
+        image[0, -1] = number
+        Image.fromarray(image).save(tmp_path / f"{number}.png")
+    model = keras.Sequential([keras.Input((8, 8, 3)), Intake("own", squeezes=True), convnet()])
+    interface = interface_of(model, preprocess=True)
+    batches = example_batches(tmp_path if as_files else images, interface)
+    assert np.mean(batches) == pytest.approx(255 / 4, abs=3)
