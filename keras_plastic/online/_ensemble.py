@@ -108,22 +108,23 @@ class Ensemble:
                 self.extend([label] if is_new_label else [], lacking)
                 values = self.coder.code(row)[0]
             if not self.schedule.learned:
-                self._remember(values.tobytes(), self.labels.values(label), has_gaps=False)
+                self._remember(values.tobytes(), self.labels.values(label))
                 return
             if answer is None or answer is not self._attended:
                 self._ask_again(values, answer)
 
         # The program now attends to this row.
-        if answer and answer.learned < self.schedule.learned:
+        lateness = self.schedule.learned - answer.learned if answer else 0
+        if answer and lateness:
             if answer.rows is None:
                 self.flush()
             issued = answer.in_units(self._units, has_classes=self.has_classes)
-            self.queue.judge_by(issued, self.schedule.learned - answer.learned)
+            self.queue.judge_by(issued, lateness)
         numbers = self.labels.values(label)
         has_gaps = not self.has_classes and math.isnan(sum(numbers))
         self.queue.label(numbers, has_gaps=has_gaps)
         self._attended = None
-        self._remember(self._attended_features, numbers, has_gaps=has_gaps)
+        self._remember(self._attended_features, numbers, has_gaps=has_gaps, lateness=lateness)
 
     def _ask_again(self, values: Values, answer: Answer | None) -> None:
         """Has the program attend to a row, as nearly as it can as it did for that answer."""
@@ -133,13 +134,16 @@ class Ensemble:
         lag = min(self.schedule.learned - answer.learned, REMEMBERED // 2, answer.learned)
         self._query(values, answer.previous, is_complete=True, lag=lag)
 
-    def _remember(self, features: bytes, numbers: Values, *, has_gaps: bool) -> None:
+    def _remember(
+        self, features: bytes, numbers: Values, *, has_gaps: bool = False, lateness: int = 0
+    ) -> None:
         self.memory.append(features + numbers.tobytes())
         schedule = self.schedule
         schedule.learned += 1
         if not self.has_classes:
             ranges = zip(numbers, self._label_ranges, strict=True)
-            schedule.note_label(is_far=any(y < low or y > high for y, (low, high) in ranges))
+            is_far = any(y < low or y > high for y, (low, high) in ranges)
+            schedule.note_label(is_far=is_far, lateness=lateness)
             if has_gaps:
                 for slot, earlier in enumerate(self.previous):
                     numbers[slot] = earlier if math.isnan(numbers[slot]) else numbers[slot]

@@ -41,9 +41,10 @@ class Schedule:
         is_regular = self.learned % self.update_every == 0
         return is_regular or (after_refit and is_early and self.learned >= _FIRST_UPDATE)
 
-    def note_label(self, *, is_far: bool) -> None:
+    def note_label(self, *, is_far: bool, lateness: int) -> None:
+        """With late labels, a level is worth following only if it outlasts their delay."""
         self.far_labels = self.far_labels + 1 if is_far else 0
-        if 2 * self.far_labels > LATEST_ROWS:
+        if 2 * (self.far_labels - lateness) > LATEST_ROWS:
             self.far_labels = 0
             self.earliest_refit = 0  # until then, no prediction could reach the new level
             self.unsettle(now=True)

@@ -264,3 +264,11 @@ def test_an_interrupt_while_it_grows_loses_nothing(monkeypatch, tmp_path):
         np.testing.assert_allclose(each.predict(x), before, atol=1e-5)
         each.learn_one([0.5] * 12, 1.0)
         assert each.rows_learned == 101
+
+
+@pytest.mark.slow
+def test_an_excursion_that_is_over_before_its_labels_come_is_not_followed():
+    y = np.random.RandomState(0).randn(900)
+    y[850:856] += 500
+    predicted = kp.OnlineRegressor(voters=["last"]).progressive(np.zeros((900, 1)), y, delay=24)
+    assert 5 < predicted[875:].max() < 20
