@@ -63,6 +63,7 @@ METHODS = {  # ‡ marks those that are told where tasks end
         "upgd", tuned="noise", values=[1e-2, 1e-3, 1e-4], fixed={"weight_decay": 1e-3}
     ),
     "Weight clipping": MethodGrid("weight_clipping", tuned="factor", values=[1, 2, 4]),
+    "Weight cap": MethodGrid("weight_cap", tuned="norm", values=[0.75, 1.5, 3]),
     "Normalize and project": MethodGrid(
         "normalize_and_project", tuned="period", values=[1, 10, 100]
     ),
@@ -205,7 +206,8 @@ def entries(settings: Settings, optimizer: dict[str, Any]) -> dict[str, Any]:
             "methods": [{"name": method.name, **method.fixed}],
             "grid": grid(f"methods.{method.tuned}", method.values) if method.tuned else rate_grid,
         }
-    variants["Normalize and project"]["model"] = {"normalization": "layer"}
+    for label in ("Weight cap", "Normalize and project"):  # both are made for normalized layers
+        variants[label]["model"] = {"normalization": "layer"}
     if optimizer["name"] != "sgd":
         variants["UPGD"]["optimizer"] = {"name": "sgd", "learning_rate": 0.2}
     if keras.backend.backend() == "tensorflow":  # XLA sorts slowly on a CPU
