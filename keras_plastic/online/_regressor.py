@@ -31,9 +31,9 @@ class OnlineRegressor(OnlineLearner, *_river.REGRESSOR):  # type: ignore[misc]
     Example:
 
     >>> learner = kp.OnlineRegressor()
-    >>> for step in range(300):
+    >>> for step in range(304):
     ...     learner.learn_one({"volts": step % 10}, 3 * (step % 10) + 5)
-    >>> round(learner.predict_one({"volts": 4}))
+    >>> round(learner.predict_one({"volts": 4}))  # the next row
     17
     """
 
