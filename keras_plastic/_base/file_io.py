@@ -83,6 +83,15 @@ def naming_in_errors(path: Path) -> Iterator[None]:
         raise OSError(error.errno, os.strerror(error.errno), str(path)) from None
 
 
+def checked_target(path: Path, suffix: str) -> Path:
+    """Return the file to write: for a link, the one that it points to."""
+    if path.suffix != suffix:
+        raise ValueError(f"The file's name must end in {suffix}. Received: path={str(path)!r}")
+    if not path.parent.is_dir():
+        raise FileNotFoundError(f"There is no folder {path.parent}.")
+    return path.resolve() if path.resolve().suffix == suffix else path
+
+
 def check_writable(path: Path) -> None:
     """Raise an error if `path` cannot be written. Call it before any work is done.
 

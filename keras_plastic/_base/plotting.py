@@ -117,5 +117,10 @@ def add_legend(figure: Figure, entries: list[tuple[str, Style]]) -> None:
 def save(figure: Figure, stem: Path) -> None:
     """Write the figure as `stem`.png and `stem`.pdf."""
     for suffix in (".png", ".pdf"):
-        with file_io.replacing(stem.with_name(stem.name + suffix)) as temporary:
-            figure.savefig(temporary, dpi=200, bbox_inches="tight")
+        write(figure, stem.with_name(stem.name + suffix))
+
+
+def write(figure: Figure, path: Path) -> None:
+    """Write the figure to one file, in the format of its suffix."""
+    with file_io.replacing(path) as temporary:
+        figure.savefig(temporary, dpi=200, bbox_inches="tight")

@@ -2,12 +2,11 @@
 
 import argparse
 import contextlib
-import sys
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from ._printing import say, say_table
+from ._printing import say, say_notes, say_table
 
 
 def add_model(
@@ -24,7 +23,6 @@ def add_dry_run(parser: argparse.ArgumentParser) -> None:
 def alone_with(given: Path, *, dry_run: bool) -> Iterator[Path]:
     """Yield the file to write, while no other command may."""
     from keras_plastic._base import file_io
-    from keras_plastic._base.text import printable
     from keras_plastic.incremental.internal import checked_target
 
     path = checked_target(given)
@@ -32,9 +30,16 @@ def alone_with(given: Path, *, dry_run: bool) -> Iterator[Path]:
         yield path
         return
     file_io.check_writable(path)
-    waiting = f"Waiting for another command that is changing {printable(given)}."
-    with file_io.exclusive_access(path, lambda: print(waiting, file=sys.stderr, flush=True)):
+    with locked(path, given):
         yield path
+
+
+def locked(path: Path, given: Path | str) -> contextlib.AbstractContextManager[None]:
+    """Lock the file, and say so if that means waiting. `given` is the user's name for it."""
+    from keras_plastic._base import file_io
+
+    waiting = f"Waiting for another command that is changing {given}."
+    return file_io.exclusive_access(path, lambda: say_notes([waiting]))
 
 
 @contextlib.contextmanager

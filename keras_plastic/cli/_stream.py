@@ -12,13 +12,19 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from ._changing import locked
 from ._printing import say, say_notes, say_table
 from ._reading_flags import add_cell_flags, add_column_flags, column, reading_options
 
 _PIPE = "-"
 _SECONDS_BETWEEN_SAVES = 60
-_SETTINGS = {"coverage": "coverage", "seed": "seed", "decimal": "decimal"}
-_SETTINGS |= {"date_order": "date-order", "column_types": "column-type"}
+_SETTINGS = {
+    "coverage": "coverage",
+    "seed": "seed",
+    "decimal": "decimal",
+    "date_order": "date-order",
+    "column_types": "column-type",
+}
 """A learner's arguments, and their flags."""
 
 
@@ -64,16 +70,13 @@ def add_arguments(parser: argparse.ArgumentParser, arguments: list[str]) -> None
 
 
 def execute(options: argparse.Namespace) -> int:
-    from keras_plastic._base import file_io
-    from keras_plastic._base.text import printable
     from keras_plastic.online.internal import checked_target
 
     with contextlib.ExitStack() as stack:
         path = None
         if options.model:
             path = checked_target(Path(options.model).expanduser())
-            waiting = f"Waiting for another command that is changing {printable(options.model)}."
-            stack.enter_context(file_io.exclusive_access(path, lambda: say_notes([waiting])))
+            stack.enter_context(locked(path, options.model))
         stack.enter_context(_ending_on_sigterm())
         _Command(options, path).run()
     return 0
@@ -256,10 +259,12 @@ def _new_learner(table: Any, labels: list[str], options: argparse.Namespace) -> 
 
 def _loaded(path: Path, options: argparse.Namespace) -> Any:
     import keras_plastic as kp
-    from keras_plastic.online.internal import ensemble_of, holds_regressor
+    from keras_plastic.online.internal import ensemble_of, holds_regressor, read, restored
 
-    is_regressor = holds_regressor(path)
-    learner = (kp.OnlineRegressor if is_regressor else kp.OnlineClassifier).load(path)
+    header, arrays = read(path)
+    is_regressor = holds_regressor(header)
+    kind = kp.OnlineRegressor if is_regressor else kp.OnlineClassifier
+    learner = restored(kind, (header, arrays), path)
     stored = ensemble_of(learner).settings.arguments()
     stored["task"] = "regress" if is_regressor else "classify"
     given = _given_settings(options) | {"task": options.task or stored["task"]}

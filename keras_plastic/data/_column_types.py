@@ -114,11 +114,11 @@ class ColumnReader:
         if kind == "number":
             return Column(name, kind, gap_code(self._numbers(place)))
         if kind == "date" and cells.plain_days() is None:
-            return Column(name, kind, date_order=self._date_order(cells))
+            return Column(name, kind, date_order=self._date_order(_readings(cells, DATES)))
         return Column(name, kind)
 
-    def _date_order(self, cells: Cells) -> str | None:
-        shown = _conventions_shown(_readings(cells, DATES), DATES)
+    def _date_order(self, readings: "_Readings") -> str | None:
+        shown = _conventions_shown(readings, DATES)
         return self._options.date_order or (shown.pop() if len(shown) == 1 else None)
 
     def conventions(self, place: int) -> dict[Notation, str | None]:
@@ -128,7 +128,7 @@ class ColumnReader:
         if kind == "number":
             return {NUMBERS: self._mark(cells)}
         if kind == "date" and cells.plain_days() is None:
-            return {DATES: self._date_order(cells)}
+            return {DATES: self._date_order(_readings(cells, DATES))}
         return {}
 
     def holds_free_text(self, place: int) -> bool:
@@ -248,8 +248,7 @@ class ColumnReader:
         if days is not None:
             return days
         readings = _readings(cells, DATES)
-        shown = _conventions_shown(readings, DATES)
-        order = self._options.date_order or (shown.pop() if len(shown) == 1 else column.date_order)
+        order = self._date_order(readings) or column.date_order
         return self._choose(place, readings, DATES, order)
 
     def _numbers(self, place: int) -> Array:

@@ -13,6 +13,7 @@ import numpy as np
 
 from keras_plastic._base import checks
 from keras_plastic._base.types import Array
+from keras_plastic.data._table import column_keys
 
 MULTI_LABEL = "`multi_label=True` (--multi-label)"
 """The setting, for messages."""
@@ -105,7 +106,7 @@ def _rows_of_indicators(matrix: Any, split: str) -> list[list[Any]]:
 
 def _rows_of_frame(frame: Any, split: str) -> list[list[Any]]:
     """Its columns hold 0 and 1 under each label's name, or else the labels themselves."""
-    headings = list(getattr(frame, "column_names", None) or frame.columns)  # first, PyArrow's
+    headings = column_keys(frame)
     cells = np.asarray(frame)
     if cells.dtype == object and all(isinstance(cell, numbers.Real) for cell in cells.flat):
         cells = cells.astype(float)  # columns of several types, or of pandas's own

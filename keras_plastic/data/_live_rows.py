@@ -33,9 +33,6 @@ class Rows:
     columns: list[Array]
     count: int
 
-    def __len__(self) -> int:
-        return self.count
-
     def backward_column(self) -> str | None:
         """Returns the heading of a column of dates, if they fall from row to row and none rise."""
         directions = {}

@@ -326,6 +326,11 @@ def is_in_memory_table(x: object) -> bool:
     return isinstance(x, Mapping) or hasattr(x, "columns")
 
 
+def column_keys(frame: Any) -> list[Any]:
+    """Returns the keys of a data frame's columns. PyArrow's `columns` holds their cells."""
+    return list(getattr(frame, "column_names", None) or frame.columns)
+
+
 def table_in_memory(x: Any) -> Table:
     """Returns a data frame, a list of dicts, or one dict, as a table."""
     if isinstance(x, Mapping) and all(np.ndim(value) for value in x.values()):
@@ -336,7 +341,7 @@ def table_in_memory(x: Any) -> Table:
         records = [x] if isinstance(x, Mapping) else x
         columns = columns_of_records(records, np.arange(len(records)), "Row {} of the list")
         return Table(list(columns), list(columns.values()), np.arange(len(records)), has_keys=True)
-    keys = list(getattr(x, "column_names", None) or x.columns)  # the first is PyArrow's
+    keys = column_keys(x)
     headings = [heading_in(key) for key in keys]
     if len(set(keys)) < len(keys):
         repeated = [heading for heading in dict.fromkeys(headings) if headings.count(heading) > 1]

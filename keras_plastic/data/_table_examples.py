@@ -24,7 +24,7 @@ from keras_plastic.data._split_names import (
     choices_for,
     exact_split,
 )
-from keras_plastic.data._table import Table
+from keras_plastic.data._table import Table, column_keys
 
 _CHOOSE_COLUMNS = "`columns=[...]` (--columns)"
 _MOST_CLASSES_WITHOUT_DOUBT = 20
@@ -607,7 +607,7 @@ def _copies_of_label_sets(table: Table, labels: Any) -> set[int]:
     Cells differ from their label sets in order and in form, so these need not match one to one.
     """
     if hasattr(labels, "columns"):  # as in `learn(frame, frame[["art", "law"]])`
-        names = getattr(labels, "column_names", None) or labels.columns
+        names = column_keys(labels)
         places = [table.find(name) for name in names if isinstance(name, str)]
         return {place for place in places if place is not None}
     try:

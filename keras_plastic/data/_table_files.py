@@ -119,7 +119,7 @@ def _read_excel(path: Path, sheet: str | None, expected: Expected, account: Acco
     del to_search  # or it would hold on to every row
     below = (row for row in to_read if row.line > headings.line)
     size = max(256, _CELLS_AT_ONCE // len(headings.cells))
-    blocks = (block_of_rows(path, rows, headings, account) for rows in _in_lists(below, size))
+    blocks = (block_of_rows(path, rows, headings, account) for rows in in_lists(below, size))
     return table_of_blocks(path, headings, blocks, None, account)
 
 
@@ -179,7 +179,7 @@ def read_json_lines(path: Path, file: Iterable[str], first_line: int = 1) -> Tab
     parts: dict[str, list[Cells]] = {}
     lines: list[int] = []
     filled = ((number, line) for number, line in enumerate(file, first_line) if line.strip())
-    for block in _in_lists(filled, _RECORDS_AT_ONCE):
+    for block in in_lists(filled, _RECORDS_AT_ONCE):
         records = []
         for number, line in block:
             try:
@@ -197,6 +197,6 @@ def read_json_lines(path: Path, file: Iterable[str], first_line: int = 1) -> Tab
     return Table(list(parts), joined, np.array(lines, int), path, has_keys=True)
 
 
-def _in_lists(items: Iterable[T], size: int) -> Iterator[list[T]]:
+def in_lists(items: Iterable[T], size: int) -> Iterator[list[T]]:
     iterator = iter(items)
     return iter(lambda: list(itertools.islice(iterator, size)), [])

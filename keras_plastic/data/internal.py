@@ -34,9 +34,9 @@ from keras_plastic.data._row_labels import (
     unclear_labels,
 )
 from keras_plastic.data._schema import Schema
-from keras_plastic.data._table import Table, heading_in, text_of
+from keras_plastic.data._table import Table, column_keys, heading_in, text_of
 from keras_plastic.data._table_examples import check_has_headings, refuse_short_lines
-from keras_plastic.data._table_files import SUFFIXES, is_table, read_table
+from keras_plastic.data._table_files import SUFFIXES, in_lists, is_table, read_table
 from keras_plastic.data._text_tables import holds_texts
 
 __all__ = [
@@ -68,6 +68,7 @@ __all__ = [
     "checked_weights",
     "class_for",
     "classes_for",
+    "column_keys",
     "encodable",
     "expected_headings",
     "extents",
@@ -77,6 +78,7 @@ __all__ = [
     "heading_in",
     "heading_key",
     "holds_texts",
+    "in_lists",
     "is_missing",
     "is_table",
     "joined",

@@ -18,12 +18,7 @@ _HEADER = f"{_FOLDER}classifier.json"
 
 
 def checked_target(path: Path) -> Path:
-    """Returns the file to write: for a link, the one that it points to."""
-    if path.suffix != ".keras":
-        raise ValueError(f"The file's name must end in .keras. Received: path={str(path)!r}")
-    if not path.parent.is_dir():
-        raise FileNotFoundError(f"There is no folder {path.parent}.")
-    return path.resolve() if path.resolve().suffix == ".keras" else path
+    return file_io.checked_target(path, ".keras")
 
 
 def write(path: Path, model: keras.Model, header: dict[str, Any], state: dict[str, Array]) -> None:

@@ -1,6 +1,6 @@
 """What `methods` offers to the other packages. It is not for users, and may change."""
 
-from keras_plastic.methods._classes import fill_new_classes
+from keras_plastic.methods._classes import MASKED, fill_new_classes
 from keras_plastic.methods._context import Storage, units_acted_on
 from keras_plastic.methods._memory import is_drawn_batch, is_stored_example, is_token_weight
 from keras_plastic.methods._method import walk_attributes
@@ -10,6 +10,7 @@ from keras_plastic.methods._regularize import Regularize, as_methods, unwrapped
 from keras_plastic.methods._reset import all_slices
 
 __all__ = [
+    "MASKED",
     "Noise",
     "Regularize",
     "Storage",

@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 
-from keras_plastic._base import file_io
 from keras_plastic._base.types import Array
 
 _MOST_POINTS = 120
@@ -118,5 +117,4 @@ def plot(errors: dict[str, ErrorsOverTime], path: Path) -> None:
             axes.set_title(title)
         entries = [(name, plotting.Style(looks[name].color, "", "-")) for name in names]
         plotting.add_legend(figure, entries)
-        with file_io.replacing(path) as temporary:
-            figure.savefig(temporary, dpi=200, bbox_inches="tight")
+        plotting.write(figure, path)

@@ -14,6 +14,7 @@ from keras_plastic.data.internal import (
     Rows,
     Table,
     as_table,
+    column_keys,
     heading_in,
     listed,
     rows_of,
@@ -104,14 +105,16 @@ def _check_column_types(ensemble: Ensemble, table: Table) -> None:
     named = {table.find(name) for name in asked}
     others = [heading for place, heading in enumerate(table.headings) if place not in named]
     for name in asked:
+        if ensemble.schedule.learned or table.find(name) is not None:
+            continue
         nearest = difflib.get_close_matches(name, others, n=1, cutoff=0.85)
-        if nearest and table.find(name) is None and not ensemble.schedule.learned:
+        if nearest:
             raise ValueError(f"`column_types` names {name!r}. Did you mean {nearest[0]!r}?")
 
 
 def _label_list(y: Any, *, has_classes: bool) -> list[Any]:
     if hasattr(y, "columns") and not has_classes:
-        return _by_row({key: _values(y[key]) for key in _keys(y)})
+        return _by_row({key: _values(y[key]) for key in column_keys(y)})
     if hasattr(y, "columns") or hasattr(y, "tolist"):
         y = _values(y)
     labels = checks.as_list("y", y)
@@ -125,7 +128,7 @@ def _copies_of_labels(x: Any, table: Table, y: Any, labels: list[Any]) -> list[i
     if not hasattr(x, "columns") or len(labels) != len(table):
         return []
 
-    keys = _keys(x)
+    keys = column_keys(x)
 
     def holds(place: int, values: list[Any]) -> bool:
         column = x[keys[place]]
@@ -134,7 +137,7 @@ def _copies_of_labels(x: Any, table: Table, y: Any, labels: list[Any]) -> list[i
         cells = _values(column)
         return all(a == b for a, b in zip(map(text_of, cells), map(text_of, values), strict=True))
 
-    named = {key: _values(y[key]) for key in _keys(y)} if hasattr(y, "columns") else {}
+    named = {key: _values(y[key]) for key in column_keys(y)} if hasattr(y, "columns") else {}
     if getattr(y, "name", None) is not None and not named:
         named = {y.name: labels}
     places = {table.find(heading_in(key)): values for key, values in named.items()}
@@ -151,16 +154,12 @@ def _copies_of_labels(x: Any, table: Table, y: Any, labels: list[Any]) -> list[i
 def _column_of(x: Any, heading: str) -> list[Any]:
     """Returns the cells under a heading, as the user's own objects."""
     if hasattr(x, "columns"):
-        return _values(x[next(key for key in _keys(x) if heading_in(key) == heading)])
+        return _values(x[next(key for key in column_keys(x) if heading_in(key) == heading)])
     records = [x] if isinstance(x, Mapping) else x
     if not isinstance(records[0], Mapping):
         return [row[int(heading)] for row in records]
     key = next(key for record in records for key in record if heading_in(key) == heading)
     return [record.get(key) for record in records]
-
-
-def _keys(frame: Any) -> list[Any]:
-    return list(getattr(frame, "column_names", None) or frame.columns)  # the first is PyArrow's
 
 
 def _values(column: Any) -> list[Any]:

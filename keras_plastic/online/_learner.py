@@ -3,16 +3,16 @@
 import os
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 
 from keras_plastic._base.text import error_summary
-from keras_plastic.data.internal import Rows, text_of
+from keras_plastic.data.internal import Rows, in_lists, text_of
 from keras_plastic.online import _storing
 from keras_plastic.online._answers import Answer
 from keras_plastic.online._ensemble import Ensemble
 from keras_plastic.online._inputs import labelled_rows, one_row, unlabelled_rows
 from keras_plastic.online._settings import Settings, network_arguments
-from keras_plastic.online._walk import Walk, in_parts
+from keras_plastic.online._walk import ROWS_AT_ONCE, Walk
 
 
 class OnlineLearner:
@@ -78,20 +78,11 @@ class OnlineLearner:
             custom_objects: Your own layers and methods by name, unless Keras has them registered.
         """
         header, arrays = _storing.read(Path(path).expanduser())
-        is_regressor = "coverage" in header["arguments"]
+        is_regressor = _storing.holds_regressor(header)
         if is_regressor != hasattr(cls, "predict_interval_one"):
             kind = "OnlineRegressor" if is_regressor else "OnlineClassifier"
             raise ValueError(f"{path} holds an {kind}. Open it with `kp.{kind}.load`.")
-        try:
-            network = network_arguments(header["network"], custom_objects)
-        except (TypeError, ValueError) as error:
-            raise ValueError(
-                f"Keras cannot load the network of {path}: {error_summary(error)} Pass classes of "
-                "your own as `custom_objects`."
-            ) from error
-        learner = cls(**header["arguments"], **network)
-        _storing.restore(learner._ensemble, header, arrays)
-        return learner
+        return restored(cls, (header, arrays), path, custom_objects)
 
     def __getstate__(self) -> dict[str, Any]:
         settings = self._ensemble.settings
@@ -132,7 +123,7 @@ class OnlineLearner:
     def _answers(self, x: Any) -> Iterator[list[Answer]]:
         """Yields the answers to a table's rows, some at a time."""
         ensemble = self._ensemble
-        for part in in_parts(unlabelled_rows(ensemble, x)):
+        for part in in_lists(unlabelled_rows(ensemble, x), ROWS_AT_ONCE):
             with ensemble.lock:
                 answers = [ensemble.ask(row) for row in part]
                 ensemble.flush()
@@ -150,6 +141,29 @@ class OnlineLearner:
         walk = Walk(self._ensemble, delay)
         yield from walk.take(*labelled_rows(self._ensemble, x, y))
         walk.finish()
+
+
+Learner = TypeVar("Learner", bound=OnlineLearner)
+
+
+def restored(
+    kind: type[Learner],
+    stored: _storing.Stored,
+    path: str | os.PathLike[str],
+    custom_objects: Any = None,
+) -> Learner:
+    """Returns the learner whose header and arrays were read from `path`."""
+    header, arrays = stored
+    try:
+        network = network_arguments(header["network"], custom_objects)
+    except (TypeError, ValueError) as error:
+        raise ValueError(
+            f"Keras cannot load the network of {path}: {error_summary(error)} Pass classes of "
+            "your own as `custom_objects`."
+        ) from error
+    learner = kind(**header["arguments"], **network)
+    _storing.restore(learner._ensemble, header, arrays)
+    return learner
 
 
 def _named(key: Any) -> bytes:

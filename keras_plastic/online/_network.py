@@ -23,8 +23,9 @@ from keras_plastic._engine import (
 )
 from keras_plastic._keras.internals import all_layers
 from keras_plastic._keras.optimizers import new_optimizer
+from keras_plastic.methods.internal import MASKED
 from keras_plastic.online._settings import Settings, on_the_cpu
-from keras_plastic.online._step import HUBER, MASKED, REMEMBERED, Memory, Step
+from keras_plastic.online._step import HUBER, REMEMBERED, Memory, Step
 from keras_plastic.units.internal import Edit, output_dense, rebuilt
 
 _BATCH_SIZE = 32

@@ -11,6 +11,7 @@ import numpy as np
 from keras import ops
 
 from keras_plastic._base.types import Tensor
+from keras_plastic.methods.internal import MASKED
 from keras_plastic.online._linear import Linear
 from keras_plastic.online._mixer import LEAST_ERROR, Intervals, Mixer
 from keras_plastic.online._neighbours import Neighbours
@@ -18,8 +19,6 @@ from keras_plastic.online._neighbours import Neighbours
 VOTERS = ("network", "neighbours", "linear", "last", "average")
 REMEMBERED = 1024
 """Rows."""
-MASKED = -1e4
-"""A logit whose class gets no probability."""
 HUBER = 0.5
 """An error beyond about so many standard deviations of the label pulls no harder."""
 PREDICTION, HALF_WIDTH = -1, -2

@@ -124,19 +124,16 @@ def write(path: Path, header: dict[str, Any], arrays: dict[str, Array]) -> None:
 
 
 def checked_target(path: Path) -> Path:
-    """Returns the file to write: for a link, the one that it points to."""
-    if path.suffix != ".npz":
-        raise ValueError(f"The file's name must end in .npz. Received: path={str(path)!r}")
-    if not path.parent.is_dir():
-        raise FileNotFoundError(f"There is no folder {path.parent}.")
+    """Returns the file to write, unless it holds other arrays or is read-only."""
+    target = file_io.checked_target(path, ".npz")
     if zipfile.is_zipfile(path) and not file_io.zip_has(path, "header.npy"):
         raise FileExistsError(f"{path} exists, and holds no online learner. Choose another name.")
     file_io.check_writable(path)
-    return path.resolve() if path.resolve().suffix == ".npz" else path
+    return target
 
 
-def holds_regressor(path: Path) -> bool:
-    return "coverage" in read(path)[0]["arguments"]
+def holds_regressor(header: dict[str, Any]) -> bool:
+    return "coverage" in header["arguments"]
 
 
 def read(path: Path) -> Stored:

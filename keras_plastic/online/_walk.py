@@ -1,19 +1,16 @@
 """Going through tables: each row is predicted, and later its label is learned."""
 
 import collections
-import itertools
 import warnings
-from collections.abc import Iterable, Iterator
-from typing import Any, TypeVar
+from collections.abc import Iterator
+from typing import Any
 
 from keras_plastic._base import checks
-from keras_plastic.data.internal import Row, Rows
+from keras_plastic.data.internal import Row, Rows, in_lists
 from keras_plastic.online._answers import Answer
 from keras_plastic.online._ensemble import Ensemble
 
-T = TypeVar("T")
-
-_ROWS_AT_ONCE = 512  # more would live long enough to set off Python's slowest garbage collection
+ROWS_AT_ONCE = 512  # more would live long enough to set off Python's slowest garbage collection
 
 
 class Walk:
@@ -37,7 +34,7 @@ class Walk:
                 stacklevel=4,
             )
         ensemble, held = self._ensemble, self._held
-        for part in in_parts(zip(rows, labels, strict=True)):
+        for part in in_lists(zip(rows, labels, strict=True), ROWS_AT_ONCE):
             answers = []
             for row, label in part:
                 with ensemble.lock:
@@ -65,8 +62,3 @@ class Walk:
         row, label, answer = self._held.popleft()
         if label is not None:
             self._ensemble.teach(row, label, answer)
-
-
-def in_parts(items: Iterable[T]) -> Iterator[list[T]]:
-    iterator = iter(items)
-    return iter(lambda: list(itertools.islice(iterator, _ROWS_AT_ONCE)), [])

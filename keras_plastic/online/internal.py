@@ -1,9 +1,9 @@
 """What `online` offers to the other packages. It is not for users, and may change."""
 
 from keras_plastic.online._errors_over_time import ErrorsOverTime, plot
-from keras_plastic.online._learner import ensemble_of
+from keras_plastic.online._learner import ensemble_of, restored
 from keras_plastic.online._sources import KnownRows
-from keras_plastic.online._storing import checked_target, holds_regressor
+from keras_plastic.online._storing import checked_target, holds_regressor, read
 from keras_plastic.online._table_run import TableRun, has_classes, label_headings
 
 __all__ = [
@@ -16,4 +16,6 @@ __all__ = [
     "holds_regressor",
     "label_headings",
     "plot",
+    "read",
+    "restored",
 ]
