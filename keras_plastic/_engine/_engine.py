@@ -236,15 +236,20 @@ class Engine:
 
     def _objective(self, whole: Batch, batch: Batch) -> tuple[Tensor, Observed]:
         """Run the forward pass. Under a strategy each replica does, on its share of `whole`."""
-        (outputs, logits), watched = self.passes.watched(batch.x)
+        replayed = [method.replayed_inputs(batch.x) for method in self.methods]
+        forward = self.passes.forward(batch.x, replayed)
+        outputs, logits, watched = forward.outputs, forward.logits, forward.watched
         if self._loss.on_logits:
             outputs = logits
         model_loss, data_loss, extra = self._loss.of_batch(batch, outputs)
         step = self._step_for_hooks(batch, whole, data_loss, logits, watched)
         total_loss = model_loss
-        for method in self.methods:
+        for method, x, its_logits in zip(self.methods, replayed, forward.replayed, strict=True):
+            if x is not None and its_logits is None:
+                # Only now, since a pass replaces the model's `losses`, which `of_batch` has read.
+                its_logits = self._call(method, x, training=True)
             # By its class, since a method may keep `setup.loss` in an attribute of that name.
-            term = type(method).loss(method, step)
+            term = type(method).loss(method, dataclasses.replace(step, replayed=its_logits))
             if term is not None:
                 total_loss += ops.sum(ops.cast(term, model_loss.dtype))
         observed = Observed(

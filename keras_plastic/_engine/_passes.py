@@ -2,7 +2,7 @@
 
 import contextlib
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import keras
 from keras import ops
@@ -11,7 +11,23 @@ from keras_plastic._base import checks
 from keras_plastic._base.types import Tensor
 from keras_plastic._engine._backends import Backend, Batch, Observed
 from keras_plastic._keras.logits import Logits
+from keras_plastic._keras.models import fixed_batch_size
+from keras_plastic._keras.nests import joined_rows, leaves, split_rows
+from keras_plastic._keras.parameters import batch_statistics
 from keras_plastic._keras.taps import Taps
+
+
+class ForwardPass(NamedTuple):
+    """What the step's own pass gave, on the step's own batch.
+
+    Attributes:
+        replayed: The logits on each method's inputs, or None if those were not in the pass.
+    """
+
+    outputs: Any
+    logits: Any
+    watched: list[Tensor]
+    replayed: list[Any]
 
 
 class Passes:
@@ -37,9 +53,26 @@ class Passes:
         with self.logits.installed(), self.taps.installed():
             yield
 
-    def watched(self, x: Any) -> tuple[tuple[Any, Any], list[Tensor]]:
-        """Return ((outputs, logits), the watched values) of a training pass, once `installed`."""
-        return self.taps.during(lambda: self.logits(x, training=True))
+    def forward(self, x: Any, replayed: list[Any]) -> ForwardPass:
+        """Run a training pass, once `installed`. `replayed` has more inputs, or None, by method.
+
+        Those join the pass only if batch normalization makes that differ from passes of their own.
+        Otherwise the model may have outputs without a row for each example.
+        """
+        others = [inputs for inputs in replayed if inputs is not None]
+        if not others or not batch_statistics(self._model) or fixed_batch_size(self._model):
+            (outputs, logits), watched = self.taps.during(lambda: self.logits(x, training=True))
+            return ForwardPass(outputs, logits, watched, [None] * len(replayed))
+        sizes = [ops.shape(leaves(inputs)[0])[0] for inputs in (x, *others)]
+        joined = joined_rows([x, *others])
+        (_, logits), watched = self.taps.during(lambda: self.logits(joined, training=True))
+        own_logits, *of_others = split_rows(logits, sizes)
+        return ForwardPass(
+            outputs=self.logits.squashed(own_logits),
+            logits=own_logits,
+            watched=split_rows(watched, sizes)[0],
+            replayed=[None if inputs is None else of_others.pop(0) for inputs in replayed],
+        )
 
     def call(self, x: Any, weights: Sequence[Tensor] | None = None, training: bool = False) -> Any:
         """Return the logits of a pass that is not watched. This is `Setup.call`."""

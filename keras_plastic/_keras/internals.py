@@ -127,6 +127,14 @@ def with_mask_of(source: Tensor, x: Tensor) -> Tensor:
     return x
 
 
+def rows_with_mask(x: Tensor, start: Any, stop: Any) -> Tensor:
+    """Return `x[start:stop]`, with the same rows of its mask."""
+    rows = x[start:stop]
+    mask = masking.get_keras_mask(x)
+    masking.set_keras_mask(rows, None if mask is None else mask[start:stop])
+    return rows
+
+
 def own_weights(layer: keras.Layer) -> list[keras.Variable]:
     """Return the weights of `layer` that belong to no layer inside it, in the order of its file."""
     return [*layer._trainable_variables, *layer._non_trainable_variables]

@@ -40,11 +40,14 @@ class AGEM(Method):
     def build(self, setup: Setup) -> None:
         self._memory = Memory(setup, self.capacity, self.batch_size)
         self._ages = self.state(np.zeros(self.capacity), dtype="int")  # in tasks, of each example
+        self._call = setup.call
         self._gradients = setup.gradients
 
     def gradients(self, gradients: list[Tensor], step: Step) -> list[Tensor]:
         replayed = self._memory.batch(step)
-        reference = self._gradients(lambda: self._memory.loss_on(replayed))
+        reference = self._gradients(
+            lambda: self._memory.loss_on(replayed, self._call(replayed.x, training=True))
+        )
         along = ops.divide_no_nan(_dot(gradients, reference), _dot(reference, reference))
         return [g - ops.minimum(along, 0) * r for g, r in zip(gradients, reference, strict=True)]
 

@@ -130,6 +130,7 @@ class Step:
             uint8, and are not augmented if a method has `stores_examples`.
         all_y, all_sample_weight: Those of all replicas. They differ from `y` and `sample_weight`
             only in the hook `loss` under a strategy.
+        replayed: In the hook `loss`, the logits on what the method's `replayed_inputs` returned.
     """
 
     index: Tensor
@@ -143,6 +144,7 @@ class Step:
     stored_x: Any = None
     all_y: Any = None
     all_sample_weight: Any = None
+    replayed: Any = None
 
     def every(self, period: int, action: Callable[[], None]) -> None:
         """Call `action()` in the steps number `period`, 2 × `period` and so on.

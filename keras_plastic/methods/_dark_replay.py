@@ -1,12 +1,17 @@
+from typing import Any
+
 import keras
 from keras import ops
 
 from keras_plastic._base import checks
 from keras_plastic._base.types import Tensor
+from keras_plastic._keras.nests import joined_rows, split_rows
 from keras_plastic.methods._classes import fill_new_classes
 from keras_plastic.methods._context import Setup, Step
 from keras_plastic.methods._memory import Reservoir
 from keras_plastic.methods._replay import Replay
+
+_FOR_LABELS, _FOR_LOGITS = 0, 1  # the two batches that are drawn
 
 
 @keras.saving.register_keras_serializable(package="keras_plastic")
@@ -45,14 +50,25 @@ class DarkReplay(Replay):
     def build(self, setup: Setup) -> None:
         self._memory = Reservoir(setup, self.capacity, self.batch_size, batches=2, outputs=True)
 
+    def replayed_inputs(self, x: Any) -> Any:
+        batches = [self._memory.inputs(x, nth) for nth in self._batches_in_use()]
+        return joined_rows(batches) if batches else None
+
     def loss(self, step: Step) -> Tensor:
         total = ops.zeros(())
-        if self.alpha:
-            replayed = self._memory.batch(step, nth=1)
-            total += self.alpha * self._memory.squared_error_to_stored(replayed)
-        if self.beta:
-            total += self.beta * super().loss(step)
+        in_use = self._batches_in_use()
+        sizes = [self._memory.batch_size] * len(in_use)
+        for nth, logits in zip(in_use, split_rows(step.replayed, sizes), strict=True):
+            replayed = self._memory.batch(step, nth)
+            if nth == _FOR_LOGITS:
+                total += self.alpha * self._memory.squared_error_to_stored(replayed, logits)
+            else:
+                total += self.beta * self._memory.loss_on(replayed, logits)
         return total
+
+    def _batches_in_use(self) -> list[int]:
+        weights = {_FOR_LOGITS: self.alpha, _FOR_LABELS: self.beta}
+        return [nth for nth, weight in weights.items() if weight]
 
     def after_add_classes(self, old_count: int) -> None:
         self._memory.change_logits(lambda logits: fill_new_classes(old_count, logits))

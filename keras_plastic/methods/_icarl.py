@@ -95,6 +95,9 @@ class ICaRL(Method):
         # A function, since methods that are built later add to that list.
         self._evaluated_count: Callable[[], int] = lambda: len(setup.evaluate_with)
 
+    def replayed_inputs(self, x: Any) -> Any:
+        return self._memory.inputs(x)
+
     def loss(self, step: Step) -> Tensor:
         check_mean_loss(self._loss_is_sum(), self)
         if self._evaluated_count() > len(self._live):
@@ -104,8 +107,9 @@ class ICaRL(Method):
             )
         exemplars = self._memory.batch(step)
         new = example_weights(step.sample_weight)[:, 0] * self._losses(step.x, step.y, step.outputs)
-        outputs = self._call(exemplars.x, training=True)
-        replayed = leaves(exemplars.weight)[0] * self._losses(exemplars.x, exemplars.y, outputs)
+        replayed = leaves(exemplars.weight)[0] * self._losses(
+            exemplars.x, exemplars.y, step.replayed
+        )
         return ops.mean(new) + ops.mean(replayed) - step.loss
 
     def _losses(self, x: Any, y: Any, outputs: Any) -> Tensor:

@@ -70,6 +70,7 @@ class Memory:
         outputs: Also store each example's logits.
 
     Attributes:
+        batch_size: Of each batch that is drawn.
         seen: A variable that counts the examples that it was given.
     """
 
@@ -88,10 +89,9 @@ class Memory:
         self._capacity = capacity
         self._noise = setup.noise
         self._stores_outputs = outputs
-        self._batch_size = batch_size or leaves(x)[0].shape[0]
+        self.batch_size = batch_size or leaves(x)[0].shape[0]
         self._storage = setup.storage
         self._target_count = max(1, len(leaves(y)))  # each may have weights of its own
-        self._call = setup.call
         self._loss = setup.loss
 
         logits = setup.call(zeros(x, 2)) if outputs else None
@@ -108,7 +108,7 @@ class Memory:
         # The spare row takes the examples that do not enter.
         stored = leaves(zeros(as_stored._replace(token_weights=[]), capacity + 1))
         self._columns = [Method.state(column) for column in stored]
-        rows = batches * self._batch_size
+        rows = batches * self.batch_size
         blank = leaves(zeros(as_drawn, rows))
         self._specs = [keras.KerasTensor(column.shape, str(column.dtype)) for column in blank]
         self._ahead = _DrawnAhead(
@@ -126,27 +126,36 @@ class Memory:
         While the memory is empty, that is the step's own batch at no weight. Zeros in its place
         would enter a batch norm's statistics.
         """
-        size = self._batch_size
-        current = self._records(step)
+        fallbacks = _as_columns(self._records(step), self._specs)
+        records = self._packed(self._drawn_columns(fallbacks, nth))
         is_empty = ops.equal(self._ahead.is_ready, 0)
-        repeated_rows = ops.arange(size, dtype="int32") % ops.shape(current.weight)[0]
-        fallbacks = _as_columns(current, self._specs)
-        columns = []
-        for drawn, fallback, spec in zip(self._all_ahead, fallbacks, self._specs, strict=True):
-            fallback = _flat(fallback)
-            if fallback.shape[0] != size:
-                fallback = ops.take(fallback, repeated_rows, axis=0)
-            column = ops.where(is_empty, fallback, drawn[nth * size : (nth + 1) * size])
-            columns.append(ops.reshape(column, (size, *spec.shape[1:])))
-        records = self._packed(columns)
         weights = ops.unstack(ops.where(is_empty, 0.0, records.weight), axis=1)
         if keras.tree.is_nested(step.sample_weight):
             return records._replace(weight=keras.tree.pack_sequence_as(step.sample_weight, weights))
         return records._replace(weight=weights[0])
 
-    def loss_on(self, replayed: Records) -> Tensor:
-        """Return the mean training loss of what `batch` returned."""
-        logits = self._call(replayed.x, training=True)
+    def inputs(self, x: Any, nth: int = 0) -> Any:
+        """Return the inputs of what `batch` will return, for a step whose own inputs are `x`."""
+        fallbacks = _as_columns(x, self._specs[: len(leaves(x))])
+        columns = iter(self._drawn_columns(fallbacks, nth))
+        return _map_leaves(lambda _: next(columns), self._structure.x)
+
+    def _drawn_columns(self, fallbacks: list[Tensor], nth: int) -> list[Tensor]:
+        """Return a drawn batch's first columns, or while the memory is empty their `fallbacks`."""
+        size = self.batch_size
+        is_empty = ops.equal(self._ahead.is_ready, 0)
+        repeated_rows = ops.arange(size, dtype="int32") % ops.shape(fallbacks[0])[0]
+        columns = []
+        for drawn, fallback, spec in zip(self._all_ahead, fallbacks, self._specs, strict=False):
+            fallback = _flat(fallback)
+            if fallback.shape[0] != size:
+                fallback = ops.take(fallback, repeated_rows, axis=0)
+            column = ops.where(is_empty, fallback, drawn[nth * size : (nth + 1) * size])
+            columns.append(ops.reshape(column, (size, *spec.shape[1:])))
+        return columns
+
+    def loss_on(self, replayed: Records, logits: Any) -> Tensor:
+        """Return the mean training loss of what `batch` returned, given the logits on it."""
         if keras.tree.is_nested(replayed.weight):
             weights = [
                 weight if tokens is None else _along_rows(weight, tokens) * tokens
@@ -161,10 +170,10 @@ class Memory:
             of_tokens = keras.tree.pack_sequence_as(replayed.y, replayed.token_weights)
         return ops.mean(replayed.weight * self._loss(replayed.y, logits, of_tokens))
 
-    def squared_error_to_stored(self, replayed: Records) -> Tensor:
+    def squared_error_to_stored(self, replayed: Records, logits: Any) -> Tensor:
         """Return the mean squared difference from the stored logits, summed over the outputs."""
         weight = ops.mean(ops.stack(leaves(replayed.weight)), axis=0)
-        logits = leaves(self._call(replayed.x, training=True))
+        logits = leaves(logits)
         token_weights = replayed.token_weights
         if self._storage.has_gaps:
             token_weights = [ops.cast(replayed.y >= 0, "float32")]
@@ -358,7 +367,7 @@ def _along_rows(weight: Tensor, like: Tensor) -> Tensor:
     return weight
 
 
-def _as_columns(batch: Records, columns: list[Any]) -> list[Tensor]:
+def _as_columns(batch: Any, columns: list[Any]) -> list[Tensor]:
     """Return the batch's part for each of `columns`, in that column's shape and type."""
     parts = []
     for column, new in zip(columns, leaves(batch), strict=True):

@@ -17,10 +17,10 @@ from keras_plastic.methods._context import Setup, Step, TaskData
 class Method:
     """The base class of methods, which override any of its hooks.
 
-    `loss`, `penalty`, `gradients`, `after_step` and `end_task` are traced once and compiled, so
-    write them with `keras.ops` and keep what changes in Keras variables. Variables, seed generators
-    and layers that the method holds as attributes, or in lists, dicts and helper objects there, are
-    its state.
+    `replayed_inputs`, `loss`, `penalty`, `gradients`, `after_step` and `end_task` are traced once
+    and compiled, so write them with `keras.ops` and keep what changes in Keras variables.
+    Variables, seed generators and layers that the method holds as attributes, or in lists, dicts
+    and helper objects there, are its state.
 
     A method declares how it must be run by setting these attributes, on its class or in `__init__`.
 
@@ -83,6 +83,17 @@ class Method:
         Args:
             setup: The model, its optimizer and its weights.
         """
+
+    def replayed_inputs(self, x: Any) -> Any:
+        """Return more inputs to train on, or None. `loss` gets their logits as `step.replayed`.
+
+        In a model with batch normalization they share the batch's forward pass. In a pass of their
+        own they would be normalized by their own statistics, which no prediction is.
+
+        Args:
+            x: The batch's inputs. The result is nested as they are, with any number of rows.
+        """
+        return None
 
     def penalty(self) -> Tensor | None:
         """Return a scalar to add to the loss, or None."""

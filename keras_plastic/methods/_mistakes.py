@@ -22,6 +22,7 @@ from keras_plastic.methods._method import AttributePath, Method, walk_attributes
 _BETWEEN_TASKS = ("prepare", "prepare_next", "end_task")
 _HOOKS = (
     "build",
+    "replayed_inputs",
     "penalty",
     "loss",
     "gradients",

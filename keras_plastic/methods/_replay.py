@@ -1,3 +1,5 @@
+from typing import Any
+
 import keras
 
 from keras_plastic._base import checks
@@ -37,8 +39,11 @@ class Replay(Method):
     def build(self, setup: Setup) -> None:
         self._memory = Reservoir(setup, self.capacity, self.batch_size)
 
+    def replayed_inputs(self, x: Any) -> Any:
+        return self._memory.inputs(x)
+
     def loss(self, step: Step) -> Tensor:
-        return self._memory.loss_on(self._memory.batch(step))
+        return self._memory.loss_on(self._memory.batch(step), step.replayed)
 
     def after_step(self, step: Step) -> None:
         self._memory.add(step)

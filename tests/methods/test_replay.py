@@ -48,6 +48,35 @@ def test_two_steps_against_numpy(drive, make, alpha, beta):
     np.testing.assert_allclose(np.vstack(model.get_weights()), weights, atol=1e-5)
 
 
+@both_drivers
+@pytest.mark.parametrize(
+    ("make", "replayed_rows", "alpha", "beta"),
+    [
+        (lambda: Replay(9, batch_size=2), 2, 0, 1),
+        (lambda: DarkReplay(9, batch_size=3, alpha=0.7, beta=0.4), 6, 0.7, 0.4),
+        (lambda: DarkReplay(9, batch_size=3, alpha=0.7, beta=0), 3, 0.7, 0),
+    ],
+    ids=["ER", "DER++", "DER"],
+)
+def test_batch_norm_sees_the_batch_and_the_replay_as_one(drive, make, replayed_rows, alpha, beta):
+    (x, stream), head = one_example_a_task(4), linear_model("softmax").layers[0]
+    norm = keras.layers.BatchNormalization(momentum=0.5, center=False, scale=False)
+    model = keras.Sequential([keras.Input((6,)), norm, head])
+    weights, blank = np.vstack(head.get_weights()), np.eye(7)[6:]  # equal rows normalize to zero
+    logits = blank @ weights
+    weights -= 0.1 * blank.T @ cross_entropy(logits, [0])[1]
+    joined = x[[1] * 4 + [0] * replayed_rows]
+    rows = np.hstack([(x - joined.mean(0)) / np.sqrt(joined.var(0) + 1e-3), np.ones((3, 1))])
+    old, new = rows[:1], rows[1:2]
+    replayed = (
+        beta * cross_entropy(old @ weights, [0])[1] + alpha * 2 * (old @ weights - logits) / 3
+    )
+    weights -= 0.1 * (new.T @ cross_entropy(new @ weights, [1])[1] + old.T @ replayed)
+    drive(model, stream, [make()])
+    np.testing.assert_allclose(np.vstack(head.get_weights()), weights, atol=1e-4)
+    np.testing.assert_allclose(numpy(norm.moving_mean), x[0] / 4 + joined.mean(0) / 2, atol=1e-5)
+
+
 @pytest.mark.parametrize(("capacity", "batch_size"), [(600, 50), (3, 40)])
 def test_the_memory_is_a_uniform_sample(capacity, batch_size):
     """With more in a batch than the memory holds, its examples also displace each other."""
