@@ -1,6 +1,7 @@
 """Augmentation: crop-and-flip or the user's own, for a stream's batches and for replayed ones."""
 
 import contextlib
+import numbers
 from collections.abc import Callable
 from typing import Any, TypeAlias
 
@@ -15,27 +16,28 @@ from keras_plastic._base.types import Array, Tensor
 from keras_plastic._keras.internals import seed_states
 from keras_plastic.data import Dataset
 
-Augment: TypeAlias = bool | keras.Layer | Callable[[Any, np.random.RandomState], Any]
-_PADDING = 4
+Augment: TypeAlias = bool | int | keras.Layer | Callable[[Any, np.random.RandomState], Any]
+_USUAL_SHIFT = 4
 """The most pixels by which `augment=True` shifts an image."""
-_IMAGE_PADDING = ((0, 0), (_PADDING, _PADDING), (_PADDING, _PADDING), (0, 0))
 _DRAWS_PER_GENERATOR = 2**12
 """How far apart the counters of a layer's seed generators start, so that their draws differ."""
 
 
 def checked_augment(augment: Any, data: Dataset) -> Augment:
     """Returns a builder's argument `augment` if it works on `data`, or refuses it."""
-    if isinstance(augment, bool | np.bool_):
+    if isinstance(augment, numbers.Integral | np.bool_):
         if augment and (isinstance(data.input_shape, dict) or len(data.input_shape) != 3):
             raise ValueError(
-                "`augment=True` needs images of (height, width, channels). "
+                f"`augment={augment}` needs images of (height, width, channels). "
                 f"The data has the shape {data.input_shape}."
             )
-        return bool(augment)
+        if isinstance(augment, bool | np.bool_) or augment == 0:
+            return bool(augment)
+        return checks.integer("augment", augment)
     if not callable(augment) or isinstance(augment, type):
         raise ValueError(
-            "`augment` must be True or False, a Keras layer, or a function of (x, random). "
-            f"Received: augment={checks.shown(augment)}"
+            "`augment` must be True or False, a number of pixels, a Keras layer, or a function of "
+            f"(x, random). Received: augment={checks.shown(augment)}"
         )
     x, _ = data.train.arrays([0, 0])
     try:
@@ -48,17 +50,28 @@ def checked_augment(augment: Any, data: Dataset) -> Augment:
     return checked
 
 
-def draw_moves(random: np.random.RandomState, count: int) -> Array:
+def shift_of(augment: Augment) -> int:
+    """Returns the most pixels of the built-in crop and flip, or 0 if `augment` is not that."""
+    if augment is True:
+        return _USUAL_SHIFT
+    return augment if isinstance(augment, int) else 0
+
+
+def _padding(shift: int) -> tuple[tuple[int, int], ...]:
+    return (0, 0), (shift, shift), (shift, shift), (0, 0)
+
+
+def draw_moves(random: np.random.RandomState, count: int, shift: int) -> Array:
     """Returns a row of (top, left, flip) for each of `count` images."""
-    corners = random.randint(0, 2 * _PADDING + 1, (count, 2), np.int32)
+    corners = random.randint(0, 2 * shift + 1, (count, 2), np.int32)
     flips = random.randint(0, 2, count, np.int32)
     return np.column_stack([corners, flips])
 
 
-def crop_and_flip(images: Array, moves: Array) -> Array:
+def crop_and_flip(images: Array, moves: Array, shift: int) -> Array:
     """Pads with zeros, crops back to size at each image's corner, and mirrors where `flip` is 1."""
     count, height, width, _ = images.shape
-    padded = np.pad(images, _IMAGE_PADDING)
+    padded = np.pad(images, _padding(shift))
     windows = np.lib.stride_tricks.sliding_window_view(padded, (height, width), axis=(1, 2))
     top, left, flip = moves.T
     cropped: Array = np.moveaxis(windows, 3, -1)[np.arange(count), top, left]
@@ -66,11 +79,11 @@ def crop_and_flip(images: Array, moves: Array) -> Array:
     return cropped
 
 
-def compiled_crop_and_flip(images: Tensor, uniform: Tensor) -> Tensor:
+def compiled_crop_and_flip(images: Tensor, uniform: Tensor, shift: int) -> Tensor:
     """Does `crop_and_flip` on tensors. Each image's move comes from three numbers in [0, 1)."""
     count, height, width, channels = images.shape
-    padded = ops.pad(images, _IMAGE_PADDING)
-    corners = ops.cast(uniform[:, :2] * (2 * _PADDING + 1), "int32")
+    padded = ops.pad(images, _padding(shift))
+    corners = ops.cast(uniform[:, :2] * (2 * shift + 1), "int32")
     # One gather does it all, given each output pixel's index among all the padded pixels.
     across = ops.arange(width, dtype="int32")
     rows = corners[:, :1] + ops.arange(height, dtype="int32")

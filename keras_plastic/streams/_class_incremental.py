@@ -35,9 +35,10 @@ def class_incremental(
             each task. By default 1.
         steps_per_task: A task's length in batches, instead; or such a list.
         batch_size: Examples in a batch.
-        augment: True shifts each training image by up to 4 pixels, and mirrors half of them. Your
-            own is a Keras layer, or a function of (x, random): a batch as the model takes it, in
-            NumPy, and the `RandomState` to draw from. It returns a batch of the same shape.
+        augment: True shifts each training image by up to 4 pixels, and mirrors half of them. An
+            integer does that with so many pixels. Your own is a Keras layer, or a function of
+            (x, random): a batch as the model takes it, in NumPy, and the `RandomState` to draw
+            from. It returns a batch of the same shape.
         seed: Fixes everything that is random about the tasks and their batches.
 
     Example:

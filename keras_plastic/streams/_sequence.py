@@ -9,7 +9,7 @@ from keras_plastic._base.seeds import derive_seed, generator
 from keras_plastic._base.types import Array
 from keras_plastic.data import Split
 from keras_plastic.data.internal import stored_inputs
-from keras_plastic.streams._augment import augmented_rows, crop_and_flip, draw_moves
+from keras_plastic.streams._augment import augmented_rows, crop_and_flip, draw_moves, shift_of
 from keras_plastic.streams._change import Change
 from keras_plastic.streams._schedule import Schedule
 
@@ -46,6 +46,7 @@ class TrainingSequence:
         self.length = schedule.steps(task, len(train)) * schedule.batch_size
         self._train = train
         self._augment = schedule.augment
+        self._shift = shift_of(schedule.augment)
         self._change = change
         self._blur = blur
         batches_per_chunk = max(1, _VALUES_PER_CHUNK // (schedule.batch_size * values_per_example))
@@ -69,8 +70,8 @@ class TrainingSequence:
             x = self._transformed_inputs[positions]
         elif self._augment is False or plain:
             x = self._change.inputs(stored_inputs(self._train, positions))
-        elif self._augment is True:
-            augment = functools.partial(crop_and_flip, moves=draws[:, 1:])
+        elif self._shift:
+            augment = functools.partial(crop_and_flip, moves=draws[:, 1:], shift=self._shift)
             x = self._change.inputs(stored_inputs(self._train, positions), augment)
         else:
             x = _rows_between(self._augmented_chunk, self._chunk_size, start, stop)
@@ -85,8 +86,8 @@ class TrainingSequence:
         if number != epoch:
             random = generator(self.seed, "epoch", self.task, epoch)
             draws = random.permutation(len(self._train))[:, None]
-            if self._augment is True:
-                draws = np.column_stack([draws, draw_moves(random, len(draws))])
+            if self._shift:
+                draws = np.column_stack([draws, draw_moves(random, len(draws), self._shift)])
             self._last_epoch = (epoch, draws)
         return draws
 

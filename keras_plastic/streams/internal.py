@@ -1,6 +1,11 @@
 """What `streams` offers to the other packages. It is not for users, and may change."""
 
-from keras_plastic.streams._augment import Augment, compiled_crop_and_flip, user_augmentation
+from keras_plastic.streams._augment import (
+    Augment,
+    compiled_crop_and_flip,
+    shift_of,
+    user_augmentation,
+)
 from keras_plastic.streams._mixture import Mixture
 from keras_plastic.streams._stream import (
     DISJOINT,
@@ -27,6 +32,7 @@ __all__ = [
     "design_of",
     "examples_of",
     "joint_groups",
+    "shift_of",
     "user_augmentation",
     "with_data",
 ]

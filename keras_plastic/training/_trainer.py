@@ -27,6 +27,7 @@ from keras_plastic.streams.internal import (
     compiled_crop_and_flip,
     design_of,
     examples_of,
+    shift_of,
     user_augmentation,
 )
 from keras_plastic.training._inputs import specs_of
@@ -261,8 +262,10 @@ def _storage_for(stream: Stream, backend: Backend) -> Storage:
     augment = replay_augmentation(stream)
 
     def augmented(x: Any, noise: Noise) -> Any:
-        if not callable(augment):  # True or False, for the built-in crop and flip
-            return compiled_crop_and_flip(x, noise.uniform((x.shape[0], 3))) if augment else x
+        if augment is False:
+            return x
+        if not callable(augment):
+            return compiled_crop_and_flip(x, noise.uniform((x.shape[0], 3)), shift_of(augment))
         seed = ops.cast(noise.uniform(()) * 2**23, "int32")
         if isinstance(augment, keras.Layer):
             return user_augmentation(augment, x, seed)

@@ -26,21 +26,26 @@ def mirror(x, random):
     return np.where(random.rand(len(x), 1, 1, 1) < 0.5, x, x[:, :, ::-1])
 
 
-def test_both_crops_and_flips_agree():
-    moves = np.array([[0, 8, 1], [4, 4, 0], [7, 1, 0], [3, 5, 1]])
-    uniform = (moves + 0.5) / [9, 9, 2]
-    found = compiled_crop_and_flip(*map(keras.ops.array, (IMAGES, uniform.astype("float32"))))
-    np.testing.assert_array_equal(numpy(found), crop_and_flip(IMAGES, moves))
+@pytest.mark.parametrize("shift", [4, 1])
+def test_both_crops_and_flips_agree(shift):
+    places = 2 * shift + 1
+    moves = np.array([[0, 8, 1], [4, 4, 0], [7, 1, 0], [3, 5, 1]]) % places
+    uniform = ((moves + 0.5) / [places, places, 2]).astype("float32")
+    found = compiled_crop_and_flip(keras.ops.array(IMAGES), keras.ops.array(uniform), shift)
+    np.testing.assert_array_equal(numpy(found), crop_and_flip(IMAGES, moves, shift))
 
 
-@pytest.mark.parametrize("kind", [kp.methods.Replay, kp.methods.AGEM, kp.methods.ICaRL])
-def test_plain_bytes_are_kept_and_each_draw_is_cropped_anew(kind):
-    _, kept, x, y = memory_after(True, kind)
+@pytest.mark.parametrize(
+    ("kind", "augment", "shift"),
+    [(kp.methods.Replay, 2, 2), (kp.methods.AGEM, True, 4), (kp.methods.ICaRL, True, 4)],
+)
+def test_plain_bytes_are_kept_and_each_draw_is_cropped_anew(kind, augment, shift):
+    _, kept, x, y = memory_after(augment, kind)
     assert kept.dtype == "uint8"
     np.testing.assert_array_equal(kept, IMAGES)
-    moves = np.array(list(np.ndindex(9, 9, 2)))
+    moves = np.array(list(np.ndindex(2 * shift + 1, 2 * shift + 1, 2)))
     for image, label in zip(x, y, strict=True):
-        possible = crop_and_flip(IMAGES[[label] * len(moves)], moves) / 255
+        possible = crop_and_flip(IMAGES[[label] * len(moves)], moves, shift) / 255
         assert np.abs(possible - image).max(axis=(1, 2, 3)).min() < 1e-6
     assert len(np.unique(x, axis=0)) > 20
 

@@ -77,19 +77,20 @@ def test_a_permutation_moves_whole_pixels_alike_in_every_split():
     assert not np.array_equal(first.arrays()[0], second.arrays()[0])
 
 
-def test_augmentation_is_a_shift_and_a_flip_of_training_batches_only():
-    data = images()
-    task = kp.streams.class_incremental(data, classes_per_task=6, batch_size=60, augment=True)[0]
-    padded = np.pad(data.train.arrays()[0], ((0, 0), (4, 4), (4, 4), (0, 0)))
+@pytest.mark.parametrize(("augment", "shift"), [(True, 4), (1, 1), (2, 2)])
+def test_augmentation_is_a_shift_and_a_flip_of_training_batches_only(augment, shift):
+    data, places = images(), 2 * shift + 1
+    task = kp.streams.class_incremental(data, classes_per_task=6, batch_size=60, augment=augment)[0]
+    padded = np.pad(data.train.arrays()[0], ((0, 0), (shift, shift), (shift, shift), (0, 0)))
     possible = {
         padded[i, top : top + 10, left : left + 9][:, ::side].tobytes(): (i % 6, top, left, side)
-        for i, top, left in np.ndindex(30, 9, 9)
+        for i, top, left in np.ndindex(30, places, places)
         for side in (1, -1)
     }
     x, y = sequence(task)
     found = np.array([possible[image.tobytes()] for image in x])
     np.testing.assert_array_equal(found[:, 0], y)
-    assert (set(found[:, 1]), set(found[:, 3])) == (set(range(9)), {1, -1})
+    assert (set(found[:, 1]), set(found[:, 3])) == (set(range(places)), {1, -1})
     np.testing.assert_array_equal(task.arrays()[0], data.train.arrays()[0])
 
 
