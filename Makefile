@@ -2,8 +2,8 @@ PYTHON ?= python3
 BIN := .venv/bin
 PYTEST_FLAGS ?= -n 2 --dist worksteal -q
 PYTEST = $(BIN)/python -m pytest $(PYTEST_FLAGS)
-ON_BOTH_BACKENDS := tests/layers tests/regularizers tests/methods tests/training tests/units \
-	tests/diagnostics tests/own_model tests/own_loop tests/online \
+ON_BOTH_BACKENDS := tests/layers tests/optimizers tests/regularizers tests/methods tests/training \
+	tests/units tests/diagnostics tests/own_model tests/own_loop tests/online \
 	tests/incremental/test_classifier.py tests/zoo/test_deep_prior.py \
 	tests/test_gpu_readiness.py
 INSTALLED := .venv/.installed

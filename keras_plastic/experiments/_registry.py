@@ -13,7 +13,7 @@ from typing import Any
 
 import keras
 
-from keras_plastic import incremental, layers, methods, regularizers, streams, zoo
+from keras_plastic import incremental, layers, methods, optimizers, regularizers, streams, zoo
 from keras_plastic._base import checks
 from keras_plastic._keras.optimizers import optimizer_classes
 
@@ -74,7 +74,7 @@ def _built_in(kind: str) -> dict[str, Callable[..., Any]]:
         }
         return networks | {"incremental_classifier": _classifier_keys}
     if kind == "optimizer":
-        return dict(optimizer_classes())
+        return optimizer_classes() | _exports(optimizers)
     if kind == "method":
         of_keras = {"l1": keras.regularizers.L1, "l2": keras.regularizers.L2}
         return of_keras | _exports(methods, regularizers)
