@@ -8,6 +8,7 @@ from typing import Any
 import keras
 
 from keras_plastic._base.text import changed_run_error, differences
+from keras_plastic.experiments._as_begun import with_defaults_as_begun
 from keras_plastic.experiments._classifier_run import run_classifier
 from keras_plastic.experiments._config import Config, read_config
 from keras_plastic.experiments._experiment import (
@@ -18,7 +19,6 @@ from keras_plastic.experiments._experiment import (
     result_settings,
 )
 from keras_plastic.experiments._function_run import run_function
-from keras_plastic.experiments._registry import is_built_in, named_parameters, resolve
 from keras_plastic.streams import Stream
 from keras_plastic.training import Result, train
 from keras_plastic.training.internal import RunFolder
@@ -78,19 +78,14 @@ def run_experiment(
         keras.config.set_dtype_policy(config["precision"])
         if is_classifier(config):
             return run_classifier(experiment, stream, folder, verbose=verbose)
-        methods = _methods_as_begun(experiment, [folder, *other_seeds])
-        return _train_network(experiment, stream, methods, folder, verbose=verbose)
+        as_begun = with_defaults_as_begun(experiment, [folder, *other_seeds])
+        return _train_network(as_begun, stream, folder, verbose=verbose)
     finally:
         keras.config.set_dtype_policy(policy)
 
 
 def _train_network(
-    experiment: Experiment,
-    stream: Stream,
-    methods: list[dict[str, Any]],
-    folder: RunFolder,
-    *,
-    verbose: bool,
+    experiment: Experiment, stream: Stream, folder: RunFolder, *, verbose: bool
 ) -> Result:
     config = experiment.config
     options = {key: config[key] for key in (*MEASURING_KEYS, *EXECUTION_KEYS) if key in config}
@@ -98,34 +93,10 @@ def _train_network(
         lambda: experiment.model(stream, config["seed"]),
         stream,
         optimizer=experiment.build("optimizer", config["optimizer"]),
-        methods=[experiment.build("method", table) for table in methods],
+        methods=[experiment.build("method", table) for table in config["methods"]],
         loss=experiment.loss(),
         run_dir=folder,
         seed=config["seed"],
         verbose=verbose,
         **options,
     )
-
-
-def _methods_as_begun(experiment: Experiment, folders: list[RunFolder]) -> list[dict[str, Any]]:
-    """Returns the tables of `methods`, with the defaults of the first of `folders` to have begun.
-
-    So a run or a sweep stays one experiment, even if a default changes before it ends.
-    """
-    tables: list[dict[str, Any]] = experiment.config["methods"]
-    for folder in folders:
-        begun = folder.config() if folder.has_work() else None
-        if tables and begun and (begun["experiment"] or {}).get("methods") == tables:
-            pairs = zip(tables, begun["settings"]["methods"], strict=True)
-            return [_stored_arguments(experiment, table, stored) | table for table, stored in pairs]
-    return tables
-
-
-def _stored_arguments(
-    experiment: Experiment, table: dict[str, Any], stored: dict[str, Any]
-) -> dict[str, Any]:
-    """Returns the constructor's arguments among what config.json says of a method."""
-    if not is_built_in(table["name"]):  # the user's own, whose arguments may be any objects
-        return {}
-    parameters = named_parameters(resolve("method", table["name"], experiment.root))
-    return {key: value for key, value in stored.items() if key in parameters}

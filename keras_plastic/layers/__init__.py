@@ -1,6 +1,7 @@
 """Layers that keep a network trainable."""
 
 from keras_plastic.layers._alpha_linear import AlphaLinear
+from keras_plastic.layers._balanced_fourier import BalancedFourier
 from keras_plastic.layers._crelu import CReLU
 from keras_plastic.layers._deep_fourier import DeepFourier
 from keras_plastic.layers._linearized_layer_normalization import LinearizedLayerNormalization
@@ -10,6 +11,7 @@ from keras_plastic.layers._stable_fourier import StableFourier
 
 __all__ = [
     "AlphaLinear",
+    "BalancedFourier",
     "CReLU",
     "DeepFourier",
     "LinearizedLayerNormalization",

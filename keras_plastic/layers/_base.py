@@ -3,8 +3,9 @@
 from typing import Any
 
 import keras
+from keras import ops
 
-from keras_plastic._base.types import Shape
+from keras_plastic._base.types import Shape, Tensor
 
 
 class UnitActivation(keras.Layer):
@@ -23,6 +24,20 @@ class UnitActivation(keras.Layer):
         """Return the shape of the outputs for inputs of `input_shape`."""
         *leading, units = input_shape
         return (*leading, None if units is None else units * self._outputs_per_unit)
+
+
+class FourierActivation(UnitActivation):
+    """An activation that puts out a sine and a cosine for each unit."""
+
+    _outputs_per_unit = 2
+
+    def _sin_and_cos(self, u: Tensor) -> tuple[Tensor, Tensor]:
+        """Return both. While the engine traces a step, a backend may put a faster one here."""
+        return ops.sin(u), ops.cos(u)
+
+    def _joined(self, parts: list[Tensor]) -> Tensor:
+        """Concatenate the parts. Casting them first halves what is copied in half precision."""
+        return ops.concatenate([ops.cast(part, self.compute_dtype) for part in parts], axis=-1)
 
 
 def outputs_per_unit(activation: object) -> int:

@@ -1,13 +1,12 @@
 import keras
-from keras import ops
 
 from keras_plastic._base.types import Tensor
 from keras_plastic._keras.models import at_least_float32
-from keras_plastic.layers._base import UnitActivation
+from keras_plastic.layers._base import FourierActivation
 
 
 @keras.saving.register_keras_serializable(package="keras_plastic")
-class DeepFourier(UnitActivation):
+class DeepFourier(FourierActivation):
     """The activation of deep Fourier features, `[sin z, cos z]`. The last axis doubles.
 
     Wherever one of the two is flat the other is nearly linear, so no unit saturates. Give the
@@ -23,9 +22,6 @@ class DeepFourier(UnitActivation):
     Reference: Lewandowski, Schuurmans and Machado, "Plastic Learning with Deep Fourier Features".
     """
 
-    _outputs_per_unit = 2
-
     def call(self, inputs: Tensor) -> Tensor:
         """Return the sines and the cosines of `inputs`."""
-        z = at_least_float32(inputs)
-        return ops.cast(ops.concatenate([ops.sin(z), ops.cos(z)], axis=-1), self.compute_dtype)
+        return self._joined(list(self._sin_and_cos(at_least_float32(inputs))))

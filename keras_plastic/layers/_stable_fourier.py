@@ -9,7 +9,7 @@ from keras import ops
 from keras_plastic._base import checks
 from keras_plastic._base.types import Shape, Tensor
 from keras_plastic._keras.models import at_least_float32
-from keras_plastic.layers._base import UnitActivation
+from keras_plastic.layers._base import FourierActivation
 
 _EPSILON = 1e-5
 _LEAST_SQUARE = 0.01  # the pull ends at this mean square, well clear of the epsilon
@@ -20,7 +20,7 @@ _LOWEST_AXIS = -9  # `build` checks the axes against the input's rank
 
 
 @keras.saving.register_keras_serializable(package="keras_plastic")
-class StableFourier(UnitActivation):
+class StableFourier(FourierActivation):
     """Fourier features whose frequency cannot drift. The last axis doubles.
 
     `[sin u, cos u - exp(-ω² / 2)]` with `u = ω z / rms(z)`. The constant is the cosine's mean for
@@ -46,8 +46,6 @@ class StableFourier(UnitActivation):
     >>> np.allclose(layer(np.array([[3.0, -4.0]])), layer(np.array([[300.0, -400.0]])), atol=1e-5)
     True
     """
-
-    _outputs_per_unit = 2
 
     def __init__(
         self,
@@ -111,12 +109,7 @@ class StableFourier(UnitActivation):
         frequency = self._frequency(len(z.shape))
         u = z * (frequency * ops.rsqrt(mean(ops.square(z)) + _EPSILON))
         sin, cos = self._sin_and_cos(u)
-        parts = [sin, cos - math.exp(-(frequency**2) / 2)]
-        return ops.cast(ops.concatenate(parts, axis=-1), self.compute_dtype)
-
-    def _sin_and_cos(self, u: Tensor) -> tuple[Tensor, Tensor]:
-        """Return both. While the engine traces a step, a backend may put a faster one here."""
-        return ops.sin(u), ops.cos(u)
+        return self._joined([sin, cos - math.exp(-(frequency**2) / 2)])
 
     def get_config(self) -> dict[str, Any]:
         """Return the settings, for `from_config`."""

@@ -1,6 +1,6 @@
 """What `layers` offers to the other packages. It is not for users, and may change."""
 
-from keras_plastic.layers._base import UnitActivation, outputs_per_unit
+from keras_plastic.layers._base import FourierActivation, UnitActivation, outputs_per_unit
 from keras_plastic.layers._intake import (
     Intake,
     intake_of,
@@ -14,6 +14,7 @@ from keras_plastic.layers._tokens import ClassAndPositions
 
 __all__ = [
     "ClassAndPositions",
+    "FourierActivation",
     "Intake",
     "PooledFilters",
     "UnitActivation",

@@ -6,7 +6,7 @@ from keras import ops
 
 from keras_plastic._base import checks
 from keras_plastic._base.types import Tensor
-from keras_plastic.layers import DeepFourier, StableFourier
+from keras_plastic.layers.internal import FourierActivation
 from keras_plastic.methods._context import Setup, Step
 from keras_plastic.methods._method import Method
 from keras_plastic.methods._reset import Reset, resettable_units
@@ -95,7 +95,7 @@ class _LayerActivity:
     """
 
     def __init__(self, method: ReDo, units: Units, setup: Setup) -> None:
-        is_fourier = isinstance(units.activation, DeepFourier | StableFourier)
+        is_fourier = isinstance(units.activation, FourierActivation)
         self._centred = is_fourier if method.centred is None else method.centred
         self._count = units.count
         self._output = setup.watch(units.activation)

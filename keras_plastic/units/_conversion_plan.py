@@ -9,7 +9,7 @@ import numpy as np
 
 from keras_plastic._keras.graph import LayerCall, Value, is_hidden
 from keras_plastic._keras.internals import all_layers, learnable_weights
-from keras_plastic.layers import StableFourier
+from keras_plastic.layers import BalancedFourier, StableFourier
 from keras_plastic.layers.internal import named_activation, outputs_per_unit
 from keras_plastic.units import _kinds
 from keras_plastic.units._rebuild import Edit
@@ -168,7 +168,8 @@ class ConversionPlan:
         except UnhandledError:
             pass  # there is no kernel to constrain
         else:
-            self._update_constraint(source, was_stable=isinstance(call.layer, StableFourier))
+            was_stable = isinstance(call.layer, StableFourier | BalancedFourier)
+            self._update_constraint(source, was_stable=was_stable)
         if _kinds.is_fused(call.layer):
             after = self._added_activation(call)
             self._edit(call.layer, config={"activation": "linear"}, after=after)

@@ -1,5 +1,6 @@
 """The layers from which every model of the zoo is put together."""
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import TypeAlias
 
@@ -11,9 +12,10 @@ from keras_plastic._base.types import Tensor
 from keras_plastic._keras.compiling import ZooModel, compile_on_logits
 from keras_plastic._keras.devices import onednn_miscomputes
 from keras_plastic._keras.parameters import parameters
-from keras_plastic.layers import LinearizedLayerNormalization, StableFourier
+from keras_plastic.layers import BalancedFourier, LinearizedLayerNormalization, StableFourier
 from keras_plastic.layers.internal import activation_names, named_activation, outputs_per_unit
 from keras_plastic.regularizers import attach
+from keras_plastic.zoo._whitening import whitened
 
 Activation: TypeAlias = str | keras.Layer
 Regularizers: TypeAlias = keras.Regularizer | Sequence[keras.Regularizer] | None
@@ -21,9 +23,9 @@ Regularizers: TypeAlias = keras.Regularizer | Sequence[keras.Regularizer] | None
 _COSINE_SCALE = 10.0
 _NORMALIZATIONS: dict[str, Callable[..., keras.Layer]] = {
     # Keras's default momentum, 0.99, lags behind a task that lasts a few hundred steps.
-    "batch": lambda name: keras.layers.BatchNormalization(momentum=0.9, epsilon=1e-5, name=name),
-    "layer": lambda name: keras.layers.LayerNormalization(epsilon=1e-5, name=name),
-    "linearized_layer": lambda name: LinearizedLayerNormalization(epsilon=1e-5, name=name),
+    "batch": functools.partial(keras.layers.BatchNormalization, momentum=0.9, epsilon=1e-5),
+    "layer": functools.partial(keras.layers.LayerNormalization, epsilon=1e-5),
+    "linearized_layer": functools.partial(LinearizedLayerNormalization, epsilon=1e-5),
 }
 
 
@@ -73,7 +75,11 @@ class Parts:
         return self._new_activation(f"{name}_activation", first=first)(x)
 
     def normalize(self, x: Tensor, name: str) -> Tensor:
-        return x if self._normalization is None else self._normalization(f"{name}_norm")(x)
+        if self._normalization is None:
+            return x
+        # For these, a learned scale would be a frequency that can grow.
+        is_balanced = isinstance(self._new_activation("probe"), BalancedFourier)
+        return self._normalization(name=f"{name}_norm", scale=not is_balanced)(x)
 
     def seed_for(self, name: str, purpose: str = "weights") -> int | None:
         """Returns a layer's seed. It goes by name, so variants share weights whose shapes agree."""
@@ -84,7 +90,7 @@ class Parts:
 
     def _kernel_constraint(self, rank: int) -> keras.constraints.Constraint | None:
         """Returns the cap that stable Fourier features put on every hidden kernel, or None."""
-        if isinstance(self._new_activation("probe"), StableFourier):
+        if isinstance(self._new_activation("probe"), StableFourier | BalancedFourier):
             return StableFourier.constraint(rank)
         return None
 
@@ -136,12 +142,25 @@ class Parts:
     ) -> Tensor:
         return self.normalize(self.conv(x, filters, size=size, stride=stride, name=name), name)
 
+    def first_conv(
+        self, x: Tensor, filters: int, *, stride: int, downsampling: str, name: str
+    ) -> Tensor:
+        """Applies the normalized 3×3 convolution that starts a block, and may shrink its maps."""
+        checks.choice("downsampling", downsampling, ["stride", "pool"])
+        if downsampling == "stride" or stride == 1:
+            return self.normalized_conv(x, filters, size=3, stride=stride, name=name)
+        z = self.conv(x, filters, size=3, name=name)
+        return self.normalize(_max_pool(z, size=stride, stride=stride, name=f"{name}_pool"), name)
+
     def stem(self, x: Tensor, width: int, stem: str) -> Tensor:
-        """Applies the first convolution, up to its pre-activation."""
-        checks.choice("stem", stem, ["small", "imagenet"])
+        """Applies the first convolution that trains, up to its pre-activation."""
+        checks.choice("stem", stem, ["small", "imagenet", "prior"])
         filters = self.units(width, first=True)
         if stem == "imagenet":
             return self.conv(x, filters, size=7, stride=2, name="stem")
+        if stem == "prior":
+            z = self.conv(whitened(x), filters, size=3, name="stem")
+            return _max_pool(z, size=2, stride=2, name="stem_pool")
         return self.conv(x, filters, size=3, name="stem")
 
     def stem_pool(self, x: Tensor) -> Tensor:
@@ -181,6 +200,13 @@ class Parts:
         if is_cosine:  # Keras applies a constraint only after an update
             dense.kernel.assign(dense.kernel_constraint(dense.kernel))
         return model if regularizer is None else attach(model, regularizer)
+
+
+def for_convolutions(activation: Activation, normalization: str | None) -> Activation:
+    """Returns the activation for a ResNet, in which batch norm can hold a frequency still."""
+    if activation == "stable_fourier" and normalization == "batch":
+        return BalancedFourier()
+    return activation
 
 
 def _max_pool(x: Tensor, *, size: int, stride: int, name: str) -> Tensor:

@@ -4,7 +4,7 @@ import keras
 
 from keras_plastic._base import checks
 from keras_plastic._base.types import Tensor
-from keras_plastic.zoo._parts import Activation, Parts, Regularizers, image_input
+from keras_plastic.zoo._parts import Activation, Parts, Regularizers, for_convolutions, image_input
 
 
 def resnet18(
@@ -15,6 +15,7 @@ def resnet18(
     activation: Activation = "relu",
     normalization: str | None = "batch",
     stem: str = "small",
+    downsampling: str = "stride",
     shortcut: str = "identity",
     head: str = "linear",
     regularizer: Regularizers = None,
@@ -27,12 +28,16 @@ def resnet18(
         width: Channels of the first stage; each later stage doubles them. A concatenating
             activation gets half as many filters, and so about half the parameters.
         stem: "small" is one 3×3 convolution. "imagenet" is a 7×7 one and max pooling, each with
-            stride 2.
+            stride 2. "prior" is a frozen layer that whitens the 2×2 patches of pixels in [0, 1],
+            then a 3×3 convolution and 2×2 max pooling. It learns small photos much sooner.
+        downsampling: How a stage halves its maps. "stride" is the usual strided convolution.
+            "pool" is a plain one and max pooling, which costs more and learns more in each epoch.
         shortcut: How a block with a concatenating activation φ joins its input x, which has twice
             the channels of its residual r. "identity": `x + φ(r)`. "preactivation": `φ(z + r)`,
             where `x = φ(z)`. "projection": `φ(conv1×1(x) + r)`. Every other activation has the
             usual `φ(x + r)`. Where the size changes, a 1×1 convolution of x stands in for x or z.
-        num_classes, activation, normalization, head, regularizer, seed: As in `mlp`.
+        activation: As in `mlp`. With batch norm, "stable_fourier" is `BalancedFourier`.
+        num_classes, normalization, head, regularizer, seed: As in `mlp`.
 
     Example:
 
@@ -43,7 +48,7 @@ def resnet18(
     """
     width = checks.integer("width", width)
     checks.choice("shortcut", shortcut, ["identity", "preactivation", "projection"])
-    parts = Parts(activation, normalization, seed)
+    parts = Parts(for_convolutions(activation, normalization), normalization, seed)
     inputs = image_input(input_shape)
     # Throughout, x is an activation's output and z its input.
     z = parts.normalize(parts.stem(inputs, width, stem), "stem")
@@ -58,7 +63,14 @@ def resnet18(
             stride = 2 if stage > 0 and index == 0 else 1
             name = f"stage{stage + 1}_block{index + 1}"
             x, z = _block(
-                parts, x, z, width=width * 2**stage, stride=stride, shortcut=shortcut, name=name
+                parts,
+                x,
+                z,
+                width=width * 2**stage,
+                stride=stride,
+                downsampling=downsampling,
+                shortcut=shortcut,
+                name=name,
             )
     return parts.classifier(
         inputs, x, num_classes=num_classes, head=head, regularizer=regularizer, name="resnet18"
@@ -66,11 +78,21 @@ def resnet18(
 
 
 def _block(
-    parts: Parts, x: Tensor, z: Tensor | None, *, width: int, stride: int, shortcut: str, name: str
+    parts: Parts,
+    x: Tensor,
+    z: Tensor | None,
+    *,
+    width: int,
+    stride: int,
+    downsampling: str,
+    shortcut: str,
+    name: str,
 ) -> tuple[Tensor, Tensor | None]:
     """Applies a basic block to `x = φ(z)`. Returns its output, and its pre-activation or None."""
     units = parts.units(width)
-    residual = parts.normalized_conv(x, units, size=3, stride=stride, name=f"{name}_conv1")
+    residual = parts.first_conv(
+        x, units, stride=stride, downsampling=downsampling, name=f"{name}_conv1"
+    )
     residual = parts.activate(residual, f"{name}_conv1")
     residual = parts.normalized_conv(residual, units, size=3, name=f"{name}_conv2")
     if shortcut == "identity":

@@ -4,7 +4,7 @@ import keras
 
 from keras_plastic._base import checks
 from keras_plastic._base.types import Tensor
-from keras_plastic.zoo._parts import Activation, Parts, Regularizers, image_input
+from keras_plastic.zoo._parts import Activation, Parts, Regularizers, for_convolutions, image_input
 
 
 def wide_resnet(
@@ -17,6 +17,7 @@ def wide_resnet(
     activation: Activation = "relu",
     normalization: str | None = "batch",
     stem: str = "small",
+    downsampling: str = "stride",
     dropout: float = 0.0,
     head: str = "linear",
     regularizer: Regularizers = None,
@@ -32,8 +33,8 @@ def wide_resnet(
         width_factor: The stages have 1, 2 and 4 times `width * width_factor` channels.
         width: Channels of the stem.
         dropout: The rate between a block's two convolutions.
-        input_shape, stem: As in `resnet18`.
-        num_classes, activation, normalization, head, regularizer, seed: As in `mlp`.
+        input_shape, stem, downsampling, activation: As in `resnet18`.
+        num_classes, normalization, head, regularizer, seed: As in `mlp`.
 
     Example:
 
@@ -48,7 +49,7 @@ def wide_resnet(
     width = checks.integer("width", width)
     width_factor = checks.integer("width_factor", width_factor)
     dropout = checks.number("dropout", dropout, maximum=0.99)
-    parts = Parts(activation, normalization, seed)
+    parts = Parts(for_convolutions(activation, normalization), normalization, seed)
     inputs = image_input(input_shape)
     z = parts.stem(inputs, width, stem)
     if stem == "imagenet":
@@ -60,7 +61,14 @@ def wide_resnet(
             name = f"stage{stage + 1}_block{index + 1}"
             first = stage == 0 and index == 0
             z = _block(
-                parts, z, units=units, stride=stride, dropout=dropout, name=name, first=first
+                parts,
+                z,
+                units=units,
+                stride=stride,
+                downsampling=downsampling,
+                dropout=dropout,
+                name=name,
+                first=first,
             )
     x = parts.activate(parts.normalize(z, "final"), "final")
     return parts.classifier(
@@ -69,11 +77,21 @@ def wide_resnet(
 
 
 def _block(
-    parts: Parts, z: Tensor, *, units: int, stride: int, dropout: float, name: str, first: bool
+    parts: Parts,
+    z: Tensor,
+    *,
+    units: int,
+    stride: int,
+    downsampling: str,
+    dropout: float,
+    name: str,
+    first: bool,
 ) -> Tensor:
     """Applies a block to the pre-activation `z`, and returns the next pre-activation."""
     x = parts.activate(parts.normalize(z, name), name, first=first)
-    residual = parts.normalized_conv(x, units, size=3, stride=stride, name=f"{name}_conv1")
+    residual = parts.first_conv(
+        x, units, stride=stride, downsampling=downsampling, name=f"{name}_conv1"
+    )
     residual = parts.dropout(parts.activate(residual, f"{name}_conv1"), dropout, name)
     residual = parts.conv(residual, units, size=3, name=f"{name}_conv2")
     if stride > 1 or z.shape[-1] != units:

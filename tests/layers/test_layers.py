@@ -25,7 +25,21 @@ def stable(z, axes=None):
     return joined(np.sin(u), np.cos(u) - np.exp(-(frequency**2) / 2))
 
 
+def balanced(z, frequency=0.5):
+    """Standardizes each part by its moments under a standard normal, found by quadrature."""
+    points, weights = np.polynomial.hermite_e.hermegauss(40)
+    parts = []
+    for wave in (np.sin, np.cos):
+        values = wave(frequency * points)
+        mean = np.average(values, weights=weights)
+        deviation = np.sqrt(np.average((values - mean) ** 2, weights=weights))
+        parts.append(0.6 * (wave(frequency * z) - mean) / deviation)
+    return joined(*parts)
+
+
 LAYERS = {
+    "balanced": (kp.layers.BalancedFourier, balanced),
+    "balanced_higher": (lambda: kp.layers.BalancedFourier(1.5), lambda z: balanced(z, 1.5)),
     "stable": (kp.layers.StableFourier, stable),
     "stable_by_unit": (lambda: kp.layers.StableFourier(axis=-1), lambda z: stable(z, -1)),
     "fourier": (kp.layers.DeepFourier, lambda z: joined(np.sin(z), np.cos(z))),

@@ -226,6 +226,28 @@ def test_a_seed_that_joins_a_sweep_gets_the_defaults_of_the_others(expected):
     assert new[-1]["zero_moments"]
 
 
+@pytest.mark.slow
+def test_a_resnet_sweep_keeps_the_stable_fourier_layer_that_it_began_with(tmp_path, monkeypatch):
+    def model_of(folder, seed):
+        model = {"name": "wide_resnet", "depth": 10, "width": 2, "activation": "stable_fourier"}
+        stream = {"name": "stationary", "steps_per_task": 1, "batch_size": 4}
+        config = {"model": model, "stream": stream, "seed": seed, "plan": "eager"}
+        config["data"] = {"subset": 8}
+        run = tmp_path / folder / f"seed-{seed}"
+        run.mkdir(parents=True, exist_ok=True)
+        assert Job(Experiment.checked(*read_config(config, None)).config, ".", str(run), [])() == 0
+        return keras.saving.load_model(run / "model.keras")
+
+    with monkeypatch.context() as earlier:  # as 0.2.0 read the name
+        earlier.setattr("keras_plastic.zoo._wide_resnet.for_convolutions", lambda name, _: name)
+        model_of("begun", 0)
+    kinds = [
+        type(model_of(folder, seed).get_layer("final_activation")).__name__
+        for folder, seed in [("begun", 0), ("begun", 1), ("new", 1)]
+    ]
+    assert kinds == ["StableFourier", "StableFourier", "BalancedFourier"]
+
+
 def test_an_argument_that_is_gone_is_dropped_from_a_stored_configuration():
     def tables():
         return [{"name": "redo", "period": 4, "every_kind": False}, {"name": "mine.py:Mine"}]

@@ -169,6 +169,25 @@ def test_training_matches_the_eager_plan_which_takes_none():
     assert fast.tasks[-1]["test_loss"] == pytest.approx(plain.tasks[-1]["test_loss"], rel=1e-4)
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("make", [kp.layers.BalancedFourier, kp.layers.StableFourier])
+def test_fourier_layers_on_images_match_the_eager_plan(make):
+    stream = kp.streams.stationary(blobs(shape=(6, 6, 2)), steps_per_task=3, batch_size=4)
+
+    def train(plan):
+        keras.utils.set_random_seed(0)
+        layers = [keras.layers.Conv2D(4, 3), keras.layers.BatchNormalization(scale=False), make()]
+        head = [keras.layers.Flatten(), keras.layers.Dense(3)]
+        model = keras.Sequential([keras.Input((6, 6, 2)), *layers, *head])
+        return kp.train(
+            model, stream, optimizer=keras.optimizers.SGD(0.1), plan=plan, verbose=False
+        )
+
+    fast, plain = train("auto"), train("eager")
+    assert_weights_close(fast.model, plain.model, 1e-4)
+    assert fast.tasks[-1]["test_loss"] == pytest.approx(plain.tasks[-1]["test_loss"], rel=1e-4)
+
+
 def trained(policy, flags, monkeypatch):
     monkeypatch.setattr("keras_plastic._base.hardware.processor", lambda: {"flags": flags})
     keras.config.set_dtype_policy(policy)

@@ -1,7 +1,8 @@
 import keras
 import numpy as np
 import pytest
-from helpers import numpy
+import sklearn.datasets
+from helpers import blobs, numpy
 
 import keras_plastic as kp
 
@@ -35,6 +36,10 @@ def test_every_activation_gives_logits(build, activation):
         (kp.zoo.mlp, {"normalization": "linearized_layer", "activation": kp.layers.AlphaLinear()}),
         (kp.zoo.resnet18, {"normalization": None, "stem": "imagenet", "shortcut": "preactivation"}),
         (kp.zoo.wide_resnet, {"normalization": "layer", "stem": "imagenet", "dropout": 0.1}),
+        (
+            kp.zoo.resnet18,
+            {"stem": "prior", "downsampling": "pool", "activation": "stable_fourier"},
+        ),
         (kp.zoo.vit_tiny, {"seed": 0}),
     ],
 )
@@ -91,6 +96,60 @@ def test_shallow_fourier_has_one_fourier_layer(build):
     assert set(found[1:]) == {"Activation"}
 
 
+@pytest.mark.parametrize("build", [kp.zoo.resnet18, kp.zoo.wide_resnet])
+def test_which_stable_fourier_layer_a_resnet_gets(build):
+    def parts(**options):
+        layers = small(build, **options).layers
+        kinds = {type(layer) for layer in layers if layer.name.endswith("activation")}
+        scales = {layer.scale for layer in layers if layer.name.endswith("norm")}
+        convolutions = [layer for layer in layers if isinstance(layer, keras.layers.Conv2D)]
+        assert {layer.kernel_constraint.max_value for layer in convolutions} == {1.5}
+        return kinds, scales
+
+    balanced, stable = kp.layers.BalancedFourier, kp.layers.StableFourier
+    assert parts(activation="stable_fourier") == ({balanced}, {False})
+    assert parts(activation="stable_fourier", normalization="layer") == ({stable}, {True})
+    assert parts(activation=stable()) == ({stable}, {True})
+
+
+@pytest.mark.parametrize("build", [kp.zoo.resnet18, kp.zoo.wide_resnet])
+@pytest.mark.parametrize("side", [8, 11])
+def test_pooling_keeps_the_weights_and_the_sizes_of_the_maps(build, side):
+    strided, pooled = (
+        small(build, input_shape=(side, side, 3), downsampling=way, seed=0)
+        for way in ("stride", "pool")
+    )
+    np.testing.assert_equal(pooled.get_weights(), strided.get_weights())
+    assert pooled.get_layer("stage2_block1_conv1").strides == (1, 1)
+    name = "stage3_block1_conv1_norm"
+    assert pooled.get_layer(name).output.shape == strided.get_layer(name).output.shape
+
+
+def test_the_prior_stem_whitens_photos_and_loses_nothing():
+    photos = np.array(sklearn.datasets.load_sample_images().images)[:, :416].astype("float32")
+    photos = photos.reshape(2, 52, 8, 80, 8, 3).mean((2, 4)) / 255  # as coarse as CIFAR's
+    prior = small(kp.zoo.resnet18, input_shape=(52, 80, 3), stem="prior").get_layer("prior")
+    positive, negative = np.split(numpy(prior(photos)), 2, axis=-1)
+    whitened = (positive - negative).reshape(-1, 12)
+    windows = np.lib.stride_tricks.sliding_window_view(photos, (2, 2), axis=(1, 2))
+    patches = windows.reshape(-1, 12)
+    assert np.linalg.cond(np.cov(whitened.T)) < 100 < 10_000 < np.linalg.cond(np.cov(patches.T))
+    inputs = np.column_stack([whitened, np.ones(len(whitened))])
+    np.testing.assert_allclose(inputs @ np.linalg.lstsq(inputs, patches)[0], patches, atol=1e-5)
+
+
+@pytest.mark.parametrize("channels", [1, 3, 4])
+def test_neither_training_nor_a_reset_changes_the_prior(channels):
+    model = small(kp.zoo.wide_resnet, input_shape=(8, 8, channels), num_classes=3, stem="prior")
+    prior, stem = (model.get_layer(name).get_weights() for name in ("prior", "stem"))
+    stream = kp.streams.random_labels(blobs(shape=(8, 8, channels)), tasks=2, steps_per_task=1)
+    methods = [kp.methods.ShrinkAndPerturb(), kp.methods.WeightCap(), kp.methods.FreshNetwork()]
+    kp.train(model, stream, methods=methods, plan="eager", verbose=False)
+    assert not np.allclose(model.get_layer("stem").get_weights()[0], stem[0])
+    for each in (model, keras.models.clone_model(model)):
+        np.testing.assert_equal(each.get_layer("prior").get_weights(), prior)
+
+
 def test_a_seed_fixes_the_weights_and_layers_differ():
     def kernels(**options):
         return [w for w in kp.zoo.mlp(width=8, **options).get_weights() if w.ndim == 2]
@@ -125,6 +184,7 @@ def test_logits_are_float32_under_mixed_precision():
         (kp.zoo.resnet18, {"input_shape": (28, 28)}, r"input_shape=\(28, 28\)"),
         (kp.zoo.resnet18, {"input_shape": (3, 32, 32)}, r"last, as in \(32, 32, 3\)"),
         (kp.zoo.resnet18, {"stem": "big"}, "stem='big'"),
+        (kp.zoo.wide_resnet, {"downsampling": "max"}, "downsampling='max'"),
         (kp.zoo.resnet18, {"normalization": "batchnorm"}, "Did you mean 'batch'"),
         (kp.zoo.wide_resnet, {"depth": 18}, "depth=18"),
     ],

@@ -11,7 +11,7 @@ import numpy as np
 from keras import ops
 
 from keras_plastic._base.types import Tensor
-from keras_plastic.layers import StableFourier
+from keras_plastic.layers import BalancedFourier, DeepFourier, StableFourier
 
 _PI_PARTS = 3.140625, 1013 / 2**20, math.pi - 3.140625 - 1013 / 2**20
 """Three numbers whose sum is π. The first two have so few bits that their multiples are exact."""
@@ -19,8 +19,13 @@ _TAYLOR = np.array([(-1) ** (n // 2) / math.factorial(n) for n in range(14)], np
 
 
 def suits(layer: Any) -> bool:
-    """Return whether it is a layer whose arguments stay within that bound."""
-    return type(layer) is StableFourier and layer.compute_dtype != "float64"
+    """Return whether it is a layer whose arguments stay within that bound.
+
+    The paper's layer has no bound. But in half precision, a larger argument has lost its phase.
+    """
+    if type(layer) is DeepFourier:
+        return layer.compute_dtype in ("bfloat16", "float16")
+    return type(layer) in (StableFourier, BalancedFourier) and layer.compute_dtype != "float64"
 
 
 def sin_and_cos(u: Tensor) -> tuple[Tensor, Tensor]:

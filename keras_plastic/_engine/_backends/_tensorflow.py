@@ -9,20 +9,9 @@ import numpy as np
 import tensorflow as tf
 
 from keras_plastic._base.types import Tensor
-from keras_plastic._engine._backends import _sinusoids, _tensorflow_shortcuts
+from keras_plastic._engine._backends import _sinusoids, _tensorflow_fourier, _tensorflow_shortcuts
 from keras_plastic._engine._backends._backend import Backend, Batch, Forward, Observed
 from keras_plastic._keras.internals import called_directly
-
-
-def _sin_and_cos(mode: str, u: Tensor) -> Any:
-    """Return the sine and the cosine, with a gradient that does not compute them again."""
-
-    @tf.custom_gradient
-    def both(u: Tensor) -> Any:
-        sin, cos = _sinusoids.sin_and_cos(u) if mode == "xla" else (tf.sin(u), tf.cos(u))
-        return (sin, cos), lambda for_sin, for_cos: for_sin * cos - for_cos * sin
-
-    return both(u)
 
 
 class TensorFlowBackend(Backend):
@@ -77,7 +66,7 @@ class TensorFlowBackend(Backend):
         if mode == "eager" or self.device() != "CPU":
             return {}
         if _sinusoids.suits(part):
-            return {"_sin_and_cos": functools.partial(_sin_and_cos, mode)}
+            return _tensorflow_fourier.shortcuts(part, mode)
         if mode == "xla":
             return {}
         if _tensorflow_shortcuts.suits_batch_norm(part):

@@ -44,7 +44,7 @@ def adam_update(optimizer: Any, gradient: Tensor, variable: Any, learning_rate: 
 def suits_batch_norm(layer: keras.Layer) -> bool:
     return (
         type(layer) is keras.layers.BatchNormalization
-        and (layer.scale and layer.center and layer.axis in (-1, 3))
+        and (layer.center and layer.axis in (-1, 3))
         and not (layer.synchronized or getattr(layer, "renorm", False))
         and layer.dtype_policy.name in ("float32", "mixed_bfloat16")
     )
@@ -62,7 +62,7 @@ def batch_norm(layer: Any, inputs: Tensor, training: Any = None, mask: Any = Non
     fused = functools.partial(
         tf.raw_ops.FusedBatchNormV3,
         x=inputs,
-        scale=layer.gamma,
+        scale=layer.gamma if layer.scale else tf.ones(layer.beta.shape),
         offset=layer.beta,
         epsilon=layer.epsilon,
     )
