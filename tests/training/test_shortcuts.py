@@ -35,15 +35,12 @@ def test_convolution_and_its_gradients(window, strides, padding):
         np.testing.assert_allclose(a, b, rtol=1e-4, atol=1e-3)
 
 
-@pytest.mark.tensorflow
-@pytest.mark.parametrize(("window", "strides", "padding"), WINDOWS)
-@pytest.mark.parametrize("size", [(4, 5), (5, 4)])
-def test_the_gradients_of_a_wide_convolution_on_a_small_map(window, strides, padding, size):
+def assert_that_a_product_gives_the_gradient(layer, size):
+    """The tensors are float32 whatever the layer's policy, so that rounding hides nothing."""
     import tensorflow as tf
 
     from keras_plastic._engine._backends._tensorflow_shortcuts import convolve
 
-    layer = keras.layers.Conv2D(80, window, strides, padding)
     x = tf.constant(np.random.default_rng(0).normal(size=(2, *size, 3)), "float32")
     layer.build(x.shape)
 
@@ -58,6 +55,24 @@ def test_the_gradients_of_a_wide_convolution_on_a_small_map(window, strides, pad
     assert "MatMul" in {op.type for op in ours.get_concrete_function().graph.get_operations()}
     for a, b in zip(ours(), with_gradients(layer.convolution_op), strict=True):
         np.testing.assert_allclose(a, b, rtol=1e-4, atol=1e-5)
+
+
+@pytest.mark.tensorflow
+@pytest.mark.parametrize(("window", "strides", "padding"), WINDOWS)
+@pytest.mark.parametrize("size", [(4, 5), (5, 4)])
+def test_the_gradients_of_a_wide_convolution_on_a_small_map(window, strides, padding, size):
+    layer = keras.layers.Conv2D(80, window, strides, padding, dtype="mixed_bfloat16")
+    assert_that_a_product_gives_the_gradient(layer, size)
+
+
+@pytest.mark.tensorflow
+@pytest.mark.parametrize(
+    ("window", "strides", "size"), [(3, 1, (2, 2)), (3, 1, (1, 1)), (3, 2, (2, 5)), (7, 2, (4, 6))]
+)
+def test_the_gradients_on_a_map_smaller_than_the_kernel(window, strides, size):
+    layer = keras.layers.Conv2D(4, window, strides, "same")
+    assert "convolution_op" in backend_for(kp.zoo.mlp(width=2)).shortcuts(layer, "graph")
+    assert_that_a_product_gives_the_gradient(layer, size)
 
 
 @pytest.mark.tensorflow

@@ -82,19 +82,19 @@ def suits_convolution(layer: Any) -> bool:
     return (
         type(layer) is keras.layers.Conv2D
         and (layer.groups, tuple(layer.dilation_rate)) == (1, (1, 1))
-        and (layer.data_format, layer.compute_dtype) == ("channels_last", "bfloat16")
+        and layer.data_format == "channels_last"
+        and layer.compute_dtype in ("float32", "bfloat16")
         and math.prod(layer.kernel_size) > 1
     )
 
 
 def convolve(layer: Any, x: Tensor, kernel: Tensor) -> Tensor:
-    """Return what `layer.convolution_op` does, with a faster gradient in bfloat16.
+    """Return what `layer.convolution_op` does, with a faster gradient on small maps.
 
-    With many filters on a small map, oneDNN takes up to four times as long for the kernel's
-    gradient as for the forward pass. Here it is one matrix product with the patches.
+    There, the kernel's gradient is one matrix product with the patches.
     """
     shape = layer.compute_output_shape(tuple(x.shape))
-    if None in shape or layer.filters < _FILTERS_PER_PIXEL * math.prod(shape[1:3]):
+    if None in shape or not _has_slow_gradient(layer, x.shape[1:3], shape[1:3]):
         return type(layer).convolution_op(layer, x, kernel)
     layout = {"strides": [1, *layer.strides, 1], "padding": layer.padding.upper()}
 
@@ -111,6 +111,18 @@ def convolve(layer: Any, x: Tensor, kernel: Tensor) -> Tensor:
         return tf.nn.conv2d(x, kernel, **layout), backward
 
     return convolution(x, keras.ops.convert_to_tensor(kernel, x.dtype))
+
+
+def _has_slow_gradient(layer: Any, inputs: tuple[int, int], outputs: tuple[int, int]) -> bool:
+    """Return whether oneDNN is slow at the kernel's gradient, for maps of those sizes.
+
+    On a map that is smaller than the kernel, it takes 100 times as long as the forward pass with
+    AVX2. In bfloat16, with many filters on a small map, it takes up to four times as long.
+    """
+    if any(size < window for size, window in zip(inputs, layer.kernel_size, strict=True)):
+        return True
+    has_many_filters = layer.filters >= _FILTERS_PER_PIXEL * math.prod(outputs)
+    return layer.compute_dtype == "bfloat16" and has_many_filters
 
 
 def _patches(layer: Any, x: Tensor, outputs: tuple[int, int]) -> Tensor:
