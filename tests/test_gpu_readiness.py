@@ -2,6 +2,7 @@
 
 import json
 import os
+import threading
 
 import keras
 import numpy as np
@@ -122,21 +123,56 @@ def test_every_operation_of_the_noise_has_a_gpu_kernel():
     assert [op.type for op in graph.get_operations() if not runs_on_a_gpu(op)] == []
 
 
+def reduced():
+    """Whether a GPU's float32 products would be rounded to 10 bits."""
+    if keras.backend.backend() == "jax":
+        import jax
+
+        return jax.config.jax_default_matmul_precision != "highest"
+    import tensorflow as tf
+
+    return tf.config.experimental.tensor_float_32_execution_enabled()
+
+
 def test_a_methods_check_runs_at_full_precision_and_restores_it():
-    def reduced():
-        if keras.backend.backend() == "jax":
-            import jax
-
-            return jax.config.jax_default_matmul_precision != "highest"
-        import tensorflow as tf
-
-        return tf.config.experimental.tensor_float_32_execution_enabled()
-
     seen = []
     _check_method._Trial(lambda: seen.append(reduced()) or small_mlp(), None).trained([])
     assert seen == [False]
     with pytest.raises(KeyError), full_precision():
         raise KeyError
+    assert reduced()
+
+
+def test_full_precision_outlasts_another_threads_block():
+    entered, may_leave = threading.Event(), threading.Event()
+
+    def other():
+        with full_precision():
+            entered.set()
+            may_leave.wait()
+
+    (thread := threading.Thread(target=other)).start()
+    entered.wait()
+    with full_precision():
+        may_leave.set()
+        thread.join()
+        assert not reduced()
+    assert reduced()
+
+
+def test_on_a_gpu_a_classifiers_encoder_runs_at_full_precision(monkeypatch):
+    class Watching(keras.layers.Dense):
+        def call(self, x):
+            seen.append(reduced())
+            return super().call(x)
+
+    seen = []
+    x, y = blobs().train.arrays()
+    clf = kp.IncrementalClassifier(keras.Sequential([keras.Input((6,)), Watching(4)])).learn(x, y)
+    monkeypatch.setattr("keras_plastic._keras.inference.has_accelerator", lambda: True)
+    seen.clear()
+    clf.forget(x[:5], y[:5])
+    assert set(seen) == {False}
     assert reduced()
 
 

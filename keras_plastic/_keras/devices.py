@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import threading
 from collections.abc import Iterator, Sequence
 from types import SimpleNamespace
 from typing import Any
@@ -28,23 +29,43 @@ def has_accelerator() -> bool:
     return False
 
 
-@contextlib.contextmanager
-def full_precision() -> Iterator[None]:
+class _WithoutTensorFloat32:
+    """Turns TensorFlow's one switch off for as long as any thread is inside."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._inside = 0
+        self._was_enabled = False
+
+    def __enter__(self) -> None:
+        import tensorflow as tf
+
+        with self._lock:
+            if not self._inside:
+                self._was_enabled = tf.config.experimental.tensor_float_32_execution_enabled()
+                tf.config.experimental.enable_tensor_float_32_execution(False)
+            self._inside += 1
+
+    def __exit__(self, *_: object) -> None:
+        import tensorflow as tf
+
+        with self._lock:
+            self._inside -= 1
+            if not self._inside:
+                tf.config.experimental.enable_tensor_float_32_execution(self._was_enabled)
+
+
+_without_tensor_float_32 = _WithoutTensorFloat32()
+
+
+def full_precision() -> contextlib.AbstractContextManager[Any]:
     """Make float32 products keep all their bits in the block, where a GPU would keep only 10."""
     if keras.backend.backend() == "jax":
         import jax
 
-        with jax.default_matmul_precision("highest"):
-            yield
-        return
-    import tensorflow as tf
-
-    was_enabled = tf.config.experimental.tensor_float_32_execution_enabled()
-    tf.config.experimental.enable_tensor_float_32_execution(False)
-    try:
-        yield
-    finally:
-        tf.config.experimental.enable_tensor_float_32_execution(was_enabled)
+        highest: contextlib.AbstractContextManager[Any] = jax.default_matmul_precision("highest")
+        return highest
+    return _without_tensor_float_32
 
 
 @contextlib.contextmanager

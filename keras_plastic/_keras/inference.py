@@ -1,4 +1,8 @@
-"""Running a frozen model from any number of threads, eagerly or as a compiled program."""
+"""Running a frozen model from any number of threads, eagerly or as a compiled program.
+
+On a GPU it runs at full precision. `forget` needs an example's embedding to be what it was in
+another batch, or on another device.
+"""
 
 import contextlib
 import functools
@@ -10,7 +14,7 @@ from typing import Any, TypeAlias
 import keras
 
 from keras_plastic._base.types import Array, Shape
-from keras_plastic._keras.devices import has_accelerator
+from keras_plastic._keras.devices import full_precision, has_accelerator
 from keras_plastic._keras.lean_calls import with_lean_calls
 
 Program: TypeAlias = Callable[[Array], Any]
@@ -41,7 +45,15 @@ def lock_of(model: keras.Model) -> Lock:
 def call_eagerly(model: keras.Model, x: Any) -> Any:
     """Return the model's outputs in inference mode."""
     with lock_of(model):
-        return model(x, training=False)
+        return _repeatable(functools.partial(model, training=False))(x)
+
+
+def _repeatable(program: Program) -> Program:
+    def at_full_precision(batch: Array) -> Any:
+        with full_precision():
+            return program(batch)
+
+    return at_full_precision if has_accelerator() else program
 
 
 def can_compile() -> bool:
@@ -106,7 +118,7 @@ def _compiled_on_jax(model: keras.Model, options: dict[str, Any]) -> Program:
         with lock, keras.StatelessScope(list(zip(variables, values, strict=True))):
             return weak_model(x, training=False)
 
-    return lambda batch: forward([variable.value for variable in variables], batch)
+    return _repeatable(lambda batch: forward([variable.value for variable in variables], batch))
 
 
 def _compiled_on_tensorflow(model: keras.Model, shape: Shape, dtype: str) -> Program:
@@ -118,4 +130,4 @@ def _compiled_on_tensorflow(model: keras.Model, shape: Shape, dtype: str) -> Pro
     )
     with lock_of(model):
         graph = function.get_concrete_function(tf.TensorSpec(shape, dtype))
-    return lambda batch: graph(tf.constant(batch, dtype))
+    return _repeatable(lambda batch: graph(tf.constant(batch, dtype)))

@@ -19,7 +19,7 @@ from keras_plastic._base.text import error_summary
 from keras_plastic._base.types import Array
 from keras_plastic._base.version import __version__
 from keras_plastic._engine import backend_for
-from keras_plastic._keras.devices import full_precision, has_accelerator
+from keras_plastic._keras.devices import has_accelerator
 from keras_plastic.testing import _device_trials
 from keras_plastic.training.internal import choose_plan
 
@@ -104,8 +104,7 @@ def _results() -> dict[str, Array]:
     results = {}
     for name, trial in _device_trials.TRIALS.items():
         try:
-            with full_precision():
-                results[name] = trial()
+            results[name] = trial()
         except Exception as error:  # a device's libraries raise classes of their own
             results[name] = np.array(f"{type(error).__name__}: {error_summary(error)}")
     return results
