@@ -16,7 +16,7 @@ import keras
 
 import keras_plastic as kp
 from keras_plastic._base.text import counted
-from keras_plastic.zoo.internal import NAMED
+from keras_plastic.zoo.internal import NAMED, TRAINED
 
 ZOO = Path(__file__).parent
 NOTICE = "<!-- Written by zoo/write_cards.py. Edit zoo/cards.toml. -->"
@@ -47,22 +47,17 @@ def flops(model: keras.Model) -> int:
     return 2 * total
 
 
-def counts(name: str, card: dict[str, Any], arguments: dict[str, Any]) -> dict[str, str]:
-    """Returns a row of the table of sizes: the line that builds a model, and its counts."""
+def call(name: str, arguments: dict[str, Any]) -> str:
+    """Returns the line that calls a function of the zoo."""
     words = [
         f"{key}={tuple(value) if isinstance(value, list) else json.dumps(value)}"
         for key, value in arguments.items()
     ]
-    if card.get("prior"):
-        model = kp.zoo.deep_prior(name)
-        line = f'kp.zoo.deep_prior("{name}")'
-        weights = model.weights  # which are all frozen
-        cost = kp.zoo.prior_cost(name).flops
-    else:
-        model = getattr(kp.zoo, name)(**arguments)
-        line = f"kp.zoo.{name}({', '.join(words)})"
-        weights = model.trainable_weights
-        cost = flops(model)
+    return f"kp.zoo.{name}({', '.join(words)})"
+
+
+def counts(line: str, model: keras.Model, weights: list[Any], cost: int) -> dict[str, str]:
+    """Returns a row of the table of sizes: the line that builds a model, and its counts."""
     return {
         "Built by": f"`{line}`",
         "Input": "×".join(map(str, model.input_shape[1:])),
@@ -70,6 +65,18 @@ def counts(name: str, card: dict[str, Any], arguments: dict[str, Any]) -> dict[s
         "Parameters": f"{sum(math.prod(weight.shape) for weight in weights):,}",
         "MFLOP": f"{cost / 1e6:,.2f}",
     }
+
+
+def classifier_counts(line: str, model: keras.Model) -> dict[str, str]:
+    return counts(line, model, model.trainable_weights, flops(model))
+
+
+def card_counts(name: str, card: dict[str, Any], arguments: dict[str, Any]) -> dict[str, str]:
+    if not card.get("prior"):
+        return classifier_counts(call(name, arguments), getattr(kp.zoo, name)(**arguments))
+    model = kp.zoo.deep_prior(name)  # whose weights are all frozen
+    cost = kp.zoo.prior_cost(name).flops
+    return counts(f'kp.zoo.deep_prior("{name}")', model, model.weights, cost)
 
 
 def scores(run: dict[str, Any]) -> dict[str, str]:
@@ -120,22 +127,43 @@ method](README.md#how-they-are-measured), on a {machine["device"]}: {threads} of
     return page
 
 
+def trained_page(card: dict[str, Any]) -> list[str]:
+    """Returns the paragraphs of the page that has a card for each trained model."""
+    sizes = [
+        classifier_counts(f'kp.zoo.pretrained("{name}")', kp.zoo.pretrained(name))
+        for name in TRAINED
+    ]
+    page = ["# Trained models", prose(card["about"]), table(sizes)]
+    for name in TRAINED:
+        measured = json.loads((ZOO / "measured" / f"{name}.json").read_bytes())
+        arguments, machine = measured["model"], measured["environment"]
+        line = call(arguments.pop("name"), arguments)
+        result = f"""It has **{measured["test_accuracy"]:.2%}** on the test images, after
+{measured["steps"]:,} steps. Those took {measured["seconds"] / 60:.0f} minutes with
+{counted(machine["threads"], "thread")} of an {machine["cpu"]}, with {machine["backend"]} and Keras
+{machine["keras"]}."""
+        page += [f"## `{name}`", f"`{line}`", prose(f"{result} {card['notes'].get(name, '')}")]
+        page.append(f"```sh\n{measured['command']}\n```")
+    return [*page, "## Limits", prose(card["limits"])]
+
+
 def pages() -> dict[str, str]:
     """Returns the text of each file, by its name."""
-    paragraphs = {}
+    cards = tomllib.loads((ZOO / "cards.toml").read_text(encoding="utf-8"))
+    paragraphs = {"pretrained.md": trained_page(cards.pop("pretrained"))}
     index = []
-    for name, card in tomllib.loads((ZOO / "cards.toml").read_text(encoding="utf-8")).items():
+    for name, card in cards.items():
         builds = [*card.get("listed", []), *card.get("measured", [{}])]
         builds = [{}] if card.get("prior") else builds
-        sizes = [counts(name, card, arguments) for arguments in builds]
+        sizes = [card_counts(name, card, arguments) for arguments in builds]
         paragraphs[f"{name}.md"] = card_page(name, card, sizes)
         link = f"[{card.get('title', name)}]({name}.md)"
         index.append({"Card": link} | sizes[builds.index({})])
     paragraphs["README.md"] = [
         "# The zoo",
         prose(
-            "Each card has a model's variants, what we measured, and what we did not. No trained "
-            "weights are shipped, and nothing was measured on a GPU. "
+            "Each card has a model's variants, what we measured, and what we did not. Nothing "
+            "was measured on a GPU. Five [trained models](pretrained.md) come with the package. "
             "[Classifiers](../docs/models.md#the-zoo) put out logits, and "
             "[priors](../docs/deep-priors.md) features."
         ),

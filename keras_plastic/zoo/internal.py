@@ -18,11 +18,13 @@ from keras_plastic.zoo._named_priors import NAMED
 from keras_plastic.zoo._parts import Parts
 from keras_plastic.zoo._prior_network import PriorNetwork
 from keras_plastic.zoo._prior_string import parse
+from keras_plastic.zoo._trained import TRAINED, learned_weights
 
 __all__ = [
     "LIMITS",
     "NAMED",
     "POOLS",
+    "TRAINED",
     "Cost",
     "ImageShape",
     "LayerSpec",
@@ -35,6 +37,7 @@ __all__ = [
     "is_pretrained",
     "join_branches",
     "layers_of",
+    "learned_weights",
     "parse",
     "text_of",
 ]
