@@ -3,6 +3,7 @@
 KERAS_BACKEND=jax python recipes/diagnose_verdicts.py --preset mlp
 python recipes/diagnose_verdicts.py --preset resnet
 KERAS_BACKEND=jax python recipes/diagnose_verdicts.py --preset transformer --dataset data_full.json
+python recipes/diagnose_verdicts.py --preset resnet --experiment weight_cap   # when the cap helps
 
 Each model gets a history, and is then diagnosed on 4,000 new examples. The truth comes from really
 retraining it on 4,000 others, and comparing its validation accuracy with that of fresh models. With
@@ -62,6 +63,7 @@ HISTORIES: dict[str, dict[str, Any]] = {
         **worn("random labellings", tasks=10, rate=3e-3),
     },
 }
+HEALTHY = {"history": "true labels", "options": {"epochs": 8, "rate": 1e-2}}  # its weights grow
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -81,24 +83,37 @@ PRESETS = {
 }
 
 
-def diagnose_verdicts(settings: Settings, data: Any) -> dict[str, Any]:
-    histories = HISTORIES[settings.family]
+def sweep_of(
+    settings: Settings, data: Any, histories: dict[str, Any], function: dict[str, Any]
+) -> dict[str, Any]:
     for label in settings.histories or []:
         if label not in histories:
             raise ValueError(f"There is no history {label!r}. There are: {'; '.join(histories)}.")
-    function = {
-        "name": f"{FUNCTIONS}:verdict",
-        "family": settings.family,
-        "fresh_seeds": list(range(settings.fresh_models)),
-        "remedies": settings.remedies,
-    }
+    function = {**function, "family": settings.family}
     variants = {label: {"function": histories[label]} for label in settings.histories or histories}
     if settings.family == "transformer":
         return {"function": {**function, "intents": data.file()}, "variants": variants}
     return {"data": data.name, "function": function, "variants": variants}
 
 
-EXPERIMENTS = {"diagnose_verdicts": diagnose_verdicts}
+def diagnose_verdicts(settings: Settings, data: Any) -> dict[str, Any]:
+    function = {
+        "name": f"{FUNCTIONS}:verdict",
+        "fresh_seeds": list(range(settings.fresh_models)),
+        "remedies": settings.remedies,
+    }
+    return sweep_of(settings, data, HISTORIES[settings.family], function)
+
+
+def weight_cap(settings: Settings, data: Any) -> dict[str, Any]:
+    histories = {"healthy": HEALTHY}
+    for label, history in HISTORIES[settings.family].items():
+        if "tasks" in history.get("options", {}):
+            histories[label] = history
+    return sweep_of(settings, data, histories, {"name": f"{FUNCTIONS}:capped"})
+
+
+EXPERIMENTS = {"diagnose_verdicts": diagnose_verdicts, "weight_cap": weight_cap}
 
 if __name__ == "__main__":
     run_recipe(globals())

@@ -86,6 +86,8 @@ OUTCOMES = {
     "models-1": lambda n, _: (
         len(n.model.penalties) == 2 and n.model.compiled and sum(n.model.losses) > 0
     ),
+    "models-2": lambda n, _: n.logits.shape == (4, 10) and np.isfinite(n.logits).all(),
+    "models-3": lambda n, _: learned(n.result),
     "own-loop-0": lambda n, _: (
         np.mean(n.lengths[-11:-1]) > 100  # at random it is 22
         and keras.saving.load_model("network.keras").method_steps == 7250

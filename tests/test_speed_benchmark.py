@@ -13,17 +13,18 @@ BENCHMARK = ROOT / "benchmarks" / "speed"
 @pytest.mark.tensorflow  # it starts its own backends, so once is enough
 def test_all_for_a_gpu_runs_tiny_where_jax_is_the_only_backend(tmp_path):
     (tmp_path / "sitecustomize.py").write_text("import sys; sys.modules['tensorflow'] = None")
-    arguments = BENCHMARK.with_name("on_gpu.py"), "--tiny", "--out", "."
+    arguments = BENCHMARK.with_name("on_gpu.py"), "--tiny", "--out", "out"
     settings = {"PYTHONPATH": str(tmp_path), "KERAS_BACKEND": "jax"}
     printed = finish(start_python(*arguments, cwd=tmp_path, **settings), seconds=900)
     assert "All is well" in printed
-    assert "Stable Fourier" in (tmp_path / "cifar/report/table.md").read_text()
+    out = tmp_path / "out"
+    names = ["cifar.csv", "resnet.json", "results.md", "seeds.json", "trials.json"]
+    assert sorted(path.name for path in out.iterdir()) == names
+    assert (out / "results.md").read_text("utf-8") == printed
+    assert len((out / "cifar.csv").read_text("utf-8").splitlines()) == 1 + 8
     assert "Left out, since tensorflow is not installed" in printed
     assert "| JAX, vectorized |" in printed
-    records = [
-        record for path in tmp_path.glob("*.json") for record in json.loads(path.read_text())
-    ]
-    assert "| JAX, vectorized |" in (tmp_path / "seeds.md").read_text()
+    records = [record for path in out.glob("*.json") for record in json.loads(path.read_text())]
     expected = {"jax", "jax_vectorized", "jax_trial"}
     expected |= {"torch", "torch_trial"} if importlib.util.find_spec("torch") else set()
     assert {record["contender"] for record in records} == expected
@@ -36,7 +37,7 @@ def test_the_command_for_a_gpu_checks_its_data_first(tmp_path):
     arguments = BENCHMARK.with_name("on_gpu.py"), "--dataset", "lost.npz", "--out", "."
     printed = finish(start_python(*arguments, cwd=tmp_path, PYTHONPATH=""), expected=1)
     assert "lost.npz" in printed
-    assert [path.name for path in tmp_path.glob("*.md")] == ["data.md"]
+    assert "## check" not in (tmp_path / "results.md").read_text("utf-8")
 
 
 def test_a_table_of_known_times(monkeypatch):

@@ -43,6 +43,7 @@ def store(run: kp.experiments.RunStatus) -> None:
     stored = kp.zoo.pretrained(run.label)
     x, y = kp.data.load(experiment["data"]["name"]).test.arrays()
     is_right = stored.predict(x, batch_size=250, verbose=0).argmax(axis=1) == y
+    ramp = np.linspace(0, 1, x[0].size, dtype="float32").reshape(x[:1].shape)  # for the tests
     flags = f"--preset medium --seeds 0 --precision {experiment['precision']} --only {run.label}"
     measured = {
         "command": f"python recipes/fast_cifar.py {flags}",
@@ -54,6 +55,7 @@ def store(run: kp.experiments.RunStatus) -> None:
         "steps": run.steps,
         "seconds": round(status["seconds"]),
         "test_accuracy": float(is_right.mean()),
+        "logits_of_a_ramp": [round(float(logit), 4) for logit in stored(ramp)[0]],
     }
     text = json.dumps(measured, indent=1) + "\n"
     (ZOO / "measured" / f"{run.label}.json").write_text(text, encoding="utf-8")

@@ -119,6 +119,7 @@ def _against_relu(heat: list[Measured], _: float) -> Rows:
     for relu, fourier in zip(heat[::2], heat[1::2], strict=False):
         yield {
             "Workload": relu.work.title,
+            "Precision": relu.work.precision,
             "Backend": relu.contender.title,
             "ReLU": _time(relu, relu.work.steps),
             "Stable Fourier": _time(fourier, fourier.work.steps),
@@ -184,7 +185,8 @@ ON_CPU = {
         [
             [(w + kind, backend) for backend in ("tf", "jax") for kind in ("", "_fourier")]
             for w in ("sgd", "adam16", "adam256", "resnet16")
-        ],
+        ]
+        + [[(w, "tf"), (f"{w}_fourier", "tf")] for w in ("resnet16_half", "resnet_half")],
         _against_relu,
         learns_alike=False,
     ),

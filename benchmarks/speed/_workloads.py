@@ -118,7 +118,7 @@ WORKLOADS = {
 }
 for _name in ("resnet", "resnet16"):
     WORKLOADS[f"{_name}_half"] = _like(WORKLOADS[_name], precision="mixed_bfloat16")
-for _name in ("sgd", "adam16", "adam256", "resnet16"):
+for _name in ("sgd", "adam16", "adam256", "resnet16", "resnet16_half", "resnet_half"):
     WORKLOADS[f"{_name}_fourier"] = _like(WORKLOADS[_name], activation="stable_fourier")
 
 

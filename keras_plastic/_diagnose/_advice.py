@@ -5,10 +5,11 @@ from typing import Any
 import keras
 import numpy as np
 
-from keras_plastic._diagnose._remedies import FRESH_START, NOTHING
+from keras_plastic._diagnose._remedies import CUT_BACK, FRESH_START, NOTHING
 from keras_plastic._diagnose._twin_test import Evidence
 from keras_plastic._diagnose._verdict import paired_difference
 from keras_plastic._keras.graph import flat_graph
+from keras_plastic._keras.parameters import batch_statistics
 from keras_plastic.units import unit_map
 
 _DOUBTS = {
@@ -81,12 +82,17 @@ def _general_remedies(model: keras.Model, evidence: Evidence) -> list[str]:
         "forgets, so train on old data too. With `validation_data` and `remedy_seconds`, the test "
         "tries this and other remedies on your data."
     )
-    twin_norm = evidence.twin_diagnostics.get("spectral_norm")
-    if twin_norm:
-        growth = evidence.diagnostics.get("spectral_norm", 0) / twin_norm
-        if growth > _NORM_GROWTH:
-            refresh = f"The kernels' spectral norms are {growth:.1f} times the twin's. {refresh}"
     lines = [refresh]
+    twin_norm = evidence.twin_diagnostics.get("spectral_norm")
+    growth = evidence.diagnostics.get("spectral_norm", 0) / twin_norm if twin_norm else 1.0
+    if growth > _NORM_GROWTH:
+        lines[0] = f"The kernels' spectral norms are {growth:.1f} times the twin's. {refresh}"
+        if batch_statistics(model):
+            lines.append(
+                "Before a batch norm, large kernels learn slowly. To shrink them and keep their "
+                f"directions, which is gentler and helps less: `{CUT_BACK}`. That also keeps them "
+                "from growing again."
+            )
 
     fresh_start = "Train from fresh weights, which did better here."
     dormant = evidence.diagnostics.get("dormant_fraction", 0)

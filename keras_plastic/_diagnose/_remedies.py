@@ -12,11 +12,12 @@ from keras_plastic._diagnose._twin_test import Evidence
 from keras_plastic._diagnose._verdict import paired_difference
 from keras_plastic._fit import refresh
 from keras_plastic._keras.batches import ArrayDataset
-from keras_plastic.methods import FIRE, Method, ReDo, ShrinkAndPerturb
+from keras_plastic.methods import FIRE, Method, ReDo, ShrinkAndPerturb, WeightCap
 
 # The two rows of every ranking, whose losses the test has measured already.
 NOTHING = "nothing"
 FRESH_START = "fresh start"
+CUT_BACK = "model = kp.with_methods(model, [kp.methods.WeightCap(cut_back=True)])"
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -53,6 +54,7 @@ def _candidates(steps: int) -> list[_Remedy]:
             method=ReDo(period=period),
             acts_in_fit=True,
         ),
+        _Remedy(name="cut back", code=CUT_BACK, method=WeightCap(cut_back=True), acts_in_fit=True),
     ]
 
 

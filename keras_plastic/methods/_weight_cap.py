@@ -23,15 +23,18 @@ class WeightCap(Method):
 
     Args:
         norm: The Euclidean norm. Glorot's and He's initializers start at about √2 or less.
+        cut_back: Also cut units that are above the cap back to it, as `MaxNorm` does. That revives
+            a worn model with batch normalization, whose predictions are off until it has trained.
 
     Example:
 
     >>> kp.methods.WeightCap()
-    WeightCap(norm=1.5)
+    WeightCap(norm=1.5, cut_back=False)
     """
 
-    def __init__(self, norm: float = 1.5) -> None:
+    def __init__(self, norm: float = 1.5, *, cut_back: bool = False) -> None:
         self.norm = checks.number("norm", norm, minimum=1e-6)
+        self.cut_back = checks.flag("cut_back", cut_back)
 
     def build(self, setup: Setup) -> None:
         kernels = layer_kernels(setup, self)
@@ -49,7 +52,7 @@ class WeightCap(Method):
 
     def after_step(self, step: Step) -> None:
         for kernel, before in zip(self.kernels, self._squares_before, strict=True):
-            most = ops.maximum(before, self.norm**2)
+            most = self.norm**2 if self.cut_back else ops.maximum(before, self.norm**2)
             factors = ops.sqrt(most / ops.maximum(_squared_norms(kernel), most))
             capped = ops.reshape(kernel.variable, kernel.matrix_shape) * factors
             kernel.variable.assign(ops.reshape(capped, kernel.variable.shape))

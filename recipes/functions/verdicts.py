@@ -71,6 +71,45 @@ def verdict(
     }
 
 
+def capped(
+    run: Run,
+    family: str,
+    history: str,
+    intents: str | None = None,
+    kind: str = "",
+    options: dict[str, Any] | None = None,
+) -> dict[str, Any]:
+    """Gives a model a history and retrains it, with `WeightCap` from the start, later, or never.
+
+    The control is Keras's `MaxNorm`, which cuts back what is above the cap. The arguments are
+    those of `verdict`.
+    """
+    data = small_models.intents(intents) if intents else small_models.images(run.data)
+    seed = run.seed
+
+    def with_history(*methods: kp.methods.Method) -> keras.Model:
+        model = _network(family, kind, seed)
+        x, y = _week(data, HISTORY_WEEK, seed)
+        HISTORIES[history](model, x, y, seed, methods=methods, **(options or {}))
+        return model
+
+    def with_cap(model: keras.Model) -> keras.Model:
+        return kp.with_methods(model, [kp.methods.WeightCap()])
+
+    scores = {"throughout": _retrained(with_cap(with_history(kp.methods.WeightCap())), data, seed)}
+    model = with_history()
+    weights = model.get_weights()
+    scores["val"] = _retrained(model, data, seed)
+    model.set_weights(weights)
+    scores["afterwards"] = _retrained(with_cap(model), data, seed)
+    model.set_weights(weights)
+    for kernel in [weight for weight in model.weights if weight.name == "kernel"][:-1]:
+        kernel.constraint = kp.layers.StableFourier.constraint(kernel.ndim)
+    scores["max_norm"] = _retrained(model, data, seed)
+    scores["fresh"] = _retrained(_network(family, kind, seed), data, seed)
+    return {f"{name}_accuracy": score for name, score in scores.items()}
+
+
 def _week(data: Splits, number: int, seed: int) -> tuple[Array, Array]:
     x, y = data["train"]
     rows = np.random.RandomState(seed).permutation(len(y))[number * WEEK : (number + 1) * WEEK]
@@ -134,23 +173,31 @@ def _frozen_first_layer(model: keras.Model, x: Array, y: Array, seed: int) -> No
 
 
 def _random_labellings(
-    model: keras.Model, x: Array, y: Array, seed: int, tasks: int, rate: float
+    model: keras.Model, x: Array, y: Array, seed: int, tasks: int, rate: float, methods: Any = ()
 ) -> None:
     data = kp.data.from_arrays(x[:256], y[:256] % 10, validation=0)
     stream = kp.streams.random_labels(
         data, tasks=tasks, steps_per_task=200, batch_size=64, seed=seed
     )
-    kp.train(model, stream, optimizer=keras.optimizers.Adam(rate), verbose=False)
+    kp.train(model, stream, optimizer=keras.optimizers.Adam(rate), methods=methods, verbose=False)
+
+
+def _true_labels(
+    model: keras.Model, x: Array, y: Array, seed: int, epochs: int, rate: float, methods: Any = ()
+) -> None:
+    data = kp.data.from_arrays(x, y, validation=0)
+    stream = kp.streams.stationary(data, epochs_per_task=epochs, batch_size=BATCH, seed=seed)
+    kp.train(model, stream, optimizer=keras.optimizers.Adam(rate), methods=methods, verbose=False)
 
 
 def _class_orders(
-    model: keras.Model, x: Array, y: Array, seed: int, tasks: int, rate: float
+    model: keras.Model, x: Array, y: Array, seed: int, tasks: int, rate: float, methods: Any = ()
 ) -> None:
     data = kp.data.from_arrays(x, y, validation=0)
     stream = kp.streams.permuted_labels(
         data, tasks=tasks, steps_per_task=100, batch_size=BATCH, seed=seed
     )
-    kp.train(model, stream, optimizer=keras.optimizers.Adam(rate), verbose=False)
+    kp.train(model, stream, optimizer=keras.optimizers.Adam(rate), methods=methods, verbose=False)
 
 
 HISTORIES: dict[str, Any] = {
@@ -159,5 +206,6 @@ HISTORIES: dict[str, Any] = {
     "spent schedule": _spent_schedule,
     "frozen first layer": _frozen_first_layer,
     "random labellings": _random_labellings,
+    "true labels": _true_labels,
     "class orders": _class_orders,
 }

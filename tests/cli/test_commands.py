@@ -1,4 +1,5 @@
 import json
+import re
 import runpy
 import sys
 
@@ -69,7 +70,9 @@ def test_help_does_not_load_keras(tmp_path):
 def test_the_main_recipe_on_a_tiny_data_set(tmp_path, monkeypatch, capsys):
     """A copy with other numbers in it, as a researcher would make."""
     text = (ROOT / "recipes" / "class_incremental.py").read_text("utf-8")
-    edited = text.replace("steps=160", "steps=30").replace("batch_size=64", "batch_size=16")
+    edited = text.replace("steps=100", "steps=60").replace("batch_size=32", "batch_size=16")
+    two = 'variants=["Stable Fourier", AT_ONCE]'
+    edited = re.sub(r"variants=\[.*?\]", two, edited, count=1, flags=re.DOTALL)
     (tmp_path / "mine.py").write_text(edited, "utf-8")
     monkeypatch.setattr(sys, "argv", ["recipe", "--dataset=d.npz", "--out=out", "--seeds=1"])
     monkeypatch.chdir(tmp_path)
@@ -83,9 +86,9 @@ def test_the_main_recipe_on_a_tiny_data_set(tmp_path, monkeypatch, capsys):
     assert (
         """
 Data:      d.npz(train=36, validation=4, test=40, shape=[4, 4, 1])
-Stream:    class_incremental(classes_per_task=1, steps_per_task=30, batch_size=16)
-Model:     resnet18(width=8), with varied activation
-Optimizer: adam(learning_rate=0.001)
+Stream:    class_incremental(steps_per_task=60, batch_size=16), with varied classes_per_task, tasks
+Model:     resnet18(width=16, stem=imagenet, normalization=none), with varied activation
+Optimizer: adam, with varied learning_rate
 Command:   python mine.py --dataset=d.npz --out=out --seeds=1
 """
         in printed

@@ -136,5 +136,14 @@ def test_a_wheel_has_the_recipes(tmp_path):
 
 def test_a_flag_can_set_a_quick_presets_rate():
     flags = {"optimizer.learning_rate": 3e-4}
-    runs = expand(*read_config(kp.experiments.preset("class_incremental"), flags), flags)
+    runs = expand(*read_config(kp.experiments.preset("label_noise"), flags), flags)
     assert {run.config["optimizer"]["learning_rate"] for run in runs} == {3e-4}
+
+
+def test_the_main_recipe_has_the_recommended_layer_and_its_controls():
+    runs = {run.label: run.config for run in planned("class_incremental", "quick")}
+    assert runs["Stable Fourier"]["model"]["activation"] == "stable_fourier"
+    assert runs["Batch norm"]["model"] == runs["ReLU"]["model"] | {"normalization": "batch"}
+    assert runs["ReLU"]["stream"]["classes_per_task"] == 1
+    at_once = runs["ReLU"]["stream"] | {"classes_per_task": 10, "tasks": 10}
+    assert runs["All classes from the start"]["stream"] == at_once

@@ -87,7 +87,12 @@ def nested_with_penalties():
 
 MODELS = {
     "resnet18": lambda: kp.zoo.resnet18(**IMAGES, width=2, activation="fourier"),
-    "stable": lambda: kp.zoo.wide_resnet(**IMAGES, depth=10, width=2, activation="stable_fourier"),
+    "stable": lambda: kp.zoo.wide_resnet(
+        **IMAGES, depth=10, width=2, activation=kp.layers.StableFourier()
+    ),
+    "balanced": lambda: kp.zoo.wide_resnet(
+        **IMAGES, depth=10, width=2, activation="stable_fourier", stem="prior"
+    ),
     "wide_resnet": lambda: kp.zoo.wide_resnet(
         **IMAGES, depth=10, width_factor=1, activation="crelu"
     ),

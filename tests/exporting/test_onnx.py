@@ -31,6 +31,9 @@ MODELS = {
     "mlp": lambda: kp.zoo.mlp(**IMAGES, width=80, depth=1, activation="stable_fourier"),
     "resnet18": lambda: kp.zoo.resnet18(**IMAGES, width=2, activation="fourier"),
     "wide_resnet": lambda: kp.zoo.wide_resnet(**IMAGES, depth=10, width=2, activation="crelu"),
+    "prior": lambda: kp.zoo.resnet18(
+        **IMAGES, width=2, activation="stable_fourier", stem="prior", downsampling="pool"
+    ),
     "vit_tiny": lambda: kp.zoo.vit_tiny(**IMAGES, width=6, depth=1, activation="gelu"),
 }
 

@@ -101,6 +101,15 @@ def test_weight_cap():
     assert_weights(train(methods.WeightCap(cap)), weights)
 
 
+def test_a_cap_that_cuts_back():
+    weights = start()
+    cap = float(np.median(np.linalg.norm(weights[0], axis=0)))
+    for _, (x, y) in batches(small_stream()):
+        weights = descend(weights, gradients_of(weights, x, y))
+        weights[0] *= np.minimum(1, cap / np.linalg.norm(weights[0], axis=0))
+    assert_weights(train(methods.WeightCap(cap, cut_back=True)), weights)
+
+
 def test_weight_clipping():
     weights, bounds = start(), 0.3 * np.sqrt(6 / np.repeat([6 + 8, 8 + 3], 2))
     for _, (x, y) in batches(small_stream()):

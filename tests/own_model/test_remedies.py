@@ -86,6 +86,20 @@ def test_the_first_remedy_cures_the_model_by_the_code_that_the_report_gives():
     assert names["model"].evaluate(*held_out, verbose=0) < 0.6 * rows["nothing"]["loss"]
 
 
+def test_kernels_that_have_grown_before_a_batch_norm_are_cut_back():
+    x = np.random.default_rng(0).normal(size=(256, 30)).astype("float32")
+    y = x[:, :3].argmax(axis=1)
+    keras.utils.set_random_seed(0)
+    hidden = [keras.layers.Dense(4), keras.layers.BatchNormalization(momentum=0.5)]
+    model = keras.Sequential([keras.Input((30,)), *hidden, keras.layers.Dense(3, "softmax")])
+    model.compile(keras.optimizers.Adam(0.05), "sparse_categorical_crossentropy")
+    hidden[0].kernel.assign(1000 * hidden[0].kernel)
+    assert "WeightCap(cut_back=True)" in kp.diagnose(model, x, y, steps=50).advice[1]
+    found = kp.diagnose(model, x, y, steps=50, validation_data=(x, y), remedy_seconds=600)
+    losses = {row["name"]: row["loss"] for row in found.remedies}
+    assert losses["cut back"] < 0.5 * losses["nothing"]
+
+
 def test_a_budget_that_is_too_short_is_kept_and_the_command_holds_data_out(tmp_path, capsys):
     with pytest.raises(ValueError, match="Pass `validation_data`"):
         kp.diagnose(dead(), X, LABELS, remedy_seconds=1)

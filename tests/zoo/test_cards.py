@@ -50,6 +50,8 @@ def test_a_cards_line_builds_a_model_with_its_counts(row):
         for layer in model.layers
         if isinstance(layer, keras.layers.BatchNormalization)
     )
+    if "pretrained" in row[0]:
+        statistics += sum(layer.count_params() for layer in model.layers if not layer.trainable)
     # A prior pools by products, which count only if it pools to a grid.
     in_windows = "deep_prior" in row[0] and "gridpool" not in NAMED[row[0].split('"')[1]]
     assert row[1:] == (
