@@ -1,7 +1,7 @@
 """CIFAR-10 at 90% in minutes on a CPU. These runs make the models of `kp.zoo.pretrained`.
 
 python recipes/fast_cifar.py                             # a short run, with no download
-python recipes/fast_cifar.py --preset medium --seeds 0   # CIFAR-10, 35 core-minutes
+python recipes/fast_cifar.py --preset medium --seeds 0   # CIFAR-10, 2 core-hours
 python recipes/fast_cifar.py --preset medium --experiment fast_cifar_parts   # what each part adds
 """
 
@@ -76,16 +76,16 @@ def one_task(
 def worn(settings: Settings, data: Any) -> dict[str, Any]:
     """Returns a variant that learns a few images at a high rate, at first with wrong labels."""
     return {
-        "data": data.table(5000),
+        "data": data.table(1000),
         "stream": {
             "name": "label_noise",
             "tasks": 4,
             "initial_noise": 0.9,
-            "steps_per_task": math.ceil(400 * settings.length),
-            "batch_size": 128,
+            "steps_per_task": math.ceil(500 * settings.length),
+            "batch_size": 64,
         },
-        "model": WRN,
-        "optimizer": {"name": "adam", "learning_rate": 0.03},
+        "model": WRN | {"width": 16},
+        "optimizer": {"name": "adam", "learning_rate": 0.1},
     }
 
 
