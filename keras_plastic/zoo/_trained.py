@@ -1,6 +1,7 @@
 """The trained models that come with the package. `zoo/store_trained.py` writes their files."""
 
 import json
+from collections.abc import Callable
 from importlib import resources
 
 import keras
@@ -17,7 +18,10 @@ TRAINED = (
     "wide_resnet_stable_fourier_cifar10",
     "wide_resnet_worn_cifar10",
 )
-_BUILDERS = {"resnet18": resnet18, "wide_resnet": wide_resnet}
+_BUILDERS: dict[str, Callable[..., keras.Model]] = {
+    "resnet18": resnet18,
+    "wide_resnet": wide_resnet,
+}
 
 
 def pretrained(name: str) -> keras.Model:
@@ -29,7 +33,7 @@ def pretrained(name: str) -> keras.Model:
     Args:
         name: "resnet18_relu_cifar10", "resnet18_stable_fourier_cifar10",
             "wide_resnet_relu_cifar10" or "wide_resnet_stable_fourier_cifar10", which are narrow
-            and have 90% or more. "wide_resnet_worn_cifar10" has lost plasticity on purpose, and is
+            and have about 90%. "wide_resnet_worn_cifar10" has lost plasticity on purpose, and is
             for trying `kp.diagnose`.
 
     Example:

@@ -143,7 +143,8 @@ def test_a_flag_can_set_a_quick_presets_rate():
 def test_the_main_recipe_has_the_recommended_layer_and_its_controls():
     runs = {run.label: run.config for run in planned("class_incremental", "quick")}
     assert runs["Stable Fourier"]["model"]["activation"] == "stable_fourier"
-    assert runs["Batch norm"]["model"] == runs["ReLU"]["model"] | {"normalization": "batch"}
+    assert runs["ReLU"]["model"]["normalization"] == "none"
+    assert runs["Batch norm"]["model"]["normalization"] == "batch"
     assert runs["ReLU"]["stream"]["classes_per_task"] == 1
     at_once = runs["ReLU"]["stream"] | {"classes_per_task": 10, "tasks": 10}
     assert runs["All classes from the start"]["stream"] == at_once

@@ -121,7 +121,7 @@ def _has_slow_gradient(layer: Any, inputs: tuple[int, int], outputs: tuple[int, 
     """
     if any(size < window for size, window in zip(inputs, layer.kernel_size, strict=True)):
         return True
-    has_many_filters = layer.filters >= _FILTERS_PER_PIXEL * math.prod(outputs)
+    has_many_filters: bool = layer.filters >= _FILTERS_PER_PIXEL * math.prod(outputs)
     return layer.compute_dtype == "bfloat16" and has_many_filters
 
 
