@@ -1,33 +1,46 @@
 """The Fourier paper's figures 5, 6 and 7, on all of CIFAR-10 or CIFAR-100, with augmentation.
 
 python recipes/cifar_figures.py                   # only checks that it runs, with no download
-python recipes/cifar_figures.py --preset medium   # figure 5; hours on a CPU
+python recipes/cifar_figures.py --preset medium   # figure 5, in 2 core-hours
+python recipes/cifar_figures.py --preset tuning   # the trials behind its settings, at half the width
 python recipes/cifar_figures.py --preset medium --experiment cifar_classes --dataset cifar100
-python recipes/cifar_figures.py --preset gpu      # a ResNet-18 at full width, with nothing tuned
+python recipes/cifar_figures.py --preset gpu      # a ResNet-18 at full width
 """
 
 import dataclasses
 import math
-from typing import Any
+from typing import Any, NamedTuple
 
 from keras_plastic_launcher import run_recipe
 
 RATE = "optimizer.learning_rate.initial_learning_rate"
-RATES = {RATE: [0.005, 0.015, 0.045]}
-STRENGTHS = {"methods.strength": [1e-4, 1e-3, 1e-2]}
-FOURIER = {"model": {"activation": "fourier"}}
-ROWS: dict[str, tuple[dict[str, Any], dict[str, list[float]]]] = {  # each with its three trials
-    "ReLU": ({}, RATES),
-    "Weight decay": ({}, {"optimizer.weight_decay": [0.03, 0.1, 0.3]}),
-    "Weight cap": ({"methods": ["weight_cap"]}, RATES),
-    "Spectral": ({"methods": ["spectral"]}, STRENGTHS),
-    "Shrink and perturb": (
-        {"methods": [{"name": "shrink_and_perturb", "every": "task"}]},
-        {"methods.shrink": [0.1, 0.3, 0.6]},
-    ),
-    "Fourier + spectral": ({**FOURIER, "methods": ["spectral"]}, STRENGTHS),
-    "Stable Fourier": ({"model": {"activation": "stable_fourier"}}, RATES),
-    "Fresh network": ({"methods": ["fresh_network"]}, RATES),
+RATES = [0.005, 0.015, 0.045]  # a row that tunes something else has the middle one
+STRENGTH = "methods.strength"
+STRENGTHS = [1e-4, 1e-3, 1e-2]
+SHRINK = {"name": "shrink_and_perturb", "every": "task"}
+SHARES = [0.02, 0.08, 1.0]  # of the images, in each task. The first two can be learned by heart
+FOURIER_WIDTH = 1.5  # times ReLU's, which gives about as many weights
+
+
+class Row(NamedTuple):
+    """A network, the setting that it tunes, its trials, and the one that `tuning` chose."""
+
+    activation: str
+    methods: list[Any]
+    tuned: str
+    trials: list[float]
+    chosen: float
+
+
+ROWS = {
+    "ReLU": Row("relu", [], RATE, RATES, 0.015),
+    "Weight decay": Row("relu", [], "optimizer.weight_decay", [0.03, 0.1, 0.3], 0.1),
+    "Weight cap": Row("relu", ["weight_cap"], RATE, RATES, 0.015),
+    "Spectral": Row("relu", ["spectral"], STRENGTH, STRENGTHS, 1e-3),
+    "Shrink and perturb": Row("relu", [SHRINK], "methods.shrink", [0.1, 0.3, 0.6], 0.3),
+    "Fourier + spectral": Row("fourier", ["spectral"], STRENGTH, STRENGTHS, 1e-3),
+    "Stable Fourier": Row("stable_fourier", [], RATE, RATES, 0.015),
+    "Fresh network": Row("relu", ["fresh_network"], RATE, RATES, 0.015),
 }
 WRN = {"name": "wide_resnet", "depth": 10, "width_factor": 1}
 
@@ -35,14 +48,15 @@ WRN = {"name": "wide_resnet", "depth": 10, "width_factor": 1}
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Settings:
     dataset: str
-    seeds: int
+    seeds: int | list[int]
     examples: int | None = None  # the most to train on; by default all
     model: dict[str, Any]
-    tasks: int
-    steps: int  # in each task
-    batch_size: int
+    width: int  # with ReLU
+    steps: int = 250  # in the first task; each later one has twice as many as the one before
+    batch_size: int = 256
     precision: str = "mixed_bfloat16"
-    tuning_seeds: list[int] | None = None  # without them, each row has the middle of its trials
+    all_trials: bool = False  # and not only each row's chosen one
+    only: list[str] | None = None  # the rows to run; by default all
 
 
 PRESETS = {
@@ -50,78 +64,74 @@ PRESETS = {
         dataset="fashion_mnist_small",
         seeds=1,
         examples=200,
-        model=WRN | {"width": 4},
-        tasks=2,
-        steps=2,
+        model=WRN,
+        width=4,
+        steps=1,
         batch_size=4,
         precision="float32",
     ),
-    "medium": Settings(
-        dataset="cifar10",
-        seeds=3,
-        model=WRN | {"width": 32},
-        tasks=3,
-        steps=1000,
-        batch_size=256,
-        tuning_seeds=[100],
-    ),
-    "gpu": Settings(
-        dataset="cifar100",
-        seeds=3,
-        model={"name": "resnet18", "width": 64},
-        tasks=3,
-        steps=1000,
-        batch_size=256,
-    ),
+    "tuning": Settings(dataset="cifar10", seeds=[100], model=WRN, width=16, all_trials=True),
+    "medium": Settings(dataset="cifar10", seeds=3, model=WRN, width=32),
+    "gpu": Settings(dataset="cifar100", seeds=3, model={"name": "resnet18"}, width=64, steps=500),
+}
+FLAGS: dict[str, dict[str, Any]] = {
+    "--only": {"nargs": "+", "metavar": "ROW", "choices": list(ROWS), "help": "default: all"},
+    "--precision": {
+        "choices": ["float32", "mixed_bfloat16"],
+        "help": "bfloat16 is faster only on a processor that has it",
+    },
 }
 
 
+def variant(row: Row, settings: Settings) -> dict[str, Any]:
+    width = settings.width * (1 if row.activation == "relu" else FOURIER_WIDTH)
+    return {
+        "model": {"activation": row.activation, "width": round(width)},
+        "methods": row.methods,
+        "grid": {row.tuned: row.trials if settings.all_trials else [row.chosen]},
+    }
+
+
 def comparison(settings: Settings, data: Any, stream: dict[str, Any]) -> dict[str, Any]:
-    """Returns a sweep of all rows. In each task the rate falls to 0 on a cosine."""
+    """Returns a sweep of the rows. In each task the rate falls to 0 on a cosine."""
     cosine = {
         "name": "cosine_decay_restarts",
-        "initial_learning_rate": RATES[RATE][1],
+        "initial_learning_rate": RATES[1],
         "first_decay_steps": settings.steps,
-        "t_mul": 1.0,
+        "t_mul": 2.0,
     }
-    variants = {}
-    for label, (variant, trials) in ROWS.items():
-        if not settings.tuning_seeds:
-            trials = {key: values[1:2] for key, values in trials.items()}
-        variants[label] = {**variant, "grid": trials}
-    lengths = {"steps_per_task": settings.steps, "batch_size": settings.batch_size}
+    steps = [settings.steps * 2**task for task in range(len(SHARES))]
+    batches = {"steps_per_task": steps, "batch_size": settings.batch_size, "augment": 2}
     return {
         "data": data.table(settings.examples),
         "precision": settings.precision,
-        "stream": stream | lengths | {"augment": 2},
+        "stream": stream | batches,
         "model": settings.model | {"stem": "prior", "downsampling": "pool"},
         "optimizer": {"name": "conv_muon", "learning_rate": cosine},
-        "variants": variants,
-        "tuning_seeds": settings.tuning_seeds,
+        "variants": {label: variant(ROWS[label], settings) for label in settings.only or ROWS},
     }
 
 
 def cifar_noise(settings: Settings, data: Any) -> dict[str, Any]:
     """Figure 5. The data grows, and its wrong labels are mended."""
-    stream = {"name": "label_noise", "tasks": settings.tasks, "initial_noise": 0.9, "growing": True}
+    stream = {"name": "label_noise", "tasks": len(SHARES), "initial_noise": 0.9, "growing": SHARES}
     return comparison(settings, data, stream)
 
 
 def cifar_classes(settings: Settings, data: Any) -> dict[str, Any]:
-    """Figure 6. Classes join a growing pool."""
-    classes_per_task = math.ceil(data.loaded.num_classes / settings.tasks)
-    stream = {"name": "class_incremental", "classes_per_task": classes_per_task}
-    return comparison(settings, data, stream)
+    """Figure 6. Classes join a growing pool: a twentieth of them, then a fifth, then all."""
+    classes = data.loaded.num_classes
+    first = max(2, math.ceil(classes / 20))
+    second = max(1, classes // 5 - first)
+    added = [first, second, classes - first - second]
+    return comparison(settings, data, {"name": "class_incremental", "classes_per_task": added})
 
 
 def cifar_strength(settings: Settings, data: Any) -> dict[str, Any]:
     """Figure 7. The tasks of figure 5, at each strength of the spectral regularizer."""
-    return cifar_noise(settings, data) | {
-        "methods": ["spectral"],
-        "variants": {"ReLU": {}, "Deep Fourier": FOURIER},
-        "grid": STRENGTHS,
-        "tuning_seeds": None,
-        "report": {"along": "methods.strength", "also": ["train_accuracy"]},
+    rows = ["Spectral", "Fourier + spectral"]
+    return cifar_noise(dataclasses.replace(settings, only=rows, all_trials=True), data) | {
+        "report": {"along": STRENGTH, "also": ["train_accuracy"]}
     }
 
 

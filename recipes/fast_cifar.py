@@ -20,7 +20,7 @@ MODELS: dict[str, tuple[dict[str, Any], int]] = {  # each with its steps; the WR
     "wide_resnet_relu_cifar10": (WRN, 3000),
     "wide_resnet_stable_fourier_cifar10": (WRN | STABLE | {"width": 64}, 1750),
     "resnet18_relu_cifar10": (RESNET, 1700),
-    "resnet18_stable_fourier_cifar10": (RESNET | STABLE | {"width": 48}, 1700),
+    "resnet18_stable_fourier_cifar10": (RESNET | STABLE | {"width": 48}, 2200),
 }
 WORN = "wide_resnet_worn_cifar10"
 STEPS_FOR_PARTS = 375  # two epochs

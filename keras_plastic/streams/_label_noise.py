@@ -1,3 +1,6 @@
+import itertools
+from collections.abc import Sequence
+
 import numpy as np
 
 from keras_plastic._base import checks
@@ -16,7 +19,7 @@ def label_noise(
     *,
     tasks: int = 10,
     initial_noise: float = 0.5,
-    growing: bool = False,
+    growing: bool | Sequence[float] = False,
     epochs_per_task: Epochs = None,
     steps_per_task: Steps = None,
     batch_size: int = 256,
@@ -33,7 +36,8 @@ def label_noise(
         data: The data set.
         tasks: How many tasks there are.
         initial_noise: In the first task; a single task keeps it.
-        growing: Task t of T trains on only t / T of the examples, each task adding more.
+        growing: Task t of T trains on only t / T of the examples, each task adding more. Or a
+            list with each task's share of the examples.
         epochs_per_task, steps_per_task, batch_size, augment, seed: As in `class_incremental`.
 
     Example:
@@ -46,11 +50,17 @@ def label_noise(
     schedule = Schedule.checked(data, epochs_per_task, steps_per_task, batch_size, augment, seed)
     count = checks.integer("tasks", tasks)
     initial_noise = checks.number("initial_noise", initial_noise, maximum=1)
-    growing = checks.flag("growing", growing)
     require_classes(data, "The stream label_noise")
     if data.num_classes < 2:
         raise ValueError(f"A wrong label needs a second class. The data has {data.class_names}.")
     size = len(data.train)
+    if isinstance(growing, list | tuple):
+        growing = _checked_shares(growing, count)
+        sizes = [round(share * size) for share in growing]
+    elif checks.flag("growing", growing):
+        sizes = [size * (task + 1) // count for task in range(count)]
+    else:
+        sizes = [size] * count
     random = generator(schedule.seed, "label noise")
     arrival_order = random.permutation(size)
     # Labels go wrong in the order of this rank. It is fixed, so a task only mends labels.
@@ -59,7 +69,7 @@ def label_noise(
     wrong_labels = (data.train.labels + offsets) % data.num_classes
 
     def change(task: int) -> Change:
-        arrived = max(1, size * (task + 1) // count) if growing else size
+        arrived = max(1, sizes[task])
         present = np.sort(arrival_order[:arrived])
         noise = initial_noise * (1 - task / max(1, count - 1))
         by_rank = present[np.argsort(noise_rank[present])]
@@ -73,3 +83,13 @@ def label_noise(
 
     settings = {"initial_noise": initial_noise, "growing": growing, "of": count}
     return Stream("label_noise", data, schedule, change, tasks=count, settings=settings)
+
+
+def _checked_shares(shares: Sequence[float], tasks: int) -> list[float]:
+    shares = [checks.number("growing", share, maximum=1) for share in shares]
+    if len(shares) != tasks or any(after < before for before, after in itertools.pairwise(shares)):
+        raise ValueError(
+            f"`growing` must have a share for each of the {tasks} tasks, and they must not fall. "
+            f"Received: growing={shares}"
+        )
+    return shares

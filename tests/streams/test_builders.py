@@ -118,3 +118,18 @@ def test_recovery_ends_with_true_labels_on_all_examples():
     assert [row["test_accuracy"] is None for row in rows] == [True, True, False]
     with pytest.raises(ValueError, match="only 300 training examples"):
         kp.streams.recovery(data)
+
+
+def test_label_noise_on_given_shares_of_the_data():
+    ids = np.arange(200.0)[:, None]
+    data = kp.data.from_arrays(ids, np.arange(200) % 3, validation=0)
+    stream = kp.streams.label_noise(data, tasks=3, growing=[0.1, 0.2, 1])
+    tasks = [task.arrays() for task in stream]
+    assert [(len(y), np.sum(y != x[:, 0] % 3)) for x, y in tasks] == [(20, 10), (40, 10), (200, 0)]
+    assert set(tasks[0][0].ravel()) < set(tasks[1][0].ravel())
+
+
+@pytest.mark.parametrize("shares", [[0.5, 1], [0.5, 0.2, 1], [0.5, 1, 2], [0.5, "all", 1]])
+def test_label_noise_refuses_shares_that_do_not_grow_task_by_task(shares):
+    with pytest.raises(ValueError, match="`growing` must"):
+        kp.streams.label_noise(blobs(20), tasks=3, growing=shares)
