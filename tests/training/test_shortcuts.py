@@ -58,6 +58,35 @@ def assert_that_a_product_gives_the_gradient(layer, size):
 
 
 @pytest.mark.tensorflow
+@pytest.mark.parametrize("training", [True, False])
+@pytest.mark.parametrize("channels", [3, 8, 12])
+def test_batch_norm_on_any_number_of_channels(channels, training):
+    import tensorflow as tf
+
+    from keras_plastic._engine._backends._tensorflow_shortcuts import batch_norm
+
+    random = np.random.default_rng(0)
+    x = tf.constant(random.normal(1, 2, size=(2, 3, 4, channels)), "float32")
+    weights = random.uniform(0.5, 2, size=(4, channels))
+
+    def results(call):
+        layer = keras.layers.BatchNormalization(momentum=0.5)
+        layer.build(x.shape)
+        layer.set_weights(weights)
+        with tf.GradientTape() as tape:
+            tape.watch(x)
+            outputs = call(layer, x, training=training)
+            total = tf.reduce_sum(tf.sin(outputs))
+        gradients = tape.gradient(total, [x, layer.gamma.value, layer.beta.value])
+        return outputs, *gradients, *layer.get_weights()
+
+    for a, b in zip(
+        results(batch_norm), results(keras.layers.BatchNormalization.call), strict=True
+    ):
+        np.testing.assert_allclose(a, b, rtol=1e-4, atol=1e-5)
+
+
+@pytest.mark.tensorflow
 @pytest.mark.parametrize(("window", "strides", "padding"), WINDOWS)
 @pytest.mark.parametrize("size", [(4, 5), (5, 4)])
 def test_the_gradients_of_a_wide_convolution_on_a_small_map(window, strides, padding, size):

@@ -50,6 +50,10 @@ def suits_batch_norm(layer: keras.Layer) -> bool:
     )
 
 
+_CHANNELS_AT_ONCE = {"float32": 8, "bfloat16": 16}
+"""oneDNN's batch norm takes up to ten times as long unless the channels are a multiple of these."""
+
+
 def batch_norm(layer: Any, inputs: Tensor, training: Any = None, mask: Any = None) -> Tensor:
     """Do what `layer.call` does, in one operation.
 
@@ -59,20 +63,35 @@ def batch_norm(layer: Any, inputs: Tensor, training: Any = None, mask: Any = Non
     count = inputs.shape[:-1].num_elements()  # of each channel's values
     if mask is not None or len(inputs.shape) != 4 or count is None or count < 2:
         return type(layer).call(layer, inputs, training=training, mask=mask)
+    channels = inputs.shape[-1]
+    spare = -channels % _CHANNELS_AT_ONCE.get(inputs.dtype.name, 1)
     fused = functools.partial(
         tf.raw_ops.FusedBatchNormV3,
-        x=inputs,
-        scale=layer.gamma if layer.scale else tf.ones(layer.beta.shape),
-        offset=layer.beta,
+        x=_widened(inputs, spare),
+        scale=_widened(layer.gamma if layer.scale else tf.ones(channels), spare),
+        offset=_widened(layer.beta, spare),
         epsilon=layer.epsilon,
     )
     if not (training and layer.trainable):
-        return fused(mean=layer.moving_mean, variance=layer.moving_variance, is_training=False).y
-    outputs, mean, variance, *_ = fused(mean=[], variance=[])
+        mean, variance = _widened(layer.moving_mean, spare), _widened(layer.moving_variance, spare)
+        return _narrowed(fused(mean=mean, variance=variance, is_training=False).y, spare)
+    outputs, mean, variance = (_narrowed(part, spare) for part in fused(mean=[], variance=[])[:3])
     variance *= (count - 1) / count  # Keras keeps the biased one
     for moving, value in (layer.moving_mean, mean), (layer.moving_variance, variance):
         moving.assign(moving * layer.momentum + value * (1 - layer.momentum))
     return outputs
+
+
+def _widened(values: Tensor, spare: int) -> Tensor:
+    """Return `values` with `spare` more channels of zeros. `tf.pad` is several times as slow."""
+    if not spare:
+        return values
+    return tf.concat([values, tf.zeros((*values.shape[:-1], spare), values.dtype)], axis=-1)
+
+
+def _narrowed(values: Tensor, spare: int) -> Tensor:
+    """Undo `_widened`."""
+    return tf.split(values, [values.shape[-1] - spare, spare], axis=-1)[0] if spare else values
 
 
 _FILTERS_PER_PIXEL = 4  # with fewer, copying the patches costs more than it saves
