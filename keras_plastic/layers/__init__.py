@@ -4,6 +4,7 @@ from keras_plastic.layers._alpha_linear import AlphaLinear
 from keras_plastic.layers._balanced_fourier import BalancedFourier
 from keras_plastic.layers._crelu import CReLU
 from keras_plastic.layers._deep_fourier import DeepFourier
+from keras_plastic.layers._interval_dropout import IntervalDropout
 from keras_plastic.layers._linearized_layer_normalization import LinearizedLayerNormalization
 from keras_plastic.layers._signed_sqrt import SignedSqrt
 from keras_plastic.layers._sine import Sine
@@ -14,6 +15,7 @@ __all__ = [
     "BalancedFourier",
     "CReLU",
     "DeepFourier",
+    "IntervalDropout",
     "LinearizedLayerNormalization",
     "SignedSqrt",
     "Sine",

@@ -7,12 +7,14 @@ import keras
 from keras_plastic._base import checks
 from keras_plastic.layers._crelu import CReLU
 from keras_plastic.layers._deep_fourier import DeepFourier
+from keras_plastic.layers._interval_dropout import IntervalDropout
 from keras_plastic.layers._sine import Sine
 from keras_plastic.layers._stable_fourier import StableFourier
 
 _OUR_ACTIVATIONS = {
     "crelu": CReLU,
     "fourier": DeepFourier,
+    "interval_dropout": IntervalDropout,
     "sin": Sine,
     "stable_fourier": StableFourier,
 }

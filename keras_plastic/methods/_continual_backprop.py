@@ -13,16 +13,15 @@ from keras_plastic._keras.internals import last_rate, optimizer_slots
 from keras_plastic.methods._context import Setup, Step
 from keras_plastic.methods._method import Method
 from keras_plastic.methods._reset import (
-    Reset,
     all_slices,
     entries_of,
     mean_magnitudes,
-    resettable_units,
     rows_of,
     through_kernel,
 )
+from keras_plastic.methods._unit_reset import UnitReset
 from keras_plastic.units import Units
-from keras_plastic.units.internal import channel_mean, channels_per_unit, unit_mean
+from keras_plastic.units.internal import channel_mean, channels_per_unit
 
 _TINY = 1e-12
 _LAST_COUNT = 2.0**24  # float32 counts no further
@@ -57,7 +56,6 @@ class ContinualBackprop(Method):
     Reference: Dohare et al., "Loss of Plasticity in Deep Continual Learning".
     """
 
-    reset_metric = "units_reset"
     waits_for_update = True
 
     def __init__(
@@ -80,10 +78,9 @@ class ContinualBackprop(Method):
         is_adam = type(setup.optimizer) in (keras.optimizers.Adam, keras.optimizers.AdamW)
         if self.zero_moments and is_adam:
             self._correct_adam = functools.partial(_correct_last_step, setup.optimizer)
-        self._layers = [
-            _LayerUtility(self, units, setup) for units in resettable_units(setup, self)
-        ]
-        self.resets = self.state(0, dtype="int")
+        # `replace` keeps what a unit contributed on average, which includes any constant.
+        reset = UnitReset(self, setup, zero_moments=self.zero_moments, keep_constants=False)
+        self._layers = [_LayerUtility(self, units, setup, reset) for units in reset.units]
 
     def after_step(self, step: Step) -> None:
         if self._correct_adam:
@@ -92,16 +89,17 @@ class ContinualBackprop(Method):
         # Last layer first: a fresh incoming weight must not undo a zeroed outgoing one.
         for layer, count in zip(reversed(self._layers), reversed(due), strict=True):
             step.when(count > 0, functools.partial(layer.replace, count))
-            self.resets.assign_add(ops.cast(count, self.resets.dtype))
 
 
 class _LayerUtility:
     """The units of one activation, with their ages and utilities."""
 
-    def __init__(self, method: ContinualBackprop, units: Units, setup: Setup) -> None:
+    def __init__(
+        self, method: ContinualBackprop, units: Units, setup: Setup, reset: UnitReset
+    ) -> None:
         self._method = method
         self._units = units
-        self._reset = Reset(units, setup, method.zero_moments)
+        self._reset = reset
         self._output = setup.watch(units.activation)
         self._inputs = [setup.watch(consumer.layer, inputs=True) for consumer in units.consumers]
 
@@ -142,7 +140,7 @@ class _LayerUtility:
             h = h - ops.reshape(self._mean * self._bias_correction(), (-1,))
             kernels = tuple(part for part in units.incoming if part.variable.ndim > 1)
             weight_factor /= mean_magnitudes(kernels, units.count) + _TINY
-        activity = unit_mean(channel_mean(ops.abs(h)), units.count)
+        activity = units.mean(ops.abs(h))
         self._update_average(self._utility, activity * weight_factor)
         mature = ops.sum(ops.cast(self._mature(), "float32"))
         owed = self._owed + self._method.replacement_rate * mature
@@ -165,7 +163,7 @@ class _LayerUtility:
             elif consumer.batch_norm is not None:
                 consumer.batch_norm.moving_mean.assign_sub(lost)
             mean.assign(mean * (1 - rows_of(gone, consumer)))
-        self._reset(chosen)
+        self._reset({self._units: chosen})
         for variable in (self._age, self._utility, self._mean):
             variable.assign(variable * (1 - gone))
 

@@ -9,9 +9,9 @@ from keras_plastic._base.types import Tensor
 from keras_plastic.layers.internal import FourierActivation
 from keras_plastic.methods._context import Setup, Step
 from keras_plastic.methods._method import Method
-from keras_plastic.methods._reset import Reset, resettable_units
+from keras_plastic.methods._unit_reset import UnitReset
 from keras_plastic.units import Units
-from keras_plastic.units.internal import channel_mean, channels_per_unit, relative_scores, unit_mean
+from keras_plastic.units.internal import channel_mean, channels_per_unit, relative_scores
 
 
 @keras.saving.register_keras_serializable(package="keras_plastic")
@@ -43,7 +43,6 @@ class ReDo(Method):
     Reference: Sokar et al., "The Dormant Neuron Phenomenon in Deep Reinforcement Learning".
     """
 
-    reset_metric = "units_reset"
     waits_for_update = True
 
     def __init__(
@@ -62,10 +61,8 @@ class ReDo(Method):
         self.zero_moments = checks.flag("zero_moments", zero_moments)
 
     def build(self, setup: Setup) -> None:
-        self._layers = [
-            _LayerActivity(self, units, setup) for units in resettable_units(setup, self)
-        ]
-        self.resets = self.state(0, dtype="int")
+        self._reset = UnitReset(self, setup, zero_moments=self.zero_moments)
+        self._layers = [_LayerActivity(self, units, setup) for units in self._reset.units]
 
     def after_step(self, step: Step) -> None:
         batch_size = ops.cast(ops.shape(keras.tree.flatten(step.x)[0])[0], "float32")
@@ -81,25 +78,22 @@ class ReDo(Method):
         step.when(ops.logical_and(is_due, self._layers[0].seen >= self.examples), self._recycle)
 
     def _recycle(self) -> None:
-        # Last layer first: a fresh incoming weight must not undo a zeroed outgoing one.
-        for layer in reversed(self._layers):
-            dormant = layer.recycle(self.threshold)
-            self.resets.assign_add(ops.sum(ops.cast(dormant, self.resets.dtype)))
+        self._reset({layer.units: layer.look(self.threshold) for layer in self._layers})
 
 
 class _LayerActivity:
     """The units of one activation, with their activity since the last look.
 
     Attributes:
+        units: Those units.
         seen: A variable that counts those examples.
     """
 
     def __init__(self, method: ReDo, units: Units, setup: Setup) -> None:
         is_fourier = isinstance(units.activation, FourierActivation)
         self._centred = is_fourier if method.centred is None else method.centred
-        self._count = units.count
+        self.units = units
         self._output = setup.watch(units.activation)
-        self._reset = Reset(units, setup, method.zero_moments)
         self._activity = method.state(np.zeros(units.count, "float32"))
         self._mean = method.state(np.zeros(channels_per_unit(units) * units.count, "float32"))
         self.seen = method.state(0.0, dtype="float32")
@@ -114,14 +108,12 @@ class _LayerActivity:
             mean = self._mean + share * (channel_mean(h) - self._mean)
             self._mean.assign(mean)
             h = h - mean
-        activity = unit_mean(channel_mean(ops.abs(h)), self._count)
+        activity = self.units.mean(ops.abs(h))
         self._activity.assign(self._activity + share * (activity - self._activity))
 
-    def recycle(self, threshold: float) -> Tensor:
-        """Reset the dormant units, and return which they were."""
+    def look(self, threshold: float) -> Tensor:
+        """Return which units are dormant, and start the running means anew."""
         dormant = relative_scores(self._activity.value) <= threshold
-        self._reset.keep_constants(dormant)
-        self._reset(dormant)
         for variable in (self._activity, self._mean, self.seen):
             variable.assign(ops.zeros(tuple(variable.shape), variable.dtype))
         return dormant

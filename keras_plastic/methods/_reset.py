@@ -1,43 +1,15 @@
-"""Giving hidden units a new start."""
+"""Writing the slices of weights that belong to one layer's units."""
 
 from typing import Any
 
 import numpy as np
 from keras import ops
 
-from keras_plastic._base.text import listing
 from keras_plastic._base.types import Array, Tensor
 from keras_plastic._keras.internals import optimizer_slots, weight_and_average
 from keras_plastic._keras.parameters import Parameter
-from keras_plastic.methods._context import Setup, record_reset_units
+from keras_plastic.methods._context import Setup
 from keras_plastic.units import Consumer, Slices, Units
-from keras_plastic.units.internal import kernel_share, percent
-
-
-def resettable_units(setup: Setup, method: object) -> list[Units]:
-    """Return the units that can be reset, and tell the user of any that cannot.
-
-    A model that has none is refused, since the method would silently do nothing.
-    """
-    name = type(method).__name__
-    unit_map = setup.units
-    reachable = unit_map.reachable
-    if not reachable:
-        reasons = (
-            str(unit_map) if unit_map.skipped or unit_map.layers else "It has no hidden layer."
-        )
-        raise ValueError(f"{name} finds no units to reset in the model.\n{reasons}")
-    record_reset_units(setup, reachable)
-    weights = [slices.variable for units in reachable for slices in all_slices(units)]
-    share = kernel_share(setup.model, weights)
-    if share < 1 or len(reachable) < len(unit_map.layers):
-        left_out = f", but not in {listing(unit_map.skipped)}" if unit_map.skipped else ""
-        setup.notes.append(
-            f"{name} resets {len(reachable)} of {len(unit_map.layers)} hidden activations, with "
-            f"{percent(share)} of the kernels' weights{left_out}. "
-            "`print(kp.units.unit_map(model))` says why."
-        )
-    return reachable
 
 
 def all_slices(units: Units) -> tuple[Slices, ...]:

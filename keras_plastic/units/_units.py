@@ -74,6 +74,14 @@ class Units:
     outgoing: tuple[Slices, ...] = ()
     exact: bool = True
 
+    def mean(self, values: Tensor) -> Tensor:
+        """Return each unit's mean over the batch, over space and over its outputs.
+
+        Args:
+            values: In the shape of the activation's output, such as the magnitudes of that.
+        """
+        return unit_mean(channel_mean(values), self.count)
+
 
 def slices_of(units: Units) -> tuple[Slices, ...]:
     """Return all the slices that a reset of the units writes."""

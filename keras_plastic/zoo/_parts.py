@@ -48,13 +48,15 @@ class Parts:
 
     def _new_activation(self, name: str, *, first: bool = False) -> keras.Layer:
         activation = self._activation
-        if not isinstance(activation, str):
-            config = {**activation.get_config(), "name": name}
-            config.pop("dtype", None)  # so that the copy follows the model's dtype policy
-            return type(activation).from_config(config)
         if activation == "shallow_fourier":
             activation = "fourier" if first else "relu"
-        return named_activation(activation, name=name)
+        if isinstance(activation, str):
+            activation = named_activation(activation, name=name)
+        config = {**activation.get_config(), "name": name}
+        config.pop("dtype", None)  # so that the copy follows the model's dtype policy
+        if "seed" in config:  # or all layers would draw the same numbers
+            config["seed"] = self.seed_for(name, "dropout")
+        return type(activation).from_config(config)
 
     def concatenates(self, *, first: bool = False) -> bool:
         """Returns whether the activation has two outputs per unit, as Fourier and CReLU have."""

@@ -45,6 +45,7 @@ LAYERS = {
     "fourier": (kp.layers.DeepFourier, lambda z: joined(np.sin(z), np.cos(z))),
     "crelu": (kp.layers.CReLU, lambda z: joined(relu(z), relu(-z))),
     "sine": (kp.layers.Sine, np.sin),
+    "interval": (kp.layers.IntervalDropout, lambda z: np.where(z > 0, 0.9 * z, 0.1 * z)),
     "sqrt": (kp.layers.SignedSqrt, lambda z: z / np.sqrt(abs(z) + 1e-6)),
     "alpha_relu": (lambda: kp.layers.AlphaLinear(0.3), lambda z: 0.3 * z + 0.7 * relu(z)),
     "alpha_sin": (lambda: kp.layers.AlphaLinear(0.3, "sin"), lambda z: 0.3 * z + 0.7 * np.sin(z)),
@@ -102,6 +103,24 @@ def test_compiled_fit_and_saving(make, formula, tmp_path):
     model.save(tmp_path / "m.keras")
     loaded = keras.saving.load_model(tmp_path / "m.keras")
     np.testing.assert_array_equal(numpy(loaded(x)), numpy(model(x)))
+
+
+def test_interval_dropout_keeps_each_sign_with_its_own_probability():
+    layer = kp.layers.IntervalDropout(0.8, seed=0)
+    z = np.tile(np.float32([3, -2]), (5000, 1))
+    first, second = (numpy(layer(z, training=True)) for _ in range(2))
+    assert ((first == z) | (first == 0)).all()
+    np.testing.assert_allclose((first == z).mean(axis=0), [0.8, 0.2], atol=0.02)
+    assert (first != second).any()
+
+
+def test_each_interval_dropout_of_a_model_has_its_own_seed():
+    def seeds(seed):
+        model = kp.zoo.mlp(width=4, activation=kp.layers.IntervalDropout(0.7), seed=seed)
+        return [layer.seed for layer in model.layers if getattr(layer, "keep", None) == 0.7]
+
+    assert seeds(0) == seeds(0)
+    assert len({*seeds(0), *seeds(1)}) == 6
 
 
 def test_masks_pass_through():

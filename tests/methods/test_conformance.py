@@ -7,9 +7,10 @@ from helpers import small_mlp
 import keras_plastic as kp
 from keras_plastic import methods, regularizers
 
-NO_METHODS = {"Method", "Setup", "Step", "TaskData", "attach"}
+NO_METHODS = {"Method", "Setup", "Step", "TaskData", "UnitReset", "attach"}
 ON_AND_OFF = [
     (methods.AGEM(12), None),
+    (methods.CChain(), methods.CChain(0)),
     (methods.ERACE(12), None),
     (methods.EWC(1, examples=9), methods.EWC(0, examples=1)),
     (methods.ICaRL(12), None),
@@ -27,8 +28,13 @@ ON_AND_OFF = [
     (methods.Replay(12), None),
     (methods.ResetOptimizer(), None),
     (methods.SelectiveReinitialization(period=3), methods.SelectiveReinitialization(0, period=1)),
+    (
+        methods.SelfNormalizedResets(0.9, patience=1),
+        methods.SelfNormalizedResets(patience=10**6),
+    ),
     (methods.ShrinkAndPerturb(0.99, 0.01), methods.ShrinkAndPerturb(1, 0)),
     (methods.StreamingEWC(5), methods.StreamingEWC(0)),
+    (methods.TRAC(0.02), None),
     (methods.UPGD(), methods.UPGD(0, weight_decay=0, protection=0)),
     (methods.WeightCap(0.5), methods.WeightCap(1e6)),
     (methods.WeightClipping(0.5), methods.WeightClipping(1e6)),

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 from helpers import QUICKEST_PLAN, blobs, numpy, small_mlp, small_stream
 from keras import layers
+from scipy.special import erfi
 
 import keras_plastic as kp
 from keras_plastic import methods
@@ -87,6 +88,65 @@ def test_upgd_noise_is_gated():
     )
     noise = noisy.model.get_weights()[0] - quiet.model.get_weights()[0]
     assert noise.std() == pytest.approx(RATE * 2.0 * 0.5, rel=0.05)
+
+
+@pytest.mark.parametrize(("initial_scale", "restarts"), [(1e-3, False), (0.5, True)])
+def test_trac(initial_scale, restarts):
+    """As its paper states it: the optimizer moves weights of its own, and the model follows."""
+    stream = small_stream(steps_per_task=7)
+    first = weights = base = start()
+    discounts = 1 - 0.1 ** np.arange(1, 7)
+    descent, squares, scales = 1e-8, 0, []
+    for _, (x, y) in batches(stream):
+        gradients = gradients_of(weights, x, y)
+        slope = sum(np.sum(g * (b - w)) for g, b, w in zip(gradients, base, first, strict=True))
+        base = descend(base, gradients)
+        descent, squares = discounts * descent - slope, discounts**2 * squares + slope**2
+        tuners = initial_scale * erfi(descent / (np.sqrt(2 * squares) + 1e-8)) / erfi(0.5**0.5)
+        scales.append(max(tuners.sum(), 0))
+        weights = [w + scales[-1] * (b - w) for b, w in zip(base, first, strict=True)]
+    assert (0 in scales) == restarts
+    assert scales[-1] > 0
+    method = methods.TRAC(initial_scale)
+    assert_weights(train(method, stream=stream), weights)
+    assert float(method.scale) == pytest.approx(scales[-1], rel=1e-3)
+
+
+def test_c_chain():
+    weights = before = start()
+    mean_loss = mean_churn = 0
+    for _, (x, y) in batches(small_stream()):
+        h, logits = forward(weights, x)
+        change = logits - forward(before, x)[1]
+        error = 2 * change / change.size * (0.01 * mean_loss / mean_churn if mean_churn else 0)
+        back = (error @ weights[2].T) * (h > 0)
+        pulls = [x.T @ back, back.sum(0), h.T @ error, error.sum(0)]
+        loss = np.mean(np.log(np.exp(logits).sum(1)) - logits[np.arange(len(y)), y])
+        mean_loss = 0.8 * mean_loss + 0.2 * loss
+        mean_churn = 0.8 * mean_churn + 0.2 * np.mean(change**2)
+        before, weights = weights, descend(descend(weights, gradients_of(weights, x, y)), pulls)
+    assert_weights(train(methods.CChain(0.01, decay=0.8)), weights)
+
+
+def test_self_normalized_resets_wait_longer_for_a_unit_that_seldom_fires():
+    """Two units fire on every example and on every tenth, and then both fall silent."""
+    model = keras.Sequential([keras.Input((3,)), layers.Dense(3, "relu"), layers.Dense(1)])
+    model.set_weights([np.eye(3), np.zeros(3), np.ones((3, 1)), np.zeros(1)])
+    method = methods.SelfNormalizedResets(0.01, patience=20, window=50)
+    model = kp.with_methods(model, [method], verbose=False)
+    model.compile(keras.optimizers.SGD(0.0), "mse")
+    x = np.ones((10, 3), "float32")
+    x[1:, 1] = -1
+    for _ in range(40):
+        model.train_on_batch(x, np.zeros(10))
+    x[:, :2] = -1
+    silent_until_reset = {}
+    for silent in range(10, 70, 10):
+        model.train_on_batch(x, np.zeros(10))
+        for unit in np.flatnonzero(model.get_weights()[2] == 0):
+            silent_until_reset.setdefault(unit, silent)
+    assert 0.9**40 > 0.01 > 0.9**50
+    assert silent_until_reset == {0: 20, 1: 50}
 
 
 def test_weight_cap():

@@ -17,6 +17,7 @@ KEPT = WEIGHTS > 0
 WHOLE = {"batch_size": 24, "shuffle": False, "verbose": 0}
 MAKERS = {
     "AGEM": lambda: methods.AGEM(30),
+    "CChain": lambda: methods.CChain(0.3),
     "DASH": lambda: methods.DASH(0.05),
     "DarkReplay": lambda: methods.DarkReplay(30),
     "ERACE": lambda: methods.ERACE(30),

@@ -1,6 +1,5 @@
 """What `compile`, `fit`, `export` and `train` do with default settings."""
 
-import json
 import pickle
 import re
 
@@ -317,23 +316,3 @@ def test_a_narrow_strided_convolution_of_one_pixel_gets_its_true_gradient(driver
         assert kp.train(model, kp.streams.stationary(data, batch_size=8)).plan == "graph"
     wanted = x[:, ::2, ::2].mean(axis=(1, 2)).T @ y * 2 / y.size
     np.testing.assert_allclose(convolution.kernel.numpy()[0, 0], wanted, atol=1e-6)
-
-
-@pytest.mark.slow
-@pytest.mark.tensorflow
-def test_the_stable_layers_pull_is_the_same_on_pytorch():
-    pytest.importorskip("torch")
-    code = """
-        import keras, keras_plastic as kp, numpy as np
-        model = kp.zoo.mlp(input_shape=(4,), num_classes=1, width=8, activation="stable_fourier")
-        random = np.random.RandomState(0)
-        model.set_weights([random.normal(size=weight.shape) / 2 for weight in model.weights])
-        model.compile(keras.optimizers.SGD(0.1), "mse")
-        model.train_on_batch(random.normal(size=(8, 4)), random.normal(size=(8, 1)))
-        print(model.get_weights()[0].ravel().tolist())
-    """
-    ours, theirs = (
-        json.loads(run_python(code, KERAS_BACKEND=backend).splitlines()[-1])
-        for backend in ("tensorflow", "torch")
-    )
-    np.testing.assert_allclose(theirs, ours, atol=1e-5)

@@ -33,11 +33,14 @@ COLUMNS = {
     "slow weights": [
         *(methods.LwF(), methods.AGEM(8), methods.ShrinkAndPerturb(0.9, 0.1)),
         *(methods.NormalizeAndProject(), methods.StreamingEWC(5), regularizers.Wasserstein(0.1)),
-        methods.HareAndTortoise(2, momentum=0.5),
+        *(methods.CChain(), methods.HareAndTortoise(2, momentum=0.5)),
     ],
     "class means": [
         *(methods.ICaRL(9), methods.SelectiveReinitialization(0.5, period=2), methods.UPGD()),
+        methods.SelfNormalizedResets(0.9, patience=1),
     ],
+    # On so few examples TRAC's scale ends at 0. Which units are reset still depends on its course.
+    "scaled": [methods.TRAC(0.05), methods.ReDo(0.9, period=2, examples=1)],
     "controls": [methods.ERACE(8), methods.FreshNetwork(), methods.ZeroHead()],
 }
 METHODS = {type(method).__name__: method for column in COLUMNS.values() for method in column}
@@ -274,7 +277,7 @@ OPTIONS = {
     ),
     "MirroredStrategy": mirrored,
 }
-ANOTHER_PASS = "AGEM", "DarkReplay", "ERACE", "Replay", "EWC", "ICaRL", "LwF", "DASH"
+ANOTHER_PASS = "AGEM", "DarkReplay", "ERACE", "Replay", "EWC", "ICaRL", "LwF", "DASH", "CChain"
 """These are refused beside a stateful layer."""
 ON_JAX = "use_ema", "restore_best_weights", "BackupAndRestore", "own loop"
 
@@ -301,5 +304,5 @@ def test_a_stateful_layer_works_or_is_refused_by_name(name):
 
 
 def test_every_method_has_a_column():
-    others = {"Method", "Setup", "Step", "TaskData", "attach", "Joint"}
+    others = {"Method", "Setup", "Step", "TaskData", "UnitReset", "attach", "Joint"}
     assert {*methods.__all__, *regularizers.__all__} - others == set(METHODS)
