@@ -2,7 +2,7 @@
 
 python recipes/cifar_figures.py                   # only checks that it runs, with no download
 python recipes/cifar_figures.py --preset medium   # figure 5, in 2 core-hours
-python recipes/cifar_figures.py --preset tuning   # the trials behind its settings, at half the width
+python recipes/cifar_figures.py --preset tuning   # the trials for its settings, at half width
 python recipes/cifar_figures.py --preset medium --experiment cifar_classes --dataset cifar100
 python recipes/cifar_figures.py --preset gpu      # a ResNet-18 at full width
 """

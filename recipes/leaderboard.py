@@ -2,18 +2,19 @@
 
 python recipes/leaderboard.py --preset medium                        # an hour on 2 cores
 python recipes/leaderboard.py --method mine.py:Mine --only FIRE DASH # your own beside a few
+python recipes/leaderboard.py --entries mine.toml --only             # with labels and grids
 """
 
 import dataclasses
-import zlib
 from collections.abc import Mapping, Sequence
-from pathlib import Path
 from typing import Any, NamedTuple
 
 from keras_plastic_launcher import run_recipe
 
 FLAGS = {
-    "--method": {"nargs": "+", "action": "extend", "help": "add file.py:Name"},
+    "--method": {"nargs": "+", "action": "extend", "help": "add a method, as file.py:Name"},
+    "--activation": {"nargs": "+", "action": "extend", "help": "add a layer, as file.py:Name"},
+    "--entries": {"metavar": "TOML", "help": "add the `variants` of that file"},
     "--only": {"nargs": "*", "help": "the entries to run beside ReLU and your own"},
 }
 ACTIVATIONS = {
@@ -23,6 +24,7 @@ ACTIVATIONS = {
     "CReLU": {"activation": "crelu"},
     "Deep Fourier": {"activation": "fourier"},
     "Stable Fourier": {"activation": "stable_fourier"},
+    "Interval dropout": {"activation": "interval_dropout"},
     "Layer norm": {"normalization": "layer"},
 }
 STRENGTHS = [1e-2, 1e-3, 1e-4]
@@ -52,6 +54,9 @@ METHODS = {  # ‡ marks those that are told where tasks end
     "Continual backprop": MethodGrid(
         "continual_backprop", tuned="replacement_rate", values=STRENGTHS
     ),
+    "Self-normalized resets": MethodGrid(
+        "self_normalized_resets", tuned="significance", values=[0.08, 0.01, 0.00125]
+    ),
     "Weight resets": MethodGrid(
         "selective_reinitialization", tuned="share", values=[0.2, 0.05, 0.01], fixed={"period": 200}
     ),
@@ -70,6 +75,8 @@ METHODS = {  # ‡ marks those that are told where tasks end
     "Hare and tortoise": MethodGrid(
         "hare_and_tortoise", tuned="momentum", values=[0.8, 0.9, 0.99], fixed={"period": 100}
     ),
+    "C-CHAIN": MethodGrid("cchain", tuned="share", values=[0.1, 0.01, 0.001]),
+    "TRAC": MethodGrid("trac"),
     "FIRE ‡": MethodGrid("fire", tuned="iterations", values=[5, 10, 20]),
     "DASH ‡": MethodGrid("dash", tuned="floor", values=[0.1, 0.3, 0.5]),
     "Shrink per task ‡": MethodGrid(
@@ -93,6 +100,8 @@ class Settings:
     tuning_seeds: list[int] | None = None  # without any, each grid gives only its middle value
     extend: int = 0  # how often a grid may grow at the edge where its best lies
     method: Sequence[str] = ()  # your own, each as file.py:Name
+    activation: Sequence[str] = ()  # likewise
+    entries: str | None = None  # a TOML file with `variants` of your own
     only: list[str] | None = None  # the entries to run beside ReLU and your own; by default all
 
 
@@ -131,6 +140,10 @@ PRESETS = {
 
 
 def leaderboard(settings: Settings, data: Any) -> dict[str, Any]:
+    from keras_plastic.experiments.internal import check_entries, own_entries
+
+    own = own_entries(settings.method, settings.activation, settings.entries)
+
     def with_adam(stream: dict[str, Any], examples: int) -> dict[str, Any]:
         optimizer = {"name": "adam", "learning_rate": 1e-3}
         return {
@@ -138,7 +151,7 @@ def leaderboard(settings: Settings, data: Any) -> dict[str, Any]:
             "stream": {**stream, "batch_size": 128},
             "model": {"name": "mlp", "width": 128, "depth": 3},
             "optimizer": optimizer,
-            "variants": entries(settings, optimizer),
+            "variants": entries(settings, optimizer, own),
         }
 
     sgd = {"name": "sgd", "learning_rate": 0.01}
@@ -147,7 +160,7 @@ def leaderboard(settings: Settings, data: Any) -> dict[str, Any]:
         "stream": {"name": "permuted_pixels", "tasks": settings.online_tasks, "batch_size": 1},
         "model": {"name": "mlp", "width": 100, "depth": 3},
         "optimizer": sgd,
-        "variants": entries(settings, sgd),
+        "variants": entries(settings, sgd, own),
         "report": {"metric": "online_accuracy", "select": "online_accuracy"},
     }
     ordinary = {"name": "stationary", "epochs_per_task": 8}
@@ -161,6 +174,7 @@ def leaderboard(settings: Settings, data: Any) -> dict[str, Any]:
     label_noise = {"name": "label_noise", "tasks": 5, "epochs_per_task": settings.epochs}
     warm_start = {"name": "warm_start", "epochs_per_task": settings.epochs}
     held_out = f"{data.held_out}_accuracy"
+    check_entries(list(own), online)
     return {
         "tuning_seeds": settings.tuning_seeds,
         "extend": settings.extend,
@@ -188,12 +202,12 @@ def leaderboard(settings: Settings, data: Any) -> dict[str, Any]:
     }
 
 
-def entries(settings: Settings, optimizer: dict[str, Any]) -> dict[str, Any]:
-    """Returns the variants of a test with that optimizer."""
+def entries(settings: Settings, optimizer: dict[str, Any], own: dict[str, Any]) -> dict[str, Any]:
+    """Returns the variants of a test with that optimizer. The user's `own` come last."""
     import keras
 
     def grid(key: str, values: Sequence[float]) -> dict[str, Any]:
-        return {key: list(values) if settings.tuning_seeds else [values[1]]}
+        return {key: list(values) if settings.tuning_seeds else [values[len(values) // 2]]}
 
     # Whatever has no setting of its own tunes the rate.
     rates = [optimizer["learning_rate"] * factor for factor in (3, 1, 0.3)]
@@ -214,8 +228,11 @@ def entries(settings: Settings, optimizer: dict[str, Any]) -> dict[str, Any]:
         variants["Wasserstein"]["plan"] = "graph"
     if settings.only is not None:
         variants = chosen(variants, ["ReLU", *settings.only])
-    for name in settings.method:
-        variants[with_version(name)] = {"methods": [name], "grid": rate_grid}
+    for label, variant in own.items():
+        its_grid: dict[str, Any] = {}
+        for key, values in variant.get("grid", {}).items():
+            its_grid |= grid(key, values)
+        variants[label] = variant | {"grid": its_grid or rate_grid}
     return variants
 
 
@@ -226,12 +243,6 @@ def chosen(variants: dict[str, Any], names: list[str]) -> dict[str, Any]:
         if name not in labels:
             raise ValueError(f"--only has no entry {name!r}. It takes: {', '.join(labels)}.")
     return {labels[name]: variants[labels[name]] for name in names}
-
-
-def with_version(name: str) -> str:
-    """Returns a label with the file's checksum, so that a changed file inherits no old runs."""
-    file = Path(name.rpartition(":")[0]).expanduser()
-    return f"{name} #{zlib.crc32(file.read_bytes()):08x}" if file.is_file() else name
 
 
 EXPERIMENTS = {"leaderboard": leaderboard}

@@ -1,7 +1,9 @@
 """The look that all figures share. Import it late, since Matplotlib loads slowly."""
 
 import dataclasses
+import itertools
 import math
+import textwrap
 import zlib
 from collections.abc import Iterable
 from pathlib import Path
@@ -16,20 +18,14 @@ from numpy.typing import ArrayLike
 from keras_plastic._base import file_io
 from keras_plastic._base.statistics import mean_and_error
 
-# Okabe and Ito's palette without its yellow, and three of Paul Tol's muted colours.
-_COLOURS = (
-    "#0072B2",
-    "#D55E00",
-    "#009E73",
-    "#CC79A7",
-    "#E69F00",
-    "#56B4E9",
-    "#882255",
-    "#999933",
-    "#332288",
-)
+# The first variants get four hues of Okabe and Ito's palette, and solid lines. Any colour beyond
+# those comes near one of them, so the next variants differ in their dashes too.
+_FIRST_COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7")
+_LATER_COLOURS = ("#E6B000", "#882255", "#8C8C8C", "#6FD3E8", "#8DB600")
 _MARKERS = "sD^vP<>p*"
-_DASHES = ("-", "--", "-.")
+_DASHES = ("-", "--", "-.", ":")
+_CHARACTERS_PER_INCH = 13  # of a legend's text
+_HANDLE_WIDTH = 9  # in characters, with the gap to the next column
 STYLE: dict[Any, Any] = {
     "font.size": 9,
     "axes.titlesize": 9,
@@ -60,25 +56,23 @@ def styles(labels: list[str], baseline: str) -> dict[str, Style]:
     """Return a style for each label. The baseline is black, and the others' names pick a colour.
 
     If an earlier name took that colour it gets the next free one, so adding a method changes none.
-    When all are taken they are used again, with other markers and dashes.
     """
     by_label = {baseline: Style(color="black", marker="o", linestyle="-")}
-    taken: set[int] = set()
-    repeats = 0
+    palettes = enumerate(itertools.cycle([_FIRST_COLOURS, _LATER_COLOURS]))
+    free: list[int] = []
     for label in labels:
         if label == baseline:
             continue
-        if len(taken) == len(_COLOURS):
-            taken.clear()
-            repeats += 1
-        index = zlib.crc32(label.encode()) % len(_COLOURS)
-        while index in taken:
-            index = (index + 1) % len(_COLOURS)
-        taken.add(index)
+        if not free:
+            turn, palette = next(palettes)
+            free = list(range(len(palette)))
+        wanted = zlib.crc32(label.encode()) % len(palette)
+        index = next((index for index in free if index >= wanted), free[0])
+        free.remove(index)
         by_label[label] = Style(
-            color=_COLOURS[index],
-            marker=_MARKERS[(index + repeats) % len(_MARKERS)],
-            linestyle=_DASHES[repeats % len(_DASHES)],
+            color=palette[index],
+            marker=_MARKERS[(index + 4 * turn) % len(_MARKERS)],
+            linestyle=_DASHES[turn % len(_DASHES)],
         )
     return by_label
 
@@ -105,12 +99,22 @@ def draw_band(axes: Axes, x: ArrayLike, samples: Iterable[Any], style: Style) ->
 
 
 def add_legend(figure: Figure, entries: list[tuple[str, Style]]) -> None:
-    """Add a legend of (label, style) entries to the right of the panels."""
+    """Add a legend of (label, style) entries below the panels, in as many columns as fit."""
     handles = [Line2D([], [], **dataclasses.asdict(style)) for _, style in entries]
+    room = int(figure.get_figwidth() * _CHARACTERS_PER_INCH)
+    labels = [textwrap.fill(label, room - _HANDLE_WIDTH) for label, _ in entries]
+    most_columns = max(1, room // (_HANDLE_WIDTH + max(map(len, labels))))
+    rows = math.ceil(len(entries) / most_columns)
     legend = figure.legend(
-        handles, ["-"] * len(entries), loc="center left", bbox_to_anchor=(1, 0.55)
+        handles,
+        ["-"] * len(entries),
+        loc="upper center",
+        bbox_to_anchor=(0.5, 0),
+        ncols=math.ceil(len(entries) / rows),
+        handlelength=2.6,
+        columnspacing=1.2,
     )
-    for text, (label, _) in zip(legend.get_texts(), entries, strict=True):
+    for text, label in zip(legend.get_texts(), labels, strict=True):
         text.set_text(label)  # afterwards, or a name that starts with _ could be left out
 
 

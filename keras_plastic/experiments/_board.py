@@ -23,12 +23,14 @@ class Entry:
         scores: By column, the accuracy of each seed that finished.
         incomplete: The columns in which a seed diverged or failed.
         seconds: Of one seed, over all tests.
+        idle: The columns in which its method did nothing.
     """
 
     label: str
     scores: dict[str, list[float]]
     incomplete: set[str]
     seconds: float
+    idle: set[str] = dataclasses.field(default_factory=set)
 
     def mean(self, column: str) -> float:
         """Returns 0 for an incomplete column, however well the surviving seeds did."""
@@ -37,7 +39,12 @@ class Entry:
         return float(np.mean(self.scores[column])) if self.scores[column] else math.nan
 
 
-def entry_of(label: str, tests: dict[str, Candidate], columns: dict[str, Any]) -> Entry:
+def entry_of(
+    label: str,
+    tests: dict[str, Candidate],
+    baseline: dict[str, Candidate],
+    columns: dict[str, Any],
+) -> Entry:
     """Returns a variant's results, from its chosen runs in each of the tests that it is in."""
     scores: dict[str, list[float]] = {title: [] for title in columns}
     incomplete = set()
@@ -59,7 +66,25 @@ def entry_of(label: str, tests: dict[str, Candidate], columns: dict[str, Any]) -
     for candidate in tests.values():
         times = list(candidate.scores("seconds", "last").values())
         seconds += float(np.median(times)) if times else math.nan
-    return Entry(label, scores, incomplete, seconds)
+    idle_tests = [name for name in tests if _did_nothing(tests[name], baseline.get(name))]
+    idle = {title for title, column in columns.items() if column["test"] in idle_tests}
+    return Entry(label, scores, incomplete, seconds, idle)
+
+
+def _did_nothing(candidate: Candidate, baseline: Candidate | None) -> bool:
+    """Returns whether it was to reset units and reset none, or trained just as the baseline did."""
+    resets = [
+        count
+        for metric in ("units_reset", "weights_reset")
+        for count in candidate.scores(metric, "last").values()
+    ]
+    if resets:
+        return not any(resets)
+    if baseline is None or baseline is candidate:
+        return False
+    # The last losses are not rounded to whole examples, so two different runs never share them.
+    losses = candidate.scores("train_loss", "last")
+    return bool(losses) and losses == baseline.scores("train_loss", "last")
 
 
 class Standing(NamedTuple):
@@ -95,6 +120,8 @@ def table_of(
         text = figure_text("accuracy", *mean_and_error(entry.scores[column]), digits=1)
         if column in entry.incomplete:
             text += "†"
+        if column in entry.idle:
+            text += "*"
         theirs = dict(zip(entry.scores, (published or {}).get(entry.label, []), strict=False))
         if theirs.get(column) is not None:
             text += f" ({theirs[column]:.1f})"
@@ -119,6 +146,8 @@ def table_of(
         notes.append("The published figure is in brackets.")
     if any("‡" in entry.label for entry in entries):
         notes.append("‡ It is told where tasks end.")
+    if any(entry.idle for entry in entries):
+        notes.append(f"* It did nothing there: it reset nothing, or trained as {first.label} did.")
     if any(entry.incomplete for entry in entries):
         notes.append("† A seed diverged, failed or has not run, so the figure is ranked as 0.")
     return ReportTable.of(columns, " ".join(notes))

@@ -23,6 +23,7 @@ from keras_plastic.experiments._registry import (
     resolve,
     takes_any_keyword,
 )
+from keras_plastic.methods.internal import as_methods
 from keras_plastic.streams import Stream
 from keras_plastic.training.internal import check_matrix
 from keras_plastic.zoo.internal import Parts
@@ -120,9 +121,17 @@ class Experiment:
 
     def _check_methods(self) -> None:
         for method in self.config["methods"]:
+            maker = resolve("method", method.get("name"), self.root)
+            if inspect.isclass(maker) and issubclass(maker, keras.Layer):
+                raise ValueError(
+                    f"{method['name']} is a layer, and not a method. Give an activation as "
+                    f"`model.activation = {{ name = {method['name']!r} }}`."
+                )
             self._check_table("method", method)
-            if is_built_in(method["name"]):  # its constructor checks its arguments
-                self.build("method", method)
+            try:  # its constructor checks its arguments
+                as_methods([self.build("method", method)])
+            except TypeError as error:
+                raise ValueError(f"In the method {method['name']}: {error}") from error
 
     def _check_training(self) -> None:
         config = self.config
@@ -139,8 +148,15 @@ class Experiment:
         model = config["model"]
         if model["name"] in zoo.__all__ and isinstance(model.get("activation", ""), str):
             Parts(model.get("activation", "relu"), model.get("normalization"), None)
+        elif model["name"] in zoo.__all__ and _is_object(model["activation"]):
+            self._check_activation(model["activation"]["name"])
         if is_built_in(config["optimizer"]["name"]):
             self._check_optimizer(config["optimizer"])
+
+    def _check_activation(self, name: str) -> None:
+        maker = resolve("object", name, self.root)
+        if inspect.isclass(maker) and not issubclass(maker, keras.Layer):
+            raise ValueError(f"An activation must be a `keras.Layer`, and {name} is none.")
 
     def _check_classifier(self) -> None:
         model = self.config["model"]

@@ -124,7 +124,7 @@ def expand(
             set_by_variant = _at(sections, full_key(key, values[0])) is not _UNSET
             if _applies(key, merged, tuned=True) and not set_by_variant:
                 grid[key] = values
-        grid |= _axes(variant.get("grid", {}))
+        grid |= grid_axes(variant.get("grid", {}))
         for extra in added:
             if extra.label == label and extra.key in grid:
                 grid[extra.key] = [*grid[extra.key], extra.value]
@@ -210,7 +210,7 @@ def _grid_and_variants(
     config: dict[str, Any],
 ) -> tuple[dict[str, list[Any]], dict[str, dict[str, Any]]]:
     """Returns the grid that the variants share, and each variant by its label."""
-    grid = _axes(config.get("grid", {}))
+    grid = grid_axes(config.get("grid", {}))
     variants = config.get("variants")
     if variants is None and "function" in config and "methods" not in grid:
         return grid, {str(config["function"].get("name")).rpartition(":")[2]: {}}
@@ -273,10 +273,12 @@ def _merged(shared: dict[str, Any], variant: dict[str, Any]) -> dict[str, Any]:
     return merged
 
 
-def _axes(grid: Any, prefix: str = "") -> dict[str, list[Any]]:
+def grid_axes(grid: Any, prefix: str = "") -> dict[str, list[Any]]:
     """Returns a grid's lists by their dotted keys, which TOML nests if they are not quoted."""
     if isinstance(grid, dict):
-        nested = [_axes(value, f"{prefix}.{key}" if prefix else key) for key, value in grid.items()]
+        nested = [
+            grid_axes(value, f"{prefix}.{key}" if prefix else key) for key, value in grid.items()
+        ]
         return {key: values for axes in nested for key, values in axes.items()}
     if not prefix or not isinstance(grid, list) or not grid:
         raise ValueError(f"Each key of a grid needs a list of values. Received: {prefix}={grid!r}")

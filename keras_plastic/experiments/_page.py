@@ -59,7 +59,7 @@ def page(
     ]
     if comparison.along:
         parts.append(image("along", f"The same by {comparison.along}"))
-    parts.append("<p class=caption>Bands are one standard error either side of the mean.")
+    parts.append("<p class=caption>Bands and bars are one standard error either side of the mean.")
     if "matrix" in figures:
         parts += [
             "<h2>Learning and keeping</h2>",
@@ -68,8 +68,11 @@ def page(
         ]
     parts += [
         "<h2>Diagnostics</h2>",
-        image("diagnostics", "Every other measurement of each method"),
+        image("diagnostics", "Further measurements of each method"),
     ]
+    if "other_metrics" in figures:
+        others = image("other_metrics", "Every other measurement of each method")
+        parts.append(f"<details><summary>Other measurements</summary>{others}</details>")
     if comparison.tuned:
         parts += ["<h2>Settings tried</h2>", settings_table(comparison).html()]
     troubled = [run for run in comparison.runs if run.message or run.state != "done"]

@@ -24,10 +24,19 @@ from keras_plastic.experiments._analysis import (
 from keras_plastic.experiments._board import Entry
 from keras_plastic.experiments._grid import settings_text
 from keras_plastic.experiments._tables import scale_of, title_of
-from keras_plastic.training.internal import KEPT
 
 _NEW = "Accuracy on the new task (%)"
 _EARLIER = "Accuracy on earlier tasks (%)"
+_MOST_DIAGNOSTICS = 6
+_TELLING = (
+    "train_accuracy",
+    "dormant_fraction",
+    "sign_entropy",
+    "effective_rank",
+    "weight_magnitude",
+    "gradient_norm",
+)
+"""The metrics that diagnostics.png shows before any other."""
 _MOST_POINTS = 20  # of a curve in the trade-off
 _MOST_LABELLED_TASKS = 5  # a larger matrix has no room for numbers in its cells
 _PALEST = 0.65  # the share of white in the colour of the first value of `along`
@@ -36,10 +45,13 @@ _PALEST = 0.65  # the share of white in the colour of the first value of `along`
 def write_figures(comparison: Comparison, out: Path) -> list[str]:
     """Writes each figure as PNG and PDF, and returns their names."""
     with matplotlib.rc_context(STYLE):
+        others = _other_metrics(comparison)
         figures = {
             "curves": _curves(comparison, [comparison.metric]),
-            "diagnostics": _curves(comparison, _other_metrics(comparison)),
+            "diagnostics": _curves(comparison, others[:_MOST_DIAGNOSTICS]),
         }
+        if others[_MOST_DIAGNOSTICS:]:
+            figures["other_metrics"] = _curves(comparison, others[_MOST_DIAGNOSTICS:])
         if comparison.along:
             figures["along"] = _along(comparison)
         figures |= _matrix_figures(comparison)
@@ -49,15 +61,19 @@ def write_figures(comparison: Comparison, out: Path) -> list[str]:
 
 
 def _other_metrics(comparison: Comparison) -> list[str]:
-    """Returns the metrics that get a panel of diagnostics.png, with the accuracies first."""
+    """Returns the metrics that get a panel beside the main figure, with the most telling first."""
     others = [
         m for m in comparison.metrics if m != comparison.metric and not _repeats(comparison, m)
     ]
     if comparison.memorizing:  # held-out examples have random labels too
         others = [m for m in others if not m.startswith(("val_", "test_"))]
-    if any(m.startswith("test_") for m in others):  # these twins would crowd the figure
-        others = [m for m in others if not (m.startswith("val_") and m.endswith(KEPT))]
+    if not comparison.only_functions:  # a twin of a test figure says the same again
+        twins = {
+            "val_" + m.removeprefix("test_") for m in comparison.metrics if m.startswith("test_")
+        }
+        others = [m for m in others if m not in twins]
     others.sort(key=lambda metric: "accuracy" not in metric)
+    others = [m for m in _TELLING if m in others] + [m for m in others if m not in _TELLING]
     return others if others else [comparison.metric]
 
 
@@ -126,19 +142,21 @@ def _curves(comparison: Comparison, metrics: list[str]) -> Figure:
     has_classifier = any(row.get("online_loss", 0) is None for row in evaluations)  # no steps
     only_task_ends = all(row["task_end"] for row in evaluations)
     by_task = (has_classifier or only_task_ends) and not comparison.only_functions
+    only_seeds = not any(_has_curve(comparison, metric) for metric in metrics)
     for axes, metric in zip(all_axes, metrics, strict=True):
-        if comparison.only_functions and not _has_curve(comparison, metric):
+        if not _has_curve(comparison, metric):
             _draw_seeds(axes, comparison, metric, by_group)
-        else:
-            for group, candidate in comparison.chosen.items():
-                _draw_curve(axes, candidate, metric, by_group[group], by_task=by_task)
-            axes.set_xlabel("Task" if by_task else comparison.step_label)
-            axes.xaxis.set_major_locator(MaxNLocator(5, integer=True, steps=[1, 2, 5, 10]))
+            continue
+        for group, candidate in comparison.chosen.items():
+            _draw_curve(axes, candidate, metric, by_group[group], by_task=by_task)
+        axes.set_xlabel("Task" if by_task else comparison.step_label)
+        axes.xaxis.set_major_locator(MaxNLocator(5, integer=True, steps=[1, 2, 5, 10]))
         _label_values(axes, metric)
-    entries = [
-        (_legend_text(candidate, comparison.along), by_group[group])
-        for group, candidate in comparison.chosen.items()
-    ]
+    names = _names_with_counts(comparison)
+    if only_seeds:
+        _name_rows(figure, all_axes, names)
+        return figure
+    entries = list(zip(names, by_group.values(), strict=True))
     if _any_diverged(comparison):
         entries.append(("diverged seed", Style("0.4", "x", ":")))
     add_legend(figure, entries)
@@ -146,28 +164,53 @@ def _curves(comparison: Comparison, metrics: list[str]) -> Figure:
 
 
 def _has_curve(comparison: Comparison, metric: str) -> bool:
+    """Returns whether any run has more than one value of it."""
     return any(
-        len(candidate.curve(seed, metric)) > 1
+        len(_points(record.rows, metric, by_task=False)) > 1
         for candidate in comparison.chosen.values()
-        for seed in candidate.records
+        for record in candidate.records.values()
     )
 
 
-def _legend_text(candidate: Candidate, along: str | None) -> str:
-    diverged = len(candidate.seeds("diverged"))
-    note = f", {diverged} diverged" if diverged else ""
-    return f"{_name(candidate, along)} (n = {len(candidate.seeds('done'))}{note})"
+def _names_with_counts(comparison: Comparison) -> list[str]:
+    """Returns each variant's name, with its number of seeds unless all have as many."""
+    counts = {len(candidate.seeds("done")) for candidate in comparison.chosen.values()}
+    names = []
+    for candidate in comparison.chosen.values():
+        notes = [f"n = {len(candidate.seeds('done'))}"] if len(counts) > 1 else []
+        if candidate.seeds("diverged"):
+            notes.append(f"{len(candidate.seeds('diverged'))} diverged")
+        name = _name(candidate, comparison.along)
+        names.append(f"{name} ({', '.join(notes)})" if notes else name)
+    return names
 
 
 def _draw_seeds(axes: Axes, comparison: Comparison, metric: str, looks: dict[Group, Style]) -> None:
-    """Draws a dot for each seed of each variant, for a metric that has only a final value."""
-    for place, (group, candidate) in enumerate(comparison.chosen.items()):
+    """Draws a row for each variant: its mean and standard error, over a pale dot for each seed."""
+    for row, (group, candidate) in enumerate(comparison.chosen.items()):
         values = [scale_of(metric) * score for score in candidate.scores(metric, "last").values()]
         style = looks[group]
-        axes.plot([place] * len(values), values, style.marker, color=style.color, alpha=0.7)
+        mean, error = mean_and_error(values)
+        if mean is not None:
+            axes.plot(values, [row] * len(values), ".", color=style.color, alpha=0.35)
+            axes.errorbar(mean, row, xerr=error, marker=style.marker, color=style.color, ms=6)
         if candidate.seeds("diverged"):
-            _mark_divergence(axes, place, style)
-    axes.set(xticks=[], xlim=(-0.5, len(comparison.chosen) - 0.5), xlabel="A dot for each seed")
+            on_left_edge = axes.get_yaxis_transform()
+            axes.plot(0, row, "x", color=style.color, ms=6, transform=on_left_edge, clip_on=False)
+    axes.set(yticks=[], ylim=(len(comparison.chosen) - 0.5, -0.5), xlabel=title_of(metric))
+    axes.xaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10]))
+
+
+def _name_rows(figure: Figure, all_axes: list[Axes], names: list[str]) -> None:
+    """Writes the names beside the leftmost panels of `_draw_seeds`, and makes room for them."""
+    rows_of_panels = 0
+    for axes in all_axes:
+        place = axes.get_subplotspec()
+        is_leftmost = place is not None and place.is_first_col()
+        axes.set_yticks(range(len(names)), names if is_leftmost else [""] * len(names))
+        rows_of_panels += is_leftmost
+    width = figure.get_figwidth() + 0.06 * max(map(len, names))
+    figure.set_size_inches(width, rows_of_panels * (0.7 + 0.25 * len(names)))
 
 
 def _points(rows: list[dict[str, Any]], metric: str, by_task: bool) -> list[tuple[float, float]]:
@@ -336,6 +379,8 @@ def write_board_figure(entries: list[Entry], stem: Path) -> None:
             text = "–" if np.isnan(mean) else f"{mean:.1f}"
             if columns[place] in entries[row].incomplete:
                 text = "†"
+            elif columns[place] in entries[row].idle:
+                text += "*"
             colour = "white" if gaps[row, place] > 20 else "black"
             axes.text(place, row, text, ha="center", va="center", color=colour)
         axes.set_xticks(range(len(columns)), [column.replace(" ", "\n") for column in columns])

@@ -17,7 +17,17 @@ from keras_plastic import incremental, layers, methods, optimizers, regularizers
 from keras_plastic._base import checks
 from keras_plastic._keras.optimizers import optimizer_classes
 
-_NOT_CHOICES = ("Method", "Setup", "Step", "Stream", "Task", "TaskData", "attach", "from_datasets")
+_NOT_CHOICES = (
+    "Method",
+    "Setup",
+    "Step",
+    "Stream",
+    "Task",
+    "TaskData",
+    "UnitReset",
+    "attach",
+    "from_datasets",
+)
 """The public names that a configuration cannot choose."""
 _IN_A_WHEEL = Path(__file__).with_name("recipes")
 RECIPE_FOLDER = _IN_A_WHEEL if _IN_A_WHEEL.is_dir() else Path(__file__).parents[2] / "recipes"

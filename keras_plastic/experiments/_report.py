@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import os
+import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -16,6 +17,8 @@ from keras_plastic.experiments._page import page
 from keras_plastic.experiments._setup import setup_of, setup_text
 from keras_plastic.experiments._status import ENDED, open_runs, status, summary
 from keras_plastic.experiments._tables import ReportTable, as_csv, results_table, settings_table
+
+_CHECKSUM = re.compile(r" #[0-9a-f]{8}$")  # by which a changed entry of a board gets new runs
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -100,10 +103,15 @@ def report(
     return _report_board(board, folder, target, sweeps_below=folder if out is None else target)
 
 
-def _report_sweep(folder: Path, target: Path, options: dict[str, Any]) -> Report:
+def _report_sweep(
+    folder: Path, target: Path, options: dict[str, Any], names: dict[str, str] | None = None
+) -> Report:
+    """Writes a sweep's report. `names` has what to call some variants, by their labels."""
     from keras_plastic.experiments._plots import write_figures
 
     runs, manifest, read = open_runs(folder)
+    if names:
+        runs = [dataclasses.replace(run, label=names.get(run.label, run.label)) for run in runs]
     if manifest:
         comparison = Comparison(runs, manifest.report | options, manifest.tuning_seeds)
         if "minimize" in manifest.report and options:
@@ -148,6 +156,7 @@ def _report_board(board: Board, folder: Path, target: Path, *, sweeps_below: Pat
 
     # A variant that has no runs yet keeps this candidate, and so is marked as incomplete.
     chosen: dict[str, dict[str, Candidate]] = {label: {} for label in board.labels()}
+    names = _without_checksums(board.labels())
     configs = []
     commands = []
     for name, test in board.tests.items():
@@ -161,14 +170,18 @@ def _report_board(board: Board, folder: Path, target: Path, *, sweeps_below: Pat
         runs = [r for r in status(folder / name) if r.label in test["variants"] and r.seed in seeds]
         if not any(run.state in ENDED for run in runs):
             continue
-        _report_sweep(folder / name, sweeps_below / name / "report", {})
+        in_folder = _without_checksums(list({run.label for run in manifest.runs}))
+        _report_sweep(folder / name, sweeps_below / name / "report", {}, in_folder | names)
         comparison = Comparison(runs, manifest.report, manifest.tuning_seeds)
         for candidate in comparison.chosen.values():
             chosen[candidate.label][name] = candidate
         configs += comparison.configs
         commands += manifest.commands
 
-    entries = [entry_of(label, tests, board.columns) for label, tests in chosen.items()]
+    baseline = next(iter(chosen.values()))
+    entries = [
+        entry_of(names[label], tests, baseline, board.columns) for label, tests in chosen.items()
+    ]
     first = entries[0]
     ranked = board.is_ranked()
     if ranked:
@@ -187,6 +200,15 @@ def _report_board(board: Board, folder: Path, target: Path, *, sweeps_below: Pat
         for entry in entries
     ]
     return Report(rows=rows, metric="accuracy", folder=target, _text=text)
+
+
+def _without_checksums(labels: list[str]) -> dict[str, str]:
+    """Returns each label without a checksum at its end, unless only that tells it from another."""
+    plain = [_CHECKSUM.sub("", label) for label in labels]
+    return {
+        label: name if plain.count(name) == 1 else label
+        for label, name in zip(labels, plain, strict=True)
+    }
 
 
 @contextlib.contextmanager

@@ -1,12 +1,15 @@
 """What `experiments` offers to the other packages. It is not for users, and may change."""
 
+from keras_plastic.experiments._entries import check_entries, own_entries
 from keras_plastic.experiments._experiment import result_settings
 from keras_plastic.experiments._recipes import find_recipe, run_recipe, seeds_from_flag
 from keras_plastic.experiments._status import summary
 from keras_plastic.experiments._tables import runs_table
 
 __all__ = [
+    "check_entries",
     "find_recipe",
+    "own_entries",
     "result_settings",
     "run_recipe",
     "runs_table",

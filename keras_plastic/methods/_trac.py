@@ -51,7 +51,7 @@ class TRAC(Method):
     def build(self, setup: Setup) -> None:
         self._weights = [parameter.variable for parameter in setup.parameters]
         self._before_update = [self.state(weight) for weight in self._weights]
-        self._offsets = [self.state(ops.zeros_like(weight)) for weight in self._weights]  # Δ
+        self._offsets = [self.state(ops.zeros_like(weight.value)) for weight in self._weights]  # Δ
         self.scale = self.state(0.0, dtype="float32")
         self._slope = self.state(0.0, dtype="float32")  # of the loss along Δ
         self._descent = self.state(np.full_like(_DISCOUNTS, _EPSILON))

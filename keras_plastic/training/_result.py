@@ -62,7 +62,7 @@ class Result:
             Regression on `from_datasets` has "loss_seen" in their place.
         model: The trained model.
         plan: The execution plan that ran.
-        seconds: The time taken, compilation and evaluation included.
+        seconds: The time taken, with compiling and evaluating, and without building the model.
     """
 
     history: list[dict[str, Any]] = dataclasses.field(repr=False)

@@ -123,7 +123,6 @@ class TrainingRun:
         signals: HeldSignals,
         after: FinalState | None = None,
     ) -> None:
-        started = time.monotonic()
         _check_stream(stream)
         if options.checkpoint_every is not None and run_dir is None:
             raise ValueError(
@@ -159,6 +158,8 @@ class TrainingRun:
             self._optimizer = as_optimizer(optimizer, self.model)
             self.trainer = self._make_trainer()
 
+        # Only now: building is far slower in a process's first run, which would seem the dearest.
+        started = time.monotonic()
         self.checkpointer = Checkpointer(started)
         if run_dir is not None:
             self.checkpointer = FolderCheckpointer(

@@ -2,6 +2,7 @@
 
 import csv
 import html.parser
+import itertools
 import json
 import shutil
 import subprocess
@@ -11,9 +12,11 @@ import keras
 import pytest
 import scipy.stats
 from helpers import small_mlp, small_stream
+from matplotlib.colors import rgb_to_hsv, to_rgb
 
 import keras_plastic as kp
 from keras_plastic._base.plotting import styles
+from keras_plastic.experiments import _plots
 from keras_plastic.experiments._analysis import Comparison
 from keras_plastic.experiments._tables import results_table
 
@@ -203,6 +206,45 @@ def test_looks_are_distinct_and_survive_added_methods():
     assert len(set(many.values())) == 20
     assert len({many[label].color for label in labels[:10]}) == 10
     assert styles(["other", "method 1"], "other")["method 1"] == few["method 1"]
+
+
+def test_any_few_variants_have_hues_that_are_far_apart():
+    for start in range(20):
+        looks = list(styles([f"method {i}" for i in range(start, start + 9)], "base").values())[1:]
+        for first, second in itertools.combinations(looks, 2):
+            hues = [rgb_to_hsv(to_rgb(look.color))[0] for look in (first, second)]
+            apart = 360 * min(abs(hues[0] - hues[1]), 1 - abs(hues[0] - hues[1]))
+            assert first.marker != second.marker
+            if first.linestyle == second.linestyle == "-":
+                assert apart > 35
+
+
+def drawn_figures(folder, monkeypatch):
+    figures = {}
+    monkeypatch.setattr(_plots, "save", lambda figure, stem: figures.update({stem.name: figure}))
+    _plots.write_figures(Comparison(kp.experiments.status(folder), {}), folder)
+    return figures
+
+
+def test_the_legend_lies_below_the_curves_and_is_no_wider(sweep, monkeypatch):
+    figure = drawn_figures(sweep, monkeypatch)["curves"]
+    figure.draw_without_rendering()
+    legend, panel = figure.legends[0].get_window_extent(), figure.axes[0].get_tightbbox()
+    assert legend.y1 < panel.y0
+    assert legend.width < 1.1 * figure.bbox.width
+
+
+def test_one_task_is_drawn_as_named_rows_and_diagnostics_have_six_panels(tmp_path, monkeypatch):
+    for name in ("relu", "sin"):
+        options = {"run_dir": tmp_path / name, "plan": "eager", "diagnostics": True}
+        kp.train(small_mlp(activation=name), small_stream(tasks=1, steps_per_task=1), **options)
+    figures = drawn_figures(tmp_path, monkeypatch)
+    (axes,) = figures["curves"].axes
+    assert [label.get_text() for label in axes.get_yticklabels()] == ["relu", "sin"]
+    assert axes.get_xlabel() == "Test accuracy (%)"
+    shown = [axes.get_xlabel() for axes in figures["diagnostics"].axes]
+    assert (len(shown), shown[1]) == (6, "Dormant fraction")
+    assert "Dead fraction" in [axes.get_xlabel() for axes in figures["other_metrics"].axes]
 
 
 @pytest.mark.slow
