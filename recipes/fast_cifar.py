@@ -1,7 +1,7 @@
 """CIFAR-10 at 90% in minutes on a CPU. These runs make the models of `kp.zoo.pretrained`.
 
 python recipes/fast_cifar.py                             # a short run, with no download
-python recipes/fast_cifar.py --preset medium --seeds 0   # CIFAR-10, 2 core-hours
+python recipes/fast_cifar.py --preset medium --seeds 0   # CIFAR-10, about a core-hour
 python recipes/fast_cifar.py --preset medium --experiment fast_cifar_parts   # what each part adds
 """
 
