@@ -34,13 +34,13 @@ class Row(NamedTuple):
 
 ROWS = {
     "ReLU": Row("relu", [], RATE, RATES, 0.015),
-    "Weight decay": Row("relu", [], "optimizer.weight_decay", [0.03, 0.1, 0.3], 0.1),
+    "Weight decay": Row("relu", [], "optimizer.weight_decay", [0.03, 0.1, 0.3], 0.3),
     "Weight cap": Row("relu", ["weight_cap"], RATE, RATES, 0.015),
-    "Spectral": Row("relu", ["spectral"], STRENGTH, STRENGTHS, 1e-3),
-    "Shrink and perturb": Row("relu", [SHRINK], "methods.shrink", [0.1, 0.3, 0.6], 0.3),
+    "Spectral": Row("relu", ["spectral"], STRENGTH, STRENGTHS, 1e-2),
+    "Shrink and perturb": Row("relu", [SHRINK], "methods.shrink", [0.1, 0.3, 0.6], 0.1),
     "Fourier + spectral": Row("fourier", ["spectral"], STRENGTH, STRENGTHS, 1e-3),
-    "Stable Fourier": Row("stable_fourier", [], RATE, RATES, 0.015),
-    "Fresh network": Row("relu", ["fresh_network"], RATE, RATES, 0.015),
+    "Stable Fourier": Row("stable_fourier", [], RATE, RATES, 0.045),
+    "Fresh network": Row("relu", ["fresh_network"], RATE, RATES, 0.045),
 }
 WRN = {"name": "wide_resnet", "depth": 10, "width_factor": 1}
 
@@ -83,31 +83,44 @@ FLAGS: dict[str, dict[str, Any]] = {
 }
 
 
+def task_lengths(settings: Settings) -> list[int]:
+    return [settings.steps * 2**task for task in range(len(SHARES))]
+
+
+def cosine(steps: int) -> dict[str, Any]:
+    """Returns a rate that falls to 0 in that many steps, then in twice as many, and so on."""
+    return {
+        "name": "cosine_decay_restarts",
+        "initial_learning_rate": RATES[1],
+        "first_decay_steps": steps,
+        "t_mul": 2.0,
+    }
+
+
 def variant(row: Row, settings: Settings) -> dict[str, Any]:
     width = settings.width * (1 if row.activation == "relu" else FOURIER_WIDTH)
-    return {
+    table: dict[str, Any] = {
         "model": {"activation": row.activation, "width": round(width)},
         "methods": row.methods,
         "grid": {row.tuned: row.trials if settings.all_trials else [row.chosen]},
     }
+    if "fresh_network" in row.methods:
+        # Its schedule starts again with each task. Only the last counts, so the others are skipped.
+        *earlier, last = task_lengths(settings)
+        table["stream"] = {"steps_per_task": [1] * len(earlier) + [last]}
+        table["optimizer"] = {"learning_rate": cosine(last)}
+    return table
 
 
 def comparison(settings: Settings, data: Any, stream: dict[str, Any]) -> dict[str, Any]:
     """Returns a sweep of the rows. In each task the rate falls to 0 on a cosine."""
-    cosine = {
-        "name": "cosine_decay_restarts",
-        "initial_learning_rate": RATES[1],
-        "first_decay_steps": settings.steps,
-        "t_mul": 2.0,
-    }
-    steps = [settings.steps * 2**task for task in range(len(SHARES))]
-    batches = {"steps_per_task": steps, "batch_size": settings.batch_size, "augment": 2}
+    batches = {"batch_size": settings.batch_size, "augment": 2}
     return {
         "data": data.table(settings.examples),
         "precision": settings.precision,
-        "stream": stream | batches,
+        "stream": stream | batches | {"steps_per_task": task_lengths(settings)},
         "model": settings.model | {"stem": "prior", "downsampling": "pool"},
-        "optimizer": {"name": "conv_muon", "learning_rate": cosine},
+        "optimizer": {"name": "conv_muon", "learning_rate": cosine(settings.steps)},
         "variants": {label: variant(ROWS[label], settings) for label in settings.only or ROWS},
     }
 

@@ -8,6 +8,7 @@ from helpers import ROOT, run_python
 
 import keras_plastic as kp
 from keras_plastic.experiments._config import read_config
+from keras_plastic.experiments._experiment import Experiment
 from keras_plastic.experiments._grid import expand
 from keras_plastic.experiments._manifest import Board, sweeps_of
 from keras_plastic.experiments._recipes import shipped_recipes
@@ -148,3 +149,15 @@ def test_the_main_recipe_has_the_recommended_layer_and_its_controls():
     assert runs["ReLU"]["stream"]["classes_per_task"] == 1
     at_once = runs["ReLU"]["stream"] | {"classes_per_task": 10, "tasks": 10}
     assert runs["All classes from the start"]["stream"] == at_once
+
+
+@pytest.mark.parametrize("name", ["cifar_noise", "cifar_classes"])
+def test_every_rows_rate_falls_from_its_top_to_zero_in_the_last_task(name):
+    for run in planned(name, "medium", "fashion_mnist_small"):
+        *earlier, last = run.config["stream"]["steps_per_task"]
+        table = run.config["optimizer"]["learning_rate"]
+        rate = Experiment(run.config, ROOT).build("object", table)
+        start = 0 if run.label == "Fresh network" else sum(earlier)  # its optimizer is new
+        assert last == 1000
+        assert float(rate(start + 1)) == pytest.approx(table["initial_learning_rate"], rel=1e-3)
+        assert float(rate(start + last - 1)) < 1e-6
