@@ -173,15 +173,16 @@ def _method_state_from_1(content: Content) -> None:
 def _names_by_group(state: Any, groups: dict[str, list[Any]]) -> dict[str, list[str | None]]:
     """Return today's names of each group's variables. None marks one that is stored no more.
 
-    Each variable was in the first group that had it.
+    Each variable was in the first group that had it. A count of reset units was its method's last.
     """
     groups = {"model": state.model.variables, "optimizer": state.optimizer.variables} | groups
     names = {id(variable): name for name, variable in state.named.items()}
+    counts = {id(method.resets) for method in state.methods if method.reset_metric == "units_reset"}
     by_group: dict[str, list[str | None]] = {}
     seen: set[int] = set()
     for group, variables in groups.items():
         new = dict.fromkeys(id(variable) for variable in variables if id(variable) not in seen)
-        by_group[group] = [names.get(key) for key in new]
+        by_group[group] = [names.get(key) for key in sorted(new, key=lambda key: key in counts)]
         seen |= set(new)
     return by_group
 
