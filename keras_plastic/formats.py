@@ -133,6 +133,14 @@ def _sweep_from_1(content: Content) -> None:
         _drop_removed_keys(experiment)
 
 
+def replayed_apart(config: Content) -> bool:
+    """Return whether a run began when a replayed batch had a forward pass of its own.
+
+    It goes on in that way, so that it stays one experiment.
+    """
+    return config["environment"]["keras_plastic"] in ("0.1.0", "0.2.0")
+
+
 # The state of training: in a checkpoint, and in a model's weights file. The reader gives `arrays`
 # by their stored names, and `state`, the engine's `NamedState` that they are assigned to.
 

@@ -55,9 +55,10 @@ def first_step_of_the_last_run(config, out, *, overrides=None, **_):
         raise FarEnough
     if ":" in run["stream"]["name"]:  # it reads texts; tests/training/test_tokens.py runs it
         raise FarEnough
-    stream = {key: value for key, value in run["stream"].items() if key != "epochs_per_task"}
-    one_task = {"classes_per_task": 10} if stream["name"] == "split_classes" else {"tasks": 1}
-    stream |= {"steps_per_task": 1, "batch_size": 4, **one_task}
+    left_out = "epochs_per_task", "growing"
+    stream = {key: value for key, value in run["stream"].items() if key not in left_out}
+    one_task = {"split_classes": {"classes_per_task": 10}, "stationary": {}}
+    stream |= {"steps_per_task": 1, "batch_size": 4, **one_task.get(stream["name"], {"tasks": 1})}
     short = {"stream": stream, "plan": "eager", "diagnostics": False}
     if stream["name"] != "slowly_changing_regression":  # which makes its own
         short["data"] = "small.npz"

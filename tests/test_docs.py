@@ -76,10 +76,11 @@ OUTCOMES = {
     "streams-0": lambda n, _: np.mean(n.errors[1000:]) < 8 and n.learner.rows_learned == 2000,
     "streams-1": lambda n, out: float(re.search(r"Accuracy: (.*)%", out)[1]) > 94,
     "streams-2": lambda n, out: float(out) > 0.88,
-    "methods-0": lambda n, _: refuses(
+    "methods-0": lambda _, out: int(out.split()[-1]) > 0,
+    "methods-1": lambda n, _: refuses(
         kp.testing.check_method, type("Off", (n.Distil,), {"end_task": lambda *_: None})()
     ),
-    "methods-1": lambda n, _: refuses(n.kp.testing.check_method, kp.methods.WeightClipping(1e6)),
+    "methods-2": lambda n, _: refuses(n.kp.testing.check_method, kp.methods.WeightClipping(1e6)),
     "models-0": lambda n, _: (
         n.model.layers[1].output.shape == (None, 128) and n.dense.kernel.constraint.max_value == 1.5
     ),

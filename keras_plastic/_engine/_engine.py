@@ -27,6 +27,7 @@ from keras_plastic._keras.internals import (
     optimizer_knows,
 )
 from keras_plastic._keras.models import fixed_batch_size
+from keras_plastic._keras.nests import joined_rows
 from keras_plastic._keras.optimizers import inner_optimizer
 from keras_plastic._keras.parameters import parameters
 from keras_plastic.methods import Method, Setup, Step, TaskData
@@ -38,6 +39,7 @@ from keras_plastic.methods.internal import (
     checking_trace,
     has_hook,
     is_drawn_batch,
+    replayed_batches,
 )
 
 # TensorFlow's and JAX's errors, by name, so that neither has to be imported.
@@ -247,7 +249,7 @@ class Engine:
         for method, x, its_logits in zip(self.methods, replayed, forward.replayed, strict=True):
             if x is not None and its_logits is None:
                 # Only now, since a pass replaces the model's `losses`, which `of_batch` has read.
-                its_logits = self._call(method, x, training=True)
+                its_logits = self._replay_apart(method, x)
             # By its class, since a method may keep `setup.loss` in an attribute of that name.
             term = type(method).loss(method, dataclasses.replace(step, replayed=its_logits))
             if term is not None:
@@ -258,6 +260,12 @@ class Engine:
             extra=extra,
         )
         return self._loss_scale.scaled(total_loss), observed
+
+    def _replay_apart(self, method: Method, x: Any) -> Any:
+        """Return the logits on a method's replayed inputs, from outside the step's own pass."""
+        batches = replayed_batches(method, x) if self.passes.replays_apart else [x]
+        logits = [self._call(method, batch, training=True) for batch in batches]
+        return logits[0] if len(logits) == 1 else joined_rows(logits)
 
     def _step_for_hooks(
         self, batch: Batch, whole: Batch, loss: Tensor, logits: Any, watched: list[Tensor]

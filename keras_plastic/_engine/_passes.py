@@ -36,6 +36,7 @@ class Passes:
     Attributes:
         logits: Calls the model, and returns its outputs and its logits.
         taps: The layers whose values the methods watch.
+        replays_apart: Whether replayed inputs never join the step's pass.
     """
 
     def __init__(
@@ -46,6 +47,7 @@ class Passes:
         self._backend = backend
         self.logits = Logits(model, input_scale)
         self.taps = Taps()
+        self.replays_apart = False
 
     @contextlib.contextmanager
     def installed(self) -> Iterator[None]:
@@ -60,7 +62,8 @@ class Passes:
         Otherwise the model may have outputs without a row for each example.
         """
         others = [inputs for inputs in replayed if inputs is not None]
-        if not others or not batch_statistics(self._model) or fixed_batch_size(self._model):
+        can_join = not (self.replays_apart or fixed_batch_size(self._model))
+        if not (others and can_join and batch_statistics(self._model)):
             (outputs, logits), watched = self.taps.during(lambda: self.logits(x, training=True))
             return ForwardPass(outputs, logits, watched, [None] * len(replayed))
         sizes = [ops.shape(leaves(inputs)[0])[0] for inputs in (x, *others)]

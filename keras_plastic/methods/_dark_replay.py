@@ -72,3 +72,10 @@ class DarkReplay(Replay):
 
     def after_add_classes(self, old_count: int) -> None:
         self._memory.change_logits(lambda logits: fill_new_classes(old_count, logits))
+
+
+def replayed_batches(method: object, x: Any) -> list[Any]:
+    """Return the batches that make up what a method's `replayed_inputs` returned."""
+    if not isinstance(method, DarkReplay):
+        return [x]
+    return split_rows(x, [method._memory.batch_size] * len(method._batches_in_use()))

@@ -2,6 +2,7 @@
 
 from keras_plastic.methods._classes import MASKED, fill_new_classes
 from keras_plastic.methods._context import Storage, units_acted_on
+from keras_plastic.methods._dark_replay import replayed_batches
 from keras_plastic.methods._memory import is_drawn_batch, is_stored_example, is_token_weight
 from keras_plastic.methods._method import walk_attributes
 from keras_plastic.methods._mistakes import check_state, checking_prepare, checking_trace, has_hook
@@ -24,6 +25,7 @@ __all__ = [
     "is_drawn_batch",
     "is_stored_example",
     "is_token_weight",
+    "replayed_batches",
     "units_acted_on",
     "unwrapped",
     "walk_attributes",

@@ -9,6 +9,7 @@ import zipfile
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
+from keras_plastic import formats
 from keras_plastic._base import file_io
 from keras_plastic._base.text import changed_run_error, differences
 from keras_plastic._base.types import Array
@@ -80,6 +81,7 @@ class _Stored(NamedTuple):
     rows: list[dict[str, Any]]
     finished: bool
     seconds: float | None  # of a finished run
+    replays_apart: bool = False  # see `formats.replayed_apart`
 
 
 class FolderCheckpointer(Checkpointer):
@@ -148,6 +150,7 @@ class FolderCheckpointer(Checkpointer):
 
         self.finished = stored.finished
         self._total_seconds = stored.seconds
+        self._engine.passes.replays_apart = stored.replays_apart
         if content:
             checkpoint = Checkpoint.from_bytes(content)
             self.unfinished = checkpoint.restore(self._engine.state)
@@ -189,7 +192,8 @@ class FolderCheckpointer(Checkpointer):
             )
         self._environment_changes = status.get("environment_changes", [])
         self._compare_environment(stored_config["environment"])
-        return content, _Stored(rows, finished=False, seconds=None)
+        apart = formats.replayed_apart(stored_config)
+        return content, _Stored(rows, finished=False, seconds=None, replays_apart=apart)
 
     def _check_settings(self, stored: dict[str, Any]) -> None:
         """Refuse to go on with a run that had other settings."""
