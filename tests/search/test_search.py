@@ -168,10 +168,10 @@ def test_the_command_resumes_after_a_kill(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     flags = ["--max-trials=6", "--classes", "0", "3"]
     process = start(*flags, "--out=killed", cwd=tmp_path)
-    assert main([*FLAGS, *flags, "--out=unbroken"]) == 0
     wait_until((tmp_path / "killed" / "trial_2" / "trial.json").exists)
     process.kill()
     finish(process, -signal.SIGKILL)
+    assert main([*FLAGS, *flags, "--out=unbroken"]) == 0
     capsys.readouterr()
     assert main([*FLAGS, *flags, "--out=killed"]) == 0
     found, output = kp.search.results("unbroken"), capsys.readouterr().out
