@@ -182,6 +182,8 @@ def test_a_step_writes_into_the_replay_memory_and_spares_the_weights():
         def build(self, setup):
             super().build(setup)
             inputs, labels, *_ = self._memory._columns
+            # On a CPU, JAX may borrow NumPy's memory if that is aligned, and cannot write into it.
+            inputs.assign(inputs + 0)
             held.extend([inputs.value.unsafe_buffer_pointer(), labels.value])
 
     held, model = [], small_mlp()
