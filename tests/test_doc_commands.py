@@ -127,7 +127,9 @@ def test_a_command(line, tmp_path, monkeypatch):
         monkeypatch.setattr(argparse.ArgumentParser, "parse_args", only_the_flags)
     elif script.stem != "slowly_changing_regression":  # which makes its own data
         rest.append("--dataset=small.npz")
+    if script.stem == "cifar_race":
+        pytest.importorskip("torch")
     monkeypatch.syspath_prepend(script.parent)
     monkeypatch.setattr(sys, "argv", [first, *rest])
     with pytest.raises(FarEnough):
-        runpy.run_path(script, run_name="__main__")
+        runpy.run_path(str(script), run_name="__main__")
