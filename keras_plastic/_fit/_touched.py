@@ -7,7 +7,8 @@ from keras_plastic._fit._runner import Runner
 from keras_plastic._keras.graph import names_of
 from keras_plastic._keras.parameters import parameters
 from keras_plastic.methods import Method, Setup, WeightCap
-from keras_plastic.methods.internal import Regularize, all_slices, has_hook, units_acted_on
+from keras_plastic.methods.internal import Regularize, has_hook, units_acted_on
+from keras_plastic.units.internal import slices_of
 
 
 def touched_layers(runner: Runner) -> dict[str, list[str]]:
@@ -53,7 +54,7 @@ def _layers(method: Method, setup: Setup) -> list[keras.Layer]:
         return [kernel.layer for kernel in method.kernels]
     its_units = units_acted_on(setup)
     if its_units is not None:
-        return [slices.layer for units in its_units for slices in all_slices(units)]
+        return [slices.layer for units in its_units for slices in slices_of(units)]
     if has_hook(method, "gradients") or has_hook(method, "loss"):
         return [parameter.layer for parameter in setup.parameters]
     held = {id(variable) for variable in method.variables}

@@ -13,7 +13,6 @@ from keras_plastic._keras.internals import last_rate, optimizer_slots
 from keras_plastic.methods._context import Setup, Step
 from keras_plastic.methods._method import Method
 from keras_plastic.methods._reset import (
-    all_slices,
     entries_of,
     mean_magnitudes,
     rows_of,
@@ -21,7 +20,7 @@ from keras_plastic.methods._reset import (
 )
 from keras_plastic.methods._unit_reset import UnitReset
 from keras_plastic.units import Units
-from keras_plastic.units.internal import channel_mean, channels_per_unit
+from keras_plastic.units.internal import channel_mean, channels_per_unit, slices_of
 
 _TINY = 1e-12
 _LAST_COUNT = 2.0**24  # float32 counts no further
@@ -180,7 +179,7 @@ def _correct_last_step(adam: keras.Optimizer, ages: list[tuple[Units, Tensor]]) 
     counts = collections.defaultdict[int, list[Tensor]](list)  # of each entry, by weight
     for units, age in ages:
         count = ops.minimum(age, iterations)
-        for slices in all_slices(units):
+        for slices in slices_of(units):
             weights[id(slices.variable)] = slices.variable
             counts[id(slices.variable)].append(entries_of(count, slices.owners, iterations))
 

@@ -12,11 +12,6 @@ from keras_plastic.methods._context import Setup
 from keras_plastic.units import Consumer, Slices, Units
 
 
-def all_slices(units: Units) -> tuple[Slices, ...]:
-    """Return every slice of a weight that a reset of these units writes."""
-    return units.incoming + units.outgoing
-
-
 def entries_of(per_unit: Tensor, owners: Array, otherwise: Any) -> Tensor:
     """Return each entry's value of `per_unit`, by its unit in `owners`; `otherwise` for none."""
     if np.array_equal(owners.ravel(), np.arange(per_unit.shape[0])):  # no gather is needed

@@ -9,9 +9,9 @@ from keras_plastic._base.text import listing
 from keras_plastic._base.types import Tensor
 from keras_plastic.methods._context import Setup, record_reset_units
 from keras_plastic.methods._method import Method
-from keras_plastic.methods._reset import Reset, all_slices
+from keras_plastic.methods._reset import Reset
 from keras_plastic.units import Units
-from keras_plastic.units.internal import kernel_share, percent
+from keras_plastic.units.internal import kernel_share, percent, slices_of
 
 
 class UnitReset:
@@ -114,7 +114,7 @@ def _resettable_units(setup: Setup, name: str) -> list[Units]:
         )
         raise ValueError(f"{name} finds no units to reset in the model.\n{reasons}")
     record_reset_units(setup, reachable)
-    weights = [slices.variable for units in reachable for slices in all_slices(units)]
+    weights = [slices.variable for units in reachable for slices in slices_of(units)]
     share = kernel_share(setup.model, weights)
     if share < 1 or len(reachable) < len(unit_map.layers):
         left_out = f", but not in {listing(unit_map.skipped)}" if unit_map.skipped else ""

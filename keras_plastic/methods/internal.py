@@ -8,14 +8,12 @@ from keras_plastic.methods._method import walk_attributes
 from keras_plastic.methods._mistakes import check_state, checking_prepare, checking_trace, has_hook
 from keras_plastic.methods._noise import Noise
 from keras_plastic.methods._regularize import Regularize, as_methods, unwrapped
-from keras_plastic.methods._reset import all_slices
 
 __all__ = [
     "MASKED",
     "Noise",
     "Regularize",
     "Storage",
-    "all_slices",
     "as_methods",
     "check_state",
     "checking_prepare",

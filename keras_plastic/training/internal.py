@@ -12,10 +12,9 @@ from keras_plastic.training._inputs import model_and_stream
 from keras_plastic.training._measures import Measures, Scores, check_matrix, overlapping
 from keras_plastic.training._plan import choose_plan
 from keras_plastic.training._progress import Display, Progress
-from keras_plastic.training._result import KEPT, METRICS, TRANSFER, matrix_of, task_rows
+from keras_plastic.training._result import METRICS, TRANSFER, matrix_of, task_rows
 
 __all__ = [
-    "KEPT",
     "METRICS",
     "TRANSFER",
     "Display",

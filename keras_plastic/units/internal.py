@@ -10,7 +10,7 @@ from keras_plastic.units._units import (
     channels_per_unit,
     dormancy_scores,
     relative_scores,
-    unit_mean,
+    slices_of,
 )
 
 __all__ = [
@@ -30,5 +30,5 @@ __all__ = [
     "percent",
     "rebuilt",
     "relative_scores",
-    "unit_mean",
+    "slices_of",
 ]
