@@ -10,6 +10,7 @@ from typing import Any
 from keras_plastic._base.text import listing, printable
 from keras_plastic.experiments._config import check_keys, read_config, with_tables
 from keras_plastic.experiments._grid import grid_axes, variant_labels
+from keras_plastic.experiments._registry import source_file
 from keras_plastic.experiments._sweep import sweep
 
 _ENTRY_KEYS = ("methods", "model", "optimizer", "grid")
@@ -62,9 +63,7 @@ def _with_absolute_paths(value: Any, root: Path, files: list[Path]) -> Any:
     if not (isinstance(value, str) and ".py:" in value):
         return value
     where, _, attribute = value.rpartition(":")
-    path = root / Path(where).expanduser()
-    if not path.is_file():
-        raise FileNotFoundError(f"There is no file {path} to take {attribute} from.")
+    path = source_file(where, attribute, root)
     files.append(path)
     return f"{path}:{attribute}"
 

@@ -115,19 +115,24 @@ def resolve(kind: str, name: object, root: Path) -> Callable[..., Any]:
     return choices[key]
 
 
+def source_file(where: str, attribute: str, root: Path) -> Path:
+    """Returns the file of the import path `where:attribute`, which must exist."""
+    file = root / Path(where).expanduser()
+    if not file.is_file():
+        raise FileNotFoundError(f"There is no file {file} to take {attribute} from.")
+    return file
+
+
 def _imported(name: str, root: Path) -> Callable[..., Any]:
     if name.endswith(".py"):
         raise ValueError(f"Say what to take from the file, as in '{name}:MyClass'.")
     where, _, attribute = name.rpartition(":" if ":" in name else ".")
-    file = root / Path(where).expanduser()
-    is_file = where.endswith(".py")
-    if is_file and not file.is_file():
-        raise FileNotFoundError(f"There is no file {file} to take {attribute} from.")
-    folder = str(file.parent if is_file else root)
+    file = source_file(where, attribute, root) if where.endswith(".py") else None
+    folder = str(file.parent if file else root)
     if folder not in sys.path:
         sys.path.append(folder)  # last, so that it cannot shadow an installed package
     try:
-        module = _import_file(file) if is_file else importlib.import_module(where)
+        module = _import_file(file) if file else importlib.import_module(where)
     except Exception as error:
         raise ImportError(f"Cannot import {name}: {type(error).__name__}: {error}") from error
     if not callable(getattr(module, attribute, None)):

@@ -7,6 +7,7 @@ from keras_plastic._base import checks
 from keras_plastic._base.types import Tensor
 from keras_plastic._keras.nests import leaves
 from keras_plastic.methods._context import Setup, Step
+from keras_plastic.methods._memory import along_rows
 from keras_plastic.methods._method import Method
 
 _JUMP = 1000  # so many times the mean churn was not an update's doing, but a reset's or a load's
@@ -73,8 +74,6 @@ class CChain(Method):
             weights = (weights[:1] or [1.0]) * len(now)
         total = ops.zeros(())
         for logits, earlier, weight in zip(now, before, weights, strict=True):
-            weight = ops.cast(weight, "float32")
-            while 0 < ops.ndim(weight) < ops.ndim(logits):
-                weight = weight[..., None]
+            weight = along_rows(ops.cast(weight, "float32"), logits)
             total += ops.mean(weight * ops.square(logits - ops.stop_gradient(earlier)))
         return total

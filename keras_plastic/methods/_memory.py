@@ -158,7 +158,7 @@ class Memory:
         """Return the mean training loss of what `batch` returned, given the logits on it."""
         if keras.tree.is_nested(replayed.weight):
             weights = [
-                weight if tokens is None else _along_rows(weight, tokens) * tokens
+                weight if tokens is None else along_rows(weight, tokens) * tokens
                 for weight, tokens in zip(
                     leaves(replayed.weight), replayed.token_weights, strict=True
                 )
@@ -294,7 +294,7 @@ class Memory:
                 _check_shape(tuple(weight.shape[1:2]), shape[:1])
                 if len(weight.shape) > len(of_tokens.shape):
                     weight = ops.squeeze(weight, axis=-1)
-                of_tokens *= _along_rows(weight, of_tokens)
+                of_tokens *= along_rows(weight, of_tokens)
                 weight = ops.any(ops.not_equal(ops.reshape(weight, (count, -1)), 0), axis=1)
             columns.append(ops.reshape(ops.cast(weight, "float32"), (-1,)))
             token_weights.append(of_tokens)
@@ -360,7 +360,7 @@ def _token_shapes(setup: Setup) -> list[tuple[int, ...] | None]:
     return [tuple(output.shape[1:-1]) or None for output in leaves(outputs)]
 
 
-def _along_rows(weight: Tensor, like: Tensor) -> Tensor:
+def along_rows(weight: Tensor, like: Tensor) -> Tensor:
     """Return `weight` with axes of size 1 at its end, until it has as many as `like`."""
     for _ in range(len(like.shape) - len(weight.shape)):
         weight = weight[..., None]
