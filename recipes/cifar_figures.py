@@ -3,7 +3,7 @@
 python recipes/cifar_figures.py                   # only checks that it runs, with no download
 python recipes/cifar_figures.py --preset medium   # figure 5, in 2 core-hours
 python recipes/cifar_figures.py --preset tuning   # the trials for its settings, at half width
-python recipes/cifar_figures.py --preset medium --experiment cifar_classes --dataset cifar100
+python recipes/cifar_figures.py --preset cifar100 --experiment cifar_classes   # figure 6
 python recipes/cifar_figures.py --preset gpu      # a ResNet-18 at full width
 """
 
@@ -52,7 +52,8 @@ class Settings:
     examples: int | None = None  # the most to train on; by default all
     model: dict[str, Any]
     width: int  # with ReLU
-    steps: int = 250  # in the first task; each later one has twice as many as the one before
+    steps: int = 250  # in the first task
+    growth: int = 2  # each later task has this many times the steps of the one before
     batch_size: int = 256
     precision: str = "mixed_bfloat16"
     all_trials: bool = False  # and not only each row's chosen one
@@ -72,6 +73,8 @@ PRESETS = {
     ),
     "tuning": Settings(dataset="cifar10", seeds=[100], model=WRN, width=16, all_trials=True),
     "medium": Settings(dataset="cifar10", seeds=3, model=WRN, width=32),
+    # With 100 classes, a fresh network needs a longer last task to reach 60%.
+    "cifar100": Settings(dataset="cifar100", seeds=3, model=WRN, width=32, steps=100, growth=4),
     "gpu": Settings(dataset="cifar100", seeds=3, model={"name": "resnet18"}, width=64, steps=500),
 }
 FLAGS: dict[str, dict[str, Any]] = {
@@ -84,16 +87,16 @@ FLAGS: dict[str, dict[str, Any]] = {
 
 
 def task_lengths(settings: Settings) -> list[int]:
-    return [settings.steps * 2**task for task in range(len(SHARES))]
+    return [settings.steps * settings.growth**task for task in range(len(SHARES))]
 
 
-def cosine(steps: int) -> dict[str, Any]:
-    """Returns a rate that falls to 0 in that many steps, then in twice as many, and so on."""
+def cosine(steps: int, growth: int) -> dict[str, Any]:
+    """Returns a rate that falls to 0 in that many steps, and then starts again for longer."""
     return {
         "name": "cosine_decay_restarts",
         "initial_learning_rate": RATES[1],
         "first_decay_steps": steps,
-        "t_mul": 2.0,
+        "t_mul": float(growth),
     }
 
 
@@ -108,7 +111,7 @@ def variant(row: Row, settings: Settings) -> dict[str, Any]:
         # Its schedule starts again with each task. Only the last counts, so the others are skipped.
         *earlier, last = task_lengths(settings)
         table["stream"] = {"steps_per_task": [1] * len(earlier) + [last]}
-        table["optimizer"] = {"learning_rate": cosine(last)}
+        table["optimizer"] = {"learning_rate": cosine(last, settings.growth)}
     return table
 
 
@@ -120,7 +123,10 @@ def comparison(settings: Settings, data: Any, stream: dict[str, Any]) -> dict[st
         "precision": settings.precision,
         "stream": stream | batches | {"steps_per_task": task_lengths(settings)},
         "model": settings.model | {"stem": "prior", "downsampling": "pool"},
-        "optimizer": {"name": "conv_muon", "learning_rate": cosine(settings.steps)},
+        "optimizer": {
+            "name": "conv_muon",
+            "learning_rate": cosine(settings.steps, settings.growth),
+        },
         "variants": {label: variant(ROWS[label], settings) for label in settings.only or ROWS},
     }
 

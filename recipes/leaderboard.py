@@ -1,248 +1,395 @@
-"""The activations and the methods for plasticity in six tests with MLPs: a table and a figure.
+"""The activations and the methods for plasticity, tuned alike in each of eight tests.
 
-python recipes/leaderboard.py --preset medium                        # an hour on 2 cores
+python recipes/leaderboard.py                                        # a few of each, in 5 minutes
+python recipes/leaderboard.py --preset medium --streams FOLDER       # all, overnight on 2 cores
 python recipes/leaderboard.py --method mine.py:Mine --only FIRE DASH # your own beside a few
 python recipes/leaderboard.py --entries mine.toml --only             # with labels and grids
 """
 
 import dataclasses
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Any, NamedTuple
+
+import numpy as np
 
 from keras_plastic_launcher import run_recipe
 
-FLAGS = {
-    "--method": {"nargs": "+", "action": "extend", "help": "add a method, as file.py:Name"},
-    "--activation": {"nargs": "+", "action": "extend", "help": "add a layer, as file.py:Name"},
-    "--entries": {"metavar": "TOML", "help": "add the `variants` of that file"},
-    "--only": {"nargs": "*", "help": "the entries to run beside ReLU and your own"},
-}
-ACTIVATIONS = {
-    "ReLU": {},
-    "Leaky ReLU": {"activation": "leaky_relu"},
-    "Sine": {"activation": "sin"},
-    "CReLU": {"activation": "crelu"},
-    "Deep Fourier": {"activation": "fourier"},
-    "Stable Fourier": {"activation": "stable_fourier"},
-    "Interval dropout": {"activation": "interval_dropout"},
-    "Layer norm": {"normalization": "layer"},
-}
+RECIPES = Path(__file__).absolute().parent
+
+# The entries. Each is a sweep's variant, whose grid has three values of one setting of its own.
+
 STRENGTHS = [1e-2, 1e-3, 1e-4]
+LAYER_NORM = {"model": {"normalization": "layer"}}
+CONCATENATING = ("crelu", "fourier", "stable_fourier")
 
 
-class MethodGrid(NamedTuple):
-    """A method's name, the setting to tune with its three values, and any that are fixed."""
-
-    name: str
-    tuned: str | None = None
-    values: Sequence[float] = ()
-    fixed: Mapping[str, Any] = {}
+def activation(name: str) -> dict[str, Any]:
+    return {"model": {"activation": name}}
 
 
-METHODS = {  # ‡ marks those that are told where tasks end
-    "L2": MethodGrid("l2", tuned="l2", values=[1e-3, 1e-4, 1e-5]),
-    "L2 init": MethodGrid("l2_init", tuned="strength", values=STRENGTHS),
-    "Spectral": MethodGrid("spectral", tuned="strength", values=STRENGTHS),
-    "Parseval": MethodGrid("parseval", tuned="strength", values=STRENGTHS),
-    "Wasserstein": MethodGrid("wasserstein", tuned="strength", values=[1e-1, 1e-2, 1e-3]),
-    "ReDo": MethodGrid(
-        "redo",
-        tuned="threshold",
-        values=[0, 0.01, 0.1],
-        fixed={"period": 200, "zero_moments": False},
-    ),
-    "Continual backprop": MethodGrid(
-        "continual_backprop", tuned="replacement_rate", values=STRENGTHS
-    ),
-    "Self-normalized resets": MethodGrid(
-        "self_normalized_resets", tuned="significance", values=[0.08, 0.01, 0.00125]
-    ),
-    "Weight resets": MethodGrid(
-        "selective_reinitialization", tuned="share", values=[0.2, 0.05, 0.01], fixed={"period": 200}
-    ),
-    "Shrink and perturb": MethodGrid(
-        "shrink_and_perturb", tuned="perturb", values=[3e-2, 1e-2, 3e-3]
-    ),
-    "Streaming EWC": MethodGrid("streaming_ewc", tuned="strength", values=[100, 1, 0.01]),
-    "UPGD": MethodGrid(
-        "upgd", tuned="noise", values=[1e-2, 1e-3, 1e-4], fixed={"weight_decay": 1e-3}
-    ),
-    "Weight clipping": MethodGrid("weight_clipping", tuned="factor", values=[1, 2, 4]),
-    "Weight cap": MethodGrid("weight_cap", tuned="norm", values=[0.75, 1.5, 3]),
-    "Normalize and project": MethodGrid(
-        "normalize_and_project", tuned="period", values=[1, 10, 100]
-    ),
-    "Hare and tortoise": MethodGrid(
-        "hare_and_tortoise", tuned="momentum", values=[0.8, 0.9, 0.99], fixed={"period": 100}
-    ),
-    "C-CHAIN": MethodGrid("cchain", tuned="share", values=[0.1, 0.01, 0.001]),
-    "TRAC": MethodGrid("trac"),
-    "FIRE ‡": MethodGrid("fire", tuned="iterations", values=[5, 10, 20]),
-    "DASH ‡": MethodGrid("dash", tuned="floor", values=[0.1, 0.3, 0.5]),
-    "Shrink per task ‡": MethodGrid(
-        "shrink_and_perturb", tuned="shrink", values=[0.2, 0.4, 0.8], fixed={"every": "task"}
-    ),
-    "Optimizer reset ‡": MethodGrid("reset_optimizer"),
-    "Fresh network ‡": MethodGrid("fresh_network"),
+def method(name: str, **settings: Any) -> dict[str, Any]:
+    """Returns the entry of a method. A setting that is a list is tuned."""
+    tuned = {key: value for key, value in settings.items() if isinstance(value, list)}
+    fixed = {key: value for key, value in settings.items() if key not in tuned}
+    grid = {f"methods.{key}": values for key, values in tuned.items()}
+    return {"methods": [{"name": name, **fixed}], "grid": grid}
+
+
+ENTRIES: dict[str, dict[str, Any]] = {  # ‡ marks those that are told where tasks end
+    "ReLU": {},
+    "Leaky ReLU": activation("leaky_relu"),
+    "Sine": activation("sin"),
+    "CReLU": activation("crelu"),
+    "Deep Fourier": activation("fourier"),
+    "Stable Fourier": activation("stable_fourier"),
+    "Interval dropout": activation("interval_dropout"),
+    "Layer norm": LAYER_NORM,
+    "Weight cap": method("weight_cap", norm=[0.75, 1.5, 3]),
+    "Weight cap + layer norm": method("weight_cap", norm=[0.75, 1.5, 3]) | LAYER_NORM,
+    "Weight decay": {"grid": {"optimizer.weight_decay": [0.3, 0.03, 0.003]}},
+    "L2": method("l2", l2=[1e-3, 1e-4, 1e-5]),
+    "L2 init": method("l2_init", strength=STRENGTHS),
+    "Spectral": method("spectral", strength=STRENGTHS),
+    "Parseval": method("parseval", strength=STRENGTHS),
+    "Wasserstein": method("wasserstein", strength=[1e-1, 1e-2, 1e-3]),
+    "ReDo": method("redo", threshold=[0.001, 0.025, 0.1], period=200, zero_moments=False),
+    "Continual backprop": method("continual_backprop", replacement_rate=[1e-3, 1e-4, 1e-5]),
+    "Self-normalized resets": method("self_normalized_resets", significance=[0.08, 0.01, 0.00125]),
+    "Weight resets": method("selective_reinitialization", share=[0.2, 0.05, 0.01], period=200),
+    "Shrink and perturb": method("shrink_and_perturb", perturb=[3e-2, 1e-2, 3e-3]),
+    "Streaming EWC": method("streaming_ewc", strength=[100, 1, 0.01]),
+    "UPGD": method("upgd", noise=[1e-2, 1e-3, 1e-4], weight_decay=1e-3)
+    | {"optimizer": {"name": "sgd", "learning_rate": 0.2}},  # where the test has another
+    "Weight clipping": method("weight_clipping", factor=[1, 2, 4]),
+    "Normalize and project": method("normalize_and_project", period=[1, 10, 100]) | LAYER_NORM,
+    "Hare and tortoise": method("hare_and_tortoise", momentum=[0.8, 0.9, 0.99], period=100),
+    "C-CHAIN": method("cchain", share=[0.1, 0.01, 0.001]),
+    "TRAC": method("trac"),
+    "FIRE ‡": method("fire", iterations=[5, 10, 20]),
+    "DASH ‡": method("dash", floor=[0.1, 0.3, 0.5]),
+    "Shrink per task ‡": method("shrink_and_perturb", shrink=[0.2, 0.4, 0.8], every="task"),
+    "Optimizer reset ‡": method("reset_optimizer"),
+    "Fresh network ‡": method("fresh_network"),
 }
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Settings:
-    dataset: str
+    dataset: str  # for the MLPs
+    photos: str  # for the convolutional network
     seeds: int
     paper_splits: bool = False  # split the data as the paper does; see docs/recipes.md
+    tests: Sequence[str]
+    streams: str | None = None  # the folder of the real streams, which are left out without it
     online_tasks: int
-    online_examples: int
-    random_tasks: int  # before the true labels return
-    examples: int  # for the other tests; label noise has two fifths of them
-    epochs: int  # in each task of label noise and of the warm start
-    tuning_seeds: list[int] | None = None  # without any, each grid gives only its middle value
+    online_examples: int = 2000
+    random_tasks: int
+    examples: int  # with true labels
+    steps: int  # of the convolutional network, on its first task
+    precision: str = "float32"  # of that network
+    iterations: int = 30  # of PPO, in each level
+    tune_own_settings: bool = True  # otherwise only the rate is tuned
     extend: int = 0  # how often a grid may grow at the edge where its best lies
     method: Sequence[str] = ()  # your own, each as file.py:Name
     activation: Sequence[str] = ()  # likewise
     entries: str | None = None  # a TOML file with `variants` of your own
-    only: list[str] | None = None  # the entries to run beside ReLU and your own; by default all
+    only: Sequence[str] = ("all",)  # the entries to run beside ReLU and your own
 
+
+# The tests.
+
+
+class Test(NamedTuple):
+    """A column of the board.
+
+    Attributes:
+        heading: The column's.
+        column: What it shows.
+        sweep: All but the variants and the optimizer.
+        optimizer: With the middle of the rates that are tried.
+        rates: How many of them each value of an entry's own setting is tried with.
+    """
+
+    heading: str
+    column: dict[str, Any]
+    sweep: dict[str, Any]
+    optimizer: dict[str, Any]
+    rates: int = 3
+
+
+ADAM = {"name": "adam", "learning_rate": 1e-3}
+MLP = {"name": "mlp", "width": 128, "depth": 3}
+TUNING_SEED = 100
+
+
+def online(settings: Settings, data: Any) -> Test:
+    """One pass over the images under each of many permutations, one image a step."""
+    sweep = {
+        "data": data.table(settings.online_examples),
+        "stream": {"name": "permuted_pixels", "tasks": settings.online_tasks, "batch_size": 1},
+        "model": MLP | {"width": 100},
+        "report": {"metric": "online_accuracy", "select": "online_accuracy", "over": "mean"},
+    }
+    column = {"metric": "online_accuracy", "start": -(settings.online_tasks // 4)}
+    return Test("Online", column, sweep, {"name": "sgd", "learning_rate": 0.005})
+
+
+def random_labels(settings: Settings, data: Any) -> Test:
+    """The same few images, to be learned by heart with ever new labels."""
+    stream = {"name": "random_labels", "tasks": settings.random_tasks, "epochs_per_task": 20}
+    sweep = {"data": data.table(1280), "stream": stream | {"batch_size": 128}, "model": MLP}
+    return Test("Random labels", {"metric": "train_accuracy", "start": -3}, sweep, ADAM)
+
+
+def recovery(settings: Settings, data: Any) -> Test:
+    """Those tasks, and then true labels on more images."""
+    stream = {
+        "name": "recovery",
+        "random_tasks": settings.random_tasks,
+        "epochs_per_task": 20,
+        "memorized": 1280,
+        "true_epochs": 2,
+        "batch_size": 128,
+    }
+    sweep = {"data": data.table(settings.examples), "stream": stream, "model": MLP}
+    return Test("True labels after", {"metric": f"{data.held_out}_accuracy"}, sweep, ADAM)
+
+
+def convnet(settings: Settings, data: Any) -> Test:
+    """A few photos with mostly wrong labels, then more with fewer, then all with true ones."""
+    photos = data.other(settings.photos)
+    schedule = {
+        "name": "cosine_decay_restarts",
+        "initial_learning_rate": 0.015,
+        "first_decay_steps": settings.steps,
+        "t_mul": 2.0,
+    }
+    sweep = {
+        "data": photos.table(),
+        "precision": settings.precision,
+        "stream": {
+            "name": "label_noise",
+            "tasks": 3,
+            "initial_noise": 0.9,
+            "growing": [0.01, 0.03, 1.0],
+            "steps_per_task": [settings.steps * 2**task for task in range(3)],
+            "batch_size": 64,
+        },
+        "model": {
+            "name": "wide_resnet",
+            "depth": 10,
+            "width_factor": 1,
+            "width": 16,
+            "stem": "prior",
+            "downsampling": "pool",
+        },
+    }
+    optimizer = {"name": "adam", "learning_rate": schedule}
+    column = {"metric": f"{photos.held_out}_accuracy"}
+    return Test("Noisy photos", column, sweep, optimizer, rates=2)
+
+
+def control(settings: Settings, data: Any) -> Test:
+    """PPO on CartPole, whose observations get a new offset in each of ten levels."""
+    sweep = {
+        "function": {"name": f"{RECIPES}/ppo.py:ppo", "iterations": settings.iterations},
+        "seeds": 2 * len(seeds_of(settings)),  # returns are noisy
+        "tuning_seeds": [TUNING_SEED, TUNING_SEED + 1],
+        "report": {"metric": "return", "over": "mean", "step_label": "Environment steps"},
+    }
+    column = {"metric": "return", "better": "higher", "start": 0}
+    return Test("Control (return)", column, sweep, ADAM | {"learning_rate": 1.5e-3}, rates=2)
+
+
+def real_stream(settings: Settings, heading: str, source: str) -> Test:
+    """Each row is predicted and then learned. The first third tunes, and the rest is reported."""
+    function = {
+        "name": f"{RECIPES}/functions/stream_networks.py:progressive",
+        "folder": str(Path(settings.streams or "").expanduser().absolute()),
+        "source": source,
+        "width": 64,
+        "depth": 2,
+    }
+    sweep = {"function": function, "report": {"metric": "test_accuracy", "step_label": "Rows"}}
+    optimizer = {"name": "sgd", "learning_rate": 0.08}
+    return Test(heading, {"metric": "test_accuracy"}, sweep, optimizer)
+
+
+def electricity(settings: Settings, data: Any) -> Test:
+    return real_stream(settings, "Electricity", "electricity")
+
+
+def outdoor(settings: Settings, data: Any) -> Test:
+    return real_stream(settings, "Outdoor objects", "outdoor")
+
+
+def ordinary(settings: Settings, data: Any) -> Test:
+    """One task and a fresh network: a guard against an entry that buys plasticity with accuracy."""
+    stream = {"name": "stationary", "epochs_per_task": 8, "batch_size": 128}
+    sweep = {"data": data.table(settings.examples), "stream": stream, "model": MLP}
+    return Test("Ordinary task", {"metric": f"{data.held_out}_accuracy"}, sweep, ADAM)
+
+
+TESTS = {
+    test.__name__: test
+    for test in (online, random_labels, recovery, convnet, control, electricity, outdoor, ordinary)
+}
+STREAM_TESTS = ("electricity", "outdoor")
 
 PRESETS = {
     "quick": Settings(
         dataset="fashion_mnist_small",
-        seeds=1,
+        photos="fashion_mnist_small",
+        seeds=3,
+        tests=["online", "random_labels", "recovery", "ordinary"],
         online_tasks=12,
-        online_examples=2000,
         random_tasks=8,
         examples=2560,
-        epochs=5,
+        steps=25,
+        tune_own_settings=False,
+        only=["Deep Fourier", "Stable Fourier", "Weight cap + layer norm"],
     ),
     "medium": Settings(
         dataset="fashion_mnist",
-        seeds=3,
-        online_tasks=30,
-        online_examples=2000,
-        random_tasks=20,
+        photos="cifar10",
+        seeds=5,
+        tests=list(TESTS),
+        online_tasks=40,
+        random_tasks=15,
         examples=12800,
-        epochs=15,
+        steps=200,
+        precision="mixed_bfloat16",
     ),
     "paper": Settings(
         dataset="fashion_mnist",
+        photos="cifar10",
         seeds=10,
+        tests=list(TESTS),
         online_tasks=200,
         online_examples=5000,
         random_tasks=200,
         examples=12800,
-        epochs=60,
-        tuning_seeds=[100],
+        steps=2000,
+        precision="mixed_bfloat16",
+        iterations=60,
         extend=2,
         paper_splits=True,
     ),
 }
+FLAGS: dict[str, dict[str, Any]] = {
+    "--method": {"nargs": "+", "action": "extend", "help": "add a method, as file.py:Name"},
+    "--activation": {"nargs": "+", "action": "extend", "help": "add a layer, as file.py:Name"},
+    "--entries": {"metavar": "TOML", "help": "add the `variants` of that file"},
+    "--only": {"nargs": "*", "help": "the entries to run beside ReLU and your own, or all"},
+    "--tests": {"nargs": "+", "choices": list(TESTS), "help": "control needs Gymnasium"},
+    "--photos": {"help": "the data set of the convolutional network"},
+    "--streams": {"metavar": "FOLDER", "help": "with elec.csv and outdoorStream.csv"},
+    "--precision": {
+        "choices": ["float32", "mixed_bfloat16"],
+        "help": "of the convolutional network; bfloat16 is faster only on a processor that has it",
+    },
+}
+
+
+# The board.
 
 
 def leaderboard(settings: Settings, data: Any) -> dict[str, Any]:
     from keras_plastic.experiments.internal import check_entries, own_entries
 
     own = own_entries(settings.method, settings.activation, settings.entries)
-
-    def with_adam(stream: dict[str, Any], examples: int) -> dict[str, Any]:
-        optimizer = {"name": "adam", "learning_rate": 1e-3}
-        return {
-            "data": data.table(examples),
-            "stream": {**stream, "batch_size": 128},
-            "model": {"name": "mlp", "width": 128, "depth": 3},
-            "optimizer": optimizer,
-            "variants": entries(settings, optimizer, own),
-        }
-
-    sgd = {"name": "sgd", "learning_rate": 0.01}
-    online = {
-        "data": data.table(settings.online_examples),
-        "stream": {"name": "permuted_pixels", "tasks": settings.online_tasks, "batch_size": 1},
-        "model": {"name": "mlp", "width": 100, "depth": 3},
-        "optimizer": sgd,
-        "variants": entries(settings, sgd, own),
-        "report": {"metric": "online_accuracy", "select": "online_accuracy"},
-    }
-    ordinary = {"name": "stationary", "epochs_per_task": 8}
-    recovery = {
-        "name": "recovery",
-        "random_tasks": settings.random_tasks,
-        "epochs_per_task": 40,
-        "memorized": 1280,
-        "true_epochs": 8,
-    }
-    label_noise = {"name": "label_noise", "tasks": 5, "epochs_per_task": settings.epochs}
-    warm_start = {"name": "warm_start", "epochs_per_task": settings.epochs}
-    held_out = f"{data.held_out}_accuracy"
-    check_entries(list(own), online)
+    entries = chosen(settings.only) | own
+    tests = {name: TESTS[name](settings, data) for name in tests_to_run(settings)}
+    sweeps = {name: sweep_of(test, entries, settings) for name, test in tests.items()}
+    check_entries(list(own), sweep_of(online(settings, data), own, settings))
     return {
-        "tuning_seeds": settings.tuning_seeds,
+        "tuning_seeds": [TUNING_SEED],
         "extend": settings.extend,
         "threads": 1,
-        "tests": {
-            "ordinary": with_adam(ordinary, settings.examples),
-            "online": online,
-            "recovery": with_adam(recovery, settings.examples),
-            "label_noise": with_adam(label_noise, settings.examples * 2 // 5),
-            "warm_start": with_adam(warm_start, settings.examples),
-        },
-        "columns": {  # each averages the tasks [start:stop], or else takes the last one
-            "Online": {"test": "online", "metric": "online_accuracy", "start": -3},
-            "Random labels": {
-                "test": "recovery",
-                "metric": "train_accuracy",
-                "start": -4,
-                "stop": -1,
-            },
-            "True labels after": {"test": "recovery", "metric": held_out},
-            "Ordinary task": {"test": "ordinary", "metric": held_out},
-            "Label noise": {"test": "label_noise", "metric": held_out},
-            "Warm start": {"test": "warm_start", "metric": held_out},
-        },
+        "tests": sweeps,
+        "columns": {test.heading: {"test": name, **test.column} for name, test in tests.items()},
     }
 
 
-def entries(settings: Settings, optimizer: dict[str, Any], own: dict[str, Any]) -> dict[str, Any]:
-    """Returns the variants of a test with that optimizer. The user's `own` come last."""
-    import keras
-
-    def grid(key: str, values: Sequence[float]) -> dict[str, Any]:
-        return {key: list(values) if settings.tuning_seeds else [values[len(values) // 2]]}
-
-    # Whatever has no setting of its own tunes the rate.
-    rates = [optimizer["learning_rate"] * factor for factor in (3, 1, 0.3)]
-    rate_grid = grid("optimizer.learning_rate", rates)
-    variants: dict[str, Any] = {
-        label: {"model": model, "grid": rate_grid} for label, model in ACTIVATIONS.items()
-    }
-    for label, method in METHODS.items():
-        variants[label] = {
-            "methods": [{"name": method.name, **method.fixed}],
-            "grid": grid(f"methods.{method.tuned}", method.values) if method.tuned else rate_grid,
-        }
-    for label in ("Weight cap", "Normalize and project"):  # both are made for normalized layers
-        variants[label]["model"] = {"normalization": "layer"}
-    if optimizer["name"] != "sgd":
-        variants["UPGD"]["optimizer"] = {"name": "sgd", "learning_rate": 0.2}
-    if keras.backend.backend() == "tensorflow":  # XLA sorts slowly on a CPU
-        variants["Wasserstein"]["plan"] = "graph"
-    if settings.only is not None:
-        variants = chosen(variants, ["ReLU", *settings.only])
-    for label, variant in own.items():
-        its_grid: dict[str, Any] = {}
-        for key, values in variant.get("grid", {}).items():
-            its_grid |= grid(key, values)
-        variants[label] = variant | {"grid": its_grid or rate_grid}
-    return variants
+def seeds_of(settings: Settings) -> list[int]:
+    return list(range(settings.seeds)) if isinstance(settings.seeds, int) else settings.seeds
 
 
-def chosen(variants: dict[str, Any], names: list[str]) -> dict[str, Any]:
-    """Returns the variants of those names, which are their labels without the mark ‡."""
-    labels = {label.removesuffix(" ‡"): label for label in variants}
+def tests_to_run(settings: Settings) -> list[str]:
+    names = [name for name in TESTS if name in settings.tests]
+    if settings.streams:
+        return names
+    others = [name for name in names if name not in STREAM_TESTS]
+    if not others:
+        raise ValueError("The real streams need --streams FOLDER. docs/results.md has the source.")
+    return others
+
+
+def chosen(names: Sequence[str]) -> dict[str, dict[str, Any]]:
+    """Returns ReLU and the entries of those names, which are their labels without the mark ‡."""
+    if "all" in names:
+        return ENTRIES
+    labels = {label.removesuffix(" ‡"): label for label in ENTRIES}
     for name in names:
         if name not in labels:
-            raise ValueError(f"--only has no entry {name!r}. It takes: {', '.join(labels)}.")
-    return {labels[name]: variants[labels[name]] for name in names}
+            raise ValueError(f"--only has no entry {name!r}. It takes: all, {', '.join(labels)}.")
+    return {labels[name]: ENTRIES[labels[name]] for name in ["ReLU", *names]}
+
+
+def sweep_of(test: Test, entries: Mapping[str, Any], settings: Settings) -> dict[str, Any]:
+    variants = {label: tuned(entry, test, settings) for label, entry in entries.items()}
+    if "function" in test.sweep:
+        variants = {label: for_a_function(variant) for label, variant in variants.items()}
+    return test.sweep | {"variants": variants}
+
+
+def tuned(entry: Mapping[str, Any], test: Test, settings: Settings) -> dict[str, Any]:
+    """Returns an entry's variant in a test. All get as many trials, and each tunes the rate."""
+    variant = dict(entry)
+    own_grid = dict(entry.get("grid", {}))
+    count = test.rates
+    if not settings.tune_own_settings:
+        own_grid = {key: [values[len(values) // 2]] for key, values in own_grid.items()}
+    elif not own_grid:
+        count *= 3
+
+    optimizer = optimizer_of(entry, test)
+    key, rate = "optimizer.learning_rate", optimizer["learning_rate"]
+    if isinstance(rate, dict):
+        key, rate = f"{key}.initial_learning_rate", rate["initial_learning_rate"]
+    # A few rates are a factor of 3 apart. Thrice as many lie closer, and reach further.
+    step = 3 if count == test.rates else 1.8
+    rates = rate * step ** (np.arange(count) - (count - 1) / 2)
+    variant["optimizer"] = optimizer
+    variant["grid"] = {key: [float(f"{rate:.2g}") for rate in rates]} | own_grid
+
+    is_convolutional = "stem" in test.sweep.get("model", {})
+    if is_convolutional and entry.get("model", {}).get("activation") in CONCATENATING:
+        width = round(1.5 * test.sweep["model"]["width"])  # for about as many weights as ReLU
+        variant["model"] = entry["model"] | {"width": width}
+    return variant
+
+
+def optimizer_of(entry: Mapping[str, Any], test: Test) -> dict[str, Any]:
+    """Returns the test's optimizer with an entry's changes, or the other one that it names."""
+    own = entry.get("optimizer", {})
+    if own.get("name", test.optimizer["name"]) == test.optimizer["name"]:
+        return own | test.optimizer
+    return {"learning_rate": test.optimizer["learning_rate"]} | own
+
+
+def for_a_function(variant: Mapping[str, Any]) -> dict[str, Any]:
+    """Returns the variant for a test that is a function, whose keys include the model's."""
+
+    def renamed(key: str) -> str:
+        return key if key.startswith("methods.") else f"function.{key.removeprefix('model.')}"
+
+    return {
+        "function": variant.get("model", {}) | {"optimizer": variant["optimizer"]},
+        "methods": variant.get("methods"),
+        "grid": {renamed(key): values for key, values in variant["grid"].items()},
+    }
 
 
 EXPERIMENTS = {"leaderboard": leaderboard}

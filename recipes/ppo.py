@@ -40,6 +40,7 @@ def ppo(
     methods: Sequence[Any] = (),
     # The algorithm.
     learning_rate: float = 1e-3,
+    optimizer: Any = None,  # a Keras optimizer to copy, in place of Adam at that rate
     num_envs: int = 16,
     num_steps: int = 64,  # of each environment, in an iteration
     epochs: int = 4,
@@ -85,7 +86,9 @@ def ppo(
                 kernel = model.get_layer(f"hidden{number}").kernel
                 kernel.constraint = keras.constraints.MaxNorm(max_norm)
         model = kp.with_methods(model, methods, seed=seed, verbose=False)
-        model.compile(keras.optimizers.Adam(learning_rate, global_clipnorm=max_grad_norm))
+        original = optimizer or keras.optimizers.Adam(learning_rate)
+        clipped = original.get_config() | {"global_clipnorm": max_grad_norm}
+        model.compile(type(original).from_config(clipped))
         return model
 
     def policy_loss(logits: Any, actions: Any, old_log_probs: Any, advantages: Any) -> Any:
@@ -168,8 +171,9 @@ def ppo(
                 run.log(row, step=(level * iterations + iteration) * is_real.size)
 
         if level < levels - 1:  # only for methods that are told where tasks end, with examples
-            update_actor.end_task(*[np.concatenate(column[:batches]) for column in for_actor])
-            update_critic.end_task(*[np.concatenate(column[:batches]) for column in for_critic])
+            for update, columns in (update_actor, for_actor), (update_critic, for_critic):
+                last = [np.concatenate(column[:batches]) for column in columns]
+                update.end_task(*last, next_task=last)  # the next level has no examples yet
 
     envs.close()
     if mean_of(curve) is None:

@@ -14,3 +14,13 @@ def mean_and_error(values: Sequence[float]) -> tuple[float | None, float | None]
     if len(values) == 1:
         return mean, None
     return mean, float(np.std(values, ddof=1)) / math.sqrt(len(values))
+
+
+def mean_and_interval(values: Sequence[float]) -> tuple[float | None, float | None]:
+    """Return the mean and half the width of its 95% interval, by Student's t."""
+    from scipy.special import stdtrit
+
+    mean, error = mean_and_error(values)
+    if error is None:
+        return mean, None
+    return mean, error * float(stdtrit(len(values) - 1, 0.975))

@@ -1,18 +1,17 @@
-"""A board's table, which is over several sweeps: each variant's accuracies, rank and cost."""
+"""A board's results, which are over several sweeps: each variant's scores, ranks and cost."""
 
 import dataclasses
-import functools
+import itertools
 import math
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
-from keras_plastic._base.statistics import mean_and_error
+from keras_plastic._base.statistics import mean_and_error, mean_and_interval
 from keras_plastic.experiments._analysis import Candidate
-from keras_plastic.experiments._tables import ReportColumn, ReportTable, figure_text
+from keras_plastic.experiments._tables import ReportColumn, ReportTable, scale_of
 
-MARGIN = 0.01
-"""A smaller lead changes no rank."""
+LEADING = "▸"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -20,23 +19,20 @@ class Entry:
     """A variant's results.
 
     Attributes:
-        scores: By column, the accuracy of each seed that finished.
-        incomplete: The columns in which a seed diverged or failed.
-        seconds: Of one seed, over all tests.
+        scores: By column, and then by seed, for each seed that finished.
+        incomplete: The columns in which a seed diverged, failed or has not run.
+        seconds: Of one seed, by test.
         idle: The columns in which its method did nothing.
     """
 
     label: str
-    scores: dict[str, list[float]]
+    scores: dict[str, dict[int, float]]
     incomplete: set[str]
-    seconds: float
+    seconds: dict[str, float]
     idle: set[str] = dataclasses.field(default_factory=set)
 
-    def mean(self, column: str) -> float:
-        """Returns 0 for an incomplete column, however well the surviving seeds did."""
-        if column in self.incomplete:
-            return 0.0
-        return float(np.mean(self.scores[column])) if self.scores[column] else math.nan
+    def values(self, column: str) -> list[float]:
+        return list(self.scores[column].values())
 
 
 def entry_of(
@@ -46,7 +42,7 @@ def entry_of(
     columns: dict[str, Any],
 ) -> Entry:
     """Returns a variant's results, from its chosen runs in each of the tests that it is in."""
-    scores: dict[str, list[float]] = {title: [] for title in columns}
+    scores: dict[str, dict[int, float]] = {title: {} for title in columns}
     incomplete = set()
     for title, column in columns.items():
         candidate = tests.get(column["test"])
@@ -59,13 +55,14 @@ def entry_of(
                 values = [last[seed]] if seed in last else []
             if not values:
                 raise ValueError(f"The runs of {label!r} have no value for {title!r}: {column}")
-            scores[title].append(float(np.mean(values)))
+            scores[title][seed] = float(np.mean(values))
         if len(scores[title]) < max(1, len(candidate.runs)):
             incomplete.add(title)
-    seconds = 0.0
-    for candidate in tests.values():
+    seconds = {}
+    for name, candidate in tests.items():
         times = list(candidate.scores("seconds", "last").values())
-        seconds += float(np.median(times)) if times else math.nan
+        if times:
+            seconds[name] = float(np.median(times))
     idle_tests = [name for name in tests if _did_nothing(tests[name], baseline.get(name))]
     idle = {title for title, column in columns.items() if column["test"] in idle_tests}
     return Entry(label, scores, incomplete, seconds, idle)
@@ -83,71 +80,169 @@ def _did_nothing(candidate: Candidate, baseline: Candidate | None) -> bool:
     if baseline is None or baseline is candidate:
         return False
     # The last losses are not rounded to whole examples, so two different runs never share them.
-    losses = candidate.scores("train_loss", "last")
-    return bool(losses) and losses == baseline.scores("train_loss", "last")
+    losses = _last_losses(candidate)
+    return bool(losses) and losses == _last_losses(baseline)
 
 
-class Standing(NamedTuple):
-    """A variant's worst rank in any column, and its largest gap to a column's best."""
-
-    rank: int
-    gap: float
-
-
-def standing(entry: Entry, field: list[Entry]) -> Standing:
-    leads = np.array(
-        [[other.mean(column) - entry.mean(column) for other in field] for column in entry.scores]
-    )
-    ahead = (leads > MARGIN).sum(axis=1)
-    return Standing(rank=1 + int(ahead.max()), gap=float(leads.max()))
+def _last_losses(candidate: Candidate) -> dict[tuple[str, int], float]:
+    """Returns the last value of each metric whose name ends in "loss", for each seed."""
+    names = {name for row in candidate.rows() for name in row if name.endswith("loss")}
+    return {
+        (name, seed): value
+        for name in names
+        for seed, value in candidate.scores(name, "last").items()
+    }
 
 
-def by_standing(entries: list[Entry]) -> list[Entry]:
-    return sorted(entries, key=functools.partial(standing, field=entries))
+class Standings:
+    """The order of a board's entries in each column, as far as their seeds can tell it.
+
+    Args:
+        entries: The first is the baseline.
+        columns: The board's.
+    """
+
+    def __init__(self, entries: list[Entry], columns: dict[str, Any]) -> None:
+        self.entries = entries
+        self.columns = columns
+        self.noise = {title: self._noise(title) for title in columns}
+        self._merits = {
+            title: [self._merit(entry, title) for entry in entries] for title in columns
+        }
+
+    def _complete(self, title: str) -> list[Entry]:
+        return [e for e in self.entries if e.scores[title] and title not in e.incomplete]
+
+    def _noise(self, title: str) -> float | None:
+        """Returns the median 95% interval of a difference between two entries, paired by seed.
+
+        It is one figure for the column. With its own interval, an erratic entry would never be
+        clearly behind.
+        """
+        intervals = []
+        for one, other in itertools.combinations(self._complete(title), 2):
+            ours, theirs = one.scores[title], other.scores[title]
+            _, interval = mean_and_interval([ours[s] - theirs[s] for s in ours if s in theirs])
+            if interval is not None:
+                intervals.append(interval)
+        return float(np.median(intervals)) if intervals else None
+
+    def _merit(self, entry: Entry, title: str) -> float:
+        """Returns a figure of which more is better. A lost seed is worse than any result."""
+        if title in entry.incomplete or not entry.scores[title]:
+            return -math.inf
+        mean = float(np.mean(entry.values(title)))
+        return -mean if self.columns[title].get("better") == "lower" else mean
+
+    def rank(self, entry: Entry, title: str) -> int:
+        """Returns one more than the number of entries that are ahead by more than the noise."""
+        merit = self._merit(entry, title)
+        if merit == -math.inf:
+            return len(self.entries)
+        bar = merit + (self.noise[title] or 0)
+        return 1 + sum(other > bar for other in self._merits[title])
+
+    def ranks(self, entry: Entry) -> list[int]:
+        return [self.rank(entry, title) for title in self.columns]
+
+    def in_order(self) -> list[Entry]:
+        return sorted(self.entries, key=lambda entry: sum(self.ranks(entry)))
+
+    def cost(self, entry: Entry) -> float | None:
+        """Returns its time against the baseline's, as the geometric mean over the tests."""
+        first = self.entries[0].seconds
+        ratios = [seconds / first[test] for test, seconds in entry.seconds.items() if test in first]
+        return math.prod(ratios) ** (1 / len(ratios)) if ratios else None
+
+    def text(self, title: str, value: float) -> str:
+        """Returns a figure of that column. The column's largest has about three digits."""
+        scale = scale_of(self.columns[title]["metric"])
+        sizes = [abs(merit) for merit in self._merits[title] if math.isfinite(merit)]
+        digits = 1
+        if scale == 1:
+            digits = max(0, 2 - math.floor(math.log10(max(sizes, default=1) or 1)))
+        return f"{scale * value:.{digits}f}".replace("-", "−")
+
+
+def marks_of(entry: Entry, title: str) -> str:
+    marks = "†" if title in entry.incomplete else ""
+    return f"{marks}*" if title in entry.idle else marks
 
 
 def table_of(
-    entries: list[Entry],
-    first: Entry,
-    seeds: list[int],
+    standings: Standings,
+    seeds: dict[str, list[int]],
     *,
     ranked: bool,
     published: dict[str, list[float | None]] | None = None,
 ) -> ReportTable:
-    """Returns the board's table. Costs are relative to the `first` variant's."""
+    """Returns the board's table. `seeds` has those of each column."""
+    entries = standings.in_order() if ranked else standings.entries
+    summary = mean_and_interval if ranked else mean_and_error
 
-    def cell(entry: Entry, column: str) -> str:
-        text = figure_text("accuracy", *mean_and_error(entry.scores[column]), digits=1)
-        if column in entry.incomplete:
-            text += "†"
-        if column in entry.idle:
-            text += "*"
+    def cell(entry: Entry, title: str) -> str:
+        figures = [figure for figure in summary(entry.values(title)) if figure is not None]
+        text = " ± ".join(standings.text(title, figure) for figure in figures) or "–"
+        if ranked and standings.rank(entry, title) == 1:
+            text = f"{LEADING} {text}"
+        text += marks_of(entry, title)
         theirs = dict(zip(entry.scores, (published or {}).get(entry.label, []), strict=False))
-        if theirs.get(column) is not None:
-            text += f" ({theirs[column]:.1f})"
+        if theirs.get(title) is not None:
+            text += f" ({theirs[title]:.1f})"
         return text
 
     columns = [ReportColumn("Entry", [entry.label for entry in entries], numeric=False)]
-    columns += [
-        ReportColumn(title, [cell(entry, title) for entry in entries]) for title in first.scores
-    ]
-    notes = [f"Accuracy (%), mean ± standard error over the seeds {seeds}."]
+    for title in standings.columns:
+        columns.append(ReportColumn(title, [cell(entry, title) for entry in entries]))
     if ranked:
-        standings = [standing(entry, entries) for entry in entries]
-        costs = [entry.seconds / first.seconds for entry in entries]
-        columns += [
-            ReportColumn("Worst rank", [str(rank) for rank, _ in standings]),
-            ReportColumn("Worst gap", [f"{100 * gap:.1f}" for _, gap in standings]),
-            ReportColumn("Cost", ["–" if math.isnan(cost) else f"{cost:.1f}×" for cost in costs]),
+        columns = _with_summaries(columns, standings)
+    caption = _caption(standings, seeds, ranked=ranked, published=bool(published))
+    return ReportTable.of(columns, caption)
+
+
+def _with_summaries(columns: list[ReportColumn], standings: Standings) -> list[ReportColumn]:
+    """Returns the columns with a last row for their noise, and then those for ranks and cost."""
+    last_row = ["Noise"]
+    for title, noise in standings.noise.items():
+        last_row.append("–" if noise is None else standings.text(title, noise))
+    entries = standings.in_order()
+    ranks = [standings.ranks(entry) for entry in entries]
+    costs = [standings.cost(entry) for entry in entries]
+    summaries = {
+        "Mean rank": [f"{np.mean(each):.1f}" for each in ranks],
+        "Worst rank": [str(max(each)) for each in ranks],
+        "Cost": ["–" if cost is None else f"{cost:.1f}×" for cost in costs],
+    }
+    return [
+        *(
+            column._replace(cells=[*column.cells, last])
+            for column, last in zip(columns, last_row, strict=True)
+        ),
+        *(ReportColumn(heading, [*cells, ""]) for heading, cells in summaries.items()),
+    ]
+
+
+def _caption(
+    standings: Standings, seeds: dict[str, list[int]], *, ranked: bool, published: bool
+) -> str:
+    entries = standings.entries
+    first = entries[0].label
+    usual = max(seeds.values(), key=list(seeds.values()).count)
+    others = "".join(f"; {title}: {own}" for title, own in seeds.items() if own != usual)
+    spread = "95% interval" if ranked else "standard error"
+    notes = [f"Mean ± {spread} over the seeds {usual}{others}. Accuracies are in percent."]
+    if ranked:
+        notes += [
+            "Noise is the median interval of a difference between two entries, paired by seed.",
+            f"A rank counts those that are ahead by more than that, and {LEADING} marks rank 1.",
+            f"Cost is the time against {first}'s, with compiling, averaged over the tests.",
         ]
-        notes.append("A rank counts only those more than 1 point ahead; a gap is to the best.")
-        notes.append(f"Cost is the time of all tests, with compiling, against {first.label}'s.")
     if published:
         notes.append("The published figure is in brackets.")
     if any("‡" in entry.label for entry in entries):
         notes.append("‡ It is told where tasks end.")
     if any(entry.idle for entry in entries):
-        notes.append(f"* It did nothing there: it reset nothing, or trained as {first.label} did.")
+        notes.append(f"* It did nothing there: it reset nothing, or trained as {first} did.")
     if any(entry.incomplete for entry in entries):
-        notes.append("† A seed diverged, failed or has not run, so the figure is ranked as 0.")
-    return ReportTable.of(columns, " ".join(notes))
+        notes.append("† A seed diverged, failed or has not run, so the figure ranks last.")
+    return " ".join(notes)

@@ -77,7 +77,7 @@ def check_entries(labels: list[str], test: dict[str, Any]) -> None:
         return
     variants = {label.rpartition(" #")[0]: test["variants"][label] for label in labels}
     print(f"Trying {printable(listing(variants, 'entries'))} for a few steps.", flush=True)
-    trial = {key: test[key] for key in ("data", "model", "optimizer")}
+    trial = {key: test[key] for key in ("data", "model")}
     trial |= {"stream": _TRIAL_STREAM, "variants": variants}
     with tempfile.TemporaryDirectory() as folder:
         for run in sweep(trial, folder, verbose=False):

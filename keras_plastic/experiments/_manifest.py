@@ -153,8 +153,8 @@ class Board:
 
     Attributes:
         tests: For the folder of each sweep, the "variants" and the "seeds" that the table shows.
-        columns: For each heading, its "test", its "metric", and the "start" and "stop" of the
-            slice of tasks that is averaged.
+        columns: For each heading, its "test", its "metric", the "start" and "stop" of the slice of
+            tasks that is averaged, and perhaps whether "higher" or "lower" is "better".
         published: Others' figures in percent, by variant and then in the order of the columns.
     """
 
@@ -192,8 +192,11 @@ class Board:
         out.mkdir(parents=True, exist_ok=True)
         formats.write_json(out / "board.json", "board", dataclasses.asdict(self))
 
-    def seeds(self) -> list[int]:
-        return list(dict.fromkeys(seed for test in self.tests.values() for seed in test["seeds"]))
+    def seeds(self) -> dict[str, list[int]]:
+        """Returns the seeds of each column."""
+        return {
+            title: self.tests[column["test"]]["seeds"] for title, column in self.columns.items()
+        }
 
     def labels(self) -> list[str]:
         tests = self.tests.values()
@@ -224,10 +227,16 @@ def _checked_column(title: str, column: Any, tests: dict[str, Any]) -> dict[str,
             f"The column {title!r} must be a table with a `test` and a `metric`. "
             f"Received: {checks.shown(column)}"
         )
-    check_keys(column, ["test", "metric", "start", "stop"], f"the column {title!r}")
+    check_keys(column, ["test", "metric", "better", "start", "stop"], f"the column {title!r}")
     checks.choice("test", column.get("test"), tests)
-    if "accuracy" not in str(column.get("metric")):
-        raise ValueError(f"The column {title!r} needs an accuracy as its `metric`: {column}")
+    if not isinstance(column.get("metric"), str):
+        raise ValueError(f"The column {title!r} needs the name of a `metric`: {column}")
+    if "accuracy" not in column["metric"] and "better" not in column:
+        raise ValueError(
+            f'The column {title!r} needs an accuracy as its `metric`, or `better` as "higher" or '
+            f'"lower": {column}'
+        )
+    checks.choice("better", column.get("better", "higher"), ["higher", "lower"])
     full = {"start": -1, "stop": None, **column}
     if type(full["start"]) is not int or type(full["stop"]) not in (int, type(None)):
         raise ValueError(f"`start` and `stop` of the column {title!r} must be integers: {column}")

@@ -1,7 +1,10 @@
-"""A comparison as one HTML page that needs no other file."""
+"""A comparison, or a board, as one HTML page that needs no other file."""
 
 import base64
+import functools
 import html
+import os
+import urllib.parse
 from pathlib import Path
 
 from keras_plastic.experiments._analysis import Comparison
@@ -43,16 +46,9 @@ def page(
     figures: list[str],
 ) -> str:
     """Returns the page. `out` must already hold the `figures`, which it embeds."""
-
-    def image(name: str, description: str) -> str:
-        content = base64.b64encode((out / f"{name}.png").read_bytes()).decode()
-        source = f"data:image/png;base64,{content}"
-        return f'<p><img class="{name}" alt="{html.escape(description)}" src="{source}">'
-
+    image = functools.partial(_image, out)
     parts = [
-        f"<title>{html.escape(title)}</title>\n<h1>{html.escape(title)}</h1>",
-        "<p>",
-        *(f"<b>{key.capitalize()}:</b> {html.escape(text)}<br>" for key, text in setup.items()),
+        *_opening(title, setup),
         f"<b>Runs:</b> {summary(comparison.runs)}.",
         results.html(),
         image("curves", f"{title_of(comparison.metric)} of each method"),
@@ -81,6 +77,38 @@ def page(
         parts += ["<h2>Runs to look at</h2>", runs_table(troubled, caption).html()]
     parts += ["<h2>Environment</h2>", _environment(comparison).html()]
     return _HEAD + "\n".join(parts) + "\n</html>\n"
+
+
+def board_page(
+    title: str, setup: dict[str, str], results: ReportTable, out: Path, tests: dict[str, Path]
+) -> str:
+    """Returns a board's page. `out` must hold its figure, and `tests` has each test's own page."""
+    links = []
+    for name, path in tests.items():
+        address = urllib.parse.quote(Path(os.path.relpath(path, out)).as_posix())
+        links.append(f'<a href="{address}">{html.escape(name)}</a>')
+    parts = [
+        "<style>body { max-width: 96rem } img.figure { max-height: none; width: 52rem }</style>",
+        *_opening(title, setup),
+        f"<b>Curves and chosen settings:</b> {', '.join(links)}",
+        results.html(),
+        _image(out, "figure", "Each entry's mean in each test, shaded by its rank"),
+    ]
+    return _HEAD + "\n".join(parts) + "\n</html>\n"
+
+
+def _opening(title: str, setup: dict[str, str]) -> list[str]:
+    return [
+        f"<title>{html.escape(title)}</title>\n<h1>{html.escape(title)}</h1>",
+        "<p>",
+        *(f"<b>{key.capitalize()}:</b> {html.escape(text)}<br>" for key, text in setup.items()),
+    ]
+
+
+def _image(out: Path, name: str, description: str) -> str:
+    content = base64.b64encode((out / f"{name}.png").read_bytes()).decode()
+    source = f"data:image/png;base64,{content}"
+    return f'<p><img class="{name}" alt="{html.escape(description)}" src="{source}">'
 
 
 def _environment(comparison: Comparison) -> ReportTable:

@@ -1,13 +1,14 @@
 """A report's figures. Imported only when a report is made, since Matplotlib loads slowly."""
 
 import dataclasses
+import textwrap
 from pathlib import Path
 from typing import Any
 
 import matplotlib
 import numpy as np
 from matplotlib.axes import Axes
-from matplotlib.colors import PowerNorm, to_hex, to_rgb
+from matplotlib.colors import ListedColormap, to_hex, to_rgb
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
@@ -21,7 +22,7 @@ from keras_plastic.experiments._analysis import (
     is_evaluation,
     is_number,
 )
-from keras_plastic.experiments._board import Entry
+from keras_plastic.experiments._board import Entry, Standings, marks_of
 from keras_plastic.experiments._grid import settings_text
 from keras_plastic.experiments._tables import scale_of, title_of
 
@@ -366,27 +367,41 @@ def _draw_stretches(axes: Axes, tasks: Array, values: Array, style: Style) -> No
 # A board.
 
 
-def write_board_figure(entries: list[Entry], stem: Path) -> None:
-    """Writes each variant's accuracy in each column, shaded by its gap to the column's best."""
-    columns = list(entries[0].scores)
-    means = 100 * np.array([[entry.mean(column) for column in columns] for entry in entries])
-    gaps = np.nanmax(means, axis=0) - means
+def write_board_figure(standings: Standings, entries: list[Entry], stem: Path) -> None:
+    """Writes each entry's mean in each column, shaded by its rank there."""
+    titles = list(standings.columns)
+    ranks = np.array([standings.ranks(entry) for entry in entries], float)
+    last = max(2, len(entries))
     with matplotlib.rc_context(STYLE | {"axes.grid": False}):
         figure, (axes,) = panels(1)
-        figure.set_size_inches(3.2 + 0.75 * len(columns), max(2.4, 0.9 + 0.23 * len(entries)))
-        image = axes.imshow(gaps, "Oranges", PowerNorm(0.5, 0, 50), aspect="auto")
-        for (row, place), mean in np.ndenumerate(means):
-            text = "–" if np.isnan(mean) else f"{mean:.1f}"
-            if columns[place] in entries[row].incomplete:
-                text = "†"
-            elif columns[place] in entries[row].idle:
-                text += "*"
-            colour = "white" if gaps[row, place] > 20 else "black"
-            axes.text(place, row, text, ha="center", va="center", color=colour)
-        axes.set_xticks(range(len(columns)), [column.replace(" ", "\n") for column in columns])
+        figure.set_size_inches(3.2 + 0.75 * len(titles), max(2.4, 0.9 + 0.23 * len(entries)))
+        for row, place in np.ndindex(ranks.shape):
+            entry, title, rank = entries[row], titles[place], ranks[row, place]
+            text = "–"
+            if entry.scores[title]:
+                text = standings.text(title, float(np.mean(entry.values(title))))
+            else:
+                ranks[row, place] = np.nan  # which leaves the cell blank
+            axes.text(
+                place,
+                row,
+                text + marks_of(entry, title),
+                ha="center",
+                va="center",
+                color="white" if rank == 1 else "black",
+                weight="bold" if rank == 1 else "normal",
+            )
+        # Rank 1 is dark, and stands apart from the lighter shades of all other ranks.
+        shades = matplotlib.colormaps["Blues"]
+        colours = ListedColormap([shades(0.9), *shades(np.linspace(0.5, 0, last - 1))])
+        image = axes.imshow(ranks, colours, vmin=0.5, vmax=last + 0.5, aspect="auto")
+        axes.set_xticks(range(len(titles)), [textwrap.fill(title, 11) for title in titles])
         axes.set_yticks(range(len(entries)), [entry.label for entry in entries])
         axes.tick_params(labeltop=True, labelbottom=False, length=0)
         axes.spines[:].set_visible(False)
-        axes.set_xlabel("Accuracy (%)")
-        figure.colorbar(image, label="Points behind the best", ticks=[0, 1, 5, 20, 50], aspect=40)
+        ticks = [1, *range(5, last, 5), last] if last > 7 else range(1, last + 1)
+        bar = figure.colorbar(
+            image, label="Rank, with ties within the noise", ticks=ticks, aspect=40
+        )
+        bar.ax.invert_yaxis()
         save(figure, stem)

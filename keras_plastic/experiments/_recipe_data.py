@@ -42,6 +42,10 @@ class RecipeData:
         # A paper's own data set is known to be large enough, so its settings need no download.
         self._is_papers_own = paper and not chosen
 
+    def other(self, name: str) -> "RecipeData":
+        """Returns a second data set of the recipe, which is split by the same rules."""
+        return RecipeData(name, None, paper=self._paper)
+
     @functools.cached_property
     def loaded(self) -> data.Dataset:
         return data.load(self.name)

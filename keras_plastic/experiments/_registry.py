@@ -90,6 +90,7 @@ def _built_in(kind: str) -> dict[str, Callable[..., Any]]:
         return of_keras | _exports(methods, regularizers)
     if kind == "object":  # a value inside a section, such as an activation or a schedule
         objects = _exports(layers, regularizers, keras.optimizers.schedules)
+        objects |= _built_in("optimizer")  # for a function that trains by itself
         for name, value in _exports(keras.layers, incremental).items():
             if name.startswith("random_") or name.endswith("_head"):
                 objects[name] = value

@@ -11,9 +11,9 @@ from typing import Any
 from keras_plastic._base import file_io
 from keras_plastic._base.statistics import mean_and_error
 from keras_plastic.experiments._analysis import Candidate, Comparison
-from keras_plastic.experiments._board import by_standing, entry_of, table_of
+from keras_plastic.experiments._board import Standings, entry_of, table_of
 from keras_plastic.experiments._manifest import Board, Manifest
-from keras_plastic.experiments._page import page
+from keras_plastic.experiments._page import board_page, page
 from keras_plastic.experiments._setup import setup_of, setup_text
 from keras_plastic.experiments._status import ENDED, open_runs, status, summary
 from keras_plastic.experiments._tables import ReportTable, as_csv, results_table, settings_table
@@ -159,6 +159,7 @@ def _report_board(board: Board, folder: Path, target: Path, *, sweeps_below: Pat
     names = _without_checksums(board.labels())
     configs = []
     commands = []
+    pages = {}
     for name, test in board.tests.items():
         for label in test["variants"]:
             chosen[label][name] = Candidate(label, settings={}, runs=[], records={})
@@ -172,6 +173,7 @@ def _report_board(board: Board, folder: Path, target: Path, *, sweeps_below: Pat
             continue
         in_folder = _without_checksums(list({run.label for run in manifest.runs}))
         _report_sweep(folder / name, sweeps_below / name / "report", {}, in_folder | names)
+        pages[name] = sweeps_below / name / "report" / "report.html"
         comparison = Comparison(runs, manifest.report, manifest.tuning_seeds)
         for candidate in comparison.chosen.values():
             chosen[candidate.label][name] = candidate
@@ -182,20 +184,23 @@ def _report_board(board: Board, folder: Path, target: Path, *, sweeps_below: Pat
     entries = [
         entry_of(names[label], tests, baseline, board.columns) for label, tests in chosen.items()
     ]
-    first = entries[0]
+    standings = Standings(entries, board.columns)
     ranked = board.is_ranked()
     if ranked:
-        entries = by_standing(entries)
-    table = table_of(entries, first, board.seeds(), ranked=ranked, published=board.published)
-    setup = setup_of(configs, commands)
+        entries = standings.in_order()
+    table = table_of(standings, board.seeds(), ranked=ranked, published=board.published)
+    full_setup = setup_of(configs, commands)
+    setup = {key: full_setup.get(key, "") for key in ("data", "command")}
     with _writing_to(target):
-        write_board_figure(entries, target / "figure")
-        text = _write_table(table, {key: setup.get(key, "") for key in ("data", "command")}, target)
-    text += f"\nfigure.png and the tables are in {target}, and each test has a report of its own."
+        write_board_figure(standings, entries, target / "figure")
+        text = _write_table(table, setup, target)
+        html = board_page(folder.resolve().name, setup, table, target, pages)
+        file_io.write_text(target / "report.html", html)
+    text += f"\nThe figure, tables and report.html are in {target}. Each test has a report too."
     rows = [
         {
             "method": entry.label,
-            "columns": {title: mean_and_error(scores) for title, scores in entry.scores.items()},
+            "columns": {title: mean_and_error(entry.values(title)) for title in entry.scores},
         }
         for entry in entries
     ]

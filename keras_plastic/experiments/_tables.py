@@ -36,6 +36,8 @@ _LATEX = {
     "−": "$-$",
     "–": "--",
     "†": r"\dag{}",
+    "‡": r"\ddag{}",
+    "▸": r"$\triangleright$",
     "≥": r"$\geq$",
     "≤": r"$\leq$",
     "≈": r"$\approx$",

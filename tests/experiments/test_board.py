@@ -1,14 +1,19 @@
+import itertools
 import json
+import math
+import re
 import runpy
 import sys
 
 import numpy as np
 import pytest
+import scipy.stats
 from helpers import ROOT
 
 import keras_plastic as kp
-from keras_plastic.experiments._board import Entry, standing, table_of
+from keras_plastic.experiments._board import Entry, Standings, table_of
 from keras_plastic.experiments._entries import own_entries
+from keras_plastic.experiments._recipes import find_recipe
 
 OWN = """
 import keras
@@ -38,22 +43,30 @@ class Erase(kp.methods.Method):
 """
 
 
-def test_ranks_ignore_small_leads_and_put_a_divergence_last():
-    def entry(label, a, b, incomplete=(), seconds=2):
-        return Entry(label, {"a": [a - 0.1, a + 0.1], "b": [b]}, set(incomplete), seconds)
+def test_ranks_ignore_leads_within_the_noise_and_put_a_divergence_last():
+    def entry(label, a, b, incomplete=(), seconds=(2, 2)):
+        scores = {"a": dict(enumerate(a)), "b": dict(enumerate(b))}
+        return Entry(label, scores, set(incomplete), dict(zip("ab", seconds, strict=True)))
 
     field = [
-        entry("even", 0.5, 0.795),
-        entry("lopsided", 0.7, 0.2, seconds=3),
-        entry("near", 0.505, 0.8),
-        entry("unsound", 0.1, 0.9, "b"),
+        entry("even", [0.50, 0.51, 0.52], [210, 200, 190]),
+        entry("lopsided", [0.70, 0.72, 0.71], [400, 401, 402], seconds=(2, 8)),
+        entry("near", [0.69, 0.70, 0.72], [100, 101, 105]),
+        entry("unsound", [0.10, 0.11, 0.13], [1, 2], "b"),
+        entry("erratic", [0.10, 0.70, 0.10], [100, 103, 101]),
     ]
-    assert [standing(e, field) for e in field] == [
-        (rank, pytest.approx(gap)) for rank, gap in [(2, 0.2), (3, 0.6), (2, 0.195), (4, 0.8)]
+    columns = {"a": {"metric": "test_accuracy"}, "b": {"metric": "error", "better": "lower"}}
+    standings = Standings(field, columns)
+    intervals = [
+        scipy.stats.ttest_rel(one.values("a"), other.values("a")).confidence_interval()
+        for one, other in itertools.combinations(field, 2)
     ]
-    cells = table_of(field, field[0], [0, 1], ranked=True).cells
-    assert cells[1] == ["lopsided", "70.0 ± 10.0", "20.0", "3", "60.0", "1.5×"]
-    assert cells[3][2] == "90.0†"
+    assert standings.noise["a"] == pytest.approx(np.median([(b - a) / 2 for a, b in intervals]))
+    assert [standings.ranks(e) for e in field] == [[3, 3], [1, 4], [1, 1], [5, 5], [4, 1]]
+    cells = table_of(standings, {"a": [0, 1, 2], "b": [0, 1, 2]}, ranked=True).cells
+    assert [row[0] for row in cells] == ["near", "lopsided", "erratic", "even", "unsound", "Noise"]
+    assert cells[1] == ["lopsided", "▸ 71.0 ± 2.5", "401 ± 2", "2.5", "4", "2.0×"]
+    assert cells[4][2] == "2 ± 6†"
 
 
 def run(monkeypatch, name, *flags):
@@ -65,15 +78,24 @@ def run(monkeypatch, name, *flags):
 def test_a_users_method_joins_the_leaderboard(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "mine.py").write_text(OWN)
-    run(monkeypatch, "leaderboard", "--out=out", "--method", "mine.py:Erase", "--only")
+    rows = np.random.default_rng(0).normal(size=(1200, 2))
+    lines = [f"{a},{b},{int(a > 0)}" for a, b in rows]
+    (tmp_path / "elec.csv").write_text("\n".join(["a,b,target", *lines]))
+    flags = ["--tests", "random_labels", "electricity", "--streams", ".", "--seeds", "1"]
+    run(monkeypatch, "leaderboard", "--out=out", "--method", "mine.py:Erase", "--only", *flags)
     lines = (tmp_path / "out" / "report" / "table.md").read_text("utf-8").splitlines()
-    relu, mine = ([cell.strip() for cell in line.split("|")[1:-1]] for line in lines[2:4])
-    assert (relu[0], relu[7], mine[0], mine[7]) == ("ReLU", "1", "Erase", "2")
-    assert max(map(float, mine[1:7])) < 15
-    folder = kp.experiments.status("out/recovery")[0].folder
+    relu, mine = ([cell.strip("▸ ") for cell in line.split("|")[1:-1]] for line in lines[2:4])
+    assert (relu[0], relu[3], mine[0], mine[3]) == ("ReLU", "1.0", "Erase", "2.0")
+    assert float(mine[1]) < 15
+    assert float(mine[2]) < 60 < 90 < float(relu[2])
+    runs = kp.experiments.status("out/random_labels")
+    folder = next(run.folder for run in runs if (run.label, run.seed) == ("ReLU", 0))
     rows = list(map(json.loads, (folder / "metrics.jsonl").read_text().splitlines()))
-    wanted = np.mean([row["train_accuracy"] for row in rows[5:8]]), rows[8]["test_accuracy"]
-    assert list(map(float, relu[2:4])) == pytest.approx(100 * np.array(wanted), abs=0.051)
+    wanted = np.mean([row["train_accuracy"] for row in rows[5:8]])
+    assert float(relu[1]) == pytest.approx(100 * wanted, abs=0.051)
+    page = (tmp_path / "out" / "report" / "report.html").read_text("utf-8")
+    links = re.findall('href="(.*?)"', page)
+    assert [(tmp_path / "out" / "report" / link).is_file() for link in links] == [True, True]
     assert (tmp_path / "out" / "report" / "figure.png").read_bytes().startswith(b"\x89PNG")
 
 
@@ -153,9 +175,30 @@ def test_a_slip_is_named_before_anything_runs(flags, message, tmp_path, monkeypa
 
 
 def test_every_method_for_plasticity_is_an_entry():
-    entries = runpy.run_path(ROOT / "recipes" / "leaderboard.py")["METHODS"].values()
-    names = {name.replace("_", "") for name, *_ in entries}
+    entries = runpy.run_path(ROOT / "recipes" / "leaderboard.py")["ENTRIES"].values()
+    names = {m["name"].replace("_", "") for entry in entries for m in entry.get("methods", [])}
     public = {name.lower() for name in (*kp.methods.__all__, *kp.regularizers.__all__)}
     others = {"method", "setup", "step", "taskdata", "unitreset", "attach", "zerohead"}
     forgetting = {"replay", "darkreplay", "erace", "agem", "icarl", "lwf", "ewc", "si", "joint"}
     assert public - names == others | forgetting
+
+
+def test_every_entry_has_as_many_trials_and_tunes_the_rate():
+    recipe = find_recipe("leaderboard")
+    changes = {"streams": "folder", "photos": "fashion_mnist_small"}
+    config = recipe.configure("medium", "fashion_mnist_small", changes).config
+    assert len(config["tests"]) == len(config["columns"]) == 8
+    for name, test in config["tests"].items():
+        grids = [variant["grid"] for variant in test["variants"].values()]
+        trials = {math.prod(map(len, grid.values())) for grid in grids}
+        assert trials == {6 if name in ("convnet", "control") else 9}
+        for grid in grids:
+            assert any(key.endswith("learning_rate") and len(grid[key]) > 1 for key in grid)
+
+
+def test_a_stream_is_standardized_without_its_future(monkeypatch):
+    monkeypatch.syspath_prepend(ROOT / "recipes" / "functions")
+    module = runpy.run_path(ROOT / "recipes" / "functions" / "stream_networks.py")
+    rows = np.random.default_rng(0).normal(1e6, 2, size=(30, 3))
+    wanted = [(rows[n] - rows[: n + 1].mean(0)) / rows[: n + 1].std(0) for n in range(1, 30)]
+    np.testing.assert_allclose(module["standardized"](rows)[1:], wanted, atol=1e-4)

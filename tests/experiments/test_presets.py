@@ -45,7 +45,8 @@ def test_every_preset_is_a_valid_comparison(name, size):
 def test_every_other_preset_is_a_valid_sweep_or_board(name, size, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "fashion_mnist_small").touch()  # for those that read a file of their own
-    config = kp.experiments.preset(name, size=size, dataset="fashion_mnist_small")
+    changes = {"photos": "fashion_mnist_small", "streams": "."} if name == "leaderboard" else {}
+    config = RECIPES[name].configure(size, "fashion_mnist_small", changes).config
     sweeps = sweeps_of(config) if name in BOARDS else {name: config}
     sweeps = {test: read_config(sweep, None)[0] for test, sweep in sweeps.items()}
     assert all(expand(sweep, tmp_path) for sweep in sweeps.values())
