@@ -21,7 +21,7 @@ RECIPES = Path(__file__).absolute().parent
 
 STRENGTHS = [1e-2, 1e-3, 1e-4]
 LAYER_NORM = {"model": {"normalization": "layer"}}
-CONCATENATING = ("crelu", "fourier", "stable_fourier")
+CONCATENATING = ("crelu", "fourier", "running_fourier", "stable_fourier")
 
 
 def activation(name: str) -> dict[str, Any]:
@@ -42,6 +42,7 @@ ENTRIES: dict[str, dict[str, Any]] = {  # ‡ marks those that are told where ta
     "Sine": activation("sin"),
     "CReLU": activation("crelu"),
     "Deep Fourier": activation("fourier"),
+    "Running Fourier": activation("running_fourier"),
     "Stable Fourier": activation("stable_fourier"),
     "Interval dropout": activation("interval_dropout"),
     "Layer norm": LAYER_NORM,
@@ -248,7 +249,7 @@ PRESETS = {
         examples=2560,
         steps=25,
         tune_own_settings=False,
-        only=["Deep Fourier", "Stable Fourier", "Weight cap + layer norm"],
+        only=["Deep Fourier", "Running Fourier", "Weight cap + layer norm"],
     ),
     "medium": Settings(
         dataset="fashion_mnist",

@@ -200,6 +200,7 @@ ROWS: dict[str, dict[str, Any]] = {
     "CReLU": {"function": {"activation": "crelu"}},
     "Deep Fourier": {"function": {"activation": "fourier"}},
     "Stable Fourier": {"function": {"activation": "stable_fourier"}},
+    "Running Fourier": {"function": {"activation": "running_fourier"}},
     "L2 init": {"methods": ["l2_init"]},
     "ReDo": {"methods": ["redo"]},
     "Continual backprop": {"methods": ["continual_backprop"]},

@@ -149,6 +149,8 @@ class TrialRunner:
         """Makes trainable batch norms use the batch's statistics, since moving ones may lag."""
         with contextlib.ExitStack() as undo:
             for layer in dict.fromkeys(p.layer for p in batch_statistics(self.model)):
+                if not isinstance(layer, keras.layers.BatchNormalization):
+                    continue  # `RunningFourier` uses its moving ones in training too
                 undo.enter_context(shadowed(layer, "momentum", 1.0))  # so the moving ones stay
                 call = functools.partial(_call_as_in_training, layer.call)
                 undo.enter_context(shadowed(layer, "call", call))

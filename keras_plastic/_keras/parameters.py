@@ -85,10 +85,19 @@ def parameters(model: keras.Layer) -> list[Parameter]:
 
 
 def batch_statistics(model: keras.Layer) -> list[Parameter]:
-    """Return the moving means and variances of the batch normalizations that are not frozen."""
+    """Return the running statistics of the layers that are not frozen, such as batch norm's.
+
+    Any other layer declares its own as `running_statistics`, each with its initializer.
+    """
     return [
         Parameter(variable, layer)
         for layer in all_layers(model)
-        if isinstance(layer, keras.layers.BatchNormalization) and layer.trainable
-        for variable in (layer.moving_mean, layer.moving_variance)
+        if layer.trainable
+        for variable in _running_statistics(layer)
     ]
+
+
+def _running_statistics(layer: keras.Layer) -> list[keras.Variable]:
+    if isinstance(layer, keras.layers.BatchNormalization):
+        return [layer.moving_mean, layer.moving_variance]
+    return getattr(layer, "running_statistics", [])

@@ -6,13 +6,13 @@ import keras
 from keras_plastic._base import checks
 from keras_plastic._base.types import Tensor
 from keras_plastic._keras.models import at_least_float32
-from keras_plastic.layers._base import FourierActivation
+from keras_plastic.layers._base import CappedFourierActivation
 
 _SPREAD = 0.6  # about that of a ReLU's outputs
 
 
 @keras.saving.register_keras_serializable(package="keras_plastic")
-class BalancedFourier(FourierActivation):
+class BalancedFourier(CappedFourierActivation):
     """Stable Fourier features for after `BatchNormalization(scale=False)`. The last axis doubles.
 
     `[a sin ωz, b (cos ωz - exp(-ω² / 2))]`. For standard normal z, both have a mean of 0, and a and
@@ -21,8 +21,8 @@ class BalancedFourier(FourierActivation):
 
     A batch norm without a scale holds each channel's frequency at ω, so the layer needs no
     normalization of its own. For long runs, also give the convolution
-    `kernel_constraint=StableFourier.constraint(rank)`. The zoo's ResNets do all that for
-    `activation="stable_fourier"`.
+    `kernel_constraint=BalancedFourier.constraint(rank)`. The zoo's ResNets do all that for
+    `activation="running_fourier"` and `"stable_fourier"`.
 
     Args:
         frequency: ω. A higher one memorizes faster and generalizes worse.

@@ -5,7 +5,10 @@ from typing import Any
 import keras
 from keras import ops
 
+from keras_plastic._base import checks
 from keras_plastic._base.types import Shape, Tensor
+
+_MOST_NORM = 1.5  # of a unit's incoming weights, which Glorot and He start at √2 or less
 
 
 class UnitActivation(keras.Layer):
@@ -38,6 +41,20 @@ class FourierActivation(UnitActivation):
     def _joined(self, parts: list[Tensor]) -> Tensor:
         """Concatenate the parts. Casting them first halves what is copied in half precision."""
         return ops.concatenate([ops.cast(part, self.compute_dtype) for part in parts], axis=-1)
+
+
+class CappedFourierActivation(FourierActivation):
+    """Fourier features after a normalization, before which weights would grow without a cap."""
+
+    @staticmethod
+    def constraint(rank: int) -> keras.constraints.Constraint:
+        """Return the cap on each unit's incoming weights, for the layer before this one.
+
+        Args:
+            rank: The rank of that layer's kernel: 2 for `Dense`, 4 for `Conv2D`.
+        """
+        axes = list(range(checks.integer("rank", rank, minimum=2) - 1))
+        return keras.constraints.MaxNorm(_MOST_NORM, axes)
 
 
 def outputs_per_unit(activation: object) -> int:

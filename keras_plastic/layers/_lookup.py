@@ -8,6 +8,7 @@ from keras_plastic._base import checks
 from keras_plastic.layers._crelu import CReLU
 from keras_plastic.layers._deep_fourier import DeepFourier
 from keras_plastic.layers._interval_dropout import IntervalDropout
+from keras_plastic.layers._running_fourier import RunningFourier
 from keras_plastic.layers._sine import Sine
 from keras_plastic.layers._stable_fourier import StableFourier
 
@@ -15,6 +16,7 @@ _OUR_ACTIVATIONS = {
     "crelu": CReLU,
     "fourier": DeepFourier,
     "interval_dropout": IntervalDropout,
+    "running_fourier": RunningFourier,
     "sin": Sine,
     "stable_fourier": StableFourier,
 }

@@ -9,18 +9,17 @@ from keras import ops
 from keras_plastic._base import checks
 from keras_plastic._base.types import Shape, Tensor
 from keras_plastic._keras.models import at_least_float32
-from keras_plastic.layers._base import FourierActivation
+from keras_plastic.layers._base import CappedFourierActivation
 
 _EPSILON = 1e-5
 _LEAST_SQUARE = 0.01  # the pull ends at this mean square, well clear of the epsilon
-_MOST_NORM = 1.5  # of a unit's incoming weights, which Glorot and He start at √2 or less
 _VECTOR_FREQUENCY = 0.8
 _IMAGE_FREQUENCY = 0.5
 _LOWEST_AXIS = -9  # `build` checks the axes against the input's rank
 
 
 @keras.saving.register_keras_serializable(package="keras_plastic")
-class StableFourier(FourierActivation):
+class StableFourier(CappedFourierActivation):
     """Fourier features whose frequency cannot drift. The last axis doubles.
 
     `[sin u, cos u - exp(-ω² / 2)]` with `u = ω z / rms(z)`. The constant is the cosine's mean for
@@ -64,16 +63,6 @@ class StableFourier(FourierActivation):
             axes = axis if isinstance(axis, Sequence) else [axis]
             axis = tuple(checks.integer("axis", each, minimum=_LOWEST_AXIS) for each in axes)
         self.axis = axis
-
-    @staticmethod
-    def constraint(rank: int) -> keras.constraints.Constraint:
-        """Return the cap on each unit's incoming weights, for the layer before this one.
-
-        Args:
-            rank: The rank of that layer's kernel: 2 for `Dense`, 4 for `Conv2D`.
-        """
-        axes = list(range(checks.integer("rank", rank, minimum=2) - 1))
-        return keras.constraints.MaxNorm(_MOST_NORM, axes)
 
     def _axes(self, rank: int) -> list[int]:
         """Return the axes to normalize over, for an input of that rank."""

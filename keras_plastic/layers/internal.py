@@ -1,6 +1,11 @@
 """What `layers` offers to the other packages. It is not for users, and may change."""
 
-from keras_plastic.layers._base import FourierActivation, UnitActivation, outputs_per_unit
+from keras_plastic.layers._base import (
+    CappedFourierActivation,
+    FourierActivation,
+    UnitActivation,
+    outputs_per_unit,
+)
 from keras_plastic.layers._intake import (
     Intake,
     intake_of,
@@ -13,6 +18,7 @@ from keras_plastic.layers._pooled_filters import PooledFilters, grid_pooled
 from keras_plastic.layers._tokens import ClassAndPositions
 
 __all__ = [
+    "CappedFourierActivation",
     "ClassAndPositions",
     "FourierActivation",
     "Intake",

@@ -9,8 +9,11 @@ import numpy as np
 
 from keras_plastic._keras.graph import LayerCall, Value, is_hidden
 from keras_plastic._keras.internals import all_layers, learnable_weights
-from keras_plastic.layers import BalancedFourier, StableFourier
-from keras_plastic.layers.internal import named_activation, outputs_per_unit
+from keras_plastic.layers.internal import (
+    CappedFourierActivation,
+    named_activation,
+    outputs_per_unit,
+)
 from keras_plastic.units import _kinds
 from keras_plastic.units._rebuild import Edit
 from keras_plastic.units._walks import UnhandledError, plain_consumers, plain_source, unit_count
@@ -38,7 +41,7 @@ class ConversionPlan:
 
     def __init__(self, calls: list[LayerCall], activation: str) -> None:
         self._activation = activation
-        self._is_stable = activation == "stable_fourier"
+        self._needs_cap = isinstance(named_activation(activation), CappedFourierActivation)
         self._uses = collections.Counter(id(call.layer) for call in calls)
         self._layer_names = {call.layer.name for call in calls}
         self._depths = _depths(calls)
@@ -61,7 +64,7 @@ class ConversionPlan:
         self._check_editable(call.layer)
         if call.outputs[0].is_output:
             raise UnhandledError("it is also an output of the model")
-        if self._is_stable and unit_count(call) == 1:
+        if self._needs_cap and unit_count(call) == 1:
             raise UnhandledError("it has a single unit")
         if outputs_per_unit(call.layer) == 2:  # no shape changes
             self._replace_activation(call)
@@ -125,7 +128,7 @@ class ConversionPlan:
         source, normalizations = plain_source(call)
         self._check_editable(source, *normalizations)
         width = source.kernel.shape[-1]
-        if self._is_stable and width == 2:
+        if self._needs_cap and width == 2:
             raise UnhandledError(f"{source.name} would have a single unit")
         # A group normalization must divide the half too. Its -1 means a group for each channel.
         groups = [max(getattr(layer, "groups", 1), 1) for layer in normalizations]
@@ -168,8 +171,8 @@ class ConversionPlan:
         except UnhandledError:
             pass  # there is no kernel to constrain
         else:
-            was_stable = isinstance(call.layer, StableFourier | BalancedFourier)
-            self._update_constraint(source, was_stable=was_stable)
+            had_cap = isinstance(call.layer, CappedFourierActivation)
+            self._update_constraint(source, had_cap=had_cap)
         if _kinds.is_fused(call.layer):
             after = self._added_activation(call)
             self._edit(call.layer, config={"activation": "linear"}, after=after)
@@ -183,16 +186,16 @@ class ConversionPlan:
         width = source.kernel.shape[-1]
         key = "units" if isinstance(source, keras.layers.Dense) else "filters"
         self._edit(source, config={key: width // 2})
-        self._update_constraint(source, was_stable=False)
+        self._update_constraint(source, had_cap=False)
         return f"{source.name} goes from {width} to {width // 2} {key}"
 
-    def _update_constraint(self, source: keras.Layer, *, was_stable: bool) -> None:
-        """Let `StableFourier.constraint` come and go with that layer. A user's own one stays."""
-        cap = keras.constraints.serialize(StableFourier.constraint(source.kernel.ndim))
+    def _update_constraint(self, source: keras.Layer, *, had_cap: bool) -> None:
+        """Let the cap come and go with the layers that need it. A user's own one stays."""
+        cap = keras.constraints.serialize(CappedFourierActivation.constraint(source.kernel.ndim))
         if source.kernel_constraint is None:
-            if self._is_stable:
+            if self._needs_cap:
                 self._edit(source, config={"kernel_constraint": cap})
-        elif was_stable and not self._is_stable:
+        elif had_cap and not self._needs_cap:
             has_the_cap = keras.constraints.serialize(source.kernel_constraint) == cap
             if has_the_cap:
                 self._edit(source, config={"kernel_constraint": None})

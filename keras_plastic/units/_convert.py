@@ -43,8 +43,8 @@ def convert(
 
     Args:
         model: A Sequential or functional model, which may have others nested in it.
-        activation: "stable_fourier", "fourier" or "crelu". The first also caps the kernels before
-            it, unless they have a constraint already.
+        activation: "stable_fourier", "running_fourier", "fourier" or "crelu". The first two also
+            cap the kernels before them, unless they have a constraint already.
         seed: Fixes the fresh weights.
         verbose: Print what was converted, and what was not.
 
@@ -61,7 +61,9 @@ def convert(
     {'hidden': 'replaced, and hidden goes from 16 to 8 units'}
     """
     check_built(model, "converting it")
-    checks.choice("activation", activation, ["fourier", "crelu", "stable_fourier"])
+    checks.choice(
+        "activation", activation, ["fourier", "crelu", "running_fourier", "stable_fourier"]
+    )
     if seed is not None:
         seed = checks.integer("seed", seed, minimum=0)
     checks.flag("verbose", verbose)

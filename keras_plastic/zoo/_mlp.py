@@ -26,9 +26,10 @@ def mlp(
         width: Outputs of each hidden layer. A concatenating activation gets half as many units.
         depth: Hidden layers; 0 gives a linear model.
         activation: "relu", "leaky_relu" (slope 0.2), "sin", "linear", "crelu", "fourier",
-            "stable_fourier" (which also caps the hidden kernels), "shallow_fourier" (Fourier in the
-            first layer, ReLU after it), "interval_dropout", the name of another Keras activation,
-            or a layer such as `AlphaLinear(0.5)`, which is copied for each use.
+            "running_fourier" or "stable_fourier" (both also cap the hidden kernels),
+            "shallow_fourier" (Fourier in the first layer, ReLU after it), "interval_dropout", the
+            name of another Keras activation, or a layer such as `AlphaLinear(0.5)`, which is copied
+            for each use.
         normalization: None or "none", "batch", "layer" or "linearized_layer", before each
             activation.
         head: "linear", or "cosine", whose logits are 10 × the cosine between the features and each

@@ -12,8 +12,13 @@ from keras_plastic._base.types import Tensor
 from keras_plastic._keras.compiling import ZooModel, compile_on_logits
 from keras_plastic._keras.devices import onednn_miscomputes
 from keras_plastic._keras.parameters import parameters
-from keras_plastic.layers import BalancedFourier, LinearizedLayerNormalization, StableFourier
-from keras_plastic.layers.internal import activation_names, named_activation, outputs_per_unit
+from keras_plastic.layers import BalancedFourier, LinearizedLayerNormalization
+from keras_plastic.layers.internal import (
+    CappedFourierActivation,
+    activation_names,
+    named_activation,
+    outputs_per_unit,
+)
 from keras_plastic.regularizers import attach
 from keras_plastic.zoo._whitening import whitened
 
@@ -51,7 +56,10 @@ class Parts:
         if activation == "shallow_fourier":
             activation = "fourier" if first else "relu"
         if isinstance(activation, str):
-            activation = named_activation(activation, name=name)
+            layer = named_activation(activation, name=name)
+            if "seed" not in layer.get_config():
+                return layer
+            activation = layer
         config = {**activation.get_config(), "name": name}
         config.pop("dtype", None)  # so that the copy follows the model's dtype policy
         if "seed" in config:  # or all layers would draw the same numbers
@@ -91,9 +99,10 @@ class Parts:
         return keras.initializers.GlorotUniform(self.seed_for(name))
 
     def _kernel_constraint(self, rank: int) -> keras.constraints.Constraint | None:
-        """Returns the cap that stable Fourier features put on every hidden kernel, or None."""
-        if isinstance(self._new_activation("probe"), StableFourier | BalancedFourier):
-            return StableFourier.constraint(rank)
+        """Returns the cap that the activation puts on every hidden kernel, or None."""
+        activation = self._new_activation("probe")
+        if isinstance(activation, CappedFourierActivation):
+            return activation.constraint(rank)
         return None
 
     def self_attention(self, x: Tensor, heads: int, name: str) -> Tensor:
@@ -206,7 +215,7 @@ class Parts:
 
 def for_convolutions(activation: Activation, normalization: str | None) -> Activation:
     """Returns the activation for a ResNet, in which batch norm can hold a frequency still."""
-    if activation == "stable_fourier" and normalization == "batch":
+    if activation in ("running_fourier", "stable_fourier") and normalization == "batch":
         return BalancedFourier()
     return activation
 

@@ -36,7 +36,8 @@ def resnet18(
             the channels of its residual r. "identity": `x + φ(r)`. "preactivation": `φ(z + r)`,
             where `x = φ(z)`. "projection": `φ(conv1×1(x) + r)`. Every other activation has the
             usual `φ(x + r)`. Where the size changes, a 1×1 convolution of x stands in for x or z.
-        activation: As in `mlp`. With batch norm, "stable_fourier" is `BalancedFourier`.
+        activation: As in `mlp`. With batch norm, "running_fourier" and "stable_fourier" are both
+            `BalancedFourier`.
         num_classes, normalization, head, regularizer, seed: As in `mlp`.
 
     Example:

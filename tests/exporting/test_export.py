@@ -90,6 +90,7 @@ MODELS = {
     "stable": lambda: kp.zoo.wide_resnet(
         **IMAGES, depth=10, width=2, activation=kp.layers.StableFourier()
     ),
+    "running": lambda: kp.zoo.mlp(**IMAGES, width=4, depth=2, activation="running_fourier"),
     "balanced": lambda: kp.zoo.wide_resnet(
         **IMAGES, depth=10, width=2, activation="stable_fourier", stem="prior"
     ),

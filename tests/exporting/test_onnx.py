@@ -29,6 +29,7 @@ def metadata(path):
 
 MODELS = {
     "mlp": lambda: kp.zoo.mlp(**IMAGES, width=80, depth=1, activation="stable_fourier"),
+    "running": lambda: kp.zoo.mlp(**IMAGES, width=4, depth=2, activation="running_fourier"),
     "resnet18": lambda: kp.zoo.resnet18(**IMAGES, width=2, activation="fourier"),
     "wide_resnet": lambda: kp.zoo.wide_resnet(**IMAGES, depth=10, width=2, activation="crelu"),
     "prior": lambda: kp.zoo.resnet18(

@@ -134,8 +134,9 @@ def test_what_cannot_be_converted_is_refused():
         convert(model)
 
 
-def test_the_limit_on_a_kernel_leaves_with_stable_fourier_features():
-    stable = kp.zoo.mlp(width=8, depth=1, activation="stable_fourier")
+@pytest.mark.parametrize("activation", ["stable_fourier", "running_fourier"])
+def test_the_limit_on_a_kernel_comes_and_goes_with_the_layer(activation):
+    stable = kp.convert(kp.zoo.mlp(width=8, depth=1), activation, verbose=False)
     assert stable.get_layer("hidden1").kernel_constraint
     assert kp.convert(stable, activation="fourier").get_layer("hidden1").kernel_constraint is None
 

@@ -7,7 +7,7 @@ from helpers import blobs, numpy
 import keras_plastic as kp
 
 ACTIVATIONS = ["relu", "leaky_relu", "sin", "linear", "crelu", "fourier", "shallow_fourier"]
-ACTIVATIONS += ["stable_fourier"]
+ACTIVATIONS += ["running_fourier", "stable_fourier"]
 SMALL = {
     kp.zoo.mlp: {"width": 16},
     kp.zoo.resnet18: {"width": 4},
@@ -108,6 +108,7 @@ def test_which_stable_fourier_layer_a_resnet_gets(build):
 
     balanced, stable = kp.layers.BalancedFourier, kp.layers.StableFourier
     assert parts(activation="stable_fourier") == ({balanced}, {False})
+    assert parts(activation="running_fourier") == ({balanced}, {False})
     assert parts(activation="stable_fourier", normalization="layer") == ({stable}, {True})
     assert parts(activation=stable()) == ({stable}, {True})
 

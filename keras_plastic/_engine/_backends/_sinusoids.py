@@ -11,7 +11,7 @@ import numpy as np
 from keras import ops
 
 from keras_plastic._base.types import Tensor
-from keras_plastic.layers import BalancedFourier, DeepFourier, StableFourier
+from keras_plastic.layers import BalancedFourier, DeepFourier, RunningFourier, StableFourier
 
 _PI_PARTS = 3.140625, 1013 / 2**20, math.pi - 3.140625 - 1013 / 2**20
 """Three numbers whose sum is π. The first two have so few bits that their multiples are exact."""
@@ -25,7 +25,8 @@ def suits(layer: Any) -> bool:
     """
     if type(layer) is DeepFourier:
         return layer.compute_dtype in ("bfloat16", "float16")
-    return type(layer) in (StableFourier, BalancedFourier) and layer.compute_dtype != "float64"
+    is_normalized = type(layer) in (BalancedFourier, RunningFourier, StableFourier)
+    return is_normalized and layer.compute_dtype != "float64"
 
 
 def sin_and_cos(u: Tensor) -> tuple[Tensor, Tensor]:

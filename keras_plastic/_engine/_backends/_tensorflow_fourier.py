@@ -15,6 +15,8 @@ def shortcuts(layer: Any, mode: str) -> dict[str, Callable[..., Any]]:
     """Return what replaces the layer's methods in a step that is compiled in that mode."""
     if mode == "xla":
         return {"_sin_and_cos": _AS_POLYNOMIALS}
+    if layer.weights:  # the fused gradient runs `call` again, which would update them twice
+        return {"_sin_and_cos": _FROM_TENSORFLOW}
     return {"_sin_and_cos": _FROM_TENSORFLOW, "call": functools.partial(_fused_call, layer)}
 
 
