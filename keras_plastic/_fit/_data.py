@@ -9,6 +9,7 @@ import keras
 import numpy as np
 
 from keras_plastic._keras.batches import ArrayDataset, as_arrays, batches_of, holds_arrays
+from keras_plastic._keras.nests import leaves
 
 _DEFAULT_BATCH_SIZE = 32  # that of `fit`
 
@@ -19,11 +20,26 @@ class FitData:
     def __init__(self, arguments: dict[str, Any]) -> None:
         self._arguments = arguments
 
+    @property
+    def batch_size(self) -> int:
+        return int(self._arguments.get("batch_size") or _DEFAULT_BATCH_SIZE)
+
+    def plain_arrays(self) -> ArrayDataset | None:
+        """Return what an epoch goes through, if that is all of some NumPy arrays of numbers."""
+        arguments = self._arguments
+        parts = [part for key in ("x", "y") for part in leaves(arguments.get(key))]
+        if not all(isinstance(part, np.ndarray) and part.dtype.kind in "biuf" for part in parts):
+            return None
+        has_limit = arguments.get("steps_per_epoch") or keras.config.max_steps_per_epoch()
+        if has_limit or arguments.get("shuffle") == "batch" or len({len(p) for p in parts}) != 1:
+            return None
+        return self._training_part()
+
     def batch_spec(self) -> Any:
         """Return the shapes and types of the first batch's (x, y), serialized."""
         arguments = self._arguments
         if holds_arrays(arguments["x"]):
-            first = self._training_part()[: arguments.get("batch_size") or _DEFAULT_BATCH_SIZE]
+            first = self._training_part()[: self.batch_size]
         else:
             batch = next(iter(batches_of(arguments["x"])), None)
             if batch is None:

@@ -3,6 +3,7 @@
 import contextlib
 import copy
 import inspect
+import math
 import sys
 from collections.abc import Iterable
 from typing import Any, Self
@@ -11,6 +12,7 @@ import keras
 
 from keras_plastic import formats
 from keras_plastic._base.types import Tensor
+from keras_plastic._fit._blocks import Progress, TrainFunction, steps_in_a_block
 from keras_plastic._fit._data import FitData
 from keras_plastic._fit._runner import Read, Runner
 from keras_plastic._fit._state import SavedState
@@ -19,6 +21,7 @@ from keras_plastic._fit._touched import touched_layers
 from keras_plastic._keras.added_weights import add_weights
 from keras_plastic._keras.internals import (
     batch_loss,
+    has_graph,
     own_metrics,
     shadowed,
     with_loss_of,
@@ -51,6 +54,7 @@ class WithMethods(Regularized):
         self._runner = Runner(model, methods, CompiledLoss(self, model), seed)
         self.method_state = SavedState(self._runner)
         self._is_training = False
+        self._block: tuple[int, int] | None = None  # while `fit` takes many steps at a time
 
     @property
     def methods(self) -> tuple[Method | keras.Regularizer, ...]:
@@ -87,7 +91,11 @@ class WithMethods(Regularized):
 
     def make_train_function(self, force: bool = False) -> Any:
         rebuilt = self._runner.make_ready(self.optimizer, recompiled=self.train_function is None)
-        return super().make_train_function(force or rebuilt)
+        super().make_train_function(force or rebuilt)
+        if not isinstance(self.train_function, TrainFunction):
+            self.train_function: Any = TrainFunction(
+                self, self.train_function, lambda: self._runner.engine, lambda: self._block
+            )
 
     def train_step(self, *args: Any) -> Any:
         step = stateless_step if keras.backend.backend() == "jax" else train_step
@@ -105,10 +113,18 @@ class WithMethods(Regularized):
         verbose = bool(call.arguments.get("verbose", "auto"))
         resumes = call.arguments.get("initial_epoch", 0) > 0
         events = _FitEvents(runner, data.read, resumes=resumes, verbose=verbose)
-        callbacks = call.arguments.get("callbacks") or []
-        call.arguments["callbacks"] = [events, *keras.tree.flatten(callbacks)]
-        with runner.fitting(data.read), shadowed(self, "_is_training", True):
-            history = super().fit(*call.args, **call.kwargs)
+        callbacks = keras.tree.flatten(call.arguments.get("callbacks") or [])
+        call.arguments["callbacks"] = [events, *callbacks]
+        steps = steps_in_a_block(self, runner.engine, data, callbacks) if has_graph(self) else 1
+        block = (steps, data.batch_size) if steps > 1 else None
+        # `data` goes on reading the arguments as the user gave them.
+        arguments = call.arguments | (_in_blocks(call.arguments, data, steps) if block else {})
+        with (
+            runner.fitting(data.read),
+            shadowed(self, "_is_training", True),
+            shadowed(self, "_block", block),
+        ):
+            history = super().fit(**arguments)
         runner.follow_weights()  # a callback may have restored others
         runner.prepare(data.read)
         if verbose:  # a new key of the logs would shift a CSVLogger's
@@ -121,7 +137,7 @@ class WithMethods(Regularized):
             one_batch = {"x": x, "y": y, "batch_size": sys.maxsize}
             self._runner.batch_spec = FitData(one_batch).batch_spec()
         self._runner.begin_step_outside_fit()
-        with shadowed(self, "_is_training", True):
+        with shadowed(self, "_is_training", True), shadowed(self, "_block", None):
             return super().train_on_batch(x, y, *args, **kwargs)
 
     def end_task(
@@ -188,6 +204,16 @@ class WithMethods(Regularized):
 def runner_of(model: WithMethods) -> Runner:
     """Return what runs the model's methods. It is kept out of the users' sight."""
     return model._runner
+
+
+def _in_blocks(arguments: dict[str, Any], data: FitData, steps: int) -> dict[str, Any]:
+    """Return the arguments of `fit` that change if it takes that many steps at a time."""
+    in_an_epoch = math.ceil(len(data.plain_arrays() or ()) / data.batch_size)
+    return {
+        "batch_size": steps * data.batch_size,
+        "validation_batch_size": arguments.get("validation_batch_size") or data.batch_size,
+        "callbacks": [*arguments["callbacks"], Progress(steps, in_an_epoch)],
+    }
 
 
 def _reader(x: Any, y: Any, sample_weight: Any) -> Read:

@@ -86,14 +86,19 @@ def train_step(model: keras.Model, engine: Engine, data: Any) -> dict[str, Tenso
     return logs
 
 
-def stateless_step(model: keras.Model, engine: Engine, state: Any, data: Any) -> Any:
-    """Run `train_step` as `fit` calls it on JAX: from the state to the logs and the new state."""
-    groups = (
+def state_groups(model: keras.Model) -> tuple[list[keras.Variable], ...]:
+    """Return the variables whose values `fit` carries from step to step on JAX, in its order."""
+    return (
         model.trainable_variables,
         model.non_trainable_variables,
         model.optimizer.variables,
         model.metrics_variables,
     )
+
+
+def stateless_step(model: keras.Model, engine: Engine, state: Any, data: Any) -> Any:
+    """Run `train_step` as `fit` calls it on JAX: from the state to the logs and the new state."""
+    groups = state_groups(model)
     pairs = {
         id(variable): (variable, value)
         for group, values in zip(groups, state, strict=True)
