@@ -6,14 +6,19 @@ from keras_plastic._base.types import Array, Tensor
 from keras_plastic._keras.parameters import Parameter
 from keras_plastic.regularizers._base import ModelRegularizer, full_precision
 
+_MOST_SORTED = 256
+_VALUES_IN_A_BIN = 4
+
 
 @keras.saving.register_keras_serializable(package="keras_plastic")
 class Wasserstein(ModelRegularizer):
     """Keeps the distribution of each weight's values near its initial one.
 
     `strength * Σ ‖sort(θ) - sort(θ₀)‖²`, over weights and biases. Unlike `L2Init` it lets the
-    values change places. It sorts every weight at every step, which can cost more than the rest of
-    the step. Use it through `attach()`, the zoo or `train(methods=)`.
+    values change places. Use it through `attach()`, the zoo or `train(methods=)`.
+
+    Sorting would cost many times the rest of a step. So in a weight of more than 256 values, each
+    one's rank comes from a histogram with a bin for every four, and may be off by a few places.
 
     Args:
         strength: What the penalty is multiplied by.
@@ -21,7 +26,7 @@ class Wasserstein(ModelRegularizer):
     Example:
 
     >>> model = kp.zoo.mlp(width=8, regularizer=kp.regularizers.Wasserstein(1e-3))
-    >>> float(sum(model.losses))
+    >>> round(float(sum(model.losses)), 6)
     0.0
 
     Reference: Lewandowski et al., "Directions of Curvature as an Explanation for Loss of
@@ -42,6 +47,24 @@ class Wasserstein(ModelRegularizer):
 
     def _term(self, parameter: Parameter, state: Tensor | None) -> Tensor:
         values = ops.reshape(full_precision(parameter.variable), (-1,))
-        # The order is a constant to the gradient, which reaches each value through `take`.
-        ordered = ops.take(values, ops.argsort(ops.stop_gradient(values)))
-        return ops.sum(ops.square(ordered - full_precision(state)))
+        # The order is a constant to the gradient.
+        if values.shape[0] <= _MOST_SORTED:
+            ordered = ops.take(values, ops.argsort(ops.stop_gradient(values)))
+            return ops.sum(ops.square(ordered - full_precision(state)))
+        targets = ops.take(full_precision(state), _estimated_ranks(ops.stop_gradient(values)))
+        return ops.sum(ops.square(values - targets))
+
+
+def _estimated_ranks(values: Tensor) -> Tensor:
+    """Return each value's place in their order, as if those in one bin were evenly spread."""
+    size = values.shape[0]
+    bins = size // _VALUES_IN_A_BIN
+    lowest = ops.min(values)
+    width = ops.maximum((ops.max(values) - lowest) / bins, 1e-30)
+    positions = (values - lowest) / width
+    indices = ops.clip(ops.cast(positions, "int32"), 0, bins - 1)
+    counts = ops.segment_sum(ops.ones_like(indices), indices, bins)
+    own_count = ops.take(counts, indices)
+    within = (positions - ops.cast(indices, values.dtype)) * ops.cast(own_count, values.dtype)
+    places = ops.clip(ops.cast(within, "int32"), 0, own_count - 1)
+    return ops.take(ops.cumsum(counts) - counts, indices) + places

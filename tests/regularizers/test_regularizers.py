@@ -255,3 +255,20 @@ def test_in_the_methods_of_train_equals_attached(regularizer):
 def test_bad_input(call, error, message):
     with pytest.raises(error, match=message):
         call()
+
+
+@pytest.mark.parametrize("outlier", [0, 30])
+def test_wasserstein_on_a_large_kernel_is_close_to_sorting(outlier):
+    dense = keras.layers.Dense(100, use_bias=False)
+    model = keras.Sequential([keras.Input((80,)), dense])
+    model = kp.regularizers.attach(model, kp.regularizers.Wasserstein(0.5))
+    initial = np.sort(dense.kernel.numpy(), axis=None)
+    values = np.random.default_rng(0).normal(0.02, 0.2, 8000).astype("float32")
+    values[0] += outlier
+    dense.kernel.assign(values.reshape(80, 100))
+    gradient = values - initial[np.argsort(np.argsort(values))]
+    assert float(sum(model.losses)) == pytest.approx(0.5 * np.sum(gradient**2), rel=1e-3)
+    model.compile(keras.optimizers.SGD(1.0), "mse")
+    model.train_on_batch(np.zeros((1, 80)), np.zeros((1, 100)))
+    error = values - dense.kernel.numpy().ravel() - gradient
+    assert np.linalg.norm(error) < 0.005 * np.linalg.norm(gradient)
