@@ -197,16 +197,7 @@ class CompiledStep:
     def _roots(self) -> dict[str, Any]:
         model = self._model
         loss = getattr(model, "loss", None) if self._loss is None else self._loss
-        roots = {"model": model, "optimizer": model.optimizer, "loss": loss}
-        roots["constraint"] = tuple(weight.constraint for weight in model.weights)
-        roots["regularizer"] = tuple(weight.regularizer for weight in model.weights)
-        engine = self._runner.engine
-        for name, method, built in zip(
-            engine.state.method_names, engine.methods, engine.built, strict=True
-        ):
-            owner = unwrapped(method)
-            roots[name] = Part(method, built.setting_names()) if owner is method else owner
-        return roots
+        return read_by_a_step(model, self._runner.engine, model.optimizer, loss)
 
     def _find(self, key: Hashable) -> Callable[..., Any] | None:
         for name in self._settings.changed():
@@ -328,6 +319,20 @@ class CompiledStep:
             self._runner.begin_step_outside_fit()
             self._make_ready(arguments)
         return self._step(*arguments)
+
+
+def read_by_a_step(
+    model: keras.Model, engine: Engine, optimizer: keras.Optimizer, loss: Any
+) -> dict[str, Any]:
+    """Return the roots of all that a training step reads from Python, by names for messages."""
+    roots = {"model": model, "optimizer": optimizer, "loss": loss}
+    roots["constraint"] = tuple(weight.constraint for weight in model.weights)
+    roots["regularizer"] = tuple(weight.regularizer for weight in model.weights)
+    methods = zip(engine.state.method_names, engine.methods, engine.built, strict=True)
+    for name, method, built in methods:
+        owner = unwrapped(method)
+        roots[name] = Part(method, built.setting_names()) if owner is method else owner
+    return roots
 
 
 def _is_stack(leaf: Any) -> bool:

@@ -20,12 +20,13 @@ from keras_plastic._engine import (
 from keras_plastic._keras.objective import Loss
 from keras_plastic.methods.internal import unwrapped
 from keras_plastic.streams import Stream
+from keras_plastic.training._kept_trainer import KeptTrainer, Needs
 from keras_plastic.training._result import Result, final_state_of
 
 _CALLER = 5  # the stack level of the code that calls `train`, from a warning in `TrainingRun.start`
 
 
-@dataclasses.dataclass(frozen=True, kw_only=True)
+@dataclasses.dataclass(kw_only=True)
 class FinalState:
     """Where a call of `train` ended.
 
@@ -35,6 +36,8 @@ class FinalState:
             method's weights for evaluation have replaced since.
         first_columns: Of the model's weights, from `first_columns_of`.
         has_state: False for a finished run whose last checkpoint is gone.
+        kept: Its trainer, until a later call has taken that.
+        carried: From then on, the state that the engine had.
     """
 
     engine: Engine
@@ -45,6 +48,8 @@ class FinalState:
     unfinished: dict[int, Array]
     first_columns: list[bytes]
     has_state: bool
+    kept: KeptTrainer | None
+    carried: dict[str, Array] | None = None
 
     @classmethod
     def of(cls, result: Result) -> "FinalState":
@@ -97,12 +102,28 @@ class FinalState:
             new_count=new_count,
         )
 
+    def take_trainer(self, needs: Needs) -> KeptTrainer | None:
+        """Return its trainer, if that suits. Another call can still carry on from here."""
+        kept = self.kept
+        if kept is None or not kept.suits(needs):
+            return None
+        self.carried = self._carried_values()
+        self.kept = None
+        return kept
+
+    def _carried_values(self) -> dict[str, Array]:
+        if self.carried is not None:
+            return self.carried
+        return {name: variable.numpy() for name, variable in self.engine.state.carried().items()}
+
     def hand_over(self, engine: Engine) -> None:
         """Give `engine` the state of the methods, by their classes, and the count of steps."""
         old_count, new_count = self._output_counts(engine.model)
-        values = {name: variable.numpy() for name, variable in self.engine.state.carried().items()}
-        variables = engine.state.carried()
-        assign_state(variables, widened(values, variables, old_count, new_count))
+        if engine is not self.engine:
+            variables = engine.state.carried()
+            assign_state(
+                variables, widened(self._carried_values(), variables, old_count, new_count)
+            )
         if old_count < new_count:
             engine.after_add_classes(old_count)
         for index, value in self.unfinished.items():

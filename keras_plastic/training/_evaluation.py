@@ -24,18 +24,23 @@ _MOST_VALUES = 2**20  # in its inputs, likewise
 _MOST_LOGITS = 2**22  # of its tokens, likewise
 
 
-class Evaluator:
-    """Runs a trainer's model on a stream's examples, in inference mode."""
+def evaluated_rows(stream: Stream, replicas: int) -> int:
+    """Returns how many of the stream's examples to evaluate at a time."""
+    data = stream.data
+    most = min(_MOST_EXAMPLES, _MOST_VALUES // values_per_example(data))
+    if data.per_token:
+        most = min(most, _MOST_LOGITS // (data.train.labels.shape[1] * stream.num_classes))
+    affordable = max(stream.batch_size, most)
+    size = min(affordable, max(len(data.train), len(data.validation), len(data.test)))
+    return math.ceil(size / replicas) * replicas
 
-    def __init__(self, trainer: Trainer, stream: Stream, replicas: int) -> None:
-        data = stream.data
-        most = min(_MOST_EXAMPLES, _MOST_VALUES // values_per_example(data))
-        if data.per_token:
-            most = min(most, _MOST_LOGITS // (data.train.labels.shape[1] * stream.num_classes))
-        affordable = max(stream.batch_size, most)
-        size = min(affordable, max(len(data.train), len(data.validation), len(data.test)))
+
+class Evaluator:
+    """Runs a trainer's model on a stream's examples, in inference mode, `size` at a time."""
+
+    def __init__(self, trainer: Trainer, size: int) -> None:
         self._trainer = trainer
-        self._size = math.ceil(size / replicas) * replicas
+        self._size = size
 
     def check(self, model: keras.Model) -> None:
         """Refuse a stateful model, unless it takes batches of just this size."""
@@ -59,8 +64,10 @@ class Evaluator:
         joined = np.hstack([ops.convert_to_numpy(part) for part in parts]).astype(float)
         return Scores(*joined[:, : len(examples)])
 
-    def diagnostics_function(self, model: keras.Model) -> Callable[[Task], dict[str, Any]]:
-        """Return what diagnoses the model on one batch, spread over a task's training split."""
+    def diagnostics_function(
+        self, model: keras.Model, size: int
+    ) -> Callable[[Task], dict[str, Any]]:
+        """Return what diagnoses the model on `size` examples spread over a task's training ones."""
         probe = Probe(model)
 
         def summarize(x: Tensor, y: Tensor) -> tuple[Tensor, list[list[Tensor]]]:
@@ -71,7 +78,7 @@ class Evaluator:
         compiled = self._trainer.compile(summarize)
 
         def diagnose(task: Task) -> dict[str, Any]:
-            positions = np.arange(self._size) * len(examples_of(task).train) // self._size
+            positions = np.arange(size) * len(examples_of(task).train) // size
             squares, summaries = compiled(*self._batch(task, examples_of(task).train, positions))
             squares = ops.convert_to_numpy(squares).astype(float)
             report = probe.report(summaries)

@@ -186,6 +186,8 @@ class Measures:
 
 def overlapping(streams: Sequence[Stream], history: list[dict[str, Any]]) -> bool:
     """Return whether the columns of the accuracy matrix share examples."""
+    if not any("task_accuracies" in row for row in history):  # then there is no matrix
+        return False
     return _pooled(streams, history) or _share_examples(streams)
 
 

@@ -35,7 +35,7 @@ from keras_plastic.training._after import (
     warn_of_changed_weights,
     warn_of_lost_state,
 )
-from keras_plastic.training._evaluation import Evaluator
+from keras_plastic.training._evaluation import Evaluator, evaluated_rows
 from keras_plastic.training._folders._checkpointer import Checkpointer, FolderCheckpointer
 from keras_plastic.training._folders._description import (
     data_checksum,
@@ -45,10 +45,11 @@ from keras_plastic.training._folders._description import (
 from keras_plastic.training._folders._run_folder import RunFolder
 from keras_plastic.training._folders._signals import HeldSignals
 from keras_plastic.training._inputs import input_scale, model_and_stream
+from keras_plastic.training._kept_trainer import KeptTrainer, Needs
 from keras_plastic.training._measures import Matrix, Measures, Scores, check_matrix, overlapping
 from keras_plastic.training._plan import Plan, choose_plan
 from keras_plastic.training._result import DivergedError, Result, attach_final_state
-from keras_plastic.training._trainer import Trainer, replay_augmentation
+from keras_plastic.training._trainer import Trainer, data_signature, replay_augmentation
 
 Callback: TypeAlias = Callable[[keras.Model, Task, dict[str, Any]], Mapping[str, float] | None]
 
@@ -156,7 +157,7 @@ class TrainingRun:
             if after is not None and optimizer is None:
                 optimizer = after.optimizer_for(self.model)
             self._optimizer = as_optimizer(optimizer, self.model)
-            self.trainer = self._make_trainer()
+            self._set_up_trainer()
 
         # Only now: building is far slower in a process's first run, which would seem the dearest.
         started = time.monotonic()
@@ -199,9 +200,40 @@ class TrainingRun:
             augment=replay_augmentation(self.stream) if self._stores_examples else False,
         )
 
-    def _make_trainer(self) -> Trainer:
-        """Build the trainer. With `after`, it has the earlier state, and that task has ended."""
-        trainer = Trainer(
+    def _set_up_trainer(self) -> None:
+        """Build or take the trainer. With `after`, it has that state, and that task has ended."""
+        needs = self._needs()
+        kept = None if self._after is None else self._after.take_trainer(needs)
+        self._kept = kept or KeptTrainer(self._new_trainer(), needs)
+        self.trainer = self._kept.trainer
+        self.backend = self.trainer.engine.backend
+        self.plan = self._kept.needs.plan
+        self._objective = self.trainer.objective
+        if self._after is not None:
+            self._after.hand_over(self.trainer.engine)
+            self.trainer.end_task(self._earlier_history[-1]["task"], self.stream[0])
+
+    def _needs(self) -> Needs:
+        groups = self._objective.groups
+        return Needs(
+            model=self.model,
+            optimizer=self._optimizer,
+            methods=self._methods,
+            loss=self._loss,
+            augment=replay_augmentation(self.stream) if self._stores_examples else False,
+            settings=[
+                data_signature(self.stream),
+                None if groups is None else groups.tolist(),
+                self._input_scale,
+                self.seed,
+            ],
+            plan=self.plan,
+            evaluated_rows=evaluated_rows(self.stream, self.backend.replicas),
+            steps_are_fixed=self.options.steps_per_call is not None,
+        )
+
+    def _new_trainer(self) -> Trainer:
+        return Trainer(
             self.model,
             self.stream,
             optimizer=self._optimizer,
@@ -212,10 +244,6 @@ class TrainingRun:
             seed=self.seed,
             input_scale=self._input_scale,
         )
-        if self._after is not None:
-            self._after.hand_over(trainer.engine)
-            trainer.end_task(self._earlier_history[-1]["task"], self.stream[0])
-        return trainer
 
     def _config(self) -> dict[str, Any]:
         """Return the content of the folder's config.json."""
@@ -243,10 +271,11 @@ class TrainingRun:
 
     def start(self) -> None:
         """Get ready to train, once the checkpointer has restored the state."""
-        self._evaluator = Evaluator(self.trainer, self.stream, self.backend.replicas)
+        self._evaluator = Evaluator(self.trainer, self._kept.needs.evaluated_rows)
         self._evaluator.check(self.model)
         if self.options.diagnostics:
-            self._diagnose = self._evaluator.diagnostics_function(self.model)
+            rows = evaluated_rows(self.stream, self.backend.replicas)
+            self._diagnose = self._evaluator.diagnostics_function(self.model, rows)
         self._objective.adapt_to(self._evaluator.sample_outputs(self.stream[0]))
         if self.checkpointer.step:  # the weights and the state both come from the checkpoint
             return
@@ -362,6 +391,7 @@ class TrainingRun:
             unfinished=checkpointer.unfinished,
             first_columns=first_columns_of(self.model),
             has_state=not checkpointer.finished or checkpointer.step > 0,
+            kept=self._kept,
         )
         attach_final_state(result, final_state)
         remember_methods(self.model, [unwrapped(method) for method in self._methods])

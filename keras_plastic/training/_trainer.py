@@ -57,7 +57,7 @@ class Trainer:
         seed: int,
         input_scale: Any,
     ) -> None:
-        self._objective = objective
+        self.objective = objective
         self._backend = backend
         self._plan = plan
         self.engine = Engine(
@@ -120,7 +120,7 @@ class Trainer:
         diverged = ops.logical_not(ops.isfinite(result.total_loss))
         first = ops.logical_and(ops.equal(self._diverged_at, 0), diverged)
         self._diverged_at.assign(ops.where(first, self.engine.steps.value, self._diverged_at.value))
-        correct = self._objective.correct(y, _only_output(result.outputs))
+        correct = self.objective.correct(y, _only_output(result.outputs))
         accuracy = ops.mean(ops.cast(correct, "float32"))
         online = ops.stack([ops.cast(result.data_loss, "float32"), accuracy])
         # Kahan's summation: a plain float32 sum drifts over a task of a million steps.
@@ -139,7 +139,7 @@ class Trainer:
         loss, accuracy = self._sums.numpy().astype(float) / steps
         for variable in (self._sums, self._rounding):
             variable.assign(np.zeros(2, "float32"))
-        return float(loss), None if self._objective.regression else min(float(accuracy), 1.0)
+        return float(loss), None if self.objective.regression else min(float(accuracy), 1.0)
 
     def prepare(self, task: Task, index: int) -> None:
         """Let the methods read the task that has ended."""
@@ -169,7 +169,7 @@ class Trainer:
 
         def forward(batch: Batch) -> tuple[Tensor, Observed]:
             outputs, tapped = taps.during(lambda: self._outputs(batch.x))
-            return ops.mean(self._objective(batch.y, outputs)), Observed([], tapped)
+            return ops.mean(self.objective(batch.y, outputs)), Observed([], tapped)
 
         with self.engine.passes.logits.installed(), taps.installed():
             batch = Batch(_scaled_on_device(x), y)
@@ -178,16 +178,16 @@ class Trainer:
 
     def _outputs(self, x: Tensor) -> Tensor:
         outputs, logits = self.engine.passes.logits(x, training=False)
-        return _only_output(logits if self._objective.loss is None else outputs)
+        return _only_output(logits if self.objective.loss is None else outputs)
 
     def _predict(self, x: Tensor) -> Tensor:
         with self.engine.passes.logits.installed():
             return self._backend.predict(self._outputs, _scaled_on_device(x))
 
     def _score(self, y: Tensor, outputs: Tensor) -> Tensor:
-        losses = self._objective(y, outputs)
-        correct = self._objective.correct(y, outputs, None)
-        masked = self._objective.correct(y, outputs, self._objective.groups)
+        losses = self.objective(y, outputs)
+        correct = self.objective.correct(y, outputs, None)
+        masked = self.objective.correct(y, outputs, self.objective.groups)
         return ops.stack([ops.cast(part, outputs.dtype) for part in (losses, correct, masked)])
 
 
@@ -250,6 +250,18 @@ def _scaled_on_device(x: Any) -> Any:
         return ops.cast(part, "float32") / 255 if is_uint8 else part
 
     return keras.tree.map_structure(scale, x)
+
+
+def data_signature(stream: Stream) -> list[Any]:
+    """Return all that a trainer's programs take from the stream, apart from its augmentation."""
+    data, design = stream.data, design_of(stream)
+    example = by_name(stored_inputs(data.train, slice(1))), data.train.labels[:1]
+    # A task may turn the stored images into floats.
+    first = examples_of(stream[0])
+    fed = by_name(first.read(first.train, np.arange(1))[0])
+    specs = keras.tree.map_structure(lambda part: str((part.shape, part.dtype)), (example, fed))
+    flags = data.regression, data.per_token, design.masks is not None
+    return [specs, stream.batch_size, *flags, design.schedule.augment]
 
 
 def replay_augmentation(stream: Stream) -> Augment:

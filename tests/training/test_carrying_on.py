@@ -120,3 +120,51 @@ def test_the_tasks_of_an_earlier_stream_keep_their_masks():
     wanted = [right[y // 2 == task].mean() for task in range(3)]
     np.testing.assert_allclose(result.accuracy_matrix[-1], wanted)
     assert result.tasks[-1]["test_accuracy_masked"] == pytest.approx(np.mean(wanted))
+
+
+def trainer_of(result):
+    return vars(result)["_final_state"].engine
+
+
+def test_carrying_on_compiles_nothing_and_leaves_the_earlier_result_usable():
+    def start():
+        used = [methods.Replay(9), kp.regularizers.L2Init(0.1)]
+        optimizer = keras.optimizers.SGD(0.1)
+        return kp.train(small_mlp(), STREAM[:1], optimizer=optimizer, methods=used, verbose=False)
+
+    first = start()
+    model, weights = first.model, first.model.get_weights()
+    second = kp.train(model, STREAM[1:2], after=first, verbose=False)
+    assert trainer_of(second) is trainer_of(first)
+    wanted = model.get_weights()
+    model.set_weights(weights)
+    again = kp.train(model, STREAM[1:2], after=first, verbose=False)
+    assert trainer_of(again) is not trainer_of(first)
+    for ours, theirs in zip(model.get_weights(), wanted, strict=True):
+        np.testing.assert_array_equal(ours, theirs)
+
+
+@pytest.mark.parametrize("change", ["frozen", "setting", "global", "batch"])
+def test_what_changes_between_two_calls_takes_effect(change):
+    settings = {"factor": 1.0}
+
+    def loss(y, logits):
+        return settings["factor"] * keras.ops.mean(logits**2, axis=-1)
+
+    model, decay = small_mlp(), kp.regularizers.L2Init(0.0)
+    options = {"optimizer": keras.optimizers.SGD(0.1), "methods": [decay], "loss": loss}
+    first = kp.train(model, STREAM[:1], verbose=False, **options)
+    layer, stream = model.get_layer("hidden1"), STREAM[1:2]
+    if change == "frozen":
+        layer.trainable = False
+    elif change == "setting":
+        decay.strength = 1e3
+    elif change == "global":
+        settings["factor"] = 0.0
+    else:
+        stream = kp.streams.stationary(blobs(), steps_per_task=5, batch_size=3)
+    before = layer.kernel.numpy()
+    second = kp.train(model, stream, after=first, verbose=False)
+    moved = abs(layer.kernel.numpy() - before).max()
+    assert trainer_of(second) is not trainer_of(first)
+    assert {"frozen": moved == 0, "global": moved == 0, "setting": moved > 100}.get(change, moved)
