@@ -74,7 +74,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
             prepare()
 
     with plain_errors():
-        return int(cli.main(arguments, start))
+        return int(cli.main(arguments, start, _bare_package))
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -192,6 +192,22 @@ def _users_frames(error: BaseException) -> str:
     return "".join(
         traceback.format_list([f for f in called if not f.filename.startswith(libraries)])
     )
+
+
+@contextlib.contextmanager
+def _bare_package() -> Iterator[None]:
+    """Let the package's parts be imported without its `__init__`, which imports Keras."""
+    if "keras_plastic" in sys.modules:
+        yield
+        return
+    spec = importlib.util.find_spec("keras_plastic")
+    assert spec
+    sys.modules[spec.name] = importlib.util.module_from_spec(spec)
+    try:
+        yield
+    finally:
+        for name in [name for name in sys.modules if name.partition(".")[0] == spec.name]:
+            del sys.modules[name]
 
 
 @contextlib.contextmanager

@@ -374,7 +374,7 @@ def tuned(entry: Mapping[str, Any], test: Test, settings: Settings) -> dict[str,
 
 def optimizer_of(entry: Mapping[str, Any], test: Test) -> dict[str, Any]:
     """Returns the test's optimizer with an entry's changes, or the other one that it names."""
-    own = entry.get("optimizer", {})
+    own: dict[str, Any] = entry.get("optimizer", {})
     if own.get("name", test.optimizer["name"]) == test.optimizer["name"]:
         return own | test.optimizer
     return {"learning_rate": test.optimizer["learning_rate"]} | own

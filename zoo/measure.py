@@ -22,7 +22,7 @@ keras_plastic_launcher.prepare()
 
 import keras_plastic as kp
 from keras_plastic._engine import backend_for
-from keras_plastic.training.internal import RunFolder
+from keras_plastic._stored.run_folder import RunFolder
 
 ZOO = Path(__file__).absolute().parent
 FUNCTIONS = ZOO.parent / "recipes" / "functions" / "zoo_models.py"

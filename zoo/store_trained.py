@@ -18,7 +18,7 @@ import keras
 import numpy as np
 
 import keras_plastic as kp
-from keras_plastic.training.internal import RunFolder
+from keras_plastic._stored.run_folder import RunFolder
 from keras_plastic.zoo.internal import learned_weights
 
 ZOO = Path(__file__).absolute().parent

@@ -1,6 +1,8 @@
 """What this machine has: cores, the processor's abilities, and GPUs."""
 
+import contextlib
 import functools
+import math
 import os
 import shutil
 import subprocess
@@ -35,6 +37,16 @@ def available_cores() -> int:
     except (OSError, ValueError):  # no such file, or the quota is "max"
         pass
     return max(1, min(limits))
+
+
+def memory_bytes() -> float:
+    """Return the least of the machine's memory and a container's limit; infinity if unknown."""
+    limits = [math.inf]
+    if hasattr(os, "sysconf"):
+        limits.append(os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"))
+    with contextlib.suppress(OSError, ValueError):  # no such file, or the limit is "max"
+        limits.append(int(Path("/sys/fs/cgroup/memory.max").read_text()))
+    return min(limits)
 
 
 @functools.cache

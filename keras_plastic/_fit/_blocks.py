@@ -6,6 +6,7 @@ examples, their weights, the metrics and the callbacks stay Keras's own.
 """
 
 import math
+import operator
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -143,7 +144,7 @@ class TrainFunction:
         if logs is not None:
             done = count - count % size
         for start in range(done, count, size):  # usually only an epoch's last, smaller batch
-            logs = self._single(_mapped(lambda part, at=start: part[at : at + size], rows))
+            logs = self._single(_mapped(operator.itemgetter(slice(start, start + size)), rows))
         return logs
 
     def _looped(self, rows: Any, steps: int, size: int) -> Any:

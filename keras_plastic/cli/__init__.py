@@ -1,10 +1,12 @@
 """The `keras-plastic` command, one file per subcommand: parse, call, print.
 
 The launcher loads this package by itself, so its files import each other relatively, and import
-`keras_plastic` only inside `execute`.
+`keras_plastic` only inside `execute`. A command may also have `without_keras`, which is tried
+first. That may import only `_base` and `_stored`, and returns None to leave the work to `execute`.
 """
 
 import argparse
+import contextlib
 import difflib
 import importlib.metadata
 import sys
@@ -53,12 +55,22 @@ _COMMANDS: dict[str, Any] = {
     "data": _data,
     "check": _check,
 }
-_BRIEF = ("predict", "info")
-"""Starting is most of their time."""
+_BRIEF = (
+    *("learn", "predict", "info", "score", "calibrate", "data"),
+    *("forget", "relabel", "rename", "join", "drop", "merge"),
+)
+"""Starting is much of their time."""
 
 
-def main(arguments: Sequence[str] | None, prepare: Callable[[bool], None]) -> int:
-    """Run the command and return its exit status. `prepare(brief)` imports Keras."""
+def main(
+    arguments: Sequence[str] | None,
+    prepare: Callable[[bool], None],
+    bare_package: Callable[[], contextlib.AbstractContextManager[None]],
+) -> int:
+    """Run the command and return its exit status.
+
+    `prepare(brief)` imports Keras. Within `bare_package()`, the package's parts do not.
+    """
     arguments = list(sys.argv[1:] if arguments is None else arguments)
     parser = argparse.ArgumentParser(
         "keras-plastic",
@@ -76,8 +88,14 @@ def main(arguments: Sequence[str] | None, prepare: Callable[[bool], None]) -> in
     options, unknown = parser.parse_known_args(arguments)
     if unknown:
         parsers[options.command].error(_unknown_flag(unknown, parsers[options.command]))
+    command = _COMMANDS[options.command]
+    if getattr(command, "without_keras", None):
+        with bare_package():
+            status = command.without_keras(options)
+        if status is not None:
+            return int(status)
     prepare(options.command in _BRIEF)
-    return int(_COMMANDS[options.command].execute(options))
+    return int(command.execute(options))
 
 
 def _version() -> str:

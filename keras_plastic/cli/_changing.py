@@ -23,9 +23,8 @@ def add_dry_run(parser: argparse.ArgumentParser) -> None:
 def alone_with(given: Path, *, dry_run: bool) -> Iterator[Path]:
     """Yield the file to write, while no other command may."""
     from keras_plastic._base import file_io
-    from keras_plastic.incremental.internal import checked_target
 
-    path = checked_target(given)
+    path = file_io.checked_target(given, ".keras")
     if dry_run:
         yield path
         return
@@ -46,7 +45,6 @@ def locked(path: Path, given: Path | str) -> contextlib.AbstractContextManager[N
 def changing(options: argparse.Namespace) -> Iterator[Any]:
     """Yield the classifier. Then save it, and show the classes whose examples changed."""
     import keras_plastic as kp
-    from keras_plastic._base.text import counted
 
     given = Path(options.model).expanduser()
     with alone_with(given, dry_run=options.dry_run) as path:
@@ -60,6 +58,14 @@ def changing(options: argparse.Namespace) -> Iterator[Any]:
             )
         if not options.dry_run:
             clf.save(path)
+    show_change(before, after, options)
+
+
+def show_change(before: dict[Any, Any], after: dict[Any, Any], options: argparse.Namespace) -> None:
+    """Show the classes whose number of examples has changed."""
+    from keras_plastic._base.text import counted
+
+    given = Path(options.model).expanduser()
     rows = [
         [name, before.get(name, ""), after.get(name, "")]
         for name in before | after

@@ -3,9 +3,10 @@
 import argparse
 import dataclasses
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
-from ._changing import add_dry_run, add_model, changing
+from ._changing import add_dry_run, add_model, alone_with, changing, show_change
 from ._reading_flags import add_example_flags, as_paths, pair, reading_options
 
 
@@ -15,6 +16,7 @@ class Correction:
 
     add_own: Callable[[argparse.ArgumentParser], Any]
     change: Callable[[Any, argparse.Namespace], None]
+    without_keras: Callable[[argparse.Namespace], int | None] | None = None
 
     def __post_init__(self) -> None:
         self.__doc__ = self.change.__doc__
@@ -84,6 +86,29 @@ def _rename(clf: Any, options: argparse.Namespace) -> None:
     clf.rename(names)
 
 
+def _rename_in_the_header(options: argparse.Namespace) -> int | None:
+    """Give classes other words as names. Numbers, label sets and mistakes need the classifier."""
+    from keras_plastic._stored.classifier_file import current_header, replace_header
+
+    names = dict(options.pairs)
+    given = Path(options.model).expanduser()
+    if not (given.is_file() and all(new[:1].isalpha() for new in names.values())):
+        return None
+    with alone_with(given, dry_run=options.dry_run) as path:
+        header = current_header(path)
+        if header is None or header["label_sets"] is not None:
+            return None
+        old = header["classes"]
+        new = [names.get(name, name) for name in old]
+        if not names.keys() <= set(old) or len({name.casefold() for name in new}) < len(new):
+            return None
+        if not options.dry_run:
+            replace_header(path, header | {"classes": new})
+    counts = header["summary"]["examples"]
+    show_change(dict(zip(old, counts, strict=True)), dict(zip(new, counts, strict=True)), options)
+    return 0
+
+
 def _add_classes(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("classes", nargs="+", metavar="CLASS", help="their names")
 
@@ -110,8 +135,6 @@ def _add_others(parser: argparse.ArgumentParser) -> None:
 
 def _merge(clf: Any, options: argparse.Namespace) -> None:
     """Add to a classifier what others with the same encoder have learned."""
-    from pathlib import Path
-
     paths = [Path(path).expanduser().resolve() for path in (options.model, *options.others)]
     if len(set(paths)) < len(paths):
         raise ValueError("A classifier is named twice, so its examples would count twice.")
@@ -121,7 +144,7 @@ def _merge(clf: Any, options: argparse.Namespace) -> None:
 
 forget = Correction(_add_examples, _forget)
 relabel = Correction(_add_examples, _relabel)
-rename = Correction(_add_pairs, _rename)
+rename = Correction(_add_pairs, _rename, _rename_in_the_header)
 join = Correction(_add_joined, _join)
 drop = Correction(_add_classes, _drop)
 merge = Correction(_add_others, _merge)

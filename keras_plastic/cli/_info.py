@@ -2,6 +2,7 @@
 
 import argparse
 import json
+from pathlib import Path
 from typing import Any
 
 from ._changing import add_model
@@ -13,12 +14,23 @@ def add_arguments(parser: argparse.ArgumentParser, arguments: list[str]) -> None
     parser.add_argument("--json", action="store_true", help="print the same as JSON")
 
 
+def without_keras(options: argparse.Namespace) -> int | None:
+    from keras_plastic._stored.classifier_file import current_header
+
+    header = current_header(Path(options.model).expanduser())
+    return None if header is None else _show(header["classes"], header["summary"], options)
+
+
 def execute(options: argparse.Namespace) -> int:
     from keras_plastic.incremental import IncrementalClassifier
-    from keras_plastic.incremental.internal import state_of
+    from keras_plastic.incremental.internal import state_of, summary_of
 
     state = state_of(IncrementalClassifier.load(options.model))
-    facts, counts = _facts(state), state.counts()
+    return _show(state.classes, summary_of(state), options)
+
+
+def _show(names: list[Any], summary: dict[str, Any], options: argparse.Namespace) -> int:
+    facts, counts = summary["facts"], dict(zip(names, summary["examples"], strict=True))
     if options.json:
         classes = [{"class": name, "examples": count} for name, count in counts.items()]
         print(json.dumps(facts | {"classes": classes}, indent=2), flush=True)
@@ -29,46 +41,3 @@ def execute(options: argparse.Namespace) -> int:
     rows = [[name, "" if count is None else f"{count:,}"] for name, count in counts.items()]
     say_table(["class", "examples"], rows, text=1)
     return 0
-
-
-def _facts(state: Any) -> dict[str, str]:
-    """Returns a phrase for each subject."""
-    from keras_plastic._base.text import counted
-    from keras_plastic.incremental import ExactHead
-
-    encoder, schema = state.encoder, state.encoder.schema
-    facts = {"encoder": "none"}
-    if encoder.model is not None:
-        name = encoder.source or encoder.model.name
-        weights = counted(encoder.model.count_params(), "weight")
-        facts["encoder"] = f"{name}, {weights}, SHA-256 {encoder.checksum[:12]}"
-    if encoder.intake and encoder.intake.digest:
-        revision = f"revision {encoder.intake.revision}, " if encoder.intake.revision else ""
-        facts["published"] = f"{revision}weights with SHA-256 {encoder.intake.digest}"
-    facts["takes"] = "text" if encoder.takes_text else f"examples of shape {encoder.shape}"
-    if schema:
-        facts["takes"] += f", with {schema.describe()}"
-        if schema.id_column:
-            facts["takes"] += f"; IDs in {schema.id_column!r}"
-    facts["features"] = f"{encoder.features:,}"
-    facts["head"] = repr(state.head)
-    if state.multi_label:
-        facts["head"] += ", with several labels for an example"
-    if isinstance(state.head, ExactHead):
-        facts["strength"] = f"{state.head.strength:.3g}"
-        facts["learned"] = ", ".join(_learned(state))
-    facts["calibrated"] = str(state.calibration or "no")
-    return facts
-
-
-def _learned(state: Any) -> list[str]:
-    from keras_plastic._base.text import counted
-
-    sums, ledger = state.sums("`info`"), state.ledger
-    parts = [counted(len(ledger.photos), "photo"), counted(len(ledger.rows), "other example")]
-    without_a_hash = sums.examples.sum() - len(ledger.photos) - len(ledger.rows)
-    if without_a_hash and not state.multi_label:
-        parts.append(f"{without_a_hash:,} without a hash")
-    if sums.unowned:
-        parts.append(f"the spread of dropped classes ({sums.unowned:,} or more)")
-    return parts

@@ -10,11 +10,10 @@ def add_arguments(parser: argparse.ArgumentParser, arguments: list[str]) -> None
     parser.add_argument("--json", action="store_true", help="print a JSON list")
 
 
-def execute(options: argparse.Namespace) -> int:
-    import keras_plastic as kp
-    from keras_plastic.experiments.internal import runs_table, summary
+def without_keras(options: argparse.Namespace) -> int:
+    from keras_plastic._stored.status import runs_table, status, summary
 
-    runs = kp.experiments.status(options.folder)
+    runs = status(options.folder)
     if options.json:
         print(json.dumps([dataclasses.asdict(run) for run in runs], indent=2, default=str))
     else:

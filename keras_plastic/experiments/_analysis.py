@@ -12,8 +12,8 @@ import numpy as np
 from keras_plastic._base import checks
 from keras_plastic._base.statistics import mean_and_error
 from keras_plastic._base.types import Array
+from keras_plastic._stored.status import ENDED, Record, RunStatus, read_record
 from keras_plastic.experiments._config import check_keys
-from keras_plastic.experiments._status import ENDED, Record, RunStatus, read_record
 from keras_plastic.streams.internal import DISJOINT, DOMAINS, MEMORIZED
 from keras_plastic.training.internal import METRICS, TRANSFER, matrix_of, task_rows
 

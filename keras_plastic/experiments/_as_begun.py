@@ -3,9 +3,9 @@
 import dataclasses
 from typing import Any
 
+from keras_plastic._stored.run_folder import RunFolder
 from keras_plastic.experiments._experiment import Experiment
 from keras_plastic.experiments._registry import is_built_in, named_parameters, resolve
-from keras_plastic.training.internal import RunFolder
 
 
 def with_defaults_as_begun(experiment: Experiment, folders: list[RunFolder]) -> Experiment:

@@ -8,8 +8,9 @@ from typing import Any
 import numpy as np
 
 from keras_plastic._base.statistics import mean_and_error, mean_and_interval
+from keras_plastic._base.tables import ReportColumn, ReportTable
 from keras_plastic.experiments._analysis import Candidate
-from keras_plastic.experiments._tables import ReportColumn, ReportTable, scale_of
+from keras_plastic.experiments._tables import scale_of
 
 LEADING = "▸"
 

@@ -16,6 +16,7 @@ from keras_plastic._base.seeds import derive_seed, seeded
 from keras_plastic._base.types import Array
 from keras_plastic._keras.batches import fixed_sample
 from keras_plastic._keras.models import read_model
+from keras_plastic._stored.run_folder import RunFolder
 from keras_plastic.data import Split
 from keras_plastic.data.internal import part_of, require_classes, single_input_shape
 from keras_plastic.experiments._experiment import Experiment
@@ -24,7 +25,7 @@ from keras_plastic.incremental import IncrementalClassifier
 from keras_plastic.streams import Stream, Task
 from keras_plastic.streams.internal import design_of, examples_of
 from keras_plastic.training import Result
-from keras_plastic.training.internal import Measures, Progress, RunFolder, Scores, overlapping
+from keras_plastic.training.internal import Measures, Progress, Scores, overlapping
 
 _BATCH = 4096
 _CALIBRATION_IMAGES = 512

@@ -14,16 +14,12 @@ import numpy as np
 
 from keras_plastic._base import checks
 from keras_plastic._base.text import changed_run_error, command_line, differences
+from keras_plastic._stored.run_folder import RunFolder
 from keras_plastic.data import Dataset
 from keras_plastic.experiments._experiment import Experiment, result_settings
 from keras_plastic.streams import Stream
 from keras_plastic.training import DivergedError, Result
-from keras_plastic.training.internal import (
-    RunFolder,
-    data_checksum,
-    describe_environment,
-    describe_stream,
-)
+from keras_plastic.training.internal import data_checksum, describe_environment, describe_stream
 
 _STATUS_SECONDS = 2
 _PLAN = "function"

@@ -1,6 +1,5 @@
 """Expanding a sweep's configuration into its runs."""
 
-import dataclasses
 import hashlib
 import itertools
 import json
@@ -12,6 +11,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from keras_plastic._base import checks
+from keras_plastic._stored.listing import PlannedRun, settings_text
 from keras_plastic.experiments._config import (
     SECTIONS,
     check_keys,
@@ -32,51 +32,12 @@ _MOST_WORDS = 12
 _LONGEST_PREFIX = 60
 
 
-@dataclasses.dataclass(frozen=True)
-class PlannedRun:
-    """One run of a sweep.
-
-    Attributes:
-        label: The name of its variant.
-        settings: Its point on the grid.
-        folder: Relative to the sweep's folder.
-        config: The run's whole configuration.
-    """
-
-    label: str
-    settings: dict[str, Any]
-    seed: int
-    folder: str
-    config: dict[str, Any]
-
-    @property
-    def title(self) -> str:
-        parts = [self.label, settings_text(self.settings), f"seed {self.seed}"]
-        return ", ".join(part for part in parts if part)
-
-
 class AddedValue(NamedTuple):
     """A value by which `extend` has widened one variant's grid."""
 
     label: str
     key: str
     value: float
-
-
-def settings_text(settings: dict[str, Any]) -> str:
-    """Returns "key=value, ...", with each key cut to its last part where that is unambiguous."""
-    last_parts = [key.rpartition(".")[2] for key in settings]
-    texts = []
-    for last, (key, value) in zip(last_parts, settings.items(), strict=True):
-        unambiguous = last_parts.count(last) == 1 and last != "name"
-        texts.append(f"{last if unambiguous else key}={_value_text(value)}")
-    return ", ".join(texts)
-
-
-def _value_text(value: Any) -> str:
-    if isinstance(value, dict) and "name" in value:
-        return f"{value['name']}({settings_text({k: v for k, v in value.items() if k != 'name'})})"
-    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
 
 
 def shared_part(config: dict[str, Any]) -> dict[str, Any]:

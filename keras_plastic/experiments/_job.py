@@ -15,12 +15,12 @@ from typing import Any
 import keras
 
 from keras_plastic._base import file_io
+from keras_plastic._stored.run_folder import ERROR_FILE, FolderInUseError, RunFolder
 from keras_plastic.experiments._experiment import Experiment
 from keras_plastic.experiments._run import run_experiment
 from keras_plastic.training import DivergedError
-from keras_plastic.training.internal import FolderInUseError, RunFolder, newest_usable
+from keras_plastic.training.internal import newest_usable
 
-ERROR_FILE = "error.txt"
 FOLDER_IN_USE = 75
 """The exit status of a job that found another process in its folder."""
 

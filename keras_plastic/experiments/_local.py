@@ -14,11 +14,12 @@ from pathlib import Path
 
 from keras_plastic._base import file_io
 from keras_plastic._base.hardware import usable_gpus
+from keras_plastic._stored.listing import PlannedRun
+from keras_plastic._stored.run_folder import ERROR_FILE, RunFolder
+from keras_plastic._stored.status import status_of
 from keras_plastic.experiments._experiment import imports_code
-from keras_plastic.experiments._grid import PlannedRun
-from keras_plastic.experiments._job import ERROR_FILE, FOLDER_IN_USE, Job, thread_limits
-from keras_plastic.experiments._status import status_of
-from keras_plastic.training.internal import Display, RunFolder
+from keras_plastic.experiments._job import FOLDER_IN_USE, Job, thread_limits
+from keras_plastic.training.internal import Display
 
 _POLL_SECONDS = 0.25
 

@@ -10,10 +10,11 @@ import filelock
 from keras_plastic import formats
 from keras_plastic._base import checks
 from keras_plastic._base.text import changed_run_error, differences
+from keras_plastic._stored.listing import PlannedRun, check_test_name, read_board, read_sweep
+from keras_plastic._stored.run_folder import RunFolder
 from keras_plastic.experiments._config import check_keys, with_value
 from keras_plastic.experiments._experiment import result_settings
-from keras_plastic.experiments._grid import PlannedRun, seeds_of, variant_labels
-from keras_plastic.training.internal import RunFolder
+from keras_plastic.experiments._grid import seeds_of, variant_labels
 
 _BOARD_KEYS = ("tests", "columns", "published")
 
@@ -40,15 +41,11 @@ class Manifest:
 
     @classmethod
     def read(cls, out: Path) -> "Manifest | None":
-        content = formats.read_json(out / "sweep.json", "sweep")
+        content = read_sweep(out)
         if content is None:
             return None
-        runs = [PlannedRun(**run) for run in content["runs"]]
-        for run in runs:
-            if PurePosixPath(run.folder).is_absolute() or ".." in PurePosixPath(run.folder).parts:
-                raise ValueError(f"{out / 'sweep.json'} names a run outside it: {run.folder}")
         return cls(
-            runs=runs,
+            runs=content["runs"],
             threads=content["threads"],
             report=content["report"],
             shared=content["shared"],
@@ -134,17 +131,9 @@ def sweeps_of(config: dict[str, Any]) -> dict[str, dict[str, Any]]:
             f"`tests` must hold one table for each sweep. Received: tests={checks.shown(tests)}"
         )
     for name in tests:
-        _check_folder_name(name)
+        check_test_name(name)
     shared = {key: value for key, value in config.items() if key not in _BOARD_KEYS}
     return {name: shared | test for name, test in tests.items()}
-
-
-def _check_folder_name(name: str) -> None:
-    if name == "report" or not name.replace("-", "").replace("_", "").isalnum():
-        raise ValueError(
-            "A test's name is its folder, so it may have only letters, digits, - and _, and "
-            f"cannot be 'report'. Received: {name!r}"
-        )
 
 
 @dataclasses.dataclass(frozen=True)
@@ -179,11 +168,9 @@ class Board:
 
     @classmethod
     def read(cls, out: Path) -> "Board | None":
-        content = formats.read_json(out / "board.json", "board")
+        content = read_board(out)
         if content is None:
             return None
-        for name in content["tests"]:
-            _check_folder_name(name)
         return cls(content["tests"], content["columns"], content["published"])
 
     def store(self, out: Path) -> None:

@@ -7,15 +7,10 @@ import os
 import urllib.parse
 from pathlib import Path
 
+from keras_plastic._base.tables import ReportColumn, ReportTable
+from keras_plastic._stored.status import runs_table, summary
 from keras_plastic.experiments._analysis import Comparison
-from keras_plastic.experiments._status import summary
-from keras_plastic.experiments._tables import (
-    ReportColumn,
-    ReportTable,
-    runs_table,
-    settings_table,
-    title_of,
-)
+from keras_plastic.experiments._tables import settings_table, title_of
 
 _HEAD = """<!doctype html>
 <html lang="en">

@@ -15,6 +15,7 @@ from matplotlib.ticker import MaxNLocator
 from keras_plastic._base.plotting import STYLE, Style, add_legend, draw_band, panels, save, styles
 from keras_plastic._base.statistics import mean_and_error
 from keras_plastic._base.types import Array
+from keras_plastic._stored.listing import settings_text
 from keras_plastic.experiments._analysis import (
     Candidate,
     Comparison,
@@ -23,7 +24,6 @@ from keras_plastic.experiments._analysis import (
     is_number,
 )
 from keras_plastic.experiments._board import Entry, Standings, marks_of
-from keras_plastic.experiments._grid import settings_text
 from keras_plastic.experiments._tables import scale_of, title_of
 
 _NEW = "Accuracy on the new task (%)"

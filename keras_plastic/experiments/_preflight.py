@@ -10,17 +10,13 @@ from typing import Any
 from keras_plastic import zoo
 from keras_plastic._base.hardware import take_memory_on_demand, usable_gpus
 from keras_plastic._base.text import differences
+from keras_plastic._stored.listing import PlannedRun
+from keras_plastic._stored.run_folder import RunFolder
 from keras_plastic.data import Dataset
 from keras_plastic.experiments._experiment import Experiment, imports_code
-from keras_plastic.experiments._grid import PlannedRun
 from keras_plastic.experiments._manifest import Manifest
 from keras_plastic.streams import Stream
-from keras_plastic.training.internal import (
-    RunFolder,
-    data_checksum,
-    describe_stream,
-    model_and_stream,
-)
+from keras_plastic.training.internal import data_checksum, describe_stream, model_and_stream
 
 _BUILT_SECTIONS = ("stream", "model", "optimizer")
 

@@ -10,10 +10,10 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from keras_plastic._base import checks
+from keras_plastic._stored.status import ENDED, summary
 from keras_plastic.experiments._recipe_data import RecipeData
 from keras_plastic.experiments._registry import RECIPE_FOLDER
 from keras_plastic.experiments._report import report
-from keras_plastic.experiments._status import ENDED, summary
 from keras_plastic.experiments._sweep import sweep
 
 

@@ -10,13 +10,14 @@ from typing import Any
 
 from keras_plastic._base import file_io
 from keras_plastic._base.statistics import mean_and_error
+from keras_plastic._base.tables import ReportTable
+from keras_plastic._stored.status import ENDED, open_runs, status, summary
 from keras_plastic.experiments._analysis import Candidate, Comparison
 from keras_plastic.experiments._board import Standings, entry_of, table_of
 from keras_plastic.experiments._manifest import Board, Manifest
 from keras_plastic.experiments._page import board_page, page
 from keras_plastic.experiments._setup import setup_of, setup_text
-from keras_plastic.experiments._status import ENDED, open_runs, status, summary
-from keras_plastic.experiments._tables import ReportTable, as_csv, results_table, settings_table
+from keras_plastic.experiments._tables import as_csv, results_table, settings_table
 
 _CHECKSUM = re.compile(r" #[0-9a-f]{8}$")  # by which a changed entry of a board gets new runs
 
@@ -109,7 +110,8 @@ def _report_sweep(
     """Writes a sweep's report. `names` has what to call some variants, by their labels."""
     from keras_plastic.experiments._plots import write_figures
 
-    runs, manifest, read = open_runs(folder)
+    runs, read = open_runs(folder)
+    manifest = Manifest.read(folder)
     if names:
         runs = [dataclasses.replace(run, label=names.get(run.label, run.label)) for run in runs]
     if manifest:

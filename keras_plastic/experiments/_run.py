@@ -8,6 +8,7 @@ from typing import Any
 import keras
 
 from keras_plastic._base.text import changed_run_error, differences
+from keras_plastic._stored.run_folder import RunFolder
 from keras_plastic.experiments._as_begun import with_defaults_as_begun
 from keras_plastic.experiments._classifier_run import run_classifier
 from keras_plastic.experiments._config import Config, read_config
@@ -21,7 +22,6 @@ from keras_plastic.experiments._experiment import (
 from keras_plastic.experiments._function_run import run_function
 from keras_plastic.streams import Stream
 from keras_plastic.training import Result, train
-from keras_plastic.training.internal import RunFolder
 
 
 def run(

@@ -4,8 +4,8 @@ from collections.abc import Iterable
 from typing import Any
 
 from keras_plastic._base.text import printable
+from keras_plastic._stored.listing import settings_text
 from keras_plastic.experiments._experiment import DEFAULT_NAMES
-from keras_plastic.experiments._grid import settings_text
 
 _SECTIONS = ("data", "stream", "model", "optimizer")
 

@@ -1,15 +1,14 @@
 """Running a sweep's jobs on SLURM, through submitit."""
 
 import shutil
-import subprocess
 from pathlib import Path
 from typing import Any
 
 from keras_plastic._base import checks, file_io
+from keras_plastic._stored.run_folder import ERROR_FILE, JOB_FILE
 from keras_plastic.experiments._config import check_keys
-from keras_plastic.experiments._job import ERROR_FILE, Job, thread_limits
+from keras_plastic.experiments._job import Job, thread_limits
 
-_JOB_FILE = "slurm_job.txt"
 _DEFAULT_MINUTES = 240
 _MOST_TIMEOUTS = 100
 _LARGEST_ARRAY = 1000  # SLURM's default MaxArraySize allows no more
@@ -78,17 +77,4 @@ def submit(jobs: list[Job], out: Path, options: dict[str, Any], threads: int) ->
             Path(job.folder).mkdir(parents=True, exist_ok=True)
             (Path(job.folder) / ERROR_FILE).unlink(missing_ok=True)
         for job, submitted in zip(batch, executor.submit_array(batch), strict=True):
-            file_io.write_text(Path(job.folder) / _JOB_FILE, f"{submitted.job_id}\n")
-
-
-def jobs_in_queue(folders: list[Path]) -> set[Path]:
-    """Returns the run folders whose job SLURM still has, waiting or starting."""
-    ids = {f: (f / _JOB_FILE).read_text().strip() for f in folders if (f / _JOB_FILE).exists()}
-    if not ids or not shutil.which("squeue"):
-        return set()
-    command = ["squeue", "--noheader", "--array", "--format=%i"]
-    listing = subprocess.run(command, capture_output=True, text=True, check=False)
-    if listing.returncode:
-        raise OSError(f"Cannot ask SLURM which jobs are queued: {listing.stderr.strip()}")
-    queue = set(listing.stdout.split())
-    return {folder for folder, job in ids.items() if job in queue}
+            file_io.write_text(Path(job.folder) / JOB_FILE, f"{submitted.job_id}\n")

@@ -11,6 +11,8 @@ from typing import Any, NamedTuple
 from keras_plastic._base import checks
 from keras_plastic._base.hardware import available_cores, usable_gpus
 from keras_plastic._base.text import command_line, printable
+from keras_plastic._stored.listing import PlannedRun
+from keras_plastic._stored.status import RunStatus, statuses, summary
 from keras_plastic.experiments import _slurm
 from keras_plastic.experiments._analysis import (
     check_along,
@@ -18,18 +20,11 @@ from keras_plastic.experiments._analysis import (
     check_report_options,
 )
 from keras_plastic.experiments._config import Config, read_config
-from keras_plastic.experiments._grid import (
-    PlannedRun,
-    expand,
-    shared_part,
-    tuning_seeds_of,
-    variant_labels,
-)
+from keras_plastic.experiments._grid import expand, shared_part, tuning_seeds_of, variant_labels
 from keras_plastic.experiments._job import Job
 from keras_plastic.experiments._local import SweepProgress, run_locally
 from keras_plastic.experiments._manifest import Board, Manifest, sweep_lock, sweeps_of
 from keras_plastic.experiments._preflight import preflight
-from keras_plastic.experiments._status import RunStatus, statuses, summary
 from keras_plastic.experiments._tuning import Tuning
 
 _SLURM_POLL_SECONDS = 10

@@ -1,63 +1,21 @@
-"""A comparison as tables. Whatever a user named stays text in every format."""
+"""A comparison as tables."""
 
 import csv
-import dataclasses
-import html
 import io
-import re
-import textwrap
-import unicodedata
-from typing import Any, NamedTuple
+from typing import Any
 
 from keras_plastic._base.statistics import mean_and_error
-from keras_plastic._base.text import aligned, capitalized, csv_text, printable
+from keras_plastic._base.tables import ReportColumn, ReportTable
+from keras_plastic._base.text import capitalized, csv_text
+from keras_plastic._stored.listing import settings_text
+from keras_plastic._stored.status import ENDED
 from keras_plastic.experiments._analysis import Candidate, Comparison
-from keras_plastic.experiments._grid import settings_text
-from keras_plastic.experiments._status import ENDED, RunStatus
 from keras_plastic.training.internal import TRANSFER
 
 _SPLITS = {"val": "Validation", "test": "Test", "train": "Train", "online": "Online"}
 _ENDINGS = {"_all": ", all classes", "_seen": ", all seen", "_masked": ", task known"}
 _COSTS = {"seconds": "Time (s)", "stored_bytes": "Stored (MB)"}
 _MOST_DAMAGED_NAMED = 3
-_CAPTION_WIDTH = 100
-_LATEX = {
-    **{character: f"\\{character}" for character in "&%$#_{}"},
-    "\\": r"\textbackslash{}",
-    "~": r"\textasciitilde{}",
-    "^": r"\textasciicircum{}",
-    "<": r"\textless{}",
-    ">": r"\textgreater{}",
-    "|": r"\textbar{}",
-    "[": "{[}",
-    "]": "{]}",
-    "*": "{*}",
-    "±": r"$\pm$",
-    "−": "$-$",
-    "–": "--",
-    "†": r"\dag{}",
-    "‡": r"\ddag{}",
-    "▸": r"$\triangleright$",
-    "≥": r"$\geq$",
-    "≤": r"$\leq$",
-    "≈": r"$\approx$",
-    "≠": r"$\neq$",
-    "×": r"$\times$",
-    "·": r"$\cdot$",
-    "→": r"$\rightarrow$",
-    "∞": r"$\infty$",
-}
-
-
-def _latex_of(character: str) -> str:
-    greek = re.fullmatch(r"GREEK (SMALL|CAPITAL) LETTER (\w+)", unicodedata.name(character, ""))
-    if not greek:
-        return _LATEX.get(character, character)
-    name = greek[2].lower().replace("lamda", "lambda")
-    if greek[1] == "SMALL":
-        return "o" if name == "omicron" else f"$\\{name}$"
-    like_latin = dict(zip("ΑΒΕΖΗΙΚΜΝΟΡΤΧ", "ABEZHIKMNOPTX", strict=True))
-    return like_latin.get(character, f"$\\{name.capitalize()}$")
 
 
 def scale_of(metric: str) -> float:
@@ -74,91 +32,6 @@ def title_of(metric: str) -> str:
     words = capitalized(f"{_SPLITS.get(split, split)} {rest.replace('_', ' ')}".strip())
     unit = " (%)" if scale_of(metric) == 100 else ""
     return words + _ENDINGS.get(ending, "") + unit
-
-
-class ReportColumn(NamedTuple):
-    """A column of a table. A numeric one is aligned right."""
-
-    heading: str
-    cells: list[str]
-    numeric: bool = True
-
-
-@dataclasses.dataclass(frozen=True)
-class ReportTable:
-    """A table of plain text, which can be written in four formats."""
-
-    header: list[str]
-    cells: list[list[str]]
-    numeric: list[bool]
-    caption: str
-
-    @classmethod
-    def of(cls, columns: list[ReportColumn], caption: str) -> "ReportTable":
-        """Returns the table of those columns that are not empty."""
-        columns = [column for column in columns if any(column.cells)]
-        return cls(
-            header=[column.heading for column in columns],
-            cells=[list(row) for row in zip(*(column.cells for column in columns), strict=True)],
-            numeric=[column.numeric for column in columns],
-            caption=caption,
-        )
-
-    def text(self) -> str:
-        rows = aligned([self.header, *self.cells], self.numeric)
-        lines = ["   ".join(row).rstrip() for row in rows]
-        rule = "-" * len(lines[0])
-        caption = textwrap.fill(printable(self.caption), _CAPTION_WIDTH)
-        return "\n".join([lines[0], rule, *lines[1:], "", caption])
-
-    def markdown(self) -> str:
-        def escape(text: str) -> str:
-            return re.sub(r"([\\`*_\[\]|~$])", r"\\\1", html.escape(text, quote=False))
-
-        rule = ["--:" if numeric else ":--" for numeric in self.numeric]
-        header, *cells = ([escape(cell) for cell in row] for row in [self.header, *self.cells])
-        lines = [f"| {' | '.join(row)} |" for row in aligned([header, rule, *cells], self.numeric)]
-        return "\n".join([*lines, "", escape(self.caption), ""])
-
-    def latex(self) -> str:
-        def escape(text: str) -> str:
-            return "".join(map(_latex_of, text))
-
-        header, *cells = (
-            " & ".join(map(escape, row)) + r" \\" for row in [self.header, *self.cells]
-        )
-        columns = "".join("r" if numeric else "l" for numeric in self.numeric)
-        return "\n".join(
-            [
-                r"% Needs \usepackage{booktabs}, and LuaLaTeX for names in other scripts.",
-                r"\begin{table}",
-                r"\centering",
-                rf"\caption{{{escape(self.caption)}}}",
-                rf"\begin{{tabular}}{{{columns}}}",
-                r"\toprule",
-                header,
-                r"\midrule",
-                *cells,
-                r"\bottomrule",
-                r"\end{tabular}",
-                r"\end{table}",
-                "",
-            ]
-        )
-
-    def html(self) -> str:
-        def line(tag: str, row: list[str]) -> str:
-            cells = (
-                f"<{tag}{' class=number' if numeric else ''}>{html.escape(cell)}</{tag}>"
-                for cell, numeric in zip(row, self.numeric, strict=True)
-            )
-            return f"<tr>{''.join(cells)}</tr>"
-
-        body = "\n".join(line("td", row) for row in self.cells)
-        return (
-            f"<table><thead>{line('th', self.header)}</thead>\n<tbody>{body}</tbody></table>\n"
-            f"<p class=caption>{html.escape(self.caption)}</p>"
-        )
 
 
 def figure_text(
@@ -305,24 +178,6 @@ def settings_table(comparison: Comparison) -> ReportTable:
         ReportColumn("Chosen", ["yes" if is_chosen else "" for is_chosen in chosen], numeric=False),
     ]
     return ReportTable.of(columns, "Fewest diverged seeds wins, then the best mean.")
-
-
-def runs_table(runs: list[RunStatus], caption: str) -> ReportTable:
-    columns = [
-        ReportColumn("Method", [run.label for run in runs], numeric=False),
-        ReportColumn("Settings", [settings_text(run.settings) for run in runs], numeric=False),
-        ReportColumn("Seed", [str(run.seed) for run in runs]),
-        ReportColumn("State", [run.state for run in runs], numeric=False),
-        ReportColumn("Step", [_step_cell(run) for run in runs]),
-        ReportColumn("Note", [" ".join(run.message.split()) for run in runs], numeric=False),
-    ]
-    return ReportTable.of(columns, caption)
-
-
-def _step_cell(run: RunStatus) -> str:
-    if run.steps:
-        return f"{run.step}/{run.steps}"
-    return str(run.step) if run.step else ""
 
 
 def as_csv(comparison: Comparison, rows: list[dict[str, Any]]) -> str:

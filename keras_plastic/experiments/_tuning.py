@@ -6,10 +6,11 @@ from collections.abc import Callable, Sequence
 from pathlib import Path, PurePosixPath
 from typing import Any
 
+from keras_plastic._stored.listing import PlannedRun
+from keras_plastic._stored.status import ENDED, RunStatus
 from keras_plastic.experiments._analysis import Comparison, Group, group_of, is_number
-from keras_plastic.experiments._grid import AddedValue, PlannedRun
+from keras_plastic.experiments._grid import AddedValue
 from keras_plastic.experiments._manifest import Manifest
-from keras_plastic.experiments._status import ENDED, RunStatus
 
 _FACTOR_BEYOND_ZERO = 3  # the step of a grid whose last two values have no ratio
 

@@ -3,8 +3,6 @@
 from keras_plastic.experiments._entries import check_entries, own_entries
 from keras_plastic.experiments._experiment import result_settings
 from keras_plastic.experiments._recipes import find_recipe, run_recipe, seeds_from_flag
-from keras_plastic.experiments._status import summary
-from keras_plastic.experiments._tables import runs_table
 
 __all__ = [
     "check_entries",
@@ -12,7 +10,5 @@ __all__ = [
     "own_entries",
     "result_settings",
     "run_recipe",
-    "runs_table",
     "seeds_from_flag",
-    "summary",
 ]

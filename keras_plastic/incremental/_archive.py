@@ -12,24 +12,18 @@ from keras_plastic import formats
 from keras_plastic._base import file_io
 from keras_plastic._base.types import Array
 from keras_plastic._keras.models import check_intact
-
-_FOLDER = "keras_plastic/"
-_HEADER = f"{_FOLDER}classifier.json"
-
-
-def checked_target(path: Path) -> Path:
-    return file_io.checked_target(path, ".keras")
+from keras_plastic._stored.classifier_file import FOLDER, HEADER
 
 
 def write(path: Path, model: keras.Model, header: dict[str, Any], state: dict[str, Array]) -> None:
-    path = checked_target(path)
+    path = file_io.checked_target(path, ".keras")
     file_io.check_writable(path)
     with file_io.replacing(path) as temporary:
         model.save(temporary)
         with zipfile.ZipFile(temporary, "a") as archive:
-            archive.writestr(_HEADER, json.dumps(formats.stamp("classifier") | header, indent=2))
+            archive.writestr(HEADER, json.dumps(formats.stamp("classifier") | header, indent=2))
             for name, array in state.items():
-                with archive.open(f"{_FOLDER}{name}.npy", "w", force_zip64=True) as file:
+                with archive.open(f"{FOLDER}{name}.npy", "w", force_zip64=True) as file:
                     np.save(file, array, allow_pickle=False)
 
 
@@ -37,18 +31,18 @@ def read(path: Path) -> tuple[dict[str, Any], dict[str, Array]]:
     """Returns the header and the arrays, in today's format."""
     check_intact(path)
     with zipfile.ZipFile(path) as archive:
-        if _HEADER not in archive.namelist():
+        if HEADER not in archive.namelist():
             raise ValueError(
                 f"{path} is a Keras model, and not a classifier that can learn. To add classes "
                 "to it, use `kp.add_classes`. A new classifier can take its layers below the last "
                 "as the encoder, `keras.Model(model.inputs[0], model.layers[-2].output)`, but must "
                 "then learn the old classes too."
             )
-        header = json.loads(archive.read(_HEADER))
+        header = json.loads(archive.read(HEADER))
         formats.check_version("classifier", header, path)
         state = {}
         for name in archive.namelist():
-            if name.startswith(_FOLDER) and name.endswith(".npy"):
+            if name.startswith(FOLDER) and name.endswith(".npy"):
                 with archive.open(name) as file:
                     state[Path(name).stem] = np.load(file, allow_pickle=False)
     header["arrays"] = state
@@ -57,4 +51,4 @@ def read(path: Path) -> tuple[dict[str, Any], dict[str, Array]]:
 
 
 def is_classifier(path: Path) -> bool:
-    return file_io.zip_has(path, _HEADER)
+    return file_io.zip_has(path, HEADER)

@@ -20,6 +20,7 @@ from keras_plastic.incremental._ledger import Ledger
 from keras_plastic.incremental._readout import Readout
 from keras_plastic.incremental._softmax_heads import MultiHead, SoftmaxHead
 from keras_plastic.incremental._state import ClassifierState
+from keras_plastic.incremental._summary import summary_of
 
 HEADS: dict[str, type[Any]] = {"exact": ExactHead, "softmax": SoftmaxHead, "multi": MultiHead}
 _BUILDING = threading.Lock()
@@ -43,6 +44,7 @@ def save(state: ClassifierState, path: Path) -> None:
         "head": next(name for name, kind in HEADS.items() if isinstance(state.head, kind)),
         "settings": state.learner.settings(),
         **state.encoder.header(),
+        "summary": summary_of(state),
     }
     arrays = state.learner.arrays() | ledger.arrays()
     if state.calibration:

@@ -1,7 +1,7 @@
 """What `incremental` offers to the other packages. It is not for users, and may change."""
 
 from keras_plastic.incremental._answers import answers_of, choices_of
-from keras_plastic.incremental._archive import checked_target, is_classifier
+from keras_plastic.incremental._archive import is_classifier
 from keras_plastic.incremental._classifier import state_of
 from keras_plastic.incremental._encoder import FrozenEncoder
 from keras_plastic.incremental._entries import Entries
@@ -14,6 +14,7 @@ from keras_plastic.incremental._ridge import ridge_from_examples
 from keras_plastic.incremental._scorecard import checked_picture
 from keras_plastic.incremental._softmax_heads import Training, zeros
 from keras_plastic.incremental._state import numbered
+from keras_plastic.incremental._summary import summary_of
 
 __all__ = [
     "Entries",
@@ -25,7 +26,6 @@ __all__ = [
     "calibrate",
     "check_outliers",
     "checked_picture",
-    "checked_target",
     "choices_of",
     "examples_to_score",
     "is_classifier",
@@ -35,5 +35,6 @@ __all__ = [
     "ridge_from_examples",
     "scored",
     "state_of",
+    "summary_of",
     "zeros",
 ]

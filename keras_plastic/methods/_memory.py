@@ -8,11 +8,14 @@ import keras
 import numpy as np
 from keras import ops
 
+from keras_plastic._base.hardware import memory_bytes
 from keras_plastic._base.types import Array, Tensor
 from keras_plastic._keras.batches import ArrayDataset
 from keras_plastic._keras.nests import leaves
 from keras_plastic.methods._context import Setup, Step
 from keras_plastic.methods._method import Method
+
+_COPIES = 4  # of a memory that may exist at once, as it is saved or handed on
 
 
 class Records(NamedTuple):
@@ -105,6 +108,7 @@ class Memory:
         if self._storage.spec is not None:
             as_stored = as_drawn._replace(x=self._storage.spec)
         self._structure = _map_leaves(lambda _: 0, as_drawn)
+        _refuse_if_too_large(as_stored, capacity)
         # The spare row takes the examples that do not enter.
         stored = leaves(zeros(as_stored._replace(token_weights=[]), capacity + 1))
         self._columns = [Method.state(column) for column in stored]
@@ -398,6 +402,19 @@ def _flat(rows: Any) -> Any:
 def _map_leaves(function: Callable[[Any], Any], nested: Any) -> Any:
     flat = [None if leaf is None else function(leaf) for leaf in keras.tree.flatten(nested)]
     return keras.tree.pack_sequence_as(nested, flat)
+
+
+def _refuse_if_too_large(example: Records, capacity: int) -> None:
+    """Compiled code needs a memory at its full size from the start, so that must fit."""
+    example_bytes = sum(column.nbytes for column in leaves(zeros(example, 1)))
+    available = memory_bytes()
+    if _COPIES * capacity * example_bytes > available:
+        most = int(available / _COPIES / example_bytes)
+        raise ValueError(
+            f"A memory of {capacity:,} examples takes {capacity * example_bytes / 1e9:,.1f} GB "
+            f"from the start, and up to {_COPIES} times that while it is saved. This machine has "
+            f"{available / 1e9:,.1f} GB, so `capacity` can be at most {most:,}."
+        )
 
 
 def zeros(like: Any, count: int) -> Any:

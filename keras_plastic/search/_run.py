@@ -11,12 +11,13 @@ from typing import Any
 import numpy as np
 
 from keras_plastic._base import checks, file_io
+from keras_plastic._stored.run_folder import RunFolder
 from keras_plastic.data import Dataset, Split
 from keras_plastic.data.internal import require_classes, stored_inputs
 from keras_plastic.search._folder import ARCHITECTURE, SHARE
 from keras_plastic.search._results import SearchResult, results
 from keras_plastic.search._reward import LabelledImages
-from keras_plastic.training.internal import Display, RunFolder
+from keras_plastic.training.internal import Display
 
 
 def run(

@@ -17,6 +17,7 @@ from keras_plastic._base.types import Array
 from keras_plastic._engine import backend_for, remember_methods
 from keras_plastic._keras.objective import Loss, Objective, compiled_loss
 from keras_plastic._keras.optimizers import as_optimizer
+from keras_plastic._stored.run_folder import RunFolder
 from keras_plastic.data import Split
 from keras_plastic.data.internal import require_classes
 from keras_plastic.methods import Joint, Method
@@ -42,7 +43,6 @@ from keras_plastic.training._folders._description import (
     describe_environment,
     describe_settings,
 )
-from keras_plastic.training._folders._run_folder import RunFolder
 from keras_plastic.training._folders._signals import HeldSignals
 from keras_plastic.training._inputs import input_scale, model_and_stream
 from keras_plastic.training._kept_trainer import KeptTrainer, Needs

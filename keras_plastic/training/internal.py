@@ -6,7 +6,6 @@ from keras_plastic.training._folders._description import (
     describe_environment,
     describe_stream,
 )
-from keras_plastic.training._folders._run_folder import FolderInUseError, RunFolder
 from keras_plastic.training._folders._signals import HeldSignals
 from keras_plastic.training._inputs import model_and_stream
 from keras_plastic.training._measures import Measures, Scores, check_matrix, overlapping
@@ -18,11 +17,9 @@ __all__ = [
     "METRICS",
     "TRANSFER",
     "Display",
-    "FolderInUseError",
     "HeldSignals",
     "Measures",
     "Progress",
-    "RunFolder",
     "Scores",
     "check_matrix",
     "choose_plan",

@@ -62,5 +62,5 @@ def standardized(rows: np.ndarray) -> np.ndarray:
     rows = rows - rows[0]  # which keeps the sums small
     means = np.cumsum(rows, axis=0) / counts
     variances = np.maximum(np.cumsum(rows**2, axis=0) / counts - means**2, 0)
-    deviations = (rows - means) / (np.sqrt(variances) + 1e-8)
-    return np.clip(deviations, -MOST_DEVIATIONS, MOST_DEVIATIONS).astype("float32")
+    deviations: np.ndarray = (rows - means) / (np.sqrt(variances) + 1e-8)
+    return deviations.clip(-MOST_DEVIATIONS, MOST_DEVIATIONS).astype("float32")

@@ -7,9 +7,9 @@ from experiments.test_report import write_run
 from helpers import assert_same_run
 
 import keras_plastic as kp
+from keras_plastic._stored.status import statuses
 from keras_plastic.experiments._config import read_config
 from keras_plastic.experiments._grid import expand
-from keras_plastic.experiments._status import statuses
 from keras_plastic.experiments._tuning import Tuning
 
 TINY = {

@@ -194,3 +194,12 @@ def test_fractions_are_never_cut_to_fit_the_memory():
 def test_bad_settings(arguments):
     with pytest.raises((ValueError, TypeError), match=f"`{next(iter(arguments))}`"):
         DarkReplay(**arguments)
+
+
+def test_a_memory_that_cannot_fit_is_refused_with_the_size_that_would(monkeypatch):
+    monkeypatch.setattr("keras_plastic.methods._memory.memory_bytes", lambda: 4e9)
+    data = kp.data.from_arrays(np.zeros((8, 248), "float32"), np.arange(8) % 2, validation=0)
+    model = kp.zoo.mlp(input_shape=(248,), num_classes=2, depth=0)
+    # An example has 248 inputs, a label and a weight, of 4 bytes each.
+    with pytest.raises(ValueError, match=r"takes 1,000\.0 GB .* at most 1,000,000\."):
+        kp.train(model, kp.streams.stationary(data), methods=[kp.methods.Replay(10**9)])

@@ -22,7 +22,7 @@ from tensorboard.backend.event_processing.plugin_event_accumulator import EventA
 from tensorboard.util.tensor_util import make_ndarray
 
 import keras_plastic as kp
-from keras_plastic.training._folders._run_folder import RunFolder
+from keras_plastic._stored.run_folder import RunFolder
 
 SCRIPT = Path(__file__).with_name("resumable.py")
 

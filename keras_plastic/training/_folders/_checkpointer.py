@@ -14,8 +14,8 @@ from keras_plastic._base import file_io
 from keras_plastic._base.text import changed_run_error, differences
 from keras_plastic._base.types import Array
 from keras_plastic._engine import Engine
+from keras_plastic._stored.run_folder import RunFolder
 from keras_plastic.training._folders._checkpoints import Checkpoint, newest_usable
-from keras_plastic.training._folders._run_folder import RunFolder
 from keras_plastic.training._folders._signals import HeldSignals
 from keras_plastic.training._result import DivergedError
 

@@ -6,16 +6,15 @@ import json
 import os
 import re
 import shutil
+import subprocess
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from keras_plastic import formats
-from keras_plastic.experiments._grid import PlannedRun
-from keras_plastic.experiments._job import ERROR_FILE
-from keras_plastic.experiments._manifest import Board, Manifest
-from keras_plastic.experiments._slurm import jobs_in_queue
-from keras_plastic.training.internal import RunFolder
+from keras_plastic._base.tables import ReportColumn, ReportTable
+from keras_plastic._stored.listing import PlannedRun, read_board, read_sweep, settings_text
+from keras_plastic._stored.run_folder import ERROR_FILE, JOB_FILE, RunFolder
 
 STATES = ("done", "running", "queued", "stopped", "diverged", "failed", "damaged", "missing")
 ENDED = ("done", "diverged")
@@ -56,9 +55,9 @@ def status(folder: str | os.PathLike[str]) -> list[RunStatus]:
         folder: A sweep folder, a board's, a run folder, or a folder with run folders below it.
     """
     out = Path(folder).expanduser()
-    board = Board.read(out)
+    board = read_board(out)
     if board:
-        begun = [out / name for name in board.tests if Manifest.read(out / name)]
+        begun = [out / name for name in board["tests"] if read_sweep(out / name)]
         return [run for test in begun for run in status(test)]
     return open_runs(out).runs
 
@@ -84,17 +83,16 @@ def read_record(run: RunStatus) -> Record:
 
 
 class StoredRuns(NamedTuple):
-    """The runs in a folder, the sweep.json that lists them if any, and how to read each."""
+    """The runs in a folder, and how to read each."""
 
     runs: list[RunStatus]
-    manifest: Manifest | None = None
     read: Callable[[RunStatus], Record] = read_record
 
 
 def open_runs(out: Path) -> StoredRuns:
-    manifest = Manifest.read(out)
-    if manifest:
-        return StoredRuns(statuses(out, manifest.runs), manifest)
+    sweep = read_sweep(out)
+    if sweep:
+        return StoredRuns(statuses(out, sweep["runs"]))
     study = formats.read_study(out)
     if not study:
         return StoredRuns(statuses(out, _separate_runs(out)))
@@ -117,8 +115,21 @@ def open_runs(out: Path) -> StoredRuns:
 def statuses(out: Path, runs: list[PlannedRun]) -> list[RunStatus]:
     """Returns the status of each run, from its folder and from SLURM's queue."""
     on_disk = [status_of(out, run) for run in runs]
-    queued = jobs_in_queue([run.folder for run in on_disk if run.state not in (*ENDED, "running")])
+    queued = _jobs_in_queue([run.folder for run in on_disk if run.state not in (*ENDED, "running")])
     return [dataclasses.replace(r, state="queued") if r.folder in queued else r for r in on_disk]
+
+
+def _jobs_in_queue(folders: list[Path]) -> set[Path]:
+    """Returns the run folders whose job SLURM still has, waiting or starting."""
+    ids = {f: (f / JOB_FILE).read_text().strip() for f in folders if (f / JOB_FILE).exists()}
+    if not ids or not shutil.which("squeue"):
+        return set()
+    command = ["squeue", "--noheader", "--array", "--format=%i"]
+    listing = subprocess.run(command, capture_output=True, text=True, check=False)
+    if listing.returncode:
+        raise OSError(f"Cannot ask SLURM which jobs are queued: {listing.stderr.strip()}")
+    queue = set(listing.stdout.split())
+    return {folder for folder, job in ids.items() if job in queue}
 
 
 def status_of(out: Path, run: PlannedRun) -> RunStatus:
@@ -157,6 +168,24 @@ def status_of(out: Path, run: PlannedRun) -> RunStatus:
 def summary(runs: list[RunStatus]) -> str:
     counts = collections.Counter(run.state for run in runs)
     return ", ".join(f"{counts[state]} {state}" for state in STATES if counts[state])
+
+
+def runs_table(runs: list[RunStatus], caption: str) -> ReportTable:
+    columns = [
+        ReportColumn("Method", [run.label for run in runs], numeric=False),
+        ReportColumn("Settings", [settings_text(run.settings) for run in runs], numeric=False),
+        ReportColumn("Seed", [str(run.seed) for run in runs]),
+        ReportColumn("State", [run.state for run in runs], numeric=False),
+        ReportColumn("Step", [_step_cell(run) for run in runs]),
+        ReportColumn("Note", [" ".join(run.message.split()) for run in runs], numeric=False),
+    ]
+    return ReportTable.of(columns, caption)
+
+
+def _step_cell(run: RunStatus) -> str:
+    if run.steps:
+        return f"{run.step}/{run.steps}"
+    return str(run.step) if run.step else ""
 
 
 def _separate_runs(out: Path) -> list[PlannedRun]:

@@ -13,14 +13,16 @@ import filelock
 from keras_plastic import formats
 from keras_plastic._base import file_io
 
+ERROR_FILE = "error.txt"
+JOB_FILE = "slurm_job.txt"
 _BOOKKEEPING = (
     "config.json",
     "status.json",
     "metrics.jsonl",
     "lock",
     "log.txt",
-    "error.txt",
-    "slurm_job.txt",
+    ERROR_FILE,
+    JOB_FILE,
 )
 _LOCK_SECONDS = 1.0  # outlasts another process's look at whether the run is alive
 
