@@ -8,7 +8,7 @@ ON_BOTH_BACKENDS := tests/layers tests/optimizers tests/regularizers tests/metho
 	tests/test_gpu_readiness.py
 INSTALLED := .venv/.installed
 
-.PHONY: install demo test test-all lint
+.PHONY: install demo test test-all lint site
 
 install: $(INSTALLED)
 
@@ -18,7 +18,7 @@ $(INSTALLED): pyproject.toml
 	touch $@
 
 demo: install
-	$(BIN)/python recipes/leaderboard.py --only "Deep Fourier" "Stable Fourier" --seeds 3
+	$(BIN)/python recipes/leaderboard.py
 
 test: install
 	KERAS_BACKEND=tensorflow $(PYTEST) -m "not slow"
@@ -33,3 +33,6 @@ lint: install
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+
+site: install
+	$(BIN)/python scripts/build_site.py

@@ -24,15 +24,17 @@ DOCS = Path(__file__).resolve().parent.parent / "docs"
 NOTICE = "<!-- Written by scripts/write_reference.py. Edit the source. -->"
 API = """# API reference
 
-These names are the public interface, and [stay compatible](formats.md#the-promises); `kp` is
-`keras_plastic`. Anything else may change. **`help(kp.train)` has each argument's meaning, an
-example and the paper.** A class without brackets is one that only the library makes."""
+These names are the public interface, and [stay compatible](formats.md#the-promises). Anything else
+may change. In the examples, `kp` is `keras_plastic` and `np` is NumPy. A class without a signature
+is one that only the library makes."""
 COMMANDS = """# Command reference
 
-**`keras-plastic COMMAND --help` has each argument's meaning and default.** Warnings and errors go
-to standard error, and `KERAS_PLASTIC_DEBUG=1` adds the traceback. The exit status is 0 on success,
-1 for bad input or a failed run, 2 for a mistake in the flags, and 130 after Ctrl-C."""
-PAGE_WIDTH = 100
+Warnings and errors go to standard error, and `KERAS_PLASTIC_DEBUG=1` adds the traceback. The exit
+status is 0 on success, 1 for bad input or a failed run, 2 for a mistake in the flags, and 130 after
+Ctrl-C."""
+SIGNATURE_WIDTH = 88
+TABLES = {"Args:": "Argument", "Attributes:": "Attribute", "Raises:": "Raises"}
+"""The sections of a docstring that list names, with the heading of their first column."""
 LAUNCHER_NAMES = ("prepare", "plain_errors", "run_recipe")
 _MADE_BY_US = {
     kp.CompiledStep,
@@ -65,15 +67,18 @@ def pages() -> dict[str, str]:
 
 
 def api_page() -> Iterator[str]:
-    """Yield the paragraphs of api.md: a heading and a list for each module."""
-    by_module = collections.defaultdict[str, list[str]](list)
+    """Yield the paragraphs of api.md: for each module a table of its names, and then each name."""
+    by_module = collections.defaultdict[str, dict[str, Any]](dict)
     for path, value in public_names().items():
-        module, _, name = path.rpartition(".")
-        by_module[module].append(_entry(name, value))
+        by_module[path.rpartition(".")[0]][path] = value
     yield API
-    for module, entries in by_module.items():
+    yield " · ".join(_link(module, module) for module in by_module)
+    for module, values in by_module.items():
         yield f"## `{module}`"
-        yield "\n".join(entries)
+        rows = [[_link(path.rpartition(".")[2], path), _summary(v)] for path, v in values.items()]
+        yield _table(["Name", "Summary"], rows)
+        for path, value in values.items():
+            yield from _entry(path, value)
 
 
 def public_names() -> dict[str, Any]:
@@ -91,14 +96,57 @@ def public_names() -> dict[str, Any]:
     return by_path
 
 
-def _entry(name: str, value: Any) -> str:
-    """Return a list item with the signature, the docstring's first paragraph, and any members."""
-    call = name if value in _MADE_BY_US else f"{name}{inspect.Signature(parameters(value))}"
-    summary = str(inspect.getdoc(value)).partition("\n\n")[0]
-    item = f"- `{call}`: {_markdown(summary)}"
-    if inspect.isclass(value) and members(value):
-        item += " Has " + ", ".join(f"`.{member}`" for member in members(value)) + "."
-    return _wrap_item(item)
+def _entry(path: str, value: Any) -> Iterator[str]:
+    """Yield the paragraphs about a function, or about a class and its members."""
+    name = path.rpartition(".")[2]
+    yield f"### `{path}`"
+    if value not in _MADE_BY_US:
+        yield _signature(name, value)
+    yield from _paragraphs(value)
+    for member, function in (members(value) if inspect.isclass(value) else {}).items():
+        yield f"#### `{name}.{member}`"
+        if callable(function):
+            yield _signature(member, function)
+        yield from _paragraphs(function)
+
+
+def _signature(name: str, value: Any) -> str:
+    text = f"{name}{inspect.Signature(parameters(value))}"
+    # A line may break only between two parameters.
+    glued = re.sub(r"(?<!,) ", "\0", text)
+    lines = textwrap.fill(
+        glued,
+        SIGNATURE_WIDTH,
+        subsequent_indent="    ",
+        break_long_words=False,
+        break_on_hyphens=False,
+    )
+    return _code("py", lines.replace("\0", " "))
+
+
+def _summary(value: Any) -> str:
+    return _markdown(str(inspect.getdoc(value)).partition("\n\n")[0])
+
+
+def _paragraphs(value: Any) -> Iterator[str]:
+    """Yield a docstring in Google's style as Markdown."""
+    for paragraph in (inspect.getdoc(value) or "").split("\n\n"):
+        title, _, rest = paragraph.partition("\n")
+        if title in TABLES:
+            items = re.split(r"\n(?=\S)", textwrap.dedent(rest))
+            pairs = [item.partition(":")[::2] for item in items]
+            rows = [[f"`{names}`", _markdown(meaning)] for names, meaning in pairs]
+            yield _table([TABLES[title], "Meaning"], rows)
+        elif title in ("Returns:", "Yields:"):
+            yield f"**{title}** {_markdown(rest)}"
+        elif title.lstrip().startswith(">>>"):
+            yield _code("pycon", textwrap.dedent(paragraph))
+        elif title.startswith("    "):
+            yield _code("text", textwrap.dedent(paragraph))
+        elif title.startswith("- "):
+            yield "\n".join(_markdown(item) for item in re.split(r"\n(?=- )", paragraph))
+        elif paragraph and paragraph != "Example:":
+            yield _markdown(paragraph)
 
 
 def parameters(value: Any) -> list[inspect.Parameter]:
@@ -144,16 +192,19 @@ def _is_for_users(name: str, value: Any) -> bool:
 
 
 def commands_page() -> Iterator[str]:
-    """Yield the paragraphs of commands.md, whose table has a row for each command."""
-    rows = ["| `keras-plastic` | Does | Flags |", "| --- | --- | --- |"]
-    for name, parser in parsers().items():
-        actions = parser._actions  # argparse has no public way to list them
-        positionals = [_positional(action) for action in actions if not action.option_strings]
-        flags = [f"`{action.option_strings[0]}`" for action in actions if action.option_strings]
-        usage = " ".join([name, *positionals])
-        rows.append(f"| `{usage}` | {_markdown(str(parser.description))} | {' '.join(flags)} |")
+    """Yield the paragraphs of commands.md: a table of the commands, and one for each."""
+    by_name = parsers()
     yield COMMANDS
-    yield "\n".join(rows)
+    summaries = {name: _markdown(str(parser.description)) for name, parser in by_name.items()}
+    yield _table(["Command", "Summary"], [[_link(name, name), summaries[name]] for name in by_name])
+    for name, parser in by_name.items():
+        actions = parser._actions  # argparse has no public way to list them
+        positionals = [_argument(action) for action in actions if not action.option_strings]
+        yield f"## `{name}`"
+        yield _code("text", " ".join(["keras-plastic", name, *positionals, "[flags]"]))
+        yield summaries[name]
+        rows = [[f"`{_argument(action)}`", _help(action)] for action in actions]
+        yield _table(["Argument", "Meaning"], rows)
 
 
 def parsers() -> dict[str, argparse.ArgumentParser]:
@@ -165,11 +216,32 @@ def parsers() -> dict[str, argparse.ArgumentParser]:
     return by_name
 
 
-def _positional(action: argparse.Action) -> str:
-    """Return a positional argument as a usage line shows it."""
-    name = action.metavar or action.dest.upper()
-    by_nargs = {"+": f"{name}...", "*": f"[{name}...]", "?": f"[{name}]"}
-    return by_nargs.get(str(action.nargs), str(name))
+def _argument(action: argparse.Action) -> str:
+    """Return an argument or a flag as a usage line shows it."""
+    name = str(action.metavar or action.dest.upper())
+    if action.choices and not action.metavar:
+        name = "{" + ",".join(map(str, action.choices)) + "}"
+    by_nargs = {"+": f"{name}...", "*": f"[{name}...]", "?": f"[{name}]", "0": ""}
+    return " ".join([*action.option_strings, by_nargs.get(str(action.nargs), name)]).strip()
+
+
+def _help(action: argparse.Action) -> str:
+    return _markdown((action.help or "") % vars(action))
+
+
+def _link(text: str, heading: str) -> str:
+    return f"[`{text}`](#{heading.replace('.', '').lower()})"
+
+
+def _code(language: str, text: str) -> str:
+    return f"```{language}\n{text}\n```"
+
+
+def _table(headings: list[str], rows: list[list[str]]) -> str:
+    lines = [headings, ["---"] * len(headings), *rows]
+    return "\n".join(
+        "| " + " | ".join(c.replace("|", "\\|") for c in line) + " |" for line in lines
+    )
 
 
 def _markdown(text: str) -> str:
@@ -179,15 +251,6 @@ def _markdown(text: str) -> str:
         escaped = re.sub(r"[*<\[]", r"\\\g<0>", parts[index])
         parts[index] = re.sub(r"docs/([\w-]+\.md)", r"[\1](\1)", escaped)
     return "".join(parts)
-
-
-def _wrap_item(item: str) -> str:
-    """Wrap a list item, so that no line starts with a sign that Markdown takes for a bullet."""
-    glued = re.sub(r" (?=[-+*>] )", "\0", item)
-    wrapped = textwrap.fill(
-        glued, PAGE_WIDTH, subsequent_indent="  ", break_long_words=False, break_on_hyphens=False
-    )
-    return wrapped.replace("\0", " ")
 
 
 if __name__ == "__main__":
