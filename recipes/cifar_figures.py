@@ -149,6 +149,9 @@ def cifar_classes(settings: Settings, data: Any) -> dict[str, Any]:
 def cifar_strength(settings: Settings, data: Any) -> dict[str, Any]:
     """Figure 7. The tasks of figure 5, at each strength of the spectral regularizer."""
     rows = ["Spectral", "Fourier + spectral"]
+    if not set(settings.only or []) <= set(rows):
+        raise ValueError(f"This figure has only the rows {rows}. Received: --only {settings.only}")
+    rows = settings.only or rows
     return cifar_noise(dataclasses.replace(settings, only=rows, all_trials=True), data) | {
         "report": {"along": STRENGTH, "also": ["train_accuracy"]}
     }

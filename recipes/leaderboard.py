@@ -48,6 +48,8 @@ ENTRIES: dict[str, dict[str, Any]] = {  # ‡ marks those that are told where ta
     "Layer norm": LAYER_NORM,
     "Weight cap": method("weight_cap", norm=[0.75, 1.5, 3]),
     "Weight cap + layer norm": method("weight_cap", norm=[0.75, 1.5, 3]) | LAYER_NORM,
+    "Weight cap + running norm": method("weight_cap")
+    | {"model": {"activation": {"name": f"{RECIPES}/functions/running_relu.py:RunningReLU"}}},
     "Weight decay": {"grid": {"optimizer.weight_decay": [0.3, 0.03, 0.003]}},
     "L2": method("l2", l2=[1e-3, 1e-4, 1e-5]),
     "L2 init": method("l2_init", strength=STRENGTHS),
@@ -120,6 +122,7 @@ class Test(NamedTuple):
 
 
 ADAM = {"name": "adam", "learning_rate": 1e-3}
+SLOWER_ADAM = ADAM | {"learning_rate": 5e-4}
 MLP = {"name": "mlp", "width": 128, "depth": 3}
 TUNING_SEED = 100
 
@@ -133,14 +136,14 @@ def online(settings: Settings, data: Any) -> Test:
         "report": {"metric": "online_accuracy", "select": "online_accuracy", "over": "mean"},
     }
     column = {"metric": "online_accuracy", "start": -(settings.online_tasks // 4)}
-    return Test("Online", column, sweep, {"name": "sgd", "learning_rate": 0.005})
+    return Test("Online", column, sweep, {"name": "sgd", "learning_rate": 0.003})
 
 
 def random_labels(settings: Settings, data: Any) -> Test:
     """The same few images, to be learned by heart with ever new labels."""
     stream = {"name": "random_labels", "tasks": settings.random_tasks, "epochs_per_task": 20}
     sweep = {"data": data.table(1280), "stream": stream | {"batch_size": 128}, "model": MLP}
-    return Test("Random labels", {"metric": "train_accuracy", "start": -3}, sweep, ADAM)
+    return Test("Random labels", {"metric": "train_accuracy", "start": -3}, sweep, SLOWER_ADAM)
 
 
 def recovery(settings: Settings, data: Any) -> Test:
@@ -154,7 +157,7 @@ def recovery(settings: Settings, data: Any) -> Test:
         "batch_size": 128,
     }
     sweep = {"data": data.table(settings.examples), "stream": stream, "model": MLP}
-    return Test("True labels after", {"metric": f"{data.held_out}_accuracy"}, sweep, ADAM)
+    return Test("True labels after", {"metric": f"{data.held_out}_accuracy"}, sweep, SLOWER_ADAM)
 
 
 def convnet(settings: Settings, data: Any) -> Test:

@@ -39,8 +39,8 @@ def ppo(
     max_norm: float | None = None,  # a cap on each hidden unit's incoming weights
     methods: Sequence[Any] = (),
     # The algorithm.
-    learning_rate: float = 1e-3,
-    optimizer: Any = None,  # a Keras optimizer to copy, in place of Adam at that rate
+    learning_rate: float | None = None,  # of Adam; by default 1e-3
+    optimizer: Any = None,  # a Keras optimizer to copy, in place of that
     num_envs: int = 16,
     num_steps: int = 64,  # of each environment, in an iteration
     epochs: int = 4,
@@ -57,6 +57,10 @@ def ppo(
 
     import keras_plastic as kp
 
+    if optimizer is None:
+        optimizer = keras.optimizers.Adam(1e-3 if learning_rate is None else learning_rate)
+    elif learning_rate is not None:
+        raise ValueError("Give the rate in `optimizer`, and leave `learning_rate` out.")
     random = np.random.default_rng(run.seed)
     envs = kp.control.make_envs(
         env,
@@ -86,9 +90,8 @@ def ppo(
                 kernel = model.get_layer(f"hidden{number}").kernel
                 kernel.constraint = keras.constraints.MaxNorm(max_norm)
         model = kp.with_methods(model, methods, seed=seed, verbose=False)
-        original = optimizer or keras.optimizers.Adam(learning_rate)
-        clipped = original.get_config() | {"global_clipnorm": max_grad_norm}
-        model.compile(type(original).from_config(clipped))
+        clipped = optimizer.get_config() | {"global_clipnorm": max_grad_norm}
+        model.compile(type(optimizer).from_config(clipped))
         return model
 
     def policy_loss(logits: Any, actions: Any, old_log_probs: Any, advantages: Any) -> Any:

@@ -248,7 +248,7 @@ def _markdown(text: str) -> str:
     """Put `text` on one line, escape it outside its code spans, and link the docs that it names."""
     parts = re.split(r"(`[^`]*`)", " ".join(text.split()))
     for index in range(0, len(parts), 2):  # the code spans are at the odd indices
-        escaped = re.sub(r"[*<\[]", r"\\\g<0>", parts[index])
+        escaped = re.sub(r"[*<]|\[(?![^\]]*\]\()", r"\\\g<0>", parts[index])
         parts[index] = re.sub(r"docs/([\w-]+\.md)", r"[\1](\1)", escaped)
     return "".join(parts)
 

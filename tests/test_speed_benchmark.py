@@ -1,7 +1,10 @@
 """That the benchmark runs and does its sums right. No time is judged."""
 
 import importlib.util
+import inspect
 import json
+import re
+import runpy
 
 import pytest
 from helpers import ROOT, finish, start_python
@@ -65,3 +68,22 @@ def test_the_benchmark_of_an_own_loop_runs(tmp_path):
     header, _, *rows = finish(process, seconds=900).strip().splitlines()
     assert header.endswith("JAX | TensorFlow |")
     assert [row.count("|") for row in rows] == [header.count("|")] * 5
+
+
+def test_every_public_function_and_command_has_a_row(monkeypatch):
+    monkeypatch.syspath_prepend(BENCHMARK.with_name("every_call"))
+    benchmark = runpy.run_path(BENCHMARK.with_name("every_call") / "__main__.py")
+    reference = runpy.run_path(ROOT / "scripts" / "write_reference.py")
+    timed = set(re.findall("`(.*?)`", " ".join(c.call for c in benchmark["chosen_cases"]([]))))
+    functions = {path for path, f in reference["public_names"]().items() if inspect.isfunction(f)}
+    commands = {f"keras-plastic {name}" for name in reference["parsers"]()}
+    # They take no input that has a size, or have a benchmark of their own.
+    left_out = {
+        "kp.experiments.preset",
+        "kp.units.register",
+        "kp.zoo.encoder",
+        "keras-plastic check",
+    }
+    assert {name for name in (functions | commands) - timed if "launcher" not in name} == left_out
+    row = {"call": "f", "size": "2 rows", "peer": "g", "seconds": [[0.002, 0.005], [3.0]]}
+    assert list(benchmark["table"]({"jax": [row]}))[2] == "| f | 2 rows | g | 2 ms, 2.5× | 3 s |"

@@ -18,15 +18,16 @@ from keras_plastic.experiments._sweep import sweep
 
 
 def preset(
-    name: str, *, size: str = "quick", dataset: str | os.PathLike[str] | None = None
+    name: str, *, size: str | None = None, dataset: str | os.PathLike[str] | None = None
 ) -> dict[str, Any]:
     """The configuration of a recipe's sweep, to run or to change.
 
     Args:
         name: One of those in docs/recipes.md, such as "class_incremental" or "random_labels", or
             the path of a recipe of your own, which ends in ".py".
-        size: One of the recipe's presets. On two cores "quick" takes minutes, and "medium" up to
-            an hour. "paper" has the paper's settings, and needs GPUs.
+        size: One of the recipe's presets; by default its first, which is usually "quick". That
+            takes minutes on two cores, and "medium" an hour or more. "paper" has the paper's
+            settings, and needs GPUs.
         dataset: As for `kp.data.load`. By default the bundled sample, Fashion-MNIST, or the
             paper's data set.
 
@@ -40,7 +41,9 @@ def preset(
             f"`dataset` must be a name or a path. Received: dataset={checks.shown(dataset)}"
         )
     recipe = find_recipe(name)
-    return recipe.configure(checks.choice("size", size, recipe.presets), dataset).config
+    if size is not None:
+        checks.choice("size", size, recipe.presets)
+    return recipe.configure(size, dataset).config
 
 
 class ConfiguredSweep(NamedTuple):

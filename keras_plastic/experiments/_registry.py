@@ -63,7 +63,7 @@ def is_built_in(name: str) -> bool:
 
 def is_shipped(name: str) -> bool:
     """Returns whether it is the import path of a function in one of the package's own recipes."""
-    return Path(name.rpartition(":")[0]).parent == RECIPE_FOLDER
+    return RECIPE_FOLDER in Path(name.rpartition(":")[0]).parents
 
 
 def canonical(kind: str, name: str) -> str:
