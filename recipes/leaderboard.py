@@ -89,7 +89,7 @@ class Settings:
     online_examples: int = 2000
     random_tasks: int
     examples: int  # with true labels
-    steps: int  # of the convolutional network, on its first task
+    steps: int  # of the convolutional network, in each task
     precision: str = "float32"  # of that network
     iterations: int = 30  # of PPO, in each level
     tune_own_settings: bool = True  # otherwise only the rate is tuned
@@ -111,20 +111,19 @@ class Test(NamedTuple):
         column: What it shows.
         sweep: All but the variants and the optimizer.
         optimizer: With the middle of the rates that are tried.
-        rates: How many of them each value of an entry's own setting is tried with.
     """
 
     heading: str
     column: dict[str, Any]
     sweep: dict[str, Any]
     optimizer: dict[str, Any]
-    rates: int = 3
 
 
 ADAM = {"name": "adam", "learning_rate": 1e-3}
 SLOWER_ADAM = ADAM | {"learning_rate": 5e-4}
 MLP = {"name": "mlp", "width": 128, "depth": 3}
 TUNING_SEED = 100
+RATE_FACTOR = 4  # every entry's rates reach from a test's middle one by this factor each way
 
 
 def online(settings: Settings, data: Any) -> Test:
@@ -135,7 +134,7 @@ def online(settings: Settings, data: Any) -> Test:
         "model": MLP | {"width": 100},
         "report": {"metric": "online_accuracy", "select": "online_accuracy", "over": "mean"},
     }
-    column = {"metric": "online_accuracy", "start": -(settings.online_tasks // 4)}
+    column = {"metric": "online_accuracy", "start": 0}
     return Test("Online", column, sweep, {"name": "sgd", "learning_rate": 0.003})
 
 
@@ -165,9 +164,9 @@ def convnet(settings: Settings, data: Any) -> Test:
     photos = data.other(settings.photos)
     schedule = {
         "name": "cosine_decay_restarts",
-        "initial_learning_rate": 0.015,
+        "initial_learning_rate": 0.01,
         "first_decay_steps": settings.steps,
-        "t_mul": 2.0,
+        "t_mul": 1.0,  # so a method that resets the optimizer keeps the same schedule
     }
     sweep = {
         "data": photos.table(),
@@ -177,7 +176,7 @@ def convnet(settings: Settings, data: Any) -> Test:
             "tasks": 3,
             "initial_noise": 0.9,
             "growing": [0.01, 0.03, 1.0],
-            "steps_per_task": [settings.steps * 2**task for task in range(3)],
+            "steps_per_task": settings.steps,
             "batch_size": 64,
         },
         "model": {
@@ -191,7 +190,7 @@ def convnet(settings: Settings, data: Any) -> Test:
     }
     optimizer = {"name": "adam", "learning_rate": schedule}
     column = {"metric": f"{photos.held_out}_accuracy"}
-    return Test("Noisy photos", column, sweep, optimizer, rates=2)
+    return Test("Noisy photos", column, sweep, optimizer)
 
 
 def control(settings: Settings, data: Any) -> Test:
@@ -203,7 +202,7 @@ def control(settings: Settings, data: Any) -> Test:
         "report": {"metric": "return", "over": "mean", "step_label": "Environment steps"},
     }
     column = {"metric": "return", "better": "higher", "start": 0}
-    return Test("Control (return)", column, sweep, ADAM | {"learning_rate": 1.5e-3}, rates=2)
+    return Test("Control (return)", column, sweep, ADAM)
 
 
 def real_stream(settings: Settings, heading: str, source: str) -> Test:
@@ -216,7 +215,7 @@ def real_stream(settings: Settings, heading: str, source: str) -> Test:
         "depth": 2,
     }
     sweep = {"function": function, "report": {"metric": "test_accuracy", "step_label": "Rows"}}
-    optimizer = {"name": "sgd", "learning_rate": 0.08}
+    optimizer = {"name": "sgd", "learning_rate": 0.1}
     return Test(heading, {"metric": "test_accuracy"}, sweep, optimizer)
 
 
@@ -250,7 +249,7 @@ PRESETS = {
         online_tasks=12,
         random_tasks=8,
         examples=2560,
-        steps=25,
+        steps=50,
         tune_own_settings=False,
         only=["Deep Fourier", "Running Fourier", "Weight cap + layer norm"],
     ),
@@ -262,7 +261,7 @@ PRESETS = {
         online_tasks=40,
         random_tasks=15,
         examples=12800,
-        steps=200,
+        steps=500,
         precision="mixed_bfloat16",
     ),
     "paper": Settings(
@@ -274,7 +273,7 @@ PRESETS = {
         online_examples=5000,
         random_tasks=200,
         examples=12800,
-        steps=2000,
+        steps=5000,
         precision="mixed_bfloat16",
         iterations=60,
         extend=2,
@@ -352,7 +351,7 @@ def tuned(entry: Mapping[str, Any], test: Test, settings: Settings) -> dict[str,
     """Returns an entry's variant in a test. All get as many trials, and each tunes the rate."""
     variant = dict(entry)
     own_grid = dict(entry.get("grid", {}))
-    count = test.rates
+    count = 3
     if not settings.tune_own_settings:
         own_grid = {key: [values[len(values) // 2]] for key, values in own_grid.items()}
     elif not own_grid:
@@ -362,17 +361,23 @@ def tuned(entry: Mapping[str, Any], test: Test, settings: Settings) -> dict[str,
     key, rate = "optimizer.learning_rate", optimizer["learning_rate"]
     if isinstance(rate, dict):
         key, rate = f"{key}.initial_learning_rate", rate["initial_learning_rate"]
-    # A few rates are a factor of 3 apart. Thrice as many lie closer, and reach further.
-    step = 3 if count == test.rates else 1.8
-    rates = rate * step ** (np.arange(count) - (count - 1) / 2)
+    rates = np.geomspace(rate / RATE_FACTOR, rate * RATE_FACTOR, count)
     variant["optimizer"] = optimizer
     variant["grid"] = {key: [float(f"{rate:.2g}") for rate in rates]} | own_grid
 
-    is_convolutional = "stem" in test.sweep.get("model", {})
-    if is_convolutional and entry.get("model", {}).get("activation") in CONCATENATING:
-        width = round(1.5 * test.sweep["model"]["width"])  # for about as many weights as ReLU
-        variant["model"] = entry["model"] | {"width": width}
+    if "stem" in test.sweep.get("model", {}) and "model" in entry:
+        variant["model"] = for_convolutions(entry["model"], test.sweep["model"]["width"])
     return variant
+
+
+def for_convolutions(model: dict[str, Any], width: int) -> dict[str, Any]:
+    """Returns an entry's changes to the convolutional network, which has that width with ReLU."""
+    if model.get("activation") in CONCATENATING:
+        model = model | {"width": round(1.5 * width)}  # for about as many weights
+    if model.get("activation") == "stable_fourier":
+        # After batch norm the zoo builds `BalancedFourier` for this name, as for "running_fourier".
+        model = model | {"activation": {"name": "stable_fourier"}}
+    return model
 
 
 def optimizer_of(entry: Mapping[str, Any], test: Test) -> dict[str, Any]:
@@ -380,7 +385,10 @@ def optimizer_of(entry: Mapping[str, Any], test: Test) -> dict[str, Any]:
     own: dict[str, Any] = entry.get("optimizer", {})
     if own.get("name", test.optimizer["name"]) == test.optimizer["name"]:
         return own | test.optimizer
-    return {"learning_rate": test.optimizer["learning_rate"]} | own
+    rate = test.optimizer["learning_rate"]
+    if isinstance(rate, dict) and isinstance(own.get("learning_rate"), float):
+        return own | {"learning_rate": rate | {"initial_learning_rate": own["learning_rate"]}}
+    return {"learning_rate": rate} | own
 
 
 def for_a_function(variant: Mapping[str, Any]) -> dict[str, Any]:

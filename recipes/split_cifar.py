@@ -35,7 +35,8 @@ class Settings:
     optimizer: dict[str, Any]
     cap: bool = False  # on the weights, in every network
     precision: str = "float32"
-    beta: float = 0.5  # of DER++
+    alpha: float = 0.2  # of DER++, as is the next
+    beta: float = 0.5
     prior: str
     rates: list[float] | None = None  # to tune
     tuning_seeds: list[int] | None = None  # the grids run on these, and their best on `seeds`
@@ -59,7 +60,8 @@ PRESETS = {
         optimizer=muon(600),
         cap=True,
         precision="mixed_bfloat16",
-        beta=1.5,
+        alpha=0.5,
+        beta=3.0,
         prior="cifar",
     ),
     "paper": Settings(
@@ -96,7 +98,9 @@ def split_cifar(settings: Settings, data: Any) -> dict[str, Any]:
             "Fine-tuning": network(),
             "ER": network("replay"),
             "ER-ACE": network("er_ace") | {"model": {"head": "cosine"}},  # its authors' head
-            "DER++": network({"name": "dark_replay", "alpha": 0.2, "beta": settings.beta}),
+            "DER++": network(
+                {"name": "dark_replay", "alpha": settings.alpha, "beta": settings.beta}
+            ),
             "iCaRL": network({"name": "icarl", "reduction": "sum"}),
             "Joint": network("joint"),
             "Deep prior": {"model": {"name": "incremental_classifier", "prior": settings.prior}},

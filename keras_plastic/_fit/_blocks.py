@@ -64,8 +64,18 @@ def _suits(model: keras.Model, engine: Engine, batch_size: int) -> bool:
         return False
     if engine.backend.distributed or keras.distribution.distribution() is not None:
         return False
+    # Other code may depend on the size of Keras's batch, or have checks that XLA would drop.
+    losses = [getattr(loss, "fn", loss) for loss in leaves(model.loss) if not isinstance(loss, str)]
+    if not all(map(_is_of_keras_or_ours, [*all_layers(model), *losses])):
+        return False
     is_loop = fastest_plan([model], engine.backend)[0] == "xla_loop"
     return is_loop and is_small_mlp(model, batch_size) and not fixed_batch_size(model)
+
+
+def _is_of_keras_or_ours(part: Any) -> bool:
+    if isinstance(part, keras.layers.Lambda):
+        return False
+    return str(getattr(part, "__module__", "")).startswith(("keras.", "keras_plastic."))
 
 
 def _has_impossible_labels(model: keras.Model, y: Any) -> bool:
@@ -159,7 +169,7 @@ class TrainFunction:
         loop = self._compiled_loop()
         try:
             logs = loop(*arguments)
-        except _compiler_errors():  # a loss or a metric has an operation that XLA lacks
+        except _compiler_errors():  # a method or a metric has an operation that XLA lacks
             self._loops[key] = None
             return None
         self._loops[key] = loop

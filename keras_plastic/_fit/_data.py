@@ -25,7 +25,7 @@ class FitData:
         return int(self._arguments.get("batch_size") or _DEFAULT_BATCH_SIZE)
 
     def plain_arrays(self) -> ArrayDataset | None:
-        """Return what an epoch goes through, if that is all of some NumPy arrays of numbers."""
+        """Return an epoch's x and y, if it goes through all of some NumPy arrays of numbers."""
         arguments = self._arguments
         parts = [part for key in ("x", "y") for part in leaves(arguments.get(key))]
         if not all(isinstance(part, np.ndarray) and part.dtype.kind in "biuf" for part in parts):
@@ -33,7 +33,7 @@ class FitData:
         has_limit = arguments.get("steps_per_epoch") or keras.config.max_steps_per_epoch()
         if has_limit or arguments.get("shuffle") == "batch" or len({len(p) for p in parts}) != 1:
             return None
-        return self._training_part()
+        return self._without_validation(ArrayDataset(arguments["x"], arguments.get("y")))
 
     def batch_spec(self) -> Any:
         """Return the shapes and types of the first batch's (x, y), serialized."""
@@ -76,6 +76,10 @@ class FitData:
         examples = ArrayDataset(
             *(as_arrays(arguments.get(key)) for key in ("x", "y", "sample_weight"))
         )
+        return self._without_validation(examples)
+
+    def _without_validation(self, examples: ArrayDataset) -> ArrayDataset:
+        arguments = self._arguments
         split = arguments.get("validation_split")
         if not split or arguments.get("validation_data") is not None:
             return examples

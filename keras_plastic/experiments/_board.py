@@ -9,7 +9,7 @@ import numpy as np
 
 from keras_plastic._base.statistics import mean_and_error, mean_and_interval
 from keras_plastic._base.tables import ReportColumn, ReportTable
-from keras_plastic.experiments._analysis import Candidate
+from keras_plastic.experiments._analysis import Candidate, Comparison
 from keras_plastic.experiments._tables import scale_of
 
 LEADING = "▸"
@@ -37,10 +37,7 @@ class Entry:
 
 
 def entry_of(
-    label: str,
-    tests: dict[str, Candidate],
-    baseline: dict[str, Candidate],
-    columns: dict[str, Any],
+    label: str, tests: dict[str, Candidate], idle_tests: set[str], columns: dict[str, Any]
 ) -> Entry:
     """Returns a variant's results, from its chosen runs in each of the tests that it is in."""
     scores: dict[str, dict[int, float]] = {title: {} for title in columns}
@@ -64,12 +61,11 @@ def entry_of(
         times = list(candidate.scores("seconds", "last").values())
         if times:
             seconds[name] = float(np.median(times))
-    idle_tests = [name for name in tests if _did_nothing(tests[name], baseline.get(name))]
     idle = {title for title, column in columns.items() if column["test"] in idle_tests}
     return Entry(label, scores, incomplete, seconds, idle)
 
 
-def _did_nothing(candidate: Candidate, baseline: Candidate | None) -> bool:
+def did_nothing(candidate: Candidate, comparison: Comparison) -> bool:
     """Returns whether it was to reset units and reset none, or trained just as the baseline did."""
     resets = [
         count
@@ -78,11 +74,14 @@ def _did_nothing(candidate: Candidate, baseline: Candidate | None) -> bool:
     ]
     if resets:
         return not any(resets)
-    if baseline is None or baseline is candidate:
+    if candidate.label == comparison.baseline:
         return False
+    # The two may have chosen other rates. Then the baseline has tried this one's on a tuning seed.
+    everything = [*comparison.candidates, *comparison.chosen.values()]
+    own = [c for c in everything if (c.label, c.settings) == (candidate.label, candidate.settings)]
+    theirs = [_last_losses(c) for c in everything if c.label == comparison.baseline]
     # The last losses are not rounded to whole examples, so two different runs never share them.
-    losses = _last_losses(candidate)
-    return bool(losses) and losses == _last_losses(baseline)
+    return any(losses and losses in theirs for losses in map(_last_losses, own))
 
 
 def _last_losses(candidate: Candidate) -> dict[tuple[str, int], float]:

@@ -13,7 +13,7 @@ from keras_plastic._base.statistics import mean_and_error
 from keras_plastic._base.tables import ReportTable
 from keras_plastic._stored.status import ENDED, open_runs, status, summary
 from keras_plastic.experiments._analysis import Candidate, Comparison
-from keras_plastic.experiments._board import Standings, entry_of, table_of
+from keras_plastic.experiments._board import Standings, did_nothing, entry_of, table_of
 from keras_plastic.experiments._manifest import Board, Manifest
 from keras_plastic.experiments._page import board_page, page
 from keras_plastic.experiments._setup import setup_of, setup_text
@@ -158,6 +158,7 @@ def _report_board(board: Board, folder: Path, target: Path, *, sweeps_below: Pat
 
     # A variant that has no runs yet keeps this candidate, and so is marked as incomplete.
     chosen: dict[str, dict[str, Candidate]] = {label: {} for label in board.labels()}
+    idle: dict[str, set[str]] = {label: set() for label in chosen}
     names = _without_checksums(board.labels())
     configs = []
     commands = []
@@ -179,12 +180,13 @@ def _report_board(board: Board, folder: Path, target: Path, *, sweeps_below: Pat
         comparison = Comparison(runs, manifest.report, manifest.tuning_seeds)
         for candidate in comparison.chosen.values():
             chosen[candidate.label][name] = candidate
+            if did_nothing(candidate, comparison):
+                idle[candidate.label].add(name)
         configs += comparison.configs
         commands += manifest.commands
 
-    baseline = next(iter(chosen.values()))
     entries = [
-        entry_of(names[label], tests, baseline, board.columns) for label, tests in chosen.items()
+        entry_of(names[label], tests, idle[label], board.columns) for label, tests in chosen.items()
     ]
     standings = Standings(entries, board.columns)
     ranked = board.is_ranked()

@@ -104,7 +104,10 @@ class RunningFourier(CappedFourierActivation):
         rate = ops.maximum(ops.minimum(examples / self.window, 1 / _FEWEST_BATCHES), 1 / batches)
         square = ops.mean(unit_means(ops.square(deviations)))
         mean = self.moving_mean + rate * unit_means(deviations)
-        variance = self.moving_variance + rate * (square - self.moving_variance)
+        # A batch with no deviation at all, such as a first row of zeros, says nothing of the scale.
+        variance = self.moving_variance + ops.where(square > 0, rate, 0) * (
+            square - self.moving_variance
+        )
         self.batches.assign(batches)
         self.moving_mean.assign(mean)
         self.moving_variance.assign(variance)

@@ -6,7 +6,7 @@ from typing import Any
 import keras
 
 from keras_plastic._keras.objective import Loss
-from keras_plastic._own_loop import Captures, read_by_a_step
+from keras_plastic._own_loop import Captures, read_by_a_step, watch_settings
 from keras_plastic.methods import Method
 from keras_plastic.methods.internal import unwrapped
 from keras_plastic.training._plan import Plan
@@ -36,7 +36,8 @@ class Needs:
     def objects(self) -> list[Any]:
         """Return what must be the very same, and not only equal."""
         weights = [*self.model.variables, None, *self.model.trainable_variables]
-        return [self.model, self.optimizer, *map(unwrapped, self.methods), *weights]
+        attached = [part for w in self.model.weights for part in (w.constraint, w.regularizer)]
+        return [self.model, self.optimizer, *map(unwrapped, self.methods), *weights, *attached]
 
 
 class KeptTrainer:
@@ -48,6 +49,8 @@ class KeptTrainer:
         self._objects = needs.objects()
         roots = read_by_a_step(needs.model, trainer.engine, needs.optimizer, needs.loss)
         self._captures = Captures(roots | {"augment": needs.augment})
+        for method, built in zip(trainer.engine.methods, trainer.engine.built, strict=True):
+            watch_settings(self._captures.watch, method, built.setting_names())
 
     def suits(self, needs: Needs) -> bool:
         """Return whether it computes what a new one would, and about as fast."""

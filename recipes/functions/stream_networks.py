@@ -49,7 +49,7 @@ def progressive(
         row = {"online_accuracy": accuracies[-1], "online_loss": losses.mean(), **update.resets()}
         run.log(row, step=number * size)
         if number < PARTS:
-            update.end_task(x, y, next_task=parts[number])
+            update.end_task(x, y, next_task=(x, y))  # the coming labels must stay unseen
     return {
         "val_accuracy": float(np.mean(accuracies[:TUNING_PARTS])),
         "test_accuracy": float(np.mean(accuracies[TUNING_PARTS:])),

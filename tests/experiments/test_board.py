@@ -129,11 +129,15 @@ def test_a_board_marks_what_did_nothing_and_hides_checksums(tmp_path, monkeypatc
     config = {
         "data": {"subset": 64},
         "model": {"name": "mlp", "width": 8, "depth": 1},
+        "tuning_seeds": [100],
         "variants": {
-            "ReLU": {},
+            "ReLU": {"grid": {"optimizer.learning_rate": [1e-6, 2e-6, 0.01]}},
             "Too late": {"methods": ["redo"]},
             "In time": {"methods": [{"name": "redo", "threshold": 1, "period": 2, "examples": 1}]},
-            "No tasks": {"methods": ["fresh_network"]},
+            "No tasks": {
+                "methods": ["fresh_network"],
+                "grid": {"optimizer.learning_rate": [1e-6, 2e-6]},
+            },
             **own_entries([], ["mine.py:Ramp"], None),
         },
         "tests": {"one": {"stream": stream}},
@@ -188,12 +192,13 @@ def test_every_entry_has_as_many_trials_and_tunes_the_rate():
     changes = {"streams": "folder", "photos": "fashion_mnist_small"}
     config = recipe.configure("medium", "fashion_mnist_small", changes).config
     assert len(config["tests"]) == len(config["columns"]) == 8
-    for name, test in config["tests"].items():
+    for test in config["tests"].values():
         grids = [variant["grid"] for variant in test["variants"].values()]
         trials = {math.prod(map(len, grid.values())) for grid in grids}
-        assert trials == {6 if name in ("convnet", "control") else 9}
+        assert trials == {9}
         for grid in grids:
-            assert any(key.endswith("learning_rate") and len(grid[key]) > 1 for key in grid)
+            (rates,) = (grid[key] for key in grid if key.endswith("learning_rate"))
+            assert rates[-1] / rates[0] == pytest.approx(16, rel=0.06)
 
 
 def test_a_stream_is_standardized_without_its_future(monkeypatch):

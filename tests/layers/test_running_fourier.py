@@ -83,3 +83,9 @@ def test_a_fresh_network_starts_its_statistics_anew():
     stream = kp.streams.random_labels(blobs(), tasks=2, steps_per_task=3, batch_size=4)
     kp.train(model, stream, methods=[kp.methods.FreshNetwork()], verbose=False)
     assert model.get_layer("hidden1_activation").batches.numpy() == 3
+
+
+def test_a_first_row_of_zeros_leaves_the_variance_alone():
+    layer = RunningFourier()
+    layer(np.zeros((1, 2), "float32"), training=True)
+    assert layer.moving_variance.numpy() == 1

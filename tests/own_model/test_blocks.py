@@ -84,12 +84,31 @@ def test_a_callback_may_train_or_retrace_between_epochs(blocks, capsys):
 def test_what_xla_cannot_do_goes_step_by_step(blocks):
     import tensorflow as tf
 
-    def loss(y, logits):
-        weight = tf.ensure_shape(tf.numpy_function(lambda: np.float32(2), [], "float32"), [])
-        return weight * keras.ops.mean(logits**2)
+    class InPython(kp.methods.Method):
+        def gradients(self, gradients, step):
+            factor = tf.ensure_shape(tf.numpy_function(lambda: np.float32(2), [], "float32"), [])
+            return [factor * gradient for gradient in gradients]
 
-    model = network(loss)
+    model = kp.with_methods(network(), [InPython()], verbose=False)
     model.fit(X, Y, batch_size=10, verbose=0)
     assert (model.method_steps, blocks) == (51, [])
     with pytest.raises(tf.errors.InvalidArgumentError, match="label value of 3"):
         network().fit(X, Y + 1, batch_size=10, verbose=0)
+
+
+def test_a_loss_of_ones_own_sees_only_real_batches(blocks):
+    model = network(lambda y, logits: keras.ops.sum(keras.ops.eye(10) @ logits**2, axis=1))
+    model.fit(X[:500], Y[:500], batch_size=10, verbose=0)
+    assert (model.method_steps, blocks) == (50, [])
+
+
+def test_one_of_two_outputs_may_lack_weights():
+    inputs = keras.Input((5,))
+    hidden = keras.layers.Dense(4, "relu")(inputs)
+    model = keras.Model(inputs, [keras.layers.Dense(1)(hidden) for _ in range(2)])
+    model = kp.with_methods(model, [kp.methods.WeightCap()], verbose=False)
+    model.compile("sgd", ["mse", "mse"])
+    model.fit(
+        X, [X[:, :1], X[:, 1:2]], sample_weight=[np.ones(503), None], batch_size=10, verbose=0
+    )
+    assert model.method_steps == 51

@@ -168,3 +168,16 @@ def test_what_changes_between_two_calls_takes_effect(change):
     moved = abs(layer.kernel.numpy() - before).max()
     assert trainer_of(second) is not trainer_of(first)
     assert {"frozen": moved == 0, "global": moved == 0, "setting": moved > 100}.get(change, moved)
+
+
+@pytest.mark.parametrize("change", ["setting", "constraint"])
+def test_a_cap_that_is_set_between_two_calls_takes_effect(change):
+    model, cap = small_mlp(), methods.WeightCap(100, cut_back=True)
+    first = kp.train(model, STREAM[:1], methods=[cap], verbose=False)
+    kernel = model.get_layer("hidden1").kernel
+    if change == "setting":
+        cap.norm = 0.1
+    else:
+        kernel.constraint = keras.constraints.MaxNorm(0.1)
+    kp.train(model, STREAM[1:2], after=first, verbose=False)
+    np.testing.assert_allclose(np.linalg.norm(kernel.numpy(), axis=0), 0.1, rtol=0.05)
