@@ -19,7 +19,7 @@ from keras_plastic._engine import Engine, fastest_plan, is_small_mlp, on_tensorf
 from keras_plastic._fit._data import FitData
 from keras_plastic._fit._step import state_groups, train_step
 from keras_plastic._keras.internals import all_layers, jax_values, set_jax_values
-from keras_plastic._keras.models import fixed_batch_size
+from keras_plastic._keras.models import fixed_batch_size, has_users_code
 from keras_plastic._keras.nests import leaves
 
 _FEWEST_STEPS = 32  # of an epoch. With fewer, compiling the loop takes longer than it saves
@@ -65,17 +65,10 @@ def _suits(model: keras.Model, engine: Engine, batch_size: int) -> bool:
     if engine.backend.distributed or keras.distribution.distribution() is not None:
         return False
     # Other code may depend on the size of Keras's batch, or have checks that XLA would drop.
-    losses = [getattr(loss, "fn", loss) for loss in leaves(model.loss) if not isinstance(loss, str)]
-    if not all(map(_is_of_keras_or_ours, [*all_layers(model), *losses])):
+    if has_users_code([*all_layers(model), *leaves(model.loss)]):
         return False
     is_loop = fastest_plan([model], engine.backend)[0] == "xla_loop"
     return is_loop and is_small_mlp(model, batch_size) and not fixed_batch_size(model)
-
-
-def _is_of_keras_or_ours(part: Any) -> bool:
-    if isinstance(part, keras.layers.Lambda):
-        return False
-    return str(getattr(part, "__module__", "")).startswith(("keras.", "keras_plastic."))
 
 
 def _has_impossible_labels(model: keras.Model, y: Any) -> bool:

@@ -172,3 +172,17 @@ def _is_intact_zip(path: Path) -> bool:
             return archive.testzip() is None
     except (zipfile.BadZipFile, zlib.error, EOFError):
         return False
+
+
+def has_users_code(parts: list[Any]) -> bool:
+    """Return whether any of these layers, losses or the like is neither Keras's nor ours."""
+
+    def is_known(part: Any) -> bool:
+        if part is None or isinstance(part, str | int):  # a name, or an augmentation's size
+            return True
+        if isinstance(part, keras.layers.Lambda):
+            return False
+        module = getattr(getattr(part, "fn", part), "__module__", "")  # a loss may wrap a function
+        return str(module).startswith(("keras.", "keras_plastic."))
+
+    return not all(map(is_known, parts))

@@ -5,6 +5,8 @@ from typing import Any
 
 import keras
 
+from keras_plastic._keras.internals import all_layers
+from keras_plastic._keras.models import has_users_code
 from keras_plastic._keras.objective import Loss
 from keras_plastic._own_loop import Captures, read_by_a_step, watch_settings
 from keras_plastic.methods import Method
@@ -41,21 +43,30 @@ class Needs:
 
 
 class KeptTrainer:
-    """A trainer that has just been built, with all that it was built for."""
+    """A trainer that has just been built, with all that it was built for.
 
-    def __init__(self, trainer: Trainer, needs: Needs) -> None:
+    Args:
+        trainer, needs: Those.
+        carries_on: Whether its call had `after`. Looking through a user's own code for what it
+            reads can be slow, so that waits until the user is seen to train in several calls.
+    """
+
+    def __init__(self, trainer: Trainer, needs: Needs, *, carries_on: bool) -> None:
         self.trainer = trainer
         self.needs = needs
         self._objects = needs.objects()
-        roots = read_by_a_step(needs.model, trainer.engine, needs.optimizer, needs.loss)
-        self._captures = Captures(roots | {"augment": needs.augment})
-        for method, built in zip(trainer.engine.methods, trainer.engine.built, strict=True):
-            watch_settings(self._captures.watch, method, built.setting_names())
+        self._captures: Captures | None = None
+        parts = [*all_layers(needs.model), *self._objects, needs.loss, needs.augment]
+        if carries_on or not has_users_code(parts):
+            roots = read_by_a_step(needs.model, trainer.engine, needs.optimizer, needs.loss)
+            self._captures = Captures(roots | {"augment": needs.augment})
+            for method, built in zip(trainer.engine.methods, trainer.engine.built, strict=True):
+                watch_settings(self._captures.watch, method, built.setting_names())
 
     def suits(self, needs: Needs) -> bool:
         """Return whether it computes what a new one would, and about as fast."""
         own, objects = self.needs, needs.objects()
-        if list(map(id, objects)) != list(map(id, self._objects)):
+        if self._captures is None or list(map(id, objects)) != list(map(id, self._objects)):
             return False
         if (needs.loss, needs.augment, needs.settings) != (own.loss, own.augment, own.settings):
             return False

@@ -204,7 +204,9 @@ class TrainingRun:
         """Build or take the trainer. With `after`, it has that state, and that task has ended."""
         needs = self._needs()
         kept = None if self._after is None else self._after.take_trainer(needs)
-        self._kept = kept or KeptTrainer(self._new_trainer(), needs)
+        self._kept = kept or KeptTrainer(
+            self._new_trainer(), needs, carries_on=self._after is not None
+        )
         self.trainer = self._kept.trainer
         self.backend = self.trainer.engine.backend
         self.plan = self._kept.needs.plan
@@ -214,7 +216,8 @@ class TrainingRun:
             self.trainer.end_task(self._earlier_history[-1]["task"], self.stream[0])
 
     def _needs(self) -> Needs:
-        groups = self._objective.groups
+        # Each call numbers the tasks anew, and only which classes share one matters.
+        groups = [] if self._objective.groups is None else self._objective.groups.tolist()
         return Needs(
             model=self.model,
             optimizer=self._optimizer,
@@ -223,7 +226,7 @@ class TrainingRun:
             augment=replay_augmentation(self.stream) if self._stores_examples else False,
             settings=[
                 data_signature(self.stream),
-                None if groups is None else groups.tolist(),
+                [groups.index(group) if group >= 0 else group for group in groups],
                 self._input_scale,
                 self.seed,
             ],

@@ -1,4 +1,5 @@
 import concurrent.futures
+import contextlib
 import json
 import os
 import shutil
@@ -111,7 +112,14 @@ def test_two_commands_at_once_both_count(monkeypatch):
         file_io, "exclusive_access", lambda path, _: turns(path, lambda: arrived.wait(100))
     )
     with concurrent.futures.ThreadPoolExecutor(2) as pool:
-        list(pool.map(lambda folder: cli.main(["learn", "m.keras", folder], lambda _: None), "ab"))
+        list(
+            pool.map(
+                lambda folder: cli.main(
+                    ["learn", "m.keras", folder], lambda _: None, contextlib.nullcontext
+                ),
+                "ab",
+            )
+        )
     assert sorted(kp.IncrementalClassifier.load(MODEL).classes) == ["ant", "bee", "cat", "dog"]
 
 

@@ -277,7 +277,7 @@ def test_a_board_is_a_report_over_its_sweeps():
     }
     assert low["method"] == "Low"
     assert Path("out/a/report/curves.png").exists()
-    assert "30.5 ± 0.5" in Path("out/report/table.md").read_text("utf-8")
+    assert "30.5 ± 6.4" in Path("out/report/table.md").read_text("utf-8")  # t is 12.7 for 2 seeds
     with pytest.raises(ValueError, match="Give `metric` for one of its sweeps"):
         kp.experiments.report("out", metric="accuracy")
 

@@ -115,7 +115,7 @@ def test_a_slip_in_a_recipe_is_named(old, new, message, tmp_path):
     text = (ROOT / "recipes" / "class_incremental.py").read_text("utf-8")
     (tmp_path / "mine.py").write_text(text.replace(old, new), "utf-8")
     with pytest.raises((ValueError, TypeError), match=message):
-        kp.experiments.preset(str(tmp_path / "mine.py"))
+        kp.experiments.preset(str(tmp_path / "mine.py"), size="quick")
 
 
 @pytest.mark.slow

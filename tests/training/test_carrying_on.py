@@ -154,11 +154,12 @@ def test_what_changes_between_two_calls_takes_effect(change):
     model, decay = small_mlp(), kp.regularizers.L2Init(0.0)
     options = {"optimizer": keras.optimizers.SGD(0.1), "methods": [decay], "loss": loss}
     first = kp.train(model, STREAM[:1], verbose=False, **options)
-    layer, stream = model.get_layer("hidden1"), STREAM[1:2]
+    first = kp.train(model, STREAM[1:2], after=first, verbose=False)  # which reads the loss's code
+    layer, stream = model.get_layer("hidden1"), STREAM[2:3]
     if change == "frozen":
         layer.trainable = False
     elif change == "setting":
-        decay.strength = 1e3
+        decay.strength = 30
     elif change == "global":
         settings["factor"] = 0.0
     else:
@@ -167,7 +168,7 @@ def test_what_changes_between_two_calls_takes_effect(change):
     second = kp.train(model, stream, after=first, verbose=False)
     moved = abs(layer.kernel.numpy() - before).max()
     assert trainer_of(second) is not trainer_of(first)
-    assert {"frozen": moved == 0, "global": moved == 0, "setting": moved > 100}.get(change, moved)
+    assert {"frozen": moved == 0, "global": moved == 0, "setting": moved > 5}.get(change, moved)
 
 
 @pytest.mark.parametrize("change", ["setting", "constraint"])
