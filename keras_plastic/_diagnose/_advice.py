@@ -1,4 +1,4 @@
-"""What to try, given what was found. docs/diagnose.md and the leaderboard are the evidence."""
+"""What to try, given what was found. docs/diagnose.md is the evidence."""
 
 from typing import Any
 
@@ -107,7 +107,6 @@ def _general_remedies(model: keras.Model, evidence: Evidence) -> list[str]:
             fresh_start += " `kp.methods.ContinualBackprop()` can keep those healthy."
         if flat_graph(model) is not None:
             fresh_start += (
-                " `kp.convert(model, activation='stable_fourier')` has units that cannot die, and "
-                "leads our comparison of MLPs."
+                " `kp.convert(model, activation='stable_fourier')` has units that cannot die."
             )
     return [*lines, fresh_start]
