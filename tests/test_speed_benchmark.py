@@ -72,7 +72,7 @@ def test_the_benchmark_of_an_own_loop_runs(tmp_path):
 
 def test_every_public_function_and_command_has_a_row(monkeypatch):
     monkeypatch.syspath_prepend(BENCHMARK.with_name("every_call"))
-    benchmark = runpy.run_path(BENCHMARK.with_name("every_call") / "__main__.py")
+    benchmark = runpy.run_path(BENCHMARK.with_name("every_call") / "run.py")
     reference = runpy.run_path(ROOT / "scripts" / "write_reference.py")
     timed = set(re.findall("`(.*?)`", " ".join(c.call for c in benchmark["chosen_cases"]([]))))
     functions = {path for path, f in reference["public_names"]().items() if inspect.isfunction(f)}

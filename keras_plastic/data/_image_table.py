@@ -31,7 +31,9 @@ class ListedImage(NamedTuple):
 
 
 def has_image_suffix(cell: str) -> bool:
-    return PurePosixPath(cell.strip()).suffix.lower() in SUFFIXES
+    text = cell.strip().lower()
+    # Making a path of every cell would take most of the time of reading a table of numbers.
+    return text.rstrip("/.").endswith(SUFFIXES) and PurePosixPath(text).suffix in SUFFIXES
 
 
 class _ImageIndex:

@@ -1,7 +1,7 @@
 """Time every public call and command, on two sizes and both backends, beside a peer.
 
-python benchmarks/every_call                      # on an idle machine
-python benchmarks/every_call --only after rename  # the rows that have one of those words
+python benchmarks/every_call/run.py                      # on an idle machine
+python benchmarks/every_call/run.py --only after rename  # the rows that have one of those words
 
 Each backend has a process of its own, in which a call and its peer take turns. A ratio above 1
 means that ours is faster. The large input is ten times the small one.
@@ -80,7 +80,7 @@ def table(by_backend: dict[str, list[dict[str, Any]]]) -> Iterator[str]:
 
 @keras_plastic_launcher.plain_errors()
 def main() -> None:
-    parser = argparse.ArgumentParser("benchmarks/every_call", description=__doc__.splitlines()[0])
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--only", nargs="+", default=[], metavar="WORD", help="default: all rows")
     parser.add_argument("--backends", nargs="+", choices=BACKENDS, default=list(BACKENDS))
     parser.add_argument("--small", action="store_true", help="leave out the large inputs")
@@ -95,7 +95,7 @@ def main() -> None:
             out = Path(folder, f"{backend}.jsonl")
             command = [
                 sys.executable,
-                str(Path(__file__).parent),
+                __file__,
                 *sys.argv[1:],
                 "--into",
                 str(out),
