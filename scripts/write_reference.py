@@ -121,7 +121,7 @@ def _signature(name: str, value: Any) -> str:
         break_long_words=False,
         break_on_hyphens=False,
     )
-    return _code("py", lines.replace("\0", " "))
+    return _code("text", lines.replace("\0", " "))  # as Python, ruff would format it anew
 
 
 def _summary(value: Any) -> str:
