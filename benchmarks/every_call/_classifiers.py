@@ -5,7 +5,7 @@ import pickle
 from typing import Any
 
 import numpy as np
-from _inputs import images, new_path, rows
+from _inputs import PRIOR, images, new_path, rows
 from _timing import Sides, case
 from river import forest
 from sklearn.calibration import CalibratedClassifierCV
@@ -17,7 +17,6 @@ import keras_plastic as kp
 
 FEATURES = 384  # as of a small encoder
 LDA = "scikit-learn's LDA"
-PRIOR = "conv 32 3x3, maxpool 2/2, conv 64 3x3, gridpool 2"
 
 
 def embeddings(count: int, seed: int = 0) -> tuple[Any, Any]:

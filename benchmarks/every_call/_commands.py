@@ -11,12 +11,11 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from _inputs import finished_sweep, images, mlp, new_path, photo_folder, rows, table_file
+from _inputs import PRIOR, finished_sweep, images, mlp, new_path, photo_folder, rows, table_file
 from _timing import Sides, case
 
 import keras_plastic as kp
 
-PRIOR = "conv 32 3x3, maxpool 2/2, conv 64 3x3, gridpool 2"
 WITHOUT_KERAS = ("info", "rename", "status")
 
 

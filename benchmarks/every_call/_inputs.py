@@ -12,6 +12,7 @@ import keras_plastic as kp
 
 COLUMNS, CLASSES = 48, 6
 LOSS = "sparse_categorical_crossentropy"
+PRIOR = "conv 32 3x3, maxpool 2/2, conv 64 3x3, gridpool 2"
 _numbers = itertools.count()
 
 

@@ -18,9 +18,10 @@ from keras_plastic._base.types import Array, Tensor
 from keras_plastic._engine import Engine, fastest_plan, is_small_mlp, on_tensorflow, using_shortcuts
 from keras_plastic._fit._data import FitData
 from keras_plastic._fit._step import state_groups, train_step
+from keras_plastic._keras.batches import zero_padded
 from keras_plastic._keras.internals import all_layers, jax_values, set_jax_values
 from keras_plastic._keras.models import fixed_batch_size, has_users_code
-from keras_plastic._keras.nests import leaves
+from keras_plastic._keras.nests import leaves, map_leaves
 
 _FEWEST_STEPS = 32  # of an epoch. With fewer, compiling the loop takes longer than it saves
 _MOST_STEPS = 1024
@@ -140,22 +141,26 @@ class TrainFunction:
 
     def _train(self, iterator: Iterator[Any], steps: int, size: int) -> Any:
         """Train on the next block, and return the logs."""
-        rows = keras.tree.map_structure(_array, next(iterator))
+        rows = map_leaves(np.asarray, next(iterator))
         count = len(leaves(rows)[0])
         done = 0
         logs = self._looped(rows, steps, size) if count >= size else None
         if logs is not None:
             done = count - count % size
         for start in range(done, count, size):  # usually only an epoch's last, smaller batch
-            logs = self._single(_mapped(operator.itemgetter(slice(start, start + size)), rows))
+            logs = self._single(map_leaves(operator.itemgetter(slice(start, start + size)), rows))
         return logs
 
     def _looped(self, rows: Any, steps: int, size: int) -> Any:
         """Train on all the whole batches in one call. Returns None if that cannot be compiled."""
         whole = len(leaves(rows)[0]) // size
-        stacks = _mapped(lambda part: _stacked(part[: whole * size], steps, size), rows)
+
+        def stacked(part: Array) -> Array:  # the batches that are left over are never read
+            return zero_padded(part[: whole * size].reshape(whole, size, *part.shape[1:]), steps)
+
+        stacks = map_leaves(stacked, rows)
         arguments = stacks, np.array(whole, np.int32)
-        key = self._engine(), str(_mapped(lambda part: (part.shape, part.dtype.name), stacks))
+        key = self._engine(), str(map_leaves(lambda part: (part.shape, part.dtype.name), stacks))
         if key in self._loops:
             loop = self._loops[key]
             return loop and loop(*arguments)
@@ -174,7 +179,7 @@ class TrainFunction:
 
         def loop(stacks: Any, count: Tensor) -> Any:
             def step(index: Tensor) -> None:
-                train_step(model, engine, _mapped(lambda stack: stack[index], stacks))
+                train_step(model, engine, map_leaves(lambda stack: stack[index], stacks))
 
             with using_shortcuts(backend, [*all_layers(model), engine.optimizer], "xla"):
                 backend.loop(count, step)
@@ -211,20 +216,3 @@ def _compiler_errors() -> tuple[type[Exception], ...]:
     import tensorflow as tf
 
     return tf.errors.InvalidArgumentError, tf.errors.UnimplementedError
-
-
-def _array(part: Any) -> Array | None:
-    return None if part is None else np.asarray(part)
-
-
-def _mapped(function: Callable[[Any], Any], nest: Any) -> Any:
-    return keras.tree.map_structure(lambda part: None if part is None else function(part), nest)
-
-
-def _stacked(rows: Array, steps: int, size: int) -> Array:
-    """Return the rows as `steps` batches. Those that are left over are zero, and never read."""
-    if len(rows) < steps * size:
-        filled = np.zeros((steps * size, *rows.shape[1:]), rows.dtype)
-        filled[: len(rows)] = rows
-        rows = filled
-    return rows.reshape(steps, size, *rows.shape[1:])

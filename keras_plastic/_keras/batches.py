@@ -185,3 +185,12 @@ def _concatenate(parts: list[Any]) -> Any:
     if parts[0] is None:
         return None
     return keras.tree.map_structure(lambda *arrays: np.concatenate(arrays), *parts)
+
+
+def zero_padded(batches: Array, size: int) -> Array:
+    """Return a stack of batches, filled up with zeros to `size` of them."""
+    if len(batches) == size:
+        return batches
+    padded = np.zeros((size, *batches.shape[1:]), batches.dtype)
+    padded[: len(batches)] = batches
+    return padded

@@ -4,7 +4,6 @@ import contextlib
 import inspect
 import tempfile
 import zipfile
-import zlib
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -13,6 +12,7 @@ import keras
 import numpy as np
 
 from keras_plastic._base import checks
+from keras_plastic._base.file_io import is_intact_zip
 from keras_plastic._base.text import error_summary
 from keras_plastic._base.types import Tensor
 from keras_plastic._keras.internals import all_layers
@@ -162,16 +162,8 @@ def check_intact(path: Path) -> None:
         raise FileNotFoundError(f"There is no file {path}. It is a folder.")
     if not path.is_file():
         raise FileNotFoundError(f"There is no file {path}.")
-    if path.suffix != ".keras" or not _is_intact_zip(path):
+    if path.suffix != ".keras" or not is_intact_zip(path):
         raise ValueError(f"{path} is damaged, or is not a .keras file.")
-
-
-def _is_intact_zip(path: Path) -> bool:
-    try:
-        with zipfile.ZipFile(path) as archive:
-            return archive.testzip() is None
-    except (zipfile.BadZipFile, zlib.error, EOFError):
-        return False
 
 
 def has_users_code(parts: list[Any]) -> bool:

@@ -2,7 +2,7 @@
 
 import functools
 import itertools
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import keras
@@ -52,3 +52,9 @@ def split_rows(nested: Any, sizes: Sequence[Any]) -> list[Any]:
         keras.tree.map_structure(functools.partial(rows, start, stop), nested)
         for start, stop in itertools.pairwise(itertools.accumulate(sizes, initial=0))
     ]
+
+
+def map_leaves(function: Callable[[Any], Any], nested: Any) -> Any:
+    """Return the nest with `function` applied to each part that is not None."""
+    flat = [None if leaf is None else function(leaf) for leaf in keras.tree.flatten(nested)]
+    return keras.tree.pack_sequence_as(nested, flat)

@@ -3,7 +3,6 @@
 import json
 import shutil
 import zipfile
-import zlib
 from pathlib import Path
 from typing import Any
 
@@ -18,13 +17,10 @@ def current_header(path: Path) -> dict[str, Any] | None:
     """Returns the header of an intact file in today's format. Any other must be loaded whole."""
     if path.suffix != ".keras" or not file_io.zip_has(path, HEADER):
         return None
-    try:
-        with zipfile.ZipFile(path) as archive:
-            if archive.testzip() is not None:
-                return None
-            header: dict[str, Any] = json.loads(archive.read(HEADER))
-    except (zipfile.BadZipFile, zlib.error, EOFError):
+    if not file_io.is_intact_zip(path):
         return None
+    with zipfile.ZipFile(path) as archive:
+        header: dict[str, Any] = json.loads(archive.read(HEADER))
     is_current = header.get("format_version") == formats.VERSIONS["classifier"]
     return header if is_current and "summary" in header else None
 

@@ -11,7 +11,7 @@ from keras import ops
 from keras_plastic._base.hardware import memory_bytes
 from keras_plastic._base.types import Array, Tensor
 from keras_plastic._keras.batches import ArrayDataset
-from keras_plastic._keras.nests import leaves
+from keras_plastic._keras.nests import leaves, map_leaves
 from keras_plastic.methods._context import Setup, Step
 from keras_plastic.methods._method import Method
 
@@ -107,7 +107,7 @@ class Memory:
         as_stored = as_drawn
         if self._storage.spec is not None:
             as_stored = as_drawn._replace(x=self._storage.spec)
-        self._structure = _map_leaves(lambda _: 0, as_drawn)
+        self._structure = map_leaves(lambda _: 0, as_drawn)
         _refuse_if_too_large(as_stored, capacity)
         # The spare row takes the examples that do not enter.
         stored = leaves(zeros(as_stored._replace(token_weights=[]), capacity + 1))
@@ -142,7 +142,7 @@ class Memory:
         """Return the inputs of what `batch` will return, for a step whose own inputs are `x`."""
         fallbacks = _as_columns(x, self._specs[: len(leaves(x))])
         columns = iter(self._drawn_columns(fallbacks, nth))
-        return _map_leaves(lambda _: next(columns), self._structure.x)
+        return map_leaves(lambda _: next(columns), self._structure.x)
 
     def _drawn_columns(self, fallbacks: list[Tensor], nth: int) -> list[Tensor]:
         """Return a drawn batch's first columns, or while the memory is empty their `fallbacks`."""
@@ -227,7 +227,7 @@ class Memory:
                 strict=True,
             )
         ]
-        x, y = _map_leaves(extended, (held.x, held.y))
+        x, y = map_leaves(extended, (held.x, held.y))
         return ArrayDataset(x, y, weights if len(weights) > 1 else weights[0])
 
     def hold(self, examples: ArrayDataset, groups: Array) -> Array:
@@ -267,7 +267,7 @@ class Memory:
     def _packed(self, columns: list[Any]) -> Records:
         """Nest a flat list of columns as the model's inputs and targets are nested."""
         remaining = iter(columns)
-        records: Records = _map_leaves(lambda _: next(remaining), self._structure)
+        records: Records = map_leaves(lambda _: next(remaining), self._structure)
         return records
 
     def _records(self, step: Step) -> Records:
@@ -399,11 +399,6 @@ def _flat(rows: Any) -> Any:
     return rows.reshape(shape) if isinstance(rows, np.ndarray) else ops.reshape(rows, shape)
 
 
-def _map_leaves(function: Callable[[Any], Any], nested: Any) -> Any:
-    flat = [None if leaf is None else function(leaf) for leaf in keras.tree.flatten(nested)]
-    return keras.tree.pack_sequence_as(nested, flat)
-
-
 def _refuse_if_too_large(example: Records, capacity: int) -> None:
     """Compiled code needs a memory at its full size from the start, so that must fit."""
     example_bytes = sum(column.nbytes for column in leaves(zeros(example, 1)))
@@ -423,4 +418,4 @@ def zeros(like: Any, count: int) -> Any:
     def blank(spec: Any) -> Array:
         return np.zeros((count, *spec.shape[1:]), keras.backend.standardize_dtype(spec.dtype))
 
-    return _map_leaves(blank, like)
+    return map_leaves(blank, like)

@@ -8,13 +8,13 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 import keras
-import numpy as np
 
 from keras_plastic._base import checks
 from keras_plastic._base.example_arrays import by_name
 from keras_plastic._base.text import command_line
 from keras_plastic._base.types import Array
 from keras_plastic._engine import backend_for, remember_methods
+from keras_plastic._keras.batches import zero_padded
 from keras_plastic._keras.objective import Loss, Objective, compiled_loss
 from keras_plastic._keras.optimizers import as_optimizer
 from keras_plastic._stored.run_folder import RunFolder
@@ -321,11 +321,11 @@ class TrainingRun:
             else:
                 source, start = mixture, block.step - block.length
             x, y = source.block(start, block.length, plain=False)
-            xs = [by_name(_padded(x, size))]
+            xs = [by_name(zero_padded(x, size))]
             if needs_plain:
                 plain, _ = source.block(start, block.length, plain=True)
-                xs.append(by_name(_padded(plain, size)))
-            yield xs, _padded(y, size)
+                xs.append(by_name(zero_padded(plain, size)))
+            yield xs, zero_padded(y, size)
 
     def check_finite(self, block: Block) -> None:
         """Raise `DivergedError` if the loss of any step so far was not finite."""
@@ -426,11 +426,3 @@ def _callback_figures(returned: Any, row: dict[str, Any]) -> dict[str, float]:
     if unusable:
         raise ValueError(f"A callback's figures need new names, as text. Received: {unusable}")
     return {key: float(value) for key, value in returned.items()}
-
-
-def _padded(batches: Array, size: int) -> Array:
-    if len(batches) == size:
-        return batches
-    padded = np.zeros((size, *batches.shape[1:]), batches.dtype)
-    padded[: len(batches)] = batches
-    return padded
